@@ -1,0 +1,59 @@
+"""Supervised learning as four choices: a hypothesis, a loss, a regularizer and a solver.
+
+The names listed here, and `minrisk.autodiff`, are public. The other modules are internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that the command line answers at once.
+_NAMES_BY_MODULE = {
+    "encoding": ["TableEncoder"],
+    "errors": ["DataWarning", "DivergenceError"],
+    "estimators": ["Classifier", "Regressor"],
+    "hypotheses": ["MLP", "Linear"],
+    "io.model_file": ["load", "save"],
+    "io.tables": ["read_table"],
+    "losses": ["Huber", "Loss", "Quantile"],
+    "problem": ["Result"],
+    "regularizers": ["L1", "L2"],
+    "solvers": ["GD", "SGD", "Adam"],
+}
+__all__ = sorted(["autodiff", *(name for names in _NAMES_BY_MODULE.values() for name in names)])
+
+if TYPE_CHECKING:
+    from minrisk import autodiff as autodiff
+    from minrisk.encoding import TableEncoder as TableEncoder
+    from minrisk.errors import DataWarning as DataWarning
+    from minrisk.errors import DivergenceError as DivergenceError
+    from minrisk.estimators import Classifier as Classifier
+    from minrisk.estimators import Regressor as Regressor
+    from minrisk.hypotheses import MLP as MLP
+    from minrisk.hypotheses import Linear as Linear
+    from minrisk.io.model_file import load as load
+    from minrisk.io.model_file import save as save
+    from minrisk.io.tables import read_table as read_table
+    from minrisk.losses import Huber as Huber
+    from minrisk.losses import Loss as Loss
+    from minrisk.losses import Quantile as Quantile
+    from minrisk.problem import Result as Result
+    from minrisk.regularizers import L1 as L1
+    from minrisk.regularizers import L2 as L2
+    from minrisk.solvers import GD as GD
+    from minrisk.solvers import SGD as SGD
+    from minrisk.solvers import Adam as Adam
+
+
+def __getattr__(name: str) -> Any:
+    if name == "autodiff":
+        return import_module("minrisk.autodiff")
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"minrisk.{module}"), name)
+    raise AttributeError(f"module 'minrisk' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

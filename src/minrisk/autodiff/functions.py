@@ -1,0 +1,105 @@
+"""The functions that graphs are written with. Each takes nodes, arrays or numbers."""
+
+import math
+
+from minrisk.arrays import Shape
+from minrisk.autodiff import elementwise, structure
+from minrisk.autodiff.graph import Node, Operand, as_node
+
+
+def exp(x: Operand) -> Node:
+    """`eˣ`."""
+    return elementwise.EXP(x)
+
+
+def log(x: Operand) -> Node:
+    """The natural logarithm."""
+    return elementwise.LOG(x)
+
+
+def sqrt(x: Operand) -> Node:
+    """The square root."""
+    return elementwise.SQRT(x)
+
+
+def abs(x: Operand) -> Node:
+    """The absolute value. Its slope at 0 is 0."""
+    return elementwise.ABS(x)
+
+
+def relu(x: Operand) -> Node:
+    """`max(x, 0)`. Its slope at 0 is 0."""
+    return elementwise.RELU(x)
+
+
+def sigmoid(x: Operand) -> Node:
+    """`1 / (1 + e⁻ˣ)`."""
+    return elementwise.SIGMOID(x)
+
+
+def tanh(x: Operand) -> Node:
+    """The hyperbolic tangent."""
+    return elementwise.TANH(x)
+
+
+def softplus(x: Operand) -> Node:
+    """`log(1 + eˣ)`, without overflow."""
+    return elementwise.SOFTPLUS(x)
+
+
+def silu(x: Operand) -> Node:
+    """`x · sigmoid(x)`, a smooth relative of ReLU."""
+    return sigmoid(x) * x
+
+
+def maximum(a: Operand, b: Operand) -> Node:
+    """The larger of each pair of entries. At a tie the gradient goes to `b`."""
+    return elementwise.MAXIMUM(a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Node:
+    """The smaller of each pair of entries. At a tie the gradient goes to `b`."""
+    return -maximum(-as_node(a), -as_node(b))
+
+
+def clip(x: Operand, lower: Operand, upper: Operand) -> Node:
+    """`x` held between two bounds."""
+    return minimum(maximum(x, lower), upper)
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Node:
+    """`a` where a comparison holds, and `b` elsewhere.
+
+    >>> where([True, False], [1, 2], 0).value
+    array([1., 0.])
+    """
+    holds = abs(condition) > 0
+    return elementwise.GATE(a, holds) + elementwise.GATE(b, 1 - holds)
+
+
+def stop_gradient(x: Operand) -> Node:
+    """`x` as a constant: no gradient flows back through it."""
+    return elementwise.STOP_GRADIENT(x)
+
+
+def mean(x: Operand, axis: int | Shape | None = None, keepdims: bool = False) -> Node:
+    """The mean over some axes, or all."""
+    node = as_node(x)
+    total = structure.sum(node, axis, keepdims)
+    return total * (math.prod(total.shape) / math.prod(node.shape))
+
+
+def log_softmax(x: Operand, axis: int = -1) -> Node:
+    """The logarithm of `softmax`, finite for scores of any size.
+
+    >>> log_softmax([1e4, -1e4]).value
+    array([     0., -20000.])
+    """
+    node = as_node(x)
+    shifted = node - structure.reduce(structure.Peak, node, axis, keepdims=True)
+    return shifted - log(structure.sum(exp(shifted), axis, keepdims=True))
+
+
+def softmax(x: Operand, axis: int = -1) -> Node:
+    """Probabilities in proportion to `eˣ` along an axis."""
+    return exp(log_softmax(x, axis))

@@ -1,0 +1,235 @@
+"""The computation graph: nodes, their evaluation and the backward pass."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from minrisk.arrays import Array, Shape
+
+Operand: TypeAlias = "Node | ArrayLike"
+
+
+class Operation(ABC):
+    """A function of arrays, with its derivative."""
+
+    name: str
+
+    @abstractmethod
+    def forward(self, *values: Array) -> Array:
+        """Compute the result from the inputs' values."""
+
+    @abstractmethod
+    def backward(self, node: Node, upstream: Node, position: int) -> Node | None:
+        """Turn the gradient at `node` into its input's share, or None where that is zero."""
+
+
+class Node:
+    """An array in a computation graph: a leaf, or an operation applied to `inputs`.
+
+    Nodes take NumPy's arithmetic operators, `@`, `.T` and indexing. Nothing is computed until
+    `value` is read.
+
+    >>> x = variable([1.0, 2.0])
+    >>> (3 * x + 1).value
+    array([4., 7.])
+    """
+
+    # Makes `array * node` call our reflected operator instead of looping over the array.
+    __array_ufunc__ = None
+
+    def __init__(self, operation: Operation | None, inputs: tuple[Node, ...], shape: Shape) -> None:
+        self.operation = operation
+        self.inputs = inputs
+        self.shape = shape
+
+    @property
+    def value(self) -> Array:
+        """The array that this node holds, given the leaves' present values."""
+        return evaluate([self])[0]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def T(self) -> Node:
+        return structure.transpose(self)
+
+    def __repr__(self) -> str:
+        name = self.operation.name if self.operation else "leaf"
+        return f"Node({name}, shape={self.shape})"
+
+    def __bool__(self) -> bool:
+        raise TypeError("A node has no truth value. Choose between values with autodiff.where.")
+
+    def __getitem__(self, key: Any) -> Node:
+        return structure.index(self, key)
+
+    def __neg__(self) -> Node:
+        return elementwise.NEGATIVE(self)
+
+    def __abs__(self) -> Node:
+        return elementwise.ABS(self)
+
+    def __add__(self, other: Operand) -> Node:
+        return elementwise.ADD(self, other)
+
+    def __radd__(self, other: Operand) -> Node:
+        return elementwise.ADD(self, other)
+
+    def __sub__(self, other: Operand) -> Node:
+        return elementwise.SUBTRACT(self, other)
+
+    def __rsub__(self, other: Operand) -> Node:
+        return elementwise.SUBTRACT(other, self)
+
+    def __mul__(self, other: Operand) -> Node:
+        return elementwise.MULTIPLY(self, other)
+
+    def __rmul__(self, other: Operand) -> Node:
+        return elementwise.MULTIPLY(self, other)
+
+    def __truediv__(self, other: Operand) -> Node:
+        return elementwise.DIVIDE(self, other)
+
+    def __rtruediv__(self, other: Operand) -> Node:
+        return elementwise.DIVIDE(other, self)
+
+    def __pow__(self, exponent: float) -> Node:
+        return elementwise.power(self, exponent)
+
+    def __gt__(self, other: Operand) -> Node:
+        return elementwise.GREATER(self, other)
+
+    def __lt__(self, other: Operand) -> Node:
+        return elementwise.GREATER(other, self)
+
+    def __ge__(self, other: Operand) -> Node:
+        return 1 - (self < other)
+
+    def __le__(self, other: Operand) -> Node:
+        return 1 - (self > other)
+
+    def __matmul__(self, other: Operand) -> Node:
+        return structure.matmul(self, other)
+
+    def __rmatmul__(self, other: Operand) -> Node:
+        return structure.matmul(other, self)
+
+
+class Leaf(Node):
+    """A node that holds data. A replay reads a variable's array afresh on every run."""
+
+    def __init__(self, data: Array, *, is_variable: bool, name: str | None = None) -> None:
+        super().__init__(None, (), data.shape)
+        self.data = data
+        self.is_variable = is_variable
+        self.name = name
+
+
+def variable(value: ArrayLike, name: str | None = None) -> Leaf:
+    """Make a leaf to differentiate by. A float array is shared, not copied.
+
+    >>> w = variable([1.0, 2.0], name="w")
+    >>> w.shape
+    (2,)
+    """
+    data = np.asarray(value)
+    if data.dtype != np.float32:
+        data = np.asarray(data, dtype=np.float64)
+    return Leaf(data, is_variable=True, name=name)
+
+
+def as_node(value: Operand) -> Node:
+    if isinstance(value, Node):
+        return value
+    return Leaf(np.asarray(value, dtype=np.float64), is_variable=False)
+
+
+def topological_order(outputs: Sequence[Node]) -> list[Node]:
+    """List the outputs and all that they depend on, each node after its inputs.
+
+    >>> x = variable(1.0)
+    >>> topological_order([-x])
+    [Node(leaf, shape=()), Node(negative, shape=())]
+    """
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(node, False) for node in reversed(outputs)]
+    while pending:
+        node, inputs_listed = pending.pop()
+        if inputs_listed:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            pending.extend((source, False) for source in reversed(node.inputs))
+    return order
+
+
+def count_readers(order: Sequence[Node], outputs: Sequence[Node]) -> Counter[Node]:
+    """How often each node's value is needed, by other nodes or as an output."""
+    return Counter([*outputs, *(source for node in order for source in node.inputs)])
+
+
+def evaluate(outputs: Sequence[Node]) -> list[Array]:
+    """Compute several nodes with NumPy, doing their common work once.
+
+    >>> x = variable([1.0, 2.0])
+    >>> evaluate([x + 1, x * x])
+    [array([2., 3.]), array([1., 4.])]
+    """
+    order = topological_order(outputs)
+    readers = count_readers(order, outputs)
+    values: dict[Node, Array] = {}
+    for node in order:
+        if isinstance(node, Leaf):
+            values[node] = node.data
+            continue
+        assert node.operation is not None
+        values[node] = node.operation.forward(*(values[source] for source in node.inputs))
+        for source in node.inputs:
+            readers[source] -= 1
+            if not readers[source]:
+                del values[source]
+    return [values[node] for node in outputs]
+
+
+def gradients(output: Node, by: Sequence[Node]) -> list[Node]:
+    """Backpropagate from a scalar. The gradients are nodes, so they can be differentiated again.
+
+    >>> x = variable(3.0)
+    >>> (slope,) = gradients(x * x * x, [x])
+    >>> (curvature,) = gradients(slope, [x])
+    >>> float(slope.value), float(curvature.value)
+    (27.0, 18.0)
+    """
+    if output.shape != ():
+        raise ValueError(f"Gradients need a scalar, not shape {output.shape}. Sum it first.")
+    order = topological_order([output])
+    affected = set(by)
+    for node in order:
+        if not affected.isdisjoint(node.inputs):
+            affected.add(node)
+
+    total = {output: as_node(1.0)}
+    for node in reversed(order):
+        if node.operation is None or node not in total:
+            continue
+        for position, source in enumerate(node.inputs):
+            if source not in affected:
+                continue
+            share = node.operation.backward(node, total[node], position)
+            if share is not None:
+                total[source] = total[source] + share if source in total else share
+    return [total[node] if node in total else as_node(np.zeros(node.shape)) for node in by]
+
+
+# Operations are built on Node, and Node's operators name operations, so these come last.
+from minrisk.autodiff import elementwise, structure  # noqa: E402

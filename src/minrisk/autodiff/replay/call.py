@@ -1,0 +1,115 @@
+"""The unit of a replay: one kernel applied to fixed buffers.
+
+Every kernel has the signature `(buffers, sizes, start, stop, step)`. It computes rows `start` to
+`stop` of its result, and `step` counts the repeats of the tape.
+"""
+
+import ctypes
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, TypeAlias, TypeVar
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import DTypeLike
+
+from minrisk.arrays import Array, Shape
+
+# A raw pointer inside compiled code: indexed like an array, with no bounds.
+Pointer: TypeAlias = Any
+Kernel: TypeAlias = Callable[[Pointer, Pointer, int, int, int], None]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+CACHE_LINE = 64
+
+
+@dataclass
+class Call:
+    """`buffers` lists `writes`, `reads` and `reads_whole`, in that order.
+
+    Row i of the result depends on row i of `reads` only, but on any part of `reads_whole`.
+    """
+
+    address: int
+    rows: int
+    cycles: float
+    writes: tuple[Array, ...]
+    reads: tuple[Array, ...] = ()
+    reads_whole: tuple[Array, ...] = ()
+    sizes: tuple[int, ...] = ()
+    callback: "Callback | None" = field(default=None, repr=False)
+
+    @property
+    def buffers(self) -> tuple[Array, ...]:
+        return self.writes + self.reads + self.reads_whole
+
+
+class Callback:
+    """A Python function as a kernel. Native code cannot raise, so an error waits in `error`."""
+
+    _PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 3)
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self.error: BaseException | None = None
+
+        def kernel(*_: object) -> None:
+            try:
+                with np.errstate(all="ignore"):
+                    function()
+            except BaseException as error:
+                self.error = error
+
+        self._kernel = self._PROTOTYPE(kernel)
+        self.address = ctypes.cast(self._kernel, ctypes.c_void_p).value or 0
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call a function. Keep it in their file: Numba's cache watches no other."""
+    register_jitable(error_model="numpy", fastmath={"contract"})(function)
+    return function
+
+
+_compiled: dict[str, Any] = {}
+_compiling = threading.Lock()
+
+
+def kernel_address(
+    kernel: Kernel, dtype: DTypeLike, variant: str = "", *, any_sum_order: bool = False
+) -> int:
+    """Compile a kernel for one float type, or load it from the cache on disk.
+
+    Closures over the same code need a `variant` each.
+    """
+    name = f"{kernel.__qualname__.partition('.')[0]}_{variant}{np.dtype(dtype).itemsize * 8}"
+    with _compiling:
+        if name not in _compiled:
+            # Numba names symbols and cache files after the function. With a name of its own, no
+            # variant can be mistaken for another, even when two processes compile at once.
+            named = FunctionType(kernel.__code__, kernel.__globals__, closure=kernel.__closure__)
+            named.__qualname__ = name
+            pointer, integer = numba.types.CPointer, numba.int64
+            buffers = pointer(pointer(numba.from_dtype(np.dtype(dtype))))
+            _compiled[name] = numba.cfunc(
+                numba.void(buffers, pointer(integer), integer, integer, integer),
+                cache=True,
+                error_model="numpy",
+                fastmath={"contract", "reassoc"} if any_sum_order else {"contract"},
+            )(named)
+        return int(_compiled[name].address)
+
+
+def allocate(shape: Shape, dtype: DTypeLike) -> Array:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, dtype=np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def strides_of(matrix: Array) -> tuple[int, int]:
+    """The distances between rows and between columns, in entries."""
+    return matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize

@@ -1,0 +1,240 @@
+"""Kernels for elementwise operations, sums and peaks. They mirror the graph's NumPy functions."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from minrisk.arrays import Array
+from minrisk.autodiff.replay.call import Call, Pointer, helper, kernel_address, strides_of
+
+# Python's own literals are float64, and would drag float32 arithmetic up with them.
+f32 = np.float32
+ZERO, ONE, TWO = f32(0), f32(1), f32(2)
+
+
+def _exp(x: Any) -> Any:
+    return math.exp(x)
+
+
+def _tanh(x: Any) -> Any:
+    return math.tanh(x)
+
+
+def _exp_float32(x: Any) -> Any:
+    """`2ⁿ · eʳ` with |r| ≤ ln(2)/2, by Taylor's series. Unlike the C library's, it vectorises."""
+    held = min(max(x, f32(-87.0)), f32(88.0))
+    n = np.rint(held * f32(1 / math.log(2)))
+    # ln 2 in two parts, of which the first multiplies n without rounding.
+    r = held - n * f32(0.6875) - n * f32(math.log(2) - 0.6875)
+    tail = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
+    series = ONE + r * (ONE + r * (f32(1 / 2) + r * (f32(1 / 6) + r * tail)))
+    result = series * np.int32((np.int32(n) + 127) << 23).view(np.float32)
+    result = ZERO if x < f32(-87.0) else result
+    return result if x <= f32(88.0) else x * f32(np.inf)
+
+
+def _tanh_float32(x: Any) -> Any:
+    square = x * x
+    near_zero = x + x * square * (f32(-1 / 3) + square * (f32(2 / 15) + square * f32(-17 / 315)))
+    elsewhere = ONE - TWO / (_exp(TWO * x) + ONE)
+    return near_zero if square < f32(0.04) else elsewhere
+
+
+def _use_for_float32(function: Callable[[Any], Any], replacement: Callable[[Any], Any]) -> None:
+    def choose(x: Any) -> Any:
+        return replacement if x == types.float32 else function
+
+    options = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
+    overload(function, jit_options=options, strict=False)(choose)
+
+
+_use_for_float32(_exp, _exp_float32)
+_use_for_float32(_tanh, _tanh_float32)
+
+
+# Each takes two entries, so that one loop serves all. Those of one input ignore the second.
+FORMULAS: dict[str, Callable[[Any, Any], Any]] = {}
+
+
+def _formula(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    FORMULAS[function.__name__.strip("_")] = helper(function)
+    return function
+
+
+@_formula
+def _copy(x: Any, _: Any) -> Any:
+    return x
+
+
+@_formula
+def _add(a: Any, b: Any) -> Any:
+    return a + b
+
+
+@_formula
+def _subtract(a: Any, b: Any) -> Any:
+    return a - b
+
+
+@_formula
+def _multiply(a: Any, b: Any) -> Any:
+    return a * b
+
+
+@_formula
+def _divide(a: Any, b: Any) -> Any:
+    return a / b
+
+
+@_formula
+def _negative(x: Any, _: Any) -> Any:
+    return -x
+
+
+@_formula
+def _power(x: Any, exponent: Any) -> Any:
+    return x**exponent
+
+
+@_formula
+def _sqrt(x: Any, _: Any) -> Any:
+    return math.sqrt(x)
+
+
+@_formula
+def _exp_(x: Any, _: Any) -> Any:
+    return _exp(x)
+
+
+@_formula
+def _log(x: Any, _: Any) -> Any:
+    return math.log(x)
+
+
+@_formula
+def _sign(x: Any, _: Any) -> Any:
+    return ONE if x > ZERO else (-ONE if x < ZERO else x)
+
+
+@_formula
+def _greater(a: Any, b: Any) -> Any:
+    return ONE if a > b else ZERO
+
+
+@_formula
+def _gate(x: Any, key: Any) -> Any:
+    return x if key > ZERO else ZERO
+
+
+@_formula
+def _abs(x: Any, _: Any) -> Any:
+    return abs(x)
+
+
+@_formula
+def _maximum(a: Any, b: Any) -> Any:
+    return a if (a > b) | (a != a) else b
+
+
+@_formula
+def _relu(x: Any, _: Any) -> Any:
+    return ZERO if x < ZERO else x
+
+
+@_formula
+def _sigmoid(x: Any, _: Any) -> Any:
+    return ONE / (ONE + _exp(-x))
+
+
+@_formula
+def _tanh_(x: Any, _: Any) -> Any:
+    return _tanh(x)
+
+
+@_formula
+def _softplus(x: Any, _: Any) -> Any:
+    return max(x, ZERO) + math.log1p(_exp(-abs(x)))
+
+
+def map_entries(name: str, result: Array, first: Array, second: Array) -> Call:
+    """Apply a formula to two matrices of any strides that broadcast to the result."""
+    formula = FORMULAS[name]
+
+    def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+        out, a, b = buffers[0], buffers[1], buffers[2]
+        width, a_row, a_column, b_row, b_column = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]
+        length = width
+        if a_row == width * a_column and b_row == width * b_column:
+            length, stop = (stop - start) * width, start + 1
+        for row in range(start, stop):
+            o, i, j = row * width, row * a_row, row * b_row
+            # The common strides are spelled out, so that their loops vectorise.
+            if a_column == 1 and b_column == 1:
+                for k in range(length):
+                    out[o + k] = formula(a[i + k], b[j + k])
+            elif a_column == 1 and b_column == 0:
+                right = b[j]
+                for k in range(length):
+                    out[o + k] = formula(a[i + k], right)
+            elif a_column == 0 and b_column == 1:
+                left = a[i]
+                for k in range(length):
+                    out[o + k] = formula(left, b[j + k])
+            else:
+                for k in range(length):
+                    out[o + k] = formula(a[i + k * a_column], b[j + k * b_column])
+
+    rows, width = result.shape
+    sizes = [width]
+    for operand in (first, second):
+        between_rows, between_columns = (
+            stride if length > 1 else 0
+            for stride, length in zip(strides_of(operand), operand.shape, strict=True)
+        )
+        sizes += [between_rows, between_rows if width == 1 else between_columns]
+    address = kernel_address(kernel, result.dtype, name)
+    return Call(address, rows, result.size / 2, (result,), (first, second), sizes=tuple(sizes))
+
+
+def _sum_rows(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    out, x, width = buffers[0], buffers[1], sizes[0]
+    for row in range(start, stop):
+        total = 0.0
+        for k in range(width):
+            total += x[row * width + k]
+        out[row] = total
+
+
+def _peak_rows(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    out, x, width = buffers[0], buffers[1], sizes[0]
+    for row in range(start, stop):
+        peak = x[row * width]
+        for k in range(1, width):
+            peak = x[row * width + k] if x[row * width + k] > peak else peak
+        out[row] = peak
+
+
+def _sum_columns(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    out, x, height, width = buffers[0], buffers[1], sizes[0], sizes[1]
+    for k in range(width):
+        out[k] = ZERO
+    for row in range(height):
+        for k in range(width):
+            out[k] += x[row * width + k]
+
+
+def reduce_rows(name: str, result: Array, matrix: Array) -> Call:
+    """The "sum" or "peak" of each row of a contiguous matrix."""
+    kernel = {"sum": _sum_rows, "peak": _peak_rows}[name]
+    address = kernel_address(kernel, result.dtype, any_sum_order=True)
+    rows, width = matrix.shape
+    return Call(address, rows, matrix.size, (result,), (matrix,), sizes=(width,))
+
+
+def sum_columns(result: Array, matrix: Array) -> Call:
+    address = kernel_address(_sum_columns, result.dtype)
+    return Call(address, 1, matrix.size / 4, (result,), reads_whole=(matrix,), sizes=matrix.shape)

@@ -1,0 +1,78 @@
+"""The threads of one fit.
+
+BLAS splits its sums differently for each number of threads, which changes their rounding. So BLAS
+is held to one thread, and our own threads share out pieces of work whose boundaries are fixed.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+class Team:
+    """A pool of threads, which start when first needed."""
+
+    def __init__(self, size: int = 1) -> None:
+        self.size = size
+        self.pool = ThreadPoolExecutor(size, thread_name_prefix="minrisk")
+
+    def map(self, function: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+        """Yield outcomes in order, with only a few of them in memory at once."""
+        if self.size == 1 or len(items) == 1:
+            yield from map(function, items)
+            return
+        run = np.errstate(**np.geterr())(function)
+        pending: deque[Future[Outcome]] = deque()
+        for item in items:
+            pending.append(self.pool.submit(run, item))
+            if len(pending) > 2 * self.size:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+class _SingleThreadedBlas:
+    """The limit is process-wide, so only the last of several overlapping fits lifts it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limit = _controller().limit(limits=1, user_api="blas")
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.restore_original_limits()
+
+
+_controller = cache(ThreadpoolController)
+_cores = cache(joblib.cpu_count)
+_single_threaded_blas = _SingleThreadedBlas()
+
+
+@contextmanager
+def teamwork(n_jobs: int | None) -> Iterator[Team]:
+    """None or -1 uses every core, and -2 all but one."""
+    wanted = -1 if n_jobs is None else n_jobs
+    team = Team(wanted if wanted > 0 else max(1, _cores() + 1 + wanted))
+    with _single_threaded_blas, team.pool:
+        yield team
