@@ -1,0 +1,31 @@
+"""The linear hypothesis."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.hypotheses.base import Hypothesis, Parameters
+from minrisk.piece import require_choice
+
+
+class Linear(Hypothesis):
+    """`z = x·θ + b`. Descent starts from zero.
+
+    >>> Linear(intercept=False)
+    Linear(intercept=False)
+    """
+
+    training_dtype = np.float64
+
+    def __init__(self, intercept: bool = True) -> None:
+        self.intercept = intercept
+
+    def validate(self) -> None:
+        require_choice(self, "intercept", (True, False))
+
+    def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
+        return Parameters([np.zeros((inputs, outputs))], [np.zeros(outputs)])
+
+    def graph(self, x: ad.Node, weights: Sequence[ad.Node], biases: Sequence[ad.Node]) -> ad.Node:
+        return x @ weights[0] + biases[0] if self.intercept else x @ weights[0]

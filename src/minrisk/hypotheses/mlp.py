@@ -1,0 +1,63 @@
+"""The multilayer perceptron."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from numbers import Integral
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.hypotheses.base import Hypothesis, Parameters
+from minrisk.piece import require_choice
+
+ACTIVATIONS: dict[str, Callable[[ad.Node], ad.Node]] = {
+    "relu": ad.relu,
+    "silu": ad.silu,
+    "tanh": ad.tanh,
+    "sigmoid": ad.sigmoid,
+    "identity": lambda x: x,
+}
+# These zero about half of their inputs, so their layers need twice the variance (He et al., 2015).
+RECTIFIERS = ("relu", "silu")
+
+
+class MLP(Hypothesis):
+    """One plain network: hidden layers of the given widths, then a linear output layer.
+
+    `activation` is "relu", "silu", "tanh", "sigmoid" or "identity". Weights start normal, with
+    variance 2/inputs before a ReLU or SiLU and 1/inputs elsewhere. Biases start at 0.
+
+    >>> MLP(hidden=(64, 64), activation="tanh")
+    MLP(activation='tanh', hidden=(64, 64))
+    """
+
+    training_dtype = np.float32
+
+    def __init__(self, hidden: Sequence[int] | int = (128, 128), activation: str = "relu") -> None:
+        self.hidden = hidden
+        self.activation = activation
+
+    def validate(self) -> None:
+        require_choice(self, "activation", ACTIVATIONS)
+        if not all(isinstance(width, Integral) and int(width) > 0 for width in self._widths()):
+            raise ValueError(
+                f"MLP's hidden must list layer widths of 1 or more, such as (64, 64), "
+                f"not {self.hidden!r}."
+            )
+
+    def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
+        shapes = list(pairwise([inputs, *self._widths(), outputs]))
+        gains = [2 if self.activation in RECTIFIERS else 1] * (len(shapes) - 1) + [1]
+        weights = [
+            rng.standard_normal(shape, dtype=np.float32) * (gain / shape[0]) ** 0.5
+            for shape, gain in zip(shapes, gains, strict=True)
+        ]
+        return Parameters(weights, [np.zeros(shape[1], dtype=np.float32) for shape in shapes])
+
+    def graph(self, x: ad.Node, weights: Sequence[ad.Node], biases: Sequence[ad.Node]) -> ad.Node:
+        for weight, bias in zip(weights[:-1], biases[:-1], strict=True):
+            x = ACTIVATIONS[self.activation](x @ weight + bias)
+        return x @ weights[-1] + biases[-1]
+
+    def _widths(self) -> list[int]:
+        return list(np.atleast_1d(self.hidden).tolist())

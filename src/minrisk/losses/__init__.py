@@ -1,0 +1,37 @@
+"""One set of losses, for linear models and networks alike."""
+
+from minrisk.errors import listing
+from minrisk.losses.base import LOSSES, Curvature, FunctionLoss, Loss
+from minrisk.losses.classification import Logistic, Softmax
+from minrisk.losses.regression import Huber, Poisson, Quantile
+
+__all__ = [
+    "LOSSES",
+    "Curvature",
+    "Huber",
+    "Logistic",
+    "Loss",
+    "Poisson",
+    "Quantile",
+    "Softmax",
+    "resolve_loss",
+]
+
+
+def resolve_loss(choice: object, task: str) -> Loss:
+    """Turn a name, a loss or a function into a loss that can be trained on for the task."""
+    names = [name for name, loss in LOSSES.items() if task in loss.tasks]
+    if isinstance(choice, str) and choice in LOSSES:
+        loss = LOSSES[choice]()
+    elif isinstance(choice, Loss):
+        loss = choice
+    elif callable(choice) and not isinstance(choice, type):
+        loss = FunctionLoss(choice)
+    else:
+        raise ValueError(f"Unknown loss {choice!r}. For {task}, choose from {listing(names, 20)}.")
+    loss.validate()
+    if task not in loss.tasks:
+        raise ValueError(
+            f"The {loss.name} loss is not for {task}. Choose from {listing(names, 20)}."
+        )
+    return loss

@@ -1,0 +1,148 @@
+"""What a loss is. It sees targets and scores, never X."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.piece import Piece
+
+LOSSES: dict[str, type[Loss]] = {}
+LossClass = TypeVar("LossClass", bound="type[Loss]")
+
+
+def register(loss: LossClass) -> LossClass:
+    """Make a loss available by name, in model files and to the tests."""
+    LOSSES[loss.name] = loss
+    return loss
+
+
+@dataclass
+class Curvature:
+    """Each row's Hessian by its scores: `diag(diagonal)`, less `outer(coupling, coupling)`."""
+
+    diagonal: Array
+    coupling: Array | None = None
+
+    def times(self, change: Array) -> Array:
+        product: Array = self.diagonal * change
+        if self.coupling is not None:
+            product -= self.coupling * np.einsum("ik,ik->i", self.coupling, change)[:, None]
+        return product
+
+
+class Loss(Piece):
+    """A loss is defined once, by `__call__`, and its derivatives come from the autodiff.
+
+    Targets `y` and scores `z` have one row per example and one column per output. For
+    classification, `y` is +1 in the column of the row's class and -1 elsewhere.
+
+    >>> class LogCosh(Loss):
+    ...     def __call__(self, y, z):
+    ...         return ad.softplus(2 * (z - y)) - (z - y)
+    """
+
+    name: ClassVar[str] = "custom"
+    tasks: ClassVar[tuple[str, ...]] = ("regression", "classification")
+    # Convex with a continuous slope, and has a `conjugate`: Newton's method applies.
+    smooth: ClassVar[bool] = False
+    # Has the same curvature everywhere, so one linear system gives the optimum.
+    quadratic: ClassVar[bool] = False
+    # Ties the outputs of a row together, and is unchanged when all its scores shift alike.
+    coupled: ClassVar[bool] = False
+    # Approaches its floor without reaching it, so a minimiser may not exist.
+    asymptotic: ClassVar[bool] = False
+    # For a function of the residual: the power of the target's unit that the loss is measured in.
+    degree: ClassVar[int | None] = None
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        """The loss of each entry, or of each row as one column."""
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(self, y, z).")
+
+    def predict(self, z: Array) -> Array:
+        """Turn a regressor's scores into predictions."""
+        return z
+
+    def check_targets(self, y: Array) -> None:
+        """Raise a ValueError for targets outside the loss's range."""
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        """The score per output with the least loss, where known, and otherwise 0."""
+        return np.zeros(y.shape[1])
+
+    def floor(self, y: Array) -> Array:
+        """The greatest lower bound on each entry's loss."""
+        return np.zeros_like(y)
+
+    def cancellation(self, y: Array) -> Array:
+        """The size of any terms that cancel within the formula, which sets its rounding."""
+        return np.zeros_like(y)
+
+    def gain_along(self, y: Array, change: Array) -> Array:
+        """For an asymptotic loss: positive where it falls for ever as the scores keep changing
+        this way, and negative where it ends up rising."""
+        raise NotImplementedError
+
+    def dual_bounds(self, y: Array) -> tuple[Array | float, Array | float]:
+        """The range of the slope, which is where the conjugate is finite."""
+        return -np.inf, np.inf
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        """`max over z of (u·z − loss(y, z))`, for `u` within the dual bounds."""
+        raise NotImplementedError
+
+    def in_units(self, unit: float) -> Loss:
+        """The loss to use when the targets have been divided by `unit`."""
+        return self
+
+    def values(self, y: Array, z: Array) -> Array:
+        return self.graph(ad.variable(y), ad.variable(z)).value
+
+    def slopes(self, y: Array, z: Array) -> tuple[Array, Array]:
+        """The values, and their derivative by each score."""
+        values, slope, _ = self._derivative_nodes(y, z)
+        first, second = ad.evaluate([values, slope])
+        return first, second
+
+    def expand(self, y: Array, z: Array) -> tuple[Array, Array, Curvature]:
+        """The values, slopes and curvature."""
+        values, slope, scores = self._derivative_nodes(y, z)
+        first, second, third = ad.evaluate([values, slope, *ad.gradients(ad.sum(slope), [scores])])
+        return first, second, Curvature(third)
+
+    def graph(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        """`self(y, z)`, checked: a loss that has lost its rows would ignore their weights."""
+        values = self(y, z)
+        rows = z.shape[0]
+        if not isinstance(values, ad.Node) or values.shape not in {z.shape, (rows, 1), (rows,)}:
+            raise ValueError(
+                f"A loss must return a node with a value per entry or per row of the scores, "
+                f"whose shape is {z.shape}. It returned {values!r}."
+            )
+        return ad.reshape(values, (rows, 1)) if values.ndim == 1 else values
+
+    def _derivative_nodes(self, y: Array, z: Array) -> tuple[ad.Node, ad.Node, ad.Node]:
+        scores = ad.variable(z)
+        values = self.graph(ad.variable(y), scores)
+        return values, ad.gradients(ad.sum(values), [scores])[0], scores
+
+
+class FunctionLoss(Loss):
+    """A user's plain function `(y, z) -> node`."""
+
+    def __init__(self, function: Callable[[ad.Node, ad.Node], ad.Node]) -> None:
+        self.function = function
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return self.function(y, z)
+
+
+def weighted_mean(y: Array, weights: Array) -> Array:
+    """Per column. Measured from the first row, so that a constant column's mean is exact."""
+    mean: Array = y[0] + weights @ (y - y[0]) / weights.sum()
+    return mean

@@ -1,0 +1,140 @@
+"""Losses for classes. Targets are ±1, and `y·z` is the margin."""
+
+import numpy as np
+from scipy.special import entr
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.losses.base import Curvature, Loss, register, weighted_mean
+
+
+class MarginLoss(Loss):
+    """A falling function of the margin, whose slope by the margin is at most `steepest` in size."""
+
+    tasks = ("classification",)
+    steepest = np.inf
+
+    def gain_along(self, y: Array, change: Array) -> Array:
+        return np.asarray(y * change)
+
+    def dual_bounds(self, y: Array) -> tuple[Array, Array]:
+        return np.where(y > 0, -self.steepest, 0.0), np.where(y > 0, 0.0, self.steepest)
+
+
+@register
+class Logistic(MarginLoss):
+    """`log(1 + exp(−y·z))`."""
+
+    name = "logistic"
+    smooth = asymptotic = True
+    steepest = 1.0
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return ad.softplus(-y * z)
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        return _log_odds(y, weights)
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        return np.asarray(-entr(-y * u) - entr(1 + y * u))
+
+
+@register
+class Softmax(MarginLoss):
+    """Minus the log of the probability that softmax gives the row's class."""
+
+    name = "softmax"
+    smooth = asymptotic = coupled = True
+    steepest = 1.0
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return -ad.sum(ad.relu(y) * ad.log_softmax(z), axis=1, keepdims=True)
+
+    def expand(self, y: Array, z: Array) -> tuple[Array, Array, Curvature]:
+        values, slopes = self.slopes(y, z)
+        probabilities = np.maximum(slopes + (y > 0), 0.0)
+        return values, slopes, Curvature(probabilities, coupling=probabilities)
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        logs = np.log(weights @ (y > 0))
+        return np.asarray(logs - logs.mean())
+
+    def gain_along(self, y: Array, change: Array) -> Array:
+        return np.asarray(change[y > 0][:, None] - change)
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        """Each row of `u` must also sum to 0."""
+        return np.asarray(-entr(u + (y > 0)).sum(axis=1, keepdims=True))
+
+
+@register
+class Hinge(MarginLoss):
+    """`max(0, 1 − y·z)`."""
+
+    name = "hinge"
+    steepest = 1.0
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return ad.relu(1 - y * z)
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        return np.asarray(np.sign(weights @ y))
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        return np.asarray(u * y)
+
+
+@register
+class SquaredHinge(MarginLoss):
+    """`max(0, 1 − y·z)²`."""
+
+    name = "squared_hinge"
+    smooth = True
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return ad.relu(1 - y * z) ** 2
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        return weighted_mean(y, weights)
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        return np.asarray(u * (y + u / 4))
+
+
+@register
+class Exponential(MarginLoss):
+    """`exp(−y·z)`, the loss of AdaBoost."""
+
+    name = "exponential"
+    smooth = asymptotic = True
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return ad.exp(-y * z)
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        return _log_odds(y, weights) / 2
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        return np.asarray(y * u - entr(-y * u))
+
+
+@register
+class ZeroOne(MarginLoss):
+    """1 where `y·z ≤ 0`. A metric only."""
+
+    name = "zero_one"
+    tasks = ()
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return y * z <= 0
+
+    def validate(self) -> None:
+        raise ValueError(
+            "The zero_one loss is a metric, and cannot be trained on: its slope is 0 almost "
+            "everywhere, and minimising it exactly is NP-hard. Train on a convex upper bound of "
+            "it: 'logistic', 'hinge', 'squared_hinge' or 'exponential'."
+        )
+
+
+def _log_odds(y: Array, weights: Array) -> Array:
+    return np.asarray(np.log(weights @ (y > 0)) - np.log(weights @ (y < 0)))

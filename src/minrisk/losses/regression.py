@@ -1,0 +1,170 @@
+"""Losses for numeric targets. The residual is `r = y − z`."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import xlogy
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.errors import counted
+from minrisk.losses.base import Loss, register, weighted_mean
+from minrisk.piece import require_number
+
+
+@register
+class Squared(Loss):
+    """`r²/2`. As a classifier it fits ±1."""
+
+    name = "squared"
+    smooth = quadratic = True
+    degree = 2
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return 0.5 * (z - y) ** 2
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        return weighted_mean(y, weights)
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        return np.asarray(u * (y + u / 2))
+
+
+@register
+class Absolute(Loss):
+    """`|r|`, which estimates the median."""
+
+    name = "absolute"
+    tasks = ("regression",)
+    degree = 1
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return ad.abs(z - y)
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        return _weighted_quantile(y, weights, 0.5)
+
+    def dual_bounds(self, y: Array) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        return np.asarray(u * y)
+
+
+@register
+class Quantile(Loss):
+    """`max(q·r, (q − 1)·r)`, which estimates the `q` quantile of the target.
+
+    >>> Quantile(0.9)
+    Quantile(q=0.9)
+    """
+
+    name = "quantile"
+    tasks = ("regression",)
+    degree = 1
+
+    def __init__(self, q: float = 0.5) -> None:
+        self.q = q
+
+    def validate(self) -> None:
+        require_number(self, "q", above=0, below=1)
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        residual = y - z
+        return self.q * ad.relu(residual) + (1 - self.q) * ad.relu(-residual)
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        return _weighted_quantile(y, weights, self.q)
+
+    def dual_bounds(self, y: Array) -> tuple[float, float]:
+        return -self.q, 1 - self.q
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        return np.asarray(u * y)
+
+
+@register
+class Huber(Loss):
+    """`r²/2` up to `|r| = delta`, and linear beyond. `delta` is in the target's units.
+
+    >>> Huber(delta=2.5)
+    Huber(delta=2.5)
+    """
+
+    name = "huber"
+    tasks = ("regression",)
+    smooth = True
+    degree = 2
+
+    def __init__(self, delta: float = 1.0) -> None:
+        self.delta = delta
+
+    def validate(self) -> None:
+        require_number(self, "delta", above=0)
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        size = ad.abs(z - y)
+        return ad.where(size > self.delta, self.delta * (size - self.delta / 2), 0.5 * (z - y) ** 2)
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        def centre(column: Array) -> float:
+            def pull(z: float) -> float:
+                return float(weights @ np.clip(z - column, -self.delta, self.delta))
+
+            precision = 1e-13 * min(self.delta, np.ptp(column)) + 1e-300
+            return float(brentq(pull, column.min(), column.max(), xtol=precision, disp=False))
+
+        return np.array([centre(column) for column in y.T])
+
+    def dual_bounds(self, y: Array) -> tuple[float, float]:
+        return -self.delta, self.delta
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        return np.asarray(u * (y + u / 2))
+
+    def in_units(self, unit: float) -> Loss:
+        return Huber(self.delta / unit)
+
+
+@register
+class Poisson(Loss):
+    """`exp(z) − y·z`, for counts. The prediction is the mean, `exp(z)`."""
+
+    name = "poisson"
+    tasks = ("regression",)
+    smooth = asymptotic = True
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return ad.exp(z) - y * z
+
+    def predict(self, z: Array) -> Array:
+        return np.asarray(np.exp(z))
+
+    def check_targets(self, y: Array) -> None:
+        if negative := int((y < 0).any(axis=1).sum()):
+            raise ValueError(
+                f"The poisson loss needs targets of 0 or more, but the target is negative in "
+                f"{counted(negative, 'row')}."
+            )
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        mean = weighted_mean(y, weights)
+        return np.log(np.where(mean > 0, mean, 1e-12))
+
+    def floor(self, y: Array) -> Array:
+        return np.asarray(y - xlogy(y, y))
+
+    def cancellation(self, y: Array) -> Array:
+        return np.asarray(y + np.abs(xlogy(y, y)))
+
+    def gain_along(self, y: Array, change: Array) -> Array:
+        return np.where(y > 0, -np.abs(change), -change)
+
+    def dual_bounds(self, y: Array) -> tuple[Array, float]:
+        return -y, np.inf
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        return -self.floor(y + u)
+
+
+def _weighted_quantile(y: Array, weights: Array, q: float) -> Array:
+    return np.asarray(np.quantile(y, q, axis=0, weights=weights, method="inverted_cdf"))

@@ -1,0 +1,92 @@
+"""A learning problem, and the account of how well it was solved."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.hypotheses import Hypothesis, Parameters
+from minrisk.losses import Loss
+from minrisk.regularizers import Penalty
+from minrisk.rows import Rows
+
+Status: TypeAlias = Literal["optimal", "no_minimizer", "max_iter", "completed", "early_stopped"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise `sum(w · loss(y, hypothesis(x))) / sum(w) + penalty`."""
+
+    hypothesis: Hypothesis
+    loss: Loss
+    penalty: Penalty
+    rows: Rows
+    # Among equally good weights, the smallest are chosen, after multiplying each by its unit.
+    units: Array | None = None
+
+    @cached_property
+    def best_intercept(self) -> Array:
+        """The best intercept when all weights are 0."""
+        if not self.hypothesis.intercept:
+            return np.zeros(self.rows.outputs)
+        return self.loss.best_constant(self.rows.y, self.rows.shares)
+
+    @cached_property
+    def floor(self) -> float:
+        """No objective is lower than this."""
+        return float((self.rows.shares @ self.loss.floor(self.rows.y)).sum())
+
+    @cached_property
+    def null(self) -> float:
+        """How far above the floor the best constant model is: the scale of this problem."""
+        return max(self.constant_loss(self.best_intercept) - self.floor, 0.0)
+
+    def constant_loss(self, score: Array) -> float:
+        y = self.rows.y
+        return float(
+            (self.rows.shares @ self.loss.values(y, np.broadcast_to(score, y.shape))).sum()
+        )
+
+
+@dataclass(frozen=True)
+class Result:
+    """How well a fit solved its problem. An estimator keeps it as `result_`.
+
+    `gap` bounds `objective` minus the true optimum, or is None where there is no proof. `status`
+    is "optimal", "no_minimizer", "max_iter", "completed" or "early_stopped". `history` maps
+    "objective" and "training_loss" to arrays with an entry per iteration or epoch.
+    """
+
+    objective: float
+    gap: float | None
+    status: Status
+    solver: str
+    history: dict[str, Array] = field(repr=False)
+
+    @property
+    def iterations(self) -> int:
+        return len(self.history["objective"])
+
+
+@dataclass(frozen=True)
+class Solution:
+    parameters: Parameters
+    result: Result
+    # With status "no_minimizer": the encoded columns whose weights grow for ever, largest first.
+    runaway_columns: tuple[int, ...] = ()
+    # A doubt about the fit that the status does not express.
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class Controls:
+    """The settings of an estimator that solvers obey."""
+
+    tol: float = 1e-6
+    max_iter: int | None = None
+    seed: int = 0
+    # Hears (iterations done, iterations planned or None, objective).
+    report: Callable[[int, int | None, float], None] = lambda done, planned, objective: None

@@ -1,0 +1,7 @@
+"""Ways to minimise a problem's objective."""
+
+from minrisk.solvers.base import Solver
+from minrisk.solvers.choice import choose_solver
+from minrisk.solvers.descent import GD, SGD, Adam
+
+__all__ = ["GD", "SGD", "Adam", "Solver", "choose_solver"]

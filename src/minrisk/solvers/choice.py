@@ -1,0 +1,36 @@
+"""Picks a solver by what the pieces can do, and refuses one that does not apply."""
+
+from minrisk.hypotheses import Linear
+from minrisk.problem import Problem
+from minrisk.solvers.base import Solver
+from minrisk.solvers.convex.solvers import ClosedForm, Newton
+from minrisk.solvers.descent import Adam
+
+CHOICES = "'auto', 'normal', GD(...), SGD(...) or Adam(...)"
+
+
+def choose_solver(choice: object, problem: Problem) -> Solver:
+    if isinstance(choice, Solver):
+        solver = choice
+    elif isinstance(choice, str) and choice in ("auto", "normal"):
+        solver = ClosedForm() if choice == "normal" else _automatic(problem)
+    else:
+        raise ValueError(f"Unknown solver {choice!r}. Choose {CHOICES}.")
+    solver.validate()
+    if need := solver.obstacle(problem):
+        raise ValueError(
+            f"The solver {solver.name!r} needs {need}. For this model, choose 'auto', GD(...), "
+            "SGD(...) or Adam(...)."
+        )
+    return solver
+
+
+def _automatic(problem: Problem) -> Solver:
+    if not Newton().obstacle(problem):
+        return Newton()
+    rows = problem.rows.count
+    if isinstance(problem.hypothesis, Linear):
+        batch_size = min(rows, 1024)
+        epochs = max(20, 3000 * batch_size // rows)
+        return Adam(0.05, batch_size, epochs, schedule="cosine")
+    return Adam(0.003, 128, min(200, max(20, 1_000_000 // rows)), schedule="warmup_cosine")

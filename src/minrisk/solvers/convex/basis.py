@@ -1,0 +1,81 @@
+"""Coordinates in which the columns are orthonormal, whatever their units and collinearity."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.rows import Rows
+from minrisk.solvers.convex.gram import gram
+
+EPSILON = float(np.finfo(np.float64).eps)
+# A Gram matrix squares the condition number. Past this, it has to be taken in the new coordinates.
+DELICATE = 1e4
+# Columns that are dependent to within this share of their size count as dependent.
+RANK_TOLERANCE = 1e-13
+
+
+@dataclass(frozen=True)
+class Basis:
+    """`theta = vectors @ coordinates`, with `vectorsᵀ (AᵀWA + ridge) vectors = I`.
+
+    Directions that change neither the scores nor the penalty are left out.
+    """
+
+    vectors: Array
+    condition: float
+    # The root mean square of each column of `[X, 1]`.
+    sizes: Array
+
+    @property
+    def delicate(self) -> bool:
+        return self.condition > DELICATE
+
+
+def find_basis(rows: Rows, ridge: Array, active: Array, units: Array | None = None) -> Basis:
+    """`ridge` is the penalty's curvature for each row of theta, and `active` marks those in use."""
+    (products,) = rows.reduce(lambda chunk: (gram(chunk.X, chunk.weights),))
+    if not np.isfinite(products).all():
+        raise ValueError("X has values so large that their squares overflow. Rescale it.")
+    column_sizes = np.sqrt(products.diagonal())
+    products = products + np.diag(ridge)
+    used = np.flatnonzero(active & (products.diagonal() > 0))
+    if not len(used):
+        return Basis(np.zeros((len(ridge), 0)), 1.0, column_sizes)
+    sizes = np.sqrt(products.diagonal()[used])
+
+    def embed(vectors: Array) -> Array:
+        full = np.zeros((len(ridge), vectors.shape[1]))
+        full[used] = vectors / sizes[:, None]
+        return full
+
+    values, vectors = np.linalg.eigh(products[np.ix_(used, used)] / np.outer(sizes, sizes))
+    vectors /= np.sqrt(np.maximum(values, 1e-14))
+    if values[0] > DELICATE**-2:
+        return Basis(embed(vectors), values[0] ** -0.5, column_sizes)
+
+    # The first round has taken out up to 7 digits of collinearity, so a second sees the rest.
+    rough = embed(vectors)
+    (products,) = rows.reduce(lambda chunk: (gram(chunk.X, chunk.weights, rough),))
+    values, rotation = np.linalg.eigh(products + rough.T @ (ridge[:, None] * rough))
+    vectors = vectors @ rotation
+    lengths = np.linalg.norm(vectors, axis=0)
+    singular_values = np.sqrt(np.maximum(values, 0)) / lengths
+    kept = (singular_values > RANK_TOLERANCE) & (values > 8 * EPSILON * len(values))
+    spanning = vectors[:, kept] / np.sqrt(values[kept])
+    if kept.all():
+        return Basis(embed(spanning), float(np.linalg.norm(spanning, 2)), column_sizes)
+
+    idle = np.linalg.qr(vectors[:, ~kept] / lengths[~kept])[0]
+    spanning -= idle @ (idle.T @ spanning)
+    # Rounding must not tie an independent column, perhaps of far smaller units, to the others.
+    idle[np.abs(idle).max(axis=1) < 1e-11] = 0
+    shortest = _shorten(embed(spanning), embed(idle), units)
+    return Basis(shortest, float(np.linalg.norm(shortest[used] * sizes[:, None], 2)), column_sizes)
+
+
+def _shorten(vectors: Array, idle: Array, units: Array | None) -> Array:
+    """Add idle directions to each vector so that its weights have the least norm."""
+    scale = np.append(np.ones(len(vectors) - 1) if units is None else units, 0.0)[:, None]
+    idle = idle / np.maximum(np.linalg.norm(scale * idle, axis=0), 1e-300)
+    return np.asarray(vectors - idle @ np.linalg.lstsq(scale * idle, scale * vectors)[0])

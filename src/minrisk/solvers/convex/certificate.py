@@ -1,0 +1,83 @@
+"""The proof of optimality: a lower bound on the objective, from a feasible dual point.
+
+For any `u` with a number per row and output, `loss(y, z) ≥ u·z − conjugate(y, u)`. Averaging over
+rows and minimising over θ gives
+
+    objective ≥ −mean(conjugate(y, u)) − R*(−Xᵀu),
+
+provided that `Xᵀu = 0` on the intercept and on every unpenalized column. Solvers propose `u`, and
+this module checks it and evaluates the bound, in float64 on all rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Problem
+from minrisk.rows import Chunk
+
+ROUNDING = 16 * float(np.finfo(np.float64).eps)
+# `Xᵀu = 0` counts as met if changing a column by this share of its size would make it exact.
+FEASIBILITY = 1e-13
+
+
+@dataclass(frozen=True)
+class Certificate:
+    objective: float
+    loss: float
+    gap: float
+    # What float64 cannot resolve in the objective.
+    rounding: float
+
+    def proves_optimal(self, problem: Problem, tol: float) -> bool:
+        return self.gap <= tol * problem.null + self.rounding
+
+
+def free_rows(problem: Problem) -> Array:
+    """The rows of theta that can move at no cost."""
+    return np.append(problem.penalty.free, problem.hypothesis.intercept)
+
+
+def certify(
+    problem: Problem,
+    theta: Array,
+    propose: Callable[[Chunk], tuple[Array, Array]],
+    sizes: Array,
+    noise: float = 0.0,
+) -> Certificate:
+    """Bound how far `theta` is from the optimum.
+
+    `propose` gives a chunk's scores at `theta` and its dual point. `sizes` is the root mean square
+    of each column of `[X, 1]`, and `noise` that of any terms that cancelled in the dual point.
+    """
+    loss = problem.loss
+
+    def sums(chunk: Chunk) -> tuple[Any, ...]:
+        scores, proposal = propose(chunk)
+        u = np.clip(proposal, *loss.dual_bounds(chunk.y))
+        # Clipping would break a coupled loss's other condition, that each row sums to 0.
+        broken = loss.coupled and np.abs(u - proposal).max() > ROUNDING
+        return (
+            chunk.mean(loss.values(chunk.y, scores)),
+            np.inf if broken else chunk.mean(loss.conjugate(chunk.y, u)),
+            chunk.gather(u),
+            chunk.mean(u * u),
+            chunk.mean(np.abs(u * chunk.y) + loss.cancellation(chunk.y)),
+        )
+
+    mean_loss, conjugate, pull, square, cancelled = problem.rows.reduce(sums)
+    objective = mean_loss + problem.penalty.value([theta[:-1]])
+    reach = float(sizes @ np.linalg.norm(theta, axis=1))
+    rounding = ROUNDING * (abs(objective) + cancelled + np.sqrt(square) * reach)
+
+    # u = 0 is always feasible, and gives the floor.
+    bound = problem.floor
+    free = free_rows(problem)
+    if (np.abs(pull[free]) <= FEASIBILITY * sizes[free, None] * (np.sqrt(square) + noise)).all():
+        penalized = pull[:-1][~problem.penalty.free]
+        dual = np.vdot(pull[free], theta[free]) - conjugate - problem.penalty.conjugate(penalized)
+        bound = np.fmax(bound, dual)
+    return Certificate(objective, mean_loss, float(max(objective - bound, 0.0)), float(rounding))

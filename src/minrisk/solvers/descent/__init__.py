@@ -1,0 +1,5 @@
+"""Gradient descent and its relatives, for every hypothesis and loss."""
+
+from minrisk.solvers.descent.methods import GD, SGD, Adam, Descent
+
+__all__ = ["GD", "SGD", "Adam", "Descent"]

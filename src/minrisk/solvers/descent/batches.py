@@ -1,0 +1,81 @@
+"""Kernels that bring a batch's rows into its buffers, and keep totals across batches."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from scipy import sparse
+
+from minrisk.arrays import Array, Matrix
+from minrisk.autodiff.replay.call import Call, Pointer, kernel_address
+
+
+@intrinsic
+def _integers(typing_context: Any, pointer: Any) -> Any:
+    """Read a buffer as int64."""
+    result = types.CPointer(types.int64)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(pointer), generate
+
+
+def _take_dense(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    out, order, source = buffers[0], _integers(buffers[1]), buffers[2]
+    width, stride = sizes[0], sizes[1]
+    for row in range(start, stop):
+        first = order[step * stride + row] * width
+        for k in range(width):
+            out[row * width + k] = source[first + k]
+
+
+def _take_sparse(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    out, order, values = buffers[0], _integers(buffers[1]), buffers[2]
+    columns, boundaries = _integers(buffers[3]), _integers(buffers[4])
+    width, stride = sizes[0], sizes[1]
+    for k in range(start * width, stop * width):
+        out[k] = 0
+    for row in range(start, stop):
+        source = order[step * stride + row]
+        for k in range(boundaries[source], boundaries[source + 1]):
+            out[row * width + columns[k]] += values[k]
+
+
+def _log_value(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    buffers[0][step] = buffers[1][0]
+
+
+def _accumulate(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    total, part = buffers[0], buffers[1]
+    for i in range(start, stop):
+        total[i] += part[i]
+
+
+class Source:
+    """A matrix in the layout that batches are taken from."""
+
+    def __init__(self, matrix: Matrix, dtype: type[np.floating]) -> None:
+        self.width = matrix.shape[1]
+        self.kernel = _take_sparse if sparse.issparse(matrix) else _take_dense
+        if sparse.issparse(matrix):
+            structure = (np.asarray(part, np.int64) for part in (matrix.indices, matrix.indptr))
+            self.arrays = (np.ascontiguousarray(matrix.data, dtype), *structure)
+        else:
+            self.arrays = (np.ascontiguousarray(matrix, dtype),)
+
+    def take(self, batch: Array, order: Array, stride: int) -> Call:
+        """At each step, fill `batch` with the rows that `order` lists from `step · stride` on."""
+        address = kernel_address(self.kernel, batch.dtype)
+        sources = (order, *self.arrays)
+        return Call(address, len(batch), batch.size, (batch,), (), sources, (self.width, stride))
+
+
+def log_value(log: Array, value: Array) -> Call:
+    """Keep a scalar in the step's entry of `log`."""
+    return Call(kernel_address(_log_value, log.dtype), 1, 1, (log,), reads_whole=(value,))
+
+
+def accumulate(total: Array, part: Array) -> Call:
+    return Call(kernel_address(_accumulate, total.dtype), len(total), len(total), (total,), (part,))

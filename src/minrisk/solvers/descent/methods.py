@@ -1,0 +1,166 @@
+"""GD, SGD and Adam, as users state them."""
+
+from abc import abstractmethod
+
+from minrisk.piece import require_choice, require_number
+from minrisk.problem import Controls, Problem, Solution
+from minrisk.solvers.base import Solver
+from minrisk.solvers.descent.plan import Plan
+from minrisk.solvers.descent.rules import AdaptiveMoments, Momentum, Rule
+from minrisk.solvers.descent.schedules import SCHEDULES
+
+
+class Descent(Solver):
+    learning_rate: float
+    schedule: str | None
+    proximal: bool
+
+    def validate(self) -> None:
+        require_number(self, "learning_rate", above=0)
+        require_choice(self, "schedule", SCHEDULES)
+        require_choice(self, "proximal", (True, False))
+
+    @abstractmethod
+    def plan(self, rows: int) -> Plan:
+        """The steps to take on this many rows."""
+
+    def solve(self, problem: Problem, controls: Controls) -> Solution:
+        from minrisk.solvers.descent.training import train  # imports Numba
+
+        return train(problem, self.plan(problem.rows.count), controls)
+
+    def _plan(self, rule: Rule, batch_size: int, epochs: int) -> Plan:
+        return Plan(
+            self.name, rule, self.learning_rate, batch_size, epochs, self.schedule, self.proximal
+        )
+
+
+class GD(Descent):
+    """Gradient descent: `steps` times, `θ ← θ − learning_rate · ∇objective` on all rows.
+
+    The rate is constant unless `schedule` is "linear", "cosine", "warmup_cosine" or
+    "inverse_sqrt". L1 is taken by a proximal step, which gives exact zeros, or with
+    `proximal=False` by its subgradient.
+
+    >>> GD(learning_rate=0.5, steps=200)
+    GD(learning_rate=0.5, steps=200)
+    """
+
+    name = "gd"
+
+    def __init__(
+        self,
+        learning_rate: float = 0.1,
+        steps: int = 1000,
+        *,
+        momentum: float = 0.0,
+        schedule: str | None = None,
+        proximal: bool = True,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.steps = steps
+        self.momentum = momentum
+        self.schedule = schedule
+        self.proximal = proximal
+
+    def validate(self) -> None:
+        super().validate()
+        require_number(self, "steps", at_least=1, whole=True)
+        require_number(self, "momentum", at_least=0, below=1)
+
+    def plan(self, rows: int) -> Plan:
+        return self._plan(Momentum(self.momentum), rows, self.steps)
+
+
+class Minibatch(Descent):
+    batch_size: int
+    epochs: int
+
+    def validate(self) -> None:
+        super().validate()
+        require_number(self, "batch_size", at_least=1, whole=True)
+        require_number(self, "epochs", at_least=1, whole=True)
+
+
+class SGD(Minibatch):
+    """Stochastic gradient descent on the mean loss of `batch_size` rows.
+
+    Each epoch shuffles the rows and uses each once. With `momentum` μ, the step follows
+    `v ← μ·v + gradient`. `schedule` and `proximal` are as for `GD`.
+
+    >>> SGD(learning_rate=0.05, batch_size=1, epochs=5)
+    SGD(batch_size=1, epochs=5, learning_rate=0.05)
+    """
+
+    name = "sgd"
+
+    def __init__(
+        self,
+        learning_rate: float = 0.01,
+        batch_size: int = 32,
+        epochs: int = 100,
+        *,
+        momentum: float = 0.0,
+        schedule: str | None = None,
+        proximal: bool = True,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.epochs = epochs
+        self.momentum = momentum
+        self.schedule = schedule
+        self.proximal = proximal
+
+    def validate(self) -> None:
+        super().validate()
+        require_number(self, "momentum", at_least=0, below=1)
+
+    def plan(self, rows: int) -> Plan:
+        return self._plan(Momentum(self.momentum), min(self.batch_size, rows), self.epochs)
+
+
+class Adam(Minibatch):
+    """SGD with a rate for each parameter, adapted to the size of its recent gradients.
+
+    `weight_decay` multiplies the weights by `1 − rate · weight_decay` at each step. It lies
+    outside the objective, unlike `L2`. `schedule` and `proximal` are as for `GD`.
+
+    >>> Adam(learning_rate=0.01, epochs=30, schedule="cosine")
+    Adam(epochs=30, learning_rate=0.01, schedule='cosine')
+    """
+
+    name = "adam"
+
+    def __init__(
+        self,
+        learning_rate: float = 0.001,
+        batch_size: int = 128,
+        epochs: int = 100,
+        *,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        weight_decay: float = 0.0,
+        schedule: str | None = None,
+        proximal: bool = True,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.epochs = epochs
+        self.beta1 = beta1
+        self.beta2 = beta2
+        self.epsilon = epsilon
+        self.weight_decay = weight_decay
+        self.schedule = schedule
+        self.proximal = proximal
+
+    def validate(self) -> None:
+        super().validate()
+        require_number(self, "beta1", at_least=0, below=1)
+        require_number(self, "beta2", at_least=0, below=1)
+        require_number(self, "epsilon", above=0)
+        require_number(self, "weight_decay", at_least=0)
+
+    def plan(self, rows: int) -> Plan:
+        rule = AdaptiveMoments(self.beta1, self.beta2, self.epsilon, self.weight_decay)
+        return self._plan(rule, min(self.batch_size, rows), self.epochs)

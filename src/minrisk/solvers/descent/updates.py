@@ -1,0 +1,71 @@
+"""Kernels that apply an update rule and the penalty to parameters, in one pass."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.autodiff.replay.call import Call, Pointer, helper, kernel_address
+
+# The width of the table of coefficients, which has a row per step.
+COEFFICIENTS = 8
+ZERO, ONE = np.float32(0), np.float32(1)
+# Averages that decay towards 0 are cut off here, since subnormal arithmetic is very slow.
+NEGLIGIBLE = np.float32(1e-35)
+
+
+@helper
+def _with_penalty(gradient: Any, weight: Any, l2: Any, subgradient_l1: Any) -> Any:
+    pull = subgradient_l1 if weight > ZERO else (-subgradient_l1 if weight < ZERO else ZERO)
+    return gradient + l2 * weight + pull
+
+
+@helper
+def _shrink(weight: Any, threshold: Any) -> Any:
+    return weight - min(max(weight, -threshold), threshold)
+
+
+@helper
+def _flush(average: Any) -> Any:
+    return ZERO if abs(average) < NEGLIGIBLE else average
+
+
+def _momentum(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    theta, velocity, gradient = buffers[0], buffers[1], buffers[2]
+    penalty, table, at = buffers[3], buffers[4], step * COEFFICIENTS
+    l2, subgradient_l1, proximal_l1 = penalty[0], penalty[1], penalty[2]
+    rate, momentum, threshold = table[at], table[at + 1], table[at + 2] * proximal_l1
+    for i in range(start * sizes[0], stop * sizes[0]):
+        weight = theta[i]
+        moving = momentum * velocity[i] + _with_penalty(gradient[i], weight, l2, subgradient_l1)
+        velocity[i] = _flush(moving)
+        theta[i] = _flush(_shrink(weight - rate * moving, threshold))
+
+
+def _adam(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    theta, first, second, gradient = buffers[0], buffers[1], buffers[2], buffers[3]
+    penalty, table, at = buffers[4], buffers[5], step * COEFFICIENTS
+    l2, subgradient_l1, proximal_l1, decays = penalty[0], penalty[1], penalty[2], penalty[3]
+    rate, first_gain, second_gain, epsilon = table[at], table[at + 1], table[at + 2], table[at + 3]
+    threshold, kept = table[at + 4] * proximal_l1, ONE - table[at + 5] * decays
+    for i in range(start * sizes[0], stop * sizes[0]):
+        weight = theta[i]
+        slope = _with_penalty(gradient[i], weight, l2, subgradient_l1)
+        mean = first[i] + first_gain * (slope - first[i])
+        square = second[i] + second_gain * (slope * slope - second[i])
+        first[i], second[i] = _flush(mean), _flush(square)
+        # L1's threshold is scaled like the step, so that their balance is the objective's.
+        scale = ONE / (math.sqrt(square) + epsilon)
+        theta[i] = _flush(_shrink(kept * weight - rate * mean * scale, threshold * scale))
+
+
+def update(kernel: str, state: list[Array], gradient: Array, penalty: Array, table: Array) -> Call:
+    """Move `state`, which is parameters and then the rule's slots, by one step.
+
+    `penalty` holds the L2 strength, the L1 strength taken by subgradient, that taken by a proximal
+    step, and 1 or 0 for whether weight decay applies.
+    """
+    address = kernel_address({"momentum": _momentum, "adam": _adam}[kernel], gradient.dtype)
+    rows, width = gradient.shape
+    return Call(address, rows, gradient.size, tuple(state), (gradient,), (penalty, table), (width,))
