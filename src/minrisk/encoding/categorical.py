@@ -1,0 +1,124 @@
+"""One-hot and thermometer codes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.encoding.columns import Column
+from minrisk.encoding.values import MISSING_WORDS, NUMBER_LIKE, loosely
+from minrisk.errors import counted, listing
+
+MISSING, UNSEEN = -1, -2
+# Text that spells more distinct numbers than this is taken to be a measurement gone wrong.
+MAX_NUMBERED_LEVELS = 10
+
+
+def learn_nominal(
+    name: str, labels: list[str], codes: Array, weights: Array, *, limit: int, reference: bool
+) -> Column:
+    totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:]
+    # Ties go by label, so that the order of the rows does not matter.
+    by_frequency = sorted(
+        np.flatnonzero(totals), key=lambda i: (-float(f"{totals[i]:.9g}"), labels[i])
+    )
+    common, rare = (
+        tuple(sorted((labels[i] for i in part), key=_natural_order))
+        for part in (by_frequency[:limit], by_frequency[limit:])
+    )
+    has_missing = bool((codes == MISSING).any())
+    return Column(
+        name, "nominal", levels=common, rare=rare, reference=reference, has_missing=has_missing
+    )
+
+
+def learn_ordinal(
+    name: str, labels: list[str], codes: Array, order: list[str], *, reference: bool
+) -> Column:
+    if len(set(order)) < len(order):
+        raise ValueError(f"The order given for column {name!r} repeats a level.")
+    ranks = _match(labels, order)[codes]
+    if strays := [labels[code] for code in np.unique(codes[ranks == UNSEEN])]:
+        raise ValueError(
+            f"Column {name!r} has {listing(strays)}, which its order ({listing(order, 10)}) lacks."
+        )
+    has_missing = bool((ranks == MISSING).any())
+    return Column(
+        name, "ordinal", levels=tuple(order), reference=reference, has_missing=has_missing
+    )
+
+
+def refuse_numbers_as_text(name: str, labels: list[str], codes: Array) -> None:
+    """Left alone, a stray word would silently turn a measurement into hundreds of categories."""
+    numeric = np.array([NUMBER_LIKE.fullmatch(label.strip()) is not None for label in labels])
+    present = codes[codes >= 0]
+    if numeric.sum() <= MAX_NUMBERED_LEVELS or numeric[present].mean() < 0.5:
+        return
+    words = [i for i, label in enumerate(labels) if not _is_plain_number(label)]
+    found = "numbers stored as text"
+    if words:
+        rows = np.flatnonzero(np.isin(codes, words))
+        found = (
+            f"mostly numbers, but also {listing((labels[i] for i in words), 3)} "
+            f"({counted(len(rows), 'row')}, from row {rows[0] + 1})"
+        )
+    raise ValueError(
+        f"Column {name!r} holds {found}. Make them all plain numbers, or declare the column nominal."
+    )
+
+
+def encode_categorical(column: Column, labels: list[str], codes: Array, out: Array) -> list[str]:
+    """Write the column's indicators into `out`, which holds zeros. Returns notices for the user."""
+    found = _match(labels, column.levels + column.rare)[codes]
+    position = np.minimum(found, len(column.levels)) - column.reference
+    rows = np.flatnonzero(position >= 0)
+    if column.kind == "ordinal":
+        steps = np.arange(len(column.levels) - column.reference)
+        out[:, : len(steps)] = position[:, None] >= steps
+    else:
+        out[rows, position[rows]] = 1
+
+    notices = []
+    stand_in = f"counts as {column.levels[0]!r}" if column.reference and column.levels else ""
+    treatment = f"There it {stand_in or 'matches no level'}."
+    if column.has_missing:
+        out[:, -1] = found == MISSING
+    elif gaps := int((found == MISSING).sum()):
+        notices.append(
+            f"Column {column.name!r} is missing in {counted(gaps, 'row')}, and never was in "
+            f"training. {treatment}"
+        )
+    if unseen := Counter(codes[found == UNSEEN].tolist()):
+        shown = [f"{labels[code]!r} ({counted(n, 'row')})" for code, n in unseen.most_common(5)]
+        more = f" and {len(unseen) - 5:,} more" if len(unseen) > 5 else ""
+        notices.append(
+            f"Column {column.name!r} has values not seen in training: {', '.join(shown)}{more}. "
+            f"{treatment}"
+        )
+    return notices
+
+
+def _match(labels: Sequence[str], known: Sequence[str]) -> Array:
+    """Each label's position among the known ones, with a last entry for the code -1.
+
+    Letter case and padding are ignored, unless they tell known levels apart.
+    """
+    exact = {label: position for position, label in enumerate(known)}
+    spellings = Counter(map(loosely, known))
+    loose = dict.fromkeys(MISSING_WORDS, MISSING) | {
+        loosely(label): position if spellings[loosely(label)] == 1 else UNSEEN
+        for label, position in exact.items()
+    }
+    positions = [exact.get(label, loose.get(loosely(label), UNSEEN)) for label in labels]
+    return np.array([*positions, MISSING], dtype=np.int64)
+
+
+def _is_plain_number(label: str) -> bool:
+    return re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", label) is not None
+
+
+def _natural_order(label: str) -> tuple[bool, float, str]:
+    is_number = _is_plain_number(label)
+    return not is_number, float(label) if is_number else 0.0, label

@@ -1,0 +1,69 @@
+"""Finds columns: those that a user names, and at prediction those that training saw."""
+
+import warnings
+from collections.abc import Collection, Iterable, Sequence
+from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from minrisk.encoding.table import Table
+from minrisk.errors import DataWarning, listing
+
+
+def find_columns(wanted: Any, labels: Sequence[str]) -> list[int]:
+    """The positions of columns given by name or position, alone or in a list."""
+    if wanted is None:
+        return []
+    position_of = {label: position for position, label in enumerate(labels)}
+    found = []
+    for key in wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]:
+        if isinstance(key, str) and key in position_of:
+            found.append(position_of[key])
+        elif (
+            isinstance(key, Integral)
+            and not isinstance(key, bool)
+            and -len(labels) <= int(key) < len(labels)
+        ):
+            found.append(int(key) % len(labels))
+        else:
+            close = get_close_matches(str(key), labels, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"There are {listing(labels, 10)}."
+            raise ValueError(f"There is no column {key!r}. {hint}")
+    return found
+
+
+def remember_columns(estimator: Any, table: Table) -> None:
+    """Set scikit-learn's `n_features_in_` and `feature_names_in_`."""
+    estimator.n_features_in_ = table.shape[1]
+    vars(estimator).pop("feature_names_in_", None)
+    if table.names is not None:
+        estimator.feature_names_in_ = np.array(table.names, dtype=object)
+
+
+def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -> list[int]:
+    """Where each training column is in a new table: by name if both have names, else by position.
+
+    Columns that are `unused` may be absent, and are then given as -1.
+    """
+    trained = getattr(estimator, "feature_names_in_", None)
+    if trained is not None and table.names is not None:
+        position_of = {name: position for position, name in enumerate(table.names)}
+        found = [position_of.get(name, -1) for name in trained]
+        if absent := [trained[j] for j, at in enumerate(found) if at < 0 and j not in unused]:
+            raise ValueError(f"The model needs columns that are not here: {listing(absent, 10)}.")
+        return found
+    if table.shape[1] != estimator.n_features_in_:
+        raise ValueError(
+            f"X has {table.shape[1]} features, but {type(estimator).__name__} is expecting "
+            f"{estimator.n_features_in_} features as input."
+        )
+    if trained is not None:
+        warnings.warn(
+            "X has no column names, though training had. Its columns are taken to be in the same "
+            "order.",
+            DataWarning,
+            stacklevel=3,
+        )
+    return list(range(table.shape[1]))

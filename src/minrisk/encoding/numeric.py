@@ -1,0 +1,107 @@
+"""Scaling of real columns, all at once, so that wide arrays stay fast."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.encoding.columns import Column, Kind
+from minrisk.errors import counted
+
+BLOCK_ENTRIES = 2**17
+# Variation below this share of a column's size is rounding, as between 0.1 + 0.2 and 0.3.
+CONSTANT = 1e-15
+
+
+def row_blocks(values: Array) -> Iterator[slice]:
+    size = max(16, BLOCK_ENTRIES // max(values.shape[1], 1))
+    return (slice(start, start + size) for start in range(0, len(values), size))
+
+
+def learn_numeric(
+    names: Sequence[str],
+    kinds: Sequence[Kind | None],
+    values: Array,
+    weights: Array,
+    *,
+    center: bool,
+    scale: bool,
+) -> list[Column]:
+    """A kind of None stands for "indicator" if the column holds only 0 and 1, else "real"."""
+    lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
+    refuse_infinite(names, values, np.isinf(lowest) | np.isinf(highest))
+    # Sums are taken from the lowest value, and over the range, so that none overflows or cancels.
+    origin = np.nan_to_num(lowest).astype(np.float64)
+    span = np.nan_to_num(highest) - origin
+    varies = span > CONSTANT * np.abs(origin)
+    span[~varies] = 1.0
+
+    present, total, squares = np.zeros((3, len(names)))
+    has_missing, binary = np.zeros(len(names), dtype=bool), np.ones(len(names), dtype=bool)
+    for rows in row_blocks(values):
+        block, missing = values[rows], np.isnan(values[rows])
+        has_missing |= missing.any(axis=0)
+        binary &= ((block == 0) | (block == 1) | missing).all(axis=0)
+        present += weights[rows] @ ~missing
+        total += weights[rows] @ np.where(missing, 0.0, (block - origin) / span)
+    present[present == 0] = 1.0
+    mean = origin + span * total / present
+    for rows in row_blocks(values):
+        squares += weights[rows] @ np.fmax(np.square((values[rows] - mean) / span), 0.0)
+    deviation = np.where(varies, span * np.sqrt(squares / present), np.maximum(np.abs(origin), 1.0))
+
+    columns = []
+    for j, (name, stated) in enumerate(zip(names, kinds, strict=True)):
+        kind = stated or ("indicator" if binary[j] else "real")
+        standardised = scale and kind != "indicator"
+        columns.append(
+            Column(
+                name,
+                kind,
+                center=float(mean[j]) if standardised and center else 0.0,
+                scale=float(deviation[j]) if standardised else 1.0,
+                fill=float(mean[j]),
+                has_missing=bool(has_missing[j]),
+            )
+        )
+    return columns
+
+
+def encode_numeric(
+    columns: Sequence[Column], values: Array, out: Array, starts: Array, *, scaled: bool
+) -> list[str]:
+    """Write each column at its start in `out`. Returns notices for the user."""
+    fill, center, scale = (
+        np.array([getattr(column, name) for column in columns])
+        for name in ("fill", "center", "scale")
+    )
+    marked = np.array([column.has_missing for column in columns])
+    adjacent = starts[-1] - starts[0] == len(starts) - 1
+    places = slice(starts[0], starts[-1] + 1) if adjacent else starts
+    gaps = np.zeros(len(columns), dtype=np.int64)
+    for rows in row_blocks(values):
+        block = values[rows]
+        if not np.isfinite(block).all():
+            if np.isinf(block).any():
+                names = [column.name for column in columns]
+                refuse_infinite(names, values, np.isinf(block).any(axis=0))
+            missing = np.isnan(block)
+            gaps += missing.sum(axis=0)
+            out[rows, starts[marked] + 1] = missing[:, marked]
+            block = np.where(missing, fill, block)
+        out[rows, places] = (block - center) / scale if scaled else block
+    return [
+        f"Column {columns[j].name!r} is missing in {counted(gaps[j], 'row')}, and never was in "
+        f"training. Its training mean, {fill[j]:.6g}, is used there."
+        for j in np.flatnonzero((gaps > 0) & ~marked)
+    ]
+
+
+def refuse_infinite(names: Sequence[str], values: Array, affected: Array) -> None:
+    if affected.any():
+        column = int(affected.argmax())
+        rows = np.flatnonzero(np.isinf(values[:, column]))
+        raise ValueError(
+            f"Column {names[column]!r} holds infinity in {counted(len(rows), 'row')}. "
+            "Replace it by a number, or by a missing value."
+        )

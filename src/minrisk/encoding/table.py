@@ -1,0 +1,172 @@
+"""One view of frames, arrays and sparse matrices: columns with names and types."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, Literal, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array
+
+from minrisk.arrays import Matrix
+from minrisk.errors import listing
+
+Storage: TypeAlias = Literal["number", "date", "ordered", "category", "text"]
+
+
+class Table(ABC):
+    """`names` is None unless every column is named by a string."""
+
+    names: list[str] | None
+    shape: tuple[int, int]
+
+    def label(self, column: int) -> str:
+        return f"x{column}" if self.names is None else self.names[column]
+
+    @abstractmethod
+    def storage(self, column: int) -> Storage:
+        """What the column's type says about it."""
+
+    @abstractmethod
+    def numbers(self, columns: Sequence[int]) -> Matrix:
+        """Columns stored as numbers, as floats with NaN for missing cells. May be a view."""
+
+    @abstractmethod
+    def cells(self, column: int) -> list[Any]:
+        """A column as Python objects, with None for missing cells."""
+
+    def order(self, column: int) -> list[Any]:
+        """The levels of an ordered column, lowest first."""
+        raise NotImplementedError
+
+
+class _MatrixTable(Table):
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix, self.names, self.shape = matrix, None, matrix.shape
+
+    def storage(self, column: int) -> Storage:
+        kind = self.matrix.dtype.kind
+        if kind in "biuf":
+            return "number"
+        cells = self.cells(column)
+        # An array of strings has no types to go by: NumPy has turned any numbers into text.
+        return "number" if kind in "SU" and _all_parse(cells) else _storage_of(cells)
+
+    def numbers(self, columns: Sequence[int]) -> Matrix:
+        whole = list(columns) == list(range(self.shape[1]))
+        block = self.matrix if whole else self.matrix[:, columns]
+        if block.dtype == object:
+            block = np.array([self.cells(column) for column in columns], dtype=np.float64).T
+        return block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
+
+    def cells(self, column: int) -> list[Any]:
+        values = self.matrix[:, column]
+        if sparse.issparse(values):
+            values = values.toarray().ravel()
+        if values.dtype.kind in "MS":
+            values = values.astype("datetime64[us]" if values.dtype.kind == "M" else str)
+        return with_none(values.tolist())
+
+
+class _FrameTable(Table):
+    def __init__(self, frame: nw.DataFrame[Any]) -> None:
+        self.frame, self.shape = frame, frame.shape
+        self.keys, self.dtypes = frame.columns, frame.schema.dtypes()
+        self.names = self.keys if all(isinstance(key, str) for key in self.keys) else None
+
+    def label(self, column: int) -> str:
+        key = self.keys[column]
+        return key if isinstance(key, str) else f"x{column}"
+
+    def storage(self, column: int) -> Storage:
+        dtype = self.dtypes[column]
+        if dtype.is_numeric() or dtype == nw.Boolean:
+            return "number"
+        if dtype in (nw.Date, nw.Datetime):
+            return "date"
+        if dtype in (nw.Enum, nw.Categorical):
+            return "ordered" if dtype == nw.Enum else "category"
+        return _storage_of(self.cells(column))
+
+    def numbers(self, columns: Sequence[int]) -> Matrix:
+        single = all(self.dtypes[column] == nw.Float32 for column in columns)
+        block = np.empty((self.shape[0], len(columns)), np.float32 if single else np.float64, "F")
+        for position, column in enumerate(columns):
+            if self.dtypes[column].is_integer() or self.dtypes[column].is_float():
+                block[:, position] = self._series(column).to_numpy()
+            else:
+                block[:, position] = self.cells(column)
+        return block
+
+    def cells(self, column: int) -> list[Any]:
+        return with_none(self._series(column).to_list())
+
+    def order(self, column: int) -> list[Any]:
+        dtype = self.dtypes[column]
+        assert isinstance(dtype, nw.Enum)
+        return list(dtype.categories)
+
+    def _series(self, column: int) -> nw.Series[Any]:
+        return self.frame.get_column(self.keys[column])
+
+
+def as_table(X: Any) -> Table:
+    """Wrap a frame, array, list of rows or sparse matrix."""
+    if isinstance(X, Table):
+        return X
+    if nw.dependencies.is_into_dataframe(X):
+        names = list(getattr(X, "column_names", None) or X.columns)
+        if len(set(names)) < len(names):
+            repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
+            raise ValueError(f"More than one column is named {listing(repeated)}. Rename them.")
+        table = _FrameTable(nw.from_native(X, eager_only=True))
+        if 0 in table.shape:
+            raise ValueError(f"X has {table.shape[0]} rows and {table.shape[1]} columns.")
+        return table
+    if hasattr(X, "collect"):
+        raise TypeError("X is a lazy frame. Collect it first.")
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.where(np.ma.getmaskarray(X), np.nan if X.dtype.kind in "biuf" else None, X.data)
+    elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "SU":
+        X = np.array(X, dtype=object)
+    matrix = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
+    return _MatrixTable(sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix)
+
+
+def is_sparse(table: Table) -> bool:
+    return isinstance(table, _MatrixTable) and sparse.issparse(table.matrix)
+
+
+def with_none(cells: list[Any]) -> list[Any]:
+    """Replace NaN, NaT and pandas's NA by None."""
+    pandas_na = getattr(sys.modules.get("pandas"), "NA", None)
+    return [
+        None if cell is pandas_na or (cell != cell) is True or _is_nan(cell) else cell
+        for cell in cells
+    ]
+
+
+def _is_nan(cell: Any) -> bool:
+    return isinstance(cell, np.generic) and bool(cell != cell)
+
+
+def _storage_of(cells: list[Any]) -> Storage:
+    kinds = set(map(type, cells)) - {type(None)}
+    if all(issubclass(kind, Real | decimal.Decimal | np.bool_) for kind in kinds):
+        return "number"
+    return "date" if all(issubclass(kind, datetime.date) for kind in kinds) else "text"
+
+
+def _all_parse(cells: list[Any]) -> bool:
+    try:
+        np.array(cells, dtype=np.float64)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,118 @@
+"""Reads a column as numbers, dates or labels, however it happens to be stored."""
+
+import datetime
+import re
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from minrisk.arrays import Array, Matrix
+from minrisk.encoding.table import Table
+from minrisk.errors import counted, listing
+
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
+# Digits with any separators, units or signs of currency. A leading zero marks a code instead.
+NUMBER_LIKE = re.compile(
+    r"[-+−(]?[$€£]? ?(0|[1-9][\d.,' \xa0]*|0?[.,]\d+)([eE][-+]?\d+)? ?[%$€£)]?"
+)
+SECONDS_PER_DAY = 86_400
+
+
+def label_of(value: Any) -> str:
+    """The text that identifies a category. Stored as 1, 1.0 or "1", it is the same one."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer()):
+        return str(int(value))  # type: ignore[call-overload]
+    return str(value)
+
+
+def loosely(label: str) -> str:
+    return label.strip().casefold()
+
+
+def factorize(table: Table, column: int) -> tuple[list[str], Array]:
+    """The distinct labels, and each row's position among them, or -1 where it is missing."""
+    cells = table.cells(column)
+    try:
+        code_of = dict.fromkeys(cells, -1)
+    except TypeError as error:
+        raise TypeError(
+            f"Column {table.label(column)!r} has cells of an {error}. Each argument must be a "
+            "string, a number or a date."
+        ) from None
+    labels: dict[str, int] = {}
+    for cell in code_of:
+        if cell is not None and (label := label_of(cell)).strip():
+            code_of[cell] = labels.setdefault(label, len(labels))
+    return list(labels), np.fromiter(map(code_of.__getitem__, cells), np.int64, len(cells))
+
+
+def read_numbers(table: Table, columns: Sequence[int]) -> Matrix:
+    """Columns as floats, with NaN for missing cells. Text must spell numbers."""
+    if all(table.storage(column) == "number" for column in columns):
+        return table.numbers(columns)
+    return np.column_stack(
+        [
+            table.numbers([column])
+            if table.storage(column) == "number"
+            else _convert(table, column, _to_number, "numbers")
+            for column in columns
+        ]
+    )
+
+
+def finite_numbers(table: Table, columns: Sequence[int]) -> Matrix:
+    """Columns as they are, for when nothing is encoded."""
+    matrix = read_numbers(table, columns)
+    stored = matrix.data if sparse.issparse(matrix) else matrix
+    with np.errstate(all="ignore"):
+        # One sum finds NaN and infinity without a second array. It can also overflow by itself.
+        if np.isfinite(stored.sum()) or np.isfinite(stored).all():
+            return matrix
+    bad = np.nonzero(~np.isfinite(stored))[-1]
+    column = columns[matrix.indices[bad[0]] if sparse.issparse(matrix) else bad[0]]
+    raise ValueError(
+        f"Column {table.label(column)!r} holds NaN or infinity. Missing values need an encoder, "
+        "and a dense table."
+    )
+
+
+def read_days(table: Table, column: int) -> Array:
+    """A column of dates as days since 1970. Times with a zone are taken in UTC."""
+    return _convert(table, column, _to_days, "dates")
+
+
+def _to_number(cell: Any) -> float:
+    if isinstance(cell, str) and loosely(cell) in ("true", "false"):
+        return float(loosely(cell) == "true")
+    return float(cell)
+
+
+def _to_days(cell: Any) -> float:
+    moment = datetime.datetime.fromisoformat(
+        cell.strip() if isinstance(cell, str) else cell.isoformat()
+    )
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() / SECONDS_PER_DAY
+
+
+def _convert(table: Table, column: int, convert: Callable[[Any], float], wanted: str) -> Array:
+    cells, converted, failed = table.cells(column), {}, {}
+    for cell in dict.fromkeys(cells):
+        try:
+            missing = cell is None or (isinstance(cell, str) and loosely(cell) in MISSING_WORDS)
+            converted[cell] = np.nan if missing else convert(cell)
+        except (AttributeError, TypeError, ValueError):
+            failed[cell] = True
+    if failed:
+        rows = [row for row, cell in enumerate(cells) if cell in failed]
+        raise ValueError(
+            f"Column {table.label(column)!r} should hold {wanted}, but has {listing(failed, 3)} "
+            f"({counted(len(rows), 'row')}, from row {rows[0] + 1})."
+        )
+    return np.fromiter(map(converted.__getitem__, cells), np.float64, len(cells))

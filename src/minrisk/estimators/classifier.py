@@ -1,0 +1,154 @@
+"""The estimator for class labels."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+
+from minrisk.arrays import Array
+from minrisk.encoding import as_table
+from minrisk.encoding.weights import check_weights
+from minrisk.errors import listing
+from minrisk.estimators.base import Estimator
+from minrisk.estimators.notices import Reporter
+from minrisk.estimators.targets import read_labels, target_names, weigh_classes
+from minrisk.losses import Logistic, Loss, Softmax, resolve_loss
+from minrisk.piece import require_choice
+
+
+def _gives_probabilities(classifier: "Classifier") -> bool:
+    loss = getattr(classifier, "loss_", classifier.loss)
+    if getattr(loss, "name", loss) not in (Logistic.name, Softmax.name):
+        raise AttributeError("Only the logistic loss gives probabilities. See decision_function.")
+    return True
+
+
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """Predicts a label of any type, by minimising `mean(loss) + regularizer`.
+
+    The arguments and attributes are those of `Regressor`, with these differences.
+
+    Parameters
+    ----------
+    loss
+        "logistic", "softmax", "hinge", "squared_hinge", "exponential", "squared", or a function
+        `(y, z)` written with `minrisk.autodiff`, whose targets are ±1.
+    multiclass
+        With three classes or more, "auto" takes the logistic loss as softmax and any other loss
+        one-vs-all. "ova" takes them all one-vs-all.
+    class_weight
+        None, a dict from label to weight, or "balanced" for the same total weight in each class.
+
+    Attributes
+    ----------
+    classes_
+        The labels, in the order of the scores and probabilities.
+
+    Examples
+    --------
+    >>> model = Classifier().fit([[0], [1], [4], [5]], ["low", "low", "high", "high"])
+    >>> model.predict([[0.5], [6]]).tolist()
+    ['low', 'high']
+    """
+
+    def __init__(
+        self,
+        hypothesis: Any = "linear",
+        loss: Any = "logistic",
+        regularizer: Any = "auto",
+        solver: Any = "auto",
+        *,
+        encoder: Any = "auto",
+        multiclass: str = "auto",
+        class_weight: Any = None,
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: bool | Reporter = False,
+    ) -> None:
+        self.hypothesis = hypothesis
+        self.loss = loss
+        self.regularizer = regularizer
+        self.solver = solver
+        self.encoder = encoder
+        self.multiclass = multiclass
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn from a frame, array or sparse matrix. A weight of 2 equals a repeated row."""
+        table = as_table(X)
+        labels, codes = read_labels(y, table.shape[0])
+        weights = check_weights(sample_weight, len(codes))
+        weights = weigh_classes(self.class_weight, labels, codes, weights)
+        present = np.flatnonzero(np.bincount(codes, weights))
+        if len(present) < 2:
+            raise ValueError(
+                "A classifier needs two classes or more, but the rows that carry weight have "
+                f"only one class: {listing(labels[present].tolist())}."
+            )
+        loss = self._loss_for(len(present))
+        scored = present[1:] if len(present) == 2 and not loss.coupled else present
+        signs = np.where(codes[:, None] == scored, 1.0, -1.0)
+        self._keep(self._fit(table, signs, weights, loss))
+        self.classes_, self.target_names_ = labels[present], target_names(y)
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """A score per class, or for two classes one score that is positive for `classes_[1]`."""
+        scores = self._scores(X)
+        if len(self.classes_) > 2:
+            return scores
+        return scores[:, 1] - scores[:, 0] if self.loss_.coupled else scores[:, 0]
+
+    def predict(self, X: Any) -> Array:
+        """The label with the largest score."""
+        scores = self.decision_function(X)
+        return np.asarray(
+            self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else 1 * (scores > 0)]
+        )
+
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        """A probability per class. One-vs-all probabilities are scaled to sum to 1."""
+        return np.asarray(np.exp(self.predict_log_proba(X)))
+
+    @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`, finite for scores of any size."""
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            return np.asarray(log_expit(np.column_stack([-scores, scores])))
+        return np.asarray(log_softmax(scores if self.loss_.coupled else log_expit(scores), axis=1))
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """The share of rows that are predicted rightly."""
+        predicted = self.predict(X)
+        labels, codes = read_labels(y, len(predicted))
+        if set(labels.tolist()).isdisjoint(self.classes_.tolist()) and (
+            isinstance(labels[0], str) != isinstance(self.classes_[0], str)
+        ):
+            raise ValueError(
+                f"y has labels such as {labels.tolist()[0]!r}, but the classes are "
+                f"{listing(self.classes_.tolist())}."
+            )
+        weights = check_weights(sample_weight, len(codes))
+        return float(np.average(predicted == labels[codes], weights=weights))
+
+    def _loss_for(self, classes: int) -> Loss:
+        require_choice(self, "multiclass", ("auto", "ova"))
+        loss = resolve_loss(self.loss, "classification")
+        if self.multiclass == "ova" and loss.coupled:
+            raise ValueError(
+                "Softmax is not one-vs-all. Use loss='logistic' with multiclass='ova'."
+            )
+        by_softmax = isinstance(loss, Logistic) and classes > 2 and self.multiclass == "auto"
+        return Softmax() if by_softmax else loss

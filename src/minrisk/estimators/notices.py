@@ -1,0 +1,46 @@
+"""What a fit tells the user: progress on the way, and any doubt at the end."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import TypeAlias
+
+from minrisk.errors import listing
+from minrisk.problem import Solution
+
+Reporter: TypeAlias = Callable[[int, int | None, float], None]
+SECONDS_BETWEEN_LINES = 1.0
+
+
+def reporter(verbose: bool | Reporter) -> Reporter:
+    if callable(verbose):
+        return verbose
+    last_line = -float("inf")
+
+    def report(done: int, planned: int | None, objective: float) -> None:
+        nonlocal last_line
+        if verbose and (done == planned or time.monotonic() - last_line > SECONDS_BETWEEN_LINES):
+            last_line = time.monotonic()
+            stage = f"epoch {done}/{planned}" if planned else f"iteration {done}"
+            print(f"{stage}: objective {objective:.6g}", file=sys.stderr)
+
+    return report
+
+
+def doubt(solution: Solution, feature_names: list[str]) -> str | None:
+    result = solution.result
+    if result.status == "no_minimizer":
+        columns = listing(feature_names[j] for j in solution.runaway_columns)
+        if not columns:
+            return "No minimiser exists: the target is always 0, so the intercept falls for ever."
+        return (
+            f"No minimiser exists: some rows are fitted ever better as the weights of {columns} "
+            "grow without bound (separation), so the size of those weights means nothing. "
+            "Penalize them, for example with L2, or leave those columns out."
+        )
+    if result.status == "max_iter":
+        return (
+            f"The solver stopped after {result.iterations} iterations, up to {result.gap:.3g} above "
+            "the optimum. Raise max_iter, or regularize more."
+        )
+    return solution.warning

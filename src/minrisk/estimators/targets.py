@@ -1,0 +1,122 @@
+"""Reads `y`, as numbers or as class labels."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from minrisk.arrays import Array
+from minrisk.encoding.table import with_none
+from minrisk.errors import counted, listing
+
+# Fractional labels are taken for a measurement once there are more kinds than this.
+MAX_FRACTIONAL_CLASSES = 10
+
+
+def target_names(y: Any) -> list[str] | None:
+    names = y.columns if nw.dependencies.is_into_dataframe(y) else [getattr(y, "name", None)]
+    return list(names) if all(isinstance(name, str) and name for name in names) else None
+
+
+def read_numeric_targets(y: Any, rows: int) -> Array:
+    values = _as_array(y, rows)
+    if values.dtype.kind not in "biuf":
+        cells = with_none(values.ravel().tolist())
+        try:
+            if values.dtype.kind in "Mm":
+                raise TypeError(f"they are of type {values.dtype}")
+            values = np.array(cells, dtype=np.float64).reshape(values.shape)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"A regressor needs numbers as targets, but {error}. For labels, use a classifier."
+            ) from None
+    _refuse_gaps(~np.isfinite(values).reshape(rows, -1).all(axis=1))
+    return values.astype(np.float64, copy=False)
+
+
+def read_labels(y: Any, rows: int) -> tuple[Array, Array]:
+    """The distinct labels in order, and each row's position among them."""
+    labels = _as_array(y, rows)
+    if labels.ndim == 2:
+        if labels.shape[1] > 1:
+            raise ValueError(f"A classifier takes one column of labels, not {labels.shape[1]}.")
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected.",
+            DataConversionWarning,
+            stacklevel=3,
+        )
+        labels = labels[:, 0]
+    if labels.dtype == object:
+        return _factorize_objects(with_none(labels.tolist()))
+    if labels.dtype.kind in "fMm":
+        _refuse_gaps(~np.isfinite(labels))
+    classes, codes = np.unique(labels, return_inverse=True)
+    many = len(classes) > max(2, min(MAX_FRACTIONAL_CLASSES, rows // 2))
+    if classes.dtype.kind == "f" and many and (classes % 1).any():
+        raise ValueError(
+            f"Unknown label type: the target looks continuous, with {len(classes):,} distinct "
+            "fractional values. Use a regressor, or give the labels as text."
+        )
+    return classes, codes
+
+
+def weigh_classes(class_weight: Any, classes: Array, codes: Array, weights: Array) -> Array:
+    """Multiply each row's weight by its class's."""
+    if class_weight is None:
+        return weights
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes, weights, len(classes))
+        factors = weights.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
+    elif isinstance(class_weight, Mapping):
+        labels = classes.tolist()
+        unknown = [label for label in class_weight if label not in labels]
+        # A fold may lack a class. Then, though, every class that it has is accounted for.
+        if unknown and not all(label in class_weight for label in labels):
+            raise ValueError(
+                f"class_weight names {listing(unknown)}, but the classes are {listing(labels, 10)}."
+            )
+        factors = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
+        if not (np.isfinite(factors) & (factors >= 0)).all():
+            raise ValueError("Class weights must be finite and not negative.")
+    else:
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
+    return np.asarray(weights * factors[codes])
+
+
+def _as_array(y: Any, rows: int) -> Array:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if sparse.issparse(y):
+        raise TypeError("The target y must be dense, not sparse.")
+    # NumPy would turn the numbers in a mixed list into text.
+    mixed = isinstance(y, list | tuple) and len({isinstance(cell, str) for cell in y}) > 1
+    values = np.asarray(y, dtype=object if mixed else None)
+    if values.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    if values.ndim not in (1, 2) or len(values) != rows or not values.size:
+        raise ValueError(f"X has {counted(rows, 'row')}, but y has shape {values.shape}.")
+    return values
+
+
+def _factorize_objects(cells: list[Any]) -> tuple[Array, Array]:
+    _refuse_gaps(np.array([cell is None for cell in cells]))
+    distinct = list(dict.fromkeys(cells))
+    try:
+        distinct.sort()
+    except TypeError:
+        distinct.sort(key=lambda label: (type(label).__name__, str(label)))
+    position = {label: code for code, label in enumerate(distinct)}
+    codes = np.fromiter(map(position.__getitem__, cells), np.int64, len(cells))
+    return np.fromiter(distinct, object, len(distinct)), codes
+
+
+def _refuse_gaps(missing: Array) -> None:
+    if missing.any():
+        raise ValueError(
+            f"The target y is missing, NaN or infinity in {counted(int(missing.sum()), 'row')}, "
+            f"from row {missing.argmax() + 1}. Leave such rows out."
+        )
