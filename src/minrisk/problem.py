@@ -37,7 +37,7 @@ class Problem:
     @cached_property
     def floor(self) -> float:
         """No objective is lower than this."""
-        return float((self.rows.shares @ self.loss.floor(self.rows.y)).sum())
+        return self.rows.mean_over_targets(self.loss.floor)
 
     @cached_property
     def null(self) -> float:
@@ -45,10 +45,10 @@ class Problem:
         return max(self.constant_loss(self.best_intercept) - self.floor, 0.0)
 
     def constant_loss(self, score: Array) -> float:
-        y = self.rows.y
-        return float(
-            (self.rows.shares @ self.loss.values(y, np.broadcast_to(score, y.shape))).sum()
-        )
+        def loss_of(y: Array) -> Array:
+            return self.loss.values(y, np.broadcast_to(score, y.shape))
+
+        return self.rows.mean_over_targets(loss_of)
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,12 @@ class Rows:
         results = self.team.map(visit, slices)
         return functools.reduce(lambda a, b: tuple(map(combine, a, b)), results)
 
+    def mean_over_targets(self, function: Callable[[Array], Array]) -> float:
+        """The weighted mean of a function of `y` alone, summed over outputs."""
+        size = max(MIN_CHUNK_ROWS, CHUNK_ENTRIES // (16 * self.outputs))
+        slices = (slice(start, start + size) for start in range(0, self.count, size))
+        return float(sum((self.shares[rows] @ function(self.y[rows])).sum() for rows in slices))
+
     def select_output(self, output: int) -> Rows:
         return replace(self, y=self.y[:, [output]])
 

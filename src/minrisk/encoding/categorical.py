@@ -50,22 +50,18 @@ def learn_ordinal(
     )
 
 
-def refuse_numbers_as_text(name: str, labels: list[str], codes: Array) -> None:
-    """Left alone, a stray word would silently turn a measurement into hundreds of categories."""
+def spoilt_numbers(labels: list[str], codes: Array) -> str | None:
+    """Describe text that is really a measurement, which one stray word is enough to cause."""
     numeric = np.array([NUMBER_LIKE.fullmatch(label.strip()) is not None for label in labels])
-    present = codes[codes >= 0]
-    if numeric.sum() <= MAX_NUMBERED_LEVELS or numeric[present].mean() < 0.5:
-        return
+    if numeric.sum() <= MAX_NUMBERED_LEVELS or numeric[codes[codes >= 0]].mean() < 0.5:
+        return None
     words = [i for i, label in enumerate(labels) if not _is_plain_number(label)]
-    found = "numbers stored as text"
-    if words:
-        rows = np.flatnonzero(np.isin(codes, words))
-        found = (
-            f"mostly numbers, but also {listing((labels[i] for i in words), 3)} "
-            f"({counted(len(rows), 'row')}, from row {rows[0] + 1})"
-        )
-    raise ValueError(
-        f"Column {name!r} holds {found}. Make them all plain numbers, or declare the column nominal."
+    if not words:
+        return "numbers stored as text"
+    rows = np.flatnonzero(np.isin(codes, words))
+    return (
+        f"mostly numbers, but also {listing((labels[i] for i in words), 3)} "
+        f"({counted(len(rows), 'row')}, from row {rows[0] + 1})"
     )
 
 

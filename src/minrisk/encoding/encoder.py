@@ -171,8 +171,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 numeric_kinds[j] = None if role == "number" else role
             else:
                 labels, codes = factorize(table, j)
-                if role == "text":
-                    categorical.refuse_numbers_as_text(name, labels, codes)
+                if role == "text" and (found := categorical.spoilt_numbers(labels, codes)):
+                    raise ValueError(
+                        f"Column {name!r} holds {found}. Make them all plain numbers, or declare "
+                        "the column nominal."
+                    )
                 if role in ("ordinal", "ordered"):
                     order = [
                         label_of(level) for level in (orders[j] if j in orders else table.order(j))

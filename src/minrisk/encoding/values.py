@@ -16,7 +16,7 @@ from minrisk.errors import counted, listing
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
 # Digits with any separators, units or signs of currency. A leading zero marks a code instead.
 NUMBER_LIKE = re.compile(
-    r"[-+−(]?[$€£]? ?(0|[1-9][\d.,' \xa0]*|0?[.,]\d+)([eE][-+]?\d+)? ?[%$€£)]?"
+    r"[-+\u2212(]?[$€£]? ?(0|[1-9][\d.,' \xa0]*|0?[.,]\d+)([eE][-+]?\d+)? ?[%$€£)]?"
 )
 SECONDS_PER_DAY = 86_400
 
@@ -94,11 +94,13 @@ def _to_number(cell: Any) -> float:
     return float(cell)
 
 
+def as_utc(moment: datetime.datetime) -> datetime.datetime:
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).astimezone(datetime.UTC)
+
+
 def _to_days(cell: Any) -> float:
-    moment = datetime.datetime.fromisoformat(
-        cell.strip() if isinstance(cell, str) else cell.isoformat()
-    )
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp() / SECONDS_PER_DAY
+    text = cell.strip() if isinstance(cell, str) else cell.isoformat()
+    return as_utc(datetime.datetime.fromisoformat(text)).timestamp() / SECONDS_PER_DAY
 
 
 def _convert(table: Table, column: int, convert: Callable[[Any], float], wanted: str) -> Array:

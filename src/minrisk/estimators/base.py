@@ -1,4 +1,4 @@
-"""What `Regressor` and `Classifier` share: from a table to a problem, and from weights to scores."""
+"""What `Regressor` and `Classifier` share: from table to problem, and from weights to scores."""
 
 import warnings
 from numbers import Integral

@@ -40,7 +40,7 @@ def doubt(solution: Solution, feature_names: list[str]) -> str | None:
         )
     if result.status == "max_iter":
         return (
-            f"The solver stopped after {result.iterations} iterations, up to {result.gap:.3g} above "
-            "the optimum. Raise max_iter, or regularize more."
+            f"The solver stopped after {result.iterations} iterations, up to {result.gap:.3g} "
+            "above the optimum. Raise max_iter, or regularize more."
         )
     return solution.warning

@@ -1,4 +1,4 @@
-"""Turns an estimator's arguments into pieces. A name picks a default; an object is taken as it is."""
+"""Turns an estimator's arguments into pieces. A name picks a default; an object is kept."""
 
 import numpy as np
 from sklearn.base import clone

@@ -68,6 +68,10 @@ class Loss(Piece):
         """Turn a regressor's scores into predictions."""
         return z
 
+    def link(self, predictions: Array) -> Array:
+        """The inverse of `predict`."""
+        return predictions
+
     def check_targets(self, y: Array) -> None:
         """Raise a ValueError for targets outside the loss's range."""
 

@@ -139,6 +139,9 @@ class Poisson(Loss):
     def predict(self, z: Array) -> Array:
         return np.asarray(np.exp(z))
 
+    def link(self, predictions: Array) -> Array:
+        return np.asarray(np.log(predictions))
+
     def check_targets(self, y: Array) -> None:
         if negative := int((y < 0).any(axis=1).sum()):
             raise ValueError(

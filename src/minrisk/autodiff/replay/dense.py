@@ -78,53 +78,58 @@ def _place(builder: Any, pair: Any) -> Any:
     return builder.gep(builder.extract_value(pair, 0), [builder.extract_value(pair, 1)])
 
 
+def _write_tile(builder: Any, places: list[Any], sizes: list[Any], halves: range) -> None:
+    out, a, panel, bias, key = places
+    rows, columns, width, depth, a_row, a_column, ending = sizes
+    vectors = _Vectors(builder)
+    masks = [vectors.lanes_below(columns, half * LANES) for half in halves]
+    # A short tile repeats its last row, which costs less than a branch.
+    last = builder.sub(rows, _INDEX(1))
+    tile_rows = [
+        builder.select(builder.icmp_signed("<", _INDEX(row), last), _INDEX(row), last)
+        for row in range(TILE_ROWS)
+    ]
+    a_rows = [builder.gep(a, [builder.mul(row, a_row)]) for row in tile_rows]
+    starts = [vectors.load(bias, half, masks[half]) for half in halves]
+    sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in a_rows]
+
+    with cgutils.for_range(builder, depth) as loop:
+        panel_row = builder.gep(panel, [builder.mul(loop.index, _INDEX(PANEL))])
+        factors = [vectors.load(panel_row, half) for half in halves]
+        along = builder.mul(loop.index, a_column)
+        for row, row_sums in zip(a_rows, sums, strict=True):
+            entry = vectors.repeat(builder.load(builder.gep(row, [along])))
+            for factor, total in zip(factors, row_sums, strict=True):
+                terms = entry, factor, builder.load(total)
+                builder.store(vectors.call(f"fmuladd.v{LANES}f32", _VECTOR, *terms), total)
+
+    for kind in (NOTHING, RELU, GATE):
+        with builder.if_then(builder.icmp_signed("==", ending, _INDEX(kind))):
+            for row, row_sums in zip(tile_rows, sums, strict=True):
+                offset = [builder.mul(row, width)]
+                for half, mask in enumerate(masks):
+                    total = builder.load(row_sums[half])
+                    if kind == RELU:
+                        blocked = builder.fcmp_ordered("<", total, _ZEROS)
+                        total = builder.select(blocked, _ZEROS, total)
+                    elif kind == GATE:
+                        keys = vectors.load(builder.gep(key, offset), half, mask)
+                        passes = builder.fcmp_ordered(">", keys, _ZEROS)
+                        total = builder.select(passes, total, _ZEROS)
+                    vectors.store(total, builder.gep(out, offset), half, mask)
+
+
 @intrinsic
 def _tile(typing_context: Any, places: Any, sizes: Any) -> Any:
     """Compute up to TILE_ROWS x PANEL entries of the result."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        out, a, panel, bias, key = (
-            _place(builder, pair) for pair in cgutils.unpack_tuple(builder, values[0])
-        )
-        rows, columns, width, depth, a_row, a_column, ending = cgutils.unpack_tuple(
-            builder, values[1]
-        )
-        vectors = _Vectors(builder)
-        masks = [vectors.lanes_below(columns, half * LANES) for half in (0, 1)]
-        # A short tile repeats its last row, which costs less than a branch.
-        last = builder.sub(rows, _INDEX(1))
-        tile_rows = [
-            builder.select(builder.icmp_signed("<", _INDEX(row), last), _INDEX(row), last)
-            for row in range(TILE_ROWS)
-        ]
-        a_rows = [builder.gep(a, [builder.mul(row, a_row)]) for row in tile_rows]
-        starts = [vectors.load(bias, half, masks[half]) for half in (0, 1)]
-        sums = [[cgutils.alloca_once_value(builder, start) for start in starts] for _ in a_rows]
-
-        with cgutils.for_range(builder, depth) as loop:
-            panel_row = builder.gep(panel, [builder.mul(loop.index, _INDEX(PANEL))])
-            halves = [vectors.load(panel_row, half) for half in (0, 1)]
-            along = builder.mul(loop.index, a_column)
-            for row, row_sums in zip(a_rows, sums, strict=True):
-                entry = vectors.repeat(builder.load(builder.gep(row, [along])))
-                for half, total in zip(halves, row_sums, strict=True):
-                    terms = entry, half, builder.load(total)
-                    builder.store(vectors.call(f"fmuladd.v{LANES}f32", _VECTOR, *terms), total)
-
-        for kind in (NOTHING, RELU, GATE):
-            with builder.if_then(builder.icmp_signed("==", ending, _INDEX(kind))):
-                for row, row_sums in zip(tile_rows, sums, strict=True):
-                    offset = [builder.mul(row, width)]
-                    for half, mask in enumerate(masks):
-                        total = builder.load(row_sums[half])
-                        if kind == RELU:
-                            blocked = builder.fcmp_ordered("<", total, _ZEROS)
-                            total = builder.select(blocked, _ZEROS, total)
-                        elif kind == GATE:
-                            keys = vectors.load(builder.gep(key, offset), half, mask)
-                            passes = builder.fcmp_ordered(">", keys, _ZEROS)
-                            total = builder.select(passes, total, _ZEROS)
-                        vectors.store(total, builder.gep(out, offset), half, mask)
+        pointers = [_place(builder, pair) for pair in cgutils.unpack_tuple(builder, values[0])]
+        numbers = cgutils.unpack_tuple(builder, values[1])
+        with builder.if_else(builder.icmp_signed("<=", numbers[1], _INDEX(LANES))) as branches:
+            for halves, branch in enumerate(branches, start=1):
+                with branch:
+                    _write_tile(builder, pointers, numbers, range(halves))
 
     return types.void(places, sizes), generate
 

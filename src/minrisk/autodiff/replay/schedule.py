@@ -58,7 +58,7 @@ def schedule(calls: Sequence[Call]) -> list[list[Chain]]:
 
 
 def _accesses(call: Call) -> Iterator[tuple[int, int, bool, int]]:
-    """For each buffer: its bytes, whether it is written, and its rows if a task keeps to its own."""
+    """Per buffer: its bytes, whether it is written, and its rows if a task keeps to its own."""
     for position, buffer in enumerate(call.buffers):
         by_row = position < len(call.writes) + len(call.reads) and _has_rows(buffer, call.rows)
         yield *byte_bounds(buffer), position < len(call.writes), call.rows if by_row else 0

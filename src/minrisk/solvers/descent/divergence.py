@@ -41,8 +41,8 @@ class Watch:
         if not self._within(objective, DIVERGED):
             self._fail(objective, "by the end")
         # A network can survive an explosion with all its units dead, predicting a constant.
-        learnt_nothing = objective - self.problem.floor > 0.99 * self.problem.null > 0
-        if learnt_nothing and not self._within(self.highest, DIVERGED):
+        exploded = not self._within(self.highest, DIVERGED)
+        if exploded and objective - self.problem.floor > 0.99 * self.problem.null > 0:
             self._fail(self.highest, "on the way, and the model ended no better than a constant")
         if objective - self.lowest > RELAPSED * self.scale:
             return (

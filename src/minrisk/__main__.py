@@ -1,0 +1,3 @@
+from minrisk.cli import main
+
+main()

@@ -1,0 +1,126 @@
+"""Prepares a file's rows for a model: the target, the task, and columns read as in training."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import minrisk as mr
+from minrisk.arrays import Array
+from minrisk.cli.messages import notice
+from minrisk.encoding.categorical import spoilt_numbers
+from minrisk.encoding.matching import find_columns
+from minrisk.encoding.table import as_table
+from minrisk.encoding.values import factorize, label_of, loosely
+from minrisk.errors import counted, listing
+from minrisk.losses import LOSSES
+
+# A numeric target is taken as classes only if it has this few values.
+MAX_NUMERIC_CLASSES = 2
+MAX_CLASSES = 1000
+
+
+def split_off_target(table: pl.DataFrame, targets: list[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The other columns and the targets, of the rows that have a target."""
+    find_columns(targets, table.columns)
+    if table.width == len(targets):
+        raise ValueError("There is no column besides the target.")
+    present = np.ones(table.height, dtype=bool)
+    for name in targets:
+        column = table[name]
+        present &= (
+            (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null().to_numpy()
+        )
+    if not present.any():
+        raise ValueError(f"The target {listing(targets)} is missing in every row.")
+    if not present.all():
+        notice(f"Skipped {counted(int((~present).sum()), 'row')} with no {listing(targets)}.")
+    rows = table.filter(present)
+    return without(rows, targets), rows[:, [table.columns.index(name) for name in targets]]
+
+
+def without(table: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+    # By position, since polars would take a name such as "^a$" or "*" for a pattern.
+    return table[:, [j for j, name in enumerate(table.columns) if name not in names]]
+
+
+def guess_task(target: pl.DataFrame, loss: Any) -> str:
+    """A loss that serves one task settles it. Otherwise the target's type does."""
+
+    name = getattr(loss, "name", loss)
+    if name in LOSSES and len(LOSSES[name].tasks) == 1:
+        return LOSSES[name].tasks[0]
+    column = target.to_series()
+    if target.width > 1 or (column.dtype.is_numeric() and column.n_unique() > MAX_NUMERIC_CLASSES):
+        if target.width == 1 and column.dtype.is_integer() and column.n_unique() <= 30:
+            notice(
+                f"{column.name!r} has {column.n_unique()} distinct whole numbers, and is taken as a "
+                "quantity. If they are classes, pass --task classification."
+            )
+        return "regression"
+    if column.dtype == pl.String:
+        _refuse_spoilt_numbers(column)
+    return "classification"
+
+
+def check_target(target: pl.DataFrame, task: str) -> None:
+    if task == "regression":
+        for column in target:
+            _require_numbers(column)
+        return
+    if target.width > 1:
+        raise ValueError("Classification takes one --target.")
+    name, classes = target.columns[0], target.n_unique()
+    if classes == 1:
+        raise ValueError(f"The target {name!r} has only one value, {target.item(0, 0)!r}.")
+    if classes > MAX_CLASSES or classes > max(20, target.height / 2):
+        raise ValueError(
+            f"The target {name!r} has {classes:,} distinct values in {target.height:,} rows, which "
+            "is too many for classes. It looks like an identifier or a measurement."
+        )
+
+
+def read_for(model: Any, path: Path, encoding: str) -> pl.DataFrame:
+    """Columns that training took as categories stay text, whatever they look like in this file."""
+    columns = [] if model.encoder_ is None else model.encoder_.columns_
+    text = [column.name for column in columns if column.kind in ("nominal", "ordinal")]
+    if isinstance(model, mr.Classifier) and isinstance(model.classes_[0], str):
+        text += model.target_names_ or []
+    return mr.read_table(path, text=text, encoding=encoding)
+
+
+def class_positions(labels: pl.Series, classes: Array) -> Array:
+    """Each label's position among the classes, or -1. Letter case counts only where it must."""
+    exact = {label_of(label): position for position, label in enumerate(classes.tolist())}
+    loose = {loosely(label): position for label, position in exact.items()}
+    known = exact if len(loose) < len(exact) else exact | loose
+    cells = labels.to_list()
+    found = {cell: label_of(cell) for cell in set(cells)}
+    positions = {
+        cell: known.get(text, known.get(loosely(text), -1)) for cell, text in found.items()
+    }
+    return np.array([positions[cell] for cell in cells])
+
+
+def _require_numbers(column: pl.Series) -> None:
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        if not column.cast(pl.Float64).is_finite().all():
+            raise ValueError(f"The target {column.name!r} holds infinity.")
+        return
+    text = column.cast(pl.String)
+    words = text.filter(text.cast(pl.Float64, strict=False).is_null()).unique(maintain_order=True)
+    if len(words):
+        raise ValueError(
+            f"The target {column.name!r} must hold plain numbers for regression, but has "
+            f"{listing(words, 3)}."
+        )
+
+
+def _refuse_spoilt_numbers(column: pl.Series) -> None:
+
+    if found := spoilt_numbers(*factorize(as_table(column.to_frame()), 0)):
+        raise ValueError(
+            f"The target {column.name!r} holds {found}. Make them all plain numbers, or pass "
+            "--task classification."
+        )

@@ -1,0 +1,112 @@
+"""`minrisk fit`."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from minrisk.cli.messages import check_output, notice, plain_errors
+from minrisk.cli.options import Encoding, Json, TableFile
+
+
+class Task(StrEnum):
+    auto = "auto"
+    regression = "regression"
+    classification = "classification"
+
+
+def _spec(text: str) -> Any:
+    return Option(metavar="SPEC", help=text)
+
+
+def _columns(text: str) -> Any:
+    return Option(metavar="COLUMN", help=f"{text} May be repeated.")
+
+
+def fit(
+    file: TableFile,
+    target: Annotated[list[str], _columns("The column to predict.")],
+    hypothesis: Annotated[
+        str, _spec("auto tries linear and mlp. Or one network: mlp:64,64,activation=tanh.")
+    ] = "auto",
+    loss: Annotated[
+        str | None,
+        _spec(
+            "squared (the default), absolute, quantile:0.9, huber:1.5 or poisson. For classes, "
+            "logistic (the default), hinge, squared_hinge, exponential or squared."
+        ),
+    ] = None,
+    regularizer: Annotated[str, _spec("auto, none, l2:0.01 or l1:0.01.")] = "auto",
+    solver: Annotated[
+        str, _spec("auto, normal, gd, sgd or adam, as in adam:learning_rate=0.01,epochs=50.")
+    ] = "auto",
+    task: Annotated[Task, Option(help="auto goes by the target's type.")] = Task.auto,
+    drop: Annotated[list[str] | None, _columns("Leave a column out.")] = None,
+    nominal: Annotated[list[str] | None, _columns("Read a column as categories.")] = None,
+    real: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
+    ordinal: Annotated[
+        list[str] | None, _columns("Order a column's levels, as in size=small,medium,large.")
+    ] = None,
+    balanced: Annotated[
+        bool, Option("--balanced", help="Give each class the same total weight.")
+    ] = False,
+    holdout: Annotated[
+        float, Option(min=0, max=0.9, metavar="SHARE", help="The rows to score on. 0 skips that.")
+    ] = 0.2,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Fixes the result.")] = 0,
+    jobs: Annotated[
+        int | None, Option(min=1, metavar="N", help="Threads. The default is all cores.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="MODEL", help="The default is FILE's name + .minrisk."),
+    ] = None,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+) -> None:
+    """Score a model on held-out rows, refit it on all rows, and save it."""
+    import minrisk as mr
+    from minrisk.cli import data, training
+    from minrisk.cli.candidates import Choices, parse_orders
+    from minrisk.cli.summary import describe_columns, fit_summary, format_fit
+
+    output = output or Path(f"{file.stem}.minrisk")
+    with plain_errors():
+        check_output(output, file)
+        choices = Choices.parse(hypothesis, loss, regularizer, solver)
+        orders = parse_orders(ordinal or [])
+        table = mr.read_table(file, text=[*(nominal or []), *orders], encoding=encoding)
+
+    with plain_errors(file):
+        target = list(dict.fromkeys(target))
+        X, y = data.split_off_target(table, target)
+        kind = data.guess_task(y, choices.loss) if task is Task.auto else task.value
+        data.check_target(y, kind)
+        roles: dict[str, Any] = {"drop": drop, "nominal": nominal, "real": real, "ordinal": orders}
+        settings: dict[str, Any] = {"random_state": seed, "n_jobs": jobs}
+        if balanced:
+            if kind != Task.classification:
+                raise ValueError("--balanced is for classification.")
+            settings["class_weight"] = "balanced"
+        # Reading all rows first makes a message about a cell count rows as the file does.
+        notice(
+            describe_columns(
+                mr.TableEncoder(**roles).fit(data.without(table, target)), X.height, kind
+            )
+        )
+        candidates = choices.build(kind, roles, **settings)
+
+        held = training.held_out_rows(y, holdout, kind == Task.classification, seed)
+        trial = training.compare(candidates, X, y, held) if held.any() else None
+        if trial is None and len(candidates) > 1:
+            raise ValueError(
+                "No rows are held out to choose a hypothesis on. Pass --hypothesis linear or mlp."
+            )
+        name = trial.best if trial else next(iter(candidates))
+        model = training.train(candidates[name], name, X, y)
+        mr.save(model, output)
+
+    summary = fit_summary(model, name, kind, X.height, trial, output)
+    print(json.dumps(summary, indent=2) if as_json else format_fit(summary))

@@ -1,0 +1,1 @@
+"""Files: tables in, and models in and out."""

@@ -1,0 +1,116 @@
+"""Turns a model into JSON and numeric arrays, and back. Only the classes listed here are built."""
+
+import datetime
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from minrisk.arrays import Array
+from minrisk.encoding import TableEncoder
+from minrisk.encoding.columns import Column
+from minrisk.estimators import Classifier, Regressor
+from minrisk.hypotheses import MLP, Linear
+from minrisk.losses import LOSSES
+from minrisk.problem import Result
+from minrisk.regularizers import L1, L2
+from minrisk.solvers import GD, SGD, Adam
+
+CLASSES: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (
+        *(Regressor, Classifier, TableEncoder, Column, Result),
+        *(Linear, MLP, L1, L2, GD, SGD, Adam, *LOSSES.values()),
+    )
+}
+
+
+def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
+    """Plain values stay as they are, and any other becomes `{tag: content}`.
+
+    Numeric arrays go into `tensors`, under the name of their place in the model.
+    """
+
+    def each(items: Any) -> list[Any]:
+        return [encode(item, f"{place}.{i}", tensors) for i, item in enumerate(items)]
+
+    def named(items: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: encode(item, f"{place}.{name}", tensors) for name, item in items.items()}
+
+    if isinstance(value, np.generic):
+        value = value.item()
+    match value:
+        case float() if not math.isfinite(value):
+            return {"float": str(value)}
+        case None | bool() | int() | float() | str():
+            return value
+        case list() | range():
+            return each(value)
+        case tuple():
+            return {"tuple": each(value)}
+        case dict():
+            return {"dict": each(map(list, value.items()))}
+        case datetime.date():
+            kind = "datetime" if isinstance(value, datetime.datetime) else "date"
+            return {kind: value.isoformat()}
+        case np.ndarray() if value.dtype.kind in "biuf":
+            tensors[place] = np.ascontiguousarray(value)
+            return {"tensor": place}
+        case np.ndarray() if value.ndim == 1:
+            cells = value if value.dtype == object else value.astype(str)
+            return {"array": each(cells), "dtype": value.dtype.str}
+    name = type(value).__name__
+    if CLASSES.get(name) is not type(value):
+        raise TypeError(
+            f"Cannot save {place}, which is a {name}. A model file holds no code, so it takes only "
+            "minrisk's own pieces and plain values."
+        )
+    if not isinstance(value, BaseEstimator):
+        return {"class": name, "arguments": named(vars(value))}
+    arguments = value.get_params(deep=False)
+    # These steered the run and say nothing of the model.
+    if callable(arguments.get("verbose")):
+        arguments["verbose"] = False
+    if isinstance(arguments.get("random_state"), np.random.RandomState | np.random.Generator):
+        arguments["random_state"] = None
+    fitted = {key: item for key, item in vars(value).items() if _is_fitted_name(key)}
+    return {"class": name, "arguments": named(arguments), "fitted": named(fitted)}
+
+
+def decode(value: Any, tensors: Mapping[str, Array]) -> Any:
+    def each(items: list[Any]) -> list[Any]:
+        return [decode(item, tensors) for item in items]
+
+    match value:
+        case list():
+            return each(value)
+        case {"float": text}:
+            return float(text)
+        case {"tuple": items}:
+            return tuple(each(items))
+        case {"dict": pairs}:
+            return dict(each(pairs))
+        case {"date": text}:
+            return datetime.date.fromisoformat(text)
+        case {"datetime": text}:
+            return datetime.datetime.fromisoformat(text)
+        case {"tensor": name}:
+            return np.array(tensors[name])
+        case {"array": items, "dtype": dtype}:
+            return np.fromiter(each(items), object, len(items)).astype(dtype)
+        case {"class": name, "arguments": arguments}:
+            built = CLASSES[name](**{key: decode(item, tensors) for key, item in arguments.items()})
+            for key, item in value.get("fitted", {}).items():
+                if not _is_fitted_name(key):
+                    raise ValueError(f"{key!r} is not a fitted attribute")
+                setattr(built, key, decode(item, tensors))
+            return built
+        case dict():
+            raise ValueError(f"unknown entry with the keys {list(value)}")
+    return value
+
+
+def _is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
