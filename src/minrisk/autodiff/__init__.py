@@ -11,6 +11,7 @@ from minrisk.autodiff.check import check_gradients, value_and_gradients
 from minrisk.autodiff.functions import (
     abs,
     clip,
+    cross_entropy,
     exp,
     log,
     log_softmax,
@@ -35,6 +36,7 @@ __all__ = [
     "abs",
     "check_gradients",
     "clip",
+    "cross_entropy",
     "evaluate",
     "exp",
     "gradients",

@@ -95,11 +95,23 @@ def log_softmax(x: Operand, axis: int = -1) -> Node:
     >>> log_softmax([1e4, -1e4]).value
     array([     0., -20000.])
     """
-    node = as_node(x)
-    shifted = node - structure.reduce(structure.Peak, node, axis, keepdims=True)
-    return shifted - log(structure.sum(exp(shifted), axis, keepdims=True))
+    shifted, log_total = _normalise(x, axis)
+    return shifted - log_total
 
 
 def softmax(x: Operand, axis: int = -1) -> Node:
     """Probabilities in proportion to `eˣ` along an axis."""
     return exp(log_softmax(x, axis))
+
+
+def cross_entropy(probabilities: Operand, scores: Operand) -> Node:
+    """`−Σ probabilities · log_softmax(scores)` per row, as a column. Each row must sum to 1."""
+    shifted, log_total = _normalise(scores, -1)
+    return log_total - structure.sum(shifted * probabilities, -1, keepdims=True)
+
+
+def _normalise(x: Operand, axis: int) -> tuple[Node, Node]:
+    """Scores shifted so that the largest is 0, and the log of the sum of their exponentials."""
+    node = as_node(x)
+    shifted = node - structure.reduce(structure.Peak, node, axis, keepdims=True)
+    return shifted, log(structure.sum(exp(shifted), axis, keepdims=True))

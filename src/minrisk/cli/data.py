@@ -55,8 +55,8 @@ def guess_task(target: pl.DataFrame, loss: Any) -> str:
     if target.width > 1 or (column.dtype.is_numeric() and column.n_unique() > MAX_NUMERIC_CLASSES):
         if target.width == 1 and column.dtype.is_integer() and column.n_unique() <= 30:
             notice(
-                f"{column.name!r} has {column.n_unique()} distinct whole numbers, and is taken as a "
-                "quantity. If they are classes, pass --task classification."
+                f"{column.name!r} has {column.n_unique()} distinct whole numbers, and is taken as "
+                "a quantity. If they are classes, pass --task classification."
             )
         return "regression"
     if column.dtype == pl.String:

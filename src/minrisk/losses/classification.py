@@ -48,7 +48,7 @@ class Softmax(MarginLoss):
     steepest = 1.0
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
-        return -ad.sum(ad.relu(y) * ad.log_softmax(z), axis=1, keepdims=True)
+        return ad.cross_entropy(ad.relu(y), z)
 
     def expand(self, y: Array, z: Array) -> tuple[Array, Array, Curvature]:
         values, slopes = self.slopes(y, z)

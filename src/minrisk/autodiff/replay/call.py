@@ -69,7 +69,7 @@ class Callback:
 
 def helper(function: Function) -> Function:
     """Let kernels call a function. Keep it in their file: Numba's cache watches no other."""
-    register_jitable(error_model="numpy", fastmath={"contract"})(function)
+    register_jitable(error_model="numpy", fastmath={"contract"}, forceinline=True)(function)
     return function
 
 

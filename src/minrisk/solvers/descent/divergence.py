@@ -1,6 +1,7 @@
 """Tells a run that has gone wrong from one that is merely noisy."""
 
 import math
+from functools import cached_property
 from typing import NoReturn
 
 import numpy as np
@@ -27,9 +28,18 @@ class Watch:
                 "columns (encoder='auto' does) and the target to a moderate scale, and check that "
                 "the loss is defined for every score."
             )
-        self.start = max(start, problem.constant_loss(np.zeros(problem.rows.outputs)))
-        self.scale = abs(self.start - problem.floor)
-        self.lowest = self.highest = self.start
+        self.sampled_start = self.highest = start
+        self.lowest = math.inf
+
+    @cached_property
+    def start(self) -> float:
+        """The sample may have missed extreme targets, so zero scores are tried on all of them."""
+        zeros = np.zeros(self.problem.rows.outputs)
+        return max(self.sampled_start, self.problem.constant_loss(zeros))
+
+    @cached_property
+    def scale(self) -> float:
+        return abs(self.start - self.problem.floor)
 
     def check_epoch(self, epoch: int, objective: float) -> None:
         if not self._within(objective, HOPELESS):
@@ -44,16 +54,20 @@ class Watch:
         exploded = not self._within(self.highest, DIVERGED)
         if exploded and objective - self.problem.floor > 0.99 * self.problem.null > 0:
             self._fail(self.highest, "on the way, and the model ended no better than a constant")
-        if objective - self.lowest > RELAPSED * self.scale:
+        best = self.lowest if self.lowest <= self.sampled_start else min(self.lowest, self.start)
+        if objective > best and objective - best > RELAPSED * self.scale:
             return (
                 f"Training ended at an objective of {objective:.4g}, having been at "
-                f"{self.lowest:.4g}. It is noisy, or beginning to diverge. {self._remedy()}"
+                f"{best:.4g}. It is noisy, or beginning to diverge. {self._remedy()}"
             )
         return None
 
     def _within(self, objective: float, multiple: float) -> bool:
-        rise = objective - self.start
-        return math.isfinite(objective) and (rise <= (multiple - 1) * self.scale or not self.scale)
+        return math.isfinite(objective) and (
+            objective <= self.sampled_start
+            or objective - self.start <= (multiple - 1) * self.scale
+            or not self.scale
+        )
 
     def _remedy(self) -> str:
         return REMEDY.format(rate=self.plan.learning_rate / 10)

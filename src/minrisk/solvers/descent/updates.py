@@ -16,9 +16,8 @@ NEGLIGIBLE = np.float32(1e-35)
 
 
 @helper
-def _with_penalty(gradient: Any, weight: Any, l2: Any, subgradient_l1: Any) -> Any:
-    pull = subgradient_l1 if weight > ZERO else (-subgradient_l1 if weight < ZERO else ZERO)
-    return gradient + l2 * weight + pull
+def _l1_slope(weight: Any, strength: Any) -> Any:
+    return strength if weight > ZERO else (-strength if weight < ZERO else ZERO)
 
 
 @helper
@@ -38,26 +37,42 @@ def _momentum(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int
     rate, momentum, threshold = table[at], table[at + 1], table[at + 2] * proximal_l1
     for i in range(start * sizes[0], stop * sizes[0]):
         weight = theta[i]
-        moving = momentum * velocity[i] + _with_penalty(gradient[i], weight, l2, subgradient_l1)
+        slope = gradient[i] + l2 * weight + _l1_slope(weight, subgradient_l1)
+        moving = momentum * velocity[i] + slope
         velocity[i] = _flush(moving)
         theta[i] = _flush(_shrink(weight - rate * moving, threshold))
 
 
-def _adam(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+@helper
+def _adam_entries(buffers: Pointer, low: int, high: int, step: int, with_l1: bool) -> None:
     theta, first, second, gradient = buffers[0], buffers[1], buffers[2], buffers[3]
     penalty, table, at = buffers[4], buffers[5], step * COEFFICIENTS
     l2, subgradient_l1, proximal_l1, decays = penalty[0], penalty[1], penalty[2], penalty[3]
     rate, first_gain, second_gain, epsilon = table[at], table[at + 1], table[at + 2], table[at + 3]
     threshold, kept = table[at + 4] * proximal_l1, ONE - table[at + 5] * decays
-    for i in range(start * sizes[0], stop * sizes[0]):
+    for i in range(low, high):
         weight = theta[i]
-        slope = _with_penalty(gradient[i], weight, l2, subgradient_l1)
+        slope = gradient[i] + l2 * weight
+        if with_l1:
+            slope += _l1_slope(weight, subgradient_l1)
         mean = first[i] + first_gain * (slope - first[i])
         square = second[i] + second_gain * (slope * slope - second[i])
         first[i], second[i] = _flush(mean), _flush(square)
-        # L1's threshold is scaled like the step, so that their balance is the objective's.
         scale = ONE / (math.sqrt(square) + epsilon)
-        theta[i] = _flush(_shrink(kept * weight - rate * mean * scale, threshold * scale))
+        weight = kept * weight - rate * mean * scale
+        if with_l1:
+            # The threshold is scaled like the step, so that their balance is the objective's.
+            weight = _shrink(weight, threshold * scale)
+        theta[i] = _flush(weight)
+
+
+def _adam(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    penalty = buffers[4]
+    # Constant flags give each case a loop of its own.
+    if penalty[1] or penalty[2]:
+        _adam_entries(buffers, start * sizes[0], stop * sizes[0], step, True)
+    else:
+        _adam_entries(buffers, start * sizes[0], stop * sizes[0], step, False)
 
 
 def update(kernel: str, state: list[Array], gradient: Array, penalty: Array, table: Array) -> Call:
