@@ -19,6 +19,13 @@ CHUNK_ENTRIES = 400_000
 MIN_CHUNK_ROWS = 256
 
 
+class Largest(float):
+    """An item of a reduction that combines by taking the larger value."""
+
+    def __add__(self, other: float) -> Largest:
+        return Largest(np.maximum(self, other))
+
+
 @dataclass(frozen=True)
 class Chunk:
     """Consecutive rows, in float64. The weights of all chunks together sum to 1."""
@@ -67,12 +74,8 @@ class Rows:
         """The weights, scaled to sum to 1."""
         return np.asarray(self.weights / self.weights.sum())
 
-    def reduce(
-        self,
-        function: Callable[[Chunk], tuple[Any, ...]],
-        combine: Callable[[Any, Any], Any] = operator.add,
-    ) -> tuple[Any, ...]:
-        """Apply a function to every chunk, and combine its results item by item, in order."""
+    def reduce(self, function: Callable[[Chunk], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """Apply a function to every chunk, and add up its results item by item, in order."""
 
         def visit(rows: slice) -> tuple[Any, ...]:
             X = self.X[rows].astype(np.float64, copy=False)
@@ -82,7 +85,7 @@ class Rows:
         size = max(MIN_CHUNK_ROWS, CHUNK_ENTRIES * self.count // (stored + 8 * self.y.size))
         slices = [slice(start, start + size) for start in range(0, self.count, size)]
         results = self.team.map(visit, slices)
-        return functools.reduce(lambda a, b: tuple(map(combine, a, b)), results)
+        return functools.reduce(lambda a, b: tuple(map(operator.add, a, b)), results)
 
     def mean_over_targets(self, function: Callable[[Array], Array]) -> float:
         """The weighted mean of a function of `y` alone, summed over outputs."""

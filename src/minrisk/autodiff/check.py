@@ -42,7 +42,7 @@ def check_gradients(
     worst = 0.0
     for position, (point, slope) in enumerate(zip(points, slopes, strict=True)):
         for entry in np.ndindex(point.shape):
-            centre = point[entry]
+            centre = float(point[entry])
             reach = step * max(1.0, abs(centre))
             ends = []
             for moved in (centre + reach, centre - reach):

@@ -22,8 +22,8 @@ def prediction_table(model: Any, table: pl.DataFrame) -> pl.DataFrame:
 
     result = {"prediction": pl.Series(predicted.tolist(), strict=False)}
     if hasattr(model, "predict_proba"):
-        names = pl.Series(model.classes_.tolist(), strict=False).cast(pl.String)
-        for name, column in zip(names, model.predict_proba(table).T, strict=True):
+        labels = pl.Series(model.classes_.tolist(), strict=False).cast(pl.String)
+        for name, column in zip(labels, model.predict_proba(table).T, strict=True):
             result[f"probability_{name}"] = pl.Series(column)
     return pl.DataFrame(result)
 

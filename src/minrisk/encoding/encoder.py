@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -113,7 +114,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         columns = self.columns_
         if input_features is not None and not hasattr(self, "feature_names_in_"):
             renamed = zip(columns, input_features, strict=True)
-            columns = [Column(**vars(column) | {"name": str(name)}) for column, name in renamed]
+            columns = [replace(column, name=str(name)) for column, name in renamed]
         return np.array([name for column in columns for name in column.outputs], dtype=object)
 
     def describe(self) -> Any:

@@ -84,7 +84,7 @@ def encode_numeric(
         if not np.isfinite(block).all():
             if np.isinf(block).any():
                 names = [column.name for column in columns]
-                refuse_infinite(names, values, np.isinf(block).any(axis=0))
+                refuse_infinite(names, values, np.isinf(values).sum(axis=0) > 0)
             missing = np.isnan(block)
             gaps += missing.sum(axis=0)
             out[rows, starts[marked] + 1] = missing[:, marked]
@@ -93,7 +93,7 @@ def encode_numeric(
     return [
         f"Column {columns[j].name!r} is missing in {counted(gaps[j], 'row')}, and never was in "
         f"training. Its training mean, {fill[j]:.6g}, is used there."
-        for j in np.flatnonzero((gaps > 0) & ~marked)
+        for j in np.flatnonzero((gaps > 0) & ~marked).tolist()
     ]
 
 

@@ -39,13 +39,7 @@ def loosely(label: str) -> str:
 def factorize(table: Table, column: int) -> tuple[list[str], Array]:
     """The distinct labels, and each row's position among them, or -1 where it is missing."""
     cells = table.cells(column)
-    try:
-        code_of = dict.fromkeys(cells, -1)
-    except TypeError as error:
-        raise TypeError(
-            f"Column {table.label(column)!r} has cells of an {error}. Each argument must be a "
-            "string, a number or a date."
-        ) from None
+    code_of = dict.fromkeys(_distinct(cells, table.label(column)), -1)
     labels: dict[str, int] = {}
     for cell in code_of:
         if cell is not None and (label := label_of(cell)).strip():
@@ -88,6 +82,16 @@ def read_days(table: Table, column: int) -> Array:
     return _convert(table, column, _to_days, "dates")
 
 
+def _distinct(cells: list[Any], name: str) -> list[Any]:
+    try:
+        return list(dict.fromkeys(cells))
+    except TypeError as error:
+        raise TypeError(
+            f"Column {name!r} has cells of an {error}. Each argument must be a string, a number "
+            "or a date."
+        ) from None
+
+
 def _to_number(cell: Any) -> float:
     if isinstance(cell, str) and loosely(cell) in ("true", "false"):
         return float(loosely(cell) == "true")
@@ -105,7 +109,7 @@ def _to_days(cell: Any) -> float:
 
 def _convert(table: Table, column: int, convert: Callable[[Any], float], wanted: str) -> Array:
     cells, converted, failed = table.cells(column), {}, {}
-    for cell in dict.fromkeys(cells):
+    for cell in _distinct(cells, table.label(column)):
         try:
             missing = cell is None or (isinstance(cell, str) and loosely(cell) in MISSING_WORDS)
             converted[cell] = np.nan if missing else convert(cell)

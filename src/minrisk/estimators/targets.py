@@ -18,7 +18,7 @@ MAX_FRACTIONAL_CLASSES = 10
 
 
 def target_names(y: Any) -> list[str] | None:
-    names = y.columns if nw.dependencies.is_into_dataframe(y) else [getattr(y, "name", None)]
+    names: Any = y.columns if nw.dependencies.is_into_dataframe(y) else [getattr(y, "name", None)]
     return list(names) if all(isinstance(name, str) and name for name in names) else None
 
 
@@ -34,7 +34,7 @@ def read_numeric_targets(y: Any, rows: int) -> Array:
             raise ValueError(
                 f"A regressor needs numbers as targets, but {error}. For labels, use a classifier."
             ) from None
-    _refuse_gaps(~np.isfinite(values).reshape(rows, -1).all(axis=1))
+    _refuse_gaps((~np.isfinite(values)).reshape(rows, -1).sum(axis=1) > 0)
     return values.astype(np.float64, copy=False)
 
 

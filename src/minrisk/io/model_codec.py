@@ -18,13 +18,9 @@ from minrisk.problem import Result
 from minrisk.regularizers import L1, L2
 from minrisk.solvers import GD, SGD, Adam
 
-CLASSES: dict[str, type] = {
-    kind.__name__: kind
-    for kind in (
-        *(Regressor, Classifier, TableEncoder, Column, Result),
-        *(Linear, MLP, L1, L2, GD, SGD, Adam, *LOSSES.values()),
-    )
-}
+_MODELS: list[type] = [Regressor, Classifier, TableEncoder, Column, Result]
+_PIECES: list[type] = [Linear, MLP, L1, L2, GD, SGD, Adam, *LOSSES.values()]
+CLASSES = {kind.__name__: kind for kind in _MODELS + _PIECES}
 
 
 def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:

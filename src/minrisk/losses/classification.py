@@ -1,5 +1,7 @@
 """Losses for classes. Targets are ±1, and `y·z` is the margin."""
 
+from typing import ClassVar
+
 import numpy as np
 from scipy.special import entr
 
@@ -11,7 +13,7 @@ from minrisk.losses.base import Curvature, Loss, register, weighted_mean
 class MarginLoss(Loss):
     """A falling function of the margin, whose slope by the margin is at most `steepest` in size."""
 
-    tasks = ("classification",)
+    tasks: ClassVar[tuple[str, ...]] = ("classification",)
     steepest = np.inf
 
     def gain_along(self, y: Array, change: Array) -> Array:

@@ -76,7 +76,7 @@ class Quantile(Loss):
         return _weighted_quantile(y, weights, self.q)
 
     def dual_bounds(self, y: Array) -> tuple[float, float]:
-        return -self.q, 1 - self.q
+        return -float(self.q), 1 - float(self.q)
 
     def conjugate(self, y: Array, u: Array) -> Array:
         return np.asarray(u * y)
@@ -116,7 +116,7 @@ class Huber(Loss):
         return np.array([centre(column) for column in y.T])
 
     def dual_bounds(self, y: Array) -> tuple[float, float]:
-        return -self.delta, self.delta
+        return -float(self.delta), float(self.delta)
 
     def conjugate(self, y: Array, u: Array) -> Array:
         return np.asarray(u * (y + u / 2))

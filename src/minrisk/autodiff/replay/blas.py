@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
 
 from minrisk.arrays import Array
 from minrisk.autodiff.replay.call import Call, Pointer, kernel_address, strides_of
+from minrisk.native import intrinsic
 
 PLAIN, TRANSPOSED = ord("N"), ord("T")
 

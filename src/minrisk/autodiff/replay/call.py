@@ -10,11 +10,10 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import DTypeLike
 
 from minrisk.arrays import Array, Shape
@@ -22,7 +21,6 @@ from minrisk.arrays import Array, Shape
 # A raw pointer inside compiled code: indexed like an array, with no bounds.
 Pointer: TypeAlias = Any
 Kernel: TypeAlias = Callable[[Pointer, Pointer, int, int, int], None]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 CACHE_LINE = 64
 
@@ -65,12 +63,6 @@ class Callback:
 
         self._kernel = self._PROTOTYPE(kernel)
         self.address = ctypes.cast(self._kernel, ctypes.c_void_p).value or 0
-
-
-def helper(function: Function) -> Function:
-    """Let kernels call a function. Keep it in their file: Numba's cache watches no other."""
-    register_jitable(error_model="numpy", fastmath={"contract"}, forceinline=True)(function)
-    return function
 
 
 _compiled: dict[str, Any] = {}

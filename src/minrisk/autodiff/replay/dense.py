@@ -11,10 +11,10 @@ import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils, codegen
-from numba.extending import intrinsic
 
-from minrisk.arrays import Array
+from minrisk.arrays import Array, Shape
 from minrisk.autodiff.replay.call import Call, Pointer, allocate, kernel_address, strides_of
+from minrisk.native import intrinsic
 
 # The same features that Numba compiles for, and keys its cache by.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
@@ -206,9 +206,9 @@ def _product(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int)
             )
 
 
-def suits(rows: int, depth: int, dtype: np.dtype[Any]) -> bool:
+def suits(left_shape: Shape, dtype: np.dtype[Any]) -> bool:
     """Whether a product fills enough of a tile to repay the copy into panels."""
-    return dtype == np.float32 and min(rows, depth) >= 4
+    return dtype == np.float32 and min(left_shape) >= 4
 
 
 def multiply(

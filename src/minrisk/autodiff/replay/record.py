@@ -53,7 +53,7 @@ class _Recorder:
         self.absorbed: set[Node] = set()
         for node in order:
             if isinstance(node.operation, structure.MatMul):
-                if dense.suits(*node.inputs[0].shape, self.dtype):
+                if dense.suits(node.inputs[0].shape, self.dtype):
                     layers[node] = _Layer(node)
                 continue
             source, other = (*node.inputs, None, None)[:2]

@@ -8,13 +8,12 @@ import ctypes
 import sys
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from minrisk.arrays import Array
+from minrisk.native import compiled, helper, intrinsic
 
 # Slots of the board that the threads share, a cache line apart.
 SLOT = 8
@@ -39,7 +38,7 @@ def _call(typing_context: Any, address: Any, arguments: Any) -> Any:
     return types.void(address, arguments), generate
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic
 def _atomic(typing_context: Any, action: Any, board: Any, slot: Any, value: Any) -> Any:
     """Apply "load", "xchg", "add" or "max" to a slot, and return what it held."""
 
@@ -54,7 +53,7 @@ def _atomic(typing_context: Any, action: Any, board: Any, slot: Any, value: Any)
     return types.int64(action, board, types.int64, types.int64), generate
 
 
-@numba.njit(nogil=True, inline="always")
+@helper
 def _run_task(calls: Array, tasks: Array, task: int, step: int) -> None:
     for call in range(tasks[task, 0], tasks[task, 1]):
         _call(
@@ -62,7 +61,7 @@ def _run_task(calls: Array, tasks: Array, task: int, step: int) -> None:
         )
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled
 def run(
     calls: Array,
     tasks: Array,

@@ -1,6 +1,7 @@
 """A list of calls, laid out for the native loop."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Tape:
 
     def _visit(self, first_step: int, last_step: int, team: Team) -> None:
         board = np.zeros(runner.CLAIMS + self._widest_stage * runner.SLOT, dtype=np.int64)
-        shared = (*self._tables, first_step, last_step, board)
+        shared: tuple[Any, ...] = (*self._tables, first_step, last_step, board)
         seats = max(1, min(team.size, self._widest_stage, int(self.cycles // MIN_SHARED_CYCLES)))
         try:
             for seat in range(1, seats):

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.losses import Loss
 from minrisk.problem import Problem
-from minrisk.rows import Chunk
+from minrisk.rows import Chunk, Largest
 
 ROUNDING = 16 * float(np.finfo(np.float64).eps)
 # `Xᵀu = 0` counts as met if changing a column by this share of its size would make it exact.
@@ -57,18 +58,17 @@ def certify(
 
     def sums(chunk: Chunk) -> tuple[Any, ...]:
         scores, proposal = propose(chunk)
-        u = np.clip(proposal, *loss.dual_bounds(chunk.y))
-        # Clipping would break a coupled loss's other condition, that each row sums to 0.
-        broken = loss.coupled and np.abs(u - proposal).max() > ROUNDING
+        u, overshoot = _into_domain(loss, chunk.y, proposal)
         return (
             chunk.mean(loss.values(chunk.y, scores)),
-            np.inf if broken else chunk.mean(loss.conjugate(chunk.y, u)),
+            chunk.mean(loss.conjugate(chunk.y, u)),
+            Largest(overshoot),
             chunk.gather(u),
             chunk.mean(u * u),
             chunk.mean(np.abs(u * chunk.y) + loss.cancellation(chunk.y)),
         )
 
-    mean_loss, conjugate, pull, square, cancelled = problem.rows.reduce(sums)
+    mean_loss, conjugate, overshoot, pull, square, cancelled = problem.rows.reduce(sums)
     objective = mean_loss + problem.penalty.value([theta[:-1]])
     reach = float(sizes @ np.linalg.norm(theta, axis=1))
     rounding = ROUNDING * (abs(objective) + cancelled + np.sqrt(square) * reach)
@@ -79,5 +79,17 @@ def certify(
     if (np.abs(pull[free]) <= FEASIBILITY * sizes[free, None] * (np.sqrt(square) + noise)).all():
         penalized = pull[:-1][~problem.penalty.free]
         dual = np.vdot(pull[free], theta[free]) - conjugate - problem.penalty.conjugate(penalized)
-        bound = np.fmax(bound, dual)
+        # The dual is concave, so this much of its value survives dividing u by the overshoot.
+        bound += np.fmax((dual - bound) / overshoot, 0.0)
     return Certificate(objective, mean_loss, float(max(objective - bound, 0.0)), float(rounding))
+
+
+def _into_domain(loss: Loss, y: Array, proposal: Array) -> tuple[Array, float]:
+    """A dual point, and what it must be divided by for its conjugate to be finite."""
+    lower, upper = loss.dual_bounds(y)
+    if isinstance(lower, float) and isinstance(upper, float):
+        # Bounds on both sides of 0 can be met by scaling, which keeps the equalities.
+        return proposal, float(np.max([1.0, proposal.min() / lower, proposal.max() / upper]))
+    u = np.clip(proposal, lower, upper)
+    # Clipping would break a coupled loss's other condition, that each row sums to 0.
+    return u, np.inf if loss.coupled and np.abs(u - proposal).max() > ROUNDING else 1.0

@@ -13,7 +13,7 @@ from scipy import linalg
 from minrisk.arrays import Array
 from minrisk.losses import Curvature
 from minrisk.problem import Controls, Problem
-from minrisk.rows import Chunk
+from minrisk.rows import Chunk, Largest
 from minrisk.solvers.convex import smooth
 from minrisk.solvers.convex.basis import find_basis
 from minrisk.solvers.convex.certificate import Certificate, certify
@@ -154,7 +154,7 @@ class _Newton:
 
         def certify_at(length: float) -> tuple[Array, Certificate]:
             def propose(chunk: Chunk) -> tuple[Array, Array]:
-                before, change = np.hsplit(chunk.times(np.hstack([model.theta, step])), 2)
+                before, change = chunk.times(model.theta), chunk.times(step)
                 _, slopes, curvature = smooth.expand(loss, chunk.y, before, model.damping)
                 return before + length * change, slopes + curvature.times(change)
 
@@ -167,7 +167,9 @@ class _Newton:
         return certify_at(0.0)
 
     def _is_small(self, step: Array) -> bool:
-        (change,) = self.problem.rows.reduce(lambda chunk: (np.abs(chunk.times(step)).max(),), max)
+        (change,) = self.problem.rows.reduce(
+            lambda chunk: (Largest(np.abs(chunk.times(step)).max()),)
+        )
         return bool(change < SETTLED_SCORE_CHANGE)
 
     def _suspects(self, model: _Model, step: Array) -> Iterator[Array]:

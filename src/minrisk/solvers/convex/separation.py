@@ -6,7 +6,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.problem import Problem
-from minrisk.rows import Chunk
+from minrisk.rows import Chunk, Largest
 
 # A row counts as unaffected if it loses less than this share of what the best row gains.
 SLACK = 1e-8
@@ -23,7 +23,7 @@ def find_runaway(problem: Problem, directions: Iterable[Array], sizes: Array) ->
 def _unresisted(problem: Problem, direction: Array) -> bool:
     def extremes(chunk: Chunk) -> tuple[float, float]:
         gains = problem.loss.gain_along(chunk.y, chunk.times(direction))
-        return gains.max(), -gains.min()
+        return Largest(gains.max()), Largest(-gains.min())
 
-    best_gain, worst_loss = problem.rows.reduce(extremes, max)
+    best_gain, worst_loss = problem.rows.reduce(extremes)
     return bool(best_gain > 0 and worst_loss <= SLACK * best_gain)

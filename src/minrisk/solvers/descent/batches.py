@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.autodiff.replay.call import Call, Pointer, kernel_address
+from minrisk.native import intrinsic
 
 
 @intrinsic

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.autodiff.replay.call import Call, Pointer, helper, kernel_address
+from minrisk.autodiff.replay.call import Call, Pointer, kernel_address
+from minrisk.native import helper
 
 # The width of the table of coefficients, which has a row per step.
 COEFFICIENTS = 8

@@ -1,0 +1,27 @@
+"""Numba's decorators, with our settings and with types. Import this on first use: it is slow."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numba.extending
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def compiled(function: Function) -> Function:
+    """Compile on first call, cache on disk, and run without the GIL. Sums may be reordered."""
+    options = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
+    return cast(Function, numba.njit(function, nogil=True, cache=True, **options))
+
+
+def helper(function: Function) -> Function:
+    """Let compiled code call a function. Keep both in one file: the cache watches no other."""
+    options = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
+    numba.extending.register_jitable(**options)(function)
+    return function
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that writes LLVM instructions in place of its call."""
+    return cast(Callable[..., Any], numba.extending.intrinsic(prefer_literal=True)(function))

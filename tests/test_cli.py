@@ -1,0 +1,189 @@
+import io
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import metrics
+from typer.testing import CliRunner
+
+import minrisk as mr
+from minrisk.cli import app
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch, penguins_csv):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(penguins_csv, tmp_path)
+
+
+def run(command, status=0):
+    result = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def predictions(command):
+    return pl.read_csv(io.StringIO(run(command).stdout))
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "mlp"])
+def test_fit_predict_and_evaluate_a_classifier(hypothesis):
+    fitted = run(f"fit penguins.csv --target species --hypothesis {hypothesis} --json")
+    summary = json.loads(fitted.stdout)
+    assert summary["held_out"][hypothesis]["accuracy"] > 0.95
+    assert summary["held_out"]["constant"]["accuracy"] == pytest.approx(152 / 344, abs=0.01)
+    assert f"Fitted {hypothesis} on 344 rows" in fitted.stderr
+
+    table, output = (
+        mr.read_table("penguins.csv"),
+        predictions("predict penguins.minrisk penguins.csv"),
+    )
+    assert output.columns == [
+        "prediction",
+        *(f"probability_{s}" for s in ("Adelie", "Chinstrap", "Gentoo")),
+    ]
+    assert_allclose(output[:, 1:].to_numpy(), mr.load("penguins.minrisk").predict_proba(table))
+
+    scores = json.loads(run("evaluate penguins.minrisk penguins.csv --json").stdout)["scores"]
+    assert scores["model"]["accuracy"] == (output["prediction"] == table["species"]).mean()
+    log_loss = metrics.log_loss(table["species"], output[:, 1:].to_numpy())
+    assert scores["model"]["log_loss"] == pytest.approx(log_loss)
+
+
+def test_a_regression_skips_rows_with_no_target_and_is_refitted_on_the_rest():
+    fitted = run("fit penguins.csv --target body_mass_g --hypothesis linear -o mass")
+    assert "Skipped 2 rows" in fitted.stderr
+    assert "constant" in fitted.stdout
+    table = mr.read_table("penguins.csv").drop_nulls("body_mass_g")
+    X, y = table.drop("body_mass_g"), table["body_mass_g"]
+    expected = mr.Regressor(random_state=0).fit(X, y).predict(X)
+    assert_allclose(mr.load("mass").predict(X), expected)
+
+    scores = json.loads(run("evaluate mass penguins.csv --json").stdout)["scores"]
+    assert scores["model"]["rmse"] == pytest.approx(metrics.root_mean_squared_error(y, expected))
+    assert scores["model"]["r2"] == pytest.approx(metrics.r2_score(y, expected))
+    assert scores["constant"]["rmse"] == pytest.approx(y.std(ddof=0))
+    assert predictions("predict mass penguins.csv").height == 344
+
+
+def test_auto_keeps_the_better_hypothesis_and_the_seed_fixes_the_file(rng):
+    x = rng.uniform(-1, 1, 300)
+    pl.DataFrame({"x": x, "y": x**2}).write_csv("curve.csv")
+    assert json.loads(run("fit curve.csv --target y --json").stdout)["hypothesis"] == "mlp"
+    run("fit curve.csv --target y --jobs 1 -o again")
+    assert run("predict again curve.csv").stdout == run("predict curve.minrisk curve.csv").stdout
+
+
+def test_held_out_rows_are_not_trained_on(rng):
+    noise = pl.DataFrame(rng.normal(size=(100, 90))).with_columns(y=rng.normal(size=100))
+    noise.write_csv("noise.csv")
+    fitted = run("fit noise.csv --target y --hypothesis linear --regularizer none --json")
+    assert json.loads(fitted.stdout)["held_out"]["linear"]["r2"] < 0
+
+
+def test_options_state_the_pieces_and_the_roles():
+    run(
+        "fit penguins.csv --target bill_depth_mm --target bill_length_mm --holdout 0 "
+        "--hypothesis mlp:8,4,activation=tanh --loss quantile:0.9 --regularizer l1:1e-4 "
+        "--solver sgd:0.05,epochs=3,momentum=0.5 --drop sex --nominal year "
+        "--ordinal island=Dream,Biscoe,Torgersen"
+    )
+    model = mr.load("penguins.minrisk")
+    stated = (
+        mr.MLP((8, 4), "tanh"),
+        mr.Quantile(0.9),
+        mr.L1(1e-4),
+        mr.SGD(0.05, epochs=3, momentum=0.5),
+    )
+    assert repr((model.hypothesis, model.loss, model.regularizer, model.solver)) == repr(stated)
+    kinds = {column.name: column.kind for column in model.encoder_.columns_}
+    assert (kinds["sex"], kinds["year"], kinds["island"]) == ("dropped", "nominal", "ordinal")
+    columns = predictions("predict penguins.minrisk penguins.csv").columns
+    assert columns == ["prediction_bill_depth_mm", "prediction_bill_length_mm"]
+
+
+def test_prediction_reads_columns_as_training_did_and_reports_surprises():
+    Path("train.csv").write_text("code,y\n" + "1.50,1\nx,5\n1.5,9\n" * 5)
+    Path("new.csv").write_text("extra,code\n0,1.50\n0,1.5\n0,7\n")
+    run("fit train.csv --target y --hypothesis linear --regularizer none")
+    result = run("predict train.minrisk new.csv -o out.csv")
+    assert_allclose(pl.read_csv("out.csv")["prediction"][:2], [1, 9])
+    assert "warning: Column 'code' has values not seen in training: '7' (1 row)" in result.stderr
+
+
+def test_labels_cannot_become_formulas():
+    Path("odd.csv").write_text("x,y\n" + "0,=1+1\n5,-2\n9,@a\n" * 9)
+    run("fit odd.csv --target y --hypothesis linear")
+    assert predictions("predict odd.minrisk odd.csv")["prediction"][:3].to_list() == [
+        "'=1+1",
+        "-2",
+        "'@a",
+    ]
+
+
+def test_evaluating_a_class_that_training_never_saw():
+    run("fit penguins.csv --target species --hypothesis linear --loss squared_hinge")
+    rows = (
+        mr.read_table("penguins.csv").head(2).with_columns(species=pl.Series(["ADELIE", "Emperor"]))
+    )
+    rows.write_csv("new.csv")
+    result = run("evaluate penguins.minrisk new.csv --json")
+    assert json.loads(result.stdout)["scores"]["model"] == {"accuracy": 0.5}
+    assert "'Emperor' (1 row)" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit nowhere.csv --target y", "nowhere.csv: No such file"),
+        ("fit . --target y", "Is a directory"),
+        ("fit penguins.csv --target specie", "penguins.csv: There is no column 'specie'. Did you"),
+        ("fit penguins.csv --target sex --task regression", "'sex' must hold plain numbers"),
+        ("fit penguins.csv --target species --loss zero_one", "is a metric"),
+        ("fit penguins.csv --target species --regularizer l3", "choose from auto, none, l2, l1"),
+        ("fit penguins.csv --target species --solver adam:rate=1", "adam takes learning_rate"),
+        ("fit penguins.csv --target year --solver gd:50", "Training diverged"),
+        ("fit penguins.csv --target species --holdout 0", "Pass --hypothesis"),
+        ("fit penguins.csv --target species -o penguins.csv", "also an input"),
+        ("fit penguins.csv --target species -o nowhere/model", "folder nowhere does not exist"),
+        ("fit spoilt.csv --target id", "spoilt.csv: The target 'id' has 31 distinct values"),
+        ("fit spoilt.csv --target x", "spoilt.csv: The target 'x' holds mostly numbers"),
+        (
+            "fit spoilt.csv --target y",
+            "Column 'x' holds mostly numbers, but also 'oops' (1 row, from row 31)",
+        ),
+        ("predict penguins.csv penguins.csv", "penguins.csv is not a minrisk model file"),
+        ("predict nowhere penguins.csv", "nowhere: No such file"),
+        (
+            "predict model penguins.csv",
+            "penguins.csv: The model needs columns that are not here: 'x'",
+        ),
+        ("predict model spoilt.csv", "spoilt.csv: Column 'x' should hold numbers, but has 'oops'"),
+        ("evaluate model spoilt.csv", "Pass --target"),
+    ],
+)
+def test_bad_input_ends_with_one_line_and_writes_nothing(command, message):
+    rows = [f"row{i},{i}.5,{i % 2}" for i in range(30)]
+    Path("spoilt.csv").write_text("\n".join(["id,x,y", *rows, "last,oops,1"]))
+    mr.save(mr.Regressor().fit(pl.DataFrame({"x": [1.0, 2, 3]}), np.arange(3)), "model")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    result = run(command, status=1)
+    assert result.stderr.splitlines()[-1].startswith("error: ")
+    assert message in result.stderr.splitlines()[-1]
+    assert not result.stdout
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_help_imports_no_numerical_library():
+    command = [sys.executable, "-X", "importtime", "-m", "minrisk", "fit", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--target" in result.stdout
+    assert "numpy" not in result.stderr
+    assert "polars" not in result.stderr

@@ -1,0 +1,128 @@
+import datetime
+import json
+import os
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_array_equal
+
+import minrisk as mr
+from minrisk import autodiff as ad
+from minrisk.io import model_file
+
+
+@pytest.fixture(scope="module")
+def penguins(penguins_csv):
+    return mr.read_table(penguins_csv).drop_nulls("body_mass_g")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    path = tmp_path / "model.minrisk"
+    mr.save(mr.Regressor().fit([[0], [1], [2]], [1, 3, 5]), path)
+    return path
+
+
+def rewrite(path, **changes):
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata = file.metadata() | changes
+    tensors = safetensors.numpy.load(path.read_bytes())
+    metadata["sha256"] = model_file._digest(metadata["model"], tensors)
+    path.write_bytes(safetensors.numpy.save(tensors, metadata))
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (mr.Classifier(class_weight={"Adelie": 2.0}), "species"),
+        (mr.Classifier("mlp", solver=mr.Adam(epochs=2), multiclass="ova"), "species"),
+        (
+            mr.Classifier(
+                encoder=mr.TableEncoder(ordinal={"island": ["Dream", "Biscoe", "Torgersen"]})
+            ),
+            "year",
+        ),
+        (mr.Regressor(loss="poisson", regularizer=mr.L2(0.1, exclude=["sex"])), "body_mass_g"),
+        (
+            mr.Regressor(mr.MLP((4, 3), "silu"), mr.Quantile(0.9), mr.L1(1e-3), mr.SGD(epochs=3)),
+            "bill_depth_mm",
+        ),
+        (mr.Regressor(regularizer=None), ["bill_depth_mm", "body_mass_g"]),
+    ],
+)
+def test_a_model_comes_back_whole(model, target, penguins, tmp_path):
+    X = penguins.drop(target)
+    mr.save(model.fit(X, penguins[target]), tmp_path / "model")
+    loaded = mr.load(tmp_path / "model")
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    assert repr(loaded) == repr(model)
+    assert vars(loaded).keys() == vars(model).keys()
+    assert repr(loaded.result_) == repr(model.result_)
+    assert_array_equal(loaded.result_.history["objective"], model.result_.history["objective"])
+    assert loaded.encoder_.columns_ == model.encoder_.columns_
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [False, True],
+        ["é", "007"],
+        [1, "one"],
+        [b"a", b"b"],
+        [datetime.date(2024, 1, 1), datetime.date(2025, 1, 1)],
+        np.array(["2024-01-01", "2025-01-01"], dtype="datetime64[D]"),
+    ],
+)
+def test_labels_keep_their_type(labels, tmp_path):
+    model = mr.Classifier(regularizer=mr.L2(0.1)).fit([[0], [1]], labels)
+    mr.save(model, tmp_path / "model")
+    assert repr(mr.load(tmp_path / "model").classes_) == repr(model.classes_)
+
+
+def test_user_code_is_refused_by_name_and_the_old_file_stays(saved):
+    before = saved.read_bytes()
+    model = mr.Regressor(loss=lambda y, z: ad.abs(y - z), solver=mr.GD(steps=1))
+    with pytest.raises(TypeError, match=r"Cannot save model\.loss.*no code"):
+        mr.save(model.fit([[0], [1]], [0, 1]), saved)
+    assert saved.read_bytes() == before
+
+
+def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before = saved.read_bytes()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*model\.minrisk"):
+        mr.save(mr.Regressor().fit([[0], [1]], [7, 7]), saved)
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_truncated_or_altered_file_is_refused(saved, rng):
+    content = saved.read_bytes()
+    for length in rng.integers(len(content), size=30):
+        saved.write_bytes(content[:length])
+        with pytest.raises(ValueError, match="cut short"):
+            mr.load(saved)
+    saved.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    with pytest.raises(ValueError, match="altered"):
+        mr.load(saved)
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved):
+    rewrite(saved, format_version="99")
+    with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
+        mr.load(saved)
+
+
+def test_loading_builds_only_our_own_classes(saved):
+    rewrite(saved, model=json.dumps({"class": "Popen", "arguments": {}}))
+    with pytest.raises(ValueError, match="cannot be built: 'Popen'"):
+        mr.load(saved)
+    saved.write_bytes(pickle.dumps(mr.Regressor()))
+    with pytest.raises(ValueError, match="not a minrisk model"):
+        mr.load(saved)

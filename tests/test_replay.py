@@ -1,0 +1,126 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from graphs import GRAPHS, two_layers
+from minrisk import autodiff as ad
+from minrisk.autodiff.graph import Operation
+from minrisk.autodiff.replay.call import allocate
+from minrisk.autodiff.replay.record import record
+from minrisk.autodiff.replay.tape import Tape
+from minrisk.threads import Team, teamwork
+
+
+def recorded(nodes, dtype):
+    results = [allocate(node.shape, dtype) for node in nodes]
+    return Tape(record(list(zip(nodes, results, strict=True)), dtype)), results
+
+
+def assert_replay_equals_numpy(function, shapes, dtype, rng):
+    leaves = [ad.variable(np.zeros(shape, dtype)) for shape in shapes]
+    output = function(*leaves)
+    nodes = [output, *ad.gradients(ad.sum(output * rng.normal(size=output.shape)), leaves)]
+    tape, results = recorded(nodes, dtype)
+    for _ in range(2):
+        for leaf in leaves:
+            leaf.data[...] = rng.normal(size=leaf.shape)
+        with teamwork(2) as team:
+            tape.run(team)
+        for result, expected in zip(results, ad.evaluate(nodes), strict=True):
+            assert_allclose(result, expected, atol=100 * np.finfo(dtype).eps * abs(expected).max())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_replay_equals_numpy_on_new_data(name, dtype, rng):
+    assert_replay_equals_numpy(*GRAPHS[name], dtype, rng)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_layers_of_any_shape(dtype, rng):
+    lengths = [1, 2, 3, 4, 7, 8, 15, 16, 17, 31, 32, 33, 64, 100, 130]
+    for rows, inputs, hidden, outputs in rng.choice(lengths, size=(80, 4)).tolist():
+        shapes = [(rows, inputs), (inputs, hidden), (hidden,), (hidden, outputs)]
+        assert_replay_equals_numpy(two_layers, shapes, dtype, rng)
+
+
+def test_bias_and_relu_are_fused_into_the_product():
+    x, weights, bias = (ad.variable(np.ones(s, np.float32)) for s in [(8, 5), (5, 6), (6,)])
+    tape, _ = recorded([ad.relu(x @ weights + bias)], np.float32)
+    assert len(tape.calls) == 2
+
+
+def test_a_product_that_is_read_twice_is_not_fused_away(rng):
+    def function(x, weights):
+        product = x @ weights
+        return ad.relu(product) + product
+
+    assert_replay_equals_numpy(function, [(8, 5), (5, 6)], np.float32, rng)
+
+
+@pytest.mark.parametrize("function", [ad.exp, ad.tanh, ad.sigmoid, ad.softplus, ad.relu, ad.abs])
+def test_float32_functions_are_accurate_over_the_whole_range(function):
+    small = np.geomspace(1e-10, 1, 200)
+    specials = [-1e30, -200, 200, 1e30, np.inf, -np.inf, np.nan]
+    x = np.concatenate([np.linspace(-85, 85, 2001), small, -small, specials]).astype(np.float32)
+    tape, (result,) = recorded([function(ad.variable(x))], np.float32)
+    tape.run(Team())
+    with np.errstate(over="ignore"):
+        expected = function(x.astype(np.float64)).value.astype(np.float32)
+    assert_allclose(result, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_more_threads_than_cores_give_the_same_bits(dtype, rng):
+    shapes = [(300, 200), (200, 150), (150,), (150, 40)]
+    leaves = [ad.variable(rng.normal(size=shape).astype(dtype)) for shape in shapes]
+    tape, results = recorded(ad.gradients(ad.sum(two_layers(*leaves) ** 2), leaves), dtype)
+    outcomes = []
+    for threads in (1, 2, 7):
+        with teamwork(threads) as team:
+            tape.run(team, 0, 20)
+        outcomes.append(np.concatenate([result.ravel() for result in results]))
+    assert_array_equal(outcomes[0], outcomes[1])
+    assert_array_equal(outcomes[0], outcomes[2])
+
+
+def test_an_error_in_a_numpy_operation_reaches_the_caller():
+    class Broken(Operation):
+        name = "broken"
+
+        def forward(self, x):
+            raise KeyError("inside")
+
+        def backward(self, node, upstream, position):
+            return None
+
+    tape, _ = recorded([ad.Node(Broken(), (ad.variable(1.0),), ())], np.float64)
+    with pytest.raises(KeyError, match="inside"):
+        tape.run(Team())
+
+
+def test_a_second_process_compiles_nothing():
+    script = """
+import numba.core.event, numpy, minrisk as mr
+X = numpy.random.default_rng(0).normal(size=(50, 5))
+with numba.core.event.install_recorder("numba:run_pass") as passes:
+    for hypothesis in ("linear", "mlp"):
+        mr.Classifier(hypothesis, solver=mr.Adam(epochs=2)).fit(X, numpy.arange(50) % 3)
+print(len(passes.buffer))
+"""
+    outputs = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(2)]
+    assert outputs[1].strip() == b"0"
+
+
+@pytest.mark.skipif(os.environ.get("NUMBA_CPU_NAME") == "generic", reason="this is that run")
+def test_layers_on_a_processor_without_wide_vectors(tmp_path):
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    test = f"{__file__}::test_layers_of_any_shape[float32]"
+    run = subprocess.run(
+        [sys.executable, "-m", "pytest", test], env=os.environ | settings, capture_output=True
+    )
+    assert run.returncode == 0, run.stdout.decode()
