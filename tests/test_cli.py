@@ -111,7 +111,7 @@ def test_options_state_the_pieces_and_the_roles():
 
 def test_prediction_reads_columns_as_training_did_and_reports_surprises():
     Path("train.csv").write_text("code,y\n" + "1.50,1\nx,5\n1.5,9\n" * 5)
-    Path("new.csv").write_text("extra,code\n0,1.50\n0,1.5\n0,7\n")
+    Path("new.csv").write_text("extra,CODE\n0,1.50\n0,1.5\n0,7\n")
     run("fit train.csv --target y --hypothesis linear --regularizer none")
     result = run("predict train.minrisk new.csv -o out.csv")
     assert_allclose(pl.read_csv("out.csv")["prediction"][:2], [1, 9])
@@ -154,10 +154,10 @@ def test_evaluating_a_class_that_training_never_saw():
         ("fit penguins.csv --target species -o penguins.csv", "also an input"),
         ("fit penguins.csv --target species -o nowhere/model", "folder nowhere does not exist"),
         ("fit spoilt.csv --target id", "spoilt.csv: The target 'id' has 31 distinct values"),
-        ("fit spoilt.csv --target x", "spoilt.csv: The target 'x' holds mostly numbers"),
+        ("fit spoilt.csv --target x", "spoilt.csv: The target 'x' holds numbers, but"),
         (
             "fit spoilt.csv --target y",
-            "Column 'x' holds mostly numbers, but also 'oops' (1 row, from row 31)",
+            "Column 'x' holds numbers, but cannot be read as such because of 'oops' (1 row",
         ),
         ("predict penguins.csv penguins.csv", "penguins.csv is not a minrisk model file"),
         ("predict nowhere penguins.csv", "nowhere: No such file"),

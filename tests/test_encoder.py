@@ -83,6 +83,7 @@ ENCODED = [
         pl.DataFrame(CELLS).with_columns(pl.col("colour").cast(pl.Categorical)),
         pl.DataFrame(CELLS).cast({"weight": pl.Decimal(5, 2), "day": pl.Datetime}),
         pd.DataFrame(CELLS),
+        pd.DataFrame(CELLS | {"day": ["2024-01-01", "2024-01-03", None, "2024-01-02"]}),
         pd.DataFrame(CELLS, dtype=object),
         pd.DataFrame(CELLS).convert_dtypes(),
         pd.DataFrame(CELLS).astype({"colour": "category", "day": "datetime64[ns]"}),
@@ -113,7 +114,8 @@ def test_case_and_padding_are_forgiven_unless_training_had_both():
     assert_array_equal(
         mr.TableEncoder().fit(column("no", "yes")).transform(column(" Yes")), [[0, 1]]
     )
-    encoder = mr.TableEncoder().fit(column("Yes", "yes"))
+    with pytest.warns(mr.DataWarning, match="look alike, and are kept apart: 'Yes', 'yes'"):
+        encoder = mr.TableEncoder().fit(column("Yes", "yes"))
     assert_array_equal(encoder.transform(column("yes", "Yes")), [[0, 1], [1, 0]])
     with pytest.warns(mr.DataWarning, match="'YES'"):
         encoder.transform(column("YES"))
@@ -161,7 +163,9 @@ def test_text_takes_the_role_it_is_given():
 @pytest.mark.parametrize(
     ("arguments", "table", "message"),
     [
-        ({}, column(*NUMBERS, "oops"), r"'c' holds mostly numbers, but also 'oops'.*row 21"),
+        ({}, column(*NUMBERS, "oops"), r"'c' holds numbers, but .* because of 'oops'.*row 21"),
+        ({}, column(*(f"{d}/01/2024" for d in range(1, 20))), "holds dates.*YYYY-MM-DD"),
+        ({}, column(*(f"2024-01-{d}" for d in range(10, 25)), "Total"), "dates.*'Total'"),
         ({}, column(*NUMBERS), "'c' holds numbers stored as text"),
         ({}, column(1.0, np.inf), "'c' holds infinity in 1 row"),
         ({}, sparse.csr_array([[0, np.nan]]), "'x1' holds NaN"),

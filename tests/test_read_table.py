@@ -79,6 +79,7 @@ def test_parquet(tmp_path):
         ("a,b\n", "no rows"),
         ("a,b\n1,2\n3\n", "Line 3 has 1 field, but the header has 2"),
         ("a,b\n1,2,3\n", "Line 2 has 3 fields"),
+        ("who,n\nAl,1\nBo,2\nCy,4\nTotal,7\n", "last row is a total: it sums column 'n'"),
         ("a,a\n1,2\n", "More than one column is named 'a'"),
         (",a\n0,5\n1,6\n", "Column 1 has values but no name"),
         ('a,b\n1,"open\n2,3\n', "cannot be read"),

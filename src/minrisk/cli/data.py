@@ -9,7 +9,7 @@ import polars as pl
 import minrisk as mr
 from minrisk.arrays import Array
 from minrisk.cli.messages import notice
-from minrisk.encoding.categorical import spoilt_numbers
+from minrisk.encoding.disguises import disguise, near_twins
 from minrisk.encoding.matching import find_columns
 from minrisk.encoding.table import as_table
 from minrisk.encoding.values import factorize, label_of, loosely
@@ -23,7 +23,7 @@ MAX_CLASSES = 1000
 
 def split_off_target(table: pl.DataFrame, targets: list[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The other columns and the targets, of the rows that have a target."""
-    find_columns(targets, table.columns)
+    targets = [table.columns[j] for j in dict.fromkeys(find_columns(targets, table.columns))]
     if table.width == len(targets):
         raise ValueError("There is no column besides the target.")
     present = np.ones(table.height, dtype=bool)
@@ -59,8 +59,10 @@ def guess_task(target: pl.DataFrame, loss: Any) -> str:
                 "a quantity. If they are classes, pass --task classification."
             )
         return "regression"
-    if column.dtype == pl.String:
-        _refuse_spoilt_numbers(column)
+    if column.dtype == pl.String and (found := disguise(*_labels_of(column))):
+        raise ValueError(
+            f"The target {column.name!r} holds {found}, or pass --task classification."
+        )
     return "classification"
 
 
@@ -79,6 +81,11 @@ def check_target(target: pl.DataFrame, task: str) -> None:
             f"The target {name!r} has {classes:,} distinct values in {target.height:,} rows, which "
             "is too many for classes. It looks like an identifier or a measurement."
         )
+    labels, codes = _labels_of(target.to_series())
+    if twins := near_twins(name, labels):
+        notice(f"warning: {twins}")
+    if lone := [labels[code] for code in np.flatnonzero(np.bincount(codes) == 1)]:
+        notice(f"warning: These classes of {name!r} have only one row each: {listing(lone)}.")
 
 
 def read_for(model: Any, path: Path, encoding: str) -> pl.DataFrame:
@@ -117,10 +124,5 @@ def _require_numbers(column: pl.Series) -> None:
         )
 
 
-def _refuse_spoilt_numbers(column: pl.Series) -> None:
-
-    if found := spoilt_numbers(*factorize(as_table(column.to_frame()), 0)):
-        raise ValueError(
-            f"The target {column.name!r} holds {found}. Make them all plain numbers, or pass "
-            "--task classification."
-        )
+def _labels_of(column: pl.Series) -> tuple[list[str], Array]:
+    return factorize(as_table(column.to_frame()), 0)

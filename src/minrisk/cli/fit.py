@@ -80,7 +80,6 @@ def fit(
         table = mr.read_table(file, text=[*(nominal or []), *orders], encoding=encoding)
 
     with plain_errors(file):
-        target = list(dict.fromkeys(target))
         X, y = data.split_off_target(table, target)
         kind = data.guess_task(y, choices.loss) if task is Task.auto else task.value
         data.check_target(y, kind)
@@ -93,7 +92,7 @@ def fit(
         # Reading all rows first makes a message about a cell count rows as the file does.
         notice(
             describe_columns(
-                mr.TableEncoder(**roles).fit(data.without(table, target)), X.height, kind
+                mr.TableEncoder(**roles).fit(data.without(table, y.columns)), X.height, kind
             )
         )
         candidates = choices.build(kind, roles, **settings)

@@ -1,6 +1,5 @@
 """One-hot and thermometer codes."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,12 +7,10 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding.columns import Column
-from minrisk.encoding.values import MISSING_WORDS, NUMBER_LIKE, loosely
+from minrisk.encoding.values import MISSING_WORDS, is_plain_number, loosely
 from minrisk.errors import counted, listing
 
 MISSING, UNSEEN = -1, -2
-# Text that spells more distinct numbers than this is taken to be a measurement gone wrong.
-MAX_NUMBERED_LEVELS = 10
 
 
 def learn_nominal(
@@ -47,21 +44,6 @@ def learn_ordinal(
     has_missing = bool((ranks == MISSING).any())
     return Column(
         name, "ordinal", levels=tuple(order), reference=reference, has_missing=has_missing
-    )
-
-
-def spoilt_numbers(labels: list[str], codes: Array) -> str | None:
-    """Describe text that is really a measurement, which one stray word is enough to cause."""
-    numeric = np.array([NUMBER_LIKE.fullmatch(label.strip()) is not None for label in labels])
-    if numeric.sum() <= MAX_NUMBERED_LEVELS or numeric[codes[codes >= 0]].mean() < 0.5:
-        return None
-    words = [i for i, label in enumerate(labels) if not _is_plain_number(label)]
-    if not words:
-        return "numbers stored as text"
-    rows = np.flatnonzero(np.isin(codes, words))
-    return (
-        f"mostly numbers, but also {listing((labels[i] for i in words), 3)} "
-        f"({counted(len(rows), 'row')}, from row {rows[0] + 1})"
     )
 
 
@@ -111,10 +93,6 @@ def _match(labels: Sequence[str], known: Sequence[str]) -> Array:
     return np.array([*positions, MISSING], dtype=np.int64)
 
 
-def _is_plain_number(label: str) -> bool:
-    return re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", label) is not None
-
-
 def _natural_order(label: str) -> tuple[bool, float, str]:
-    is_number = _is_plain_number(label)
+    is_number = is_plain_number(label)
     return not is_number, float(label) if is_number else 0.0, label

@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from minrisk.arrays import Array, Matrix
-from minrisk.encoding import categorical, numeric
+from minrisk.encoding import categorical, disguises, numeric
 from minrisk.encoding.columns import NUMERIC, Column, Kind
 from minrisk.encoding.matching import find_columns, locate_columns, remember_columns
 from minrisk.encoding.table import Table, as_table, is_sparse
@@ -172,11 +172,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 numeric_kinds[j] = None if role == "number" else role
             else:
                 labels, codes = factorize(table, j)
-                if role == "text" and (found := categorical.spoilt_numbers(labels, codes)):
-                    raise ValueError(
-                        f"Column {name!r} holds {found}. Make them all plain numbers, or declare "
-                        "the column nominal."
-                    )
+                if role == "text" and disguises.holds_iso_dates(labels):
+                    numeric_kinds[j] = "date"
+                    continue
+                if role == "text" and (found := disguises.disguise(labels, codes)):
+                    raise ValueError(f"Column {name!r} holds {found}, or declare it nominal.")
+                if role == "text" and (twins := disguises.near_twins(name, labels)):
+                    warnings.warn(twins, DataWarning, stacklevel=3)
                 if role in ("ordinal", "ordered"):
                     order = [
                         label_of(level) for level in (orders[j] if j in orders else table.order(j))

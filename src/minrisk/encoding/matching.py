@@ -1,7 +1,8 @@
 """Finds columns: those that a user names, and at prediction those that training saw."""
 
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
@@ -9,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from minrisk.encoding.table import Table
+from minrisk.encoding.values import loosely
 from minrisk.errors import DataWarning, listing
 
 
 def find_columns(wanted: Any, labels: Sequence[str]) -> list[int]:
     """The positions of columns given by name or position, alone or in a list."""
-    if wanted is None:
+    if wanted is None or (isinstance(wanted, tuple | list) and not wanted):
         return []
-    position_of = {label: position for position, label in enumerate(labels)}
+    position_of = _by_name(labels)
     found = []
     for key in wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]:
-        if isinstance(key, str) and key in position_of:
-            found.append(position_of[key])
+        if isinstance(key, str) and position_of(key) >= 0:
+            found.append(position_of(key))
         elif (
             isinstance(key, Integral)
             and not isinstance(key, bool)
@@ -49,8 +51,7 @@ def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -
     """
     trained = getattr(estimator, "feature_names_in_", None)
     if trained is not None and table.names is not None:
-        position_of = {name: position for position, name in enumerate(table.names)}
-        found = [position_of.get(name, -1) for name in trained]
+        found = list(map(_by_name(table.names, distinct=trained), trained))
         if absent := [trained[j] for j, at in enumerate(found) if at < 0 and j not in unused]:
             raise ValueError(f"The model needs columns that are not here: {listing(absent, 10)}.")
         return found
@@ -67,3 +68,11 @@ def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -
             stacklevel=3,
         )
     return list(range(table.shape[1]))
+
+
+def _by_name(names: Sequence[str], distinct: Iterable[str] = ()) -> Callable[[str], int]:
+    """Look up a position, or -1. Letter case is ignored, unless it tells two names apart."""
+    exact = {name: position for position, name in enumerate(names)}
+    spellings = Counter(map(loosely, names)) | Counter(map(loosely, distinct))
+    loose = {loosely(name): at for name, at in exact.items() if spellings[loosely(name)] == 1}
+    return lambda name: exact.get(name, loose.get(loosely(name), -1))

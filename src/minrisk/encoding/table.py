@@ -133,7 +133,7 @@ def as_table(X: Any) -> Table:
     if hasattr(X, "collect"):
         raise TypeError("X is a lazy frame. Collect it first.")
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64 if X.dtype.kind in "biuf" else object).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "SU":
         X = np.array(X, dtype=object)
     matrix = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -14,10 +15,6 @@ from minrisk.encoding.table import Table
 from minrisk.errors import counted, listing
 
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
-# Digits with any separators, units or signs of currency. A leading zero marks a code instead.
-NUMBER_LIKE = re.compile(
-    r"[-+\u2212(]?[$€£]? ?(0|[1-9][\d.,' \xa0]*|0?[.,]\d+)([eE][-+]?\d+)? ?[%$€£)]?"
-)
 SECONDS_PER_DAY = 86_400
 
 
@@ -33,7 +30,20 @@ def label_of(value: Any) -> str:
 
 
 def loosely(label: str) -> str:
-    return label.strip().casefold()
+    """The same for labels that differ only in letter case, padding or Unicode form."""
+    return unicodedata.normalize("NFKC", label).strip().casefold()
+
+
+def is_plain_number(label: str) -> bool:
+    return re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", label, re.ASCII) is not None
+
+
+def is_iso_date(label: str) -> bool:
+    try:
+        _to_days(label)
+    except ValueError:
+        return False
+    return label.strip()[4] == "-"
 
 
 def factorize(table: Table, column: int) -> tuple[list[str], Array]:

@@ -25,7 +25,7 @@ if sys.platform == "win32":
     _yield = ctypes.windll.kernel32.SwitchToThread
 else:
     _yield = ctypes.CDLL(None).sched_yield
-YIELD_ADDRESS = ctypes.cast(_yield, ctypes.c_void_p).value
+YIELD_ADDRESS = ctypes.cast(_yield, ctypes.c_void_p).value or 0
 
 
 @intrinsic

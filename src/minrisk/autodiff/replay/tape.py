@@ -1,7 +1,7 @@
 """A list of calls, laid out for the native loop."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -54,11 +54,12 @@ class Tape:
 
     def _visit(self, first_step: int, last_step: int, team: Team) -> None:
         board = np.zeros(runner.CLAIMS + self._widest_stage * runner.SLOT, dtype=np.int64)
-        shared: tuple[Any, ...] = (*self._tables, first_step, last_step, board)
+        calls, tasks, stages = self._tables
+        run = partial(runner.run, calls, tasks, stages, first_step, last_step, board)
         seats = max(1, min(team.size, self._widest_stage, int(self.cycles // MIN_SHARED_CYCLES)))
         try:
             for seat in range(1, seats):
-                team.pool.submit(runner.run, *shared, seat, seats, runner.YIELD_ADDRESS)
-            runner.run(*shared, 0, seats, runner.YIELD_ADDRESS)
+                team.pool.submit(run, seat, seats, runner.YIELD_ADDRESS)
+            run(0, seats, runner.YIELD_ADDRESS)
         finally:
             board[runner.TICKET] = runner.ENDED

@@ -1,0 +1,57 @@
+"""Notices text that is not really a set of categories, before it is one-hot encoded in silence."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.encoding.values import MISSING_WORDS, is_iso_date, is_plain_number, loosely
+from minrisk.errors import counted, listing
+
+# Digits with any separators, units or signs of currency. A leading zero marks a code instead.
+NUMBER_LIKE = re.compile(r"[-+\u2212(]?[$€£]? ?(0|[1-9][\d.,' ]*|0?[.,]\d+)(e[-+]?\d+)? ?[%$€£)]?")
+DATE_LIKE = re.compile(
+    r"(\d{1,4}([-/.])\d{1,2}\2\d{2,4}|\d{4}/\d\d?/\d|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}"
+    r"|[a-z]{3,9}\.? \d\d?, \d{4})([ t].*)?"
+)
+# With more distinct numbers or dates than this, text is taken to be a measurement gone wrong.
+MAX_LEVELS_IN_DISGUISE = 10
+
+
+def holds_iso_dates(labels: list[str]) -> bool:
+    present = [label for label in labels if loosely(label) not in MISSING_WORDS]
+    return bool(present) and all(map(is_iso_date, present))
+
+
+def disguise(labels: list[str], codes: Array) -> str | None:
+    """Describe numbers or dates held as text, which one stray word is enough to cause."""
+    forms = [
+        (DATE_LIKE, is_iso_date, "dates", "Write them all as YYYY-MM-DD"),
+        (NUMBER_LIKE, is_plain_number, "numbers", "Make them all plain numbers"),
+    ]
+    spellings = [loosely(label) for label in labels]
+    for pattern, is_clean, what, remedy in forms:
+        alike = np.array([pattern.fullmatch(spelling) is not None for spelling in spellings])
+        if alike.sum() <= MAX_LEVELS_IN_DISGUISE or alike[codes[codes >= 0]].mean() < 0.5:
+            continue
+        odd = [i for i, label in enumerate(labels) if not is_clean(label)]
+        if not odd:
+            return f"{what} stored as text. {remedy}"
+        rows = np.flatnonzero(np.isin(codes, odd))
+        return (
+            f"{what}, but cannot be read as such because of {listing((labels[i] for i in odd), 3)} "
+            f"({counted(len(rows), 'row')}, from row {rows[0] + 1}). {remedy}"
+        )
+    return None
+
+
+def near_twins(name: str, labels: list[str]) -> str | None:
+    """Describe labels that are probably one label, typed in several ways."""
+    groups = defaultdict(list)
+    for label in labels:
+        groups[loosely(label).rstrip(".")].append(label)
+    twins = [label for group in groups.values() if len(group) > 1 for label in group]
+    if not twins:
+        return None
+    return f"Column {name!r} has values that look alike, and are kept apart: {listing(twins, 6)}."
