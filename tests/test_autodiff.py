@@ -96,3 +96,9 @@ def test_misuse_is_explained():
         bool(x > 0)
     with pytest.raises(TypeError, match="exponent"):
         x**x
+
+
+def test_equality_is_by_entry():
+    x = ad.variable([1.0, 2.0])
+    assert ad.where(x == 1, 5, 7).value.tolist() == [5, 7]
+    assert (x != 1).value.tolist() == [0, 1]

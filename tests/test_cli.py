@@ -187,3 +187,11 @@ def test_help_imports_no_numerical_library():
     assert "--target" in result.stdout
     assert "numpy" not in result.stderr
     assert "polars" not in result.stderr
+
+
+def test_evaluate_pairs_targets_by_name():
+    both = ["--target body_mass_g", "--target bill_depth_mm"]
+    run(f"fit penguins.csv {' '.join(both)} --hypothesis linear")
+    command = "evaluate penguins.minrisk penguins.csv"
+    assert run(f"{command} {' '.join(both[::-1])}").stdout == run(command).stdout
+    assert "one --target for each" in run(f"{command} {both[0]}", status=1).stderr

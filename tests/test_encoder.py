@@ -179,3 +179,26 @@ def test_text_takes_the_role_it_is_given():
 def test_bad_input_names_the_column(arguments, table, message):
     with pytest.raises(ValueError, match=message):
         mr.TableEncoder(**arguments).fit_transform(table)
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame])
+def test_durations_and_times_of_day_are_seconds(container):
+    frame = container(
+        {
+            "wait": [datetime.timedelta(minutes=m) for m in (1, 2)],
+            "at": [datetime.time(h, 1) for h in (0, 1)],
+        }
+    )
+    assert mr.TableEncoder(scale=False).fit_transform(frame).tolist() == [[60, 60], [120, 3660]]
+
+
+def test_columns_named_by_numbers_are_matched_by_name():
+    frame = pd.DataFrame({2020: [1, 2], 2021: [30, 40], "x": [0, 0]})
+    encoder = mr.TableEncoder(scale=False, drop=2021).fit(frame)
+    assert encoder.transform(frame[["x", 2021, 2020]]).tolist() == [[1, 0], [2, 0]]
+
+
+@pytest.mark.parametrize("levels", ["ab", {"a", "b"}])
+def test_an_order_must_be_a_list(levels):
+    with pytest.raises(ValueError, match="list of its levels"):
+        mr.TableEncoder(ordinal={0: levels}).fit([["a"], ["b"]])

@@ -216,6 +216,8 @@ def test_a_fit_gives_blas_its_threads_back_and_reports_progress(rng, capsys):
         (mr.Classifier(), ["a", None, "b", "a"], None, "missing.*from row 2"),
         (mr.Classifier(), ["a", np.nan, "b", "a"], None, "missing.*from row 2"),
         (mr.Classifier(), [0.1, 0.2, 0.3, 0.4], None, "continuous.*regressor"),
+        (mr.Classifier(), np.array([0.1, 0.2, 0.3, 0.4], object), None, "continuous"),
+        (mr.Regressor(), np.ma.masked_equal([1, 2, 9, 4], 9), None, "missing.*from row 3"),
         (mr.Classifier(), list("abab"), [1, 0, 1, 0], "only one class: 'a'"),
         (mr.Classifier(class_weight={"A": 2}), list("abab"), None, "class_weight names 'A'"),
         (mr.Classifier(multiclass="ovo"), list("abab"), None, "multiclass must be one of"),

@@ -126,3 +126,11 @@ def test_loading_builds_only_our_own_classes(saved):
     saved.write_bytes(pickle.dumps(mr.Regressor()))
     with pytest.raises(ValueError, match="not a minrisk model"):
         mr.load(saved)
+
+
+@pytest.mark.parametrize("dtype", ["timedelta64[s]", "datetime64[D]", np.dtypes.StringDType()])
+def test_labels_in_numpys_other_types_and_columns_in_a_set(dtype, tmp_path):
+    X, y = np.eye(3), np.arange(3).astype(dtype)
+    model = mr.Classifier(regularizer=mr.L2(1e-3), encoder=mr.TableEncoder(real={0, 1})).fit(X, y)
+    mr.save(model, tmp_path / "model")
+    assert mr.load(tmp_path / "model").predict(X).tolist() == y.tolist()

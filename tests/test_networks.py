@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.datasets import load_digits, make_moons
+from sklearn.exceptions import ConvergenceWarning
 
 import minrisk as mr
 from problems import FORMULAS, TRAINABLE, estimator_for, is_regression, sample
@@ -150,3 +151,27 @@ def test_a_pickled_network_holds_no_training_rows(rng):
 def test_a_bad_network_is_refused(network):
     with pytest.raises(ValueError, match=r"MLP's (hidden|activation) must"):
         mr.Regressor(network).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.parametrize("hypothesis", ["mlp", mr.MLP(32)])
+def test_automatic_training_serves_targets_of_any_units(hypothesis, loss, rng):
+    X = rng.normal(size=(600, 2))
+    y = X * [1e-4, 1e5] + [5, 1e7]
+    predicted = mr.Regressor(hypothesis, loss, random_state=0).fit(X, y).predict(X)
+    assert (np.std(predicted - y, axis=0) < 0.2 * y.std(axis=0)).all()
+
+
+def test_a_run_that_ends_far_above_a_constant_warns(rng):
+    X = rng.normal(size=(50, 2))
+    with pytest.warns(ConvergenceWarning, match="a constant reaches"):
+        mr.Regressor(solver=mr.Adam()).fit(X, 1000 + X[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [(lambda y, z: (z - y.value) ** 2, "y.value"), (lambda y, z: y * z < 0, "no slope")],
+)
+def test_a_loss_that_could_not_be_learnt_from_is_refused(loss, message):
+    with pytest.raises(ValueError, match=message):
+        mr.Regressor(loss=loss, solver=mr.SGD()).fit([[0], [1]], [0, 1])

@@ -1,4 +1,5 @@
 import datetime
+import gzip
 
 import polars as pl
 import pytest
@@ -83,9 +84,37 @@ def test_parquet(tmp_path):
         ("a,a\n1,2\n", "More than one column is named 'a'"),
         (",a\n0,5\n1,6\n", "Column 1 has values but no name"),
         ('a,b\n1,"open\n2,3\n', "cannot be read"),
-        (b"PK\x03\x04\x00\x00", "not a text file"),
+        (b"PK\x03\x04\x00\x00", "not a plain text file"),
     ],
 )
 def test_a_broken_file_is_named_with_its_fault(content, message, read):
     with pytest.raises(ValueError, match=rf"table\.csv: .*{message}"):
         read(content)
+
+
+@pytest.mark.parametrize("last", ["Summer,7", ",7"])
+def test_a_last_row_that_happens_to_be_the_sum_is_kept(last, read):
+    assert read(f"when,n\nWinter,1\nSpring,2\nAutumn,4\n{last}\n")["n"] == [1, 2, 4, 7]
+
+
+def test_gzip(tmp_path):
+    path = tmp_path / "table.csv.gz"
+    path.write_bytes(gzip.compress(CLEAN.encode()))
+    assert mr.read_table(path).to_dict(as_series=False) == EXPECTED
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ValueError, match=r"table\.csv\.gz"):
+        mr.read_table(path)
+
+
+def test_the_index_that_pandas_saves_is_no_column(tmp_path):
+    pl.DataFrame({"a": [1], "__index_level_0__": [7]}).write_parquet(tmp_path / "table.parquet")
+    assert mr.read_table(tmp_path / "table.parquet").columns == ["a"]
+
+
+def test_rows_to_predict_for_are_all_kept_and_read_as_in_training(read):
+    model = mr.Regressor().fit(pl.DataFrame({"land": ["NA", "DE"], "n": [1, 2]}), [1, 2])
+    assert read("land,n\nNA,1\n,\n\nn/a,3\n", like=model) == {
+        "land": ["NA", None, None],
+        "n": [1, None, 3],
+    }
+    assert read('n\n1\n""\n\n3\n\n', like=model) == {"n": [1, None, None, 3]}

@@ -124,3 +124,10 @@ def test_layers_on_a_processor_without_wide_vectors(tmp_path):
         [sys.executable, "-m", "pytest", test], env=os.environ | settings, capture_output=True
     )
     assert run.returncode == 0, run.stdout.decode()
+
+
+def test_a_sum_that_widens_a_product_is_not_taken_for_its_bias(rng):
+    a, b, c = (ad.variable(rng.random(shape, np.float32)) for shape in [(32, 8), (8, 1), (5,)])
+    node, result = a @ b + c, np.zeros((32, 5), np.float32)
+    Tape(record([(node, result)], np.float32)).run(Team(), 0, 1)
+    assert_allclose(result, node.value, rtol=1e-5)

@@ -85,8 +85,8 @@ SOFTPLUS = Elementwise(
 
 
 def power(x: Node, exponent: float) -> Node:
-    if isinstance(exponent, Node):
-        raise TypeError("An exponent must be a number. For a node, write exp(exponent * log(x)).")
+    if isinstance(exponent, Node) or np.ndim(exponent):
+        raise TypeError("An exponent must be one number. Otherwise write exp(exponent * log(x)).")
     if exponent == 0:
         return as_node(np.ones(x.shape))
     if exponent == 1:

@@ -70,6 +70,9 @@ def clip(x: Operand, lower: Operand, upper: Operand) -> Node:
 def where(condition: Operand, a: Operand, b: Operand) -> Node:
     """`a` where a comparison holds, and `b` elsewhere.
 
+    Both branches are differentiated everywhere, so each must have a finite slope even where it is
+    not chosen: write `sqrt(maximum(x, 1e-12))` in a branch, not `sqrt(x)`.
+
     >>> where([True, False], [1, 2], 0).value
     array([1., 0.])
     """

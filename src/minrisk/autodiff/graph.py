@@ -116,6 +116,14 @@ class Node:
     def __le__(self, other: Operand) -> Node:
         return 1 - (self > other)
 
+    def __ne__(self, other: Operand) -> Node:  # type: ignore[override]
+        return (self < other) + (self > other)
+
+    def __eq__(self, other: Operand) -> Node:  # type: ignore[override]
+        return 1 - (self != other)
+
+    __hash__ = object.__hash__
+
     def __matmul__(self, other: Operand) -> Node:
         return structure.matmul(self, other)
 
@@ -126,24 +134,23 @@ class Node:
 class Leaf(Node):
     """A node that holds data. A replay reads a variable's array afresh on every run."""
 
-    def __init__(self, data: Array, *, is_variable: bool, name: str | None = None) -> None:
+    def __init__(self, data: Array, *, is_variable: bool) -> None:
         super().__init__(None, (), data.shape)
         self.data = data
         self.is_variable = is_variable
-        self.name = name
 
 
-def variable(value: ArrayLike, name: str | None = None) -> Leaf:
+def variable(value: ArrayLike) -> Leaf:
     """Make a leaf to differentiate by. A float array is shared, not copied.
 
-    >>> w = variable([1.0, 2.0], name="w")
+    >>> w = variable([1.0, 2.0])
     >>> w.shape
     (2,)
     """
     data = np.asarray(value)
     if data.dtype != np.float32:
         data = np.asarray(data, dtype=np.float64)
-    return Leaf(data, is_variable=True, name=name)
+    return Leaf(data, is_variable=True)
 
 
 def as_node(value: Operand) -> Node:

@@ -140,13 +140,13 @@ def index(x: Node, key: Any) -> Node:
     return Node(Index(key), (x,), _dummy(x.shape)[key].shape)
 
 
-def reshape(x: Operand, shape: Shape) -> Node:
+def reshape(x: Operand, shape: Shape | int) -> Node:
     """The same entries in another shape. One length may be -1.
 
     >>> reshape([1, 2, 3, 4], (2, -1)).shape
     (2, 2)
     """
-    node = as_node(x)
+    node, shape = as_node(x), (shape,) if isinstance(shape, int) else tuple(shape)
     if -1 in shape or math.prod(shape) != math.prod(node.shape):
         shape = _dummy(node.shape).reshape(shape).shape
     return node if shape == node.shape else Node(Reshape(shape), (node,), shape)

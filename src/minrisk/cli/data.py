@@ -1,12 +1,10 @@
 """Prepares a file's rows for a model: the target, the task, and columns read as in training."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-import minrisk as mr
 from minrisk.arrays import Array
 from minrisk.cli.messages import notice
 from minrisk.encoding.disguises import disguise, near_twins
@@ -38,6 +36,19 @@ def split_off_target(table: pl.DataFrame, targets: list[str]) -> tuple[pl.DataFr
         notice(f"Skipped {counted(int((~present).sum()), 'row')} with no {listing(targets)}.")
     rows = table.filter(present)
     return without(rows, targets), rows[:, [table.columns.index(name) for name in targets]]
+
+
+def targets_to_score(model: Any, given: list[str] | None) -> list[str]:
+    """The columns of true values, in the order of the model's outputs."""
+    trained: list[str] | None = model.target_names_
+    if not given:
+        if not trained:
+            raise ValueError("The model does not know its target's name. Pass --target.")
+        return trained
+    if trained and len(given) != len(trained):
+        raise ValueError(f"The model predicts {listing(trained)}. Pass one --target for each.")
+    same = trained and set(map(loosely, given)) == set(map(loosely, trained))
+    return trained if trained and same else given
 
 
 def without(table: pl.DataFrame, names: list[str]) -> pl.DataFrame:
@@ -88,15 +99,6 @@ def check_target(target: pl.DataFrame, task: str) -> None:
         notice(f"warning: These classes of {name!r} have only one row each: {listing(lone)}.")
 
 
-def read_for(model: Any, path: Path, encoding: str) -> pl.DataFrame:
-    """Columns that training took as categories stay text, whatever they look like in this file."""
-    columns = [] if model.encoder_ is None else model.encoder_.columns_
-    text = [column.name for column in columns if column.kind in ("nominal", "ordinal")]
-    if isinstance(model, mr.Classifier) and isinstance(model.classes_[0], str):
-        text += model.target_names_ or []
-    return mr.read_table(path, text=text, encoding=encoding)
-
-
 def class_positions(labels: pl.Series, classes: Array) -> Array:
     """Each label's position among the classes, or -1. Letter case counts only where it must."""
     exact = {label_of(label): position for position, label in enumerate(classes.tolist())}
@@ -115,6 +117,8 @@ def _require_numbers(column: pl.Series) -> None:
         if not column.cast(pl.Float64).is_finite().all():
             raise ValueError(f"The target {column.name!r} holds infinity.")
         return
+    if column.dtype.is_temporal() or column.dtype.is_nested():
+        raise ValueError(f"The target {column.name!r} must hold numbers, not {column.dtype}.")
     text = column.cast(pl.String)
     words = text.filter(text.cast(pl.Float64, strict=False).is_null()).unique(maintain_order=True)
     if len(words):

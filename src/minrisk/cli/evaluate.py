@@ -27,10 +27,8 @@ def evaluate(
 
     with plain_errors():
         model = mr.load(model_file)
-        model.target_names_ = target or model.target_names_
-        if not model.target_names_:
-            raise ValueError(f"{model_file} does not know its target's name. Pass --target.")
-        table = data.read_for(model, file, encoding)
+        model.target_names_ = data.targets_to_score(model, target)
+        table = mr.read_table(file, like=model, encoding=encoding)
     with plain_errors(file):
         X, y = data.split_off_target(table, model.target_names_)
         if isinstance(model, mr.Regressor):

@@ -81,6 +81,9 @@ def fit(
 
     with plain_errors(file):
         X, y = data.split_off_target(table, target)
+        if both := set(drop or []) & set(y.columns):
+            raise ValueError(f"{both.pop()!r} is the target, so it cannot be dropped.")
+        task = Task.classification if balanced and task is Task.auto else task
         kind = data.guess_task(y, choices.loss) if task is Task.auto else task.value
         data.check_target(y, kind)
         roles: dict[str, Any] = {"drop": drop, "nominal": nominal, "real": real, "ordinal": orders}

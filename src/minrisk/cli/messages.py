@@ -16,6 +16,8 @@ def notice(text: str) -> None:
 @contextmanager
 def plain_errors(about: Path | None = None) -> Iterator[None]:
     """Show warnings once each, and end on bad input with a line that names the file."""
+    from polars.exceptions import PolarsError
+
     shown = set()
 
     def show(message: object, *_: object) -> None:
@@ -33,7 +35,7 @@ def plain_errors(about: Path | None = None) -> Iterator[None]:
     except OSError as error:
         notice(f"error: {error.filename or about}: {error.strerror or error}")
         raise typer.Exit(1) from None
-    except (ArithmeticError, MemoryError, TypeError, ValueError) as error:
+    except (ArithmeticError, MemoryError, PolarsError, TypeError, ValueError) as error:
         notice(f"error: {about}: {error}" if about else f"error: {error}")
         raise typer.Exit(1) from None
 

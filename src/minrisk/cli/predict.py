@@ -21,7 +21,6 @@ def predict(
 ) -> None:
     """Write a CSV row of predictions for each row of a table, in order."""
     import minrisk as mr
-    from minrisk.cli.data import read_for
     from minrisk.cli.predictions import prediction_table, to_csv
     from minrisk.io.atomic import write_atomically
 
@@ -29,7 +28,7 @@ def predict(
         if output is not None:
             check_output(output, file, model_file)
         model = mr.load(model_file)
-        table = read_for(model, file, encoding)
+        table = mr.read_table(file, like=model, encoding=encoding)
     with plain_errors(file):
         content = to_csv(prediction_table(model, table))
         if output is None:

@@ -40,12 +40,18 @@ def compare(
     candidates: dict[str, Any], X: pl.DataFrame, target: pl.DataFrame, held: Array
 ) -> Trial:
     known, unknown = target.filter(~held), target.filter(held)
-    scores = {}
+    scores: dict[str, Scores] = {}
     for name, candidate in candidates.items():
         # Held-out rows may hold categories that the others lack. That is part of the test.
         with warnings.catch_warnings(action="ignore", category=mr.DataWarning):
-            model = train(candidate, name, X.filter(~held), known)
-            scores[name] = score_model(model, X.filter(held), unknown)
+            try:
+                model = train(candidate, name, X.filter(~held), known)
+            except mr.DivergenceError as error:
+                if not scores and name == list(candidates)[-1]:
+                    raise
+                notice(f"warning: The {name} model is left out. {error}")
+            else:
+                scores[name] = score_model(model, X.filter(held), unknown)
     best = min(scores, key=lambda name: error_of(scores[name]))
     return Trial(unknown.height, {"constant": score_constant(model, known, unknown)} | scores, best)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -141,9 +141,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _stated_kinds(self, labels: list[str]) -> tuple[dict[int, Kind], dict[int, list[Any]]]:
-        if not isinstance(self.ordinal, Mapping | None):
-            raise ValueError("ordinal must map each column to its levels, lowest first.")
         ordinal = self.ordinal or {}
+        if not isinstance(ordinal, Mapping) or any(
+            isinstance(levels, str | Set) for levels in ordinal.values()
+        ):
+            raise ValueError("ordinal must map each column to a list of its levels, lowest first.")
         roles: dict[Kind, Any] = {
             "real": self.real,
             "nominal": self.nominal,

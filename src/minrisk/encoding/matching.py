@@ -21,8 +21,9 @@ def find_columns(wanted: Any, labels: Sequence[str]) -> list[int]:
     position_of = _by_name(labels)
     found = []
     for key in wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]:
-        if isinstance(key, str) and position_of(key) >= 0:
-            found.append(position_of(key))
+        # A column that is named 2020 goes before the column at that position.
+        if position_of(str(key)) >= 0:
+            found.append(position_of(str(key)))
         elif (
             isinstance(key, Integral)
             and not isinstance(key, bool)

@@ -22,7 +22,7 @@ Storage: TypeAlias = Literal["number", "date", "ordered", "category", "text"]
 
 
 class Table(ABC):
-    """`names` is None unless every column is named by a string."""
+    """`names` is None if the columns have none, or are just numbered in order."""
 
     names: list[str] | None
     shape: tuple[int, int]
@@ -62,16 +62,17 @@ class _MatrixTable(Table):
     def numbers(self, columns: Sequence[int]) -> Matrix:
         whole = list(columns) == list(range(self.shape[1]))
         block = self.matrix if whole else self.matrix[:, columns]
-        if block.dtype == object:
-            block = np.array([self.cells(column) for column in columns], dtype=np.float64).T
+        if block.dtype.kind in "Om":
+            cells = [list(map(_in_seconds, self.cells(column))) for column in columns]
+            block = np.array(cells, dtype=np.float64).T
         return block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
 
     def cells(self, column: int) -> list[Any]:
         values = self.matrix[:, column]
         if sparse.issparse(values):
             values = values.toarray().ravel()
-        if values.dtype.kind in "MS":
-            values = values.astype("datetime64[us]" if values.dtype.kind == "M" else str)
+        if kind := {"M": "datetime64[us]", "m": "timedelta64[us]", "S": "U"}.get(values.dtype.kind):
+            values = values.astype(kind)
         return with_none(values.tolist())
 
 
@@ -79,15 +80,12 @@ class _FrameTable(Table):
     def __init__(self, frame: nw.DataFrame[Any]) -> None:
         self.frame, self.shape = frame, frame.shape
         self.keys, self.dtypes = frame.columns, frame.schema.dtypes()
-        self.names = self.keys if all(isinstance(key, str) for key in self.keys) else None
-
-    def label(self, column: int) -> str:
-        key = self.keys[column]
-        return key if isinstance(key, str) else f"x{column}"
+        numbered = list(self.keys) == list(range(len(self.keys)))  # type: ignore[comparison-overlap]
+        self.names = None if numbered else list(map(str, self.keys))
 
     def storage(self, column: int) -> Storage:
         dtype = self.dtypes[column]
-        if dtype.is_numeric() or dtype == nw.Boolean:
+        if dtype.is_numeric() or dtype in (nw.Boolean, nw.Duration, nw.Time):
             return "number"
         if dtype in (nw.Date, nw.Datetime):
             return "date"
@@ -99,10 +97,11 @@ class _FrameTable(Table):
         single = all(self.dtypes[column] == nw.Float32 for column in columns)
         block = np.empty((self.shape[0], len(columns)), np.float32 if single else np.float64, "F")
         for position, column in enumerate(columns):
-            if self.dtypes[column].is_integer() or self.dtypes[column].is_float():
+            dtype = self.dtypes[column]
+            if dtype.is_float() or (dtype.is_integer() and dtype != nw.Int128):
                 block[:, position] = self._series(column).to_numpy()
             else:
-                block[:, position] = self.cells(column)
+                block[:, position] = list(map(_in_seconds, self.cells(column)))
         return block
 
     def cells(self, column: int) -> list[Any]:
@@ -157,9 +156,17 @@ def _is_nan(cell: Any) -> bool:
     return isinstance(cell, np.generic) and bool(cell != cell)
 
 
+def _in_seconds(cell: Any) -> Any:
+    """A duration or a time of day as a number. Any other cell stays as it is."""
+    if isinstance(cell, datetime.time):
+        return 3600 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6
+    return cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell
+
+
 def _storage_of(cells: list[Any]) -> Storage:
     kinds = set(map(type, cells)) - {type(None)}
-    if all(issubclass(kind, Real | decimal.Decimal | np.bool_) for kind in kinds):
+    numbers = Real | decimal.Decimal | np.bool_ | datetime.timedelta | datetime.time
+    if all(issubclass(kind, numbers) for kind in kinds):
         return "number"
     return "date" if all(issubclass(kind, datetime.date) for kind in kinds) else "text"
 

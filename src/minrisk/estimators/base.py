@@ -74,7 +74,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             problem = Problem(hypothesis, loss, penalty, Rows(X, y, weights, team), units)
             tuned = is_recipe and pieces.is_named(self.solver, "auto")
             solver = choose_solver(recipe.optimiser(len(y)) if tuned else self.solver, problem)
-            if is_recipe and rescale_targets and loss.degree:
+            automatic = is_recipe or (not is_linear and pieces.is_named(self.solver, "auto"))
+            if automatic and rescale_targets and loss.degree:
                 solution = recipe.solve_standardised(problem, solver, controls)
             else:
                 solution = solver.solve(problem, controls)

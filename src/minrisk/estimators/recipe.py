@@ -26,14 +26,14 @@ def optimiser(rows: int) -> Adam:
 def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> Solution:
     """Train on targets of mean 0 and unit spread, then put their units back in the last layer.
 
-    The objective keeps its units. Its penalty is on the weights as they were trained.
+    The objective is reported in the targets' mean unit. Its penalty is on the weights as trained.
     """
     loss, rows = problem.loss, problem.rows
     assert loss.degree is not None
     offset = weighted_mean(rows.y, rows.shares)
-    unit = float(np.sqrt((rows.shares @ np.square(rows.y - offset)).mean()))
-    divisor = unit or 1.0
-    factor = divisor**loss.degree
+    unit = np.sqrt(rows.shares @ np.square(rows.y - offset))
+    divisor = np.where(unit > 0, unit, 1.0)
+    factor = float(np.mean(divisor**loss.degree))
     standardised = replace(
         problem,
         loss=loss.in_units(divisor),

@@ -51,12 +51,13 @@ def read_labels(y: Any, rows: int) -> tuple[Array, Array]:
         )
         labels = labels[:, 0]
     if labels.dtype == object:
-        return _factorize_objects(with_none(labels.tolist()))
-    if labels.dtype.kind in "fMm":
-        _refuse_gaps(~np.isfinite(labels))
-    classes, codes = np.unique(labels, return_inverse=True)
+        classes, codes = _factorize_objects(with_none(labels.tolist()))
+    else:
+        if labels.dtype.kind in "fMm":
+            _refuse_gaps(~np.isfinite(labels))
+        classes, codes = np.unique(labels, return_inverse=True)
     many = len(classes) > max(2, min(MAX_FRACTIONAL_CLASSES, rows // 2))
-    if classes.dtype.kind == "f" and many and (classes % 1).any():
+    if many and any(isinstance(label, float) and label % 1 for label in classes.tolist()):
         raise ValueError(
             f"Unknown label type: the target looks continuous, with {len(classes):,} distinct "
             "fractional values. Use a regressor, or give the labels as text."
@@ -92,6 +93,8 @@ def _as_array(y: Any, rows: int) -> Array:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise TypeError("The target y must be dense, not sparse.")
+    if isinstance(y, np.ma.MaskedArray):
+        _refuse_gaps(np.ma.getmaskarray(y).reshape(len(y), -1).sum(axis=1) > 0)
     # NumPy would turn the numbers in a mixed list into text.
     mixed = isinstance(y, list | tuple) and len({isinstance(cell, str) for cell in y}) > 1
     values = np.asarray(y, dtype=object if mixed else None)

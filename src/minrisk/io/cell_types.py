@@ -1,16 +1,22 @@
 """Gives a column of text its type, judged from every row."""
 
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import polars as pl
 
-from minrisk.encoding.values import MISSING_WORDS, as_utc
+from minrisk.encoding.values import MISSING_WORDS, as_utc, loosely
 
 # A leading zero marks a code, such as a postcode, whose zeros must be kept.
 WHOLE = r"^[-+]?(0|[1-9][0-9]*)$"
 DECIMAL = r"(?i)^[-+]?(((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
 DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+
+
+def as_levels(cells: pl.Series, levels: Collection[str]) -> pl.Series:
+    """Text in which a word such as "NA" is missing unless it is one of the known levels."""
+    words = set(MISSING_WORDS) - set(map(loosely, levels))
+    return cells.set(cells.str.to_lowercase().is_in(list(words)), None)
 
 
 def typed(cells: pl.Series, *, keep_text: bool) -> pl.Series:

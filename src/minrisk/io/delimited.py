@@ -13,11 +13,16 @@ SEPARATORS = ",;\t|"
 BLOCK_ROWS = 50_000
 
 
-def read_cells(text: str) -> pl.DataFrame:
-    """Cells lose their padding. Rows and unnamed columns with nothing in them are left out."""
+def read_cells(text: str, *, keep_blank_rows: bool = False) -> pl.DataFrame:
+    """Cells lose their padding. Empty lines and empty unnamed columns are left out.
+
+    A blank row is one that has its cells, with nothing in them.
+    """
     if "\0" in text:
-        raise ValueError("This is not a text file, or its encoding is another, such as utf-16.")
-    text = text.removeprefix("\ufeff")
+        raise ValueError(
+            "This is not a plain text file, or its encoding is another, such as utf-16."
+        )
+    text = text.removeprefix("\ufeff").rstrip("\r\n")
     reader = csv.reader(
         io.StringIO(text, newline=""),
         delimiter=_separator(text),
@@ -28,7 +33,10 @@ def read_cells(text: str) -> pl.DataFrame:
     blocks, rows = [], []
     try:
         for row in reader:
-            if not any(map(str.strip, row)):
+            if len(header) == 1 and not row:
+                row = [""]
+            whole = keep_blank_rows and header and len(row) >= len(header)
+            if not (whole or any(map(str.strip, row))):
                 continue
             if not header:
                 header = [name.strip() for name in row]

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,12 +37,14 @@ def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
 
     if isinstance(value, np.generic):
         value = value.item()
+    elif not isinstance(value, np.ndarray) and hasattr(value, "to_list"):
+        value = value.to_list()
     match value:
         case float() if not math.isfinite(value):
             return {"float": str(value)}
         case None | bool() | int() | float() | str():
             return value
-        case list() | range():
+        case list() | range() | set() | frozenset() | KeysView():
             return each(value)
         case tuple():
             return {"tuple": each(value)}
@@ -55,13 +57,14 @@ def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
             tensors[place] = np.ascontiguousarray(value)
             return {"tensor": place}
         case np.ndarray() if value.ndim == 1:
-            cells = value if value.dtype == object else value.astype(str)
-            return {"array": each(cells), "dtype": value.dtype.str}
+            stored = {"m": np.int64, "M": str, "S": str}.get(value.dtype.kind, object)
+            dtype = "|O" if value.dtype.kind == "T" else value.dtype.str
+            return {"array": each(value.astype(stored)), "dtype": dtype}
     name = type(value).__name__
     if CLASSES.get(name) is not type(value):
         raise TypeError(
             f"Cannot save {place}, which is a {name}. A model file holds no code, so it takes only "
-            "minrisk's own pieces and plain values."
+            "minrisk's own pieces and plain values: numbers, text and dates."
         )
     if not isinstance(value, BaseEstimator):
         return {"class": name, "arguments": named(vars(value))}

@@ -1,5 +1,7 @@
 """One set of losses, for linear models and networks alike."""
 
+from copy import copy
+
 from minrisk.errors import listing
 from minrisk.losses.base import LOSSES, Curvature, FunctionLoss, Loss
 from minrisk.losses.classification import Logistic, Softmax
@@ -24,7 +26,7 @@ def resolve_loss(choice: object, task: str) -> Loss:
     if isinstance(choice, str) and choice in LOSSES:
         loss = LOSSES[choice]()
     elif isinstance(choice, Loss):
-        loss = choice
+        loss = copy(choice)
     elif callable(choice) and not isinstance(choice, type):
         loss = FunctionLoss(choice)
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -100,8 +100,8 @@ class Loss(Piece):
         """`max over z of (u·z − loss(y, z))`, for `u` within the dual bounds."""
         raise NotImplementedError
 
-    def in_units(self, unit: float) -> Loss:
-        """The loss to use when the targets have been divided by `unit`."""
+    def in_units(self, unit: Any) -> Loss:
+        """The loss to use when the targets have been divided by `unit`, a number for each."""
         return self
 
     def values(self, y: Array, z: Array) -> Array:
@@ -129,6 +129,19 @@ class Loss(Piece):
                 f"whose shape is {z.shape}. It returned {values!r}."
             )
         return ad.reshape(values, (rows, 1)) if values.ndim == 1 else values
+
+    def check_formula(self, y: Array) -> None:
+        """Refuse a formula that a replay would get wrong, or could learn nothing from."""
+        targets, scores = ad.variable(y[:2]), ad.variable(np.zeros_like(y[:2]))
+        total = ad.sum(self.graph(targets, scores))
+        if targets not in set(ad.topological_order([total])):
+            raise ValueError(
+                "The loss does not use its argument y as a node. Reading y.value would fix one "
+                "batch's targets for all batches: write it with minrisk.autodiff operations."
+            )
+        (slope,) = ad.gradients(total, [scores])
+        if slope.operation is None and not slope.value.any():
+            raise ValueError("The loss has no slope by the scores z, so there is nothing to learn.")
 
     def _derivative_nodes(self, y: Array, z: Array) -> tuple[ad.Node, ad.Node, ad.Node]:
         scores = ad.variable(z)

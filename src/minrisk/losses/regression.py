@@ -1,5 +1,7 @@
 """Losses for numeric targets. The residual is `r = y − z`."""
 
+from typing import Any
+
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import xlogy
@@ -106,14 +108,14 @@ class Huber(Loss):
         return ad.where(size > self.delta, self.delta * (size - self.delta / 2), 0.5 * (z - y) ** 2)
 
     def best_constant(self, y: Array, weights: Array) -> Array:
-        def centre(column: Array) -> float:
+        def centre(column: Array, delta: float) -> float:
             def pull(z: float) -> float:
-                return float(weights @ np.clip(z - column, -self.delta, self.delta))
+                return float(weights @ np.clip(z - column, -delta, delta))
 
-            precision = 1e-13 * min(self.delta, np.ptp(column)) + 1e-300
+            precision = 1e-13 * min(delta, np.ptp(column)) + 1e-300
             return float(brentq(pull, column.min(), column.max(), xtol=precision, disp=False))
 
-        return np.array([centre(column) for column in y.T])
+        return np.array(list(map(centre, y.T, np.broadcast_to(self.delta, y.shape[1]))))
 
     def dual_bounds(self, y: Array) -> tuple[float, float]:
         return -float(self.delta), float(self.delta)
@@ -121,7 +123,7 @@ class Huber(Loss):
     def conjugate(self, y: Array, u: Array) -> Array:
         return np.asarray(u * (y + u / 2))
 
-    def in_units(self, unit: float) -> Loss:
+    def in_units(self, unit: Any) -> Loss:
         return Huber(self.delta / unit)
 
 

@@ -60,7 +60,7 @@ class _Recorder:
             if source not in layers or source is None or readers[source] > 1:
                 continue
             layer, shape = layers[source], None if other is None else other.shape
-            if layer.relu or layer.gate is not None:
+            if layer.relu or layer.gate is not None or source.shape != node.shape:
                 continue
             if node.operation is elementwise.ADD and layer.bias is None and shape == node.shape[1:]:
                 layer.bias = other

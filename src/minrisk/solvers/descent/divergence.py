@@ -12,6 +12,8 @@ from minrisk.solvers.descent.plan import Plan
 
 # Multiples of the objective at the start, both measured from the loss's floor.
 HOPELESS, DIVERGED, RELAPSED = 1e6, 10.0, 0.1
+# A multiple of the best constant's objective. A run of a few steps is not expected to reach it.
+STRANDED, FEW_STEPS = 2.0, 100
 
 REMEDY = (
     "Lower learning_rate (try {rate:.2g}), or bring the columns to a common scale "
@@ -60,6 +62,13 @@ class Watch:
                 f"Training ended at an objective of {objective:.4g}, having been at "
                 f"{best:.4g}. It is noisy, or beginning to diverge. {self._remedy()}"
             )
+        steps = self.plan.epochs * self.problem.rows.count / self.plan.batch_size
+        if steps >= FEW_STEPS and objective - self.problem.floor > STRANDED * self.problem.null > 0:
+            constant = self.problem.floor + self.problem.null
+            return (
+                f"Training ended at an objective of {objective:.4g}, though a constant reaches "
+                f"{constant:.4g}. Train for longer, or bring the target to a scale near 1."
+            )
         return None
 
     def _within(self, objective: float, multiple: float) -> bool:
@@ -73,7 +82,9 @@ class Watch:
         return REMEDY.format(rate=self.plan.learning_rate / 10)
 
     def _fail(self, objective: float, when: str) -> NoReturn:
+        own_loss = self.problem.loss.name == "custom" and not math.isfinite(objective)
+        hint = " Check too that the loss has a finite slope at every score." if own_loss else ""
         raise DivergenceError(
             f"Training diverged: the objective went from {self.start:.4g} to {objective:.4g} "
-            f"{when}. {self._remedy()}"
+            f"{when}. {self._remedy()}{hint}"
         )

@@ -11,6 +11,7 @@ from minrisk.solvers.descent.stepper import Stepper
 
 @np.errstate(all="ignore")  # Overflow is divergence, and `Watch` reports it as that.
 def train(problem: Problem, plan: Plan, controls: Controls) -> Solution:
+    problem.loss.check_formula(problem.rows.y)
     rng = np.random.default_rng(controls.seed)
     start = problem.hypothesis.initial_parameters(problem.rows.columns, problem.rows.outputs, rng)
     stepper = Stepper(problem, plan, start)
