@@ -13,12 +13,14 @@ _NAMES_BY_MODULE = {
     "encoding": ["TableEncoder"],
     "errors": ["DataWarning", "DivergenceError"],
     "estimators": ["Classifier", "Regressor"],
+    "estimators.path": ["regularization_path"],
+    "estimators.shrinkage": ["l2_shrinkage"],
     "hypotheses": ["MLP", "Linear"],
     "io.model_file": ["load", "save"],
     "io.tables": ["read_table"],
     "losses": ["Huber", "Loss", "Quantile"],
     "problem": ["Result"],
-    "regularizers": ["L1", "L2"],
+    "regularizers": ["L1", "L2", "ElasticNet", "GroupLasso"],
     "solvers": ["GD", "SGD", "Adam"],
 }
 __all__ = sorted(["autodiff", *(name for names in _NAMES_BY_MODULE.values() for name in names)])
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from minrisk.errors import DivergenceError as DivergenceError
     from minrisk.estimators import Classifier as Classifier
     from minrisk.estimators import Regressor as Regressor
+    from minrisk.estimators.path import regularization_path as regularization_path
+    from minrisk.estimators.shrinkage import l2_shrinkage as l2_shrinkage
     from minrisk.hypotheses import MLP as MLP
     from minrisk.hypotheses import Linear as Linear
     from minrisk.io.model_file import load as load
@@ -41,6 +45,8 @@ if TYPE_CHECKING:
     from minrisk.problem import Result as Result
     from minrisk.regularizers import L1 as L1
     from minrisk.regularizers import L2 as L2
+    from minrisk.regularizers import ElasticNet as ElasticNet
+    from minrisk.regularizers import GroupLasso as GroupLasso
     from minrisk.solvers import GD as GD
     from minrisk.solvers import SGD as SGD
     from minrisk.solvers import Adam as Adam

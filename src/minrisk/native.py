@@ -15,6 +15,11 @@ def compiled(function: Function) -> Function:
     return cast(Function, numba.njit(function, nogil=True, cache=True, **options))
 
 
+def compiled_exactly(function: Function) -> Function:
+    """As `compiled`, for code that depends on how each operation rounds."""
+    return cast(Function, numba.njit(function, nogil=True, cache=True))
+
+
 def helper(function: Function) -> Function:
     """Let compiled code call a function. Keep both in one file: the cache watches no other."""
     options = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}

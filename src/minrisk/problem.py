@@ -1,7 +1,9 @@
 """A learning problem, and the account of how well it was solved."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
@@ -10,7 +12,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import Loss
-from minrisk.regularizers import Penalty
+from minrisk.regularizers import Constraint, Penalty
 from minrisk.rows import Rows
 
 Status: TypeAlias = Literal["optimal", "no_minimizer", "max_iter", "completed", "early_stopped"]
@@ -18,7 +20,7 @@ Status: TypeAlias = Literal["optimal", "no_minimizer", "max_iter", "completed", 
 
 @dataclass(frozen=True)
 class Problem:
-    """Minimise `sum(w · loss(y, hypothesis(x))) / sum(w) + penalty`."""
+    """Minimise `sum(w · loss(y, hypothesis(x))) / sum(w) + penalty`, within any constraint."""
 
     hypothesis: Hypothesis
     loss: Loss
@@ -26,6 +28,18 @@ class Problem:
     rows: Rows
     # Among equally good weights, the smallest are chosen, after multiplying each by its unit.
     units: Array | None = None
+    constraint: Constraint | None = None
+
+    def penalized(self, penalty: Penalty) -> Problem:
+        """The problem with another penalty and no constraint, keeping what they do not affect."""
+        changed = replace(self, penalty=penalty, constraint=None)
+        vars(changed).update(best_intercept=self.best_intercept, floor=self.floor, null=self.null)
+        return changed
+
+    def select_columns(self, columns: Array) -> Problem:
+        """The penalized problem in which all other columns have the weight 0."""
+        rows, penalty = self.rows.select_columns(columns), self.penalty.select_columns(columns)
+        return Problem(self.hypothesis, self.loss, penalty, rows)
 
     @cached_property
     def best_intercept(self) -> Array:
@@ -79,6 +93,8 @@ class Solution:
     runaway_columns: tuple[int, ...] = ()
     # A doubt about the fit that the status does not express.
     warning: str | None = None
+    # Under a constraint: the strength of the penalty that has the same solution, if it is known.
+    strength: float | None = None
 
 
 @dataclass(frozen=True)
@@ -90,3 +106,5 @@ class Controls:
     seed: int = 0
     # Hears (iterations done, iterations planned or None, objective).
     report: Callable[[int, int | None, float], None] = lambda done, planned, objective: None
+    # The parameters to start from, in place of the solver's own.
+    start: Parameters | None = None

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
+from minrisk.design import CHUNK_ENTRIES, MIN_CHUNK_ROWS, Block, Design
 from minrisk.threads import Team
-
-# A chunk stays in cache while a pass works on it, yet is large enough to hide Python's overhead.
-CHUNK_ENTRIES = 400_000
-MIN_CHUNK_ROWS = 256
 
 
 class Largest(float):
@@ -28,34 +22,54 @@ class Largest(float):
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows, in float64. The weights of all chunks together sum to 1."""
+    """Consecutive rows, with their shares in the objective. `span` is their place among all."""
 
-    X: Matrix
+    X: Block
     y: Array
     weights: Array
+    span: slice
 
     def times(self, theta: Array) -> Array:
         """`[X, 1] @ theta`: the last row of `theta` is the intercept."""
-        return np.asarray(self.X @ theta[:-1] + theta[-1])
+        scores = self.X.times(theta[:-1])
+        scores += theta[-1]
+        return scores
 
     def gather(self, slopes: Array) -> Array:
         """`[X, 1].T @ (weights · slopes)`, the adjoint of `times`."""
-        weighted = self.weights[:, None] * slopes
-        return np.vstack([self.X.T @ weighted, weighted.sum(axis=0)])
+        return np.vstack([self.X.gather(self.weights[:, None] * slopes), self.weights @ slopes])
 
     def mean(self, values: Array) -> float:
         """This chunk's part of the weighted mean over rows, summed over outputs."""
         return float((self.weights @ values).sum())
 
+    def select(self, columns: Array) -> Chunk:
+        return replace(self, X=self.X.select(columns))
+
 
 @dataclass(frozen=True)
 class Rows:
-    """Encoded columns `X`, targets `y` with a column per output, and positive weights."""
+    """Encoded columns, and targets `y` with a column per output."""
 
-    X: Matrix
+    design: Design
     y: Array
-    weights: Array
-    team: Team = field(default_factory=Team)
+
+    @classmethod
+    def of(cls, X: Matrix, y: Array, shares: Array, team: Team) -> Rows:
+        """`shares` are positive, and multiply the rows' losses. Without exposure they sum to 1."""
+        return cls(Design(X, shares, y.shape[1], team), y)
+
+    @property
+    def X(self) -> Matrix:
+        return self.design.X
+
+    @property
+    def shares(self) -> Array:
+        return self.design.shares
+
+    @property
+    def team(self) -> Team:
+        return self.design.team
 
     @property
     def count(self) -> int:
@@ -69,23 +83,21 @@ class Rows:
     def outputs(self) -> int:
         return int(self.y.shape[1])
 
-    @functools.cached_property
-    def shares(self) -> Array:
-        """The weights, scaled to sum to 1."""
-        return np.asarray(self.weights / self.weights.sum())
-
     def reduce(self, function: Callable[[Chunk], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Apply a function to every chunk, and add up its results item by item, in order."""
+        return self.design.reduce(
+            lambda span, block: function(Chunk(block, self.y[span], self.shares[span], span))
+        )
 
-        def visit(rows: slice) -> tuple[Any, ...]:
-            X = self.X[rows].astype(np.float64, copy=False)
-            return function(Chunk(X, self.y[rows], self.shares[rows]))
+    def collect(self, function: Callable[[Chunk], Array]) -> Array:
+        """Join a function's results for each chunk's rows."""
+        return np.concatenate(self.reduce(lambda chunk: ([function(chunk)],))[0])
 
-        stored = self.X.nnz if sparse.issparse(self.X) else self.X.size
-        size = max(MIN_CHUNK_ROWS, CHUNK_ENTRIES * self.count // (stored + 8 * self.y.size))
-        slices = [slice(start, start + size) for start in range(0, self.count, size)]
-        results = self.team.map(visit, slices)
-        return functools.reduce(lambda a, b: tuple(map(operator.add, a, b)), results)
+    def times(self, theta: Array) -> Array:
+        return self.collect(lambda chunk: chunk.times(theta))
+
+    def gather(self, slopes: Array) -> Array:
+        return np.asarray(self.reduce(lambda chunk: (chunk.gather(slopes[chunk.span]),))[0])
 
     def mean_over_targets(self, function: Callable[[Array], Array]) -> float:
         """The weighted mean of a function of `y` alone, summed over outputs."""
@@ -97,4 +109,12 @@ class Rows:
         return replace(self, y=self.y[:, [output]])
 
     def select_columns(self, columns: Array) -> Rows:
-        return replace(self, X=self.X[:, columns])
+        return self.with_columns(self.X[:, columns])
+
+    def with_columns(self, X: Matrix) -> Rows:
+        return Rows.of(X, self.y, self.shares, self.team)
+
+    def select_rows(self, rows: Array) -> Rows:
+        """Their shares grow, to sum to what those of all rows do."""
+        shares = self.shares[rows] * (self.shares.sum() / self.shares[rows].sum())
+        return Rows.of(self.X[rows], self.y[rows], shares, self.team)

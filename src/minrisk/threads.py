@@ -7,7 +7,7 @@ is held to one thread, and our own threads share out pieces of work whose bounda
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -27,9 +27,37 @@ class Team:
     def __init__(self, size: int = 1) -> None:
         self.size = size
         self.pool = ThreadPoolExecutor(size, thread_name_prefix="minrisk")
+        self._abandoned = False
+
+    def lead(self, work: Callable[[], Outcome]) -> Outcome:
+        """Do work in another thread, so that Ctrl-C need not wait for a long factorization.
+
+        After an interrupt, the work ends by itself when it next calls on the team.
+        """
+        outcome: Future[Outcome] = Future()
+
+        def run() -> None:
+            try:
+                outcome.set_result(work())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        try:
+            threading.Thread(target=run, name="minrisk", daemon=True).start()
+            # Some systems deliver no signal to a wait that has no end.
+            while not wait([outcome], timeout=0.2).done:
+                pass
+        finally:
+            self._abandoned = not outcome.done()
+        return outcome.result()
+
+    def check(self) -> None:
+        if self._abandoned:
+            raise KeyboardInterrupt
 
     def map(self, function: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
         """Yield outcomes in order, with only a few of them in memory at once."""
+        self.check()
         if self.size == 1 or len(items) == 1:
             yield from map(function, items)
             return

@@ -37,7 +37,7 @@ class Choices:
         for name, hypothesis in self.hypotheses.items():
             encoder: Any = "auto"
             if any(roles.values()):
-                regularized = self.regularizer is not None
+                regularized = self.regularizer is not None or bool(settings["max_columns"])
                 encoder = resolve_encoder("auto", resolve_hypothesis(hypothesis), regularized)
                 encoder.set_params(**roles)
             models[name] = estimator(

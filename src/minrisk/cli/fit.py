@@ -38,7 +38,19 @@ def fit(
             "logistic (the default), hinge, squared_hinge, exponential or squared."
         ),
     ] = None,
-    regularizer: Annotated[str, _spec("auto, none, l2:0.01 or l1:0.01.")] = "auto",
+    regularizer: Annotated[
+        str,
+        _spec(
+            "auto, none, l2, l1, elastic_net or group_lasso. The strength is tuned unless it is "
+            "given, as in l1:0.01, l1:radius=5 or l2:prior_scale=1."
+        ),
+    ] = "auto",
+    max_columns: Annotated[
+        int | None, Option(min=1, metavar="N", help="A linear model on at most this many columns.")
+    ] = None,
+    refit: Annotated[
+        bool, Option("--refit", help="Fit the selected columns again, without their penalty.")
+    ] = False,
     solver: Annotated[
         str, _spec("auto, normal, gd, sgd or adam, as in adam:learning_rate=0.01,epochs=50.")
     ] = "auto",
@@ -75,6 +87,8 @@ def fit(
     output = output or Path(f"{file.stem}.minrisk")
     with plain_errors():
         check_output(output, file)
+        if (max_columns or refit) and hypothesis.lower() == "auto":
+            hypothesis = "linear"
         choices = Choices.parse(hypothesis, loss, regularizer, solver)
         orders = parse_orders(ordinal or [])
         table = mr.read_table(file, text=[*(nominal or []), *orders], encoding=encoding)
@@ -88,6 +102,7 @@ def fit(
         data.check_target(y, kind)
         roles: dict[str, Any] = {"drop": drop, "nominal": nominal, "real": real, "ordinal": orders}
         settings: dict[str, Any] = {"random_state": seed, "n_jobs": jobs}
+        settings |= {"max_columns": max_columns, "refit": refit}
         if balanced:
             if kind != Task.classification:
                 raise ValueError("--balanced is for classification.")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import minrisk as mr
+from minrisk.regularizers import REGULARIZERS
 
 WORDS = {"true": True, "false": False, "none": None}
 
@@ -23,9 +24,7 @@ def parse_loss(text: str) -> Any:
 
 
 def parse_regularizer(text: str) -> Any:
-    return _parse(
-        "--regularizer", text, {"none": lambda: None, "l2": mr.L2, "l1": mr.L1}, ("auto",)
-    )
+    return _parse("--regularizer", text, {"none": lambda: None, **REGULARIZERS}, ("auto",))
 
 
 def parse_solver(text: str) -> Any:

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from difflib import get_close_matches
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -18,7 +19,15 @@ def find_columns(wanted: Any, labels: Sequence[str]) -> list[int]:
     """The positions of columns given by name or position, alone or in a list."""
     if wanted is None or (isinstance(wanted, tuple | list) and not wanted):
         return []
-    position_of = _by_name(labels)
+    return column_finder(labels)(wanted)
+
+
+def column_finder(labels: Sequence[str]) -> Callable[[Any], list[int]]:
+    """`find_columns`, for many calls on the same labels."""
+    return partial(_find, labels, _by_name(labels))
+
+
+def _find(labels: Sequence[str], position_of: Callable[[str], int], wanted: Any) -> list[int]:
     found = []
     for key in wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]:
         # A column that is named 2020 goes before the column at that position.

@@ -14,7 +14,8 @@ from minrisk.encoding.weights import check_weights
 from minrisk.errors import listing
 from minrisk.estimators.base import Estimator
 from minrisk.estimators.notices import Reporter
-from minrisk.estimators.targets import read_labels, target_names, weigh_classes
+from minrisk.estimators.targets import read_groups, read_labels, target_names, weigh_classes
+from minrisk.estimators.task import Task
 from minrisk.losses import Logistic, Loss, Softmax, resolve_loss
 from minrisk.piece import require_choice
 
@@ -64,6 +65,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         encoder: Any = "auto",
         multiclass: str = "auto",
         class_weight: Any = None,
+        cv: Any = None,
+        max_columns: int | None = None,
+        refit: bool = False,
+        warm_start: bool = False,
         tol: float = 1e-6,
         max_iter: int | None = None,
         n_jobs: int | None = None,
@@ -77,29 +82,31 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.encoder = encoder
         self.multiclass = multiclass
         self.class_weight = class_weight
+        self.cv = cv
+        self.max_columns = max_columns
+        self.refit = refit
+        self.warm_start = warm_start
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn from a frame, array or sparse matrix. A weight of 2 equals a repeated row."""
-        table = as_table(X)
-        labels, codes = read_labels(y, table.shape[0])
-        weights = check_weights(sample_weight, len(codes))
-        weights = weigh_classes(self.class_weight, labels, codes, weights)
-        present = np.flatnonzero(np.bincount(codes, weights))
-        if len(present) < 2:
-            raise ValueError(
-                "A classifier needs two classes or more, but the rows that carry weight have "
-                f"only one class: {listing(labels[present].tolist())}."
-            )
-        loss = self._loss_for(len(present))
-        scored = present[1:] if len(present) == 2 and not loss.coupled else present
-        signs = np.where(codes[:, None] == scored, 1.0, -1.0)
-        self._keep(self._fit(table, signs, weights, loss))
-        self.classes_, self.target_names_ = labels[present], target_names(y)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from a frame, array or sparse matrix. A weight of 2 equals a repeated row.
+
+        Internal validation keeps the rows of each of the `groups` together.
+        """
+        task = self._task(X, y, sample_weight, groups)
+        self._fit(task)
+        assert task.labels is not None
+        self.classes_, self.target_names_ = task.labels, target_names(y)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -142,6 +149,29 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             )
         weights = check_weights(sample_weight, len(codes))
         return float(np.average(predicted == labels[codes], weights=weights))
+
+    def _task(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Task:
+        table = as_table(X)
+        labels, codes = read_labels(y, table.shape[0])
+        weights = check_weights(sample_weight, len(codes))
+        weights = weigh_classes(self.class_weight, labels, codes, weights)
+        present = np.flatnonzero(np.bincount(codes, weights))
+        if len(present) < 2:
+            raise ValueError(
+                "A classifier needs two classes or more, but the rows that carry weight have "
+                f"only one class: {listing(labels[present].tolist())}."
+            )
+        loss = self._loss_for(len(present))
+        scored = present[1:] if len(present) == 2 and not loss.coupled else present
+        signs = 2.0 * (codes[:, None] == scored) - 1.0
+        grouping = read_groups(groups, len(codes))
+        return Task(X, table, signs, weights, loss, grouping, codes, labels=labels[present])
 
     def _loss_for(self, classes: int) -> Loss:
         require_choice(self, "multiclass", ("auto", "ova"))

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding import Table, TableEncoder
 from minrisk.encoding.columns import NUMERIC
-from minrisk.encoding.matching import find_columns
+from minrisk.encoding.matching import column_finder
+from minrisk.hypotheses import Parameters
 from minrisk.regularizers import Columns
 
 
 @dataclass(frozen=True)
 class Features:
-    input_names: list[str]
-    names: list[str]
+    # The positions of input columns that are given by name or position.
+    find: Callable[[Columns], list[int]]
     # For each encoded column: the input column that it comes from, and how it was standardised.
     sources: Array
     centers: Array
@@ -24,27 +27,47 @@ class Features:
 
     @classmethod
     def of(cls, table: Table, encoder: TableEncoder | None) -> Features:
-        inputs = [table.label(j) for j in range(table.shape[1])]
+        count = table.shape[1]
+        finder = cache(lambda: column_finder([table.label(j) for j in range(count)]))
+
+        def find(columns: Columns) -> list[int]:
+            return [] if isinstance(columns, tuple) and not columns else finder()(columns)
+
         if encoder is None:
-            count = len(inputs)
-            return cls(inputs, inputs, np.arange(count), np.zeros(count), np.ones(count))
-        names: list[str] = []
-        entries = []
-        for source, column in enumerate(encoder.columns_):
-            for position, name in enumerate(column.outputs):
-                is_value = position == 0 and column.kind in NUMERIC
-                entries.append(
-                    (source, column.center, column.scale) if is_value else (source, 0, 1)
-                )
-                names.append(name)
+            return cls(find, np.arange(count), np.zeros(count), np.ones(count))
+        entries = [
+            (source, column.center, column.scale)
+            if position == 0 and column.kind in NUMERIC
+            else (source, 0, 1)
+            for source, column in enumerate(encoder.columns_)
+            for position in range(len(column.outputs))
+        ]
         sources, centers, scales = np.array(entries, dtype=np.float64).reshape(-1, 3).T
-        return cls(inputs, names, sources.astype(np.int64), centers, scales)
+        return cls(find, sources.astype(np.int64), centers, scales)
 
     def select(self, columns: Columns) -> Array:
         """Mark the encoded columns that come from these input columns."""
-        return np.isin(self.sources, find_columns(columns, self.input_names))
+        return np.isin(self.sources, self.find(columns))
 
-    def in_user_units(self, weights: Array, bias: Array) -> tuple[Array, Array]:
+    def subset(self, columns: Array) -> Features:
+        return Features(
+            self.find, self.sources[columns], self.centers[columns], self.scales[columns]
+        )
+
+    def unscaled(self) -> Features:
+        return replace(self, centers=np.zeros_like(self.centers), scales=np.ones_like(self.scales))
+
+    def in_user_units(self, linear: Parameters) -> Parameters:
         """Restate a linear model of the standardised columns for the columns as they came."""
-        unscaled = weights / self.scales[:, None]
-        return unscaled, bias - self.centers @ unscaled
+        weights = linear.weights[0] / self.scales[:, None]
+        return Parameters([weights], [linear.biases[0] - self.centers @ weights])
+
+    def in_encoded_units(self, linear: Parameters) -> Parameters:
+        (weights,), (bias,) = linear.weights, linear.biases
+        return Parameters([weights * self.scales[:, None]], [bias + self.centers @ weights])
+
+
+def feature_names(table: Table, encoder: TableEncoder | None) -> list[str]:
+    if encoder is None:
+        return [table.label(j) for j in range(table.shape[1])]
+    return list(encoder.get_feature_names_out())

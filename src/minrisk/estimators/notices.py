@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable
 from typing import TypeAlias
 
+from minrisk.encoding import Table, TableEncoder
 from minrisk.errors import listing
+from minrisk.estimators.features import feature_names
 from minrisk.problem import Solution
 
 Reporter: TypeAlias = Callable[[int, int | None, float], None]
@@ -27,10 +29,11 @@ def reporter(verbose: bool | Reporter) -> Reporter:
     return report
 
 
-def doubt(solution: Solution, feature_names: list[str]) -> str | None:
+def doubt(solution: Solution, table: Table, encoder: TableEncoder | None) -> str | None:
     result = solution.result
     if result.status == "no_minimizer":
-        columns = listing(feature_names[j] for j in solution.runaway_columns)
+        names = feature_names(table, encoder)
+        columns = listing(names[j] for j in solution.runaway_columns)
         if not columns:
             return "No minimiser exists: the target is always 0, so the intercept falls for ever."
         return (
@@ -41,6 +44,6 @@ def doubt(solution: Solution, feature_names: list[str]) -> str | None:
     if result.status == "max_iter":
         return (
             f"The solver stopped after {result.iterations} iterations, up to {result.gap:.3g} "
-            "above the optimum. Raise max_iter, or regularize more."
+            "above the optimum. Raise max_iter or tol, regularize more, or standardise X."
         )
     return solution.warning

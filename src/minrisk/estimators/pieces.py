@@ -1,5 +1,7 @@
 """Turns an estimator's arguments into pieces. A name picks a default; an object is kept."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.base import clone
 
@@ -7,7 +9,7 @@ from minrisk.arrays import Array
 from minrisk.encoding import TableEncoder
 from minrisk.estimators import recipe
 from minrisk.hypotheses import Hypothesis, Linear
-from minrisk.regularizers import L2, Regularizer
+from minrisk.regularizers import L2, GroupLasso, Regularizer
 
 
 def is_named(choice: object, name: str) -> bool:
@@ -29,15 +31,20 @@ def resolve_hypothesis(choice: object) -> Hypothesis:
 
 
 def resolve_regularizer(
-    choice: object, hypothesis: Hypothesis, weights: Array
+    estimator: Any, hypothesis: Hypothesis, weights: Array, is_exact: bool
 ) -> Regularizer | None:
+    choice = estimator.regularizer
     if is_named(choice, "auto"):
+        if is_exact:
+            return L2() if estimator.max_columns is None else GroupLasso()
+        # Tuning would repeat a descent many times. This is a prior of scale 1.
         return L2(float(1 / np.sum(weights))) if isinstance(hypothesis, Linear) else None
     if choice is None:
         return None
     if not isinstance(choice, Regularizer):
         raise ValueError(
-            f"Unknown regularizer {choice!r}. Choose 'auto', None, L2(...) or L1(...)."
+            f"Unknown regularizer {choice!r}. Choose 'auto', None, L2(...), L1(...), "
+            "ElasticNet(...) or GroupLasso(...)."
         )
     choice.validate()
     regularizer: Regularizer = clone(choice)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from minrisk.arrays import Array
 from minrisk.hypotheses import MLP, Parameters
 from minrisk.losses.base import weighted_mean
 from minrisk.problem import Controls, Problem, Solution
@@ -44,18 +45,21 @@ def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> 
     def report(done: int, planned: int | None, objective: float) -> None:
         controls.report(done, planned, objective * factor)
 
-    solution = solver.solve(standardised, replace(controls, report=report))
-    (*weights, last), (*biases, last_bias) = solution.parameters.weights, solution.parameters.biases
+    start = controls.start and _with_last_layer(controls.start, 1 / divisor, -offset / divisor)
+    solution = solver.solve(standardised, replace(controls, report=report, start=start))
     result = solution.result
     return replace(
         solution,
-        parameters=Parameters(
-            [*weights, unit * last.astype(np.float64)],
-            [*biases, unit * last_bias.astype(np.float64) + offset],
-        ),
+        parameters=_with_last_layer(solution.parameters, unit, offset),
         result=replace(
             result,
             objective=result.objective * factor,
             history={name: values * factor for name, values in result.history.items()},
         ),
     )
+
+
+def _with_last_layer(parameters: Parameters, factor: Array, shift: Array) -> Parameters:
+    """The network whose scores are `factor` times these, plus `shift`."""
+    (*weights, last), (*biases, last_bias) = parameters.weights, parameters.biases
+    return Parameters([*weights, factor * last], [*biases, factor * last_bias + shift])

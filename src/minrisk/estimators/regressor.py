@@ -4,13 +4,20 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from minrisk.arrays import Array
 from minrisk.encoding import as_table
 from minrisk.encoding.weights import check_weights
 from minrisk.estimators.base import Estimator
 from minrisk.estimators.notices import Reporter
-from minrisk.estimators.targets import read_numeric_targets, target_names
+from minrisk.estimators.targets import (
+    read_exposure,
+    read_groups,
+    read_numeric_targets,
+    target_names,
+)
+from minrisk.estimators.task import Task
 from minrisk.losses import resolve_loss
 
 
@@ -27,18 +34,26 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         "squared", "absolute", "quantile", "huber", "poisson", `Quantile(q)`, `Huber(delta)`, or a
         function `(y, z)` written with `minrisk.autodiff`.
     regularizer
-        "auto", None, `L2(...)` or `L1(...)`.
+        "auto", None, `L2(...)`, `L1(...)`, `ElasticNet(...)` or `GroupLasso(...)`.
     solver
         "auto", "normal" (the closed form), `GD(...)`, `SGD(...)` or `Adam(...)`.
     encoder
         "auto", `TableEncoder(...)`, or None to use X as it is.
+    cv
+        How a strength is validated: a number of folds, a splitter such as `TimeSeriesSplit()`, or a
+        list of splits. None is five folds, or leave-one-out for ridge regression.
+    max_columns, refit
+        A linear model uses at most `max_columns` input columns. With `refit`, the columns that a
+        sparse regularizer keeps are fitted again without it.
+    warm_start
+        Start from the weights of the last fit, if they have the right shape.
     tol, max_iter
         An exact solver stops once it proves a gap of at most `tol` times the constant model's
         objective, or after `max_iter` iterations. Descent solvers state their own length.
     n_jobs
         The number of threads. None is all cores. It never changes the result.
     random_state
-        Fixes a network's first weights and the order of batches.
+        Fixes a network's first weights and the order of batches, and varies the folds.
     verbose
         True prints progress. A function is called with (done, planned or None, objective).
 
@@ -51,7 +66,11 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     result_
         The `Result`: objective, gap, status, solver and history.
     hypothesis_, loss_, regularizer_, encoder_
-        The pieces that were used.
+        The pieces that were used. The regularizer has its strength, radius and prior filled in.
+    validation_
+        If a strength was tuned: the `strengths` that were tried, and their held-out `losses`.
+    support_
+        For each input column, whether the model uses it.
 
     Examples
     --------
@@ -68,6 +87,10 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         solver: Any = "auto",
         *,
         encoder: Any = "auto",
+        cv: Any = None,
+        max_columns: int | None = None,
+        refit: bool = False,
+        warm_start: bool = False,
         tol: float = 1e-6,
         max_iter: int | None = None,
         n_jobs: int | None = None,
@@ -79,28 +102,78 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self.regularizer = regularizer
         self.solver = solver
         self.encoder = encoder
+        self.cv = cv
+        self.max_columns = max_columns
+        self.refit = refit
+        self.warm_start = warm_start
         self.tol = tol
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> Self:
-        """Learn from a frame, array or sparse matrix. A weight of 2 equals a repeated row."""
-        loss, table = resolve_loss(self.loss, "regression"), as_table(X)
-        targets = read_numeric_targets(y, table.shape[0])
-        weights = check_weights(sample_weight, len(targets))
-        columns = targets.reshape(len(targets), -1)
-        loss.check_targets(columns[weights > 0])
-        parameters = self._fit(table, columns, weights, loss, rescale_targets=True)
-        self._keep(parameters, single_output=targets.ndim == 1)
-        self.target_names_, self.target_ndim_ = target_names(y), targets.ndim
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from a frame, array or sparse matrix. A weight of 2 equals a repeated row.
+
+        Internal validation keeps the rows of each of the `groups` together. With the Poisson loss,
+        a row's mean is its `exposure` times the model's rate.
+        """
+        task = self._task(X, y, sample_weight, groups, exposure)
+        self._fit(task)
+        self.target_names_, self.target_ndim_ = target_names(y), 1 if task.is_flat else 2
+        self.has_exposure_ = exposure is not None
         return self
 
-    def predict(self, X: Any) -> Array:
-        """One prediction per row, or a row of them if `y` had columns."""
+    def predict(self, X: Any, exposure: ArrayLike | None = None) -> Array:
+        """One prediction per row, or a row of them if `y` had columns.
+
+        A Poisson model predicts the mean at the given `exposure`, which is 1 by default.
+        """
         scores = self._scores(X)
-        return self.loss_.predict(scores[:, 0] if self.target_ndim_ == 1 else scores)
+        predictions = self.loss_.predict(scores)
+        if exposure is not None:
+            predictions = predictions * read_exposure(exposure, len(scores), self.loss_)[:, None]
+        return predictions[:, 0] if self.target_ndim_ == 1 else predictions
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> float:
+        """R², the share of the target's variance that the predictions explain."""
+        predictions = self.predict(X, exposure)
+        if self.has_exposure_ and exposure is None:
+            raise ValueError("The model was fitted with an exposure, so score needs one too.")
+        return float(r2_score(y, predictions, sample_weight=sample_weight))
+
+    def _task(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> Task:
+        loss, table = resolve_loss(self.loss, "regression"), as_table(X)
+        targets = read_numeric_targets(y, count := table.shape[0])
+        weights, columns = check_weights(sample_weight, count), targets.reshape(count, -1)
+        loss.check_targets(columns if weights.all() else columns[weights > 0])
+        times = (
+            None
+            if exposure is None
+            else read_exposure(exposure, count, loss, columns * weights[:, None])
+        )
+        codes = read_groups(groups, count)
+        return Task(X, table, columns, weights, loss, codes, None, times, targets.ndim == 1)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

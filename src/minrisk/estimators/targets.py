@@ -1,4 +1,4 @@
-"""Reads `y`, as numbers or as class labels."""
+"""Reads `y`, as numbers or as class labels, and what comes with each row's target."""
 
 import warnings
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from sklearn.exceptions import DataConversionWarning
 from minrisk.arrays import Array
 from minrisk.encoding.table import with_none
 from minrisk.errors import counted, listing
+from minrisk.losses import Loss, Poisson
 
 # Fractional labels are taken for a measurement once there are more kinds than this.
 MAX_FRACTIONAL_CLASSES = 10
@@ -63,6 +64,36 @@ def read_labels(y: Any, rows: int) -> tuple[Array, Array]:
             "fractional values. Use a regressor, or give the labels as text."
         )
     return classes, codes
+
+
+def read_groups(groups: Any, rows: int) -> Array | None:
+    """A number for each row's group."""
+    if groups is None:
+        return None
+    values = np.asarray(groups)
+    if values.shape != (rows,):
+        raise ValueError(f"groups has shape {values.shape}, but X has {counted(rows, 'row')}.")
+    cells = with_none(values.tolist())
+    if missing := cells.count(None):
+        raise ValueError(f"groups is missing in {counted(missing, 'row')}.")
+    return _factorize_objects(cells)[1]
+
+
+def read_exposure(exposure: Any, rows: int, loss: Loss, counts: Array | None = None) -> Array:
+    """`counts` are the weighted targets, if the exposure is for a fit."""
+    if not isinstance(loss, Poisson):
+        raise ValueError(f"An exposure is for the poisson loss, not {loss.name}.")
+    values = np.asarray(exposure, dtype=np.float64)
+    if values.shape not in ((), (rows,)):
+        raise ValueError(f"exposure has shape {values.shape}, but X has {counted(rows, 'row')}.")
+    values = np.full(rows, values)
+    if wrong := int((~(np.isfinite(values) & (values >= 0))).sum()):
+        raise ValueError(f"exposure is negative, missing or infinite in {counted(wrong, 'row')}.")
+    if counts is not None and (impossible := int(counts[values == 0].any(axis=1).sum())):
+        raise ValueError(f"exposure is 0 in {counted(impossible, 'row')} with a count above 0.")
+    if counts is not None and not values.any():
+        raise ValueError("Every exposure is zero, so there is nothing to fit.")
+    return values
 
 
 def weigh_classes(class_weight: Any, classes: Array, codes: Array, weights: Array) -> Array:

@@ -3,6 +3,7 @@
 import datetime
 import math
 from collections.abc import KeysView, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,15 @@ from minrisk.arrays import Array
 from minrisk.encoding import TableEncoder
 from minrisk.encoding.columns import Column
 from minrisk.estimators import Classifier, Regressor
+from minrisk.estimators.tuning.strength import Validation
 from minrisk.hypotheses import MLP, Linear
 from minrisk.losses import LOSSES
 from minrisk.problem import Result
-from minrisk.regularizers import L1, L2
+from minrisk.regularizers import REGULARIZERS
 from minrisk.solvers import GD, SGD, Adam
 
-_MODELS: list[type] = [Regressor, Classifier, TableEncoder, Column, Result]
-_PIECES: list[type] = [Linear, MLP, L1, L2, GD, SGD, Adam, *LOSSES.values()]
+_MODELS: list[type] = [Regressor, Classifier, TableEncoder, Column, Result, Validation]
+_PIECES: list[type] = [Linear, MLP, GD, SGD, Adam, *LOSSES.values(), *REGULARIZERS.values()]
 CLASSES = {kind.__name__: kind for kind in _MODELS + _PIECES}
 
 
@@ -74,6 +76,8 @@ def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
         arguments["verbose"] = False
     if isinstance(arguments.get("random_state"), np.random.RandomState | np.random.Generator):
         arguments["random_state"] = None
+    if not isinstance(arguments.get("cv"), Integral | None):
+        arguments["cv"] = None
     fitted = {key: item for key, item in vars(value).items() if _is_fitted_name(key)}
     return {"class": name, "arguments": named(arguments), "fitted": named(fitted)}
 

@@ -29,6 +29,12 @@ class Curvature:
     diagonal: Array
     coupling: Array | None = None
 
+    def own(self) -> Array:
+        """The diagonal of each row's Hessian."""
+        if self.coupling is None:
+            return self.diagonal
+        return np.asarray(np.maximum(self.diagonal - np.square(self.coupling), 0.0))
+
     def times(self, change: Array) -> Array:
         product: Array = self.diagonal * change
         if self.coupling is not None:
@@ -51,6 +57,8 @@ class Loss(Piece):
     tasks: ClassVar[tuple[str, ...]] = ("regression", "classification")
     # Convex with a continuous slope, and has a `conjugate`: Newton's method applies.
     smooth: ClassVar[bool] = False
+    # Two straight pieces that meet at z = y, with the `dual_bounds` as their slopes.
+    kinked: ClassVar[bool] = False
     # Has the same curvature everywhere, so one linear system gives the optimum.
     quadratic: ClassVar[bool] = False
     # Ties the outputs of a row together, and is unchanged when all its scores shift alike.

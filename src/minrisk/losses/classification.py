@@ -74,6 +74,7 @@ class Hinge(MarginLoss):
     """`max(0, 1 − y·z)`."""
 
     name = "hinge"
+    kinked = True
     steepest = 1.0
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:

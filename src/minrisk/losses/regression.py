@@ -37,6 +37,7 @@ class Absolute(Loss):
 
     name = "absolute"
     tasks = ("regression",)
+    kinked = True
     degree = 1
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
@@ -62,6 +63,7 @@ class Quantile(Loss):
 
     name = "quantile"
     tasks = ("regression",)
+    kinked = True
     degree = 1
 
     def __init__(self, q: float = 0.5) -> None:

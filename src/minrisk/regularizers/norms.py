@@ -1,62 +1,138 @@
 """Regularizers that measure the weights by a norm."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
 
-from minrisk.arrays import Array
-from minrisk.piece import Piece, require_number
+import numpy as np
+
+from minrisk.piece import require_number
+from minrisk.regularizers.base import Columns, Regularizer, Setting, WithPrior, register
 from minrisk.regularizers.penalty import Penalty
 
-Columns: TypeAlias = Sequence[str | int] | str | int
 
+@register
+class L2(WithPrior):
+    """Shrinks all weights. Give one of three numbers, or none to have it chosen by validation.
 
-@dataclass(frozen=True)
-class Setting:
-    """What a regularizer needs to know about the data."""
+    Parameters
+    ----------
+    strength
+        The penalty `strength/2 · ‖θ‖₂²`.
+    radius
+        The constraint `‖θ‖₂ ≤ radius`.
+    prior_scale, noise_scale
+        The standard deviations of a Gaussian prior on each weight and, for the squared loss, of
+        the noise: `strength = noise_scale² / (prior_scale² · sum of the rows' weights)`.
+    exclude
+        Input columns to leave unpenalized. Intercepts and biases always are.
 
-    # Turns input columns, by name or position, into a mask over the encoded columns.
-    select: Callable[[Columns], Array]
-    total_weight: float
-
-
-class Regularizer(Piece, ABC):
-    @abstractmethod
-    def penalty(self, setting: Setting) -> Penalty:
-        """State this regularizer for one set of data."""
-
-
-class Norm(Regularizer):
-    def __init__(self, strength: float | None = None, *, exclude: Columns = ()) -> None:
-        self.strength = strength
-        self.exclude = exclude
-
-    def validate(self) -> None:
-        require_number(self, "strength", at_least=0)
-
-
-class L2(Norm):
-    """The penalty `strength/2 · ‖θ‖₂²`, which shrinks all weights.
-
-    `exclude` names input columns to leave unpenalized. Intercepts and biases always are.
-
+    Examples
+    --------
     >>> L2(1e-3, exclude=["dose"])
     L2(exclude=['dose'], strength=0.001)
     """
 
-    def penalty(self, setting: Setting) -> Penalty:
-        return Penalty(setting.select(self.exclude), l2=self.strength or 0.0)
+    name = "l2"
+    power = 2
+
+    def shape(self, setting: Setting) -> Penalty:
+        return Penalty(setting.select(self.exclude), l2=1.0)
 
 
-class L1(Norm):
-    """The penalty `strength · ‖θ‖₁`, which sets some weights to exactly 0.
+@register
+class L1(WithPrior):
+    """Sets some weights to exactly 0. The arguments are those of `L2`.
 
-    `exclude` names input columns to leave unpenalized. Intercepts and biases always are.
+    The penalty is `strength · ‖θ‖₁`, and the constraint `‖θ‖₁ ≤ radius`. The prior is Laplace's:
+    `strength = noise_scale² / (prior_scale · sum of the rows' weights)`.
 
-    >>> L1(0.01)
-    L1(strength=0.01)
+    >>> L1(radius=5)
+    L1(radius=5)
     """
 
-    def penalty(self, setting: Setting) -> Penalty:
-        return Penalty(setting.select(self.exclude), l1=self.strength or 0.0)
+    name = "l1"
+    power = 1
+
+    def shape(self, setting: Setting) -> Penalty:
+        return Penalty(setting.select(self.exclude), l1=1.0)
+
+
+@register
+class ElasticNet(Regularizer):
+    """The penalty `strength · (l1_ratio·‖θ‖₁ + (1 − l1_ratio)/2·‖θ‖₂²)`.
+
+    It selects columns as `L1` does, but keeps correlated ones together. With no `strength`, that
+    is chosen by validation. `exclude` names input columns to leave unpenalized.
+
+    >>> ElasticNet(0.01, l1_ratio=0.9)
+    ElasticNet(l1_ratio=0.9, strength=0.01)
+    """
+
+    name = "elastic_net"
+
+    def __init__(
+        self, strength: float | None = None, l1_ratio: float = 0.5, *, exclude: Columns = ()
+    ) -> None:
+        self.strength = strength
+        self.l1_ratio = l1_ratio
+        self.exclude = exclude
+
+    def validate(self) -> None:
+        super().validate()
+        require_number(self, "l1_ratio", at_least=0, at_most=1)
+
+    def shape(self, setting: Setting) -> Penalty:
+        return Penalty(setting.select(self.exclude), float(self.l1_ratio), 1.0 - self.l1_ratio)
+
+
+@register
+class GroupLasso(Regularizer):
+    """Sets whole groups of weights to exactly 0, for all outputs at once.
+
+    The penalty is `strength · Σ‖θ_g‖₂`, and the constraint `Σ‖θ_g‖₂ ≤ radius`. With neither number,
+    the strength is chosen by validation. `groups` lists groups of input columns. Each input column
+    in none of them is a group of its own, with all the columns that encode it. `exclude` names
+    input columns to leave unpenalized.
+
+    >>> GroupLasso(0.01, groups=[["height", "width"], ["colour"]])
+    GroupLasso(groups=[['height', 'width'], ['colour']], strength=0.01)
+    """
+
+    name = "group_lasso"
+
+    def __init__(
+        self,
+        strength: float | None = None,
+        groups: Sequence[Columns] | None = None,
+        *,
+        radius: float | None = None,
+        exclude: Columns = (),
+    ) -> None:
+        self.strength = strength
+        self.groups = groups
+        self.radius = radius
+        self.exclude = exclude
+
+    def validate(self) -> None:
+        super().validate()
+        # A flat list might be meant as a label for each column, as other libraries take it.
+        if self.groups is not None and not (
+            _is_list(self.groups) and all(map(_is_list, self.groups))
+        ):
+            raise ValueError(
+                "GroupLasso's groups must be a list of lists of columns, such as [[0, 1], [2]], "
+                f"not {self.groups!r}."
+            )
+
+    def shape(self, setting: Setting) -> Penalty:
+        labels = setting.sources.copy()
+        for number, group in enumerate(() if self.groups is None else self.groups):
+            members = setting.select(group)
+            if (labels[members] < 0).any():
+                raise ValueError(f"Groups may not overlap, but {group!r} overlaps an earlier one.")
+            labels[members] = -1 - number
+        groups = np.unique(labels, return_inverse=True)[1]
+        return Penalty(setting.select(self.exclude), l1=1.0, groups=groups)
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | dict)

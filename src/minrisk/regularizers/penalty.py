@@ -1,10 +1,9 @@
-"""The term R(θ) of the objective, as solvers see it."""
+"""The term R(θ) of the objective, and the constraint on θ, as solvers see them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,11 +12,16 @@ from minrisk.arrays import Array
 
 @dataclass(frozen=True)
 class Penalty:
-    """`l1·‖θ‖₁ + l2/2·‖θ‖₂²` over all weights, but for those of the `excluded` input columns."""
+    """`l1·Σ‖θ_g‖₂ + l2/2·‖θ‖₂²` over all weights, but for those of the `excluded` columns.
+
+    `groups` numbers each encoded column's group, which spans all outputs of the first layer.
+    Without it, each weight is a group of its own, and the first term is `l1·‖θ‖₁`.
+    """
 
     excluded: Array
     l1: float = 0.0
     l2: float = 0.0
+    groups: Array | None = None
 
     @classmethod
     def none(cls, columns: int) -> Penalty:
@@ -25,25 +29,65 @@ class Penalty:
 
     @property
     def free(self) -> Array:
-        """Which input columns nothing restrains."""
+        """Which columns nothing restrains."""
         return self.excluded if self.l1 or self.l2 else np.ones_like(self.excluded)
 
-    def scaled(self, factor: float) -> Penalty:
-        return Penalty(self.excluded, self.l1 * factor, self.l2 * factor)
+    @property
+    def is_grouped(self) -> bool:
+        return bool(self.l1) and self.groups is not None
 
-    def conjugate(self, pull: Array) -> float:
-        """`max over θ of (pull·θ − R(θ))`, for the rows of one layer that are not free."""
-        if not self.l2:
-            return 0.0
-        return float(np.square(np.maximum(np.abs(pull) - self.l1, 0)).sum() / (2 * self.l2))
+    def scaled(self, factor: float) -> Penalty:
+        return replace(self, l1=self.l1 * factor, l2=self.l2 * factor)
+
+    def select_columns(self, columns: Array) -> Penalty:
+        groups = None if self.groups is None else self.groups[columns]
+        return replace(self, excluded=self.excluded[columns], groups=groups)
+
+    def norms(self, layer: Array) -> Array:
+        """The norm of each group, for a matrix with a row per column. Excluded rows count as 0."""
+        penalized = np.where(self.excluded[:, None], 0.0, layer)
+        if self.groups is None:
+            return np.abs(penalized)
+        return np.sqrt(np.bincount(self.groups, np.square(penalized).sum(axis=1)))
+
+    def group_norms(self, layer: Array) -> Array:
+        """The norm of each entry's group, in a shape that broadcasts against the matrix."""
+        norms = self.norms(layer)
+        if self.groups is None:
+            return norms
+        return np.where(self.excluded, 0.0, norms[self.groups])[:, None]
 
     def value(self, weights: Sequence[Array]) -> float:
-        if not (self.l1 or self.l2):
-            return 0.0
-        total: Any = 0.0
-        for layer in (weights[0][~self.excluded], *weights[1:]):
-            if self.l1:
-                total += self.l1 * np.abs(layer).sum(dtype=np.float64)
-            if self.l2:
-                total += self.l2 / 2 * np.square(layer).sum(dtype=np.float64)
-        return float(total)
+        total = 0.0
+        if self.l1:
+            deeper = [np.abs(layer) for layer in weights[1:] if self.groups is None]
+            total += self.l1 * sum(map(_total, [self.norms(weights[0]), *deeper]))
+        if self.l2:
+            layers = weights[0][~self.excluded], *weights[1:]
+            total += self.l2 / 2 * sum(_total(np.square(layer)) for layer in layers)
+        return total
+
+    def conjugate(self, pull: Array) -> float:
+        """`max over θ of (pull·θ − R(θ))` on the penalized columns of one layer, if `l2 > 0`."""
+        return _total(np.square(np.maximum(self.norms(pull) - self.l1, 0))) / (2 * self.l2)
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """`‖θ‖ ≤ radius`, in the norm of a penalty of strength 1 that has either `l1` or `l2`."""
+
+    shape: Penalty
+    radius: float
+
+    def norm(self, weights: Sequence[Array]) -> float:
+        value = self.shape.value(weights)
+        return float(np.sqrt(2 * value)) if self.shape.l2 else value
+
+    @property
+    def allowance(self) -> float:
+        """The value of `shape` on the boundary."""
+        return self.radius**2 / 2 if self.shape.l2 else self.radius
+
+
+def _total(values: Array) -> float:
+    return float(values.sum(dtype=np.float64))

@@ -3,7 +3,7 @@
 from minrisk.hypotheses import Linear
 from minrisk.problem import Problem
 from minrisk.solvers.base import Solver
-from minrisk.solvers.convex.solvers import ClosedForm, Newton
+from minrisk.solvers.convex.solvers import ClosedForm, Exact
 from minrisk.solvers.descent import Adam
 
 CHOICES = "'auto', 'normal', GD(...), SGD(...) or Adam(...)"
@@ -18,16 +18,16 @@ def choose_solver(choice: object, problem: Problem) -> Solver:
         raise ValueError(f"Unknown solver {choice!r}. Choose {CHOICES}.")
     solver.validate()
     if need := solver.obstacle(problem):
-        raise ValueError(
-            f"The solver {solver.name!r} needs {need}. For this model, choose 'auto', GD(...), "
-            "SGD(...) or Adam(...)."
-        )
+        working = {"'auto'": _automatic(problem), "GD(...), SGD(...) or Adam(...)": Adam()}
+        names = ", ".join(name for name, other in working.items() if not other.obstacle(problem))
+        advice = f" For this model, choose {names}." if names else ""
+        raise ValueError(f"The solver {solver.name!r} needs {need}.{advice}")
     return solver
 
 
 def _automatic(problem: Problem) -> Solver:
-    if not Newton().obstacle(problem):
-        return Newton()
+    if not Exact().obstacle(problem):
+        return Exact()
     rows = problem.rows.count
     if isinstance(problem.hypothesis, Linear):
         batch_size = min(rows, 1024)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from minrisk.arrays import Array
 from minrisk.rows import Rows
-from minrisk.solvers.convex.gram import gram
+from minrisk.solvers.convex.hessian import gram
 
 EPSILON = float(np.finfo(np.float64).eps)
 # A Gram matrix squares the condition number. Past this, it has to be taken in the new coordinates.
@@ -24,8 +25,6 @@ class Basis:
 
     vectors: Array
     condition: float
-    # The root mean square of each column of `[X, 1]`.
-    sizes: Array
 
     @property
     def delicate(self) -> bool:
@@ -34,14 +33,10 @@ class Basis:
 
 def find_basis(rows: Rows, ridge: Array, active: Array, units: Array | None = None) -> Basis:
     """`ridge` is the penalty's curvature for each row of theta, and `active` marks those in use."""
-    (products,) = rows.reduce(lambda chunk: (gram(chunk.X, chunk.weights),))
-    if not np.isfinite(products).all():
-        raise ValueError("X has values so large that their squares overflow. Rescale it.")
-    column_sizes = np.sqrt(products.diagonal())
-    products = products + np.diag(ridge)
+    products = rows.design.gram + np.diag(ridge)
     used = np.flatnonzero(active & (products.diagonal() > 0))
     if not len(used):
-        return Basis(np.zeros((len(ridge), 0)), 1.0, column_sizes)
+        return Basis(np.zeros((len(ridge), 0)), 1.0)
     sizes = np.sqrt(products.diagonal()[used])
 
     def embed(vectors: Array) -> Array:
@@ -49,14 +44,21 @@ def find_basis(rows: Rows, ridge: Array, active: Array, units: Array | None = No
         full[used] = vectors / sizes[:, None]
         return full
 
-    values, vectors = np.linalg.eigh(products[np.ix_(used, used)] / np.outer(sizes, sizes))
+    correlations = products[np.ix_(used, used)] / np.outer(sizes, sizes)
+    factor, failed = linalg.lapack.dpotrf(correlations)
+    if not failed:
+        vectors = linalg.lapack.dtrtri(factor)[0]
+        if (condition := float(np.linalg.norm(vectors))) < DELICATE:
+            return Basis(embed(vectors), condition)
+
+    values, vectors = np.linalg.eigh(correlations)
     vectors /= np.sqrt(np.maximum(values, 1e-14))
     if values[0] > DELICATE**-2:
-        return Basis(embed(vectors), values[0] ** -0.5, column_sizes)
+        return Basis(embed(vectors), values[0] ** -0.5)
 
     # The first round has taken out up to 7 digits of collinearity, so a second sees the rest.
     rough = embed(vectors)
-    (products,) = rows.reduce(lambda chunk: (gram(chunk.X, chunk.weights, rough),))
+    (products,) = rows.reduce(lambda chunk: (gram(chunk, chunk.weights, rough),))
     values, rotation = np.linalg.eigh(products + rough.T @ (ridge[:, None] * rough))
     vectors = vectors @ rotation
     lengths = np.linalg.norm(vectors, axis=0)
@@ -64,14 +66,14 @@ def find_basis(rows: Rows, ridge: Array, active: Array, units: Array | None = No
     kept = (singular_values > RANK_TOLERANCE) & (values > 8 * EPSILON * len(values))
     spanning = vectors[:, kept] / np.sqrt(values[kept])
     if kept.all():
-        return Basis(embed(spanning), float(np.linalg.norm(spanning, 2)), column_sizes)
+        return Basis(embed(spanning), float(np.linalg.norm(spanning, 2)))
 
     idle = np.linalg.qr(vectors[:, ~kept] / lengths[~kept])[0]
     spanning -= idle @ (idle.T @ spanning)
     # Rounding must not tie an independent column, perhaps of far smaller units, to the others.
     idle[np.abs(idle).max(axis=1) < 1e-11] = 0
     shortest = _shorten(embed(spanning), embed(idle), units)
-    return Basis(shortest, float(np.linalg.norm(shortest[used] * sizes[:, None], 2)), column_sizes)
+    return Basis(shortest, float(np.linalg.norm(shortest[used] * sizes[:, None], 2)))
 
 
 def _shorten(vectors: Array, idle: Array, units: Array | None) -> Array:

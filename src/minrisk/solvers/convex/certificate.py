@@ -9,8 +9,9 @@ provided that `Xᵀu = 0` on the intercept and on every unpenalized column. Solv
 this module checks it and evaluates the bound, in float64 on all rows.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.losses import Loss
 from minrisk.problem import Problem
+from minrisk.regularizers import Penalty
 from minrisk.rows import Chunk, Largest
 
 ROUNDING = 16 * float(np.finfo(np.float64).eps)
@@ -33,8 +35,17 @@ class Certificate:
     # What float64 cannot resolve in the objective.
     rounding: float
 
+    @property
+    def bound(self) -> float:
+        """The optimum is no lower than this."""
+        return self.objective - self.gap
+
     def proves_optimal(self, problem: Problem, tol: float) -> bool:
-        return self.gap <= tol * problem.null + self.rounding
+        return self.gap <= tol * problem.null + self.rounding < np.inf
+
+    def __add__(self, other: "Certificate") -> "Certificate":
+        """For problems with separate parameters, taken together."""
+        return Certificate(*map(operator.add, astuple(self), astuple(other)))
 
 
 def free_rows(problem: Problem) -> Array:
@@ -46,15 +57,14 @@ def certify(
     problem: Problem,
     theta: Array,
     propose: Callable[[Chunk], tuple[Array, Array]],
-    sizes: Array,
     noise: float = 0.0,
 ) -> Certificate:
     """Bound how far `theta` is from the optimum.
 
-    `propose` gives a chunk's scores at `theta` and its dual point. `sizes` is the root mean square
-    of each column of `[X, 1]`, and `noise` that of any terms that cancelled in the dual point.
+    `propose` gives a chunk's scores at `theta` and its dual point. `noise` is the root mean square
+    of any terms that cancelled in the dual point.
     """
-    loss = problem.loss
+    loss, sizes = problem.loss, problem.rows.design.sizes
 
     def sums(chunk: Chunk) -> tuple[Any, ...]:
         scores, proposal = propose(chunk)
@@ -74,14 +84,30 @@ def certify(
     rounding = ROUNDING * (abs(objective) + cancelled + np.sqrt(square) * reach)
 
     # u = 0 is always feasible, and gives the floor.
-    bound = problem.floor
-    free = free_rows(problem)
-    if (np.abs(pull[free]) <= FEASIBILITY * sizes[free, None] * (np.sqrt(square) + noise)).all():
-        penalized = pull[:-1][~problem.penalty.free]
-        dual = np.vdot(pull[free], theta[free]) - conjugate - problem.penalty.conjugate(penalized)
-        # The dual is concave, so this much of its value survives dividing u by the overshoot.
-        bound += np.fmax((dual - bound) / overshoot, 0.0)
-    return Certificate(objective, mean_loss, float(max(objective - bound, 0.0)), float(rounding))
+    gain = 0.0
+    free, slack = free_rows(problem), FEASIBILITY * sizes[:, None] * (np.sqrt(square) + noise)
+    if (np.abs(pull[free]) <= slack[free]).all():
+        dual = np.vdot(pull[free], theta[free]) - conjugate - problem.floor
+        for cost, excess in _penalty_terms(problem.penalty, pull[:-1], theta[:-1], slack[:-1]):
+            # The dual is concave, so this much of its value survives dividing u by the overshoot.
+            gain = np.fmax(gain, (dual - cost) / np.maximum(overshoot, excess))
+    gap = max(objective - problem.floor - gain, 0.0)
+    return Certificate(objective, mean_loss, float(gap), float(rounding))
+
+
+def _penalty_terms(
+    penalty: Penalty, pull: Array, weights: Array, slack: Array
+) -> Iterator[tuple[float, float]]:
+    """Ways to account for the penalized columns: a cost, and what `u` must be divided by."""
+    if penalty.l2 or not penalty.l1:
+        yield (penalty.conjugate(pull) if penalty.l2 else 0.0), 1.0
+    if penalty.l1:
+        # No group may pull harder than l1. As on free columns, an excess that is rounding is
+        # charged at the present weights.
+        excess = pull * (1 - penalty.l1 / np.maximum(penalty.group_norms(pull), penalty.l1))
+        forgiven = np.clip(excess, -slack, slack)
+        hardest = penalty.norms(pull - forgiven).max(initial=0.0)
+        yield -float(np.vdot(forgiven, weights)), float(hardest / penalty.l1)
 
 
 def _into_domain(loss: Loss, y: Array, proposal: Array) -> tuple[Array, float]:

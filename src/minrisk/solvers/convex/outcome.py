@@ -1,11 +1,14 @@
 """What a convex method hands back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
+from minrisk.rows import Chunk
 from minrisk.solvers.convex.certificate import Certificate
 
 
@@ -22,6 +25,12 @@ class Trace:
         self.objectives.append(objective)
         self.controls.report(len(self.objectives), None, objective)
 
+    def __len__(self) -> int:
+        return len(self.objectives)
+
+    def __add__(self, later: "Trace") -> "Trace":
+        return Trace(self.controls, self.losses + later.losses, self.objectives + later.objectives)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -29,11 +38,38 @@ class Outcome:
     theta: Array
     certificate: Certificate
     trace: Trace
+    # Gives a chunk's part of the dual point that the certificate rests on.
+    dual: Callable[[Chunk], Array]
     # If no minimiser exists: how much each row of theta contributes to the endless descent.
     runaway: Array | None = None
+
+    def is_final(self, problem: Problem, tol: float) -> bool:
+        return self.runaway is not None or self.certificate.proves_optimal(problem, tol)
+
+    def or_better(self, other: "Outcome | None") -> "Outcome":
+        """Whichever has the smaller gap."""
+        if other is None or not other.certificate.gap < np.nan_to_num(
+            self.certificate.gap, nan=np.inf
+        ):
+            return self
+        return other
+
+
+Method: TypeAlias = Callable[[Problem, Controls, Array], Outcome]
+
+
+def by_chunk(values: Array) -> Callable[[Chunk], Array]:
+    return lambda chunk: values[chunk.span]
 
 
 def constant_model(problem: Problem) -> Array:
     return np.vstack(
         [np.zeros((problem.rows.columns, problem.rows.outputs)), problem.best_intercept]
     )
+
+
+def widen(theta: Array, columns: Array, problem: Problem) -> Array:
+    """Put the theta of some columns, and its intercept, into one for all of a problem's."""
+    full = np.zeros((problem.rows.columns + 1, theta.shape[1]))
+    full[np.append(columns, -1)] = theta
+    return full

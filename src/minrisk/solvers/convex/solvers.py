@@ -1,99 +1,91 @@
-"""The exact solvers: which problems each takes, and what is common to their runs."""
-
-from dataclasses import replace
+"""The exact solvers: which problems they take, and how their outcome becomes a result."""
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.hypotheses import Linear, Parameters
+from minrisk.hypotheses import Hypothesis, Linear, Parameters
+from minrisk.losses import Loss
 from minrisk.problem import Controls, Problem, Result, Solution, Status
 from minrisk.regularizers import Penalty
 from minrisk.solvers.base import Solver
-from minrisk.solvers.convex.newton import newton
-from minrisk.solvers.convex.outcome import Outcome, constant_model
-
-# The Hessian has the square of this many entries, and factoring it takes the cube.
-MAX_UNKNOWNS = 4000
+from minrisk.solvers.convex.constrained import minimise_within
+from minrisk.solvers.convex.outcome import Outcome, widen
+from minrisk.solvers.convex.routes import minimise
 
 
-class Newton(Solver):
-    name = "newton"
+class Exact(Solver):
+    name = "exact"
+
+    @staticmethod
+    def takes(hypothesis: Hypothesis, loss: Loss) -> bool:
+        return isinstance(hypothesis, Linear) and (loss.smooth or loss.kinked)
 
     def obstacle(self, problem: Problem) -> str | None:
-        if not isinstance(problem.hypothesis, Linear):
-            return "a linear hypothesis"
-        if not problem.loss.smooth:
-            return "a smooth loss"
-        if problem.penalty.l1:
-            return "no regularizer or L2"
-        outputs = problem.rows.outputs if problem.loss.coupled else 1
-        if problem.rows.columns * outputs > MAX_UNKNOWNS:
-            return f"at most {MAX_UNKNOWNS:,} weights"
-        return None
+        takes = self.takes(problem.hypothesis, problem.loss)
+        return None if takes else "a linear hypothesis and a built-in loss"
 
     @np.errstate(all="ignore")  # A trial step may overflow. It is then rejected.
     def solve(self, problem: Problem, controls: Controls) -> Solution:
-        parts = [problem]
-        if not (problem.loss.coupled or problem.loss.quadratic):
-            outputs = range(problem.rows.outputs)
-            parts = [replace(problem, rows=problem.rows.select_output(k)) for k in outputs]
-        return _assemble(problem, controls, [_solve_part(part, controls) for part in parts])
+        start = _usable_start(problem, controls.start)
+        if problem.constraint is None:
+            outcome, strength, free = minimise(problem, controls, start), None, problem.penalty.free
+        else:
+            outcome, strength = minimise_within(problem, controls, start)
+            free = problem.constraint.shape.excluded
+        runaway = outcome.runaway
+        if problem.loss.asymptotic and not free.all():
+            runaway = _runaway_of_free_columns(problem, free)
+        return _solution(problem, controls, outcome, runaway, strength)
 
 
-class ClosedForm(Newton):
+class ClosedForm(Exact):
     name = "normal"
 
     def obstacle(self, problem: Problem) -> str | None:
-        return super().obstacle(problem) if problem.loss.quadratic else "the squared loss"
+        if not problem.loss.quadratic:
+            return "the squared loss"
+        if (problem.constraint.shape if problem.constraint else problem.penalty).l1:
+            return "no regularizer or L2"
+        return super().obstacle(problem)
 
 
-def _solve_part(problem: Problem, controls: Controls) -> Outcome:
-    outcome = newton(problem, controls, constant_model(problem))
-    if problem.loss.asymptotic and not problem.penalty.free.all():
-        return replace(outcome, runaway=_runaway_of_free_columns(problem))
-    return outcome
+def _usable_start(problem: Problem, start: Parameters | None) -> Array | None:
+    """Without a penalty, a start would change which of several solutions is found."""
+    if start is None or (problem.penalty.free.all() and problem.constraint is None):
+        return None
+    theta = np.vstack([start.weights[0], start.biases[0] * problem.hypothesis.intercept])
+    (loss,) = problem.rows.reduce(
+        lambda chunk: (chunk.mean(problem.loss.values(chunk.y, chunk.times(theta))),)
+    )
+    return theta if loss <= problem.floor + problem.null else None
 
 
-def _runaway_of_free_columns(problem: Problem) -> Array | None:
+def _runaway_of_free_columns(problem: Problem, free: Array) -> Array | None:
     """Only unpenalized columns can run away, and whether they do is independent of the others."""
-    free = problem.penalty.free
     if not free.any() and problem.rows.y.any(axis=0).all():
         return None
-    rows = problem.rows.select_columns(np.flatnonzero(free))
-    reduced = Problem(problem.hypothesis, problem.loss, Penalty.none(rows.columns), rows)
-    found = newton(reduced, Controls(), constant_model(reduced)).runaway
-    if found is None:
-        return None
-    runaway = np.zeros(len(free) + 1)
-    runaway[np.append(free, True)] = found
-    return runaway
+    columns = np.flatnonzero(free)
+    reduced = problem.penalized(Penalty.none(len(free))).select_columns(columns)
+    found = minimise(reduced, Controls()).runaway
+    return None if found is None else widen(found[:, None], columns, problem)[:, 0]
 
 
-def _assemble(problem: Problem, controls: Controls, outcomes: list[Outcome]) -> Solution:
-    """Join the solutions for separate outputs: their objectives and gaps add up."""
-    theta = np.hstack([outcome.theta for outcome in outcomes])
-    certificates = [outcome.certificate for outcome in outcomes]
-    total = replace(
-        certificates[0],
-        **{
-            name: float(sum(getattr(certificate, name) for certificate in certificates))
-            for name in ("objective", "loss", "gap", "rounding")
-        },
-    )
-    status: Status = "optimal" if total.proves_optimal(problem, controls.tol) else "max_iter"
+def _solution(
+    problem: Problem,
+    controls: Controls,
+    outcome: Outcome,
+    runaway: Array | None,
+    strength: float | None,
+) -> Solution:
+    certificate, theta = outcome.certificate, outcome.theta
+    status: Status = "optimal" if certificate.proves_optimal(problem, controls.tol) else "max_iter"
     columns: tuple[int, ...] = ()
-    if runaways := [o.runaway / o.runaway.max() for o in outcomes if o.runaway is not None]:
-        status, parts = "no_minimizer", np.max(runaways, axis=0)[:-1]
+    if runaway is not None:
+        status, parts = "no_minimizer", runaway[:-1] / runaway.max()
         columns = tuple(int(j) for j in np.argsort(-parts, kind="stable") if parts[j] > 1e-4)
-
-    length = max(len(outcome.trace.objectives) for outcome in outcomes)
-
-    def added(series: list[list[float]]) -> Array:
-        return np.asarray(np.sum([one + one[-1:] * (length - len(one)) for one in series], axis=0))
-
     history = {
-        "objective": added([outcome.trace.objectives for outcome in outcomes]),
-        "training_loss": added([outcome.trace.losses for outcome in outcomes]),
+        "objective": np.array(outcome.trace.objectives),
+        "training_loss": np.array(outcome.trace.losses),
     }
-    result = Result(total.objective, total.gap, status, outcomes[0].method, history)
-    return Solution(Parameters([theta[:-1]], [theta[-1]]), result, columns)
+    result = Result(certificate.objective, certificate.gap, status, outcome.method, history)
+    return Solution(Parameters([theta[:-1]], [theta[-1]]), result, columns, strength=strength)

@@ -20,6 +20,11 @@ class Descent(Solver):
         require_choice(self, "schedule", SCHEDULES)
         require_choice(self, "proximal", (True, False))
 
+    def obstacle(self, problem: Problem) -> str | None:
+        if problem.constraint is not None:
+            return "a strength or a prior, not a radius"
+        return "a penalty without groups" if problem.penalty.is_grouped else None
+
     @abstractmethod
     def plan(self, rows: int) -> Plan:
         """The steps to take on this many rows."""

@@ -14,7 +14,7 @@ def train(problem: Problem, plan: Plan, controls: Controls) -> Solution:
     problem.loss.check_formula(problem.rows.y)
     rng = np.random.default_rng(controls.seed)
     start = problem.hypothesis.initial_parameters(problem.rows.columns, problem.rows.outputs, rng)
-    stepper = Stepper(problem, plan, start)
+    stepper = Stepper(problem, plan, controls.start or start)
     weights = stepper.parameters.weights
     watch = Watch(problem, plan, stepper.mean_loss(sample=1024) + problem.penalty.value(weights))
 

@@ -12,11 +12,11 @@ from minrisk.rows import Chunk, Largest
 SLACK = 1e-8
 
 
-def find_runaway(problem: Problem, directions: Iterable[Array], sizes: Array) -> Array | None:
+def find_runaway(problem: Problem, directions: Iterable[Array]) -> Array | None:
     """For the first direction that no row resists: each row of theta's part in it."""
     for direction in directions:
         if _unresisted(problem, direction):
-            return np.asarray(sizes * np.abs(direction).max(axis=1))
+            return np.asarray(problem.rows.design.sizes * np.abs(direction).max(axis=1))
     return None
 
 

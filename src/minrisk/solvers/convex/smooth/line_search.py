@@ -1,30 +1,12 @@
-"""Steps that every method for smooth losses takes."""
+"""Shortens a step that went too far."""
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.losses import Curvature, Loss
 from minrisk.problem import Problem
 from minrisk.rows import Chunk
 
-# A full step is kept if it gains this share of what its slope promised.
-SUFFICIENT = 0.1
 TRIALS_PER_PASS = 6
-
-
-def expand(loss: Loss, y: Array, z: Array, damping: float) -> tuple[Array, Array, Curvature]:
-    """The loss's values, slopes and curvature, with some curvature lent to its straight parts.
-
-    Where a row has a slope but no curvature, Newton's step would be infinite. At a `damping` of
-    1, such a row gets about the curvature of a parabola that bounds its loss from above.
-    """
-    values, slopes, curvature = loss.expand(y, z)
-    if curvature.coupling is None:
-        straight = (curvature.diagonal == 0) & (slopes != 0)
-        if straight.any():
-            lent = max(damping, 1e-14) * slopes**2 / (values - loss.floor(y))
-            curvature = Curvature(np.where(straight, lent, curvature.diagonal))
-    return values, slopes, curvature
 
 
 def backtrack(problem: Problem, theta: Array, step: Array, objective: float) -> float:

@@ -1,0 +1,86 @@
+"""Some consecutive rows of X. Whatever their storage, products are taken in float64."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from minrisk.arrays import Array
+
+CACHED_ENTRIES = 2**16
+# Picking out a column of a dense block costs about as much as multiplying by this many.
+PICKING_COST = 16
+
+
+class Block(ABC):
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def times(self, weights: Array) -> Array:
+        """`X @ weights`, for a matrix with a column per output."""
+
+    @abstractmethod
+    def gather(self, values: Array) -> Array:
+        """`X.T @ values`."""
+
+    @abstractmethod
+    def gather_squares(self, values: Array) -> Array:
+        """`(X * X).T @ values`."""
+
+    @abstractmethod
+    def squares_times(self, weights: Array) -> Array:
+        """`(X * X) @ weights`."""
+
+    @abstractmethod
+    def gram(self, weights: Array) -> Array:
+        """`AᵀWA` for `A = [X, 1]`. No weight may be negative."""
+
+    @abstractmethod
+    def select(self, columns: Array) -> Block:
+        """Some distinct columns, in the given order."""
+
+    @abstractmethod
+    def by_rows(self) -> tuple[Array, Array, Array]:
+        """The values, their columns, and where each row starts. A dense block has no columns."""
+
+
+class DenseBlock(Block):
+    def __init__(self, values: Array) -> None:
+        self.values, self.shape = values, (values.shape[0], values.shape[1])
+
+    def times(self, weights: Array) -> Array:
+        if PICKING_COST * np.count_nonzero(weights) < weights.size:
+            used = np.flatnonzero(weights.any(axis=1))
+            return np.asarray(self.values[:, used] @ weights[used])
+        return np.asarray(self.values @ weights)
+
+    def gather(self, values: Array) -> Array:
+        return np.asarray((values.T @ self.values).T)
+
+    def gather_squares(self, values: Array) -> Array:
+        total = np.zeros((values.shape[1], self.shape[1]))
+        for rows in self._cached_rows():
+            total += values[rows].T @ np.square(self.values[rows], dtype=np.float64)
+        return total.T
+
+    def squares_times(self, weights: Array) -> Array:
+        squares = (np.square(self.values[rows], dtype=np.float64) for rows in self._cached_rows())
+        return np.concatenate([part @ weights for part in squares])
+
+    def gram(self, weights: Array) -> Array:
+        scaled = np.empty((self.shape[0], self.shape[1] + 1))
+        scaled[:, -1] = roots = np.sqrt(weights)
+        np.multiply(self.values, roots[:, None], out=scaled[:, :-1])
+        return scaled.T @ scaled
+
+    def select(self, columns: Array) -> Block:
+        return DenseBlock(self.values[:, columns])
+
+    def by_rows(self) -> tuple[Array, Array, Array]:
+        starts = np.arange(self.shape[0] + 1, dtype=np.uint64) * np.uint64(self.shape[1])
+        return np.ascontiguousarray(self.values).ravel(), np.empty(0, np.uint32), starts
+
+    def _cached_rows(self) -> list[slice]:
+        size = max(4, CACHED_ENTRIES // max(self.shape[1], 1))
+        return [slice(start, start + size) for start in range(0, self.shape[0], size)]

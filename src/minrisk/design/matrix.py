@@ -1,0 +1,99 @@
+"""All rows of X, cut into blocks, with the sums that do not depend on the targets."""
+
+import operator
+from collections.abc import Callable
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from minrisk.arrays import Array, Matrix
+from minrisk.design.blocks import Block, DenseBlock
+from minrisk.threads import Team
+
+# A chunk stays in cache while a pass works on it, yet is large enough to hide Python's overhead.
+CHUNK_ENTRIES = 400_000
+MIN_CHUNK_ROWS = 256
+# A large dense matrix with a smaller share of nonzero entries is faster without its zeros.
+COMPRESSED_DENSITY, COMPRESSED_ENTRIES = 0.2, 1_000_000
+
+
+class Design:
+    """`X` with each row's share in the objective. `outputs` only helps to size the blocks."""
+
+    def __init__(self, X: Matrix, shares: Array, outputs: int, team: Team) -> None:
+        self.is_sparse: bool = sparse.issparse(X)
+        if self.is_sparse:
+            from minrisk.design.sparse import without_repeats
+
+            X = without_repeats(X)
+        self.X, self.shares, self.outputs, self.team = X, shares, outputs, team
+
+    def reduce(self, function: Callable[[slice, Block], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """Apply a function to every block, and add up its results item by item, in order."""
+        results = self.team.map(lambda part: function(*part), self.parts)
+        return reduce(lambda a, b: tuple(map(operator.add, a, b)), results)
+
+    @cached_property
+    def density(self) -> float:
+        """The share of the cells that a product has to visit."""
+        cells = self.X.shape[0] * self.X.shape[1]
+        if self.is_sparse:
+            return float(self.X.nnz / max(cells, 1))
+        if cells < COMPRESSED_ENTRIES:
+            return 1.0
+        picked = np.linspace(0, len(self.X) - 1, max(8, 2**15 // self.X.shape[1])).astype(int)
+        density = np.count_nonzero(self.X[picked]) / self.X[picked].size
+        return float(density) if density < COMPRESSED_DENSITY else 1.0
+
+    @cached_property
+    def parts(self) -> list[tuple[slice, Block]]:
+        count, width = self.X.shape
+        stored = self.density * width
+        # Adding up the blocks' Gram matrices must not cost more than computing them.
+        least = max(MIN_CHUNK_ROWS, min(width, 2048) if count > 2 * width else 0)
+        size = max(least, int(CHUNK_ENTRIES / (stored + 8 * self.outputs)))
+        spans = [slice(start, min(start + size, count)) for start in range(0, count, size)]
+        if self.density == 1 and not self.is_sparse:
+            return [(span, DenseBlock(self.X[span])) for span in spans]
+
+        from minrisk.design.sparse import SparseBlock, compress
+
+        def block(span: slice) -> Block:
+            if self.is_sparse:
+                return SparseBlock.of(self.X, span)
+            return compress(self.X[span], int((2 * stored + 1) * (span.stop - span.start)))
+
+        return list(zip(spans, self.team.map(block, spans), strict=True))
+
+    @cached_property
+    def gram(self) -> Array:
+        """`AᵀWA` for `A = [X, 1]`."""
+        return _finite(*self.reduce(lambda span, block: (block.gram(self.shares[span]),)))
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The root mean square of each column of `[X, 1]`."""
+        if "gram" in vars(self):
+            return np.sqrt(self.gram.diagonal())
+        (squares,) = self.reduce(
+            lambda span, block: (block.gather_squares(self.shares[span, None]),)
+        )
+        return np.asarray(np.sqrt(np.append(_finite(squares), self.shares.sum())))
+
+    @cached_property
+    def means(self) -> Array:
+        (sums,) = self.reduce(lambda span, block: (block.gather(self.shares[span, None]),))
+        return np.asarray(sums[:, 0] / self.shares.sum())
+
+    @cached_property
+    def by_columns(self) -> Matrix:
+        """A sparse X in CSC form."""
+        return self.X.tocsc()
+
+
+def _finite(squares: Array) -> Array:
+    if not np.isfinite(squares).all():
+        raise ValueError("X has values so large that their squares overflow. Rescale it.")
+    return squares

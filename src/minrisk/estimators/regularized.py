@@ -1,0 +1,38 @@
+"""One fit under a regularizer, whichever way that is stated."""
+
+from dataclasses import dataclass, replace
+
+from minrisk.estimators.setup import Setup
+from minrisk.estimators.tuning.strength import Validation, validate_strengths
+from minrisk.problem import Controls, Solution
+from minrisk.regularizers import Regularizer
+
+
+@dataclass(frozen=True)
+class Fit:
+    solution: Solution
+    # With its strength, radius and prior filled in.
+    regularizer: Regularizer | None = None
+    validation: Validation | None = None
+
+
+def fit_regularized(setup: Setup, regularizer: Regularizer | None, controls: Controls) -> Fit:
+    if regularizer is None:
+        return Fit(setup.solve(setup.problem, controls))
+    setting, validation = setup.setting, None
+    strength = regularizer.stated_strength(setting)
+    if constraint := regularizer.constraint(setting):
+        solution = setup.solve(replace(setup.problem, constraint=constraint), controls)
+        weights = solution.parameters.weights
+        return Fit(solution, regularizer.as_fitted(setting, solution.strength, weights))
+    if strength is None:
+        validation = validate_strengths(setup, regularizer.shape(setting), controls)
+        strength = 1 / setting.total_weight if validation is None else validation.best
+    return replace(fit_at(setup, regularizer, strength, controls), validation=validation)
+
+
+def fit_at(setup: Setup, regularizer: Regularizer, strength: float, controls: Controls) -> Fit:
+    setting = setup.setting
+    penalty = regularizer.shape(setting).scaled(float(strength))
+    solution = setup.solve(setup.problem.penalized(penalty), controls)
+    return Fit(solution, regularizer.as_fitted(setting, strength, solution.parameters.weights))

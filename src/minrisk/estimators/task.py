@@ -1,0 +1,32 @@
+"""What a user hands to `fit`, once it has been read and checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from minrisk.arrays import Array
+from minrisk.encoding import Table
+from minrisk.losses import Loss
+
+
+@dataclass(frozen=True)
+class Task:
+    # As the user gave it, for a splitter to look at.
+    X: Any
+    table: Table
+    # With a column per output, as the loss takes them.
+    y: Array
+    weights: Array
+    loss: Loss
+    # A number per row for its group and its class, if there are any.
+    groups: Array | None = None
+    classes: Array | None = None
+    exposure: Array | None = None
+    # Whether the user's own `y` was one number per row, so that `coef_` is flat.
+    is_flat: bool = False
+    # The labels of the classes that carry weight.
+    labels: Array | None = None
+
+    @property
+    def counted(self) -> Array:
+        """Marks the rows that enter the objective."""
+        return self.weights * (1.0 if self.exposure is None else self.exposure) > 0

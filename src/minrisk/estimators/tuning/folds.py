@@ -1,0 +1,72 @@
+"""The splits of all internal validation."""
+
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn.model_selection import GroupKFold, check_cv
+
+from minrisk.arrays import Array
+from minrisk.estimators.task import Task
+
+Split: TypeAlias = tuple[Array, Array]
+FOLDS = 5
+# By default, no further fold is used once this many rows have been held out.
+ENOUGH_HELD_OUT = 10_000
+
+
+def check_cv_argument(cv: Any) -> None:
+    is_count = isinstance(cv, Integral) and int(cv) >= 2
+    is_splits = not isinstance(cv, str) and (hasattr(cv, "split") or hasattr(cv, "__iter__"))
+    if not (cv is None or is_count or is_splits):
+        raise ValueError(
+            "cv must be None, a number of folds from 2 on, a splitter such as TimeSeriesSplit(), "
+            f"or a list of (training rows, held-out rows), not {cv!r}."
+        )
+
+
+def make_splits(cv: Any, task: Task, seed: int) -> list[Split]:
+    """Training and held-out rows, numbered among the rows that count."""
+    counted = task.counted
+    if cv is None or isinstance(cv, Integral):
+        folds = _assign_folds(task, None if cv is None else int(cv), seed)
+        splits = [
+            (np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)
+        ]
+        if cv is None:
+            held = np.cumsum([len(held_out) for _, held_out in splits])
+            splits = splits[: np.searchsorted(held, ENOUGH_HELD_OUT) + 1]
+    else:
+        target = task.y.squeeze() if task.classes is None else task.classes
+        numbers = np.where(counted, np.cumsum(counted) - 1, -1)
+        try:
+            pairs = check_cv(cv).split(task.X, target, task.groups)
+            chosen = [
+                (numbers[np.asarray(one)], numbers[np.asarray(other)]) for one, other in pairs
+            ]
+        except IndexError as error:
+            raise ValueError(f"cv must list rows of X, but: {error}.") from None
+        splits = [(one[one >= 0], other[other >= 0]) for one, other in chosen]
+    return [split for split in splits if all(map(len, split))]
+
+
+def _assign_folds(task: Task, wanted: int | None, seed: int) -> Array:
+    """At random, but with each group in one fold, or else each class spread over all."""
+    counted = task.counted
+    count = int(counted.sum())
+    units = count if task.groups is None else len(np.unique(task.groups[counted]))
+    if units < (wanted or 0) or (task.groups is not None and units < 2):
+        noun = "rows" if task.groups is None else "groups"
+        raise ValueError(f"Validation needs {wanted or 2} {noun} or more, but there are {units}.")
+    folds, number = np.empty(count, dtype=np.int64), wanted or min(FOLDS, units)
+    if task.groups is not None:
+        for k, (_, held_out) in enumerate(
+            GroupKFold(number).split(folds, None, task.groups[counted])
+        ):
+            folds[held_out] = k
+        return folds
+    order = np.random.default_rng(seed).permutation(count)
+    if task.classes is not None:
+        order = order[np.argsort(task.classes[counted][order], kind="stable")]
+    folds[order] = np.arange(count) % number
+    return folds

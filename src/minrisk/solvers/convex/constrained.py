@@ -1,0 +1,134 @@
+"""Solves a constrained problem by searching for the penalty that has the same solution.
+
+The proof is for the constrained problem itself. Within the constraint, a penalty is at most its
+value on the boundary. So any penalized problem's lower bound, less that value, bounds this one.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Controls, Problem
+from minrisk.solvers.convex.certificate import Certificate
+from minrisk.solvers.convex.outcome import Outcome, Trace
+from minrisk.solvers.convex.routes import minimise
+from minrisk.solvers.convex.strengths import strength_range
+
+MAX_TRIALS = 60
+# Trials that may follow the proof, to bring the norm within `tol` of the radius.
+MAX_SHARPENING = 4
+
+
+@dataclass(frozen=True)
+class _Trial:
+    strength: float
+    outcome: Outcome
+    norm: float
+    bound: float
+
+
+def minimise_within(
+    problem: Problem, controls: Controls, start: Array | None
+) -> tuple[Outcome, float]:
+    """The solution, and the strength of the equivalent penalty. An iteration is one trial."""
+    search, trace = _Search(problem, controls), Trace(controls)
+    strength, sharpened = search.range.largest * (1.0 if search.shape.l1 else 1e-2), 0
+    while True:
+        start = search.try_strength(strength, start).theta
+        outcome, equivalent = search.conclude(trace)
+        trace.add(outcome.certificate.loss, outcome.certificate.objective)
+        if outcome.is_final(problem, controls.tol):
+            sharpened += 1
+            if search.is_sharp(outcome) or sharpened > MAX_SHARPENING:
+                return outcome, equivalent
+        strength = search.next_strength()
+        tried = any(trial.strength == strength for trial in search.trials)
+        if tried or len(trace) >= (controls.max_iter or MAX_TRIALS):
+            return outcome, equivalent
+
+
+class _Search:
+    def __init__(self, problem: Problem, controls: Controls) -> None:
+        assert problem.constraint is not None
+        self.problem, self.constraint, self.tol = problem, problem.constraint, controls.tol
+        self.shape, self.radius = problem.constraint.shape, problem.constraint.radius
+        self.controls = Controls(controls.tol / 10, controls.max_iter)
+        self.range = strength_range(problem, self.shape)
+        # With two kinks, the norm jumps as the strength changes.
+        self.jumps = problem.loss.kinked and bool(self.shape.l1)
+        self.trials: list[_Trial] = []
+        self.inside: _Trial | None = None
+        self.outside: _Trial | None = None
+
+    def try_strength(self, strength: float, start: Array | None) -> Outcome:
+        penalized = self.problem.penalized(self.shape.scaled(strength))
+        outcome = minimise(penalized, self.controls, start if strength else None)
+        bound = outcome.certificate.bound - strength * self.constraint.allowance
+        trial = _Trial(strength, outcome, self.constraint.norm([outcome.theta[:-1]]), bound)
+        self.trials.append(trial)
+        if trial.norm <= self.radius:
+            self.inside = trial
+        elif strength:
+            self.outside = trial
+        return outcome
+
+    def next_strength(self) -> float:
+        inside, outside = self.inside, self.outside
+        if inside is None:
+            return 10 * self.trials[-1].strength
+        if outside is None:
+            # A norm that has stopped growing suggests that the constraint is inactive.
+            stalled = len(self.trials) > 2 and inside.norm < 1.2 * self.trials[-2].norm
+            untried = all(trial.strength for trial in self.trials)
+            if untried and (stalled or inside.strength < 0.01 * self.range.slight):
+                return 0.0
+            return inside.strength / (4 if inside.norm > self.radius / 4 else 10)
+
+        low, high = np.log([outside.strength, inside.strength])
+        if self.jumps:
+            # At this strength the two solutions tie, so any third one lies between them.
+            losses = inside.outcome.certificate.loss - outside.outcome.certificate.loss
+            guess = np.log(losses / (outside.norm - inside.norm))
+        else:
+            positive = [trial for trial in self.trials if trial.strength]
+            for one, other in (positive[-2:], (outside, inside)):
+                share = np.divide(self.radius - one.norm, other.norm - one.norm)
+                guess = np.log(one.strength) + share * np.log(other.strength / one.strength)
+                if low < guess < high:
+                    break
+            if len(self.trials) > 12 and len(self.trials) % 3 == 0:
+                guess = np.nan
+        return float(np.exp(guess if low < guess < high else (low + high) / 2))
+
+    def conclude(self, trace: Trace) -> tuple[Outcome, float]:
+        """The best point within the constraint that the trials offer, with its certificate."""
+        inside, outside = self.inside, self.outside
+        base = inside or outside
+        assert base is not None
+        theta = base.outcome.theta.copy()
+        if inside is not None and outside is not None:
+            share = (self.radius - inside.norm) / (outside.norm - inside.norm)
+            theta += share * (outside.outcome.theta - theta)
+        if (norm := self.constraint.norm([theta[:-1]])) > self.radius:
+            theta[:-1][~self.shape.excluded] *= self.radius / norm * (1 - 1e-15)
+
+        (loss,) = self.problem.rows.reduce(
+            lambda chunk: (chunk.mean(self.problem.loss.values(chunk.y, chunk.times(theta))),)
+        )
+        best = max(self.trials, key=lambda trial: np.nan_to_num(trial.bound, nan=-np.inf))
+        gap = max(loss - max(best.bound, self.problem.floor), 0.0)
+        certificate = Certificate(loss, loss, gap, best.outcome.certificate.rounding)
+        outcome = Outcome(base.outcome.method, theta, certificate, trace, best.outcome.dual)
+        if outside is None and norm < self.radius * (1 - self.tol):
+            return outcome, 0.0
+        if self.jumps or inside is None or outside is None:
+            return outcome, best.strength
+        return outcome, float(inside.strength * (outside.strength / inside.strength) ** share)
+
+    def is_sharp(self, outcome: Outcome) -> bool:
+        latest = self.trials[-1]
+        if self.jumps and outcome.certificate.gap <= 0.01 * self.tol * self.problem.null:
+            return True
+        inactive = not latest.strength and latest is self.inside
+        return inactive or abs(latest.norm - self.radius) <= self.tol * self.radius

@@ -1,0 +1,37 @@
+"""Solves symmetric systems that have no negative curvature, but may be singular."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import linalg
+
+from minrisk.arrays import Array
+
+# The direct methods store the square of this many numbers, and take time in its cube.
+MAX_UNKNOWNS = 4000
+
+
+def cholesky(matrix: Array, jitter: Array | float = 0.0) -> Callable[[Array], Array]:
+    """A solver for the matrix, with as little added to its diagonal as factoring it needs."""
+    if not np.isfinite(matrix).all():
+        return lambda right: np.full_like(right, np.nan)
+    if not len(matrix):
+        return lambda right: right
+    diagonal = matrix.diagonal()
+    least = np.maximum(1e-15 * diagonal, 1e-30 * max(diagonal.max(), 1e-100))
+    while True:
+        padded = np.array(matrix.T, order="F")
+        np.fill_diagonal(padded, diagonal + jitter)
+        factor, failed = linalg.lapack.dpotrf(padded, lower=True, clean=False, overwrite_a=True)
+        if not failed:
+            return lambda right: linalg.lapack.dpotrs(factor, right, lower=True)[0]
+        jitter = np.maximum(100 * jitter, least)
+
+
+def inverse_root(matrix: Array) -> Array:
+    """`V` with `V @ V.T` an inverse of the matrix, leaving out directions that it has lost."""
+    sizes = np.sqrt(matrix.diagonal())
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    values, vectors = np.linalg.eigh(np.nan_to_num(matrix / np.outer(sizes, sizes)))
+    kept = values > 1e-14 * values.max(initial=0.0)
+    return np.asarray(vectors[:, kept] / np.sqrt(values[kept]) / sizes[:, None])

@@ -1,0 +1,39 @@
+"""Under a sparse penalty, solves on a growing set of columns, until no other pulls hard enough."""
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Controls, Problem
+from minrisk.solvers.convex.factor import MAX_UNKNOWNS
+from minrisk.solvers.convex.kinked.fewer_rows import with_fewer_rows
+from minrisk.solvers.convex.kinked.proof import prove
+from minrisk.solvers.convex.outcome import Outcome, Trace, widen
+from minrisk.solvers.convex.working_set import newcomers
+
+# After this many rounds no column leaves the set, which rules out a cycle.
+PRUNED_ROUNDS = 12
+
+
+def with_fewer_columns(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    rows, penalty, trace = problem.rows, problem.penalty, Trace(controls)
+    chosen = penalty.free | penalty.group_norms(start[:-1]).any(axis=1)
+    if chosen.sum() * rows.outputs > MAX_UNKNOWNS:
+        chosen = penalty.free
+    rounds = 0
+    while True:
+        columns = np.flatnonzero(chosen)
+        narrow = problem.select_columns(columns)
+        part = with_fewer_rows(narrow, controls, start)
+        dual, trace = narrow.rows.collect(part.dual), trace + part.trace
+        outcome = prove(part.method, problem, widen(part.theta, columns, problem), dual, trace)
+        if outcome.is_final(problem, controls.tol) or len(trace) >= (controls.max_iter or np.inf):
+            return outcome
+        pull = rows.gather(dual)
+        pulls = penalty.group_norms(pull[:-1]).max(axis=1)
+        if not (pulls[~chosen] > penalty.l1).any():
+            return outcome
+        if (rounds := rounds + 1) <= PRUNED_ROUNDS:
+            chosen = penalty.free | (chosen & (pulls > 0.7 * penalty.l1))
+        chosen = chosen | newcomers(problem, chosen, pull, nearly=0.9)
+        if chosen.sum() * rows.outputs > MAX_UNKNOWNS:
+            return outcome

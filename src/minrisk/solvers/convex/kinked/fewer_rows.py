@@ -1,0 +1,79 @@
+"""On tall data, solves a smaller problem in which rows that are far from the kink are merged.
+
+A fit to a sample tells on which side of the kink most rows will end. The rows of one side act as
+their mean does, so they become one row. Any that end on the wrong side are taken out again. This is
+the preprocessing of Portnoy and Koenker (1997).
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from minrisk.arrays import Array
+from minrisk.problem import Controls, Problem
+from minrisk.rows import Rows
+from minrisk.solvers.convex.kinked.interior_point import NAME, interior_point
+from minrisk.solvers.convex.kinked.proof import prove
+from minrisk.solvers.convex.outcome import Outcome
+
+MIN_ROWS = 10_000
+MAX_ROUNDS = 8
+
+
+def with_fewer_rows(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    rows = problem.rows
+    size = int(((rows.columns + 1) * rows.count**2) ** (1 / 3) * 1.5)
+    if rows.count < max(MIN_ROWS, 3 * size) or rows.outputs > 1 or controls.max_iter:
+        return interior_point(problem, controls, start)
+
+    picked = np.sort(np.random.default_rng(0).choice(rows.count, size, replace=False))
+    sample = replace(problem, rows=rows.select_rows(picked))
+    outcome = with_fewer_rows(sample, replace(controls, tol=1.0), start)
+    trace, spread = outcome.trace, _spread(rows)
+    kept, side = np.zeros(rows.count, dtype=bool), np.zeros(rows.count)
+    for round_number in range(MAX_ROUNDS):
+        residual = (rows.times(outcome.theta) - rows.y)[:, 0]
+        wrong = ~kept & (residual * side < 0)
+        if not round_number or wrong.sum() > size / 4:
+            # The fit that set the sides was poor. Widen the band around it.
+            if not round_number:
+                side, distance = np.where(residual > 0, 1.0, -1.0), np.abs(residual) / spread
+            if (size := size * (2 if round_number else 1)) >= rows.count:
+                break
+            kept[np.argpartition(distance, size)[:size]] = True
+        else:
+            kept |= wrong
+        merged, merged_row = _merge(problem, kept, side)
+        outcome = interior_point(merged, controls, start)
+        trace, dual = trace + outcome.trace, merged.rows.collect(outcome.dual)[merged_row]
+        outcome = prove(NAME, problem, outcome.theta, dual, trace)
+        if outcome.is_final(problem, controls.tol):
+            return outcome
+    whole = interior_point(problem, controls, start)
+    return replace(whole, trace=trace + whole.trace)
+
+
+def _spread(rows: Rows) -> Array:
+    """About how uncertain each row's score is. Rows with rare values are the least certain."""
+    sizes = rows.design.sizes[:-1, None]
+    inverse = np.where(sizes > 0, sizes**-2.0, 0.0)
+    return np.sqrt(1 + rows.collect(lambda chunk: chunk.X.squares_times(inverse))[:, 0])
+
+
+def _merge(problem: Problem, kept: Array, side: Array) -> tuple[Problem, Array]:
+    """The smaller problem, and the row of it that each row went into."""
+    rows, count = problem.rows, int(kept.sum())
+    # The hinge's two classes have different slopes, and stay apart.
+    lower = np.broadcast_to(problem.loss.dual_bounds(rows.y)[0], rows.y.shape)[:, 0]
+    kinds = 2 * (side > 0) + (lower < 0)
+    present = np.bincount(kinds[~kept], minlength=4) > 0
+    merged_row = np.where(kept, np.cumsum(kept) - 1, count + (np.cumsum(present) - 1)[kinds])
+
+    shares = np.bincount(merged_row, rows.shares)
+    members = 1.0 * (merged_row[:, None] == np.arange(count, len(shares)))
+    means = (rows.gather(members)[:-1] / shares[count:]).T
+    stack = sparse.vstack if rows.design.is_sparse else np.vstack
+    X = stack([rows.X[kept], sparse.csr_array(means) if rows.design.is_sparse else means])
+    y = np.bincount(merged_row, rows.shares * rows.y[:, 0]) / shares
+    return replace(problem, rows=Rows.of(X, y[:, None], shares, rows.team)), merged_row

@@ -1,0 +1,198 @@
+"""A primal-dual interior-point method, with Mehrotra's predictor and corrector.
+
+Each iteration factors one system with an equation per weight, so memory is linear in the rows.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.losses import Curvature
+from minrisk.problem import Controls, Problem
+from minrisk.solvers.convex.basis import find_basis
+from minrisk.solvers.convex.certificate import free_rows
+from minrisk.solvers.convex.factor import cholesky
+from minrisk.solvers.convex.hessian import hessian, in_coordinates
+from minrisk.solvers.convex.kinked.cones import Balls, Boxes, Move
+from minrisk.solvers.convex.kinked.proof import prove
+from minrisk.solvers.convex.outcome import Outcome, Trace, constant_model
+from minrisk.solvers.convex.working_set import WorkingSet
+
+NAME = "interior_point"
+MAX_ITERATIONS = 200
+# The last iterations gain digits quickly, and those digits tell which weights are 0.
+OVERSOLVE = 1e-3
+TO_BOUNDARY = 0.995
+
+
+def interior_point(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    """The method starts from the centre of its domain, and has no use for `start`."""
+    trace, path = Trace(controls), _Path(problem)
+    best: Outcome | None = None
+    while True:
+        trace.add(*path.measure())
+        gap = path.gap()
+        last = len(trace) >= (controls.max_iter or MAX_ITERATIONS) or not gap > 1e-15 * problem.null
+        if last or gap <= OVERSOLVE * controls.tol * problem.null:
+            outcome = path.outcome(trace)
+            best = outcome if best is None else best.or_better(outcome)
+            if last or best.is_final(problem, controls.tol):
+                return best
+        if not path.advance(gap):
+            return path.outcome(trace).or_better(best)
+
+
+class _Path:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, rows, penalty = problem, problem.rows, problem.penalty
+        self.ridge = np.append(np.where(penalty.free, 0.0, penalty.l2), 0.0)[:, None]
+        self.theta = constant_model(problem)
+        self.residual = self.theta[-1] - rows.y
+        self.system = _System(problem)
+
+        lower, upper = problem.loss.dual_bounds(rows.y)
+        # Starting at 0 meets the dual's equalities. For the hinge, though, 0 is on the boundary.
+        u = 0.0 if np.ndim(lower) == 0 else (lower + upper) / 2
+        margin = float(rows.shares @ np.abs(self.residual).mean(axis=1))
+        self.kinks = Boxes(lower, upper, u, self.residual, margin, rows.shares)
+
+        # The penalty's kinks act on these entries of theta, as though each were one more row.
+        chosen = WorkingSet.of(problem, np.ones(rows.columns, dtype=bool))
+        entries = chosen.columns[:, None] * rows.outputs + np.arange(rows.outputs)
+        self.entries = entries.ravel()[: chosen.penalized if penalty.l1 else 0]
+        self.stretch = penalty.l1 * rows.count
+        self.cones: list[Any] = [self.kinks]
+        zeros, share = np.zeros(len(self.entries)), 1 / rows.count
+        if penalty.is_grouped and len(zeros):
+            self.cones.append(Balls(chosen.starts, zeros, margin, share))
+        elif len(zeros):
+            self.cones.append(Boxes(-1.0, 1.0, 0.0, zeros, margin, np.full(len(zeros), share)))
+
+    def measure(self) -> tuple[float, float]:
+        """The mean loss and the objective."""
+        rows = self.problem.rows
+        lower, upper = self.problem.loss.dual_bounds(rows.y)
+        loss = float((rows.shares @ np.maximum(lower * self.residual, upper * self.residual)).sum())
+        return loss, loss + self.problem.penalty.value([self.theta[:-1]])
+
+    def gap(self) -> float:
+        return float(sum(cone.gap() for cone in self.cones))
+
+    def advance(self, gap: float) -> bool:
+        """Take one step, unless rounding has made that impossible."""
+        for cone, argument in zip(
+            self.cones, self._arguments(self.theta, self.residual), strict=False
+        ):
+            cone.linearise(argument)
+        solve = self.system.factor(self.kinks.curvature, self._penalty_curvature())
+
+        *_, predicted = self._direction(solve, 0.0, [None] * len(self.cones))
+        lengths = self._lengths(predicted, 1.0)
+        reached = sum(cone.gap(move, *lengths) for cone, move in self._with(predicted))
+        target = (reached / gap) ** 3 * gap / sum(cone.mass for cone in self.cones)
+        step, change, moves = self._direction(solve, target, predicted)
+        primal, dual = self._lengths(moves, TO_BOUNDARY)
+        if not (max(primal, dual) > 1e-8 and np.isfinite(step).all()):
+            return False
+        for cone, move in self._with(moves):
+            cone.advance(move, primal, dual)
+        self.theta = self.theta + primal * step
+        self.residual += primal * change
+        return True
+
+    def outcome(self, trace: Trace) -> Outcome:
+        """The present point, with exact zeros where the penalty's dual has room to spare."""
+        problem, theta, dual = self.problem, self.theta.copy(), self.kinks.dual
+        if len(self.entries):
+            pull = np.zeros_like(theta)
+            pull.flat[self.entries] = self.cones[1].dual
+            spare = 1 - problem.penalty.group_norms(pull[:-1])
+            effect = problem.penalty.group_norms(theta[:-1] * problem.rows.design.sizes[:-1, None])
+            unused = (effect < 1e-3 * spare * problem.null) & ~problem.penalty.free[:, None]
+            theta[:-1] = np.where(unused, 0.0, theta[:-1])
+        return prove(NAME, problem, theta, dual, trace, self.system.delicate_basis)
+
+    def _with(self, moves: list[Move]) -> Any:
+        return zip(self.cones, moves, strict=True)
+
+    def _arguments(self, theta: Array, residual: Array) -> list[Array]:
+        return [residual, self.stretch * theta.ravel()[self.entries]]
+
+    def _penalty_curvature(self) -> Array:
+        matrix = np.diag(np.broadcast_to(self.ridge, self.theta.shape).ravel())
+        for cone in self.cones[1:]:
+            curvature = self.problem.penalty.l1 * self.stretch * cone.curvature
+            places = (self.entries,) * 2 if curvature.ndim == 1 else np.ix_(*(self.entries,) * 2)
+            matrix[places] += curvature
+        return matrix
+
+    def _direction(
+        self, solve: Callable[[Array], Array], target: float, predicted: list[Any]
+    ) -> tuple[Array, Array, list[Move]]:
+        """The changes of theta, of the scores and within the cones."""
+        rows = self.problem.rows
+        offsets = [cone.offset(target, move) for cone, move in self._with(predicted)]
+        slope = rows.gather(self.kinks.dual + offsets[0]) + self.ridge * self.theta
+        for cone, offset in zip(self.cones[1:], offsets[1:], strict=True):
+            slope.flat[self.entries] += self.problem.penalty.l1 * (cone.dual + offset)
+        step = -solve(slope)
+        changes = self._arguments(step, rows.times(step))
+        moves = [
+            cone.move(*pair) for cone, *pair in zip(self.cones, changes, offsets, strict=False)
+        ]
+        return step, changes[0], moves
+
+    def _lengths(self, moves: list[Move], share: float) -> tuple[float, float]:
+        speeds = np.max([cone.speeds(move) for cone, move in self._with(moves)], axis=0)
+        primal, dual = share / np.maximum(speeds, share)
+        # An L2 term ties theta to the dual's equalities.
+        return (min(primal, dual),) * 2 if self.problem.penalty.l2 else (primal, dual)
+
+
+class _System:
+    """The linear system of an iteration, in coordinates where the free columns are orthonormal.
+
+    Penalized columns keep their own coordinates, since their curvatures come to differ vastly.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.rows, free = problem.rows, free_rows(problem)
+        penalized = np.flatnonzero(~problem.penalty.free)
+        self.size = (self.rows.columns + problem.hypothesis.intercept) * self.rows.outputs
+        basis = find_basis(self.rows, np.zeros(len(free)), free)
+        self.delicate_basis = basis.vectors if basis.delicate else None
+
+        gram = self.rows.design.gram
+        shadows = basis.vectors.T @ gram[:, penalized]
+        squares = gram.diagonal()[penalized]
+        hidden = np.square(shadows).sum(axis=0) > (1 - 1e-6) * squares
+        self.delicate = basis.delicate or bool(hidden.any())
+        self.transform = None
+        if self.delicate or basis.vectors.shape[1] < free.sum():
+            self.transform = np.hstack([-basis.vectors @ shadows, basis.vectors])
+            self.transform[penalized, np.arange(len(penalized))] = 1.0
+
+    def factor(self, curvature: Array, penalty: Array) -> Callable[[Array], Array]:
+        transform, early = self.transform, self.transform if self.delicate else None
+        (matrix,) = self.rows.reduce(
+            lambda chunk: (hessian(chunk, Curvature(curvature[chunk.span]), early),)
+        )
+        if transform is None:
+            matrix = (matrix + penalty)[: self.size, : self.size]
+        elif self.delicate:
+            matrix = matrix + in_coordinates(penalty, transform)
+        else:
+            matrix = in_coordinates(matrix + penalty, transform)
+        solve = cholesky(matrix)
+
+        def solve_for_theta(slope: Array) -> Array:
+            if transform is None:
+                step = np.zeros_like(slope)
+                step.flat[: self.size] = solve(slope.ravel()[: self.size])
+                return step
+            change = solve((transform.T @ slope).ravel())
+            return np.asarray(transform @ change.reshape(-1, slope.shape[1]))
+
+        return solve_for_theta

@@ -1,0 +1,58 @@
+"""Turns an approximate dual point of a kinked loss into a certificate."""
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Problem
+from minrisk.solvers.convex.certificate import FEASIBILITY, certify, free_rows
+from minrisk.solvers.convex.factor import MAX_UNKNOWNS, cholesky
+from minrisk.solvers.convex.hessian import gram
+from minrisk.solvers.convex.outcome import Outcome, Trace, by_chunk
+
+MAX_REPAIRS = 8
+
+
+def prove(
+    method: str,
+    problem: Problem,
+    theta: Array,
+    dual: Array,
+    trace: Trace,
+    basis: Array | None = None,
+) -> Outcome:
+    """Repairs `dual` in place. `basis` may hold orthonormal coordinates for the free rows."""
+    for output in range(dual.shape[1]):
+        _repair(problem, output, dual[:, output : output + 1], basis)
+    certificate = certify(problem, theta, lambda chunk: (chunk.times(theta), dual[chunk.span]))
+    return Outcome(method, theta, certificate, trace, by_chunk(dual))
+
+
+def _repair(problem: Problem, output: int, u: Array, transform: Array | None) -> None:
+    """Meet the equalities on the free rows of theta. Each `u` moves in proportion to its room."""
+    rows, free = problem.rows, free_rows(problem)
+    lower, upper = problem.loss.dual_bounds(rows.y[:, [output]])
+    np.clip(u, lower, upper, out=u)
+    if not 0 < free.sum() <= MAX_UNKNOWNS:
+        return
+    columns, count = np.flatnonzero(free[:-1]), int(free.sum())
+    narrow = rows if len(columns) == rows.columns else rows.select_columns(columns)
+    if transform is not None:
+        transform = transform[np.append(columns, -1)]
+    for _ in range(MAX_REPAIRS):
+        pull = narrow.gather(u)
+        allowed = 0.1 * FEASIBILITY * narrow.design.sizes * np.sqrt(rows.shares @ (u * u))
+        if (np.abs(pull[:, 0]) <= allowed)[:count].all():
+            return
+        room = np.minimum(u - lower, upper - u)
+        if not room.any():
+            room = np.abs(u)
+        (matrix,) = narrow.reduce(
+            lambda chunk, room=room: (gram(chunk, chunk.weights * room[chunk.span, 0], transform),)  # type: ignore[misc]
+        )
+        if transform is None:
+            change = np.zeros_like(pull)
+            kept = matrix[:count, :count]
+            change[:count] = cholesky(kept, 1e-14 * kept.diagonal())(pull[:count])
+        else:
+            change = transform @ cholesky(matrix)(transform.T @ pull)
+        np.clip(u - room * np.nan_to_num(narrow.times(change)), lower, upper, out=u)

@@ -1,0 +1,153 @@
+"""Picks the methods for a penalized problem by its shape, and tries them until one has a proof."""
+
+from dataclasses import replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Controls, Problem
+from minrisk.rows import Chunk
+from minrisk.solvers.convex.certificate import certify
+from minrisk.solvers.convex.factor import MAX_UNKNOWNS
+from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent
+from minrisk.solvers.convex.kinked.fewer_columns import with_fewer_columns
+from minrisk.solvers.convex.kinked.fewer_rows import with_fewer_rows
+from minrisk.solvers.convex.kinked.proof import prove
+from minrisk.solvers.convex.outcome import Method, Outcome, Trace, by_chunk, constant_model
+from minrisk.solvers.convex.row_space import RowSpace
+from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient
+from minrisk.solvers.convex.smooth.direct import direct
+from minrisk.solvers.convex.smooth.proximal import proximal_newton
+
+# Up to this many unknowns, factoring a system takes too little time to be worth avoiding.
+SMALL = 1000
+FEW_COLUMNS = 300
+
+
+def minimise(problem: Problem, controls: Controls, start: Array | None = None) -> Outcome:
+    """Solve a problem that has no constraint, from a given theta or from the best constant."""
+    start = constant_model(problem) if start is None else start
+    parts = separate_outputs(problem)
+    if len(parts) == 1:
+        return _try_methods(problem, controls, start)
+    return _join([_try_methods(part, controls, start[:, [k]]) for k, part in enumerate(parts)])
+
+
+def separate_outputs(problem: Problem) -> list[Problem]:
+    """A problem per output, if nothing ties them and they could share no factorization."""
+    shared = problem.loss.quadratic and not problem.penalty.l1
+    if problem.rows.outputs == 1 or problem.loss.coupled or problem.penalty.is_grouped or shared:
+        return [problem]
+    return [
+        replace(problem, rows=problem.rows.select_output(k)) for k in range(problem.rows.outputs)
+    ]
+
+
+def is_wide(problem: Problem) -> bool:
+    """Whether the problem is better stated in the space of its rows."""
+    rows = problem.rows
+    wide = rows.columns > max(FEW_COLUMNS, 1.2 * rows.count) and rows.count <= MAX_UNKNOWNS
+    return wide and not problem.penalty.l1 and problem.penalty.excluded.sum() < rows.count
+
+
+def _try_methods(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    first, *others = _smooth_methods(problem) if problem.loss.smooth else _kinked_methods(problem)
+    outcome = first(problem, controls, start)
+    for method in others:
+        if outcome.is_final(problem, controls.tol) or len(outcome.trace) >= (
+            controls.max_iter or np.inf
+        ):
+            break
+        later = method(problem, controls, outcome.theta)
+        best = later if later.runaway is not None else later.or_better(outcome)
+        outcome = replace(best, trace=outcome.trace + later.trace)
+    return outcome
+
+
+def _smooth_methods(problem: Problem) -> list[Method]:
+    rows, penalty = problem.rows, problem.penalty
+    if penalty.l1:
+        return [proximal_newton]
+    unknowns = rows.columns * (rows.outputs if problem.loss.coupled else 1)
+    exact: list[Method] = [direct] if unknowns <= MAX_UNKNOWNS else []
+    unpenalized = penalty.free.all()
+    if is_wide(problem):
+        if unpenalized or rows.count <= SMALL:
+            return [_in_row_space, *exact, conjugate_gradient]
+        return [conjugate_gradient, _in_row_space]
+    # Conjugate gradients gain where a product costs far less than the Hessian does.
+    cheap_products = rows.design.is_sparse or problem.loss.coupled
+    if exact and (unknowns <= SMALL or unpenalized or not cheap_products):
+        return exact
+    return [conjugate_gradient, *exact]
+
+
+def _kinked_methods(problem: Problem) -> list[Method]:
+    rows, penalty = problem.rows, problem.penalty
+    if not problem.null:
+        return [_constant]
+    unknowns = rows.columns * rows.outputs
+    if penalty.l1 and unknowns > FEW_COLUMNS and penalty.free.sum() * rows.outputs < MAX_UNKNOWNS:
+        return [with_fewer_columns, dual_ascent]
+    exact: list[Method] = []
+    if is_wide(problem):
+        exact, unknowns = [_in_row_space], rows.count
+    elif unknowns <= MAX_UNKNOWNS:
+        exact = [with_fewer_rows]
+    if exact and (unknowns <= SMALL or not penalty.l2):
+        return exact
+    return [dual_ascent, *exact]
+
+
+def _constant(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    """For targets that the intercept fits exactly."""
+    theta, dual, trace = constant_model(problem), np.zeros_like(problem.rows.y), Trace(controls)
+    trace.add(0.0, 0.0)
+    return prove("interior_point", problem, theta, dual, trace)
+
+
+def _in_row_space(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    space = RowSpace(problem)
+    outcome = minimise(space.reduced, controls)
+    theta, dual = space.restore(outcome.theta), space.reduced.rows.collect(outcome.dual)
+    if problem.loss.kinked:
+        return prove(outcome.method, problem, theta, dual, outcome.trace)
+    noise = float(np.sqrt(problem.null))
+    certificate = certify(
+        problem, theta, lambda chunk: (chunk.times(theta), dual[chunk.span]), noise
+    )
+    effects = problem.rows.design.sizes * np.abs(theta).max(axis=1)
+    runaway = None if outcome.runaway is None else effects
+    return Outcome(outcome.method, theta, certificate, outcome.trace, by_chunk(dual), runaway)
+
+
+def _join(outcomes: list[Outcome]) -> Outcome:
+    """The objectives and gaps of separate outputs add up."""
+    length = max(len(outcome.trace) for outcome in outcomes)
+
+    def added(series: list[list[float]]) -> list[float]:
+        padded = [one + one[-1:] * (length - len(one)) for one in series]
+        return list(np.sum(padded, axis=0))
+
+    traces = [outcome.trace for outcome in outcomes]
+    runaways = [o.runaway / o.runaway.max() for o in outcomes if o.runaway is not None]
+
+    def dual(chunk: Chunk) -> Array:
+        return np.hstack(
+            [o.dual(replace(chunk, y=chunk.y[:, [k]])) for k, o in enumerate(outcomes)]
+        )
+
+    return Outcome(
+        outcomes[0].method,
+        np.hstack([outcome.theta for outcome in outcomes]),
+        reduce(add, (outcome.certificate for outcome in outcomes)),
+        Trace(
+            traces[0].controls,
+            added([t.losses for t in traces]),
+            added([t.objectives for t in traces]),
+        ),
+        dual,
+        np.max(runaways, axis=0) if runaways else None,
+    )

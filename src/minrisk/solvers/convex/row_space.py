@@ -1,0 +1,62 @@
+"""Restates a problem that has more columns than rows on at most one column per row.
+
+With no penalty or L2, the weights of least norm are a combination of the rows. In an orthonormal
+basis of those, the loss and the penalty keep their form.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from minrisk.arrays import Array
+from minrisk.problem import Problem
+from minrisk.regularizers import Penalty
+
+BLOCK_COLUMNS = 2048
+
+
+class RowSpace:
+    """`reduced` has the basis's columns, and then the columns that a penalty excludes."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, rows, penalty = problem, problem.rows, problem.penalty
+        self.apart = np.flatnonzero(penalty.excluded & bool(penalty.l2))
+        self.metric = np.ones(rows.columns) if problem.units is None else problem.units**-2.0
+        self.metric[self.apart] = 0.0
+        # Centring keeps a large mean from drowning the products. It would fill a sparse matrix.
+        centred = problem.hypothesis.intercept and not rows.design.is_sparse
+        self.means = rows.design.means if centred else np.zeros(rows.columns)
+
+        values, vectors = np.linalg.eigh(self._products())
+        kept = values > 1e-14 * values[-1]
+        self.to_rows = vectors[:, kept] / np.sqrt(values[kept])
+        self.basis = vectors[:, kept] * np.sqrt(values[kept])
+        apart = rows.X[:, self.apart]
+        X = np.hstack([self.basis, apart.toarray() if rows.design.is_sparse else apart])
+        restraint = Penalty(np.arange(X.shape[1]) >= kept.sum(), l2=penalty.l2)
+        self.reduced = replace(problem, rows=rows.with_columns(X), penalty=restraint, units=None)
+
+    def restore(self, reduced: Array) -> Array:
+        """The theta of the whole problem that has the same scores."""
+        rows, rank = self.problem.rows, self.basis.shape[1]
+        mix = self.to_rows @ reduced[:rank]
+        theta = rows.gather(mix / rows.shares[:, None])
+        theta[:-1] = self.metric[:, None] * (theta[:-1] - np.outer(self.means, theta[-1]))
+        theta[-1] = reduced[-1] - self.means @ theta[:-1]
+        theta[self.apart] = reduced[rank:-1]
+        return theta
+
+    def _products(self) -> Array:
+        """The product of each row with each."""
+        rows, roots = self.problem.rows, np.sqrt(self.metric)
+        if rows.design.is_sparse:
+            scaled = rows.X @ sparse.diags_array(roots)
+            return np.asarray((scaled @ scaled.T).toarray())
+
+        def part(start: int) -> Array:
+            columns = slice(start, start + BLOCK_COLUMNS)
+            block = (rows.X[:, columns] - self.means[columns]) * roots[columns]
+            return np.asarray(block @ block.T)
+
+        return np.asarray(sum(rows.team.map(part, range(0, rows.columns, BLOCK_COLUMNS))))

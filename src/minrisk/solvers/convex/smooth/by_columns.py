@@ -1,0 +1,119 @@
+"""Minimises a quadratic model plus a sparse penalty, on too many weights for a Hessian.
+
+Coordinate descent runs on the columns themselves. Every few sweeps, Anderson's extrapolation
+combines their iterates.
+"""
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Problem
+from minrisk.solvers.convex.factor import cholesky
+from minrisk.solvers.convex.smooth.model import ByChunk
+from minrisk.solvers.convex.smooth.sweeps import steepness, sweep_columns
+from minrisk.solvers.convex.working_set import WorkingSet
+
+MAX_ROUNDS, SWEEPS_PER_ROUND = 40, 5
+NO_ROWS = np.empty(0, np.uint32)
+
+
+def minimise_by_columns(
+    problem: Problem,
+    chosen: WorkingSet,
+    theta: Array,
+    gradient: Array,
+    curvatures: ByChunk,
+    accuracy: float,
+    tol: float,
+) -> tuple[Array, bool]:
+    """The arguments are as for `minimise_by_hessian`. Also returns whether it converged."""
+    model = _Model(problem, chosen, theta, gradient, curvatures)
+    x, state = theta.ravel().copy(), np.zeros((theta.shape[1] + 1, problem.rows.count))
+    # The gap is about the null objective times the slope that is left, as a share of l1.
+    target = 0.5 * tol * problem.penalty.l1
+    for round_number in range(MAX_ROUNDS):
+        points, states = [x.copy()], []
+        for sweep in range(SWEEPS_PER_ROUND):
+            problem.rows.team.check()
+            largest = model.sweep(x, state, everything=sweep == 0)
+            if round_number == sweep == 0:
+                target = max(target, accuracy * largest)
+            if not largest > target:
+                if sweep == 0 or round_number == 0:
+                    return x.reshape(theta.shape), True
+                break
+            points.append(x.copy())
+            states.append(state.copy())
+        else:
+            steps = np.diff(points, axis=0) * np.sqrt(model.steep)
+            products = steps @ steps.T
+            mix = cholesky(products, 1e-12 * products.diagonal())(np.ones(len(steps)))
+            mix /= mix.sum()
+            mixed = mix @ np.array(points[1:]), np.tensordot(mix, states, 1)
+            if model.value(*mixed) < model.value(x, state):
+                x, state = mixed
+    model.sweep(x, state, everything=True)
+    return x.reshape(theta.shape), False
+
+
+class _Model:
+    def __init__(
+        self, problem: Problem, chosen: WorkingSet, theta: Array, gradient: Array, bends: ByChunk
+    ) -> None:
+        rows, outputs = problem.rows, theta.shape[1]
+        self.problem, self.chosen = problem, chosen
+        self.start, self.gradient = theta.ravel(), gradient.ravel()
+        diagonal = np.concatenate([part.diagonal for part in bends.values()])
+        self.bends = np.ascontiguousarray(diagonal.T * rows.shares)
+        self.shares = np.ascontiguousarray(diagonal.T if problem.loss.coupled else np.empty((0, 0)))
+
+        own = self.bends * (1 - self.shares) if problem.loss.coupled else self.bends
+        # Across outputs, the Hessian of softmax is at most twice its diagonal.
+        factor = 2 if problem.loss.coupled and problem.penalty.is_grouped else 1
+        self.stored = _stored_columns(problem, chosen.columns)
+        self.starts = np.append(
+            chosen.starts[:-1], np.arange(chosen.penalized, theta[:-1].size + 1)
+        )
+        self.steep = np.append(factor * steepness(self.stored, own, self.starts), own.sum(axis=1))
+        ends = np.array([0, rows.count], dtype=np.uint64)
+        self.ones = np.ones(rows.count, self.stored[0].dtype), NO_ROWS, ends[:1], ends[1:]
+        self.intercept_starts = np.arange(outputs + 1)
+
+    def sweep(self, x: Array, state: Array, *, everything: bool) -> float:
+        penalty, groups = self.problem.penalty, len(self.chosen.starts) - 1
+        shared = self.bends, self.shares, state
+        vectors = x, self.gradient, self.steep
+        in_use = np.logical_or.reduceat(x != 0, self.starts)[:groups]
+        visited = np.flatnonzero(in_use | everything)
+        strengths = float(penalty.l1), float(penalty.l2)
+        slopes = [sweep_columns(self.stored, *shared, *vectors, self.starts, visited, *strengths)]
+        if len(free := np.arange(groups, len(self.starts) - 1)):
+            slopes.append(
+                sweep_columns(self.stored, *shared, *vectors, self.starts, free, 0.0, 0.0)
+            )
+        if self.problem.hypothesis.intercept:
+            starts = self.intercept_starts
+            x, gradient, steep = (vector[self.starts[-1] :] for vector in vectors)
+            slopes.append(
+                sweep_columns(self.ones, *shared, x, gradient, steep, starts, starts[:-1], 0.0, 0.0)
+            )
+        return max(slopes)
+
+    def value(self, x: Array, state: Array) -> float:
+        penalty, weights = self.problem.penalty, x[: self.chosen.penalized]
+        bend = np.sum(np.square(state[:-1]) / self.bends, where=self.bends > 0)
+        bend -= np.sum(np.square(state[-1]) / self.problem.rows.shares)
+        squares = np.add.reduceat(np.append(np.square(weights), 0.0), self.chosen.starts)
+        restraint = penalty.l1 * np.sqrt(squares).sum() + penalty.l2 / 2 * squares.sum()
+        return float(self.gradient @ (x - self.start) + bend / 2 + restraint)
+
+
+def _stored_columns(problem: Problem, columns: Array) -> tuple[Array, Array, Array, Array]:
+    design = problem.rows.design
+    if design.is_sparse:
+        matrix = design.by_columns
+        rows = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+        firsts, lasts = (matrix.indptr[at].astype(np.uint64) for at in (columns, columns + 1))
+        return matrix.data, rows, firsts, lasts
+    starts = (np.arange(len(columns) + 1) * problem.rows.count).astype(np.uint64)
+    return design.X.T[columns].ravel(), NO_ROWS, starts[:-1], starts[1:]

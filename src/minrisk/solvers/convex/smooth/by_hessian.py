@@ -1,0 +1,109 @@
+"""Minimises a quadratic model plus a sparse penalty, given the model's Hessian.
+
+Coordinate descent finds which groups are 0. Newton steps on the others then finish the job, where
+coordinate descent would crawl along correlated columns.
+"""
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Problem
+from minrisk.solvers.convex.factor import cholesky, inverse_root
+from minrisk.solvers.convex.smooth.sweeps import sweep_hessian
+from minrisk.solvers.convex.working_set import WorkingSet
+
+MAX_ROUNDS = 100
+# The share of l1 below which a slope counts as 0.
+PRECISION = 1e-11
+
+
+def minimise_by_hessian(
+    problem: Problem, chosen: WorkingSet, theta: Array, gradient: Array, matrix: Array
+) -> Array:
+    """The arguments cover the chosen columns and the intercept, and leave out the L2 term."""
+    start, slope = theta.ravel(), gradient.ravel()
+    penalized = slice(chosen.penalized)
+    free = slice(chosen.penalized, None if problem.hypothesis.intercept else -theta.shape[1])
+
+    # The free entries follow the others exactly. For the intercept, that centres the columns.
+    root = inverse_root(matrix[free, free])
+    ties, free_slope = root.T @ matrix[free, penalized], root.T @ slope[free]
+    reduced = matrix[penalized, penalized] - ties.T @ ties
+    # What the subtraction leaves of a constant column is rounding, of either sign.
+    np.fill_diagonal(
+        reduced, np.maximum(reduced.diagonal(), 0) + 1e-14 * matrix.diagonal()[penalized]
+    )
+
+    moved = start.copy()
+    subproblem = _Subproblem(
+        problem, reduced, slope[penalized] - ties.T @ free_slope, chosen.starts
+    )
+    if chosen.penalized:
+        subproblem.minimise(moved[penalized])
+    moved[free] -= root @ (free_slope + ties @ (moved - start)[penalized])
+    return moved.reshape(theta.shape)
+
+
+class _Subproblem:
+    def __init__(self, problem: Problem, matrix: Array, slope: Array, starts: Array) -> None:
+        self.matrix, self.slope, self.starts = matrix, slope, starts
+        self.l1, self.l2 = float(problem.penalty.l1), float(problem.penalty.l2)
+        self.group_of = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+        self.is_grouped = len(starts) - 1 < len(slope)
+        self.team = problem.rows.team
+
+    def minimise(self, x: Array) -> None:
+        steep, arguments = self._steepness(), (self.starts, self.l1, self.l2)
+        for _ in range(MAX_ROUNDS):
+            self.team.check()
+            # About as many sweeps as cost the same as a Newton step.
+            for _ in range(10 + np.count_nonzero(x) // 20):
+                largest = sweep_hessian(self.matrix, x, self.slope, steep, *arguments)
+                if not largest > PRECISION * self.l1:
+                    return
+            for _ in range(20):
+                if not self._newton_step(x):
+                    break
+
+    def _steepness(self) -> Array:
+        if not self.is_grouped:
+            return self.matrix.diagonal().copy()
+        within = self.group_of[:, None] == self.group_of
+        return np.asarray(np.abs(self.matrix, where=within, out=np.zeros_like(self.matrix)).sum(1))
+
+    def _newton_step(self, x: Array) -> bool:
+        """Move the groups that are not 0. Returns whether any of them became 0."""
+        used = np.flatnonzero(np.bincount(self.group_of, x != 0)[self.group_of])
+        if not len(used):
+            return False
+        group_of = np.unique(self.group_of[used], return_inverse=True)[1]
+        point, matrix = x[used], self.matrix[np.ix_(used, used)]
+        norms = np.sqrt(np.bincount(group_of, point * point))
+        unit, smooth_slope = point / norms[group_of], self.slope[used] + self.l2 * point
+
+        curved = matrix + self.l2 * np.eye(len(used))
+        if self.is_grouped:
+            across = np.eye(len(used)) - np.outer(unit, unit) * (group_of[:, None] == group_of)
+            curved += self.l1 / norms[group_of] * across
+        step = -cholesky(curved, 1e-13 * curved.diagonal())(smooth_slope + self.l1 * unit)
+
+        # A group whose direction would reverse stops at 0.
+        inward = -np.bincount(group_of, unit * step)
+        reach = np.where(inward > 0, norms / inward, np.inf)
+        lengths = np.append(0.5 ** np.arange(6), np.fmin(reach.min(), 1.0))
+        changes = np.where(
+            lengths >= reach[group_of, None], -point[:, None], np.outer(step, lengths)
+        )
+        firsts = np.flatnonzero(np.diff(group_of, prepend=-1))
+        new_norms = np.sqrt(np.add.reduceat(np.square(point[:, None] + changes), firsts))
+        growth = np.add.reduceat(changes * (2 * point[:, None] + changes), firsts)
+        costs = (
+            changes * (smooth_slope[:, None] + (matrix @ changes + self.l2 * changes) / 2)
+        ).sum(0)
+        costs += self.l1 * (growth / (new_norms + norms[:, None])).sum(axis=0)
+        best = int(np.argmin(costs))
+        if not costs[best] < 0:
+            return False
+        x[used] += changes[:, best]
+        self.slope += changes[:, best] @ self.matrix[used]
+        return not new_norms[:, best].all()

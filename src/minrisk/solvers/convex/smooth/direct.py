@@ -1,0 +1,77 @@
+"""Newton steps from the full Hessian, for no penalty or L2.
+
+For the squared loss the first step is the closed form, and any later ones refine the rounding.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Controls, Problem
+from minrisk.solvers.convex.basis import find_basis
+from minrisk.solvers.convex.factor import cholesky
+from minrisk.solvers.convex.hessian import hessian, in_coordinates
+from minrisk.solvers.convex.outcome import Outcome
+from minrisk.solvers.convex.smooth.model import Model, Steps
+from minrisk.solvers.convex.smooth.newton import newton
+
+# Past this condition number, rounding costs least squares more than its last few digits.
+ROUGH = 30.0
+
+
+def direct(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    steps = DirectSteps(problem)
+    outcome = newton(steps, controls, start)
+    if problem.loss.quadratic and problem.penalty.free.all() and steps.basis.condition > ROUGH:
+        from minrisk.solvers.convex.smooth.refinement import refine  # imports Numba
+
+        return refine(problem, steps.basis, outcome)
+    return outcome
+
+
+class DirectSteps(Steps):
+    """The model's Hessian is in the basis's coordinates, where the squared loss's is 1."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.name = "normal" if problem.loss.quadratic else "newton"
+        active = np.append(np.ones(problem.rows.columns, dtype=bool), problem.hypothesis.intercept)
+        self.basis = find_basis(problem.rows, self.ridge, active, problem.units)
+
+    def model_at(self, theta: Array, damping: float) -> Model:
+        if self.problem.loss.quadratic:
+            return self._expand(theta, damping, None)
+        vectors = self.basis.vectors
+        transform = vectors if self.basis.delicate else None
+        model = self._expand(theta, damping, lambda chunk, bend: hessian(chunk, bend, transform))
+        matrix = model.second if self.basis.delicate else in_coordinates(model.second, vectors)
+        if self.ridge.any():
+            ridge = vectors.T @ (self.ridge[:, None] * vectors)
+            matrix = matrix + np.kron(ridge, np.eye(theta.shape[1]))
+        return replace(model, second=self._anchored(matrix))
+
+    def step(self, model: Model, accuracy: float) -> Array:
+        change = self.basis.vectors.T @ model.gradient
+        if not self.problem.loss.quadratic and change.size:
+            solve = cholesky(model.second, 1e-15 * max(model.second.diagonal().max(), 1e-100))
+            change = solve(change.ravel()).reshape(change.shape)
+        return np.asarray(-self.basis.vectors @ change)
+
+    def flat_directions(self, model: Model, step: Array) -> Iterator[Array]:
+        vectors = self.basis.vectors
+        curvatures, axes = np.linalg.eigh(model.second)
+        flat = axes[:, curvatures < 1e-5 * self.problem.null]
+        (coordinates,) = self.problem.rows.reduce(
+            lambda chunk: (vectors.T @ chunk.gather(chunk.times(model.theta)),)
+        )
+        yield vectors @ (flat @ (flat.T @ coordinates.ravel())).reshape(coordinates.shape)
+
+    def _anchored(self, matrix: Array) -> Array:
+        """Give curvature to a shift of all outputs alike, which a coupled loss cannot see."""
+        if not (self.problem.loss.coupled and matrix.size):
+            return matrix
+        outputs = self.problem.rows.outputs
+        shift = np.full((outputs, outputs), matrix.diagonal().mean() / outputs)
+        return np.asarray(matrix + np.kron(np.eye(len(matrix) // outputs), shift))

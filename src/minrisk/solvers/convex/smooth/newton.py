@@ -1,0 +1,105 @@
+"""The loop of Newton's method: model, step, search, and at the end the proof."""
+
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Controls, Problem
+from minrisk.rows import Chunk, Largest
+from minrisk.solvers.convex.certificate import certify
+from minrisk.solvers.convex.outcome import Outcome, Trace
+from minrisk.solvers.convex.smooth.line_search import backtrack
+from minrisk.solvers.convex.smooth.model import Model, Steps, expand
+from minrisk.solvers.convex.smooth.separation import find_runaway
+
+MAX_ITERATIONS = 200
+# A full step is kept if it gains this share of what its slope promised.
+SUFFICIENT = 0.1
+# Near a minimiser the steps shrink. Under separation each moves some score by about 1.
+SETTLED_SCORE_CHANGE = 0.25
+# Shares of the null objective: steps that promise less than these are a sign of separation, and
+# then too small to measure.
+FAINT, UNMEASURABLE = 1e-9, 1e-15
+# Steps too small for the objective to show can still improve the dual point.
+MAX_UNMEASURABLE_STEPS = 3
+
+
+def newton(steps: Steps, controls: Controls, start: Array) -> Outcome:
+    problem, trace = steps.problem, Trace(controls)
+    may_run_away = problem.loss.asymptotic and problem.penalty.free.all()
+    model = steps.model_at(start, damping=1.0)
+    accuracy, unmeasurable = 0.1, 0
+    while True:
+        trace.add(model.loss, model.objective)
+        step = steps.step(model, accuracy)
+        promised = _promise(problem, model, step)
+        unmeasurable += not promised > UNMEASURABLE * problem.null
+        last = len(trace) >= (controls.max_iter or MAX_ITERATIONS)
+        last |= unmeasurable >= MAX_UNMEASURABLE_STEPS
+        if last or steps.name == "normal" or promised <= controls.tol * problem.null:
+            outcome = _conclude(steps, model, step, trace)
+            settled = not may_run_away or _is_small(problem, step)
+            if not settled and (last or promised <= FAINT * problem.null):
+                suspects = chain([step, model.theta], steps.flat_directions(model, step))
+                if (runaway := find_runaway(problem, suspects)) is not None:
+                    return replace(outcome, runaway=runaway)
+            if last or (settled and outcome.is_final(problem, controls.tol)):
+                return outcome
+        moved = _advance(steps, model, step, promised)
+        if moved is None:
+            return _conclude(steps, model, step, trace)
+        model = moved
+        # Solving ever more exactly keeps the convergence faster than linear.
+        accuracy = float(np.fmin(np.sqrt(np.divide(abs(promised), problem.null)), 0.1))
+
+
+def _promise(problem: Problem, model: Model, step: Array) -> float:
+    """How much the step would gain if the loss were straight."""
+    promised, penalty = -float(np.vdot(model.gradient, step)), problem.penalty
+    if penalty.l1:
+        before, after = penalty.norms(model.theta[:-1]), penalty.norms((model.theta + step)[:-1])
+        promised += penalty.l1 * (before - after).sum()
+    return float(promised)
+
+
+def _advance(steps: Steps, model: Model, step: Array, promised: float) -> Model | None:
+    """The model at a better point along the step, or None if there is none."""
+    moved = steps.model_at(model.theta + step, model.damping / 4)
+    slack = UNMEASURABLE * abs(model.objective)
+    if moved.objective <= model.objective - SUFFICIENT * promised + slack:
+        return moved
+    length = backtrack(steps.problem, model.theta, step, model.objective)
+    if not length:
+        return None
+    return steps.model_at(model.theta + length * step, min(model.damping / length, 1.0))
+
+
+def _conclude(steps: Steps, model: Model, step: Array, trace: Trace) -> Outcome:
+    """Certify the point after the step, or before it if that is better.
+
+    The dual point is the slope that the quadratic model predicts after the step. It meets the
+    dual's equalities by construction, because the step zeroes the model's gradient there.
+    """
+    problem, step = steps.problem, np.where(np.isfinite(step), step, 0.0)
+    noise = model.curving * float(problem.rows.design.sizes @ np.linalg.norm(step, axis=1))
+
+    def at(length: float) -> Outcome:
+        def propose(chunk: Chunk) -> tuple[Array, Array]:
+            before, change = chunk.times(model.theta), chunk.times(step)
+            _, slopes, curvature = expand(problem.loss, chunk.y, before, model.damping)
+            return before + length * change, slopes + curvature.times(change)
+
+        theta = model.theta + length * step
+        certificate = certify(problem, theta, propose, noise)
+        return Outcome(steps.name, theta, certificate, trace, lambda chunk: propose(chunk)[1])
+
+    after = at(1.0)
+    improved = after.certificate.objective - after.certificate.rounding <= model.objective
+    return after if improved else at(0.0)
+
+
+def _is_small(problem: Problem, step: Array) -> bool:
+    (change,) = problem.rows.reduce(lambda chunk: (Largest(np.abs(chunk.times(step)).max()),))
+    return bool(change < SETTLED_SCORE_CHANGE)

@@ -1,0 +1,79 @@
+"""Proximal Newton steps, for penalties that set weights to 0.
+
+A step minimises the quadratic model plus the penalty over a working set of columns: those in use,
+and those that pull hardest. A small set is solved from its Hessian, a large one from its columns.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Controls, Problem
+from minrisk.rows import Chunk
+from minrisk.solvers.convex.factor import MAX_UNKNOWNS
+from minrisk.solvers.convex.hessian import hessian
+from minrisk.solvers.convex.outcome import Outcome, widen
+from minrisk.solvers.convex.smooth.model import Model, RowwiseSteps
+from minrisk.solvers.convex.smooth.newton import newton
+from minrisk.solvers.convex.working_set import WorkingSet
+
+# Up to this many weights, all are in the working set, and a step needs no pass of its own.
+ALL_AT_ONCE = 200
+# The sizes of working set up to which the Hessian is the faster way.
+HESSIAN_IF_DENSE, HESSIAN_IF_SPARSE = 1500, 400
+
+
+def proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    return newton(_Steps(problem, controls.tol), controls, start)
+
+
+class _Steps(RowwiseSteps):
+    name = "proximal_newton"
+
+    def __init__(self, problem: Problem, tol: float) -> None:
+        super().__init__(problem)
+        rows, self.tol = problem.rows, tol
+        self.all_at_once = rows.columns * rows.outputs <= ALL_AT_ONCE
+        self.hessian_limit = HESSIAN_IF_SPARSE if rows.design.is_sparse else HESSIAN_IF_DENSE
+
+    def model_at(self, theta: Array, damping: float) -> Model:
+        if not self.all_at_once:
+            return super().model_at(theta, damping)
+        if not self.problem.loss.quadratic:
+            return self._expand(theta, damping, hessian)
+        constant = np.kron(self.problem.rows.design.gram, np.eye(theta.shape[1]))
+        return replace(self._expand(theta, damping, None), second=constant)
+
+    def step(self, model: Model, accuracy: float) -> Array:
+        # These import Numba.
+        from minrisk.solvers.convex.smooth.by_columns import minimise_by_columns
+        from minrisk.solvers.convex.smooth.by_hessian import minimise_by_hessian
+
+        problem, outputs = self.problem, model.theta.shape[1]
+        if self.all_at_once:
+            chosen = WorkingSet.of(problem, np.ones(problem.rows.columns, dtype=bool))
+        else:
+            chosen = WorkingSet.around(problem, model.theta, model.gradient)
+        places = np.append(chosen.columns, problem.rows.columns)
+        theta = model.theta[places]
+        gradient = model.gradient[places] - self.ridge[places, None] * theta
+
+        if self.all_at_once:
+            entries = (places[:, None] * outputs + np.arange(outputs)).ravel()
+            matrix = model.second[np.ix_(entries, entries)]
+        elif theta.size <= self.hessian_limit:
+            (matrix,) = problem.rows.reduce(lambda chunk: (_hessian_of(chunk, chosen, model),))
+        else:
+            moved, converged = minimise_by_columns(
+                problem, chosen, theta, gradient, model.second, accuracy, self.tol
+            )
+            if not converged:
+                self.hessian_limit = MAX_UNKNOWNS
+            return self.settle_free_rows(model, widen(moved - theta, chosen.columns, problem))
+        moved = minimise_by_hessian(problem, chosen, theta, gradient, matrix)
+        return widen(moved - theta, chosen.columns, problem)
+
+
+def _hessian_of(chunk: Chunk, chosen: WorkingSet, model: Model) -> Array:
+    return hessian(chunk.select(chosen.columns), model.second.at(chunk))

@@ -1,0 +1,92 @@
+"""The last digits of least squares on collinear columns, from a gradient in twice the precision.
+
+A number is held as the sum of two floats. Importing this imports Numba.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.native import compiled_exactly
+from minrisk.problem import Problem
+from minrisk.rows import Chunk
+from minrisk.solvers.convex.basis import EPSILON, Basis
+from minrisk.solvers.convex.certificate import certify
+from minrisk.solvers.convex.outcome import Outcome
+
+MAX_ROUNDS = 6
+
+
+def refine(problem: Problem, basis: Basis, outcome: Outcome) -> Outcome:
+    theta, sizes = outcome.theta, problem.rows.design.sizes[:, None]
+    for _ in range(MAX_ROUNDS):
+        step = -basis.vectors @ (basis.vectors.T @ _gradient(problem, theta))
+        if not np.isfinite(step).all():
+            return outcome
+        before, theta = theta, theta + step
+        # A round leaves at most this share of the error.
+        left = min(basis.condition**2 * EPSILON * 100, 1.0)
+        if left * np.abs(sizes * step).max() <= EPSILON * np.abs(sizes * before).max():
+            break
+
+    def propose(chunk: Chunk) -> tuple[Array, Array]:
+        scores = chunk.times(theta)
+        return scores, scores - chunk.y
+
+    certificate = certify(problem, theta, propose)
+    gap = min(certificate.gap, max(certificate.objective - outcome.certificate.bound, 0.0))
+    return replace(outcome, theta=theta, certificate=replace(certificate, gap=gap))
+
+
+def _gradient(problem: Problem, theta: Array) -> Array:
+    def part(chunk: Chunk) -> tuple[list[Array]]:
+        stored, sums = chunk.X.by_rows(), np.zeros((theta.shape[1], len(theta), 2))
+        for k, total in enumerate(sums):
+            _add_gradient(*stored, chunk.y[:, k].copy(), chunk.weights, theta[:, k].copy(), total)
+        return ([sums],)
+
+    # The chunks' sums cancel, so they too are added without loss.
+    terms = np.concatenate(problem.rows.reduce(part)[0], axis=2)
+    return np.array([list(map(math.fsum, output)) for output in terms.tolist()]).T
+
+
+@compiled_exactly
+def _sum(a: float, b: float) -> tuple[float, float]:
+    """The rounded sum, and what rounding lost."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
+@compiled_exactly
+def _product(a: float, b: float) -> tuple[float, float]:
+    """The rounded product, and what rounding lost. Halves of 26 bits multiply exactly."""
+    a_spread, b_spread = a * (2**27 + 1), b * (2**27 + 1)
+    a_high, b_high = a_spread - (a_spread - a), b_spread - (b_spread - b)
+    a_low, b_low, product = a - a_high, b - b_high, a * b
+    return product, (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+@compiled_exactly
+def _add_gradient(
+    values: Array, columns: Array, starts: Array, y: Array, shares: Array, theta: Array, out: Array
+) -> None:
+    for i in range(len(y)):
+        high, low = _sum(theta[-1], -y[i])
+        for at in range(starts[i], starts[i + 1]):
+            j = columns[at] if len(columns) else at - starts[i]
+            term, lost = _product(float(values[at]), theta[j])
+            high, carried = _sum(high, term)
+            low += lost + carried
+        high, low = _sum(high, low)
+        high, lost = _product(high, shares[i])
+        low = low * shares[i] + lost
+        for at in range(starts[i], starts[i + 1]):
+            j = columns[at] if len(columns) else at - starts[i]
+            term, lost = _product(float(values[at]), high)
+            out[j, 0], carried = _sum(out[j, 0], term)
+            out[j, 1] += lost + carried + values[at] * low
+        out[-1, 0], carried = _sum(out[-1, 0], high)
+        out[-1, 1] += carried + low

@@ -1,0 +1,42 @@
+"""The range of strengths over which a penalty matters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from minrisk.problem import Controls, Problem
+from minrisk.regularizers import Penalty
+from minrisk.solvers.convex.routes import minimise
+
+
+@dataclass(frozen=True)
+class StrengthRange:
+    # A sparse penalty leaves no weight at this strength, and L2 almost none.
+    largest: float
+    # Below this, even the column with the smallest unit is hardly held back.
+    slight: float
+
+
+def strength_range(problem: Problem, shape: Penalty) -> StrengthRange:
+    """Read off the slopes of the model that has only the unpenalized columns."""
+    design = problem.rows.design
+    bare = problem.penalized(shape).select_columns(np.flatnonzero(shape.excluded))
+    if problem.loss.smooth or problem.loss.kinked:
+        slopes = bare.rows.collect(minimise(bare, Controls()).dual)
+    else:
+        slopes = problem.loss.slopes(problem.rows.y, np.zeros_like(problem.rows.y))[1]
+    square = float((problem.rows.shares @ np.square(slopes)).sum())
+
+    squares = np.square(design.sizes[:-1]) / design.shares.sum()
+    variances = squares - np.square(design.means) * problem.hypothesis.intercept
+    variances = variances[~shape.excluded & (variances > 1e-14 * squares)]
+    if not (len(variances) and square > 0 and problem.null > 0):
+        return StrengthRange(1.0, 1.0)
+    if not shape.l1:
+        curvature = square / problem.null
+        return StrengthRange(10 * curvature * variances.sum(), 0.01 * curvature * variances.min())
+    # At the very strength where the first weight would enter, a kinked loss has a tie.
+    pull = 1.001 * shape.norms(problem.rows.gather(slopes)[:-1]).max()
+    noise = np.sqrt(square * variances.min() / problem.rows.count)
+    largest = pull if pull > 1e-6 * noise else noise
+    return StrengthRange(largest / shape.l1, min(0.1 * noise, 0.1 * largest) / shape.l1)

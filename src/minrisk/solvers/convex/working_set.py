@@ -1,0 +1,55 @@
+"""The columns that a method for a sparse penalty looks at, while all others keep the weight 0."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Problem
+
+# Besides the columns in use, a set takes in as many again, and at least this many.
+MIN_NEWCOMERS = 100
+
+
+@dataclass(frozen=True)
+class WorkingSet:
+    """`columns` lists the penalized ones, group by group, and then the free ones.
+
+    Taken row by row, the penalized entries of their theta are cut into groups at `starts`.
+    """
+
+    columns: Array
+    starts: Array
+
+    @property
+    def penalized(self) -> int:
+        """The number of penalized entries."""
+        return int(self.starts[-1])
+
+    @classmethod
+    def of(cls, problem: Problem, marked: Array) -> WorkingSet:
+        penalty, outputs = problem.penalty, problem.rows.outputs
+        columns = np.flatnonzero(marked & ~penalty.free)
+        if penalty.groups is None:
+            starts = np.arange(len(columns) * outputs + 1)
+        else:
+            columns = columns[np.argsort(penalty.groups[columns], kind="stable")]
+            changes = np.flatnonzero(np.diff(penalty.groups[columns], prepend=-1))
+            starts = np.append(changes, len(columns)) * outputs
+        return cls(np.append(columns, np.flatnonzero(penalty.free)), starts)
+
+    @classmethod
+    def around(cls, problem: Problem, theta: Array, pull: Array) -> WorkingSet:
+        used = problem.penalty.group_norms(theta[:-1]).max(axis=1) > 0
+        return cls.of(problem, used | newcomers(problem, used, pull, nearly=0.9))
+
+
+def newcomers(problem: Problem, present: Array, pull: Array, nearly: float = 1.0) -> Array:
+    """Mark the absent groups that pull hardest, among those above this share of the penalty."""
+    pulls = np.where(present, 0.0, problem.penalty.group_norms(pull[:-1]).max(axis=1))
+    wanted = pulls > nearly * problem.penalty.l1
+    if wanted.sum() > (room := max(MIN_NEWCOMERS, int(present.sum()))):
+        wanted &= pulls >= np.partition(pulls, -room)[-room]
+    return wanted
