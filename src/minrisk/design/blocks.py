@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -59,14 +60,16 @@ class DenseBlock(Block):
         return np.asarray((values.T @ self.values).T)
 
     def gather_squares(self, values: Array) -> Array:
-        total = np.zeros((values.shape[1], self.shape[1]))
-        for rows in self._cached_rows():
-            total += values[rows].T @ np.square(self.values[rows], dtype=np.float64)
-        return total.T
+        total = np.zeros((self.shape[1], values.shape[1]))
+        for rows, columns, squares in self._squares():
+            total[columns] += (values[rows].T @ squares).T
+        return total
 
     def squares_times(self, weights: Array) -> Array:
-        squares = (np.square(self.values[rows], dtype=np.float64) for rows in self._cached_rows())
-        return np.concatenate([part @ weights for part in squares])
+        total = np.zeros((self.shape[0], weights.shape[1]))
+        for rows, columns, squares in self._squares():
+            total[rows] += squares @ weights[columns]
+        return total
 
     def gram(self, weights: Array) -> Array:
         scaled = np.empty((self.shape[0], self.shape[1] + 1))
@@ -81,6 +84,11 @@ class DenseBlock(Block):
         starts = np.arange(self.shape[0] + 1, dtype=np.uint64) * np.uint64(self.shape[1])
         return np.ascontiguousarray(self.values).ravel(), np.empty(0, np.uint32), starts
 
-    def _cached_rows(self) -> list[slice]:
-        size = max(4, CACHED_ENTRIES // max(self.shape[1], 1))
-        return [slice(start, start + size) for start in range(0, self.shape[0], size)]
+    def _squares(self) -> Iterator[tuple[slice, slice, Array]]:
+        """Pieces that fit in cache, cut so that they read memory in order."""
+        axis = int(self.values.strides[1] > self.values.strides[0])
+        size = max(4, CACHED_ENTRIES // max(self.shape[1 - axis], 1))
+        for start in range(0, self.shape[axis], size):
+            piece, whole = slice(start, start + size), slice(None)
+            rows, columns = (whole, piece) if axis else (piece, whole)
+            yield rows, columns, np.square(self.values[rows, columns], dtype=np.float64)

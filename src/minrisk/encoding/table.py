@@ -34,6 +34,9 @@ class Table(ABC):
     def storage(self, column: int) -> Storage:
         """What the column's type says about it."""
 
+    def holds_numbers(self, columns: Sequence[int]) -> bool:
+        return all(self.storage(column) == "number" for column in columns)
+
     @abstractmethod
     def numbers(self, columns: Sequence[int]) -> Matrix:
         """Columns stored as numbers, as floats with NaN for missing cells. May be a view."""
@@ -59,8 +62,11 @@ class _MatrixTable(Table):
         # An array of strings has no types to go by: NumPy has turned any numbers into text.
         return "number" if kind in "SU" and _all_parse(cells) else _storage_of(cells)
 
+    def holds_numbers(self, columns: Sequence[int]) -> bool:
+        return self.matrix.dtype.kind in "biuf" or super().holds_numbers(columns)
+
     def numbers(self, columns: Sequence[int]) -> Matrix:
-        whole = list(columns) == list(range(self.shape[1]))
+        whole = columns == range(self.shape[1]) or list(columns) == list(range(self.shape[1]))
         block = self.matrix if whole else self.matrix[:, columns]
         if block.dtype.kind in "Om":
             cells = [list(map(_in_seconds, self.cells(column))) for column in columns]

@@ -59,7 +59,7 @@ def factorize(table: Table, column: int) -> tuple[list[str], Array]:
 
 def read_numbers(table: Table, columns: Sequence[int]) -> Matrix:
     """Columns as floats, with NaN for missing cells. Text must spell numbers."""
-    if all(table.storage(column) == "number" for column in columns):
+    if table.holds_numbers(columns):
         return table.numbers(columns)
     return np.column_stack(
         [

@@ -58,7 +58,7 @@ def _spread(rows: Rows) -> Array:
     """About how uncertain each row's score is. Rows with rare values are the least certain."""
     sizes = rows.design.sizes[:-1, None]
     inverse = np.where(sizes > 0, sizes**-2.0, 0.0)
-    return np.sqrt(1 + rows.collect(lambda chunk: chunk.X.squares_times(inverse))[:, 0])
+    return np.asarray(np.sqrt(1 + rows.collect(lambda chunk: chunk.X.squares_times(inverse))[:, 0]))
 
 
 def _merge(problem: Problem, kept: Array, side: Array) -> tuple[Problem, Array]:
