@@ -96,5 +96,8 @@ def cvxpy_optimum(
         scores = scores + np.ones((len(X), 1)) @ cp.Variable((1, targets.shape[1]))
     loss = cp.sum(shares / shares.sum() @ CVXPY_FORMULAS[name](targets, scores))
     problem = cp.Problem(cp.Minimize(loss + penalty(theta)), [limit(theta)] if limit else [])
-    problem.solve(cp.CLARABEL, canon_backend="SCIPY", tol_gap_abs=1e-9, tol_gap_rel=1e-9)
+    try:
+        problem.solve(cp.CLARABEL, canon_backend="SCIPY", tol_gap_abs=1e-9, tol_gap_rel=1e-9)
+    except cp.SolverError:
+        problem.solve(cp.SCS, canon_backend="SCIPY", eps=1e-10)
     return problem.value, theta.value

@@ -84,7 +84,10 @@ def test_sparse_rows_with_weights_give_the_dense_fit(name, rng):
     X[abs(X) < 0.6] = 0
     X[:, 0] += 1e5
     weights = rng.integers(0, 4, len(X))
-    dense, thin = (estimator_for(name).fit(rows, y, weights) for rows in (X, sparse.csr_matrix(X)))
+    dense, thin = (
+        estimator_for(name, regularizer=mr.L2(0.02)).fit(rows, y, weights)
+        for rows in (X, sparse.csr_matrix(X))
+    )
     assert_allclose(thin.coef_, dense.coef_, atol=1e-7)
 
 

@@ -17,7 +17,7 @@ from minrisk.solvers.convex.kinked.fewer_rows import with_fewer_rows
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Method, Outcome, Trace, by_chunk, constant_model
 from minrisk.solvers.convex.row_space import RowSpace
-from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient
+from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient, sampling_stride
 from minrisk.solvers.convex.smooth.direct import direct
 from minrisk.solvers.convex.smooth.proximal import proximal_newton
 
@@ -79,7 +79,8 @@ def _smooth_methods(problem: Problem) -> list[Method]:
         return [conjugate_gradient, _in_row_space]
     # Conjugate gradients gain where a product costs far less than the Hessian does.
     cheap_products = rows.design.is_sparse or problem.loss.coupled
-    if exact and (unknowns <= SMALL or unpenalized or not cheap_products):
+    small = unknowns <= (FEW_COLUMNS if sampling_stride(problem) else SMALL)
+    if exact and (small or unpenalized or not cheap_products):
         return exact
     return [conjugate_gradient, *exact]
 

@@ -43,13 +43,17 @@ class WorkingSet:
     @classmethod
     def around(cls, problem: Problem, theta: Array, pull: Array) -> WorkingSet:
         used = problem.penalty.group_norms(theta[:-1]).max(axis=1) > 0
-        return cls.of(problem, used | newcomers(problem, used, pull, nearly=0.9))
+        # A sparse column costs little to try, beside the pass over all rows that a step needs.
+        least = problem.rows.count // 10 if problem.rows.design.is_sparse else 0
+        return cls.of(problem, used | newcomers(problem, used, pull, nearly=0.9, least=least))
 
 
-def newcomers(problem: Problem, present: Array, pull: Array, nearly: float = 1.0) -> Array:
+def newcomers(
+    problem: Problem, present: Array, pull: Array, nearly: float = 1.0, least: int = 0
+) -> Array:
     """Mark the absent groups that pull hardest, among those above this share of the penalty."""
     pulls = np.where(present, 0.0, problem.penalty.group_norms(pull[:-1]).max(axis=1))
     wanted = pulls > nearly * problem.penalty.l1
-    if wanted.sum() > (room := max(MIN_NEWCOMERS, int(present.sum()))):
+    if wanted.sum() > (room := max(MIN_NEWCOMERS, least, int(present.sum()))):
         wanted &= pulls >= np.partition(pulls, -room)[-room]
     return wanted

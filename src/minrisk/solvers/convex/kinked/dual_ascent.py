@@ -115,9 +115,12 @@ class _Ascent:
             if not work:
                 self.loss, first_gap = loss, gap
             work += len(listed) / rows.count
-            self._follow()
+            if self.problem.penalty.l2:
+                self._follow()
             listed = listed[slack[listed] <= largest]
             if work > 1 + REVISITS or gap <= max(0.3 * wanted, 1e-3 * first_gap) or not len(listed):
+                # With every weight anchored, following after each sweep would be unstable.
+                self._follow()
                 return gap if first_gap <= 100 * wanted else first_gap
 
     def _follow(self) -> None:

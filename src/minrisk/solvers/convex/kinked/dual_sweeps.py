@@ -1,9 +1,29 @@
 """The inner loop of dual coordinate ascent. Importing this imports Numba."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from minrisk.arrays import Array
-from minrisk.native import compiled
+from minrisk.native import compiled, intrinsic
+
+# Rows come in a random order, so the processor has to be told which to load next.
+ROWS_AHEAD = 3
+
+
+@intrinsic
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+        builder.call(function, [address, number(0), number(3), number(1)])
+
+    return types.void(array, index), generate
 
 
 @compiled
@@ -33,7 +53,17 @@ def sweep_rows(
     plain = not len(thresholds) and y.shape[1] == 1 and len(columns) > 0
     flat = push.ravel()
     loss, gap, largest = 0.0, 0.0, 0.0
-    for i in listed:
+    for position, i in enumerate(listed):
+        if position + 2 * ROWS_AHEAD < len(listed):
+            later, soon = listed[position + 2 * ROWS_AHEAD], listed[position + ROWS_AHEAD]
+            _prefetch(starts, later)
+            for vector in (shares, steps, bends, slack):
+                _prefetch(vector, soon)
+            for matrix in (y, lower, upper, dual):
+                _prefetch(matrix, soon * y.shape[1])
+            for at in range(starts[soon], starts[soon + 1] if len(columns) else starts[soon], 8):
+                _prefetch(values, at)
+                _prefetch(columns, at)
         first, last = starts[i], starts[i + 1]
         slack[i] = np.inf
         for k in range(y.shape[1]):

@@ -31,25 +31,23 @@ def with_fewer_rows(problem: Problem, controls: Controls, start: Array) -> Outco
     sample = replace(problem, rows=rows.select_rows(picked))
     outcome = with_fewer_rows(sample, replace(controls, tol=1.0), start)
     trace, spread = outcome.trace, _spread(rows)
-    kept, side = np.zeros(rows.count, dtype=bool), np.zeros(rows.count)
-    for round_number in range(MAX_ROUNDS):
-        residual = (rows.times(outcome.theta) - rows.y)[:, 0]
-        wrong = ~kept & (residual * side < 0)
-        if not round_number or wrong.sum() > size / 4:
-            # The fit that set the sides was poor. Widen the band around it.
-            if not round_number:
-                side, distance = np.where(residual > 0, 1.0, -1.0), np.abs(residual) / spread
-            if (size := size * (2 if round_number else 1)) >= rows.count:
-                break
-            kept[np.argpartition(distance, size)[:size]] = True
-        else:
-            kept |= wrong
+    residual = (rows.times(outcome.theta) - rows.y)[:, 0]
+    side, distance = np.where(residual > 0, 1.0, -1.0), np.abs(residual) / spread
+    kept = np.zeros(rows.count, dtype=bool)
+    for _ in range(MAX_ROUNDS):
+        kept[np.argpartition(distance, size)[:size]] = True
         merged, merged_row = _merge(problem, kept, side)
         outcome = interior_point(merged, controls, start)
         trace, dual = trace + outcome.trace, merged.rows.collect(outcome.dual)[merged_row]
         outcome = prove(NAME, problem, outcome.theta, dual, trace)
         if outcome.is_final(problem, controls.tol):
             return outcome
+        wrong = ~kept & ((rows.times(outcome.theta) - rows.y)[:, 0] * side < 0)
+        if wrong.sum() <= size / 4:
+            kept |= wrong
+        # The fit that set the sides was poor. Widen the band around it.
+        elif (size := 2 * size) >= rows.count:
+            break
     whole = interior_point(problem, controls, start)
     return replace(whole, trace=trace + whole.trace)
 

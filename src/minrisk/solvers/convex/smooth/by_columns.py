@@ -1,7 +1,7 @@
 """Minimises a quadratic model plus a sparse penalty, on too many weights for a Hessian.
 
-Coordinate descent runs on the columns themselves. Every few sweeps, Anderson's extrapolation
-combines their iterates.
+Coordinate descent runs on the columns themselves. A random order is best where it converges
+quickly. After that the order is fixed, so that Anderson's extrapolation can combine the iterates.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from minrisk.solvers.convex.smooth.model import ByChunk
 from minrisk.solvers.convex.smooth.sweeps import steepness, sweep_columns
 from minrisk.solvers.convex.working_set import WorkingSet
 
-MAX_ROUNDS, SWEEPS_PER_ROUND = 40, 5
+SHUFFLED_SWEEPS, MAX_ROUNDS, SWEEPS_PER_ROUND = 12, 40, 5
 NO_ROWS = np.empty(0, np.uint32)
 
 
@@ -29,17 +29,19 @@ def minimise_by_columns(
     """The arguments are as for `minimise_by_hessian`. Also returns whether it converged."""
     model = _Model(problem, chosen, theta, gradient, curvatures)
     x, state = theta.ravel().copy(), np.zeros((theta.shape[1] + 1, problem.rows.count))
+    largest = model.sweep(x, state, everything=True)
     # The gap is about the null objective times the slope that is left, as a share of l1.
-    target = 0.5 * tol * problem.penalty.l1
-    for round_number in range(MAX_ROUNDS):
+    target = max(accuracy * largest, min(0.3 * tol * problem.penalty.l1, 0.1 * largest))
+    rng = np.random.default_rng(0)
+    for _ in range(SHUFFLED_SWEEPS):
+        model.order = rng.permutation(model.order)
+        if not model.sweep(x, state, everything=False) > target:
+            return x.reshape(theta.shape), True
+    for _ in range(MAX_ROUNDS):
         points, states = [x.copy()], []
         for sweep in range(SWEEPS_PER_ROUND):
-            problem.rows.team.check()
-            largest = model.sweep(x, state, everything=sweep == 0)
-            if round_number == sweep == 0:
-                target = max(target, accuracy * largest)
-            if not largest > target:
-                if sweep == 0 or round_number == 0:
+            if not model.sweep(x, state, everything=sweep == 0) > target:
+                if sweep == 0:
                     return x.reshape(theta.shape), True
                 break
             points.append(x.copy())
@@ -78,13 +80,15 @@ class _Model:
         ends = np.array([0, rows.count], dtype=np.uint64)
         self.ones = np.ones(rows.count, self.stored[0].dtype), NO_ROWS, ends[:1], ends[1:]
         self.intercept_starts = np.arange(outputs + 1)
+        self.order = np.random.default_rng(1).permutation(len(chosen.starts) - 1)
 
     def sweep(self, x: Array, state: Array, *, everything: bool) -> float:
-        penalty, groups = self.problem.penalty, len(self.chosen.starts) - 1
+        self.problem.rows.team.check()
+        penalty, groups = self.problem.penalty, len(self.order)
         shared = self.bends, self.shares, state
         vectors = x, self.gradient, self.steep
         in_use = np.logical_or.reduceat(x != 0, self.starts)[:groups]
-        visited = np.flatnonzero(in_use | everything)
+        visited = self.order if everything else self.order[in_use[self.order]]
         strengths = float(penalty.l1), float(penalty.l2)
         slopes = [sweep_columns(self.stored, *shared, *vectors, self.starts, visited, *strengths)]
         if len(free := np.arange(groups, len(self.starts) - 1)):

@@ -1,17 +1,33 @@
-"""Newton steps by conjugate gradients, for no penalty or L2 on too many weights for a Hessian."""
+"""Newton steps by conjugate gradients, for no penalty or L2 where a Hessian would cost too much."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design import DenseBlock
+from minrisk.losses import Curvature
 from minrisk.problem import Controls, Problem
 from minrisk.rows import Chunk
+from minrisk.solvers.convex.factor import cholesky
+from minrisk.solvers.convex.hessian import hessian
 from minrisk.solvers.convex.outcome import Outcome
 from minrisk.solvers.convex.smooth.model import Model, RowwiseSteps
 from minrisk.solvers.convex.smooth.newton import newton
 
 MAX_PRODUCTS_PER_STEP = 500
+# A Hessian from this many rows per unknown is close to that of all rows.
+SAMPLE_PER_UNKNOWN, MAX_SAMPLED_UNKNOWNS = 5, 1500
+
+
+def sampling_stride(problem: Problem) -> int:
+    """A Hessian of every so many rows preconditions softmax. 0 if it would not pay."""
+    rows = problem.rows
+    unknowns = (rows.columns + 1) * rows.outputs
+    if not problem.loss.coupled or rows.design.is_sparse or unknowns > MAX_SAMPLED_UNKNOWNS:
+        return 0
+    stride = rows.count // (SAMPLE_PER_UNKNOWN * max(unknowns, 200))
+    return stride if stride > 2 else 0
 
 
 def conjugate_gradient(problem: Problem, controls: Controls, start: Array) -> Outcome:
@@ -22,7 +38,8 @@ class _Steps(RowwiseSteps):
     name = "newton_cg"
 
     def step(self, model: Model, accuracy: float) -> Array:
-        precondition = self._preconditioner(model)
+        stride = sampling_stride(self.problem)
+        precondition = self._by_sample(model, stride) if stride else self._by_diagonal(model)
         step, residual = np.zeros_like(model.theta), -model.gradient
         direction = precondition(residual)
         size = np.vdot(residual, direction)
@@ -51,7 +68,31 @@ class _Steps(RowwiseSteps):
         )
         return np.asarray(product + self.ridge[:, None] * direction)
 
-    def _preconditioner(self, model: Model) -> Callable[[Array], Array]:
+    def _by_sample(self, model: Model, stride: int) -> Callable[[Array], Array]:
+        rows, picked = self.problem.rows, slice(None, None, stride)
+
+        def squares(chunk: Chunk) -> tuple[Array]:
+            own = chunk.weights[:, None] * model.second.at(chunk).own()
+            return (np.vstack([chunk.X.gather_squares(own), own.sum(axis=0)]),)
+
+        (diagonal,) = rows.reduce(squares)
+        shares = np.concatenate([part.diagonal for part in model.second.values()])[picked]
+        sample = Chunk(DenseBlock(rows.X[picked]), rows.y[picked], rows.shares[picked], picked)
+        matrix = stride * hessian(sample, Curvature(shares, shares))
+        # The sample may miss a rare column or class.
+        missed = np.maximum(diagonal - 2 * matrix.diagonal().reshape(diagonal.shape), 0.0)
+        padding = (missed + 1e-8 * diagonal + self.ridge[:, None]).ravel()
+        size = len(matrix) - (0 if self.problem.hypothesis.intercept else rows.outputs)
+        solve = cholesky(matrix[:size, :size], padding[:size])
+
+        def precondition(residual: Array) -> Array:
+            result = np.zeros_like(residual)
+            result.flat[:size] = solve(residual.ravel()[:size])
+            return np.asarray(result - result.mean(axis=1)[:, None])
+
+        return precondition
+
+    def _by_diagonal(self, model: Model) -> Callable[[Array], Array]:
         """Inverts the Hessian's diagonal, as it would be if the columns were centred."""
 
         def moments(chunk: Chunk) -> tuple[Array, Array]:

@@ -17,14 +17,18 @@ from minrisk.solvers.convex.outcome import Outcome
 from minrisk.solvers.convex.smooth.model import Model, Steps
 from minrisk.solvers.convex.smooth.newton import newton
 
-# Past this condition number, rounding costs least squares more than its last few digits.
-ROUGH = 30.0
+# Where rounding is magnified by more than this, it costs a weight more than its last few digits.
+ROUGH = 300.0
 
 
 def direct(problem: Problem, controls: Controls, start: Array) -> Outcome:
     steps = DirectSteps(problem)
     outcome = newton(steps, controls, start)
-    if problem.loss.quadratic and problem.penalty.free.all() and steps.basis.condition > ROUGH:
+    if not (problem.loss.quadratic and problem.penalty.free.all()):
+        return outcome
+    effects = np.abs(outcome.theta * problem.rows.design.sizes[:, None])
+    imbalance = effects.max() / effects.min(where=effects > 0, initial=np.inf)
+    if steps.basis.condition * max(steps.basis.condition, imbalance) > ROUGH:
         from minrisk.solvers.convex.smooth.refinement import refine  # imports Numba
 
         return refine(problem, steps.basis, outcome)

@@ -20,8 +20,8 @@ from minrisk.solvers.convex.working_set import WorkingSet
 
 # Up to this many weights, all are in the working set, and a step needs no pass of its own.
 ALL_AT_ONCE = 200
-# The sizes of working set up to which the Hessian is the faster way.
-HESSIAN_IF_DENSE, HESSIAN_IF_SPARSE = 1500, 400
+# The size of working set up to which the Hessian is the faster way.
+BY_HESSIAN = 300
 
 
 def proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outcome:
@@ -35,7 +35,7 @@ class _Steps(RowwiseSteps):
         super().__init__(problem)
         rows, self.tol = problem.rows, tol
         self.all_at_once = rows.columns * rows.outputs <= ALL_AT_ONCE
-        self.hessian_limit = HESSIAN_IF_SPARSE if rows.design.is_sparse else HESSIAN_IF_DENSE
+        self.hessian_limit = BY_HESSIAN
 
     def model_at(self, theta: Array, damping: float) -> Model:
         if not self.all_at_once:

@@ -1,0 +1,65 @@
+"""Memory, and Ctrl-C."""
+
+import signal
+import subprocess
+import sys
+import tracemalloc
+
+import pytest
+from scipy import sparse
+
+import minrisk as mr
+from problems import estimator_for, sample
+
+
+def peak_bytes(model, X, y):
+    model.fit(X, y)  # Compiling takes memory too.
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "quantile"])
+def test_a_fit_takes_less_than_a_copy_of_x(loss, rng):
+    X, y, _ = sample(loss, rng, rows=100_000, columns=40)
+    assert peak_bytes(estimator_for(loss, regularizer=mr.L1(1e-3), n_jobs=2), X, y) < X.nbytes
+
+
+@pytest.mark.parametrize("regularizer", [mr.L2(1e-3), mr.L1(6e-4)])
+@pytest.mark.parametrize("loss", ["squared", "logistic", "hinge"])
+def test_sparse_rows_are_never_made_dense(loss, regularizer, rng):
+    X = sparse.random_array((5000, 100_000), density=1e-4, rng=rng, format="csr")
+    model = estimator_for(loss, regularizer=regularizer, encoder="auto")
+    assert peak_bytes(model, X, rng.integers(0, 2, 5000)) < 5000 * 100_000 * 8 / 50
+
+
+ENDLESS_FITS = """
+import numpy as np, minrisk as mr
+X = np.random.default_rng(0).normal(size=(3000, 400))
+model = mr.Regressor({arguments}, verbose=lambda *_: print(flush=True))
+try:
+    while True:
+        model.fit(X, X[:, 0] ** 3)
+except KeyboardInterrupt:
+    raise SystemExit(42)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("arguments", ["loss='absolute'", "'mlp'"])
+def test_ctrl_c_ends_a_fit_and_the_process_exits_cleanly(arguments):
+    command = [sys.executable, "-c", ENDLESS_FITS.format(arguments=arguments)]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        # A shell's background jobs inherit an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate()
+    assert (process.returncode, errors) == (42, b"")
