@@ -53,7 +53,9 @@ def _coupled(block: Block, weights: Array, shares: Array) -> Array:
     width, outputs = block.shape[1] + 1, shares.shape[1]
     result = np.zeros((width, outputs, width, outputs))
     first, second = np.triu_indices(outputs, 1)
-    if isinstance(block, DenseBlock) and width <= 2 * outputs:
+    if width == 1:
+        grams = ((shares.T * weights) @ shares)[first, second, None, None]
+    elif isinstance(block, DenseBlock) and width <= 2 * outputs:
         grams = _many_small_grams(block.values, weights, shares)
     else:
         pairs = combinations(shares.T, 2)

@@ -18,6 +18,8 @@ from minrisk.solvers.convex.smooth.newton import newton
 MAX_PRODUCTS_PER_STEP = 500
 # A Hessian from this many rows per unknown is close to that of all rows.
 SAMPLE_PER_UNKNOWN, MAX_SAMPLED_UNKNOWNS = 5, 1500
+# Once this accuracy is asked for, the Hessian changes too little to sample again.
+SETTLED = 0.05
 
 
 def sampling_stride(problem: Problem) -> int:
@@ -36,10 +38,15 @@ def conjugate_gradient(problem: Problem, controls: Controls, start: Array) -> Ou
 
 class _Steps(RowwiseSteps):
     name = "newton_cg"
+    sampled: Callable[[Array], Array] | None = None
 
     def step(self, model: Model, accuracy: float) -> Array:
-        stride = sampling_stride(self.problem)
-        precondition = self._by_sample(model, stride) if stride else self._by_diagonal(model)
+        if not (stride := sampling_stride(self.problem)):
+            precondition = self._by_diagonal(model)
+        elif self.sampled is None or accuracy >= SETTLED:
+            precondition = self.sampled = self._by_sample(model, stride)
+        else:
+            precondition = self.sampled
         step, residual = np.zeros_like(model.theta), -model.gradient
         direction = precondition(residual)
         size = np.vdot(residual, direction)
