@@ -19,6 +19,8 @@ from minrisk.solvers.convex.outcome import Outcome
 
 MIN_ROWS = 10_000
 MAX_ROUNDS = 8
+# The fit to the sample need only be about as exact as the sample is.
+PILOT_TOL = 1e-3
 
 
 def with_fewer_rows(problem: Problem, controls: Controls, start: Array) -> Outcome:
@@ -29,7 +31,7 @@ def with_fewer_rows(problem: Problem, controls: Controls, start: Array) -> Outco
 
     picked = np.sort(np.random.default_rng(0).choice(rows.count, size, replace=False))
     sample = replace(problem, rows=rows.select_rows(picked))
-    outcome = with_fewer_rows(sample, replace(controls, tol=1.0), start)
+    outcome = with_fewer_rows(sample, replace(controls, tol=PILOT_TOL), start)
     trace, spread = outcome.trace, _spread(rows)
     residual = (rows.times(outcome.theta) - rows.y)[:, 0]
     side, distance = np.where(residual > 0, 1.0, -1.0), np.abs(residual) / spread
