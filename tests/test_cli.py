@@ -195,3 +195,23 @@ def test_evaluate_pairs_targets_by_name():
     command = "evaluate penguins.minrisk penguins.csv"
     assert run(f"{command} {' '.join(both[::-1])}").stdout == run(command).stdout
     assert "one --target for each" in run(f"{command} {both[0]}", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "regularizer"),
+    [
+        ("l1:radius=5", mr.L1(radius=5)),
+        ("l2:prior_scale=2", mr.L2(prior_scale=2)),
+        ("elastic_net:0.01,l1_ratio=0.9", mr.ElasticNet(0.01, 0.9)),
+        ("group_lasso", mr.GroupLasso()),
+    ],
+)
+def test_each_form_of_a_regularizer_is_solved_with_a_proof(option, regularizer):
+    run(f"fit penguins.csv --target sex --hypothesis linear --holdout 0 --regularizer {option}")
+    model = mr.load("penguins.minrisk")
+    assert (repr(model.regularizer), model.result_.status) == (repr(regularizer), "optimal")
+
+
+def test_max_columns_keeps_that_many():
+    run("fit penguins.csv --target body_mass_g --max-columns 2 --refit")
+    assert mr.load("penguins.minrisk").support_.sum() == 2

@@ -49,6 +49,10 @@ def rewrite(path, **changes):
             mr.Regressor(mr.MLP((4, 3), "silu"), mr.Quantile(0.9), mr.L1(1e-3), mr.SGD(epochs=3)),
             "bill_depth_mm",
         ),
+        (mr.Classifier(loss="hinge", regularizer=mr.L1(radius=2)), "species"),
+        (mr.Regressor(regularizer=mr.ElasticNet(l1_ratio=0.9), cv=3), "body_mass_g"),
+        (mr.Regressor(regularizer=mr.GroupLasso(5.0, [["sex", "year"]])), "body_mass_g"),
+        (mr.Regressor(max_columns=2, refit=True), "body_mass_g"),
         (mr.Regressor(regularizer=None), ["bill_depth_mm", "body_mass_g"]),
     ],
 )
@@ -59,6 +63,9 @@ def test_a_model_comes_back_whole(model, target, penguins, tmp_path):
     assert_array_equal(loaded.predict(X), model.predict(X))
     assert repr(loaded) == repr(model)
     assert vars(loaded).keys() == vars(model).keys()
+    assert repr((loaded.regularizer_, loaded.validation_)) == repr(
+        (model.regularizer_, model.validation_)
+    )
     assert repr(loaded.result_) == repr(model.result_)
     assert_array_equal(loaded.result_.history["objective"], model.result_.history["objective"])
     assert loaded.encoder_.columns_ == model.encoder_.columns_
