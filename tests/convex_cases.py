@@ -8,13 +8,16 @@ import numpy as np
 from scipy import sparse
 
 import minrisk as mr
-from minrisk.regularizers import REGULARIZERS
+from minrisk.regularizers import REGULARIZERS, Norm
 from problems import cvxpy_optimum, estimator_for, mean_loss, sample, weights_of
 
 RATIO = 0.7
 VIEWS = ("strength", "radius", "prior_scale")
 FORMS = [(None, None)] + [
-    (name, view) for name, kind in REGULARIZERS.items() for view in VIEWS if view in vars(kind())
+    (name, view)
+    for name, kind in REGULARIZERS.items()
+    for view in VIEWS
+    if issubclass(kind, Norm) and view in vars(kind())
 ]
 
 

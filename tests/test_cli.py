@@ -147,7 +147,7 @@ def test_evaluating_a_class_that_training_never_saw():
         ("fit penguins.csv --target specie", "penguins.csv: There is no column 'specie'. Did you"),
         ("fit penguins.csv --target sex --task regression", "'sex' must hold plain numbers"),
         ("fit penguins.csv --target species --loss zero_one", "is a metric"),
-        ("fit penguins.csv --target species --regularizer l3", "choose from auto, none, l2, l1"),
+        ("fit penguins.csv --target species --regularizer l3", "choose from auto, none, dropout"),
         ("fit penguins.csv --target species --solver adam:rate=1", "adam takes learning_rate"),
         ("fit penguins.csv --target year --solver gd:50", "Training diverged"),
         ("fit penguins.csv --target species --holdout 0", "Pass --hypothesis"),
@@ -215,3 +215,11 @@ def test_each_form_of_a_regularizer_is_solved_with_a_proof(option, regularizer):
 def test_max_columns_keeps_that_many():
     run("fit penguins.csv --target body_mass_g --max-columns 2 --refit")
     assert mr.load("penguins.minrisk").support_.sum() == 2
+
+
+def test_regularizers_combine_and_a_solver_can_stop_early():
+    options = "--regularizer dropout:0.2 --regularizer l2:1e-4 --solver adam:0.01,stop=validation"
+    run(f"fit penguins.csv --target species --holdout 0 {options}")
+    model = mr.load("penguins.minrisk")
+    assert repr(model.regularizer) == repr([mr.Dropout(0.2), mr.L2(1e-4)])
+    assert len(model.result_.history["validation_loss"]) == model.n_iter_

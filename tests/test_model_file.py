@@ -52,6 +52,15 @@ def rewrite(path, **changes):
         (mr.Classifier(loss="hinge", regularizer=mr.L1(radius=2)), "species"),
         (mr.Regressor(regularizer=mr.ElasticNet(l1_ratio=0.9), cv=3), "body_mass_g"),
         (mr.Regressor(regularizer=mr.GroupLasso(5.0, [["sex", "year"]])), "body_mass_g"),
+        (mr.Regressor("mlp", max_iter=2), "body_mass_g"),
+        (
+            mr.Classifier(
+                mr.MLP(4),
+                regularizer=[mr.Dropout(), mr.MaxNorm(), mr.InputNoise()],
+                solver=mr.Adam(epochs=2, stop=mr.EarlyStopping(3), average=0.9),
+            ),
+            "species",
+        ),
         (mr.Regressor(max_columns=2, refit=True), "body_mass_g"),
         (mr.Regressor(regularizer=None), ["bill_depth_mm", "body_mass_g"]),
     ],

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -34,6 +35,19 @@ def test_sparse_rows_are_never_made_dense(loss, regularizer, rng):
     X = sparse.random_array((5000, 100_000), density=1e-4, rng=rng, format="csr")
     model = estimator_for(loss, regularizer=regularizer, encoder="auto")
     assert peak_bytes(model, X, rng.integers(0, 2, 5000)) < 5000 * 100_000 * 8 / 50
+
+
+def test_a_network_does_not_make_sparse_rows_dense(rng):
+    X = sparse.random_array((20_000, 5000), density=1e-3, rng=rng, format="csr")
+    model = mr.Classifier(mr.MLP(8), solver=mr.Adam(epochs=1))
+    assert peak_bytes(model, X, rng.integers(0, 2, 20_000)) < 1024 * 5000 * 4 / 2
+
+
+def test_a_column_of_100_000_distinct_values_costs_bounded_memory(rng):
+    frame = pd.DataFrame({"id": [f"n{i}" for i in range(100_000)], "x": rng.normal(size=100_000)})
+    model = mr.Regressor("mlp", max_iter=1)
+    assert peak_bytes(model, frame, frame["x"]) < 100_000 * 500 * 4  # its indicators, if dense
+    assert len(model.members_[0].coefs_[0]) < 520
 
 
 ENDLESS_FITS = """

@@ -13,6 +13,7 @@ _NAMES_BY_MODULE = {
     "encoding": ["TableEncoder"],
     "errors": ["DataWarning", "DivergenceError"],
     "estimators": ["Classifier", "Regressor"],
+    "estimators.landscape": ["hessian_eigenvalues", "layer_statistics", "loss_slice"],
     "estimators.path": ["regularization_path"],
     "estimators.shrinkage": ["l2_shrinkage"],
     "hypotheses": ["MLP", "Linear"],
@@ -21,7 +22,9 @@ _NAMES_BY_MODULE = {
     "losses": ["Huber", "Loss", "Quantile"],
     "problem": ["Result"],
     "regularizers": ["L1", "L2", "ElasticNet", "GroupLasso"],
-    "solvers": ["GD", "SGD", "Adam"],
+    "regularizers.augmentation": ["Augment", "ImageFlip", "ImageShift", "InputNoise"],
+    "regularizers.units": ["Dropout", "LabelSmoothing", "MaxNorm"],
+    "solvers": ["GD", "SGD", "Adam", "EarlyStopping"],
 }
 __all__ = sorted(["autodiff", *(name for names in _NAMES_BY_MODULE.values() for name in names)])
 
@@ -32,6 +35,9 @@ if TYPE_CHECKING:
     from minrisk.errors import DivergenceError as DivergenceError
     from minrisk.estimators import Classifier as Classifier
     from minrisk.estimators import Regressor as Regressor
+    from minrisk.estimators.landscape import hessian_eigenvalues as hessian_eigenvalues
+    from minrisk.estimators.landscape import layer_statistics as layer_statistics
+    from minrisk.estimators.landscape import loss_slice as loss_slice
     from minrisk.estimators.path import regularization_path as regularization_path
     from minrisk.estimators.shrinkage import l2_shrinkage as l2_shrinkage
     from minrisk.hypotheses import MLP as MLP
@@ -45,11 +51,19 @@ if TYPE_CHECKING:
     from minrisk.problem import Result as Result
     from minrisk.regularizers import L1 as L1
     from minrisk.regularizers import L2 as L2
+    from minrisk.regularizers import Augment as Augment
+    from minrisk.regularizers import Dropout as Dropout
     from minrisk.regularizers import ElasticNet as ElasticNet
     from minrisk.regularizers import GroupLasso as GroupLasso
+    from minrisk.regularizers import ImageFlip as ImageFlip
+    from minrisk.regularizers import ImageShift as ImageShift
+    from minrisk.regularizers import InputNoise as InputNoise
+    from minrisk.regularizers import LabelSmoothing as LabelSmoothing
+    from minrisk.regularizers import MaxNorm as MaxNorm
     from minrisk.solvers import GD as GD
     from minrisk.solvers import SGD as SGD
     from minrisk.solvers import Adam as Adam
+    from minrisk.solvers import EarlyStopping as EarlyStopping
 
 
 def __getattr__(name: str) -> Any:

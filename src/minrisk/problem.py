@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
@@ -12,10 +12,12 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import Loss
-from minrisk.regularizers import Constraint, Penalty
+from minrisk.regularizers import Constraint, Penalty, Restraints
 from minrisk.rows import Rows
 
 Status: TypeAlias = Literal["optimal", "no_minimizer", "max_iter", "completed", "early_stopped"]
+# The rows to learn from, and the rows to hold out.
+Split: TypeAlias = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,21 @@ class Problem:
     # Among equally good weights, the smallest are chosen, after multiplying each by its unit.
     units: Array | None = None
     constraint: Constraint | None = None
+    restraints: Restraints = field(default_factory=Restraints)
+    # Norms measure the last layer times this, which undoes a change in the targets' unit.
+    output_unit: float = 1.0
+
+    @property
+    def penalties(self) -> tuple[Penalty, ...]:
+        return self.penalty, *self.restraints.penalties
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        return (*filter(None, [self.constraint]), *self.restraints.constraints)
+
+    def penalty_at(self, weights: Sequence[Array]) -> float:
+        measured = [*weights[:-1], weights[-1] * np.float64(self.output_unit)]
+        return sum(penalty.value(measured) for penalty in self.penalties)
 
     def penalized(self, penalty: Penalty) -> Problem:
         """The problem with another penalty and no constraint, keeping what they do not affect."""
@@ -71,7 +88,8 @@ class Result:
 
     `gap` bounds `objective` minus the true optimum, or is None where there is no proof. `status`
     is "optimal", "no_minimizer", "max_iter", "completed" or "early_stopped". `history` maps
-    "objective" and "training_loss" to arrays with an entry per iteration or epoch.
+    "objective", "training_loss" and, if rows were held out, "validation_loss" to arrays with an
+    entry per iteration or epoch.
     """
 
     objective: float
@@ -86,6 +104,19 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Progress:
+    """Where a descent stands, so that it can go on as if it had not paused."""
+
+    seed: int
+    epochs: int
+    # For each member: its steps so far, and its flat vectors by name, such as Adam's moments.
+    steps: list[int]
+    vectors: list[dict[str, Array]]
+    # The offset and unit of each target, if they were standardised.
+    units: tuple[Array, Array] | None = None
+
+
+@dataclass(frozen=True)
 class Solution:
     parameters: Parameters
     result: Result
@@ -95,6 +126,13 @@ class Solution:
     warning: str | None = None
     # Under a constraint: the strength of the penalty that has the same solution, if it is known.
     strength: float | None = None
+    # In an ensemble: the members after the first.
+    companions: tuple[Parameters, ...] = ()
+    progress: Progress | None = None
+
+    @property
+    def members(self) -> tuple[Parameters, ...]:
+        return self.parameters, *self.companions
 
 
 @dataclass(frozen=True)
@@ -108,3 +146,12 @@ class Controls:
     report: Callable[[int, int | None, float], None] = lambda done, planned, objective: None
     # The parameters to start from, in place of the solver's own.
     start: Parameters | None = None
+    # For descent: how many models to train side by side, the starts of all but the first, and
+    # the state to resume from.
+    members: int = 1
+    companions: tuple[Parameters, ...] = ()
+    progress: Progress | None = None
+    # Gives the splits on which so many members validate, from a seed. There may be none.
+    splits: Callable[[int, int], list[Split]] = lambda members, seed: []
+    # Whether to run only the next epoch of a descent.
+    one_epoch: bool = False

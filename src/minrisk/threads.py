@@ -7,8 +7,9 @@ is held to one thread, and our own threads share out pieces of work whose bounda
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import copy
 from functools import cache
 from typing import Any, TypeVar
 
@@ -27,7 +28,7 @@ class Team:
     def __init__(self, size: int = 1) -> None:
         self.size = size
         self.pool = ThreadPoolExecutor(size, thread_name_prefix="minrisk")
-        self._abandoned = False
+        self._abandoned = threading.Event()
 
     def lead(self, work: Callable[[], Outcome]) -> Outcome:
         """Do work in another thread, so that Ctrl-C need not wait for a long factorization.
@@ -35,24 +36,38 @@ class Team:
         After an interrupt, the work ends by itself when it next calls on the team.
         """
         outcome: Future[Outcome] = Future()
+        # Unlike a future's own wait, a bare lock is safe to interrupt at any moment.
+        running = threading.Lock()
+        running.acquire()
 
         def run() -> None:
             try:
                 outcome.set_result(work())
             except BaseException as error:
                 outcome.set_exception(error)
+            running.release()
 
         try:
             threading.Thread(target=run, name="minrisk", daemon=True).start()
             # Some systems deliver no signal to a wait that has no end.
-            while not wait([outcome], timeout=0.2).done:
+            while not running.acquire(timeout=0.2):
                 pass
         finally:
-            self._abandoned = not outcome.done()
+            if not outcome.done():
+                self.abandon()
         return outcome.result()
 
+    def part(self, parts: int) -> "Team":
+        """The share of the threads that each of several tasks can count on."""
+        share = copy(self)
+        share.size = max(1, self.size // parts)
+        return share
+
+    def abandon(self) -> None:
+        self._abandoned.set()
+
     def check(self) -> None:
-        if self._abandoned:
+        if self._abandoned.is_set():
             raise KeyboardInterrupt
 
     def map(self, function: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
@@ -103,4 +118,8 @@ def teamwork(n_jobs: int | None) -> Iterator[Team]:
     wanted = -1 if n_jobs is None else n_jobs
     team = Team(wanted if wanted > 0 else max(1, _cores() + 1 + wanted))
     with _single_threaded_blas, team.pool:
-        yield team
+        try:
+            yield team
+        finally:
+            # After an error or Ctrl-C, work that is still running has no use.
+            team.abandon()

@@ -77,6 +77,14 @@ MAXIMUM = Elementwise(
 RELU = Elementwise("relu", lambda x: np.maximum(x, 0.0), lambda g, out, x: GATE(g, out))
 SIGMOID = Elementwise("sigmoid", expit, lambda g, out, x: g * (out * (1 - out)))
 TANH = Elementwise("tanh", np.tanh, lambda g, out, x: g * (1 - out * out))
+SILU = Elementwise("silu", lambda x: x * expit(x), lambda g, out, x: SILU_SLOPE(g, x))
+# `g` times the slope of SiLU at `x`. As one operation, it takes one pass.
+SILU_SLOPE: Elementwise = Elementwise(
+    "silu_slope",
+    lambda g, x: g * expit(x) * (1 + x * expit(-x)),
+    lambda h, out, g, x: SILU_SLOPE(h, x),
+    lambda h, out, g, x: h * g * SIGMOID(x) * SIGMOID(-x) * (2 - x * TANH(x / 2)),
+)
 SOFTPLUS = Elementwise(
     "softplus",
     lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),

@@ -49,7 +49,7 @@ def softplus(x: Operand) -> Node:
 
 def silu(x: Operand) -> Node:
     """`x · sigmoid(x)`, a smooth relative of ReLU."""
-    return sigmoid(x) * x
+    return elementwise.SILU(x)
 
 
 def maximum(a: Operand, b: Operand) -> Node:

@@ -16,15 +16,19 @@ class Choices:
     solver: Any
 
     @classmethod
-    def parse(cls, hypothesis: str, loss: str | None, regularizer: str, solver: str) -> "Choices":
+    def parse(
+        cls, hypothesis: str, loss: str | None, regularizers: list[str], solver: str
+    ) -> "Choices":
         chosen = specs.parse_solver(solver)
         texts = [hypothesis]
         if hypothesis.lower() == "auto":
             texts = ["linear"] if chosen == "normal" else ["linear", "mlp"]
+            if any(text.lower().startswith(mr.Dropout.name) for text in regularizers):
+                texts = ["mlp"]
         return cls(
             {text.lower().partition(":")[0]: specs.parse_hypothesis(text) for text in texts},
             None if loss is None else specs.parse_loss(loss),
-            specs.parse_regularizer(regularizer),
+            specs.parse_regularizers(regularizers),
             chosen,
         )
 

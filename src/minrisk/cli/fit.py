@@ -39,12 +39,14 @@ def fit(
         ),
     ] = None,
     regularizer: Annotated[
-        str,
-        _spec(
-            "auto, none, l2, l1, elastic_net or group_lasso. The strength is tuned unless it is "
-            "given, as in l1:0.01, l1:radius=5 or l2:prior_scale=1."
+        list[str] | None,
+        Option(
+            metavar="PIECE",
+            help="auto, none, l2, l1, elastic_net, group_lasso, dropout, max_norm, input_noise or "
+            "label_smoothing, as in l2:0.01 or l1:radius=5. A norm with no number is tuned. "
+            "Repeat it to combine them.",
         ),
-    ] = "auto",
+    ] = None,
     max_columns: Annotated[
         int | None, Option(min=1, metavar="N", help="A linear model on at most this many columns.")
     ] = None,
@@ -89,7 +91,7 @@ def fit(
         check_output(output, file)
         if (max_columns or refit) and hypothesis.lower() == "auto":
             hypothesis = "linear"
-        choices = Choices.parse(hypothesis, loss, regularizer, solver)
+        choices = Choices.parse(hypothesis, loss, regularizer or ["auto"], solver)
         orders = parse_orders(ordinal or [])
         table = mr.read_table(file, text=[*(nominal or []), *orders], encoding=encoding)
 

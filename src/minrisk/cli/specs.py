@@ -6,6 +6,7 @@ from typing import Any
 
 import minrisk as mr
 from minrisk.regularizers import REGULARIZERS
+from minrisk.regularizers.augmentation import ImageAugmentation
 
 WORDS = {"true": True, "false": False, "none": None}
 
@@ -23,8 +24,19 @@ def parse_loss(text: str) -> Any:
     return _parse("--loss", text, {"quantile": mr.Quantile, "huber": mr.Huber}, ())
 
 
-def parse_regularizer(text: str) -> Any:
-    return _parse("--regularizer", text, {"none": lambda: None, **REGULARIZERS}, ("auto",))
+def parse_regularizers(texts: list[str]) -> Any:
+    """One piece, or a list of several. Images and functions have no short form."""
+    kinds = {
+        name: kind
+        for name, kind in sorted(REGULARIZERS.items())
+        if not issubclass(kind, ImageAugmentation | mr.Augment)
+    }
+    pieces = [
+        _parse("--regularizer", text, {"none": lambda: None, **kinds}, ("auto",)) for text in texts
+    ]
+    if len(pieces) > 1 and (None in pieces or "auto" in pieces):
+        raise ValueError("--regularizer auto and none cannot be combined with others.")
+    return pieces if len(pieces) > 1 else pieces[0]
 
 
 def parse_solver(text: str) -> Any:

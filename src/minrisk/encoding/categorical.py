@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
 
-from minrisk.arrays import Array
+from minrisk.arrays import Array, Matrix
 from minrisk.encoding.columns import Column
 from minrisk.encoding.values import MISSING_WORDS, is_plain_number, loosely
 from minrisk.errors import counted, listing
@@ -47,22 +49,28 @@ def learn_ordinal(
     )
 
 
-def encode_categorical(column: Column, labels: list[str], codes: Array, out: Array) -> list[str]:
-    """Write the column's indicators into `out`, which holds zeros. Returns notices for the user."""
-    found = _match(labels, column.levels + column.rare)[codes]
-    position = np.minimum(found, len(column.levels)) - column.reference
-    rows = np.flatnonzero(position >= 0)
+def write_levels(column: Column, positions: Array, out: Array) -> None:
+    """Write the column's indicators into `out`, which holds zeros."""
+    rows, levels = np.flatnonzero(positions >= 0), len(column.levels) - column.reference
+    out[rows, positions[rows]] = 1
     if column.kind == "ordinal":
-        steps = np.arange(len(column.levels) - column.reference)
-        out[:, : len(steps)] = position[:, None] >= steps
-    else:
-        out[rows, position[rows]] = 1
+        out[:, :levels] = np.where(positions < levels, positions, -1)[:, None] >= np.arange(levels)
 
+
+def one_hot(column: Column, positions: Array, dtype: DTypeLike) -> Matrix:
+    rows, shape = np.flatnonzero(positions >= 0), (len(positions), len(column.outputs))
+    return sparse.csr_array((np.ones(len(rows), dtype), (rows, positions[rows])), shape)
+
+
+def locate_levels(column: Column, labels: list[str], codes: Array) -> tuple[Array, list[str]]:
+    """Each row's place among the column's outputs, or below 0 for none; and any notices."""
+    found = _match(labels, column.levels + column.rare)[codes]
+    positions = np.minimum(found, len(column.levels)) - column.reference
     notices = []
     stand_in = f"counts as {column.levels[0]!r}" if column.reference and column.levels else ""
     treatment = f"There it {stand_in or 'matches no level'}."
     if column.has_missing:
-        out[:, -1] = found == MISSING
+        positions[found == MISSING] = len(column.outputs) - 1
     elif gaps := int((found == MISSING).sum()):
         notices.append(
             f"Column {column.name!r} is missing in {counted(gaps, 'row')}, and never was in "
@@ -75,7 +83,7 @@ def encode_categorical(column: Column, labels: list[str], codes: Array, out: Arr
             f"Column {column.name!r} has values not seen in training: {', '.join(shown)}{more}. "
             f"{treatment}"
         )
-    return notices
+    return positions, notices
 
 
 def _match(labels: Sequence[str], known: Sequence[str]) -> Array:

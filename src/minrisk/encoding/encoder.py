@@ -8,19 +8,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding import categorical, disguises, numeric
-from minrisk.encoding.columns import NUMERIC, Column, Kind
-from minrisk.encoding.matching import find_columns, locate_columns, remember_columns
+from minrisk.encoding.columns import Column, Kind
+from minrisk.encoding.matching import find_columns, remember_columns
+from minrisk.encoding.matrix import encode, read_numeric
 from minrisk.encoding.table import Table, as_table, is_sparse
-from minrisk.encoding.values import factorize, finite_numbers, label_of, read_days, read_numbers
+from minrisk.encoding.values import factorize, label_of
 from minrisk.encoding.weights import check_weights
 from minrisk.errors import DataWarning
-from minrisk.piece import require_number
+from minrisk.piece import require_choice, require_number
 from minrisk.regularizers import Columns
 
 
@@ -38,7 +39,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     ordinal
         Maps a column to its levels, lowest first.
     scale, center
-        Whether to standardise real columns, and whether that includes subtracting the mean.
+        Whether to standardise real columns, and whether that includes subtracting the mean. With
+        `scale="shared"` all numeric columns get one mean and scale, as the pixels of an image do.
     drop_reference
         Leave out each column's first level, which an intercept makes redundant.
     max_levels
@@ -64,7 +66,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         nominal: Columns | None = None,
         ordinal: Mapping[Any, Sequence[Any]] | None = None,
         drop: Columns | None = None,
-        scale: bool = True,
+        scale: bool | str = True,
         center: bool = True,
         drop_reference: bool = False,
         max_levels: int = 500,
@@ -81,6 +83,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> TableEncoder:
         """Learn from the rows of positive weight. `y` is ignored."""
         require_number(self, "max_levels", at_least=1, whole=True)
+        require_choice(self, "scale", (True, False, "shared"))
         table = as_table(X)
         weights = check_weights(sample_weight, table.shape[0])
         labels = [table.label(j) for j in range(table.shape[1])]
@@ -103,7 +106,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Matrix:
         """Encode rows as in training. Columns are matched by name, where there are names."""
         check_is_fitted(self)
-        matrix, notices = self._encode(as_table(X))
+        matrix, notices = encode(self, as_table(X))
         for notice in notices:
             warnings.warn(notice, DataWarning, stacklevel=3)
         return matrix
@@ -201,45 +204,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             learnt = numeric.learn_numeric(
                 [table.label(j) for j in numeric_kinds],
                 list(numeric_kinds.values()),
-                _read_numeric(table, list(numeric_kinds.items()))[used],
+                read_numeric(table, list(numeric_kinds.items()))[used],
                 weights[used],
                 center=self.center,
-                scale=self.scale,
+                scale=bool(self.scale),
+                shared=self.scale == "shared",
             )
             columns |= zip(numeric_kinds, learnt, strict=True)
         return columns
-
-    def _encode(
-        self, table: Table, *, scaled: bool = True, dtype: DTypeLike = np.float64
-    ) -> tuple[Matrix, list[str]]:
-        """The matrix, and notices of values that training did not prepare for."""
-        columns = self.columns_
-        dropped = {j for j, column in enumerate(columns) if column.kind == "dropped"}
-        places = locate_columns(self, table, dropped)
-        if is_sparse(table):
-            if all(column == Column(column.name, "real") for column in columns):
-                return finite_numbers(table, places), []
-            table = as_table(table.numbers(places).toarray())
-
-        starts = np.cumsum([0, *(len(column.outputs) for column in columns)])
-        out = np.zeros((table.shape[0], starts[-1]), dtype=dtype)
-        notices: list[str] = []
-        if scalars := [j for j, column in enumerate(columns) if column.kind in NUMERIC]:
-            values = _read_numeric(table, [(places[j], columns[j].kind) for j in scalars])
-            chosen = [columns[j] for j in scalars]
-            notices += numeric.encode_numeric(chosen, values, out, starts[scalars], scaled=scaled)
-        for j, column in enumerate(columns):
-            if column.kind in ("nominal", "ordinal"):
-                block = out[:, starts[j] : starts[j + 1]]
-                notices += categorical.encode_categorical(
-                    column, *factorize(table, places[j]), block
-                )
-        return out, notices
-
-
-def _read_numeric(table: Table, kinds: list[tuple[int, Kind | None]]) -> Array:
-    if all(kind != "date" for _, kind in kinds):
-        return np.asarray(read_numbers(table, [j for j, _ in kinds]))
-    return np.column_stack(
-        [read_days(table, j) if kind == "date" else read_numbers(table, [j]) for j, kind in kinds]
-    )

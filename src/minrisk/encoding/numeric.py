@@ -26,6 +26,7 @@ def learn_numeric(
     *,
     center: bool,
     scale: bool,
+    shared: bool,
 ) -> list[Column]:
     """A kind of None stands for "indicator" if the column holds only 0 and 1, else "real"."""
     lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
@@ -49,6 +50,10 @@ def learn_numeric(
     for rows in row_blocks(values):
         squares += weights[rows] @ np.fmax(np.square((values[rows] - mean) / span), 0.0)
     deviation = np.where(varies, span * np.sqrt(squares / present), np.maximum(np.abs(origin), 1.0))
+    centers = mean
+    if shared:
+        centers, binary = np.full_like(mean, mean.mean()), np.zeros_like(binary)
+        deviation[:] = np.sqrt(np.mean(np.square(deviation * varies)) + mean.var()) or 1.0
 
     columns = []
     for j, (name, stated) in enumerate(zip(names, kinds, strict=True)):
@@ -58,7 +63,7 @@ def learn_numeric(
             Column(
                 name,
                 kind,
-                center=float(mean[j]) if standardised and center else 0.0,
+                center=float(centers[j]) if standardised and center else 0.0,
                 scale=float(deviation[j]) if standardised else 1.0,
                 fill=float(mean[j]),
                 has_missing=bool(has_missing[j]),

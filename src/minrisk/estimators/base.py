@@ -1,9 +1,11 @@
 """What `Regressor` and `Classifier` share: from table to problem, and from weights to scores."""
 
+import re
 import warnings
+from copy import copy
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,18 +15,28 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 from minrisk.arrays import Array
 from minrisk.encoding import as_table
 from minrisk.encoding.matching import locate_columns, remember_columns
+from minrisk.encoding.matrix import encode
 from minrisk.encoding.values import finite_numbers
 from minrisk.errors import DataWarning
-from minrisk.estimators import notices
+from minrisk.estimators import notices, resuming
+from minrisk.estimators.pieces import is_named
 from minrisk.estimators.regularized import Fit, fit_regularized
 from minrisk.estimators.selection import fit_selected, used_inputs
 from minrisk.estimators.setup import Setup
 from minrisk.estimators.task import Task
 from minrisk.estimators.tuning.folds import check_cv_argument
-from minrisk.hypotheses import Linear, Parameters
-from minrisk.piece import require_choice, require_number
+from minrisk.hypotheses import MLP, Linear, Parameters
+from minrisk.piece import Piece, require_choice, require_number
 from minrisk.problem import Controls
+from minrisk.solvers import Descent
 from minrisk.threads import teamwork
+
+
+def trains_by_descent(estimator: "Estimator") -> bool:
+    is_network = isinstance(estimator.hypothesis, MLP) and is_named(estimator.solver, "auto")
+    if not (is_network or isinstance(estimator.solver, Descent)):
+        raise AttributeError("partial_fit needs MLP(...), or GD, SGD or Adam as the solver.")
+    return True
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -43,13 +55,45 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     random_state: Any
     verbose: bool | notices.Reporter
 
-    def _fit(self, task: Task) -> None:
+    @property
+    def members_(self) -> list[Self]:
+        """Each network of an ensemble, as a fitted estimator."""
+        members = [copy(self) for _ in self.member_parameters_]
+        for member, parameters in zip(members, self.member_parameters_, strict=True):
+            del member.member_parameters_
+            member.coefs_, member.intercepts_ = parameters.weights, parameters.biases
+            member.progress_ = None
+        return members
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The regularizers in a list have names such as `regularizer__0__strength`."""
+        arguments: dict[str, Any] = super().get_params(deep)
+        listed = self.regularizer if deep and isinstance(self.regularizer, list | tuple) else ()
+        for position, piece in enumerate(listed):
+            arguments[prefix := f"regularizer__{position}"] = piece
+            inner = piece.get_params() if isinstance(piece, Piece) else {}
+            arguments |= {f"{prefix}__{name}": value for name, value in inner.items()}
+        return arguments
+
+    def set_params(self, **arguments: Any) -> Self:
+        listed = {k: v for k, v in arguments.items() if re.match(r"regularizer__\d+(__|$)", k)}
+        super().set_params(**{k: v for k, v in arguments.items() if k not in listed})
+        for key in sorted(listed, key=len):
+            _, position, *name = key.split("__", 2)
+            if f"regularizer__{position}" not in self.get_params():
+                raise ValueError(f"Invalid parameter {key!r} for regularizer={self.regularizer!r}.")
+            if name:
+                self.regularizer[int(position)].set_params(**{name[0]: listed[key]})
+            else:
+                self.regularizer = list(self.regularizer)
+                self.regularizer[int(position)] = listed[key]
+        return self
+
+    def _fit(self, task: Task, *, one_epoch: bool = False) -> None:
         """A failed fit leaves the estimator as it was."""
-        controls = self._controls()
+        controls = replace(self._controls(), one_epoch=one_epoch)
         with teamwork(self.n_jobs) as team:
-            setup = Setup.of(self, task, team)
-            if self.warm_start and hasattr(self, "result_"):
-                controls = replace(controls, start=setup.as_start(self._parameters()))
+            setup, controls = resuming.prepare(self, task, team, controls)
             fit = setup.interruptibly(lambda: self._solve(setup, controls))
         if doubt := notices.doubt(fit.solution, task.table, setup.encoder):
             warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
@@ -64,24 +108,31 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Store the fit under scikit-learn's names and in its shapes."""
         task, solution = setup.task, setup.for_users(fit.solution)
         self._forget()
-        remember_columns(self, task.table)
+        if not setup.resumed:
+            remember_columns(self, task.table)
         self.hypothesis_, self.loss_ = setup.problem.hypothesis, task.loss
-        self.regularizer_, self.encoder_ = fit.regularizer, setup.encoder
+        self.regularizer_, self.encoder_ = setup.as_fitted(fit.regularizer), setup.encoder
         self.result_, self.n_iter_ = solution.result, solution.result.iterations
-        self.validation_ = fit.validation
+        self.validation_, self.progress_ = fit.validation, resuming.worth_keeping(setup, solution)
+        used = [used_inputs(setup, member) for member in solution.members]
+        self.support_ = np.isin(np.arange(self.n_features_in_), np.concatenate(used))
         parameters = solution.parameters
-        self.support_ = np.isin(np.arange(task.table.shape[1]), used_inputs(setup, parameters))
-        if not setup.is_linear:
+        if setup.recipe:
+            self.member_parameters_ = list(solution.members)
+        elif not setup.is_linear:
             self.coefs_, self.intercepts_ = parameters.weights, parameters.biases
-            return
-        coef, intercept = np.ascontiguousarray(parameters.weights[0].T), parameters.biases[0]
-        self.coef_ = coef[0] if task.is_flat else coef
-        self.intercept_ = float(intercept[0]) if task.is_flat else intercept
+        else:
+            coef, intercept = np.ascontiguousarray(parameters.weights[0].T), parameters.biases[0]
+            self.coef_ = coef[0] if task.is_flat else coef
+            self.intercept_ = float(intercept[0]) if task.is_flat else intercept
 
-    def _parameters(self) -> Parameters:
+    def _parameters(self) -> list[Parameters]:
+        """Those of each member."""
         if isinstance(self.hypothesis_, Linear):
-            return Parameters([np.atleast_2d(self.coef_).T], [np.atleast_1d(self.intercept_)])
-        return Parameters(self.coefs_, self.intercepts_)
+            return [Parameters([np.atleast_2d(self.coef_).T], [np.atleast_1d(self.intercept_)])]
+        if hasattr(self, "member_parameters_"):
+            return self.member_parameters_
+        return [Parameters(self.coefs_, self.intercepts_)]
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -89,10 +140,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if self.encoder_ is None:
             matrix = finite_numbers(table, locate_columns(self, table))
         else:
-            matrix, surprises = self.encoder_._encode(table, scaled=not is_linear)
+            matrix, surprises = encode(self.encoder_, table, scaled=not is_linear, compact=True)
             for surprise in surprises:
                 warnings.warn(surprise, DataWarning, stacklevel=3)
-        return self.hypothesis_.scores(matrix, self._parameters())
+        return self.hypothesis_.scores(matrix, *self._parameters())
 
     def _controls(self) -> Controls:
         require_number(self, "tol", above=0)
@@ -112,7 +163,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
+            if name not in ("n_features_in_", "feature_names_in_"):
+                delattr(self, name)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -12,9 +12,15 @@ from minrisk.arrays import Array
 from minrisk.encoding import as_table
 from minrisk.encoding.weights import check_weights
 from minrisk.errors import listing
-from minrisk.estimators.base import Estimator
+from minrisk.estimators.base import Estimator, trains_by_descent
 from minrisk.estimators.notices import Reporter
-from minrisk.estimators.targets import read_groups, read_labels, target_names, weigh_classes
+from minrisk.estimators.targets import (
+    places_among,
+    read_groups,
+    read_labels,
+    target_names,
+    weigh_classes,
+)
 from minrisk.estimators.task import Task
 from minrisk.losses import Logistic, Loss, Softmax, resolve_loss
 from minrisk.piece import require_choice
@@ -103,11 +109,25 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
         Internal validation keeps the rows of each of the `groups` together.
         """
-        task = self._task(X, y, sample_weight, groups)
-        self._fit(task)
-        assert task.labels is not None
-        self.classes_, self.target_names_ = task.labels, target_names(y)
-        return self
+        return self._learn(self._task(X, y, sample_weight, groups), y, one_epoch=False)
+
+    @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Run one more epoch, on these rows.
+
+        The first call fixes how columns are encoded, and the `classes`, by default those in `y`.
+        """
+        if isinstance(self.class_weight, str):
+            raise ValueError("partial_fit sees too few rows to balance classes. Give a dict.")
+        labels = getattr(self, "classes_", None)
+        if classes is not None:
+            given = read_labels(classes, len(classes))[0]
+            if labels is not None and given.tolist() != labels.tolist():
+                raise ValueError(f"classes must stay {listing(labels.tolist(), 10)}.")
+            labels = given
+        return self._learn(self._task(X, y, sample_weight, None, labels), y, one_epoch=True)
 
     def decision_function(self, X: Any) -> Array:
         """A score per class, or for two classes one score that is positive for `classes_[1]`."""
@@ -150,18 +170,27 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         weights = check_weights(sample_weight, len(codes))
         return float(np.average(predicted == labels[codes], weights=weights))
 
+    def _learn(self, task: Task, y: Any, *, one_epoch: bool) -> Self:
+        self._fit(task, one_epoch=one_epoch)
+        assert task.labels is not None
+        self.classes_, self.target_names_ = task.labels, target_names(y)
+        return self
+
     def _task(
         self,
         X: Any,
         y: Any,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        classes: Array | None = None,
     ) -> Task:
         table = as_table(X)
         labels, codes = read_labels(y, table.shape[0])
+        if classes is not None:
+            labels, codes = classes, places_among(classes, labels)[codes]
         weights = check_weights(sample_weight, len(codes))
         weights = weigh_classes(self.class_weight, labels, codes, weights)
-        present = np.flatnonzero(np.bincount(codes, weights))
+        present = np.flatnonzero(np.bincount(codes, weights, len(labels)) + (classes is not None))
         if len(present) < 2:
             raise ValueError(
                 "A classifier needs two classes or more, but the rows that carry weight have "

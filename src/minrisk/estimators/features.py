@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from minrisk.arrays import Array
 from minrisk.encoding import Table, TableEncoder
 from minrisk.encoding.columns import NUMERIC
 from minrisk.encoding.matching import column_finder
+from minrisk.estimators.task import Task
 from minrisk.hypotheses import Parameters
-from minrisk.regularizers import Columns
+from minrisk.regularizers import Columns, Setting
 
 
 @dataclass(frozen=True)
@@ -24,35 +26,43 @@ class Features:
     sources: Array
     centers: Array
     scales: Array
+    is_real: Array
 
     @classmethod
-    def of(cls, table: Table, encoder: TableEncoder | None) -> Features:
-        count = table.shape[1]
-        finder = cache(lambda: column_finder([table.label(j) for j in range(count)]))
+    def of(cls, table: Table, encoder: TableEncoder | None, fitted: Any = None) -> Features:
+        """The input columns are those of a `fitted` estimator, if there is one."""
+        count = table.shape[1] if fitted is None else fitted.n_features_in_
+        label = table.label if fitted is None else partial(_trained_label, fitted)
+        finder = cache(lambda: column_finder([label(j) for j in range(count)]))
 
         def find(columns: Columns) -> list[int]:
             return [] if isinstance(columns, tuple) and not columns else finder()(columns)
 
         if encoder is None:
-            return cls(find, np.arange(count), np.zeros(count), np.ones(count))
+            return cls(
+                find, np.arange(count), np.zeros(count), np.ones(count), np.ones(count, bool)
+            )
         entries = [
-            (source, column.center, column.scale)
+            (source, column.center, column.scale, column.kind != "indicator")
             if position == 0 and column.kind in NUMERIC
-            else (source, 0, 1)
+            else (source, 0, 1, False)
             for source, column in enumerate(encoder.columns_)
             for position in range(len(column.outputs))
         ]
-        sources, centers, scales = np.array(entries, dtype=np.float64).reshape(-1, 3).T
-        return cls(find, sources.astype(np.int64), centers, scales)
+        sources, centers, scales, is_real = np.array(entries, dtype=np.float64).reshape(-1, 4).T
+        return cls(find, sources.astype(np.int64), centers, scales, is_real > 0)
 
     def select(self, columns: Columns) -> Array:
         """Mark the encoded columns that come from these input columns."""
         return np.isin(self.sources, self.find(columns))
 
     def subset(self, columns: Array) -> Features:
-        return Features(
-            self.find, self.sources[columns], self.centers[columns], self.scales[columns]
-        )
+        arrays = self.sources, self.centers, self.scales, self.is_real
+        return Features(self.find, *(array[columns] for array in arrays))
+
+    def setting(self, task: Task) -> Setting:
+        arrays = self.sources, self.centers, self.scales, self.is_real
+        return Setting(self.select, *arrays, float(task.weights.sum()), task.loss.quadratic)
 
     def unscaled(self) -> Features:
         return replace(self, centers=np.zeros_like(self.centers), scales=np.ones_like(self.scales))
@@ -65,6 +75,12 @@ class Features:
     def in_encoded_units(self, linear: Parameters) -> Parameters:
         (weights,), (bias,) = linear.weights, linear.biases
         return Parameters([weights * self.scales[:, None]], [bias + self.centers @ weights])
+
+
+def _trained_label(fitted: Any, column: int) -> str:
+    return (
+        fitted.feature_names_in_[column] if hasattr(fitted, "feature_names_in_") else f"x{column}"
+    )
 
 
 def feature_names(table: Table, encoder: TableEncoder | None) -> list[str]:

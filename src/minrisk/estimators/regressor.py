@@ -5,11 +5,12 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.metaestimators import available_if
 
 from minrisk.arrays import Array
 from minrisk.encoding import as_table
 from minrisk.encoding.weights import check_weights
-from minrisk.estimators.base import Estimator
+from minrisk.estimators.base import Estimator, trains_by_descent
 from minrisk.estimators.notices import Reporter
 from minrisk.estimators.targets import (
     read_exposure,
@@ -34,22 +35,25 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         "squared", "absolute", "quantile", "huber", "poisson", `Quantile(q)`, `Huber(delta)`, or a
         function `(y, z)` written with `minrisk.autodiff`.
     regularizer
-        "auto", None, `L2(...)`, `L1(...)`, `ElasticNet(...)` or `GroupLasso(...)`.
+        "auto", None, or one or a list of `L2`, `L1`, `ElasticNet`, `GroupLasso`, `Dropout`,
+        `MaxNorm`, `LabelSmoothing`, `InputNoise`, `ImageShift`, `ImageFlip` and `Augment`.
     solver
         "auto", "normal" (the closed form), `GD(...)`, `SGD(...)` or `Adam(...)`.
     encoder
         "auto", `TableEncoder(...)`, or None to use X as it is.
     cv
-        How a strength is validated: a number of folds, a splitter such as `TimeSeriesSplit()`, or a
-        list of splits. None is five folds, or leave-one-out for ridge regression.
+        The splits that tune a strength and stop a descent: a number of folds, a splitter such as
+        `TimeSeriesSplit()`, or a list of splits. None picks folds by the number of rows.
     max_columns, refit
         A linear model uses at most `max_columns` input columns. With `refit`, the columns that a
         sparse regularizer keeps are fitted again without it.
     warm_start
-        Start from the weights of the last fit, if they have the right shape.
+        Start from the weights of the last fit, if they have the right shape, and from its
+        optimiser's state.
     tol, max_iter
         An exact solver stops once it proves a gap of at most `tol` times the constant model's
-        objective, or after `max_iter` iterations. Descent solvers state their own length.
+        objective, or after `max_iter` iterations. An automatic descent runs `max_iter` epochs at
+        most. `GD`, `SGD` and `Adam` state their own length.
     n_jobs
         The number of threads. None is all cores. It never changes the result.
     random_state
@@ -63,6 +67,8 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         A linear model's weights, one per encoded column, in the units of the user's columns.
     coefs_, intercepts_
         A network's weights and biases, per layer.
+    members_
+        With `hypothesis="mlp"`, each network of the ensemble, as a fitted estimator.
     result_
         The `Result`: objective, gap, status, solver and history.
     hypothesis_, loss_, regularizer_, encoder_
@@ -71,6 +77,8 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         If a strength was tuned: the `strengths` that were tried, and their held-out `losses`.
     support_
         For each input column, whether the model uses it.
+    progress_
+        After a descent, the optimiser's state. Set it to None for a smaller model.
 
     Examples
     --------
@@ -125,11 +133,18 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         Internal validation keeps the rows of each of the `groups` together. With the Poisson loss,
         a row's mean is its `exposure` times the model's rate.
         """
-        task = self._task(X, y, sample_weight, groups, exposure)
-        self._fit(task)
-        self.target_names_, self.target_ndim_ = target_names(y), 1 if task.is_flat else 2
-        self.has_exposure_ = exposure is not None
-        return self
+        return self._learn(self._task(X, y, sample_weight, groups, exposure), y, one_epoch=False)
+
+    @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> Self:
+        """Run one more epoch, on these rows. The first call fixes how columns are encoded."""
+        return self._learn(self._task(X, y, sample_weight, None, exposure), y, one_epoch=True)
 
     def predict(self, X: Any, exposure: ArrayLike | None = None) -> Array:
         """One prediction per row, or a row of them if `y` had columns.
@@ -154,6 +169,12 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         if self.has_exposure_ and exposure is None:
             raise ValueError("The model was fitted with an exposure, so score needs one too.")
         return float(r2_score(y, predictions, sample_weight=sample_weight))
+
+    def _learn(self, task: Task, y: Any, *, one_epoch: bool) -> Self:
+        self._fit(task, one_epoch=one_epoch)
+        self.target_names_, self.target_ndim_ = target_names(y), 1 if task.is_flat else 2
+        self.has_exposure_ = task.exposure is not None
+        return self
 
     def _task(
         self,

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from minrisk.estimators.setup import Setup
 from minrisk.estimators.tuning.strength import Validation, validate_strengths
 from minrisk.problem import Controls, Solution
-from minrisk.regularizers import Regularizer
+from minrisk.regularizers import Norm
 
 
 @dataclass(frozen=True)
 class Fit:
     solution: Solution
     # With its strength, radius and prior filled in.
-    regularizer: Regularizer | None = None
+    regularizer: Norm | None = None
     validation: Validation | None = None
 
 
-def fit_regularized(setup: Setup, regularizer: Regularizer | None, controls: Controls) -> Fit:
+def fit_regularized(setup: Setup, regularizer: Norm | None, controls: Controls) -> Fit:
     if regularizer is None:
         return Fit(setup.solve(setup.problem, controls))
     setting, validation = setup.setting, None
@@ -31,7 +31,7 @@ def fit_regularized(setup: Setup, regularizer: Regularizer | None, controls: Con
     return replace(fit_at(setup, regularizer, strength, controls), validation=validation)
 
 
-def fit_at(setup: Setup, regularizer: Regularizer, strength: float, controls: Controls) -> Fit:
+def fit_at(setup: Setup, regularizer: Norm, strength: float, controls: Controls) -> Fit:
     setting = setup.setting
     penalty = regularizer.shape(setting).scaled(float(strength))
     solution = setup.solve(setup.problem.penalized(penalty), controls)

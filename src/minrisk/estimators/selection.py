@@ -10,7 +10,7 @@ from minrisk.estimators.regularized import Fit, fit_at, fit_regularized
 from minrisk.estimators.setup import Setup
 from minrisk.hypotheses import Parameters
 from minrisk.problem import Controls
-from minrisk.regularizers import GroupLasso, Regularizer
+from minrisk.regularizers import GroupLasso, Norm
 from minrisk.solvers.convex.strengths import strength_range
 
 STEP, BISECTIONS = 0.5, 12
@@ -47,7 +47,7 @@ def _count(setup: Setup, fit: Fit) -> int:
     return len(used_inputs(setup, fit.solution.parameters))
 
 
-def _weakest_within(setup: Setup, stated: Regularizer, limit: int, controls: Controls) -> Fit:
+def _weakest_within(setup: Setup, stated: Norm, limit: int, controls: Controls) -> Fit:
     """The fit at about the weakest strength before the path first takes in too many columns."""
     regularizer = copy(stated)
     if regularizer.radius is not None:
@@ -71,9 +71,7 @@ def _weakest_within(setup: Setup, stated: Regularizer, limit: int, controls: Con
     return best
 
 
-def _fit_on_kept(
-    setup: Setup, selected: Fit, regularizer: Regularizer | None, controls: Controls
-) -> Fit:
+def _fit_on_kept(setup: Setup, selected: Fit, regularizer: Norm | None, controls: Controls) -> Fit:
     """Fit the encoded columns that have a weight. All others keep the weight 0."""
     weights = np.zeros_like(selected.solution.parameters.weights[0])
     kept = np.flatnonzero(selected.solution.parameters.weights[0].any(axis=1))

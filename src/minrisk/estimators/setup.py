@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -11,15 +12,23 @@ from scipy.special import xlogy
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding import TableEncoder
+from minrisk.encoding.matching import locate_columns
+from minrisk.encoding.matrix import encode
 from minrisk.encoding.values import finite_numbers
-from minrisk.estimators import pieces, recipe
+from minrisk.errors import DataWarning
+from minrisk.estimators import pieces
+from minrisk.estimators.combination import leading_norm, restrained
 from minrisk.estimators.features import Features
+from minrisk.estimators.recipe import Recipe
+from minrisk.estimators.standardised import is_of_the_residual, solve_standardised
 from minrisk.estimators.task import Task
+from minrisk.estimators.tuning.folds import member_splits
 from minrisk.hypotheses import Linear, Parameters
-from minrisk.problem import Controls, Problem, Solution
-from minrisk.regularizers import Penalty, Regularizer, Setting
+from minrisk.problem import Controls, Problem, Solution, Split
+from minrisk.regularizers import Norm, Penalty, Regularizer, Setting
+from minrisk.regularizers.augmentation import ImageAugmentation
 from minrisk.rows import Rows
-from minrisk.solvers import choose_solver
+from minrisk.solvers import Adam, choose_solver
 from minrisk.solvers.convex.solvers import Exact
 from minrisk.threads import Team
 
@@ -30,41 +39,62 @@ QUICK_ROWS, QUICK_COLUMNS = 10_000, 200
 
 @dataclass(frozen=True)
 class Setup:
-    """`problem` has no regularizer yet."""
+    """`problem` has all the `regularizers` but the leading norm, which is `regularizer`."""
 
     estimator: Any
     task: Task
     problem: Problem
-    regularizer: Regularizer | None
+    regularizers: list[Regularizer]
     encoder: TableEncoder | None
+    # With an entry for each row of the first layer.
     features: Features
+    recipe: Recipe | None
+    resumed: bool
 
     @classmethod
-    def of(cls, estimator: Any, task: Task, team: Team) -> Setup:
+    def of(cls, estimator: Any, task: Task, team: Team, *, resumed: bool = False) -> Setup:
+        """A `resumed` fit keeps what the estimator has learnt about the columns."""
         hypothesis = pieces.resolve_hypothesis(estimator.hypothesis)
-        is_exact = _is_exact(estimator, hypothesis, task)
-        regularizer = pieces.resolve_regularizer(estimator, hypothesis, task.weights, is_exact)
-        restrained = regularizer is not None or estimator.max_columns is not None
-        encoder = pieces.resolve_encoder(estimator.encoder, hypothesis, restrained)
-        if encoder is not None:
-            if encoder.center and encoder.scale and not hypothesis.intercept:
-                raise ValueError(
-                    "Centring the columns would give the model an intercept. With "
-                    "Linear(intercept=False), use TableEncoder(center=False)."
-                )
+        regularizers = pieces.resolve_regularizers(estimator, hypothesis, task)
+        regularized = bool(regularizers) or estimator.max_columns is not None
+        images = any(isinstance(piece, ImageAugmentation) for piece in regularizers)
+        if resumed:
+            encoder = estimator.encoder_
+        elif encoder := pieces.resolve_encoder(estimator.encoder, hypothesis, regularized, images):
             encoder.fit(task.table, sample_weight=task.weights)
-        features = Features.of(task.table, encoder)
+        features = Features.of(task.table, encoder, estimator if resumed else None)
 
         # Least squares does not depend on units, and standardising would round its data.
-        unscaled = is_exact and task.loss.quadratic and not restrained
+        exact = isinstance(estimator.solver, str) and Exact.takes(hypothesis, task.loss)
+        unscaled = exact and task.loss.quadratic and not (regularized or resumed)
         if encoder is None:
-            X = finite_numbers(task.table, range(task.table.shape[1]))
+            places = (
+                locate_columns(estimator, task.table) if resumed else range(task.table.shape[1])
+            )
+            X = finite_numbers(task.table, places)
         else:
-            X = encoder._encode(task.table, scaled=not unscaled, dtype=hypothesis.training_dtype)[0]
+            dtype = hypothesis.training_dtype
+            X, surprises = encode(
+                encoder, task.table, scaled=not unscaled, dtype=dtype, compact=True
+            )
+            for surprise in surprises if resumed else ():
+                warnings.warn(surprise, DataWarning, stacklevel=4)
         rows, units = _rows(X, task, team), features.scales if unscaled else None
-        problem = Problem(hypothesis, task.loss, Penalty.none(rows.columns), rows, units)
         features = features.unscaled() if unscaled else features
-        return cls(estimator, task, problem, regularizer, encoder, features)
+
+        recipe = None
+        if pieces.is_named(estimator.hypothesis, "mlp"):
+            kept = estimator.hypothesis_ if resumed else None
+            recipe = Recipe.of(estimator, task, rows, features, regularizers, kept)
+            hypothesis, regularizers = recipe.network, recipe.regularizers
+        inputs = features.subset(hypothesis.sources(rows.columns))
+        problem = Problem(hypothesis, task.loss, Penalty.none(len(inputs.sources)), rows, units)
+        problem = restrained(problem, regularizers, features.setting(task), inputs.setting(task))
+        return cls(estimator, task, problem, regularizers, encoder, inputs, recipe, resumed)
+
+    @property
+    def regularizer(self) -> Norm | None:
+        return leading_norm(self.regularizers)
 
     @property
     def is_linear(self) -> bool:
@@ -72,12 +102,17 @@ class Setup:
 
     @property
     def is_exact(self) -> bool:
-        return _is_exact(self.estimator, self.problem.hypothesis, self.task)
+        return isinstance(self.estimator.solver, str) and not Exact().obstacle(self.problem)
 
     @property
     def setting(self) -> Setting:
-        features, total = self.features, float(self.task.weights.sum())
-        return Setting(features.select, features.sources, total, self.task.loss.quadratic)
+        return self.features.setting(self.task)
+
+    def as_fitted(self, leader: Norm | None) -> Any:
+        """The regularizers in the form that the user gave them, with the leading norm filled in."""
+        fitted = [leader if piece is self.regularizer else piece for piece in self.regularizers]
+        as_list = isinstance(self.estimator.regularizer, list | tuple) or len(fitted) > 1
+        return fitted if as_list else fitted[0] if fitted else None
 
     def select_columns(self, columns: Array) -> Setup:
         problem, features = self.problem.select_columns(columns), self.features.subset(columns)
@@ -86,19 +121,34 @@ class Setup:
     def interruptibly(self, work: Callable[[], Outcome]) -> Outcome:
         rows = self.problem.rows
         quick = rows.count < QUICK_ROWS and rows.columns * rows.outputs < QUICK_COLUMNS
-        return rows.team.lead(work) if self.is_exact and not quick else work()
+        return rows.team.lead(work) if self.recipe or (self.is_exact and not quick) else work()
+
+    def controls(self, controls: Controls) -> Controls:
+        """Add how many members there are, and which rows they hold out."""
+
+        def splits(members: int, seed: int) -> list[Split]:
+            found = member_splits(self.estimator.cv, self.task, members, seed)
+            if not (found or isinstance(self.estimator.solver, str)):
+                raise ValueError(
+                    "Early stopping needs rows to hold out, and there are too few. Give more "
+                    "rows, or stop='training'."
+                )
+            return found
+
+        return replace(controls, splits=splits, members=self.recipe.members if self.recipe else 1)
 
     def solve(self, problem: Problem, controls: Controls) -> Solution:
         """Run the estimator's solver on this problem, or on one that is derived from it."""
         choice = self.estimator.solver
-        is_recipe = pieces.is_named(self.estimator.hypothesis, "mlp")
         is_automatic = pieces.is_named(choice, "auto")
-        if is_recipe and is_automatic:
-            choice = recipe.optimiser(problem.rows.count)
-        solver = choose_solver(choice, problem)
-        is_regression = self.task.classes is None and problem.loss.degree is not None
-        if is_regression and (is_recipe or (is_automatic and not self.is_linear)):
-            return recipe.solve_standardised(problem, solver, controls)
+        if is_automatic and self.recipe:
+            choice = self.recipe.optimiser
+        elif is_automatic and controls.one_epoch:
+            choice = Adam()
+        solver = choose_solver(choice, problem, controls.max_iter)
+        tuned = self.task.classes is None and (self.recipe or is_automatic) and not self.is_exact
+        if tuned and is_of_the_residual(problem.loss, problem.rows.y):
+            return solve_standardised(problem, solver, controls)
         return solver.solve(problem, controls)
 
     def for_users(self, solution: Solution) -> Solution:
@@ -121,16 +171,14 @@ class Setup:
         """A fitted model's weights as a solver holds them, or None if they do not fit."""
         rows = self.problem.rows
         rng = np.random.default_rng(0)
-        fresh = self.problem.hypothesis.initial_parameters(rows.columns, rows.outputs, rng)
+        fresh = self.problem.hypothesis.initial_parameters(
+            len(self.features.sources), rows.outputs, rng
+        )
         if [layer.shape for layer in fresh.weights] != [
             layer.shape for layer in parameters.weights
         ]:
             return None
         return self.features.in_encoded_units(parameters) if self.is_linear else parameters
-
-
-def _is_exact(estimator: Any, hypothesis: Any, task: Task) -> bool:
-    return isinstance(estimator.solver, str) and Exact.takes(hypothesis, task.loss)
 
 
 def _rows(X: Matrix, task: Task, team: Team) -> Rows:

@@ -50,7 +50,7 @@ def l2_shrinkage(model: Any, X: Any, y: Any, **fit_arguments: Any) -> Shrinkage:
         setup = Setup.of(blank, blank._task(X, y, **fit_arguments), team)
         problem, start = (
             setup.problem.penalized(regularizer.shape(setup.setting)),
-            setup.as_start(model._parameters()),
+            setup.as_start(model._parameters()[0]),
         )
         rows = problem.rows
         if start is None:

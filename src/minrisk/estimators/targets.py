@@ -66,6 +66,16 @@ def read_labels(y: Any, rows: int) -> tuple[Array, Array]:
     return classes, codes
 
 
+def places_among(classes: Array, labels: Array) -> Array:
+    place = {label: position for position, label in enumerate(classes.tolist())}
+    if strays := [label for label in labels.tolist() if label not in place]:
+        raise ValueError(
+            f"y has {listing(strays)}, but the classes are {listing(place, 10)}. Name them all in "
+            "the first call, with classes=."
+        )
+    return np.array([place[label] for label in labels.tolist()])
+
+
 def read_groups(groups: Any, rows: int) -> Array | None:
     """A number for each row's group."""
     if groups is None:

@@ -1,6 +1,6 @@
 """What a user hands to `fit`, once it has been read and checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from minrisk.arrays import Array
@@ -30,3 +30,9 @@ class Task:
     def counted(self) -> Array:
         """Marks the rows that enter the objective."""
         return self.weights * (1.0 if self.exposure is None else self.exposure) > 0
+
+    def select(self, rows: Array) -> "Task":
+        """What is known about some rows, for splitting them. The table stays as it is."""
+        names = ("y", "weights", "groups", "classes", "exposure")
+        known = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: at[rows] for name, at in known.items() if at is not None})

@@ -1,7 +1,9 @@
 """The functions that a model can be."""
 
 from minrisk.hypotheses.base import Hypothesis, Parameters
+from minrisk.hypotheses.expansion import Expansion
 from minrisk.hypotheses.linear import Linear
 from minrisk.hypotheses.mlp import MLP
+from minrisk.hypotheses.table_network import TableNetwork, Trend
 
-__all__ = ["MLP", "Hypothesis", "Linear", "Parameters"]
+__all__ = ["MLP", "Expansion", "Hypothesis", "Linear", "Parameters", "TableNetwork", "Trend"]

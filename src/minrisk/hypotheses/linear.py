@@ -1,11 +1,9 @@
 """The linear hypothesis."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from minrisk import autodiff as ad
-from minrisk.hypotheses.base import Hypothesis, Parameters
+from minrisk.hypotheses.base import Hypothesis, Nodes, Parameters, Thinning, unchanged
 from minrisk.piece import require_choice
 
 
@@ -27,5 +25,7 @@ class Linear(Hypothesis):
     def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
         return Parameters([np.zeros((inputs, outputs))], [np.zeros(outputs)])
 
-    def graph(self, x: ad.Node, weights: Sequence[ad.Node], biases: Sequence[ad.Node]) -> ad.Node:
+    def graph(
+        self, x: ad.Node, weights: Nodes, biases: Nodes, thin: Thinning = unchanged
+    ) -> ad.Node:
         return x @ weights[0] + biases[0] if self.intercept else x @ weights[0]

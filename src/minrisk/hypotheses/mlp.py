@@ -7,7 +7,7 @@ from numbers import Integral
 import numpy as np
 
 from minrisk import autodiff as ad
-from minrisk.hypotheses.base import Hypothesis, Parameters
+from minrisk.hypotheses.base import Hypothesis, Nodes, Parameters, Thinning, unchanged
 from minrisk.piece import require_choice
 
 ACTIVATIONS: dict[str, Callable[[ad.Node], ad.Node]] = {
@@ -39,14 +39,14 @@ class MLP(Hypothesis):
 
     def validate(self) -> None:
         require_choice(self, "activation", ACTIVATIONS)
-        if not all(isinstance(width, Integral) and int(width) > 0 for width in self._widths()):
+        if not all(isinstance(width, Integral) and int(width) > 0 for width in self.widths):
             raise ValueError(
                 f"MLP's hidden must list layer widths of 1 or more, such as (64, 64), "
                 f"not {self.hidden!r}."
             )
 
     def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
-        shapes = list(pairwise([inputs, *self._widths(), outputs]))
+        shapes = list(pairwise([inputs, *self.widths, outputs]))
         gains = [2 if self.activation in RECTIFIERS else 1] * (len(shapes) - 1) + [1]
         weights = [
             rng.standard_normal(shape, dtype=np.float32) * (gain / shape[0]) ** 0.5
@@ -54,10 +54,13 @@ class MLP(Hypothesis):
         ]
         return Parameters(weights, [np.zeros(shape[1], dtype=np.float32) for shape in shapes])
 
-    def graph(self, x: ad.Node, weights: Sequence[ad.Node], biases: Sequence[ad.Node]) -> ad.Node:
+    def graph(
+        self, x: ad.Node, weights: Nodes, biases: Nodes, thin: Thinning = unchanged
+    ) -> ad.Node:
         for weight, bias in zip(weights[:-1], biases[:-1], strict=True):
-            x = ACTIVATIONS[self.activation](x @ weight + bias)
+            x = thin(ACTIVATIONS[self.activation](x @ weight + bias))
         return x @ weights[-1] + biases[-1]
 
-    def _widths(self) -> list[int]:
+    @property
+    def widths(self) -> list[int]:
         return list(np.atleast_1d(self.hidden).tolist())

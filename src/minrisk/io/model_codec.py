@@ -14,14 +14,24 @@ from minrisk.encoding import TableEncoder
 from minrisk.encoding.columns import Column
 from minrisk.estimators import Classifier, Regressor
 from minrisk.estimators.tuning.strength import Validation
-from minrisk.hypotheses import MLP, Linear
+from minrisk.hypotheses import MLP, Expansion, Linear, Parameters, TableNetwork, Trend
 from minrisk.losses import LOSSES
-from minrisk.problem import Result
+from minrisk.problem import Progress, Result
 from minrisk.regularizers import REGULARIZERS
-from minrisk.solvers import GD, SGD, Adam
+from minrisk.solvers import GD, SGD, Adam, EarlyStopping
 
 _MODELS: list[type] = [Regressor, Classifier, TableEncoder, Column, Result, Validation]
-_PIECES: list[type] = [Linear, MLP, GD, SGD, Adam, *LOSSES.values(), *REGULARIZERS.values()]
+_MODELS += [TableNetwork, Expansion, Trend, Parameters, Progress]
+_PIECES: list[type] = [
+    Linear,
+    MLP,
+    GD,
+    SGD,
+    Adam,
+    EarlyStopping,
+    *LOSSES.values(),
+    *REGULARIZERS.values(),
+]
 CLASSES = {kind.__name__: kind for kind in _MODELS + _PIECES}
 
 

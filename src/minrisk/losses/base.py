@@ -138,6 +138,12 @@ class Loss(Piece):
             )
         return ad.reshape(values, (rows, 1)) if values.ndim == 1 else values
 
+    def smoothed(self, y: ad.Node, z: ad.Node, share: float) -> ad.Node:
+        """A classifier's loss, with this share of each label spread evenly over the classes."""
+        if not share:
+            return self.graph(y, z)
+        return (1 - share / 2) * self.graph(y, z) + share / 2 * self.graph(-y, z)
+
     def check_formula(self, y: Array) -> None:
         """Refuse a formula that a replay would get wrong, or could learn nothing from."""
         targets, scores = ad.variable(y[:2]), ad.variable(np.zeros_like(y[:2]))

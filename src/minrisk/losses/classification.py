@@ -52,6 +52,10 @@ class Softmax(MarginLoss):
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         return ad.cross_entropy(ad.relu(y), z)
 
+    def smoothed(self, y: ad.Node, z: ad.Node, share: float) -> ad.Node:
+        labels = ad.relu(y) * (1 - share) + share / y.shape[1] if share else ad.relu(y)
+        return ad.cross_entropy(labels, z)
+
     def expand(self, y: Array, z: Array) -> tuple[Array, Array, Curvature]:
         values, slopes = self.slopes(y, z)
         probabilities = np.maximum(slopes + (y > 0), 0.0)

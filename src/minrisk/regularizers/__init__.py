@@ -1,18 +1,31 @@
 """One set of regularizers, for linear models and networks alike."""
 
+from minrisk.regularizers.augmentation import Augment, ImageFlip, ImageShift, InputNoise
 from minrisk.regularizers.base import REGULARIZERS, Columns, Regularizer, Setting
 from minrisk.regularizers.norms import L1, L2, ElasticNet, GroupLasso
 from minrisk.regularizers.penalty import Constraint, Penalty
+from minrisk.regularizers.restraints import Restraints
+from minrisk.regularizers.units import Dropout, LabelSmoothing, MaxNorm
+from minrisk.regularizers.views import Norm
 
 __all__ = [
     "L1",
     "L2",
     "REGULARIZERS",
+    "Augment",
     "Columns",
     "Constraint",
+    "Dropout",
     "ElasticNet",
     "GroupLasso",
+    "ImageFlip",
+    "ImageShift",
+    "InputNoise",
+    "LabelSmoothing",
+    "MaxNorm",
+    "Norm",
     "Penalty",
     "Regularizer",
+    "Restraints",
     "Setting",
 ]

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from minrisk.piece import require_number
-from minrisk.regularizers.base import Columns, Regularizer, Setting, WithPrior, register
+from minrisk.regularizers.base import Columns, Setting, register
 from minrisk.regularizers.penalty import Penalty
+from minrisk.regularizers.views import Norm, WithPrior
 
 
 @register
@@ -57,7 +58,7 @@ class L1(WithPrior):
 
 
 @register
-class ElasticNet(Regularizer):
+class ElasticNet(Norm):
     """The penalty `strength · (l1_ratio·‖θ‖₁ + (1 − l1_ratio)/2·‖θ‖₂²)`.
 
     It selects columns as `L1` does, but keeps correlated ones together. With no `strength`, that
@@ -85,7 +86,7 @@ class ElasticNet(Regularizer):
 
 
 @register
-class GroupLasso(Regularizer):
+class GroupLasso(Norm):
     """Sets whole groups of weights to exactly 0, for all outputs at once.
 
     The penalty is `strength · Σ‖θ_g‖₂`, and the constraint `Σ‖θ_g‖₂ ≤ radius`. With neither number,

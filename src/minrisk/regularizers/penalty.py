@@ -39,6 +39,13 @@ class Penalty:
     def scaled(self, factor: float) -> Penalty:
         return replace(self, l1=self.l1 * factor, l2=self.l2 * factor)
 
+    def plus(self, other: Penalty) -> Penalty | None:
+        """The sum, if that is one penalty too."""
+        if (self.l1 and other.l1) or not np.array_equal(self.excluded, other.excluded):
+            return None
+        groups = self.groups if self.l1 else other.groups
+        return Penalty(self.excluded, self.l1 + other.l1, self.l2 + other.l2, groups)
+
     def select_columns(self, columns: Array) -> Penalty:
         groups = None if self.groups is None else self.groups[columns]
         return replace(self, excluded=self.excluded[columns], groups=groups)

@@ -2,6 +2,6 @@
 
 from minrisk.solvers.base import Solver
 from minrisk.solvers.choice import choose_solver
-from minrisk.solvers.descent import GD, SGD, Adam
+from minrisk.solvers.descent import GD, SGD, Adam, Descent, EarlyStopping
 
-__all__ = ["GD", "SGD", "Adam", "Solver", "choose_solver"]
+__all__ = ["GD", "SGD", "Adam", "Descent", "EarlyStopping", "Solver", "choose_solver"]

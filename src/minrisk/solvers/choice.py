@@ -9,11 +9,12 @@ from minrisk.solvers.descent import Adam
 CHOICES = "'auto', 'normal', GD(...), SGD(...) or Adam(...)"
 
 
-def choose_solver(choice: object, problem: Problem) -> Solver:
+def choose_solver(choice: object, problem: Problem, epochs: int | None = None) -> Solver:
+    """`epochs` replaces the length of an automatic descent."""
     if isinstance(choice, Solver):
         solver = choice
     elif isinstance(choice, str) and choice in ("auto", "normal"):
-        solver = ClosedForm() if choice == "normal" else _automatic(problem)
+        solver = ClosedForm() if choice == "normal" else _automatic(problem, epochs)
     else:
         raise ValueError(f"Unknown solver {choice!r}. Choose {CHOICES}.")
     solver.validate()
@@ -25,12 +26,13 @@ def choose_solver(choice: object, problem: Problem) -> Solver:
     return solver
 
 
-def _automatic(problem: Problem) -> Solver:
+def _automatic(problem: Problem, epochs: int | None = None) -> Solver:
     if not Exact().obstacle(problem):
         return Exact()
     rows = problem.rows.count
     if isinstance(problem.hypothesis, Linear):
         batch_size = min(rows, 1024)
-        epochs = max(20, 3000 * batch_size // rows)
+        epochs = epochs or max(20, 3000 * batch_size // rows)
         return Adam(0.05, batch_size, epochs, schedule="cosine")
-    return Adam(0.003, 128, min(200, max(20, 1_000_000 // rows)), schedule="warmup_cosine")
+    epochs = epochs or min(200, max(20, 1_000_000 // rows))
+    return Adam(0.005, min(128, max(16, rows // 16)), epochs, schedule="warmup_cosine")

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minrisk.arrays import Array, Shape
+from minrisk.native import intrinsic
 
 # A raw pointer inside compiled code: indexed like an array, with no bounds.
 Pointer: TypeAlias = Any
@@ -92,6 +93,17 @@ def kernel_address(
                 fastmath={"contract", "reassoc"} if any_sum_order else {"contract"},
             )(named)
         return int(_compiled[name].address)
+
+
+@intrinsic
+def integers(typing_context: Any, pointer: Any) -> Any:
+    """In a kernel, read a buffer as int64."""
+    result = numba.types.CPointer(numba.int64)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(pointer), generate
 
 
 def allocate(shape: Shape, dtype: DTypeLike) -> Array:

@@ -152,6 +152,17 @@ def _sigmoid(x: Any, _: Any) -> Any:
 
 
 @_formula
+def _silu(x: Any, _: Any) -> Any:
+    return x / (ONE + _exp(-x))
+
+
+@_formula
+def _silu_slope(g: Any, x: Any) -> Any:
+    share = ONE / (ONE + _exp(-x))
+    return g * share * (ONE + x * (ONE - share))
+
+
+@_formula
 def _tanh_(x: Any, _: Any) -> Any:
     return _tanh(x)
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from minrisk.arrays import Array
 from minrisk.autodiff import elementwise, structure
 from minrisk.autodiff.graph import Leaf, Node, count_readers, topological_order
-from minrisk.autodiff.replay import blas, dense, entries
+from minrisk.autodiff.replay import blas, dense, entries, sparse_rows
 from minrisk.autodiff.replay.call import Call, Callback, allocate
 
 
@@ -41,7 +41,7 @@ class _Recorder:
             if node in self.targets and isinstance(node.operation, structure.Reshape):
                 self.targets.setdefault(node.inputs[0], self.targets[node])
         for node in order:
-            if node not in self.absorbed:
+            if node not in self.absorbed and not sparse_rows.is_sparse(node):
                 self.buffers[node] = self._translate(node)
         for node, target in outputs:
             if not np.may_share_memory(self.buffers[node], target):
@@ -53,7 +53,8 @@ class _Recorder:
         self.absorbed: set[Node] = set()
         for node in order:
             if isinstance(node.operation, structure.MatMul):
-                if dense.suits(node.inputs[0].shape, self.dtype):
+                left = node.inputs[0]
+                if dense.suits(left.shape, self.dtype) and not sparse_rows.is_sparse(left):
                     layers[node] = _Layer(node)
                 continue
             source, other = (*node.inputs, None, None)[:2]
@@ -79,6 +80,10 @@ class _Recorder:
             return self._leaf_buffer(node)
         if node in self.layers:
             return self._fused_layer(self.layers[node], self._result_for(node))
+        if sparse_rows.is_sparse(node.inputs[0]):
+            result, right = self._result_for(node), self._contiguous(self.buffers[node.inputs[1]])
+            self.calls.append(sparse_rows.multiply(result, node.inputs[0], right))
+            return result
         operation, inputs = node.operation, [self.buffers[source] for source in node.inputs]
         assert operation is not None
         match operation:

@@ -47,6 +47,7 @@ class Tape:
         """Replay once for each step in the range."""
         steps_per_visit = max(1, int(CYCLES_PER_VISIT / (self.cycles + 100 * len(self.calls))))
         for step in range(first_step, last_step, steps_per_visit):
+            team.check()
             self._visit(step, min(step + steps_per_visit, last_step), team)
             for call in self.calls:
                 if call.callback and call.callback.error:

@@ -1,18 +1,21 @@
 """The splits of all internal validation."""
 
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, check_cv
 
 from minrisk.arrays import Array
 from minrisk.estimators.task import Task
+from minrisk.problem import Split
 
-Split: TypeAlias = tuple[Array, Array]
 FOLDS = 5
 # By default, no further fold is used once this many rows have been held out.
 ENOUGH_HELD_OUT = 10_000
+# By default, the members of a descent hold out this many rows in all, or this share if it is more.
+STOPPING_ROWS, STOPPING_SHARE = 3200, 0.03
+FEWEST_ROWS = 10
 
 
 def check_cv_argument(cv: Any) -> None:
@@ -48,6 +51,36 @@ def make_splits(cv: Any, task: Task, seed: int) -> list[Split]:
             raise ValueError(f"cv must list rows of X, but: {error}.") from None
         splits = [(one[one >= 0], other[other >= 0]) for one, other in chosen]
     return [split for split in splits if all(map(len, split))]
+
+
+def member_splits(cv: Any, task: Task, members: int, seed: int) -> list[Split]:
+    """A split for each member of a descent, or none at all if the rows are too few.
+
+    Of a splitter's, the last are taken: in time order they have the most rows to learn from.
+    """
+    count = int(task.counted.sum())
+    if cv is not None:
+        splits = make_splits(cv, task, seed)[-members:]
+    elif count < FEWEST_ROWS:
+        return []
+    else:
+        units = count if task.groups is None else len(np.unique(task.groups[task.counted]))
+        wanted = max(members, FOLDS, members * count / max(STOPPING_ROWS, STOPPING_SHARE * count))
+        folds = _assign_folds(task, max(2, min(units, round(wanted))), seed)
+        chosen = range(min(members, folds.max() + 1))
+        splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in chosen]
+    if task.classes is not None:
+        splits = [_with_every_class(task.classes[task.counted], *split) for split in splits]
+    splits = [split for split in splits if len(split[1])]
+    if cv is not None and not splits:
+        raise ValueError("cv has no split with rows to learn from and rows to hold out.")
+    return [splits[member % len(splits)] for member in range(members)] if splits else []
+
+
+def _with_every_class(classes: Array, training: Array, held_out: Array) -> Split:
+    """A class that would only be held out is learnt from instead."""
+    known = np.isin(classes[held_out], classes[training])
+    return np.concatenate([training, held_out[~known]]), held_out[known]
 
 
 def _assign_folds(task: Task, wanted: int | None, seed: int) -> Array:

@@ -1,16 +1,17 @@
 """Chooses a regularizer's strength by the loss on held-out rows."""
 
 from dataclasses import dataclass, replace
+from numbers import Integral
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.errors import DivergenceError
 from minrisk.estimators.setup import Setup
-from minrisk.estimators.tuning.folds import Split, make_splits
+from minrisk.estimators.tuning.folds import FOLDS, make_splits, member_splits
 from minrisk.estimators.tuning.leave_one_out import leave_one_out
 from minrisk.hypotheses import Parameters
-from minrisk.problem import Controls, Problem
+from minrisk.problem import Controls, Problem, Split
 from minrisk.regularizers import Penalty
 from minrisk.solvers.convex.routes import is_wide, minimise
 from minrisk.solvers.convex.row_space import RowSpace
@@ -23,6 +24,8 @@ PER_DECADE_L2, PER_DECADE_SPARSE, PER_DECADE_DESCENT = 3, 6, 2
 CLEAR_RISE, SLIGHT_GAIN = 2e-3, 1e-4
 LOOSE_TOL = 1e-4
 LEAVE_ONE_OUT_COLUMNS = 2000
+# By default, networks use no further fold once about this many rows have been held out.
+ENOUGH_FOR_NETWORKS = 500
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Validation:
 def validate_strengths(setup: Setup, shape: Penalty, controls: Controls) -> Validation | None:
     """None if the rows are too few to hold any out."""
     problem, cv = setup.problem.penalized(shape), setup.estimator.cv
-    span = strength_range(problem, shape)
+    span = strength_range(problem, _on_columns(problem, shape))
     if setup.is_exact and is_wide(problem) and not problem.rows.design.is_sparse:
         problem = RowSpace(problem).reduced
 
@@ -55,12 +58,22 @@ def validate_strengths(setup: Setup, shape: Penalty, controls: Controls) -> Vali
         return Validation(*leave_one_out(problem, span.largest))
 
     seed = 0 if setup.estimator.random_state is None else controls.seed
-    folds = [_Fold(setup, problem, split) for split in make_splits(cv, setup.task, seed)]
+    splits = make_splits(cv, setup.task, seed)
+    if cv is None and not setup.is_linear:
+        splits = splits[: -(-ENOUGH_FOR_NETWORKS * len(splits) // problem.rows.count)]
+    folds = [_Fold(setup, problem, split) for split in splits]
     if folds := [fold for fold in folds if len(fold.held_out)]:
         return _descend(setup, problem, folds, span, controls)
     if cv is not None:
         raise ValueError("cv has no split with rows to learn from and rows to hold out.")
     return None
+
+
+def _on_columns(problem: Problem, shape: Penalty) -> Penalty:
+    """The range of strengths is that of a linear model of the encoded columns."""
+    if problem.hypothesis.expansion is None:
+        return shape
+    return Penalty(np.zeros(problem.rows.columns, dtype=bool), shape.l1, shape.l2)
 
 
 def _descend(
@@ -109,6 +122,7 @@ class _Fold:
         problem, rows = self.problem, self.problem.rows
         rows = replace(rows, y=rows.y[:, self.outputs])
         part = replace(problem, rows=rows.select_rows(self.training))
+        controls = replace(controls, splits=self._inner_splits)
         X, y, shares = rows.X[self.held_out], rows.y[self.held_out], rows.shares[self.held_out]
         losses = np.full(len(strengths), np.inf)
         for position, strength in enumerate(strengths):
@@ -117,6 +131,15 @@ class _Fold:
                 scores = problem.hypothesis.scores(X, parameters)
                 losses[position] = (shares @ problem.loss.values(y, scores)).sum()
         return np.where(np.isnan(losses), np.inf, losses)
+
+    def _inner_splits(self, members: int, seed: int) -> list[Split]:
+        """A descent that stops early does so on some of this fold's training rows."""
+        task, rows = self.setup.task, self.training
+        inner = task.select(np.flatnonzero(task.counted)[rows])
+        if self.setup.estimator.cv is None or isinstance(self.setup.estimator.cv, Integral):
+            return member_splits(None, inner, members, seed)
+        cut, order = len(rows) - len(rows) // FOLDS, np.arange(len(rows))
+        return [(order[:cut], order[cut:])] * (cut < len(rows))
 
     def _solve(self, problem: Problem, controls: Controls) -> Parameters | None:
         if self.setup.is_exact:

@@ -21,6 +21,8 @@ class Exact(Solver):
         return isinstance(hypothesis, Linear) and (loss.smooth or loss.kinked)
 
     def obstacle(self, problem: Problem) -> str | None:
+        if problem.restraints:
+            return "one norm as its regularizer"
         takes = self.takes(problem.hypothesis, problem.loss)
         return None if takes else "a linear hypothesis and a built-in loss"
 

@@ -1,39 +1,24 @@
-"""Kernels that bring a batch's rows into its buffers, and keep totals across batches."""
-
-from typing import Any
+"""Kernels that move a batch's rows in and out of its buffers, and keep totals across batches."""
 
 import numpy as np
-from numba import types
 from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
-from minrisk.autodiff.replay.call import Call, Pointer, kernel_address
-from minrisk.native import intrinsic
-
-
-@intrinsic
-def _integers(typing_context: Any, pointer: Any) -> Any:
-    """Read a buffer as int64."""
-    result = types.CPointer(types.int64)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], context.get_value_type(result))
-
-    return result(pointer), generate
+from minrisk.autodiff.replay.call import Call, Pointer, integers, kernel_address
 
 
 def _take_dense(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-    out, order, source = buffers[0], _integers(buffers[1]), buffers[2]
-    width, stride = sizes[0], sizes[1]
+    out, order, source = buffers[0], integers(buffers[1]), buffers[2]
+    width, place = sizes[0], step % sizes[2] * sizes[1]
     for row in range(start, stop):
-        first = order[step * stride + row] * width
+        first = order[place + row] * width
         for k in range(width):
             out[row * width + k] = source[first + k]
 
 
 def _take_sparse(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-    out, order, values = buffers[0], _integers(buffers[1]), buffers[2]
-    columns, boundaries = _integers(buffers[3]), _integers(buffers[4])
+    out, order, values = buffers[0], integers(buffers[1]), buffers[2]
+    columns, boundaries = integers(buffers[3]), integers(buffers[4])
     width, stride = sizes[0], sizes[1]
     for k in range(start * width, stop * width):
         out[k] = 0
@@ -41,6 +26,12 @@ def _take_sparse(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: 
         source = order[step * stride + row]
         for k in range(boundaries[source], boundaries[source + 1]):
             out[row * width + columns[k]] += values[k]
+
+
+def _put(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    batch, out, width, stride = buffers[0], buffers[1], sizes[0], sizes[1]
+    for k in range(start * width, stop * width):
+        out[step * stride * width + k] = batch[k]
 
 
 def _log_value(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
@@ -65,11 +56,20 @@ class Source:
         else:
             self.arrays = (np.ascontiguousarray(matrix, dtype),)
 
-    def take(self, batch: Array, order: Array, stride: int) -> Call:
-        """At each step, fill `batch` with the rows that `order` lists from `step · stride` on."""
+    def take(self, batch: Array, order: Array, stride: int, period: int = 2**62) -> Call:
+        """At each step, fill `batch` with the rows that `order` lists from `step · stride` on.
+
+        For a dense matrix, the steps can start over after each `period`.
+        """
         address = kernel_address(self.kernel, batch.dtype)
-        sources = (order, *self.arrays)
-        return Call(address, len(batch), batch.size, (batch,), (), sources, (self.width, stride))
+        sources, sizes = (order, *self.arrays), (self.width, stride, period)
+        return Call(address, len(batch), batch.size, (batch,), (), sources, sizes)
+
+
+def put(out: Array, batch: Array, stride: int) -> Call:
+    """At each step, copy `batch` into `out` from row `step · stride` on. No call reads it."""
+    address, sizes = kernel_address(_put, out.dtype), (batch.shape[1], stride)
+    return Call(address, len(batch), batch.size, (), (batch,), (out,), sizes)
 
 
 def log_value(log: Array, value: Array) -> Call:

@@ -48,7 +48,7 @@ class Watch:
             self._fail(objective, f"in epoch {epoch + 1}")
         self.lowest, self.highest = min(self.lowest, objective), max(self.highest, objective)
 
-    def check_end(self, objective: float) -> str | None:
+    def check_end(self, objective: float, *, settled: bool) -> str | None:
         """Raise if the run diverged, or return a warning if it ended well above its best."""
         if not self._within(objective, DIVERGED):
             self._fail(objective, "by the end")
@@ -57,7 +57,7 @@ class Watch:
         if exploded and objective - self.problem.floor > 0.99 * self.problem.null > 0:
             self._fail(self.highest, "on the way, and the model ended no better than a constant")
         best = self.lowest if self.lowest <= self.sampled_start else min(self.lowest, self.start)
-        if objective > best and objective - best > RELAPSED * self.scale:
+        if settled and objective > best and objective - best > RELAPSED * self.scale:
             return (
                 f"Training ended at an objective of {objective:.4g}, having been at "
                 f"{best:.4g}. It is noisy, or beginning to diverge. {self._remedy()}"

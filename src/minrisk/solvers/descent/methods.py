@@ -8,22 +8,31 @@ from minrisk.solvers.base import Solver
 from minrisk.solvers.descent.plan import Plan
 from minrisk.solvers.descent.rules import AdaptiveMoments, Momentum, Rule
 from minrisk.solvers.descent.schedules import SCHEDULES
+from minrisk.solvers.descent.stopping import MONITORS, EarlyStopping
 
 
 class Descent(Solver):
     learning_rate: float
     schedule: str | None
+    stop: EarlyStopping | str | None
+    average: bool | float
+    sam: float
     proximal: bool
 
     def validate(self) -> None:
         require_number(self, "learning_rate", above=0)
         require_choice(self, "schedule", SCHEDULES)
         require_choice(self, "proximal", (True, False))
-
-    def obstacle(self, problem: Problem) -> str | None:
-        if problem.constraint is not None:
-            return "a strength or a prior, not a radius"
-        return "a penalty without groups" if problem.penalty.is_grouped else None
+        require_number(self, "sam", at_least=0)
+        if not isinstance(self.average, bool):
+            require_number(self, "average", at_least=0, below=1)
+        if isinstance(self.stop, EarlyStopping):
+            self.stop.validate()
+        elif self.stop not in (None, *MONITORS):
+            raise ValueError(
+                f"{type(self).__name__}'s stop must be None, 'validation', 'training' or "
+                f"EarlyStopping(...), not {self.stop!r}."
+            )
 
     @abstractmethod
     def plan(self, rows: int) -> Plan:
@@ -35,18 +44,32 @@ class Descent(Solver):
         return train(problem, self.plan(problem.rows.count), controls)
 
     def _plan(self, rule: Rule, batch_size: int, epochs: int) -> Plan:
-        return Plan(
-            self.name, rule, self.learning_rate, batch_size, epochs, self.schedule, self.proximal
-        )
+        stop = EarlyStopping(monitor=self.stop) if isinstance(self.stop, str) else self.stop
+        options = self.schedule, self.proximal, stop, self.average, self.sam
+        return Plan(self.name, rule, self.learning_rate, batch_size, epochs, *options)
 
 
 class GD(Descent):
     """Gradient descent: `steps` times, `θ ← θ − learning_rate · ∇objective` on all rows.
 
-    The rate is constant unless `schedule` is "linear", "cosine", "warmup_cosine" or
-    "inverse_sqrt". L1 is taken by a proximal step, which gives exact zeros, or with
-    `proximal=False` by its subgradient.
+    Parameters
+    ----------
+    momentum
+        With μ, the step follows `v ← μ·v + gradient`.
+    schedule
+        None keeps the rate constant. Or "linear", "cosine", "warmup_cosine" or "inverse_sqrt".
+    stop
+        `EarlyStopping(...)`, or "validation" or "training" for its defaults with that monitor.
+    average
+        True gives the model the mean of the weights after each step. A number below 1, such as
+        0.99, is the share of itself that a moving average keeps at each step.
+    sam
+        Sharpness-aware steps follow the gradient at this distance uphill, at twice the cost.
+    proximal
+        L1 and groups are taken by a proximal step, which gives exact zeros, or by a subgradient.
 
+    Examples
+    --------
     >>> GD(learning_rate=0.5, steps=200)
     GD(learning_rate=0.5, steps=200)
     """
@@ -60,12 +83,18 @@ class GD(Descent):
         *,
         momentum: float = 0.0,
         schedule: str | None = None,
+        stop: EarlyStopping | str | None = None,
+        average: bool | float = False,
+        sam: float = 0.0,
         proximal: bool = True,
     ) -> None:
         self.learning_rate = learning_rate
         self.steps = steps
         self.momentum = momentum
         self.schedule = schedule
+        self.stop = stop
+        self.average = average
+        self.sam = sam
         self.proximal = proximal
 
     def validate(self) -> None:
@@ -90,8 +119,7 @@ class Minibatch(Descent):
 class SGD(Minibatch):
     """Stochastic gradient descent on the mean loss of `batch_size` rows.
 
-    Each epoch shuffles the rows and uses each once. With `momentum` μ, the step follows
-    `v ← μ·v + gradient`. `schedule` and `proximal` are as for `GD`.
+    Each epoch shuffles the rows and uses each once. The other options are as for `GD`.
 
     >>> SGD(learning_rate=0.05, batch_size=1, epochs=5)
     SGD(batch_size=1, epochs=5, learning_rate=0.05)
@@ -107,6 +135,9 @@ class SGD(Minibatch):
         *,
         momentum: float = 0.0,
         schedule: str | None = None,
+        stop: EarlyStopping | str | None = None,
+        average: bool | float = False,
+        sam: float = 0.0,
         proximal: bool = True,
     ) -> None:
         self.learning_rate = learning_rate
@@ -114,6 +145,9 @@ class SGD(Minibatch):
         self.epochs = epochs
         self.momentum = momentum
         self.schedule = schedule
+        self.stop = stop
+        self.average = average
+        self.sam = sam
         self.proximal = proximal
 
     def validate(self) -> None:
@@ -128,7 +162,7 @@ class Adam(Minibatch):
     """SGD with a rate for each parameter, adapted to the size of its recent gradients.
 
     `weight_decay` multiplies the weights by `1 − rate · weight_decay` at each step. It lies
-    outside the objective, unlike `L2`. `schedule` and `proximal` are as for `GD`.
+    outside the objective, unlike `L2`. The other options are as for `GD`.
 
     >>> Adam(learning_rate=0.01, epochs=30, schedule="cosine")
     Adam(epochs=30, learning_rate=0.01, schedule='cosine')
@@ -147,6 +181,9 @@ class Adam(Minibatch):
         epsilon: float = 1e-8,
         weight_decay: float = 0.0,
         schedule: str | None = None,
+        stop: EarlyStopping | str | None = None,
+        average: bool | float = False,
+        sam: float = 0.0,
         proximal: bool = True,
     ) -> None:
         self.learning_rate = learning_rate
@@ -157,6 +194,9 @@ class Adam(Minibatch):
         self.epsilon = epsilon
         self.weight_decay = weight_decay
         self.schedule = schedule
+        self.stop = stop
+        self.average = average
+        self.sam = sam
         self.proximal = proximal
 
     def validate(self) -> None:

@@ -1,12 +1,34 @@
 """A run of descent, whichever method stated it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from minrisk.arrays import Array
+from minrisk.arrays import Array, Shape
 from minrisk.solvers.descent.rules import Rule
-from minrisk.solvers.descent.schedules import SCHEDULES
+from minrisk.solvers.descent.schedules import FINITE, SCHEDULES
+from minrisk.solvers.descent.stopping import EarlyStopping
+
+
+@dataclass(frozen=True)
+class Paces:
+    """Factors on the learning rate, by the kind of parameter."""
+
+    # Whether a layer's factor is √(2 / inputs), so that its width does not change its step.
+    by_width: bool = False
+    first: float = 1.0
+    last: float = 1.0
+    biases: float = 1.0
+    # With 0, the inputs have no gains.
+    gains: float = 0.0
+
+    def for_arrays(self, layers: Sequence[Shape]) -> list[float]:
+        """In the order of a `Layout`."""
+        weights = [(2 / inputs) ** 0.5 if self.by_width else 1.0 for inputs, _ in layers]
+        weights[0] *= self.first
+        weights[-1] *= self.last
+        return [*weights, *[self.biases] * len(layers), *[self.gains] * bool(self.gains)]
 
 
 @dataclass(frozen=True)
@@ -18,9 +40,23 @@ class Plan:
     epochs: int
     schedule: str | None
     proximal: bool
+    stop: EarlyStopping | None
+    average: bool | float
+    sam: float
+    paces: Paces = field(default_factory=Paces)
+    # Whether the scores are rescaled to give the best probabilities on held-out rows.
+    calibrated: bool = False
+    # Whether to train again on all rows, if the splits keep some from every member.
+    retrains: bool = False
+    # Whether the last layer starts at 0.
+    starts_constant: bool = False
 
-    def coefficients(self, epoch: int, steps_per_epoch: int) -> list[Array | float]:
-        """The update kernel's arguments for each step of an epoch."""
-        steps = np.arange(epoch * steps_per_epoch, (epoch + 1) * steps_per_epoch, dtype=np.float64)
-        factors = SCHEDULES[self.schedule](steps, self.epochs * steps_per_epoch)
-        return self.rule.coefficients(self.learning_rate * factors, steps)
+    def coefficients(self, epoch: int, count: int, steps_before: int) -> list[Array | float]:
+        """For each of an epoch's steps: the update kernel's arguments, then the average's gain."""
+        steps = steps_before + np.arange(count, dtype=np.float64)
+        # A schedule with an end belongs to one fit. The others carry on from fit to fit.
+        position = steps - steps_before + epoch * count if self.schedule in FINITE else steps
+        factors = SCHEDULES[self.schedule](position, self.epochs * count)
+        decay = float(self.average)
+        gain = 1 / (steps + 1) if decay == 1 else (1 - decay) / (1 - decay ** (steps + 1))
+        return [*self.rule.coefficients(self.learning_rate * factors, steps), gain]

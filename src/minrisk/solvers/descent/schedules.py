@@ -23,3 +23,5 @@ SCHEDULES: dict[str | None, Callable[[Array, int], Array]] = {
     "warmup_cosine": _warmup_cosine,
     "inverse_sqrt": lambda step, total: 1 / np.sqrt(step + 1),
 }
+# These reach 0 at the end of the run.
+FINITE = ("linear", "cosine", "warmup_cosine")

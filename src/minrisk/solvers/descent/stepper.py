@@ -1,181 +1,137 @@
-"""Records a problem's graph once per batch shape, and replays it to take steps."""
+"""One model's parameters and optimiser state, and the steps that change them."""
 
-from collections.abc import Iterator
-from functools import cached_property
-from itertools import groupby
+from itertools import pairwise
 
 import numpy as np
 
-from minrisk import autodiff as ad
 from minrisk.arrays import Array
-from minrisk.autodiff.replay.call import CACHE_LINE, Call, allocate
-from minrisk.autodiff.replay.record import record
+from minrisk.autodiff.replay.call import Call
 from minrisk.autodiff.replay.tape import Tape
 from minrisk.hypotheses import Parameters
 from minrisk.problem import Problem
-from minrisk.solvers.descent import batches, updates
+from minrisk.solvers.descent import updates
+from minrisk.solvers.descent.feed import Store
+from minrisk.solvers.descent.layout import Layout
+from minrisk.solvers.descent.passes import Passes
 from minrisk.solvers.descent.plan import Plan
-
-# A larger batch is taken in parts, whose gradients are added up. That bounds the buffers.
-MAX_PART_ROWS = 1024
-MAX_PART_ENTRIES = 4_000_000
-SCORING_ROWS = 256
-
-
-class Layout:
-    """Places each layer's weights and biases in one flat vector."""
-
-    def __init__(self, parameters: Parameters, dtype: type[np.floating]) -> None:
-        self.dtype = dtype
-        self.shapes = [array.shape for array in (*parameters.weights, *parameters.biases)]
-        line = CACHE_LINE // np.dtype(dtype).itemsize
-        self.sizes = [int(np.prod(shape)) for shape in self.shapes]
-        self.starts = np.cumsum([0, *(-(-size // line) * line for size in self.sizes)])
-
-    def zeros(self) -> Array:
-        return allocate((int(self.starts[-1]),), self.dtype)
-
-    def split(self, flat: Array) -> list[Array]:
-        """Views of the weights, then of the biases."""
-        places = zip(self.starts, self.sizes, self.shapes, strict=False)
-        return [flat[start : start + size].reshape(shape) for start, size, shape in places]
+from minrisk.solvers.descent.projection import Projector
+from minrisk.threads import Team
 
 
 class Stepper:
-    """Holds the parameters and the update rule's state, in the hypothesis's training dtype."""
+    """`vectors` holds the flat "parameters", the rule's slots, and perhaps their "average"."""
 
-    def __init__(self, problem: Problem, plan: Plan, start: Parameters) -> None:
-        self.problem, self.plan = problem, plan
-        rows, dtype = problem.rows, problem.hypothesis.training_dtype
-        self.layout = Layout(start, dtype)
-        self.state = [self.layout.zeros() for _ in range(1 + plan.rule.slots)]
-        self.gradient = self.layout.zeros()
-        arrays, layers = self.layout.split(self.state[0]), len(start.weights)
-        for array, initial in zip(arrays, (*start.weights, *start.biases), strict=True):
-            array[...] = initial
-        self.parameters = Parameters(arrays[:layers], arrays[layers:])
+    def __init__(
+        self, problem: Problem, plan: Plan, store: Store, start: Parameters, rows: Array, team: Team
+    ) -> None:
+        self.problem, self.plan, self.rows, self.steps = problem, plan, rows, 0
+        self.layout = layout = Layout(start, store.dtype, gains=bool(plan.paces.gains))
+        names = ["parameters", *plan.rule.slots, *["average"] * bool(plan.average)]
+        self.vectors = {name: layout.zeros() for name in names}
+        self.theta = self.vectors["parameters"]
+        self.shown = self.vectors.get("average", self.theta)
+        self.projector = Projector(problem, layout, proximal=plan.proximal)
+        layout.pack(start, self.theta)
+        self.projector.confine(self.theta, np.ones_like(self.theta))
+        self.shown[:] = self.theta
 
-        # Weights of mean 1 make a batch's mean an unbiased estimate of the objective.
-        row_weights = (rows.shares * rows.count)[:, None]
-        self.sources = [batches.Source(part, dtype) for part in (rows.X, rows.y, row_weights)]
-        self.order = np.arange(rows.count, dtype=np.int64)
-        self.swept = np.zeros(rows.count, dtype=np.int64)
-        self.part_rows = max(1, min(MAX_PART_ROWS, MAX_PART_ENTRIES // rows.columns))
-        self.steps_per_epoch = -(-rows.count // plan.batch_size)
-        self.table = np.zeros((self.steps_per_epoch, updates.COEFFICIENTS), dtype=dtype)
-        self.losses = np.zeros(rows.count, dtype=dtype)
-        self._step_tapes: dict[int, Tape] = {}
-        self._sweep_tapes: dict[tuple[int, int, int], Tape] = {}
+        self.passes = Passes(problem, store, layout, self.theta, self.shown, team)
+        self.batch_size = min(plan.batch_size, len(rows))
+        self.table = np.zeros((-(-len(rows) // self.batch_size), updates.COEFFICIENTS), store.dtype)
+        self.update = self._update_calls()
+        self.averaging = [updates.average(self.shown, self.theta, self.table)] * bool(plan.average)
+        native = self.batch_size <= store.part_rows and not (plan.sam or self.projector)
+        # Otherwise, Python has a hand in each step.
+        self.tapes = [] if native else [Tape(c) for c in (self.update, self.averaging) if c]
+
+    def resume(self, steps: int, vectors: dict[str, Array]) -> None:
+        """Take up a saved state, if it comes from the same kind of run."""
+        needed = self.vectors.keys() - ({"parameters"} if self._is_shown_whole else set())
+        if needed == vectors.keys() and all(v.shape == self.theta.shape for v in vectors.values()):
+            self.steps = steps
+            self.restore(vectors)
+
+    def state(self) -> dict[str, Array]:
+        """What `resume` needs beside the model's own weights."""
+        spare = "parameters" if self._is_shown_whole else None
+        return {name: vector for name, vector in self.vectors.items() if name != spare}
+
+    def restore(self, vectors: dict[str, Array]) -> None:
+        for name, vector in vectors.items():
+            self.vectors[name][:] = vector
 
     def run_epoch(self, epoch: int, rng: np.random.Generator) -> float:
         """Use every row once. Returns the mean loss that the rows had when they were used."""
-        count, size = self.problem.rows.count, self.plan.batch_size
-        if size < count:
-            rng.shuffle(self.order)
-        for column, values in enumerate(self.plan.coefficients(epoch, self.steps_per_epoch)):
+        size, count = self.batch_size, len(self.table)
+        order = self.rows if count == 1 else rng.permutation(self.rows)
+        *coefficients, gain = self.plan.coefficients(epoch, count, self.steps)
+        for column, values in enumerate(coefficients):
             self.table[:, column] = values
-        if size > self.part_rows:
-            return sum(map(self._step_in_parts, range(self.steps_per_epoch))) / count
-        return (
-            sum(self._run(self._step_tape(rows), *span) for rows, *span in _runs(count, size))
-            / count
-        )
+        self.table[:, -1] = gain
+        self.steps += count
+        keys = rng.integers(2**32, size=count if self.tapes else 1).tolist()
+        if not self.tapes:
+            total = self.passes.descend(order, size, keys[0], self.update + self.averaging)
+        else:
+            total = sum(self._step(s, order[s * size :][:size], keys[s]) for s in range(count))
+        return total / len(order)
 
-    def mean_loss(self, sample: int | None = None) -> float:
-        """The loss at the present parameters, over all rows or an evenly spaced sample."""
-        count = self.problem.rows.count
-        listed = np.linspace(0, count - 1, min(sample or count, count)).round().astype(np.int64)
-        return self._sweep(listed, min(self.part_rows, SCORING_ROWS), learn=False) / len(listed)
+    @property
+    def _is_shown_whole(self) -> bool:
+        return self.shown is self.theta and not self.layout.has_gains
 
-    def _step_in_parts(self, step: int) -> float:
-        self.gradient[:] = 0
-        batch = self.order[step * self.plan.batch_size :][: self.plan.batch_size]
-        total = self._sweep(batch, self.part_rows, learn=True)
-        self._update_tape.run(self.problem.rows.team, step, step + 1)
+    def _step(self, step: int, batch: Array, key: int) -> float:
+        passes, theta = self.passes, self.theta
+        total = passes.differentiate(batch, key)
+        if self.plan.sam and (slope := float(np.linalg.norm(passes.gradient))):
+            # The step is taken from here, along the gradient of the highest point nearby.
+            here = theta.copy()
+            theta += self.plan.sam / slope * passes.gradient
+            passes.differentiate(batch, key)
+            theta[:] = here
+        self.projector.add_subgradients(theta, passes.gradient)
+        self.tapes[0].run(passes.team, step, step + 1)
+        if self.projector:
+            reach = np.empty_like(theta)
+            reach[:] = self.plan.rule.reach(self.table[step], self.vectors)
+            for array, pace in zip(self.layout.split(reach), self._paces(), strict=True):
+                array *= pace
+            self.projector.shrink(theta, reach)
+            self.projector.confine(theta, reach)
+        for tape in self.tapes[1:]:
+            tape.run(passes.team, step, step + 1)
         return total
 
-    def _sweep(self, listed: Array, size: int, *, learn: bool) -> float:
-        """Sum the loss over the listed rows. To `learn` is to add up their gradient too."""
-        self.swept[: len(listed)] = listed
-        batch_size = len(listed) if learn else 0
-        return sum(
-            self._run(self._sweep_tape(rows, size, batch_size), *span)
-            for rows, *span in _runs(len(listed), size)
-        )
-
-    def _run(self, tape: Tape, first_step: int, last_step: int) -> float:
-        tape.run(self.problem.rows.team, first_step, last_step)
-        return float(self.losses[first_step:last_step].sum(dtype=np.float64))
-
-    def _step_tape(self, rows: int) -> Tape:
-        if rows not in self._step_tapes:
-            calls = self._record(rows, self.order, self.plan.batch_size, self.gradient, rows)
-            self._step_tapes[rows] = Tape(calls + self._update_calls())
-        return self._step_tapes[rows]
-
-    def _sweep_tape(self, rows: int, stride: int, batch_size: int) -> Tape:
-        key = rows, stride, batch_size
-        if key not in self._sweep_tapes:
-            part = self.layout.zeros() if batch_size else None
-            calls = self._record(rows, self.swept, stride, part, batch_size)
-            if part is not None:
-                calls.append(batches.accumulate(self.gradient, part))
-            self._sweep_tapes[key] = Tape(calls)
-        return self._sweep_tapes[key]
-
-    @cached_property
-    def _update_tape(self) -> Tape:
-        return Tape(self._update_calls())
-
-    def _record(
-        self, rows: int, order: Array, stride: int, gradient: Array | None, batch_size: int
-    ) -> list[Call]:
-        """Calls that log the loss of some rows, and write their part of a batch's gradient."""
-        dtype = self.layout.dtype
-        x, y, row_weights = (
-            ad.variable(allocate((rows, source.width), dtype)) for source in self.sources
-        )
-        weights = [ad.variable(array) for array in self.parameters.weights]
-        biases = [ad.variable(array) for array in self.parameters.biases]
-        scores = self.problem.hypothesis.graph(x, weights, biases)
-        total = ad.sum(self.problem.loss.graph(y, scores) * row_weights)
-
-        value = allocate((), dtype)
-        outputs = [(total, value)]
-        if gradient is not None:
-            slopes = ad.gradients(total * (1 / batch_size), [*weights, *biases])
-            outputs += zip(slopes, self.layout.split(gradient), strict=True)
-        takes = [
-            source.take(leaf.data, order, stride)
-            for source, leaf in zip(self.sources, (x, y, row_weights), strict=True)
-        ]
-        return [*takes, *record(outputs, dtype), batches.log_value(self.losses, value)]
+    def _paces(self) -> list[float]:
+        return self.plan.paces.for_arrays(self.layout.shapes[: self.layout.layers])
 
     def _update_calls(self) -> list[Call]:
-        penalty, layers = self.problem.penalty, len(self.parameters.weights)
-        l1 = (0.0, penalty.l1) if self.plan.proximal else (penalty.l1, 0.0)
-        restrained = np.array([penalty.l2, *l1, 1.0], dtype=self.layout.dtype)
-        free = np.zeros_like(restrained)
-
-        calls = []
-        vectors = map(self.layout.split, (*self.state, self.gradient))
-        for position, arrays in enumerate(zip(*vectors, strict=True)):
+        """A call for each run of a layer's rows that share their strengths."""
+        names, calls = ("parameters", *self.plan.rule.slots), []
+        vectors = map(
+            self.layout.split, (*(self.vectors[name] for name in names), self.passes.gradient)
+        )
+        for position, (pace, *arrays) in enumerate(zip(self._paces(), *vectors, strict=True)):
             *state, gradient = map(np.atleast_2d, arrays)
-            exempt = penalty.excluded if position == 0 else [position >= layers] * len(gradient)
-            start = 0
-            for is_exempt, run in groupby(exempt):
-                rows = slice(start, start := start + len(list(run)))
-                pieces, terms = [array[rows] for array in state], free if is_exempt else restrained
+            l2, l1 = self._strengths(position, len(gradient))
+            changes = np.flatnonzero((np.diff(l2) != 0) | (np.diff(l1) != 0)) + 1
+            decays = not self.layout.layers <= position < 2 * self.layout.layers
+            for first, last in pairwise([0, *changes, len(gradient)]):
+                by_step = (0.0, l1[first]) if self.plan.proximal else (l1[first], 0.0)
+                terms = np.array([l2[first], *by_step, decays, pace], dtype=self.layout.dtype)
+                pieces = [array[first:last] for array in state]
+                kernel = self.plan.rule.kernel
                 calls.append(
-                    updates.update(self.plan.rule.kernel, pieces, gradient[rows], terms, self.table)
+                    updates.update(kernel, pieces, gradient[first:last], terms, self.table)
                 )
         return calls
 
-
-def _runs(count: int, size: int) -> Iterator[tuple[int, int, int]]:
-    """Cut rows into batches: (rows per batch, first step, last step) for the full and the short."""
-    full, rest = divmod(count, size)
-    if full:
-        yield size, 0, full
-    if rest:
-        yield rest, full, full + 1
+    def _strengths(self, position: int, rows: int) -> tuple[Array, Array]:
+        """The L2 and the entrywise L1 strength on each row of one of the layout's arrays."""
+        l2, l1 = np.zeros((2, rows))
+        unit = self.problem.output_unit if position == self.layout.layers - 1 else 1.0
+        for penalty in self.problem.penalties if position < self.layout.layers else ():
+            penalized = ~penalty.excluded if position == 0 else 1.0
+            l2 += penalty.l2 * unit**2 * penalized
+            l1 += (0.0 if penalty.is_grouped else penalty.l1 * unit) * penalized
+        return l2, l1

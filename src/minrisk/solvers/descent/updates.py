@@ -9,7 +9,8 @@ from minrisk.arrays import Array
 from minrisk.autodiff.replay.call import Call, Pointer, kernel_address
 from minrisk.native import helper
 
-# The width of the table of coefficients, which has a row per step.
+# The width of the table of coefficients, which has a row per step. Its last column is
+# the weight of the newest parameters in their average.
 COEFFICIENTS = 8
 ZERO, ONE = np.float32(0), np.float32(1)
 # Averages that decay towards 0 are cut off here, since subnormal arithmetic is very slow.
@@ -35,7 +36,8 @@ def _momentum(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int
     theta, velocity, gradient = buffers[0], buffers[1], buffers[2]
     penalty, table, at = buffers[3], buffers[4], step * COEFFICIENTS
     l2, subgradient_l1, proximal_l1 = penalty[0], penalty[1], penalty[2]
-    rate, momentum, threshold = table[at], table[at + 1], table[at + 2] * proximal_l1
+    rate, momentum = table[at] * penalty[4], table[at + 1]
+    threshold = table[at + 2] * penalty[4] * proximal_l1
     for i in range(start * sizes[0], stop * sizes[0]):
         weight = theta[i]
         slope = gradient[i] + l2 * weight + _l1_slope(weight, subgradient_l1)
@@ -49,8 +51,9 @@ def _adam_entries(buffers: Pointer, low: int, high: int, step: int, with_l1: boo
     theta, first, second, gradient = buffers[0], buffers[1], buffers[2], buffers[3]
     penalty, table, at = buffers[4], buffers[5], step * COEFFICIENTS
     l2, subgradient_l1, proximal_l1, decays = penalty[0], penalty[1], penalty[2], penalty[3]
-    rate, first_gain, second_gain, epsilon = table[at], table[at + 1], table[at + 2], table[at + 3]
-    threshold, kept = table[at + 4] * proximal_l1, ONE - table[at + 5] * decays
+    first_gain, second_gain, epsilon = table[at + 1], table[at + 2], table[at + 3]
+    rate = table[at] * penalty[4]
+    threshold, kept = table[at + 4] * penalty[4] * proximal_l1, ONE - table[at + 5] * decays
     for i in range(low, high):
         weight = theta[i]
         slope = gradient[i] + l2 * weight
@@ -76,11 +79,22 @@ def _adam(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) ->
         _adam_entries(buffers, start * sizes[0], stop * sizes[0], step, False)
 
 
+def _average(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    mean, theta, gain = buffers[0], buffers[1], buffers[2][(step + 1) * COEFFICIENTS - 1]
+    for i in range(start, stop):
+        mean[i] = _flush(mean[i] + gain * (theta[i] - mean[i]))
+
+
+def average(mean: Array, theta: Array, table: Array) -> Call:
+    address = kernel_address(_average, mean.dtype)
+    return Call(address, len(mean), len(mean) / 4, (mean,), (theta,), (table,))
+
+
 def update(kernel: str, state: list[Array], gradient: Array, penalty: Array, table: Array) -> Call:
     """Move `state`, which is parameters and then the rule's slots, by one step.
 
     `penalty` holds the L2 strength, the L1 strength taken by subgradient, that taken by a proximal
-    step, and 1 or 0 for whether weight decay applies.
+    step, a factor on the weight decay, and one on the rate.
     """
     address = kernel_address({"momentum": _momentum, "adam": _adam}[kernel], gradient.dtype)
     rows, width = gradient.shape

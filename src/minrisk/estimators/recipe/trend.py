@@ -1,0 +1,94 @@
+"""The linear part of a regression, on whose residuals the recipe's networks train."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from minrisk.arrays import Array
+from minrisk.estimators.tuning.leave_one_out import leave_one_out
+from minrisk.hypotheses import Linear, Trend
+from minrisk.losses import Huber, Loss
+from minrisk.losses.regression import Squared
+from minrisk.problem import Controls, Problem
+from minrisk.regularizers import Penalty
+from minrisk.rows import Rows
+from minrisk.solvers.convex.routes import minimise
+
+MAX_COLUMNS, SAMPLE_ENTRIES, FEWEST_ROWS = 512, 2**22, 10
+# Each column's tails are this share of the rows at either end.
+TAIL = 0.03
+# The trend goes on into the tails if it explains this share of the target's variance, or if what it
+# explains in the tails is this share of what it leaves unexplained.
+NEARLY_LINEAR, TELLING_TAILS = 0.95, 0.5
+# Otherwise a single column does, if its tails hold this share of its variance, their squared
+# t-statistic is this large, and its slope changes by less than this share.
+HEAVY, EVIDENCE, BEND = 0.25, 50.0, 0.4
+# On fewer rows than this, a trend that is level in the tails helps in any case.
+FEW_ROWS = 1000
+
+
+def fit_trend(rows: Rows, is_real: Array, loss: Loss) -> Trend | None:
+    """Ridge regression, if the rows show that it holds far out, or if they are few."""
+    narrow = rows.columns <= MAX_COLUMNS and not rows.design.is_sparse
+    columns = np.flatnonzero(is_real | narrow)
+    if not 0 < len(columns) <= MAX_COLUMNS or rows.count < FEWEST_ROWS:
+        return None
+    size = min(rows.count, SAMPLE_ENTRIES // len(columns))
+    sample = rows.select_rows(np.sort(np.random.default_rng(0).choice(rows.count, size, False)))
+    X = sample.X[:, columns]
+    X = np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
+    spread = sample.y.std(axis=0)
+    sample = replace(sample, y=sample.y / np.where(spread > 0, spread, 1.0))
+    lows, highs = np.quantile(X, [TAIL, 1 - TAIL], axis=0)
+    lows, highs = (
+        np.where(is_real[columns], lows, -np.inf),
+        np.where(is_real[columns], highs, np.inf),
+    )
+
+    core = np.clip(X, lows, highs)
+
+    slopes, unexplained, residuals = _ridge(sample, X, loss)
+    in_tails = float((sample.shares @ np.square((X - core) @ slopes)).sum())
+    unbounded = np.ones(len(columns), dtype=bool)
+    if unexplained > (1 - NEARLY_LINEAR) * rows.outputs and in_tails < TELLING_TAILS * unexplained:
+        heavy = (X - core).var(axis=0) > HEAVY * X.var(axis=0)
+        for j in range(len(columns)):
+            unbounded[j] = heavy[j] and _runs_straight(X[:, j], core[:, j], slopes[j], residuals)
+        if rows.count < FEW_ROWS:
+            slopes = _ridge(sample, np.where(unbounded, X, core), loss)[0]
+        elif unbounded.any():
+            slopes[~unbounded] = 0
+        else:
+            return None
+    lows[unbounded], highs[unbounded] = -np.inf, np.inf
+    return Trend(columns, lows, highs, slopes * spread)
+
+
+def _runs_straight(column: Array, core: Array, slopes: Array, residuals: Array) -> bool:
+    """Whether a column's effect is beyond doubt, with the same slope in its core and its tails."""
+    parts = np.column_stack([core, column - core])
+    effects = residuals + np.outer(column, slopes)
+    found = np.linalg.lstsq(parts - parts.mean(axis=0), effects)[0]
+    evidence = len(column) * parts[:, 1].var() * np.sum(slopes**2) / residuals.var(axis=0).sum()
+    return bool(
+        evidence > EVIDENCE and np.linalg.norm(found - slopes) < BEND * np.linalg.norm(slopes)
+    )
+
+
+def _ridge(rows: Rows, X: Array, loss: Loss) -> tuple[Array, float, Array]:
+    """The slopes, the mean squared error on rows left out one at a time, and the residuals."""
+    centers, scales = X.mean(axis=0), X.std(axis=0)
+    is_indicator = ((X == 0) | (X == 1)).all(axis=0)
+    scales[is_indicator | (scales <= 1e-9 * np.abs(centers))] = 1.0
+    shape = Penalty(np.zeros(X.shape[1], dtype=bool), l2=1.0)
+    problem = Problem(Linear(), Squared(), shape, rows.with_columns((X - centers) / scales))
+    strengths, losses = leave_one_out(problem, 10.0 * X.shape[1])
+    best = int(np.argmin(np.nan_to_num(losses, nan=np.inf)))
+    problem = problem.penalized(shape.scaled(strengths[best]))
+    theta = minimise(problem, Controls()).theta
+    typical = float(np.median(np.abs(problem.rows.times(theta) - rows.y)))
+    if not loss.quadratic and typical > 0:
+        # Whoever chose a robust loss does not want outliers to tilt the trend.
+        theta = minimise(replace(problem, loss=Huber(typical)), Controls(), theta).theta
+    return theta[:-1] / scales[:, None], 2 * float(losses[best]), rows.y - problem.rows.times(theta)

@@ -1,0 +1,106 @@
+"""Trains on targets of mean 0 and unit spread, and puts their units back in the last layer."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.hypotheses import Parameters, TableNetwork
+from minrisk.losses import Loss
+from minrisk.losses.base import FunctionLoss, weighted_mean
+from minrisk.problem import Controls, Problem, Solution
+from minrisk.solvers import Solver
+
+
+def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> Solution:
+    """For a loss of the residual. The result is in the targets' unit, or the mean of several."""
+    y, restraints = problem.rows.y, problem.restraints
+    if isinstance(problem.hypothesis, TableNetwork) and problem.hypothesis.trend is not None:
+        y = y - problem.hypothesis.trend(problem.rows.X)
+    resumed = controls.progress and controls.progress.units
+    offset, spread = resumed or _units(problem, y)
+    unit = np.where(spread > 0, spread, 1.0)
+    loss, factor = _in_units(problem.loss, unit)
+    penalties = tuple(penalty.scaled(1 / factor) for penalty in restraints.penalties)
+    standardised = replace(
+        problem,
+        loss=loss,
+        penalty=problem.penalty.scaled(1 / factor),
+        restraints=replace(restraints, penalties=penalties),
+        rows=replace(problem.rows, y=(y - offset) / unit),
+        output_unit=float(unit[0]),
+    )
+
+    def report(done: int, planned: int | None, objective: float) -> None:
+        controls.report(done, planned, objective * factor)
+
+    start, *companions = (
+        member and _with_last_layer(member, 1 / unit, -offset / unit)
+        for member in (controls.start, *controls.companions)
+    )
+    solution = solver.solve(
+        standardised,
+        replace(controls, report=report, start=start, companions=tuple(filter(None, companions))),
+    )
+    # A constant target is then predicted exactly, unless other rows are still to come.
+    scale = unit if resumed or controls.one_epoch else spread
+    first, *others = (_with_last_layer(member, scale, offset) for member in solution.members)
+    history = {name: values * factor for name, values in solution.result.history.items()}
+    return replace(
+        solution,
+        parameters=first,
+        companions=tuple(others),
+        result=replace(
+            solution.result, objective=solution.result.objective * factor, history=history
+        ),
+        progress=solution.progress and replace(solution.progress, units=(offset, unit)),
+    )
+
+
+def is_of_the_residual(loss: Loss, y: Array) -> bool:
+    """A user's loss is tried out: does it stay the same when target and score shift alike?"""
+    if loss.name != "custom":
+        return loss.degree is not None
+    loss.check_formula(y)
+    targets, errors = y[:8], np.array([-2.0, -0.5, 0.25, 3.0])[:, None, None]
+    with np.errstate(all="ignore"):
+        return all(
+            np.allclose(
+                loss.values(targets, targets + error),
+                loss.values(targets + 1.5, targets + 1.5 + error),
+            )
+            for error in errors
+        )
+
+
+def _units(problem: Problem, y: Array) -> tuple[Array, Array]:
+    shares = problem.rows.shares
+    offset = weighted_mean(y, shares) * problem.hypothesis.intercept
+    variances = shares @ np.square(y - offset)
+    norms = problem.constraints or problem.restraints.max_norm
+    # A norm measures all of the last layer in one unit.
+    if norms or any(penalty.l1 or penalty.l2 for penalty in problem.penalties):
+        variances[:] = variances.mean()
+    return offset, np.sqrt(variances)
+
+
+def _in_units(loss: Loss, unit: Array) -> tuple[Loss, float]:
+    """The loss for standardised targets, and the factor that restores its values."""
+    if loss.degree is not None:
+        return loss.in_units(unit), float(np.mean(unit**loss.degree))
+    errors = np.array([-unit, 0 * unit, unit])
+    values = loss.values(np.zeros_like(errors), errors).mean(axis=1)
+    rise = float(values[[0, 2]].mean() - values[1])
+    factor = rise if 0 < rise < np.inf else 1.0
+
+    def scaled(y: ad.Node, z: ad.Node) -> ad.Node:
+        return loss.graph(y * unit, z * unit) / factor
+
+    return FunctionLoss(scaled), factor
+
+
+def _with_last_layer(parameters: Parameters, factor: Array, shift: Array) -> Parameters:
+    """The model whose scores are `factor` times these, plus `shift`."""
+    (*weights, last), (*biases, last_bias) = parameters.weights, parameters.biases
+    return Parameters([*weights, factor * last], [*biases, factor * last_bias + shift])

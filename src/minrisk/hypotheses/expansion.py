@@ -1,0 +1,58 @@
+"""Fixed functions of the columns, which a network takes in place of the columns themselves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from minrisk.arrays import Array, Matrix
+
+BLOCK_ENTRIES = 2**16
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Input `k` is `(clip(x[sources[k]], lows[k], highs[k]) − origins[k]) · slopes[k]`.
+
+    The first `smooth` inputs then approach `±limit` gradually. The others are plain ramps.
+    """
+
+    sources: Array
+    lows: Array
+    highs: Array
+    origins: Array
+    slopes: Array
+    smooth: int
+    limit: float
+
+    def __call__(self, X: Matrix, dtype: DTypeLike) -> Matrix:
+        """Sparse rows stay sparse if every input is 0 at 0."""
+        if sparse.issparse(X) and np.array_equal(np.clip(0, self.lows, self.highs), self.origins):
+            picked = sparse.csr_array(X[:, self.sources], dtype=np.float64)
+            picked.sum_duplicates()
+            k = picked.indices
+            held = np.clip(picked.data, self.lows[k], self.highs[k])
+            ramps = (held - self.origins[k]) * self.slopes[k]
+            picked.data = np.where(k < self.smooth, self._soften(ramps), ramps).astype(dtype)
+            picked.eliminate_zeros()
+            return picked
+        out = np.empty((X.shape[0], len(self.sources)), dtype)
+        lows, highs, origins, slopes = (
+            array.astype(np.result_type(X.dtype, dtype))
+            for array in (self.lows, self.highs, self.origins, self.slopes)
+        )
+        size = max(8, BLOCK_ENTRIES // len(self.sources))
+        for start in range(0, len(out), size):
+            rows = X[start : start + size]
+            block = np.take(rows.toarray() if sparse.issparse(X) else rows, self.sources, axis=1)
+            block = block.astype(origins.dtype, copy=False)
+            np.minimum(np.maximum(block, lows, out=block), highs, out=block)
+            block -= origins
+            block *= slopes
+            block[:, : self.smooth] = self._soften(block[:, : self.smooth])
+            out[start : start + size] = block
+        return out
+
+    def _soften(self, values: Array) -> Array:
+        return np.asarray(values / np.sqrt(1 + np.square(values / self.limit)))

@@ -1,0 +1,196 @@
+"""Regularizers that alter the training rows at random, afresh in every epoch."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.piece import require_choice, require_number
+from minrisk.regularizers.base import Columns, Regularizer, Setting, register
+from minrisk.regularizers.restraints import Restraints, Variation
+
+
+class Augmentation(Regularizer):
+    @abstractmethod
+    def variation(self, setting: Setting) -> Variation:
+        """The function that alters encoded rows."""
+
+    def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
+        return replace(restraints, variations=(*restraints.variations, self.variation(setting)))
+
+
+@register
+class InputNoise(Augmentation):
+    """Adds normal noise of standard deviation `scale` to the encoded real columns.
+
+    With the default encoder, `scale` is thus a share of each column's own deviation. Indicators
+    and the input columns in `exclude` stay as they are.
+
+    >>> InputNoise(0.2)
+    InputNoise(scale=0.2)
+    """
+
+    name = "input_noise"
+
+    def __init__(self, scale: float = 0.1, *, exclude: Columns = ()) -> None:
+        self.scale = scale
+        self.exclude = exclude
+
+    def validate(self) -> None:
+        require_number(self, "scale", at_least=0)
+
+    def variation(self, setting: Setting) -> Variation:
+        noisy = setting.is_real & ~setting.select(self.exclude)
+        if not noisy.any():
+            raise ValueError(
+                "InputNoise has no real column to act on. For indicators, see Dropout(inputs=...)."
+            )
+        scales = (self.scale * noisy).astype(np.float32)
+        return lambda X, rng: X + scales * rng.standard_normal(X.shape, dtype=np.float32)
+
+
+@register
+class Augment(Augmentation):
+    """Trains on `function(X, rng)` in place of the training rows `X`, some thousands at a time.
+
+    `X` has the encoded columns in the user's own units, so for an array of numbers it is rows of
+    that array. `rng` is a NumPy generator. The result must have the same shape and order of rows.
+
+    >>> jitter = Augment(lambda X, rng: X * rng.uniform(0.9, 1.1, size=(len(X), 1)))
+    """
+
+    name = "augment"
+
+    def __init__(self, function: Variation | None = None) -> None:
+        self.function = function
+
+    def validate(self) -> None:
+        if not callable(self.function):
+            raise ValueError(f"Augment needs a function (X, rng), not {self.function!r}.")
+
+    def variation(self, setting: Setting) -> Variation:
+        def checked(X: Array, rng: np.random.Generator) -> Array:
+            assert self.function is not None
+            altered = np.asarray(self.function(X, rng), dtype=X.dtype)
+            if altered.shape != X.shape:
+                raise ValueError(
+                    f"Augment's function must return rows of the shape that it was given, "
+                    f"{X.shape}, not {altered.shape}."
+                )
+            if not np.isfinite(altered).all():
+                raise ValueError("Augment's function returned NaN or infinity.")
+            return altered
+
+        return _in_user_units(checked, setting)
+
+
+class ImageAugmentation(Augmentation):
+    shape: Sequence[int]
+
+    @abstractmethod
+    def alter(self, images: Array, rng: np.random.Generator) -> Array:
+        """`images` has the axes row, height, width and perhaps channel. It may be overwritten."""
+
+    def validate(self) -> None:
+        sides = np.atleast_1d(self.shape).tolist()
+        if len(sides) not in (2, 3) or not all(
+            isinstance(n, Integral) and int(n) > 0 for n in sides
+        ):
+            raise ValueError(
+                f"{type(self).__name__}'s shape must be (height, width) or (height, width, "
+                f"channels), not {self.shape!r}."
+            )
+
+    def variation(self, setting: Setting) -> Variation:
+        if math.prod(self.shape) != len(setting.sources):
+            raise ValueError(
+                f"Images of shape {tuple(self.shape)} have {math.prod(self.shape):,} values, but a "
+                f"row has {len(setting.sources):,} encoded columns."
+            )
+
+        def alter_rows(X: Array, rng: np.random.Generator) -> Array:
+            return self.alter(X.reshape(len(X), *self.shape), rng).reshape(X.shape)
+
+        return _in_user_units(alter_rows, setting)
+
+
+@register
+class ImageShift(ImageAugmentation):
+    """Moves a `share` of the images by up to `pixels` along each axis.
+
+    What comes into view is `fill`. A row holds one image of `shape`, (height, width) or
+    (height, width, channels), in C order.
+
+    >>> ImageShift((28, 28), pixels=2)
+    ImageShift(pixels=2, shape=(28, 28))
+    """
+
+    name = "image_shift"
+
+    def __init__(
+        self, shape: Sequence[int] = (), pixels: int = 1, *, share: float = 0.5, fill: float = 0.0
+    ) -> None:
+        self.shape = shape
+        self.pixels = pixels
+        self.share = share
+        self.fill = fill
+
+    def validate(self) -> None:
+        super().validate()
+        require_number(self, "pixels", at_least=0, below=min(self.shape[:2]), whole=True)
+        require_number(self, "share", at_least=0, at_most=1)
+        require_number(self, "fill")
+
+    def alter(self, images: Array, rng: np.random.Generator) -> Array:
+        margins = [(0, 0), *[(self.pixels, self.pixels)] * 2, (0, 0)][: images.ndim]
+        chosen = np.flatnonzero(rng.random(len(images)) < self.share)
+        framed = np.pad(images[chosen], margins, constant_values=self.fill)
+        views = np.lib.stride_tricks.sliding_window_view(framed, images.shape[1:3], axis=(1, 2))
+        down, across = rng.integers(2 * self.pixels + 1, size=(2, len(chosen)))
+        images[chosen] = np.moveaxis(views[np.arange(len(chosen)), down, across], (-2, -1), (1, 2))
+        return images
+
+
+@register
+class ImageFlip(ImageAugmentation):
+    """Mirrors half of the images, left to right or, if `direction` is "vertical", upside down.
+
+    `shape` is as for `ImageShift`.
+
+    >>> ImageFlip((28, 28))
+    ImageFlip(shape=(28, 28))
+    """
+
+    name = "image_flip"
+
+    def __init__(self, shape: Sequence[int] = (), direction: str = "horizontal") -> None:
+        self.shape = shape
+        self.direction = direction
+
+    def validate(self) -> None:
+        super().validate()
+        require_choice(self, "direction", ("horizontal", "vertical"))
+
+    def alter(self, images: Array, rng: np.random.Generator) -> Array:
+        chosen = rng.random(len(images)) < 0.5
+        images[chosen] = np.flip(images[chosen], 2 if self.direction == "horizontal" else 1)
+        return images
+
+
+def _in_user_units(
+    function: Callable[[Array, np.random.Generator], Array], setting: Setting
+) -> Variation:
+    """Columns are standardised apart, so a value can only move between them in its own units."""
+    # Single precision would round away the differences between values that lie far from 0.
+    near_zero = (np.abs(setting.centers) < 100 * setting.scales).all()
+
+    def variation(X: Array, rng: np.random.Generator) -> Array:
+        dtype = X.dtype if near_zero else np.float64
+        centers, scales = setting.centers.astype(dtype), setting.scales.astype(dtype)
+        return np.asarray((function(X * scales + centers, rng) - centers) / scales)
+
+    return variation

@@ -1,0 +1,31 @@
+"""The regularization that only descent can apply."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.regularizers.penalty import Constraint, Penalty
+
+# Takes some encoded rows, which it may overwrite, and returns them altered at random.
+Variation: TypeAlias = Callable[[Array, np.random.Generator], Array]
+
+
+@dataclass(frozen=True)
+class Restraints:
+    """What holds a model back, beside its problem's one penalty or constraint."""
+
+    penalties: tuple[Penalty, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    max_norm: float | None = None
+    # The chances that a hidden unit, and that an input, is dropped.
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    variations: tuple[Variation, ...] = ()
+    # The share of each label that is spread evenly over the classes.
+    smoothing: float = 0.0
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())

@@ -1,0 +1,78 @@
+"""Regularizers that act on each unit of a network."""
+
+from dataclasses import replace
+
+from minrisk.piece import require_number
+from minrisk.regularizers.base import Regularizer, Setting, register
+from minrisk.regularizers.restraints import Restraints
+
+
+@register
+class Dropout(Regularizer):
+    """In training, sets each hidden unit to 0 with probability `rate`, afresh for every row.
+
+    `inputs` is the same probability for the first layer's inputs. What is kept is scaled up to keep
+    its mean, so prediction uses all units as they are.
+
+    >>> Dropout(0.2, inputs=0.05)
+    Dropout(inputs=0.05, rate=0.2)
+    """
+
+    name = "dropout"
+
+    def __init__(self, rate: float = 0.1, *, inputs: float = 0.0) -> None:
+        self.rate = rate
+        self.inputs = inputs
+
+    def validate(self) -> None:
+        require_number(self, "rate", at_least=0, below=1)
+        require_number(self, "inputs", at_least=0, below=1)
+
+    def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
+        return replace(
+            restraints,
+            dropout=1 - (1 - restraints.dropout) * (1 - self.rate),
+            input_dropout=1 - (1 - restraints.input_dropout) * (1 - self.inputs),
+        )
+
+
+@register
+class LabelSmoothing(Regularizer):
+    """Trains a classifier on labels that have a `share` spread evenly over the classes.
+
+    >>> LabelSmoothing(0.05)
+    LabelSmoothing(share=0.05)
+    """
+
+    name = "label_smoothing"
+
+    def __init__(self, share: float = 0.1) -> None:
+        self.share = share
+
+    def validate(self) -> None:
+        require_number(self, "share", at_least=0, below=1)
+
+    def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
+        return replace(restraints, smoothing=1 - (1 - restraints.smoothing) * (1 - self.share))
+
+
+@register
+class MaxNorm(Regularizer):
+    """After each step, scales the weights that lead into each unit back to a length of `radius`.
+
+    It bounds every column of every layer's weight matrix, the output layer's too.
+
+    >>> MaxNorm(2.0)
+    MaxNorm(radius=2.0)
+    """
+
+    name = "max_norm"
+
+    def __init__(self, radius: float = 3.0) -> None:
+        self.radius = radius
+
+    def validate(self) -> None:
+        require_number(self, "radius", above=0)
+
+    def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
+        return replace(restraints, max_norm=min(restraints.max_norm or self.radius, self.radius))

@@ -1,0 +1,113 @@
+"""What a norm is, and its three views: penalty, constraint and prior."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Self
+
+from minrisk.arrays import Array
+from minrisk.piece import require_number
+from minrisk.regularizers.base import Columns, Regularizer, Setting
+from minrisk.regularizers.penalty import Constraint, Penalty
+from minrisk.regularizers.restraints import Restraints
+
+VIEWS = ("strength", "radius", "prior_scale")
+
+
+class Norm(Regularizer):
+    """Stated by at most one of `strength`, `radius` and `prior_scale`. With none, it is tuned."""
+
+    strength: float | None
+    radius: float | None = None
+    exclude: Columns
+
+    @abstractmethod
+    def shape(self, setting: Setting) -> Penalty:
+        """The penalty at a strength of 1."""
+
+    def validate(self) -> None:
+        given = [view for view in VIEWS if getattr(self, view, None) is not None]
+        if len(given) > 1:
+            raise ValueError(
+                f"{type(self).__name__} has both {given[0]} and {given[1]}. They are views of one "
+                "number: give one of them, or none to have it chosen by validation."
+            )
+        for view in {"strength", "radius"}.intersection(given):
+            require_number(self, view, at_least=0)
+
+    @property
+    def is_tuned(self) -> bool:
+        return all(getattr(self, view, None) is None for view in VIEWS)
+
+    def stated_strength(self, setting: Setting) -> float | None:
+        return self.strength
+
+    def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
+        if constraint := self.constraint(setting):
+            return replace(restraints, constraints=(*restraints.constraints, constraint))
+        penalty = self.shape(setting).scaled(float(self.stated_strength(setting) or 0))
+        return replace(restraints, penalties=(*restraints.penalties, penalty))
+
+    def constraint(self, setting: Setting) -> Constraint | None:
+        return None if self.radius is None else Constraint(self.shape(setting), self.radius)
+
+    def as_fitted(self, setting: Setting, strength: float | None, weights: Sequence[Array]) -> Self:
+        """A copy that has every view filled in. `strength` is None if it is not known."""
+        fitted = copy(self)
+        fitted.strength = strength
+        if self.radius is None and "radius" in vars(self):
+            fitted.radius = Constraint(self.shape(setting), 0.0).norm(weights)
+        return fitted
+
+
+class WithPrior(Norm):
+    """The negative log of a prior whose density falls with `(weight / prior_scale)^power`."""
+
+    power: int
+
+    def __init__(
+        self,
+        strength: float | None = None,
+        *,
+        radius: float | None = None,
+        prior_scale: float | None = None,
+        noise_scale: float = 1.0,
+        exclude: Columns = (),
+    ) -> None:
+        self.strength = strength
+        self.radius = radius
+        self.prior_scale = prior_scale
+        self.noise_scale = noise_scale
+        self.exclude = exclude
+
+    def validate(self) -> None:
+        super().validate()
+        require_number(self, "noise_scale", above=0)
+        if self.prior_scale not in (None, math.inf):
+            require_number(self, "prior_scale", above=0)
+
+    def stated_strength(self, setting: Setting) -> float | None:
+        unit = self._unit_strength(setting)
+        return self.strength if self.prior_scale is None else unit / self.prior_scale**self.power
+
+    def as_fitted(self, setting: Setting, strength: float | None, weights: Sequence[Array]) -> Self:
+        fitted = super().as_fitted(setting, strength, weights)
+        if strength is not None and strength != self._prior_strength(setting):
+            unit = self._unit_strength(setting)
+            fitted.prior_scale = (unit / strength) ** (1 / self.power) if strength else math.inf
+        return fitted
+
+    def _prior_strength(self, setting: Setting) -> float | None:
+        return None if self.prior_scale is None else self.stated_strength(setting)
+
+    def _unit_strength(self, setting: Setting) -> float:
+        """The strength of a prior of scale 1."""
+        if self.noise_scale != 1 and not setting.has_noise:
+            raise ValueError(
+                "noise_scale is for the squared loss. Other losses have no such scale."
+            )
+        return self.noise_scale**2 / setting.total_weight

@@ -1,0 +1,47 @@
+"""Places a model's parameters in one flat vector."""
+
+import math
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.autodiff.replay.call import CACHE_LINE, allocate
+from minrisk.hypotheses import Parameters
+
+
+class Layout:
+    """Each layer's weights, then the biases, then perhaps a gain for each input.
+
+    A gain multiplies its row of the first layer. That adds nothing to what the model can be, but
+    lets descent turn an input up or down as a whole.
+    """
+
+    def __init__(self, like: Parameters, dtype: type[np.floating], *, gains: bool) -> None:
+        self.dtype, self.layers, self.has_gains = dtype, len(like.weights), gains
+        self.shapes = [array.shape for array in (*like.weights, *like.biases)]
+        self.shapes += [(len(like.weights[0]), 1)] * gains
+        line = CACHE_LINE // np.dtype(dtype).itemsize
+        self.sizes = list(map(math.prod, self.shapes))
+        self.starts = np.cumsum([0, *(-(-size // line) * line for size in self.sizes)]).tolist()
+
+    def zeros(self) -> Array:
+        return allocate((self.starts[-1],), self.dtype)
+
+    def split(self, flat: Array) -> list[Array]:
+        places = zip(self.starts, self.sizes, self.shapes, strict=False)
+        return [flat[start : start + size].reshape(shape) for start, size, shape in places]
+
+    def weights(self, flat: Array) -> list[Array]:
+        return self.split(flat)[: self.layers]
+
+    def pack(self, parameters: Parameters, flat: Array) -> None:
+        values = (*parameters.weights, *parameters.biases, 1.0)
+        for array, value in zip(self.split(flat), values, strict=False):
+            array[...] = value
+
+    def unpack(self, flat: Array) -> Parameters:
+        """A copy, with any gains folded in."""
+        arrays = [array.copy() for array in self.split(flat)]
+        if self.has_gains:
+            arrays[0] *= arrays.pop()
+        return Parameters(arrays[: self.layers], arrays[self.layers :])

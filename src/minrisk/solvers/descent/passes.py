@@ -1,0 +1,127 @@
+"""Records a problem's graph once per batch shape, and replays it over listed rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.autodiff.replay.call import Call, allocate
+from minrisk.autodiff.replay.record import record
+from minrisk.autodiff.replay.tape import Tape
+from minrisk.problem import Problem
+from minrisk.solvers.descent import batches
+from minrisk.solvers.descent.dropout import Masks
+from minrisk.solvers.descent.feed import Feed, Store
+from minrisk.solvers.descent.layout import Layout
+from minrisk.threads import Team
+
+SCORING_ROWS = 256
+
+
+class Passes:
+    """Learns at the flat parameters `theta`, and scores at `shown`, which may be their average.
+
+    A pass that learns takes a `key`, which fixes its dropout and augmentation.
+    """
+
+    def __init__(
+        self, problem: Problem, store: Store, layout: Layout, theta: Array, shown: Array, team: Team
+    ) -> None:
+        self.problem, self.store, self.layout, self.team = problem, store, layout, team
+        self.theta, self.shown, self.gradient = theta, shown, layout.zeros()
+        self.feed, self._key = Feed(store), np.zeros(1, dtype=np.int64)
+        self._losses = np.zeros(store.count, dtype=layout.dtype)
+        self._scores = np.zeros(problem.rows.y.shape, dtype=layout.dtype)
+        self._tapes: dict[tuple[object, ...], Tape] = {}
+
+    def descend(self, listed: Array, size: int, key: int, update: Sequence[Call]) -> float:
+        """Follow each batch's gradient by the `update`. Returns the sum of the losses."""
+
+        def calls(rows: int) -> list[Call]:
+            return [*self._learning_calls(rows, size, rows, self.gradient), *update]
+
+        return self._total(self._replay(listed, size, key, "descend", calls))
+
+    def differentiate(self, batch: Array, key: int) -> float:
+        """Set `gradient` to that of one batch's mean loss. Returns the sum of the losses."""
+        size = min(len(batch), self.store.part_rows)
+
+        def calls(rows: int) -> list[Call]:
+            if size == len(batch):
+                return self._learning_calls(rows, size, size, self.gradient)
+            part = self.layout.zeros()
+            learning = self._learning_calls(rows, size, len(batch), part)
+            return [*learning, batches.accumulate(self.gradient, part)]
+
+        if size < len(batch):
+            self.gradient[:] = 0
+        return self._total(self._replay(batch, size, key, len(batch), calls))
+
+    def scores(self, listed: Array) -> Array:
+        size = min(self.store.part_rows, SCORING_ROWS)
+        self._replay(listed, size, None, "score", partial(self._scoring_calls, stride=size))
+        return self._scores[: len(listed)].astype(np.float64)
+
+    def _replay(
+        self,
+        listed: Array,
+        stride: int,
+        key: int | None,
+        purpose: object,
+        calls: Callable[[int], list[Call]],
+    ) -> int:
+        """Returns the number of steps."""
+        self.feed.listed[: len(listed)], self._key[0] = listed, key or 0
+        for rows, steps in _runs(len(listed), stride):
+            if (purpose, rows) not in self._tapes:
+                self._tapes[purpose, rows] = Tape(calls(rows))
+            for span in self.feed.spans(steps, rows, stride, key):
+                self._tapes[purpose, rows].run(self.team, span.start, span.stop)
+        return -(-len(listed) // stride)
+
+    def _total(self, steps: int) -> float:
+        return float(self._losses[:steps].sum(dtype=np.float64))
+
+    def _learning_calls(self, rows: int, stride: int, batch_size: int, out: Array) -> list[Call]:
+        """Calls that log the loss of some rows, and write their part of a batch's gradient."""
+        store, dtype, restraints = self.store, self.layout.dtype, self.problem.restraints
+        x, take_x = self.feed.inputs(rows, stride, learning=True)
+        y, take_y = self.feed.take(store.targets, rows, stride)
+        row_weights, take_weights = self.feed.take(store.weights, rows, stride)
+        leaves, masks = self._leaves(self.theta), Masks(self._key, dtype)
+        scores = self.problem.hypothesis.graph(
+            masks.thin(x, restraints.input_dropout),
+            *self._layers(leaves),
+            partial(masks.thin, rate=restraints.dropout),
+        )
+        total = ad.sum(self.problem.loss.smoothed(y, scores, restraints.smoothing) * row_weights)
+        slopes, value = ad.gradients(total * (1 / batch_size), leaves), allocate((), dtype)
+        work = record([(total, value), *zip(slopes, self.layout.split(out), strict=True)], dtype)
+        takes = [*take_x, *take_y, *take_weights]
+        return [*takes, *masks.calls, *work, batches.log_value(self._losses, value)]
+
+    def _scoring_calls(self, rows: int, stride: int) -> list[Call]:
+        x, takes = self.feed.inputs(rows, stride, learning=False)
+        scores = self.problem.hypothesis.graph(x, *self._layers(self._leaves(self.shown)))
+        batch = allocate(scores.shape, self.layout.dtype)
+        work = record([(scores, batch)], self.layout.dtype)
+        return [*takes, *work, batches.put(self._scores, batch, stride)]
+
+    def _leaves(self, flat: Array) -> list[ad.Node]:
+        return [ad.variable(array) for array in self.layout.split(flat)]
+
+    def _layers(self, leaves: list[ad.Node]) -> tuple[list[ad.Node], list[ad.Node]]:
+        count = self.layout.layers
+        first = leaves[0] * leaves[-1] if self.layout.has_gains else leaves[0]
+        return [first, *leaves[1:count]], leaves[count : 2 * count]
+
+
+def _runs(count: int, size: int) -> Iterator[tuple[int, range]]:
+    """Cut rows into batches: the rows per batch and the steps, for the full and the short."""
+    full, rest = divmod(count, size)
+    if full:
+        yield size, range(full)
+    if rest:
+        yield rest, range(full, full + 1)

@@ -1,0 +1,152 @@
+"""The steps that tie weights together: group shrinkage, and projection onto constraints.
+
+`reach` says how far the last update would have moved each parameter for a steady unit gradient.
+Distances are measured in it, so that Adam too comes to rest at the constrained optimum.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy.optimize import brentq
+
+from minrisk.arrays import Array
+from minrisk.native import compiled
+from minrisk.problem import Problem
+from minrisk.regularizers import Constraint, Penalty
+from minrisk.solvers.descent.layout import Layout
+
+
+class Projector:
+    def __init__(self, problem: Problem, layout: Layout, *, proximal: bool) -> None:
+        self.layout, self.proximal, self.max_norm = layout, proximal, problem.restraints.max_norm
+        self.units = [1.0] * (layout.layers - 1) + [problem.output_unit]
+        self.grouped = [
+            (penalty, _Groups(penalty)) for penalty in problem.penalties if penalty.is_grouped
+        ]
+        self.balls = [_Ball(constraint, layout, self.units) for constraint in problem.constraints]
+
+    def __bool__(self) -> bool:
+        return bool(self.grouped or self.balls or self.max_norm)
+
+    def add_subgradients(self, theta: Array, gradient: Array) -> None:
+        for penalty, _ in () if self.proximal else self.grouped:
+            layer, slope = (self.layout.weights(flat)[0] for flat in (theta, gradient))
+            norms = penalty.group_norms(layer)
+            slope += penalty.l1 * self.units[0] * layer / np.where(norms > 0, norms, np.inf)
+
+    def shrink(self, theta: Array, reach: Array) -> None:
+        for penalty, groups in self.grouped if self.proximal else ():
+            layer, steps = (self.layout.weights(flat)[0] for flat in (theta, reach))
+            groups.shrink(layer, layer, steps, penalty.l1 * self.units[0])
+
+    def confine(self, theta: Array, reach: Array) -> None:
+        """Each of these only shrinks weights, so none undoes another."""
+        for ball in self.balls:
+            ball.project(theta, reach)
+        if self.max_norm:
+            for layer, unit in zip(self.layout.weights(theta), self.units, strict=True):
+                lengths = np.sqrt(np.einsum("ij,ij->j", layer, layer))
+                layer /= np.maximum(lengths * (unit / self.max_norm), 1)
+
+
+class _Groups:
+    """The penalized rows of the first layer, group by group."""
+
+    def __init__(self, penalty: Penalty) -> None:
+        assert penalty.groups is not None
+        rows = np.flatnonzero(~penalty.excluded)
+        self.rows = rows[np.argsort(penalty.groups[rows], kind="stable")]
+        self.bounds = np.flatnonzero(np.diff(penalty.groups[self.rows], prepend=-1, append=-1))
+
+    def shrink(self, out: Array, layer: Array, reach: Array, strength: float) -> float:
+        return _shrink_groups(out, layer, reach, self.rows, self.bounds, float(strength))
+
+
+@compiled
+def _shrink_groups(
+    out: Array, layer: Array, reach: Array, rows: Array, bounds: Array, strength: float
+) -> float:
+    """The proximal step of the sum of the groups' norms. Returns that sum afterwards.
+
+    A group of norm `t` has the weights `w · t / (t + strength · reach)`. Newton's method finds `t`
+    from below, on the reciprocal square root of `Σ (w / (t + strength · reach))² = 1`.
+    """
+    total = 0.0
+    for group in range(len(bounds) - 1):
+        members, norm = rows[bounds[group] : bounds[group + 1]], 0.0
+        for _ in range(30):
+            squares = slope = 0.0
+            for row in members:
+                for k in range(layer.shape[1]):
+                    inverse = 1 / (norm + strength * reach[row, k] + 1e-60)
+                    square = (layer[row, k] * inverse) ** 2
+                    squares, slope = squares + square, slope + square * inverse
+            if not squares > 1 + 1e-7:
+                break
+            norm += squares * (math.sqrt(squares) - 1) / slope
+        for row in members:
+            for k in range(layer.shape[1]):
+                out[row, k] = layer[row, k] * (norm / (norm + strength * reach[row, k] + 1e-60))
+        total += norm
+    return total
+
+
+class _Ball:
+    """Projects by a proximal step, whose strength is just enough to meet the constraint."""
+
+    def __init__(self, constraint: Constraint, layout: Layout, units: list[float]) -> None:
+        shape, self.radius = constraint.shape, constraint.radius
+        self.layout, self.is_round, self.strength = layout, bool(shape.l2), 1e-3
+        self.groups = _Groups(shape) if shape.is_grouped else None
+        # What each parameter is multiplied by in the norm.
+        self.factors, self.first_unit = np.zeros(len(layout.zeros())), units[0]
+        layers = layout.weights(self.factors)[: 1 if self.groups else None]
+        for layer, unit in zip(layers, units, strict=False):
+            layer[:] = unit
+        layers[0][shape.excluded] = 0
+
+    def project(self, theta: Array, reach: Array) -> None:
+        moved = theta.astype(np.float64)
+        norm_at = partial(self._step, moved, theta, reach)
+        if not self.radius < norm_at(0.0) < np.inf:
+            return
+        if self.radius and (strength := self._find_strength(norm_at)):
+            self.strength = strength
+        # Whatever the search has left over is scaled away.
+        if (norm := norm_at(self.strength)) > self.radius:
+            moved[self.factors > 0] *= self.radius / norm
+        theta[:] = moved
+
+    def _find_strength(self, norm_at: Callable[[float], float]) -> float | None:
+        high = 2 * self.strength
+        while norm_at(high) > self.radius:
+            if (high := 16 * high) > 1e100:
+                return None
+        return float(
+            brentq(lambda s: norm_at(s) - self.radius, 0, high, xtol=1e-200, rtol=1e-7, disp=False)
+        )
+
+    def _step(self, out: Array, theta: Array, reach: Array, strength: float) -> float:
+        """Write the proximal step at this strength, and return its norm."""
+        if self.groups:
+            target, layer, steps = (self.layout.weights(flat)[0] for flat in (out, theta, reach))
+            return self.first_unit * self.groups.shrink(target, layer, steps, strength)
+        return _shrink_entries(out, theta, reach, self.factors, strength, self.is_round)
+
+
+@compiled
+def _shrink_entries(
+    out: Array, theta: Array, reach: Array, factors: Array, strength: float, is_round: bool
+) -> float:
+    total = 0.0
+    for i in range(len(theta)):
+        pull = strength * reach[i] * factors[i]
+        if is_round:
+            out[i] = theta[i] / (1 + pull * factors[i])
+            total += (out[i] * factors[i]) ** 2
+        else:
+            out[i] = theta[i] - min(max(theta[i], -pull), pull)
+            total += abs(out[i]) * factors[i]
+    return math.sqrt(total) if is_round else total

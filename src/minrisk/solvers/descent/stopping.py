@@ -1,0 +1,56 @@
+"""When a descent ends before its last epoch."""
+
+from collections.abc import Sequence
+
+from minrisk.piece import Piece, require_choice, require_number
+
+MONITORS = ("validation", "training")
+
+
+class EarlyStopping(Piece):
+    """Ends a descent after `patience` epochs without progress, and restores the best weights.
+
+    Parameters
+    ----------
+    patience
+        None runs all the epochs.
+    tol
+        Progress is a fall by more than this share of the loss.
+    monitor
+        "validation" watches the loss on rows that the estimator's `cv` holds out, and "training"
+        the objective on all rows.
+    restore
+        False keeps the last weights.
+
+    Examples
+    --------
+    >>> EarlyStopping(patience=5)
+    EarlyStopping(patience=5)
+    """
+
+    def __init__(
+        self,
+        patience: int | None = 10,
+        *,
+        tol: float = 1e-4,
+        monitor: str = "validation",
+        restore: bool = True,
+    ) -> None:
+        self.patience = patience
+        self.tol = tol
+        self.monitor = monitor
+        self.restore = restore
+
+    def validate(self) -> None:
+        if self.patience is not None:
+            require_number(self, "patience", at_least=1, whole=True)
+        require_number(self, "tol", at_least=0, below=1)
+        require_choice(self, "monitor", MONITORS)
+        require_choice(self, "restore", (True, False))
+
+    def is_met(self, losses: Sequence[float]) -> bool:
+        """`losses` are measured from their floor, with one for each epoch so far."""
+        if self.patience is None or len(losses) <= self.patience:
+            return False
+        before = min(losses[: -self.patience])
+        return not min(losses[-self.patience :]) < before - self.tol * abs(before)
