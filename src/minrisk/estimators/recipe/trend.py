@@ -24,6 +24,8 @@ NEARLY_LINEAR, TELLING_TAILS = 0.95, 0.5
 # Otherwise a single column does, if its tails hold this share of its variance, their squared
 # t-statistic is this large, and its slope changes by less than this share.
 HEAVY, EVIDENCE, BEND = 0.25, 50.0, 0.4
+# That must also hold without this many of the farthest rows, any of which could fake a slope.
+FARTHEST_ROWS = 3
 # On fewer rows than this, a trend that is level in the tails helps in any case.
 FEW_ROWS = 1000
 
@@ -53,8 +55,13 @@ def fit_trend(rows: Rows, is_real: Array, loss: Loss) -> Trend | None:
     unbounded = np.ones(len(columns), dtype=bool)
     if unexplained > (1 - NEARLY_LINEAR) * rows.outputs and in_tails < TELLING_TAILS * unexplained:
         heavy = (X - core).var(axis=0) > HEAVY * X.var(axis=0)
-        for j in range(len(columns)):
-            unbounded[j] = heavy[j] and _runs_straight(X[:, j], core[:, j], slopes[j], residuals)
+        unbounded[:] = False
+        for j in np.flatnonzero(heavy):
+            outwards = np.argsort(np.abs(X[:, j] - core[:, j]))
+            unbounded[j] = all(
+                _runs_straight(X[used, j], core[used, j], slopes[j], residuals[used])
+                for used in (outwards, outwards[:-FARTHEST_ROWS])
+            )
         if rows.count < FEW_ROWS:
             slopes = _ridge(sample, np.where(unbounded, X, core), loss)[0]
         elif unbounded.any():
