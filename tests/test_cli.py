@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -15,6 +16,7 @@ from typer.testing import CliRunner
 
 import minrisk as mr
 from minrisk.cli import app
+from minrisk.io.reading import delimited
 
 
 @pytest.fixture(autouse=True)
@@ -23,8 +25,8 @@ def folder(tmp_path, monkeypatch, penguins_csv):
     shutil.copy(penguins_csv, tmp_path)
 
 
-def run(command, status=0):
-    result = CliRunner().invoke(app, shlex.split(command), catch_exceptions=False)
+def run(command, status=0, stdin=None):
+    result = CliRunner().invoke(app, shlex.split(command), stdin, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 
@@ -153,12 +155,19 @@ def test_evaluating_a_class_that_training_never_saw():
         ("fit penguins.csv --target species --holdout 0", "Pass --hypothesis"),
         ("fit penguins.csv --target species -o penguins.csv", "also an input"),
         ("fit penguins.csv --target species -o nowhere/model", "folder nowhere does not exist"),
-        ("fit spoilt.csv --target id", "spoilt.csv: The target 'id' has 31 distinct values"),
-        ("fit spoilt.csv --target x", "spoilt.csv: The target 'x' holds numbers, but"),
+        ("fit whole.csv --target id", "whole.csv: The target 'id' has 30 distinct values"),
+        ("fit whole.csv --target x --task classification", "measurement for --task regression"),
+        ("fit whole.csv --target y --drop Y", "is the target"),
+        ("fit spoilt.csv --target x", "spoilt.csv: Column 'x' holds numbers, but"),
         (
             "fit spoilt.csv --target y",
-            "Column 'x' holds numbers, but cannot be read as such because of 'oops' (1 row",
+            "'oops' in row 32. Correct them, or take them as missing with --missing oops, or leave "
+            "them out with --drop-rows 32, or read the column as categories with --nominal x.",
         ),
+        ("predict model whole.csv -o out.xlsx", "the output is CSV, TSV or Parquet"),
+        ("predict model whole.csv --id di -o out.csv", "There is no column 'di'"),
+        ("predict model spoilt.csv -o out.parquet", "'oops' in row 32"),
+        ("export whole.csv out.onnx", "not a minrisk model file"),
         ("predict penguins.csv penguins.csv", "penguins.csv is not a minrisk model file"),
         ("predict nowhere penguins.csv", "nowhere: No such file"),
         (
@@ -172,6 +181,7 @@ def test_evaluating_a_class_that_training_never_saw():
 def test_bad_input_ends_with_one_line_and_writes_nothing(command, message):
     rows = [f"row{i},{i}.5,{i % 2}" for i in range(30)]
     Path("spoilt.csv").write_text("\n".join(["id,x,y", *rows, "last,oops,1"]))
+    Path("whole.csv").write_text("\n".join(["id,x,y", *rows]))
     mr.save(mr.Regressor().fit(pl.DataFrame({"x": [1.0, 2, 3]}), np.arange(3)), "model")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     result = run(command, status=1)
@@ -223,3 +233,118 @@ def test_regularizers_combine_and_a_solver_can_stop_early():
     model = mr.load("penguins.minrisk")
     assert repr(model.regularizer) == repr([mr.Dropout(0.2), mr.L2(1e-4)])
     assert len(model.result_.history["validation_loss"]) == model.n_iter_
+
+
+LINEAR = "--hypothesis linear --holdout 0"
+
+
+def test_an_export_from_a_spreadsheet_gives_the_model_of_the_clean_file():
+    clean = mr.read_table("penguins.csv").with_columns(male=pl.col("sex") == "male").drop("sex")
+    clean.write_csv("clean.csv")
+    messy = clean.with_columns(
+        pl.col("male").replace_strict({True: "Yes", False: "No"}, default=None),
+        pl.col("island").str.to_uppercase(),
+        pl.col("body_mass_g").cast(pl.String).str.replace(r"(\d{3})$", ".$1"),
+    ).rename(str.upper)
+    text = messy.write_csv(
+        separator=";", decimal_comma=True, null_value="n/a", line_terminator="\r\n"
+    )
+    Path("messy.csv").write_bytes(f"Penguins\r\n\r\n{text}".encode("utf-16"))
+    for name in ("clean", "messy"):
+        run(f"fit {name}.csv --target species {LINEAR}")
+    expected = run("predict clean.minrisk clean.csv").stdout
+    for model, rows in (("clean", "messy"), ("messy", "clean"), ("messy", "messy")):
+        result = run(f"predict {model}.minrisk {rows}.csv")
+        assert (result.stdout, result.stderr) == (expected, "")
+
+
+def test_prediction_settles_an_ambiguous_file_as_training_did():
+    rows = [f"{day}/02/2024;{day},5 kg;{day}" for day in range(1, 29)]
+    Path("train.csv").write_text("\n".join(["day;load;y", *rows, "29/02/2024;lost;29"]))
+    run(f"fit train.csv --target y --missing lost --regularizer none {LINEAR}")
+    result = run(
+        "predict train.minrisk -", stdin="day;load;y\n03/02/2024;3,500 kg;?!\n04/02/2024;lost;\n"
+    )
+    assert pl.read_csv(io.StringIO(result.stdout))["prediction"][0] == pytest.approx(3)
+    assert "read as 2024-02-03, as in training" in result.stderr
+    assert (
+        "is in 'lb', where it was in 'kg'"
+        in run("predict train.minrisk -", 1, "day;load\n13/02/2024;7 lb").stderr
+    )
+
+
+def test_fit_says_how_it_took_each_column_and_which_give_the_target_away():
+    table = mr.read_table("penguins.csv").with_row_index("id")
+    table.with_columns(code=pl.col("species").str.head(1)).write_csv("leaky.csv")
+    result = run(f"fit - --target species {LINEAR} --json", stdin=Path("leaky.csv").read_bytes())
+    summary = json.loads(result.stdout)
+    columns = {column.pop("name"): column for column in summary["columns"]}
+    assert columns["sex"] == {"kind": "nominal", "missing": 11, "detail": "'female', 'male'"}
+    assert (columns["id"]["kind"], summary["model"]) == ("identifier", "model.minrisk")
+    identifier, leak = summary["warnings"]
+    assert "--real id" in identifier
+    assert "read off 'code' alone" in leak
+    assert "  body_mass_g        real        2700 to 6300; 2 missing" in result.stderr
+
+
+def test_classes_keep_the_files_own_words():
+    Path("answers.csv").write_text("x,y\n" + "0,No\n5,Yes\n" * 9)
+    run(f"fit answers.csv --target y {LINEAR}")
+    assert predictions("predict answers.minrisk answers.csv")["prediction"][:2].to_list() == [
+        "No",
+        "Yes",
+    ]
+    scores = json.loads(
+        run("evaluate answers.minrisk - --json", stdin="x,y\n0,FALSE\n5,true").stdout
+    )
+    assert scores["scores"]["model"]["accuracy"] == 1
+
+
+def test_text_can_be_a_bag_of_words():
+    rows = [f"message number {i} says {'win' if i % 2 else 'hello'},{i % 2}" for i in range(60)]
+    Path("mail.csv").write_text("\n".join(["body,spam", *rows]))
+    assert "--text body" in run("fit mail.csv --target spam", 1).stderr
+    summary = json.loads(run("fit mail.csv --target spam --text body --json").stdout)
+    assert summary["held_out"]["linear"]["accuracy"] == 1
+
+
+def test_svmlight_files_need_no_target(rng):
+    lines = [f"{i % 2 * 2 - 1} {1 + i % 2}:1 {rng.integers(3, 50_000)}:0.5" for i in range(100)]
+    Path("rows").write_text("\n".join(lines))
+    summary = json.loads(run("fit rows --hypothesis linear --json").stdout)
+    assert summary["held_out"]["linear"]["accuracy"] == 1
+    output = run("predict rows.minrisk -", stdin="0 2:1\n0 1:1\n").stdout
+    assert pl.read_csv(io.StringIO(output))["prediction"].to_list() == [1, -1]
+    assert (
+        json.loads(run("evaluate rows.minrisk rows --json").stdout)["scores"]["model"]["accuracy"]
+        == 1
+    )
+    run("fit penguins.csv", status=2)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "parquet"])
+def test_predictions_stream_with_their_identifiers(suffix, monkeypatch):
+    model = mr.Regressor(regularizer=None).fit(
+        pl.DataFrame({"x": [0, 1000, 0], "c": list("aab")}), [0, -1000, 0]
+    )
+    mr.save(model, "model")
+    ids = ["007", "NA", "=1+1", "-5", "+44 20", "a,b"] * 500
+    pl.DataFrame({"@key": ids, "x": range(3000), "c": ["a", "z"] * 1500}).write_csv("rows.csv")
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    result = run(f"predict model rows.csv --id @KEY -o out.{suffix}")
+    assert "'z' (1,500 rows)" in result.stderr
+    assert "'x' (999 rows; training had 0 to 1000)" in result.stderr
+    if suffix == "parquet":
+        output = pl.read_parquet("out.parquet")
+        assert output["@key"].to_list() == ids
+    else:
+        output = pl.read_csv(f"out.{suffix}", schema_overrides={"'@key": pl.String})
+        assert output["'@key"].to_list() == ["007", "NA", "'=1+1", "-5", "'+44 20", "a,b"] * 500
+    assert_allclose(output["prediction"], -np.arange(3000), atol=1e-6)
+
+
+def test_export_writes_the_models_graph():
+    run(f"fit penguins.csv --target species --drop year {LINEAR}")
+    summary = json.loads(run("export penguins.minrisk out.onnx --json").stdout)
+    assert summary["inputs"] == mr.read_table("penguins.csv").columns[1:-1]
+    assert onnx.load("out.onnx") == mr.to_onnx(mr.load("penguins.minrisk"))

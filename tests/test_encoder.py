@@ -45,7 +45,7 @@ def test_an_unordered_categorical_is_nominal_even_if_it_holds_numbers():
 
 def test_statistics_come_from_the_training_rows_and_their_weights():
     encoder = mr.TableEncoder().fit([[0.0], [4.0], [1e9]], sample_weight=[3, 1, 0])
-    assert_allclose(encoder.transform([[1.0], [100.0]]), [[0], [99 / np.sqrt(3)]])
+    assert_allclose(encoder.transform([[1.0], [7.0]]), [[0], [6 / np.sqrt(3)]])
 
 
 @pytest.mark.parametrize(("unit", "offset"), [(1e-200, 0), (1e200, 0), (1, 1e15)])
@@ -141,7 +141,7 @@ def test_surprises_are_named_with_their_row_counts():
 
 def test_rare_levels_share_one_column():
     table = column("a", "a", "b", "b", *(f"id{i}" for i in range(1000)))
-    encoder = mr.TableEncoder(max_levels=2)
+    encoder = mr.TableEncoder(nominal="c", max_levels=2)
     assert_array_equal(encoder.fit_transform(table).sum(axis=0), [2, 2, 1000])
     assert encoder.get_feature_names_out()[-1] == "c is rare"
 

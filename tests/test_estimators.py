@@ -103,6 +103,7 @@ def test_one_vs_all_is_a_binary_fit_per_class(loss, rng):
 
 
 @pytest.mark.parametrize("multiclass", ["auto", "ova"])
+@pytest.mark.filterwarnings("ignore:Some values lie far outside")
 def test_probabilities_sum_to_one_even_for_huge_scores(multiclass, rng):
     X, y, _ = sample("softmax", rng)
     model = mr.Classifier(multiclass=multiclass).fit(X, y)

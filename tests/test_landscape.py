@@ -62,7 +62,7 @@ def test_gradients_vanish_in_a_deep_sigmoid_network_and_not_with_relu(rng):
 
 def test_saturated_and_dead_units_are_counted():
     X, y = np.array([[-1.0], [1], [2], [3]]), [0, 1, 2, 3]
-    model = mr.Regressor(mr.MLP(2), solver=mr.GD(steps=1), encoder=None).fit(X, y)
+    model = mr.Regressor(mr.MLP(2), solver=mr.GD(1e-3, steps=1), encoder=None).fit(X, y)
     model.coefs_, model.intercepts_ = (
         [np.ones((1, 2)), np.ones((2, 1))],
         [np.array([0.0, -9]), np.zeros(1)],

@@ -2,11 +2,15 @@ import datetime
 import json
 import os
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 import safetensors.numpy
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import minrisk as mr
 from minrisk import autodiff as ad
@@ -98,12 +102,122 @@ def test_labels_keep_their_type(labels, tmp_path):
     assert repr(mr.load(tmp_path / "model").classes_) == repr(model.classes_)
 
 
-def test_user_code_is_refused_by_name_and_the_old_file_stays(saved):
+class Doubled(mr.Loss):
+    def __call__(self, y, z):
+        return (y - 2 * z) ** 2
+
+    def predict(self, z):
+        return 2 * z
+
+
+class OwnNetwork(mr.MLP):
+    pass
+
+
+class OwnEncoder(mr.TableEncoder):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("place", "piece"),
+    [("loss", Doubled()), ("hypothesis", OwnNetwork(2)), ("encoder", OwnEncoder())],
+)
+def test_code_that_prediction_needs_is_refused_by_name_and_the_old_file_stays(place, piece, saved):
     before = saved.read_bytes()
-    model = mr.Regressor(loss=lambda y, z: ad.abs(y - z), solver=mr.GD(steps=1))
-    with pytest.raises(TypeError, match=r"Cannot save model\.loss.*no code"):
+    model = mr.Regressor(solver=mr.GD(steps=1), **{place: piece})
+    with pytest.raises(TypeError, match=rf"model\.{place}, which is a {type(piece).__name__}"):
         mr.save(model.fit([[0], [1]], [0, 1]), saved)
     assert saved.read_bytes() == before
+
+
+def own_loss(y, z):
+    return ad.abs(y - z)
+
+
+def own_noise(X, rng):
+    return X + rng.normal(size=X.shape)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [({"loss": own_loss}, "own_loss"), ({"regularizer": mr.Augment(own_noise)}, "own_noise")],
+)
+def test_code_that_only_training_needs_is_left_out(arguments, name, saved):
+    X, y = [[0], [1]], [0, 1]
+    mr.save(model := mr.Regressor(solver=mr.SGD(epochs=3), **arguments).fit(X, y), saved)
+    assert_array_equal(mr.load(saved).predict(X), model.predict(X))
+    with pytest.raises(ValueError, match=f"trained with {name}"):
+        mr.load(saved).fit(X, y)
+
+
+def test_a_kill_leaves_the_old_file_whole(saved):
+    before = saved.read_bytes()
+    script = (
+        "import os, sys, minrisk as mr; model = mr.load(sys.argv[1]); model.intercept_ = 9.0; "
+        "os.fsync = lambda _: os._exit(9); mr.save(model, sys.argv[1])"
+    )
+    assert subprocess.run([sys.executable, "-c", script, saved]).returncode == 9
+    assert saved.read_bytes() == before
+
+
+def test_any_changed_byte_is_refused_or_harmless(saved, rng):
+    content, expected = saved.read_bytes(), mr.load(saved).predict([[1.5]])
+    refused = 0
+    for place in rng.integers(len(content), size=400):
+        altered = bytearray(content)
+        altered[place] ^= 1 << rng.integers(8)
+        saved.write_bytes(altered)
+        try:
+            assert mr.load(saved).predict([[1.5]]) == expected
+        except ValueError as error:
+            refused += str(error).startswith(str(saved))
+    assert refused > 380
+
+
+@pytest.mark.filterwarnings("ignore::minrisk.DataWarning")
+@pytest.mark.parametrize("seed", range(15))
+def test_a_model_of_any_table_comes_back_whole(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+
+    def words(count):
+        return ["".join(rng.choice(list('aZé東 ."\\\n{=😀'), 3)) + "x" for _ in range(count)]
+
+    makers = [
+        lambda: rng.normal(size=60) * 10.0 ** rng.integers(-30, 30),
+        lambda: np.where(rng.random(60) < rng.choice([0.2, 1]), np.nan, rng.integers(2, size=60)),
+        lambda: rng.choice(words(rng.choice([1, 4, 300])), 60),
+        lambda: np.datetime64("1960-01-01") + rng.integers(900, size=60),
+    ]
+    columns = [makers[k]() for k in [0, *rng.integers(4, size=4)]]
+    X = pl.DataFrame(dict(zip(words(5), columns, strict=True)))
+    estimator, y = [(mr.Regressor, rng.normal(size=60)), (mr.Classifier, rng.choice(words(3), 60))][
+        seed % 2
+    ]
+    hypothesis = ["linear", "mlp", mr.MLP(3)][seed % 3]
+    model = estimator(hypothesis, max_iter=2 if seed % 3 else None, random_state=seed).fit(X, y)
+    mr.save(model, tmp_path / "model")
+    loaded = mr.load(tmp_path / "model")
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    assert repr(loaded.encoder_.columns_) == repr(model.encoder_.columns_)
+    mr.save(loaded, tmp_path / "again")
+    assert contents(tmp_path / "again") == contents(tmp_path / "model")
+
+
+def contents(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        return file.metadata()
+
+
+@pytest.mark.filterwarnings("ignore::minrisk.DataWarning")
+@pytest.mark.parametrize("hypothesis", ["linear", "network", "mlp"])
+@pytest.mark.parametrize("version", range(1, model_file.FORMAT_VERSION + 1))
+def test_files_of_every_format_version_still_predict_the_same(version, hypothesis):
+    folder = Path(__file__).parent / "model_files"
+    model = mr.load(path := folder / f"v{version}" / f"{hypothesis}.minrisk")
+    assert contents(path)["format_version"] == str(version)
+    rows = mr.read_table(folder / "rows.csv", like=model)
+    predict = getattr(model, "predict_proba", model.predict)
+    assert_allclose(predict(rows), np.loadtxt(path.with_suffix(".txt")), rtol=1e-9, atol=1e-12)
 
 
 def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):

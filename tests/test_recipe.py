@@ -73,6 +73,7 @@ def test_probabilities_are_nearly_as_good_as_the_true_ones(rng):
 
 @pytest.mark.parametrize("loss", ["squared", "absolute"])
 @pytest.mark.parametrize("curve", [1, 30])
+@pytest.mark.filterwarnings("ignore:Some values lie far outside")
 def test_a_linear_effect_of_a_heavy_tailed_column_is_extrapolated(curve, loss, rng):
     X = np.column_stack([rng.lognormal(sigma=1.5, size=1500), rng.normal(size=1500)])
     y = 3 * X[:, 0] + curve * np.sin(3 * X[:, 1]) + rng.normal(size=1500)
@@ -81,10 +82,21 @@ def test_a_linear_effect_of_a_heavy_tailed_column_is_extrapolated(curve, loss, r
     assert predicted == pytest.approx(3 * far[0, 0], rel=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:Some values lie far outside")
 def test_a_wild_value_does_not_carry_a_curved_effect_away(rng):
     X = rng.normal(size=(1500, 2))
     model = mr.Regressor("mlp", random_state=0).fit(X, np.tanh(3 * X[:, 0]) + X[:, 1] ** 2)
     assert model.predict([[1e30, 0]]) == pytest.approx(1, abs=0.5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_far_row_does_not_make_a_trend(seed):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.normal(size=1500), rng.exponential(size=1500)])
+    y = np.sin(3 * X[:, 0]) + rng.normal(size=1500)
+    X[0, 1], y[0] = 100, -10
+    trend = mr.Regressor("mlp", max_iter=1).fit(X, y).hypothesis_.trend
+    assert trend is None
 
 
 def test_outliers_do_not_tilt_a_robust_fit(rng):

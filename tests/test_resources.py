@@ -45,7 +45,7 @@ def test_a_network_does_not_make_sparse_rows_dense(rng):
 
 def test_a_column_of_100_000_distinct_values_costs_bounded_memory(rng):
     frame = pd.DataFrame({"id": [f"n{i}" for i in range(100_000)], "x": rng.normal(size=100_000)})
-    model = mr.Regressor("mlp", max_iter=1)
+    model = mr.Regressor("mlp", max_iter=1, encoder=mr.TableEncoder(nominal="id"))
     assert peak_bytes(model, frame, frame["x"]) < 100_000 * 500 * 4  # its indicators, if dense
     assert len(model.members_[0].coefs_[0]) < 520
 

@@ -17,6 +17,7 @@ _NAMES_BY_MODULE = {
     "estimators.path": ["regularization_path"],
     "estimators.shrinkage": ["l2_shrinkage"],
     "hypotheses": ["MLP", "Linear"],
+    "io.export": ["to_onnx"],
     "io.model_file": ["load", "save"],
     "io.tables": ["read_table"],
     "losses": ["Huber", "Loss", "Quantile"],
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from minrisk.estimators.shrinkage import l2_shrinkage as l2_shrinkage
     from minrisk.hypotheses import MLP as MLP
     from minrisk.hypotheses import Linear as Linear
+    from minrisk.io.export import to_onnx as to_onnx
     from minrisk.io.model_file import load as load
     from minrisk.io.model_file import save as save
     from minrisk.io.tables import read_table as read_table

@@ -1,6 +1,11 @@
 """The errors and warnings that are particular to minrisk."""
 
+import shlex
 from collections.abc import Iterable
+from contextvars import ContextVar
+
+# Whether messages name options as flags, and not as Python arguments.
+ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
 
 class DivergenceError(ArithmeticError):
@@ -20,3 +25,21 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rows_named(numbers: Iterable[int]) -> str:
+    """Such as "row 7" or "rows 7, 9"."""
+    rows = list(map(int, numbers))
+    return f"{'row' if len(rows) == 1 else 'rows'} {listing(rows)}"
+
+
+def option(name: str, value: object) -> str:
+    """How the user would give this option, on the command line or in Python."""
+    if not ON_COMMAND_LINE.get():
+        return f"{name}={value!r}"
+    flag, values = f"--{name.replace('_', '-')}", value if isinstance(value, list) else [value]
+    if value is True:
+        return flag
+    if all(isinstance(item, int) for item in values):
+        return f"{flag} {','.join(map(str, values))}"
+    return " ".join(f"{flag} {shlex.quote(str(item))}" for item in values)

@@ -1,11 +1,13 @@
 """The command line. Commands import the library only when they run, so `--help` is quick."""
 
+import sys
 from typing import Annotated
 
 import typer
 
 from minrisk import __version__
 from minrisk.cli.evaluate import evaluate
+from minrisk.cli.export import export
 from minrisk.cli.fit import fit
 from minrisk.cli.predict import predict
 
@@ -15,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (fit, predict, evaluate):
+for command in (fit, predict, evaluate, export):
     app.command()(command)
 
 
@@ -30,4 +32,7 @@ def _options(
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        # A name that the terminal's encoding lacks must not end a command that has done its work.
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="minrisk")

@@ -32,15 +32,15 @@ class Choices:
             chosen,
         )
 
-    def build(self, task: str, roles: dict[str, Any], **settings: Any) -> dict[str, Any]:
-        """`roles` are arguments of the encoder, and `settings` of the estimator."""
+    def build(self, task: str, roles: dict[str, Any] | None, **settings: Any) -> dict[str, Any]:
+        """`settings` are arguments of the estimator, and `roles` of the encoder, if it has one."""
         estimator = mr.Classifier if task == "classification" else mr.Regressor
         if self.loss is not None:
             settings["loss"] = self.loss
         models = {}
         for name, hypothesis in self.hypotheses.items():
-            encoder: Any = "auto"
-            if any(roles.values()):
+            encoder: Any = None
+            if roles is not None:
                 regularized = self.regularizer is not None or bool(settings["max_columns"])
                 encoder = resolve_encoder("auto", resolve_hypothesis(hypothesis), regularized)
                 encoder.set_params(**roles)

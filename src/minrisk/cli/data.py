@@ -6,17 +6,21 @@ import numpy as np
 import polars as pl
 
 from minrisk.arrays import Array
-from minrisk.cli.messages import notice
+from minrisk.cli.messages import warn
+from minrisk.encoding.categorical import match
 from minrisk.encoding.disguises import disguise, near_twins
-from minrisk.encoding.matching import find_columns
+from minrisk.encoding.entries import entry_columns
+from minrisk.encoding.matching import by_name, find_columns
+from minrisk.encoding.spellings import loosely
 from minrisk.encoding.table import as_table
-from minrisk.encoding.values import factorize, label_of, loosely
+from minrisk.encoding.values import factorize, label_of
 from minrisk.errors import counted, listing
+from minrisk.estimators.targets import check_class_count
+from minrisk.io.reading.cells import is_empty
 from minrisk.losses import LOSSES
 
 # A numeric target is taken as classes only if it has this few values.
 MAX_NUMERIC_CLASSES = 2
-MAX_CLASSES = 1000
 
 
 def split_off_target(table: pl.DataFrame, targets: list[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -27,15 +31,30 @@ def split_off_target(table: pl.DataFrame, targets: list[str]) -> tuple[pl.DataFr
     present = np.ones(table.height, dtype=bool)
     for name in targets:
         column = table[name]
-        present &= (
-            (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null().to_numpy()
-        )
+        present &= ~is_empty(
+            column.fill_nan(None) if column.dtype.is_float() else column
+        ).to_numpy()
     if not present.any():
         raise ValueError(f"The target {listing(targets)} is missing in every row.")
     if not present.all():
-        notice(f"Skipped {counted(int((~present).sum()), 'row')} with no {listing(targets)}.")
+        warn(f"Skipped {counted(int((~present).sum()), 'row')} with no {listing(targets)}.")
     rows = table.filter(present)
     return without(rows, targets), rows[:, [table.columns.index(name) for name in targets]]
+
+
+def roles_of_inputs(
+    table: pl.DataFrame, y: pl.DataFrame, **roles: list[str] | None
+) -> dict[str, Any]:
+    """The reader has already given a target its role, so the encoder needs only the others."""
+    named = {
+        role: [table.columns[j] for j in find_columns(given, table.columns)]
+        for role, given in roles.items()
+    }
+    if both := set(named["drop"]) & set(y.columns):
+        raise ValueError(f"{both.pop()!r} is the target, so it cannot be dropped.")
+    return {
+        role: [name for name in names if name not in y.columns] for role, names in named.items()
+    }
 
 
 def targets_to_score(model: Any, given: list[str] | None) -> list[str]:
@@ -49,6 +68,16 @@ def targets_to_score(model: Any, given: list[str] | None) -> list[str]:
         raise ValueError(f"The model predicts {listing(trained)}. Pass one --target for each.")
     same = trained and set(map(loosely, given)) == set(map(loosely, trained))
     return trained if trained and same else given
+
+
+def inputs_for(model: Any, table: pl.DataFrame, ids: list[str]) -> pl.DataFrame:
+    """A model that goes by position must not be given the target or the identifiers."""
+    if listed := entry_columns(table):
+        return table[listed]
+    if hasattr(model, "feature_names_in_") or table.width == model.n_features_in_:
+        return table
+    places = map(by_name(table.columns), model.target_names_ or ())
+    return without(table, [*ids, *(table.columns[j] for j in places if j >= 0)])
 
 
 def without(table: pl.DataFrame, names: list[str]) -> pl.DataFrame:
@@ -65,7 +94,7 @@ def guess_task(target: pl.DataFrame, loss: Any) -> str:
     column = target.to_series()
     if target.width > 1 or (column.dtype.is_numeric() and column.n_unique() > MAX_NUMERIC_CLASSES):
         if target.width == 1 and column.dtype.is_integer() and column.n_unique() <= 30:
-            notice(
+            warn(
                 f"{column.name!r} has {column.n_unique()} distinct whole numbers, and is taken as "
                 "a quantity. If they are classes, pass --task classification."
             )
@@ -87,29 +116,24 @@ def check_target(target: pl.DataFrame, task: str) -> None:
     name, classes = target.columns[0], target.n_unique()
     if classes == 1:
         raise ValueError(f"The target {name!r} has only one value, {target.item(0, 0)!r}.")
-    if classes > MAX_CLASSES or classes > max(20, target.height / 2):
+    if classes > max(20, target.height / 2):
         raise ValueError(
             f"The target {name!r} has {classes:,} distinct values in {target.height:,} rows, which "
-            "is too many for classes. It looks like an identifier or a measurement."
+            "is too many for classes. It looks like an identifier, or like a measurement for "
+            "--task regression."
         )
+    check_class_count(classes, None)
     labels, codes = _labels_of(target.to_series())
     if twins := near_twins(name, labels):
-        notice(f"warning: {twins}")
+        warn(twins)
     if lone := [labels[code] for code in np.flatnonzero(np.bincount(codes) == 1)]:
-        notice(f"warning: These classes of {name!r} have only one row each: {listing(lone)}.")
+        warn(f"These classes of {name!r} have only one row each: {listing(lone)}.")
 
 
 def class_positions(labels: pl.Series, classes: Array) -> Array:
-    """Each label's position among the classes, or -1. Letter case counts only where it must."""
-    exact = {label_of(label): position for position, label in enumerate(classes.tolist())}
-    loose = {loosely(label): position for label, position in exact.items()}
-    known = exact if len(loose) < len(exact) else exact | loose
-    cells = labels.to_list()
-    found = {cell: label_of(cell) for cell in set(cells)}
-    positions = {
-        cell: known.get(text, known.get(loosely(text), -1)) for cell, text in found.items()
-    }
-    return np.array([positions[cell] for cell in cells])
+    """Each label's position among the classes, or -1. Spelling counts only where it must."""
+    distinct, codes = _labels_of(labels)
+    return np.asarray(np.maximum(match(distinct, list(map(label_of, classes.tolist())))[codes], -1))
 
 
 def _require_numbers(column: pl.Series) -> None:

@@ -1,11 +1,87 @@
 """Options that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import typer
+from typer import Argument, BadParameter, Option
 
-TableFile = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV, TSV or Parquet table.")]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that fit saved.")]
-Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of a text file.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+TableFile = Annotated[
+    Path,
+    Argument(
+        metavar="FILE", help="A CSV, TSV, Parquet, xlsx or svmlight table, or - for standard input."
+    ),
+]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit saved.")]
+Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
+
+Ragged = StrEnum("Ragged", "fill drop")
+Decimal = StrEnum("Decimal", "point comma")
+DateOrder = StrEnum("DateOrder", "dmy mdy ymd")
+
+
+def repeated(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=f"{text} May be repeated.")
+
+
+def _row_numbers(texts: list[str] | None) -> list[int]:
+    try:
+        return [int(number) for text in texts or () for number in text.split(",")]
+    except ValueError:
+        raise BadParameter(f"Rows are given by number, as in 2,367, not {texts}.") from None
+
+
+def _reading(
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="A workbook's sheet, or its number.")
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The encoding of a text file.")
+    ] = None,
+    separator: Annotated[
+        str | None, Option(metavar="MARK", help="The mark between cells, or tab.")
+    ] = None,
+    header_row: Annotated[
+        int | None, Option(min=0, metavar="N", help="The header's row, or 0 for none.")
+    ] = None,
+    drop_rows: Annotated[list[str] | None, Option(metavar="N,N", help="Rows to leave out.")] = None,
+    keep_rows: Annotated[
+        list[str] | None, Option(metavar="N,N", help="Rows to keep that look like totals or units.")
+    ] = None,
+    ragged: Annotated[
+        Ragged | None, Option(help="Fill short rows, or drop short and long ones.")
+    ] = None,
+    rename_duplicates: Annotated[
+        bool, Option("--rename-duplicates", help="Number the columns that share a name.")
+    ] = False,
+    decimal: Annotated[Decimal | None, Option(help="The decimal mark, for 1.234.")] = None,
+    date_order: Annotated[DateOrder | None, Option(help="The order in 01/02/2024.")] = None,
+    missing: Annotated[list[str] | None, repeated("WORD", "Marks a missing value.")] = None,
+    first_index: Annotated[
+        int | None, Option(min=0, max=1, metavar="0|1", help="An svmlight file's first index.")
+    ] = None,
+) -> dict[str, Any]:
+    given = {
+        name: str(value) if isinstance(value, StrEnum) else value
+        for name, value in locals().items()
+    }
+    return given | {"drop_rows": _row_numbers(drop_rows), "keep_rows": _row_numbers(keep_rows)}
+
+
+def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options for reading, which it receives together as `reading`."""
+    shared = inspect.signature(_reading).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> None:
+        reading = _reading(**{name: arguments.pop(name) for name in shared})
+        command(reading=reading, **arguments)
+
+    parameters = [*own, *shared.values()]
+    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
+    return with_options

@@ -1,38 +1,47 @@
 """`minrisk predict`."""
 
-import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from minrisk.cli.messages import check_output, plain_errors
-from minrisk.cli.options import Encoding, ModelFile, TableFile
+from minrisk.cli.options import ModelFile, TableFile, reads_a_table
 
 
+@reads_a_table
 def predict(
     model_file: ModelFile,
     file: TableFile,
+    reading: dict[str, Any],
+    ids: Annotated[
+        list[str] | None,
+        Option("--id", metavar="COLUMN", help="A column to copy to the output. May be repeated."),
+    ] = None,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="The default is standard output."),
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="CSV, or FILE.parquet. The default is standard output.",
+        ),
     ] = None,
-    encoding: Encoding = "utf-8",
 ) -> None:
-    """Write a CSV row of predictions for each row of a table, in order."""
+    """Write a row of predictions for each row of a table, in order."""
     import minrisk as mr
-    from minrisk.cli.predictions import prediction_table, to_csv
-    from minrisk.io.atomic import write_atomically
+    from minrisk.cli.predictions import prediction_table
+    from minrisk.encoding.surprises import gathered
+    from minrisk.io.reading import Options, TableReader
+    from minrisk.io.writing import write_table
 
     with plain_errors():
         if output is not None:
             check_output(output, file, model_file)
         model = mr.load(model_file)
-        table = mr.read_table(file, like=model, encoding=encoding)
-    with plain_errors(file):
-        content = to_csv(prediction_table(model, table))
-        if output is None:
-            sys.stdout.buffer.write(content)
-            sys.stdout.buffer.flush()
-        else:
-            write_atomically(output, content)
+        # The true values are not needed, so nothing in their column may stop a prediction.
+        reader = TableReader(file, Options(**reading), model, with_targets=False)
+    with plain_errors(file), gathered():
+        write_table(
+            (prediction_table(model, batch, ids or []) for batch in reader.batches()), output
+        )

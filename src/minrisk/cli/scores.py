@@ -8,8 +8,10 @@ import polars as pl
 import minrisk as mr
 from minrisk.arrays import Array
 from minrisk.cli.data import class_positions
-from minrisk.cli.messages import notice
+from minrisk.cli.messages import warn
 from minrisk.errors import counted, listing
+from minrisk.losses.base import FunctionLoss
+from minrisk.losses.regression import Squared
 
 Scores: TypeAlias = dict[str, float | None]
 HEADINGS = {
@@ -30,8 +32,8 @@ def score_model(model: Any, X: Any, target: pl.DataFrame) -> Scores:
     truth = class_positions(target.to_series(), model.classes_)
     if (truth < 0).any():
         unknown = target.to_series().filter(truth < 0).unique(maintain_order=True)
-        notice(
-            f"warning: Classes that the model was not trained on count as errors: "
+        warn(
+            f"Classes that the model was not trained on count as errors: "
             f"{listing(unknown)} ({counted(int((truth < 0).sum()), 'row')})."
         )
     if hasattr(model, "predict_proba"):
@@ -43,7 +45,8 @@ def score_constant(model: Any, known: pl.DataFrame, target: pl.DataFrame) -> Sco
     """Scores of the best constant for the `known` targets, under the model's loss."""
     if isinstance(model, mr.Regressor):
         y = _numbers(known)
-        constant = model.loss_.predict(model.loss_.best_constant(y, np.ones(len(y))))
+        loss = _loss_to_score(model)
+        constant = loss.predict(loss.best_constant(y, np.ones(len(y))))
         return _regression_scores(model, np.tile(constant, (target.height, 1)), target)
     seen, truth = (class_positions(part.to_series(), model.classes_) for part in (known, target))
     shares = np.bincount(seen[seen >= 0], minlength=len(model.classes_)) / len(seen)
@@ -75,6 +78,11 @@ def format_scores(rows: dict[str, Scores]) -> str:
     return "\n".join(f"  {line}" for line in lines)
 
 
+def _loss_to_score(model: Any) -> Any:
+    """A model file does not hold a loss of the user's own."""
+    return Squared() if isinstance(model.loss_, FunctionLoss) else model.loss_
+
+
 def _numbers(target: pl.DataFrame) -> Array:
     return target.cast(pl.Float64).to_numpy()
 
@@ -96,7 +104,7 @@ def _regression_scores(model: Any, predicted: Array, target: pl.DataFrame) -> Sc
         "mae": float(np.abs(y - predicted).mean()),
         "r2": float(np.mean(1 - squared / spread)) if spread.all() else None,
     }
-    loss = model.loss_
+    loss = _loss_to_score(model)
     if not loss.quadratic:
         excess = loss.values(y, loss.link(predicted)) - loss.floor(y)
         scores["loss"] = float(excess.sum(axis=1).mean())

@@ -1,20 +1,11 @@
-"""What `minrisk fit` says about its input and its result."""
+"""What `minrisk fit` says about its result."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from minrisk.cli.scores import format_scores
 from minrisk.cli.training import Trial
-from minrisk.errors import counted, listing
-
-
-def describe_columns(encoder: Any, rows: int, task: str) -> str:
-    by_kind = defaultdict(list)
-    for column in encoder.columns_:
-        by_kind[column.kind].append(column.name)
-    lines = [f"  {len(names)} {kind}: {listing(names, 6)}" for kind, names in by_kind.items()]
-    return "\n".join([f"Read {counted(rows, 'row')} for {task}. Columns:", *lines])
+from minrisk.errors import counted
 
 
 def fit_summary(

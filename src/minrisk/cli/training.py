@@ -14,7 +14,7 @@ from sklearn.base import clone
 
 import minrisk as mr
 from minrisk.arrays import Array
-from minrisk.cli.messages import notice
+from minrisk.cli.messages import notice, warn
 from minrisk.cli.scores import Scores, error_of, score_constant, score_model
 
 
@@ -49,7 +49,7 @@ def compare(
             except mr.DivergenceError as error:
                 if not scores and name == list(candidates)[-1]:
                     raise
-                notice(f"warning: The {name} model is left out. {error}")
+                warn(f"The {name} model is left out. {error}")
             else:
                 scores[name] = score_model(model, X.filter(held), unknown)
     best = min(scores, key=lambda name: error_of(scores[name]))

@@ -9,8 +9,10 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.columns import Column
-from minrisk.encoding.values import MISSING_WORDS, is_plain_number, loosely
-from minrisk.errors import counted, listing
+from minrisk.encoding.spellings import GAP_WORDS, level_key, loosely
+from minrisk.encoding.surprises import Surprises
+from minrisk.encoding.values import is_plain_number
+from minrisk.errors import listing
 
 MISSING, UNSEEN = -1, -2
 
@@ -38,7 +40,7 @@ def learn_ordinal(
 ) -> Column:
     if len(set(order)) < len(order):
         raise ValueError(f"The order given for column {name!r} repeats a level.")
-    ranks = _match(labels, order)[codes]
+    ranks = match(labels, order)[codes]
     if strays := [labels[code] for code in np.unique(codes[ranks == UNSEEN])]:
         raise ValueError(
             f"Column {name!r} has {listing(strays)}, which its order ({listing(order, 10)}) lacks."
@@ -62,45 +64,38 @@ def one_hot(column: Column, positions: Array, dtype: DTypeLike) -> Matrix:
     return sparse.csr_array((np.ones(len(rows), dtype), (rows, positions[rows])), shape)
 
 
-def locate_levels(column: Column, labels: list[str], codes: Array) -> tuple[Array, list[str]]:
-    """Each row's place among the column's outputs, or below 0 for none; and any notices."""
-    found = _match(labels, column.levels + column.rare)[codes]
+def locate_levels(column: Column, labels: list[str], codes: Array, surprises: Surprises) -> Array:
+    """Each row's place among the column's outputs, or below 0 for none."""
+    found = match(labels, column.levels + column.rare)[codes]
     positions = np.minimum(found, len(column.levels)) - column.reference
-    notices = []
-    stand_in = f"counts as {column.levels[0]!r}" if column.reference and column.levels else ""
-    treatment = f"There it {stand_in or 'matches no level'}."
     if column.has_missing:
         positions[found == MISSING] = len(column.outputs) - 1
     elif gaps := int((found == MISSING).sum()):
-        notices.append(
-            f"Column {column.name!r} is missing in {counted(gaps, 'row')}, and never was in "
-            f"training. {treatment}"
-        )
-    if unseen := Counter(codes[found == UNSEEN].tolist()):
-        shown = [f"{labels[code]!r} ({counted(n, 'row')})" for code, n in unseen.most_common(5)]
-        more = f" and {len(unseen) - 5:,} more" if len(unseen) > 5 else ""
-        notices.append(
-            f"Column {column.name!r} has values not seen in training: {', '.join(shown)}{more}. "
-            f"{treatment}"
-        )
-    return positions, notices
+        surprises.gaps[column] += gaps
+    if unseen := codes[found == UNSEEN].tolist():
+        surprises.unseen[column].update(labels[code] for code in unseen)
+    return positions
 
 
-def _match(labels: Sequence[str], known: Sequence[str]) -> Array:
+def match(labels: Sequence[str], known: Sequence[str]) -> Array:
     """Each label's position among the known ones, with a last entry for the code -1.
 
-    Letter case and padding are ignored, unless they tell known levels apart.
+    Differences of spelling, such as letter case, are ignored unless they tell known levels apart.
     """
     exact = {label: position for position, label in enumerate(known)}
-    spellings = Counter(map(loosely, known))
-    loose = dict.fromkeys(MISSING_WORDS, MISSING) | {
-        loosely(label): position if spellings[loosely(label)] == 1 else UNSEEN
-        for label, position in exact.items()
-    }
-    positions = [exact.get(label, loose.get(loosely(label), UNSEEN)) for label in labels]
-    return np.array([*positions, MISSING], dtype=np.int64)
+    positions = np.array([*(exact.get(label, UNSEEN) for label in labels), MISSING], dtype=np.int64)
+    for key in (loosely, level_key):
+        if not (open_ones := np.flatnonzero(positions == UNSEEN).tolist()):
+            break
+        spellings = Counter(map(key, known))
+        loose = dict.fromkeys(GAP_WORDS, MISSING) | {
+            key(label): position if spellings[key(label)] == 1 else UNSEEN
+            for label, position in exact.items()
+        }
+        positions[open_ones] = [loose.get(key(labels[i]), UNSEEN) for i in open_ones]
+    return positions
 
 
-def _natural_order(label: str) -> tuple[bool, float, str]:
+def _natural_order(label: str) -> tuple[bool, float, str, str]:
     is_number = is_plain_number(label)
-    return not is_number, float(label) if is_number else 0.0, label
+    return not is_number, float(label) if is_number else 0.0, label.casefold(), label

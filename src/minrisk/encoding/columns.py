@@ -1,20 +1,26 @@
 """What the encoder learnt about each input column."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-Kind: TypeAlias = Literal["real", "indicator", "date", "nominal", "ordinal", "dropped"]
+Kind: TypeAlias = Literal[
+    "real", "indicator", "date", "nominal", "ordinal", "text", "dropped", "identifier", "free text"
+]
 NUMERIC: tuple[Kind, ...] = ("real", "indicator", "date")
+CATEGORICAL: tuple[Kind, ...] = ("nominal", "ordinal")
+LEFT_OUT: tuple[Kind, ...] = ("dropped", "identifier", "free text")
 
 
 @dataclass(frozen=True)
 class Column:
     """How one input column is encoded.
 
-    A numeric column becomes `(value − center) / scale`, with `fill` for a missing value. A nominal
-    or ordinal one becomes an indicator for each of its `levels`, less the first if it is the
-    `reference`. The `rare` levels share one indicator. A last one marks missing values, if training
-    had any.
+    A numeric column becomes `(value − center) / scale`, with `fill` for a missing value. In
+    training it ran from `low` to `high`. A nominal or ordinal one becomes an indicator for each of
+    its `levels`, less the first if it is the `reference`, and a text has its words as levels. The
+    `rare` levels share one indicator. Another marks missing values, if training had any. Last
+    come a date's `calendar` columns, which are nominal.
     """
 
     name: str
@@ -22,10 +28,13 @@ class Column:
     center: float = 0.0
     scale: float = 1.0
     fill: float = 0.0
+    low: float = -math.inf
+    high: float = math.inf
     levels: tuple[str, ...] = ()
     rare: tuple[str, ...] = ()
     reference: bool = False
     has_missing: bool = False
+    calendar: tuple["Column", ...] = ()
 
     @property
     def outputs(self) -> list[str]:
@@ -33,8 +42,10 @@ class Column:
         if self.kind in NUMERIC:
             names = [self.name]
         else:
-            sign = ">=" if self.kind == "ordinal" else "="
+            sign = {"ordinal": ">=", "text": " has "}.get(self.kind, "=")
             names = [f"{self.name}{sign}{level}" for level in self.levels[self.reference :]]
         if self.rare:
             names.append(f"{self.name} is rare")
-        return [*names, f"{self.name} is missing"] if self.has_missing else names
+        if self.has_missing:
+            names.append(f"{self.name} is missing")
+        return names + [name for part in self.calendar for name in part.outputs]

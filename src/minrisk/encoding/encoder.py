@@ -13,29 +13,36 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from minrisk.arrays import Array, Matrix
-from minrisk.encoding import categorical, disguises, numeric
-from minrisk.encoding.columns import Column, Kind
+from minrisk.encoding import categorical, guessing, numeric
+from minrisk.encoding.calendar import learn_calendar
+from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, Kind
 from minrisk.encoding.matching import find_columns, remember_columns
 from minrisk.encoding.matrix import encode, read_numeric
 from minrisk.encoding.table import Table, as_table, is_sparse
 from minrisk.encoding.values import factorize, label_of
 from minrisk.encoding.weights import check_weights
-from minrisk.errors import DataWarning
+from minrisk.encoding.words import learn_words
+from minrisk.errors import DataWarning, listing
 from minrisk.piece import require_choice, require_number
 from minrisk.regularizers import Columns
+
+KIND_OF_STORAGE: dict[str, Kind] = {"date": "date", "ordered": "ordinal", "category": "nominal"}
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns a pandas or polars frame, or an array, into a matrix of numbers.
 
-    Real columns are standardised, and so are dates, as a count of days. Columns of 0 and 1 and
-    sparse matrices keep their scale. Text and categoricals are one-hot encoded, and ordered
-    categoricals get a thermometer code. A column with missing values gains an indicator.
+    Real columns are standardised. Columns of 0 and 1 and sparse matrices keep their scale. A date
+    becomes a trend, with indicators for its month, weekday and hour. Text and categoricals are
+    one-hot encoded, and ordered categoricals get a thermometer code. A column with missing values
+    gains an indicator. Identifiers and free text are left out, unless they are given a role.
 
     Parameters
     ----------
     real, nominal, drop
         Columns, by name or position, to read as numbers, to read as categories, or to leave out.
+    text
+        Columns to encode as a bag of words. The encoded matrix is then sparse.
     ordinal
         Maps a column to its levels, lowest first.
     scale, center
@@ -45,6 +52,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Leave out each column's first level, which an intercept makes redundant.
     max_levels
         A nominal column's levels beyond this many, the rarest, share one indicator.
+    max_words
+        A bag of words has at most this many, the commonest.
+    calendar
+        False leaves a date its trend alone.
 
     Attributes
     ----------
@@ -65,24 +76,32 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         real: Columns | None = None,
         nominal: Columns | None = None,
         ordinal: Mapping[Any, Sequence[Any]] | None = None,
+        text: Columns | None = None,
         drop: Columns | None = None,
         scale: bool | str = True,
         center: bool = True,
         drop_reference: bool = False,
         max_levels: int = 500,
+        max_words: int = 10_000,
+        calendar: bool = True,
     ) -> None:
         self.real = real
         self.nominal = nominal
         self.ordinal = ordinal
+        self.text = text
         self.drop = drop
         self.scale = scale
         self.center = center
         self.drop_reference = drop_reference
         self.max_levels = max_levels
+        self.max_words = max_words
+        self.calendar = calendar
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> TableEncoder:
         """Learn from the rows of positive weight. `y` is ignored."""
-        require_number(self, "max_levels", at_least=1, whole=True)
+        for name in ("max_levels", "max_words"):
+            require_number(self, name, at_least=1, whole=True)
+        require_choice(self, "calendar", (True, False))
         require_choice(self, "scale", (True, False, "shared"))
         table = as_table(X)
         weights = check_weights(sample_weight, table.shape[0])
@@ -94,6 +113,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             columns = {j: Column(label, "real") for j, label in enumerate(labels)}
         else:
             columns = self._learn(table, weights, kinds, orders)
+        if all(column.kind in LEFT_OUT for column in columns.values()):
+            raise ValueError(f"No column is left to learn from: {listing(labels)} cannot be used.")
         self.columns_ = [columns[j] for j in range(len(labels))]
         remember_columns(self, table)
         return self
@@ -106,9 +127,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Matrix:
         """Encode rows as in training. Columns are matched by name, where there are names."""
         check_is_fitted(self)
-        matrix, notices = encode(self, as_table(X))
-        for notice in notices:
-            warnings.warn(notice, DataWarning, stacklevel=3)
+        matrix, surprises = encode(self, as_table(X, self.n_features_in_))
+        surprises.report()
         return matrix
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -117,7 +137,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         columns = self.columns_
         if input_features is not None and not hasattr(self, "feature_names_in_"):
             renamed = zip(columns, input_features, strict=True)
-            columns = [replace(column, name=str(name)) for column, name in renamed]
+            columns = [_renamed(column, str(name)) for column, name in renamed]
         return np.array([name for column in columns for name in column.outputs], dtype=object)
 
     def describe(self) -> Any:
@@ -153,6 +173,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             "real": self.real,
             "nominal": self.nominal,
             "ordinal": list(ordinal),
+            "text": self.text,
             "dropped": self.drop,
         }
         kinds: dict[int, Kind] = {}
@@ -170,45 +191,69 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         columns: dict[int, Column] = {}
         numeric_kinds: dict[int, Kind | None] = {}
         for j in range(table.shape[1]):
-            name, role = table.label(j), stated.get(j) or table.storage(j)
-            if role == "dropped":
-                columns[j] = Column(name, "dropped")
-            elif role in ("number", "real", "date"):
-                numeric_kinds[j] = None if role == "number" else role
-            else:
+            name, kind = table.label(j), stated.get(j)
+            storage = None if kind else table.storage(j)
+            if storage == "text":
                 labels, codes = factorize(table, j)
-                if role == "text" and disguises.holds_iso_dates(labels):
-                    numeric_kinds[j] = "date"
-                    continue
-                if role == "text" and (found := disguises.disguise(labels, codes)):
-                    raise ValueError(f"Column {name!r} holds {found}, or declare it nominal.")
-                if role == "text" and (twins := disguises.near_twins(name, labels)):
-                    warnings.warn(twins, DataWarning, stacklevel=3)
-                if role in ("ordinal", "ordered"):
-                    order = [
-                        label_of(level) for level in (orders[j] if j in orders else table.order(j))
-                    ]
-                    columns[j] = categorical.learn_ordinal(
-                        name, labels, codes[used], order, reference=self.drop_reference
-                    )
-                else:
-                    columns[j] = categorical.learn_nominal(
-                        name,
-                        labels,
-                        codes[used],
-                        weights[used],
-                        limit=self.max_levels,
-                        reference=self.drop_reference,
-                    )
+                kind = guessing.kind_of_text(name, labels, codes[used])
+            elif storage == "number":
+                kind = guessing.kind_of_numbers(table, j, used) if table.names else None
+            elif storage:
+                kind = KIND_OF_STORAGE[storage]
+
+            if kind is None or kind in NUMERIC:
+                numeric_kinds[j] = kind
+            elif kind in LEFT_OUT:
+                columns[j] = Column(name, kind)
+                if storage:
+                    notice = guessing.left_out_notice(name, kind, is_number=storage == "number")
+                    warnings.warn(notice, DataWarning, stacklevel=3)
+            else:
+                if storage != "text":
+                    labels, codes = factorize(table, j)
+                order = table.order(j) if storage == "ordered" else orders.get(j, [])
+                columns[j] = self._learn_labels(
+                    name, kind, labels, codes[used], weights[used], order
+                )
         if numeric_kinds:
+            values = read_numeric(table, list(numeric_kinds.items()))[used]
             learnt = numeric.learn_numeric(
                 [table.label(j) for j in numeric_kinds],
                 list(numeric_kinds.values()),
-                read_numeric(table, list(numeric_kinds.items()))[used],
+                values,
                 weights[used],
                 center=self.center,
                 scale=bool(self.scale),
                 shared=self.scale == "shared",
             )
-            columns |= zip(numeric_kinds, learnt, strict=True)
+            for j, column, days in zip(numeric_kinds, learnt, values.T, strict=True):
+                columns[j] = column
+                if column.kind == "date" and self.calendar:
+                    parts = learn_calendar(column.name, days, reference=self.drop_reference)
+                    columns[j] = replace(column, calendar=parts)
         return columns
+
+    def _learn_labels(
+        self,
+        name: str,
+        kind: Kind,
+        labels: list[str],
+        codes: Array,
+        weights: Array,
+        order: list[Any],
+    ) -> Column:
+        if kind == "text":
+            return learn_words(name, labels, codes, weights, self.max_words)
+        if kind == "ordinal":
+            levels = list(map(label_of, order))
+            return categorical.learn_ordinal(
+                name, labels, codes, levels, reference=self.drop_reference
+            )
+        return categorical.learn_nominal(
+            name, labels, codes, weights, limit=self.max_levels, reference=self.drop_reference
+        )
+
+
+def _renamed(column: Column, name: str) -> Column:
+    parts = (replace(part, name=name + part.name[len(column.name) :]) for part in column.calendar)
+    return replace(column, name=name, calendar=tuple(parts))

@@ -4,14 +4,14 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from difflib import get_close_matches
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from minrisk.encoding.spellings import loosely, name_key
 from minrisk.encoding.table import Table
-from minrisk.encoding.values import loosely
 from minrisk.errors import DataWarning, listing
 
 
@@ -24,7 +24,7 @@ def find_columns(wanted: Any, labels: Sequence[str]) -> list[int]:
 
 def column_finder(labels: Sequence[str]) -> Callable[[Any], list[int]]:
     """`find_columns`, for many calls on the same labels."""
-    return partial(_find, labels, _by_name(labels))
+    return partial(_find, labels, by_name(labels))
 
 
 def _find(labels: Sequence[str], position_of: Callable[[str], int], wanted: Any) -> list[int]:
@@ -61,7 +61,7 @@ def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -
     """
     trained = getattr(estimator, "feature_names_in_", None)
     if trained is not None and table.names is not None:
-        found = list(map(_by_name(table.names, distinct=trained), trained))
+        found = list(map(by_name(table.names, distinct=trained), trained))
         if absent := [trained[j] for j, at in enumerate(found) if at < 0 and j not in unused]:
             raise ValueError(f"The model needs columns that are not here: {listing(absent, 10)}.")
         return found
@@ -80,9 +80,18 @@ def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -
     return list(range(table.shape[1]))
 
 
-def _by_name(names: Sequence[str], distinct: Iterable[str] = ()) -> Callable[[str], int]:
-    """Look up a position, or -1. Letter case is ignored, unless it tells two names apart."""
+def by_name(names: Sequence[str], distinct: Collection[str] = ()) -> Callable[[str], int]:
+    """Look up a position, or -1. Case and spacing are ignored, unless they tell names apart."""
     exact = {name: position for position, name in enumerate(names)}
-    spellings = Counter(map(loosely, names)) | Counter(map(loosely, distinct))
-    loose = {loosely(name): at for name, at in exact.items() if spellings[loosely(name)] == 1}
-    return lambda name: exact.get(name, loose.get(loosely(name), -1))
+
+    @cache
+    def loose(key: Callable[[str], str]) -> dict[str, int]:
+        spellings = Counter(map(key, names)) | Counter(map(key, distinct))
+        return {key(name): at for name, at in exact.items() if spellings[key(name)] == 1}
+
+    def position_of(name: str) -> int:
+        if name in exact:
+            return exact[name]
+        return loose(loosely).get(loosely(name), loose(name_key).get(name_key(name), -1))
+
+    return position_of

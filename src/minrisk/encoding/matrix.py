@@ -8,10 +8,20 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding import categorical, numeric
-from minrisk.encoding.columns import NUMERIC, Column, Kind
+from minrisk.encoding.calendar import calendar_values
+from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Kind
 from minrisk.encoding.matching import locate_columns
+from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
+from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import Table, as_table, is_sparse
-from minrisk.encoding.values import factorize, finite_numbers, read_days, read_numbers
+from minrisk.encoding.values import (
+    factorize,
+    finite_numbers,
+    is_plain_number,
+    read_days,
+    read_numbers,
+)
+from minrisk.encoding.words import bag_of_words
 
 # A matrix is worth keeping sparse if it has this many entries, and this many for each input cell.
 LARGE_ENTRIES, ENTRIES_PER_CELL = 2**22, 12
@@ -24,46 +34,50 @@ def encode(
     scaled: bool = True,
     dtype: DTypeLike = np.float64,
     compact: bool = False,
-) -> tuple[Matrix, list[str]]:
-    """The matrix, and notices of values that training did not prepare for.
+) -> tuple[Matrix, Surprises]:
+    """The matrix, and the values that training did not prepare for.
 
-    If `compact`, a large matrix that is mostly one-hot zeros comes back sparse.
+    A matrix with a bag of words is sparse. If `compact`, so is a large one that is mostly one-hot
+    zeros.
     """
     columns: list[Column] = encoder.columns_
-    dropped = {j for j, column in enumerate(columns) if column.kind == "dropped"}
-    places = locate_columns(encoder, table, dropped)
+    unused = {j for j, column in enumerate(columns) if column.kind in LEFT_OUT}
+    places, surprises = locate_columns(encoder, table, unused), Surprises()
     if is_sparse(table):
         if all(column == Column(column.name, "real") for column in columns):
-            return finite_numbers(table, places), []
+            return finite_numbers(table, places), surprises
         table = as_table(table.numbers(places).toarray())
 
     count, widths = table.shape[0], np.array([len(column.outputs) for column in columns])
     compact &= widths.sum() >= max(LARGE_ENTRIES / count, ENTRIES_PER_CELL * len(columns))
-    apart = np.array([compact and column.kind == "nominal" for column in columns])
+    apart = [column.kind == "text" or (compact and column.kind == "nominal") for column in columns]
     starts = np.cumsum([0, *np.where(apart, 0, widths)])
     out = np.zeros((count, starts[-1]), dtype=dtype)
-    notices: list[str] = []
     if scalars := [j for j, column in enumerate(columns) if column.kind in NUMERIC]:
-        values = read_numeric(table, [(places[j], columns[j].kind) for j in scalars])
         chosen = [columns[j] for j in scalars]
-        notices += numeric.encode_numeric(chosen, values, out, starts[scalars], scaled=scaled)
+        values = _read_as_trained(table, chosen, [places[j] for j in scalars], surprises)
+        numeric.encode_numeric(chosen, values, out, starts[scalars], surprises, scaled=scaled)
+        for j, days in zip(scalars, values.T, strict=True):
+            if columns[j].calendar:
+                _write_calendar(columns[j], days, out[:, starts[j] : starts[j + 1]], surprises)
 
     blocks = {}
     for j, column in enumerate(columns):
-        if column.kind in ("nominal", "ordinal"):
-            positions, surprises = categorical.locate_levels(column, *factorize(table, places[j]))
-            notices += surprises
+        if column.kind == "text":
+            blocks[j] = bag_of_words(column, *factorize(table, places[j]), dtype)
+        elif column.kind in CATEGORICAL:
+            positions = categorical.locate_levels(column, *factorize(table, places[j]), surprises)
             if apart[j]:
                 blocks[j] = categorical.one_hot(column, positions, dtype)
             else:
                 categorical.write_levels(column, positions, out[:, starts[j] : starts[j + 1]])
     if not blocks:
-        return out, notices
+        return out, surprises
     parts = [
         blocks[j] if apart[j] else sparse.csr_array(out[:, starts[j] : starts[j + 1]])
         for j in range(len(columns))
     ]
-    return sparse.hstack(parts, format="csr"), notices
+    return sparse.hstack(parts, format="csr"), surprises
 
 
 def read_numeric(table: Table, kinds: list[tuple[int, Kind | None]]) -> Array:
@@ -72,3 +86,44 @@ def read_numeric(table: Table, kinds: list[tuple[int, Kind | None]]) -> Array:
     return np.column_stack(
         [read_days(table, j) if kind == "date" else read_numbers(table, [j]) for j, kind in kinds]
     )
+
+
+def _read_as_trained(
+    table: Table, columns: list[Column], places: list[int], surprises: Surprises
+) -> Array:
+    pairs = list(zip(places, columns, strict=True))
+    worded = {
+        j for j, column in pairs if column.kind == "indicator" and not table.holds_numbers([j])
+    }
+    if not worded:
+        return read_numeric(table, [(j, column.kind) for j, column in pairs])
+    return np.column_stack(
+        [
+            _read_answers(column, *factorize(table, j), surprises)
+            if j in worded
+            else read_numeric(table, [(j, column.kind)])
+            for j, column in pairs
+        ]
+    )
+
+
+def _read_answers(column: Column, labels: list[str], codes: Array, surprises: Surprises) -> Array:
+    """In a column of yes and no, a third word is an unseen category, and no error."""
+    values = np.full(len(labels) + 1, np.nan)
+    counts = np.bincount(codes + 1)[1:].tolist()
+    for code, (label, word) in enumerate(zip(labels, map(loosely, labels), strict=True)):
+        if word in TRUTH or is_plain_number(word):
+            values[code] = float(TRUTH.get(word, word))
+        elif word not in GAP_WORDS:
+            values[code] = column.fill
+            surprises.unseen[column][label] += counts[code]
+    return np.asarray(values[codes])
+
+
+def _write_calendar(column: Column, days: Array, out: Array, surprises: Surprises) -> None:
+    known, start = ~np.isnan(days), 1 + column.has_missing
+    positions = np.full(len(days), categorical.MISSING)
+    for part, labels, codes in calendar_values(column, days[known]):
+        positions[known] = categorical.locate_levels(part, labels, codes, surprises)
+        categorical.write_levels(part, positions, out[:, start:])
+        start += len(part.outputs)

@@ -6,11 +6,14 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding.columns import Column, Kind
+from minrisk.encoding.surprises import Surprises
 from minrisk.errors import counted
 
 BLOCK_ENTRIES = 2**17
 # Variation below this share of a column's size is rounding, as between 0.1 + 0.2 and 0.3.
 CONSTANT = 1e-15
+# A constant column may differ by this share at prediction, as it does in float32.
+ROUNDING = 1e-6
 
 
 def row_blocks(values: Array) -> Iterator[slice]:
@@ -51,7 +54,9 @@ def learn_numeric(
         squares += weights[rows] @ np.fmax(np.square((values[rows] - mean) / span), 0.0)
     deviation = np.where(varies, span * np.sqrt(squares / present), np.maximum(np.abs(origin), 1.0))
     centers = mean
+    lows, highs = np.where(binary, 0, lowest), np.where(binary, 1, highest)
     if shared:
+        lows[:], highs[:] = lows.min(), highs.max()
         centers, binary = np.full_like(mean, mean.mean()), np.zeros_like(binary)
         deviation[:] = np.sqrt(np.mean(np.square(deviation * varies)) + mean.var()) or 1.0
 
@@ -66,6 +71,8 @@ def learn_numeric(
                 center=float(centers[j]) if standardised and center else 0.0,
                 scale=float(deviation[j]) if standardised else 1.0,
                 fill=float(mean[j]),
+                low=float(lows[j]),
+                high=float(highs[j]),
                 has_missing=bool(has_missing[j]),
             )
         )
@@ -73,12 +80,18 @@ def learn_numeric(
 
 
 def encode_numeric(
-    columns: Sequence[Column], values: Array, out: Array, starts: Array, *, scaled: bool
-) -> list[str]:
-    """Write each column at its start in `out`. Returns notices for the user."""
-    fill, center, scale = (
+    columns: Sequence[Column],
+    values: Array,
+    out: Array,
+    starts: Array,
+    surprises: Surprises,
+    *,
+    scaled: bool,
+) -> None:
+    """Write each column at its start in `out`."""
+    fill, center, scale, low, high = (
         np.array([getattr(column, name) for column in columns])
-        for name in ("fill", "center", "scale")
+        for name in ("fill", "center", "scale", "low", "high")
     )
     marked = np.array([column.has_missing for column in columns])
     adjacent = starts[-1] - starts[0] == len(starts) - 1
@@ -95,11 +108,17 @@ def encode_numeric(
             out[rows, starts[marked] + 1] = missing[:, marked]
             block = np.where(missing, fill, block)
         out[rows, places] = (block - center) / scale if scaled else block
-    return [
-        f"Column {columns[j].name!r} is missing in {counted(gaps[j], 'row')}, and never was in "
-        f"training. Its training mean, {fill[j]:.6g}, is used there."
-        for j in np.flatnonzero((gaps > 0) & ~marked).tolist()
-    ]
+    for j in np.flatnonzero((gaps > 0) & ~marked).tolist():
+        surprises.gaps[columns[j]] += int(gaps[j])
+
+    # A value is far if it lies beyond the training range by more than the range's own width.
+    margin = np.maximum(high - low, ROUNDING * np.abs(high))
+    margin[[column.kind == "indicator" for column in columns]] = 0
+    floor, ceiling = low - margin, high + margin
+    reaching = (np.fmin.reduce(values) < floor) | (np.fmax.reduce(values) > ceiling)
+    for j in np.flatnonzero(reaching).tolist():
+        far = (values[:, j] < floor[j]) | (values[:, j] > ceiling[j])
+        surprises.far[columns[j]] += int(far.sum())
 
 
 def refuse_infinite(names: Sequence[str], values: Array, affected: Array) -> None:

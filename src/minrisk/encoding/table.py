@@ -15,10 +15,12 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array
 
-from minrisk.arrays import Matrix
+from minrisk.arrays import Array, Matrix
+from minrisk.encoding.entries import entry_columns, to_matrix
 from minrisk.errors import listing
 
 Storage: TypeAlias = Literal["number", "date", "ordered", "category", "text"]
+SECONDS_PER_DAY = 86_400
 
 
 class Table(ABC):
@@ -48,6 +50,10 @@ class Table(ABC):
     def order(self, column: int) -> list[Any]:
         """The levels of an ordered column, lowest first."""
         raise NotImplementedError
+
+    def days(self, column: int) -> Array | None:
+        """A column as days since 1970, if its type gives them without a look at each cell."""
+        return None
 
 
 class _MatrixTable(Table):
@@ -97,6 +103,8 @@ class _FrameTable(Table):
             return "date"
         if dtype in (nw.Enum, nw.Categorical):
             return "ordered" if dtype == nw.Enum else "category"
+        if dtype == nw.String and self.frame.implementation.is_polars():
+            return "text" if self._series(column).count() else "number"
         return _storage_of(self.cells(column))
 
     def numbers(self, columns: Sequence[int]) -> Matrix:
@@ -104,7 +112,8 @@ class _FrameTable(Table):
         block = np.empty((self.shape[0], len(columns)), np.float32 if single else np.float64, "F")
         for position, column in enumerate(columns):
             dtype = self.dtypes[column]
-            if dtype.is_float() or (dtype.is_integer() and dtype != nw.Int128):
+            whole_truth = dtype == nw.Boolean and not self._series(column).null_count()
+            if dtype.is_float() or (dtype.is_integer() and dtype != nw.Int128) or whole_truth:
                 block[:, position] = self._series(column).to_numpy()
             else:
                 block[:, position] = list(map(_in_seconds, self.cells(column)))
@@ -118,14 +127,27 @@ class _FrameTable(Table):
         assert isinstance(dtype, nw.Enum)
         return list(dtype.categories)
 
+    def days(self, column: int) -> Array | None:
+        if self.dtypes[column] not in (nw.Date, nw.Datetime):
+            return None
+        microseconds = self._series(column).dt.timestamp("us").cast(nw.Float64).to_numpy()
+        return np.asarray(microseconds / 1e6 / SECONDS_PER_DAY)
+
     def _series(self, column: int) -> nw.Series[Any]:
         return self.frame.get_column(self.keys[column])
 
 
-def as_table(X: Any) -> Table:
-    """Wrap a frame, array, list of rows or sparse matrix."""
+def as_table(X: Any, width: int | None = None) -> Table:
+    """Wrap a frame, array, list of rows or sparse matrix.
+
+    Lists of sparse entries do not say how many columns there are, so they take a model's `width`.
+    """
     if isinstance(X, Table):
         return X
+    if listed := entry_columns(X):
+        if X.width > 1:
+            raise ValueError(f"{listed[0]!r} holds sparse rows, so it must be X's only column.")
+        return _MatrixTable(to_matrix(X.to_series(), width))
     if nw.dependencies.is_into_dataframe(X):
         names = list(getattr(X, "column_names", None) or X.columns)
         if len(set(names)) < len(names):

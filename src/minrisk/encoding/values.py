@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -11,11 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
-from minrisk.encoding.table import Table
+from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
+from minrisk.encoding.table import SECONDS_PER_DAY, Table
 from minrisk.errors import counted, listing
-
-MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
-SECONDS_PER_DAY = 86_400
 
 
 def label_of(value: Any) -> str:
@@ -27,11 +24,6 @@ def label_of(value: Any) -> str:
     if isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer()):
         return str(int(value))  # type: ignore[call-overload]
     return str(value)
-
-
-def loosely(label: str) -> str:
-    """The same for labels that differ only in letter case, padding or Unicode form."""
-    return unicodedata.normalize("NFKC", label).strip().casefold()
 
 
 def is_plain_number(label: str) -> bool:
@@ -89,7 +81,8 @@ def finite_numbers(table: Table, columns: Sequence[int]) -> Matrix:
 
 def read_days(table: Table, column: int) -> Array:
     """A column of dates as days since 1970. Times with a zone are taken in UTC."""
-    return _convert(table, column, _to_days, "dates")
+    days = table.days(column)
+    return _convert(table, column, _to_days, "dates") if days is None else days
 
 
 def _distinct(cells: list[Any], name: str) -> list[Any]:
@@ -103,25 +96,23 @@ def _distinct(cells: list[Any], name: str) -> list[Any]:
 
 
 def _to_number(cell: Any) -> float:
-    if isinstance(cell, str) and loosely(cell) in ("true", "false"):
-        return float(loosely(cell) == "true")
-    return float(cell)
+    return float(TRUTH.get(loosely(cell), cell) if isinstance(cell, str) else cell)
 
 
-def as_utc(moment: datetime.datetime) -> datetime.datetime:
+def _as_utc(moment: datetime.datetime) -> datetime.datetime:
     return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).astimezone(datetime.UTC)
 
 
 def _to_days(cell: Any) -> float:
     text = cell.strip() if isinstance(cell, str) else cell.isoformat()
-    return as_utc(datetime.datetime.fromisoformat(text)).timestamp() / SECONDS_PER_DAY
+    return _as_utc(datetime.datetime.fromisoformat(text)).timestamp() / SECONDS_PER_DAY
 
 
 def _convert(table: Table, column: int, convert: Callable[[Any], float], wanted: str) -> Array:
     cells, converted, failed = table.cells(column), {}, {}
     for cell in _distinct(cells, table.label(column)):
         try:
-            missing = cell is None or (isinstance(cell, str) and loosely(cell) in MISSING_WORDS)
+            missing = cell is None or (isinstance(cell, str) and loosely(cell) in GAP_WORDS)
             converted[cell] = np.nan if missing else convert(cell)
         except (AttributeError, TypeError, ValueError):
             failed[cell] = True

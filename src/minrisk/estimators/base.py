@@ -17,7 +17,6 @@ from minrisk.encoding import as_table
 from minrisk.encoding.matching import locate_columns, remember_columns
 from minrisk.encoding.matrix import encode
 from minrisk.encoding.values import finite_numbers
-from minrisk.errors import DataWarning
 from minrisk.estimators import notices, resuming
 from minrisk.estimators.pieces import is_named
 from minrisk.estimators.regularized import Fit, fit_regularized
@@ -136,13 +135,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
-        table, is_linear = as_table(X), isinstance(self.hypothesis_, Linear)
+        table, is_linear = as_table(X, self.n_features_in_), isinstance(self.hypothesis_, Linear)
         if self.encoder_ is None:
             matrix = finite_numbers(table, locate_columns(self, table))
         else:
             matrix, surprises = encode(self.encoder_, table, scaled=not is_linear, compact=True)
-            for surprise in surprises:
-                warnings.warn(surprise, DataWarning, stacklevel=3)
+            surprises.report()
         return self.hypothesis_.scores(matrix, *self._parameters())
 
     def _controls(self) -> Controls:

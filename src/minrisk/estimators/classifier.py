@@ -15,6 +15,7 @@ from minrisk.errors import listing
 from minrisk.estimators.base import Estimator, trains_by_descent
 from minrisk.estimators.notices import Reporter
 from minrisk.estimators.targets import (
+    check_class_count,
     places_among,
     read_groups,
     read_labels,
@@ -138,10 +139,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """The label with the largest score."""
-        scores = self.decision_function(X)
-        return np.asarray(
-            self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else 1 * (scores > 0)]
-        )
+        positions = self._positions(self.decision_function(X))
+        return np.asarray(self.classes_[positions])
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
@@ -151,10 +150,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, finite for scores of any size."""
-        scores = self.decision_function(X)
-        if scores.ndim == 1:
-            return np.asarray(log_expit(np.column_stack([-scores, scores])))
-        return np.asarray(log_softmax(scores if self.loss_.coupled else log_expit(scores), axis=1))
+        return self._log_probabilities(self.decision_function(X))
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows that are predicted rightly."""
@@ -169,6 +165,14 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             )
         weights = check_weights(sample_weight, len(codes))
         return float(np.average(predicted == labels[codes], weights=weights))
+
+    def _positions(self, scores: Array) -> Array:
+        return np.asarray(scores.argmax(axis=1) if scores.ndim == 2 else 1 * (scores > 0))
+
+    def _log_probabilities(self, scores: Array) -> Array:
+        if scores.ndim == 1:
+            return np.asarray(log_expit(np.column_stack([-scores, scores])))
+        return np.asarray(log_softmax(scores if self.loss_.coupled else log_expit(scores), axis=1))
 
     def _learn(self, task: Task, y: Any, *, one_epoch: bool) -> Self:
         self._fit(task, one_epoch=one_epoch)
@@ -188,6 +192,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         labels, codes = read_labels(y, table.shape[0])
         if classes is not None:
             labels, codes = classes, places_among(classes, labels)[codes]
+        check_class_count(len(labels), len(codes) if classes is None else None)
         weights = check_weights(sample_weight, len(codes))
         weights = weigh_classes(self.class_weight, labels, codes, weights)
         present = np.flatnonzero(np.bincount(codes, weights, len(labels)) + (classes is not None))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -15,7 +14,6 @@ from minrisk.encoding import TableEncoder
 from minrisk.encoding.matching import locate_columns
 from minrisk.encoding.matrix import encode
 from minrisk.encoding.values import finite_numbers
-from minrisk.errors import DataWarning
 from minrisk.estimators import pieces
 from minrisk.estimators.combination import leading_norm, restrained
 from minrisk.estimators.features import Features
@@ -77,8 +75,8 @@ class Setup:
             X, surprises = encode(
                 encoder, task.table, scaled=not unscaled, dtype=dtype, compact=True
             )
-            for surprise in surprises if resumed else ():
-                warnings.warn(surprise, DataWarning, stacklevel=4)
+            if resumed:
+                surprises.report()
         rows, units = _rows(X, task, team), features.scales if unscaled else None
         features = features.unscaled() if unscaled else features
 

@@ -12,10 +12,13 @@ from sklearn.exceptions import DataConversionWarning
 from minrisk.arrays import Array
 from minrisk.encoding.table import with_none
 from minrisk.errors import counted, listing
+from minrisk.limits import MAX_CLASSES
 from minrisk.losses import Loss, Poisson
 
 # Fractional labels are taken for a measurement once there are more kinds than this.
 MAX_FRACTIONAL_CLASSES = 10
+# More classes than this are taken for an identifier, if they have fewer rows each than this.
+MANY_CLASSES, FEWEST_ROWS_PER_CLASS = 50, 1.5
 
 
 def target_names(y: Any) -> list[str] | None:
@@ -64,6 +67,20 @@ def read_labels(y: Any, rows: int) -> tuple[Array, Array]:
             "fractional values. Use a regressor, or give the labels as text."
         )
     return classes, codes
+
+
+def check_class_count(classes: int, rows: int | None) -> None:
+    """`rows` is None if there are more to come."""
+    if rows is not None and classes > max(MANY_CLASSES, rows / FEWEST_ROWS_PER_CLASS):
+        raise ValueError(
+            f"The target has {classes:,} distinct values in {rows:,} rows, which is too many for "
+            "classes. It looks like an identifier, or like a measurement for a regressor."
+        )
+    if classes > MAX_CLASSES:
+        raise ValueError(
+            f"The target has {classes:,} classes, and the limit is {MAX_CLASSES:,}. If it is a "
+            "measurement, use a regressor."
+        )
 
 
 def places_among(classes: Array, labels: Array) -> Array:

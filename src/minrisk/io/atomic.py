@@ -3,26 +3,33 @@
 import os
 import secrets
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A failure, a full disk or a kill leaves whatever was at `path` as it was."""
     if Path(path).exists() and not Path(path).is_file():
         # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
-        Path(path).write_bytes(content)
+        with Path(path).open("wb") as device:
+            yield device
         return
     target = Path(path).resolve()
     draft = target.with_name(f".minrisk-{secrets.token_hex(6)}.tmp")
     try:
         with draft.open("xb") as file:
-            file.write(content)
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        if error.filename not in (None, str(draft)):
+            raise
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
     finally:
         draft.unlink(missing_ok=True)

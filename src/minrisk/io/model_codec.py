@@ -15,13 +15,15 @@ from minrisk.encoding.columns import Column
 from minrisk.estimators import Classifier, Regressor
 from minrisk.estimators.tuning.strength import Validation
 from minrisk.hypotheses import MLP, Expansion, Linear, Parameters, TableNetwork, Trend
+from minrisk.io.omitted import Omitted, stand_in
 from minrisk.losses import LOSSES
+from minrisk.losses.base import FunctionLoss
 from minrisk.problem import Progress, Result
 from minrisk.regularizers import REGULARIZERS
 from minrisk.solvers import GD, SGD, Adam, EarlyStopping
 
 _MODELS: list[type] = [Regressor, Classifier, TableEncoder, Column, Result, Validation]
-_MODELS += [TableNetwork, Expansion, Trend, Parameters, Progress]
+_MODELS += [TableNetwork, Expansion, Trend, Parameters, Progress, Omitted, FunctionLoss]
 _PIECES: list[type] = [
     Linear,
     MLP,
@@ -74,9 +76,11 @@ def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
             return {"array": each(value.astype(stored)), "dtype": dtype}
     name = type(value).__name__
     if CLASSES.get(name) is not type(value):
+        if (replacement := stand_in(value)) is not None and ".classes_" not in place:
+            return encode(replacement, place, tensors)
         raise TypeError(
-            f"Cannot save {place}, which is a {name}. A model file holds no code, so it takes only "
-            "minrisk's own pieces and plain values: numbers, text and dates."
+            f"Cannot save {place}, which is a {name}. A model file holds no code, so what "
+            "prediction needs must be minrisk's own pieces, numbers, text or dates."
         )
     if not isinstance(value, BaseEstimator):
         return {"class": name, "arguments": named(vars(value))}

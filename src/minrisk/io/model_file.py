@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from minrisk import __version__
 from minrisk.arrays import Array
 from minrisk.estimators import Classifier, Regressor
-from minrisk.io.atomic import write_atomically
+from minrisk.io.atomic import replacing
 from minrisk.io.model_codec import decode, encode
 
 FORMAT_VERSION = 1
@@ -36,7 +36,8 @@ def save(model: Regressor | Classifier, path: str | os.PathLike[str]) -> None:
         "model": document,
         "sha256": _digest(document, tensors),
     }
-    write_atomically(path, safetensors.numpy.save(tensors, metadata))
+    with replacing(path) as file:
+        file.write(safetensors.numpy.save(tensors, metadata))
 
 
 def load(path: str | os.PathLike[str]) -> Regressor | Classifier:
@@ -54,9 +55,11 @@ def load(path: str | os.PathLike[str]) -> Regressor | Classifier:
         raise ValueError(f"{path} is not a minrisk model file, or has been cut short.") from None
     if not ours:
         raise ValueError(f"{path} is not a minrisk model file.")
-    if metadata.get("format_version") != str(FORMAT_VERSION):
+    if not (version := metadata.get("format_version", "")).isdecimal() or not int(version):
+        raise ValueError(f"{path} has been damaged or altered: it has no format version.")
+    if int(version) > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {metadata.get('format_version')}, from minrisk "
+            f"{path} has format version {version}, from minrisk "
             f"{metadata.get('written_by')}. This minrisk reads up to {FORMAT_VERSION}: upgrade it."
         )
     document = metadata.get("model", "")

@@ -1,97 +1,76 @@
 """Reads a table from a file."""
 
-import gzip
-import math
-import os
-import re
-import zlib
-from collections import defaultdict
 from collections.abc import Collection
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
+from sklearn.utils.validation import check_is_fitted
 
-from minrisk.encoding.values import loosely
-from minrisk.io.cell_types import as_levels, typed
-from minrisk.io.delimited import read_cells
-
-TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
-GZIP_ERRORS = gzip.BadGzipFile, EOFError, zlib.error
-# pandas stores an unnamed index as a column of this name.
-PANDAS_INDEX = r"^__index_level_\d+__$"
+from minrisk.io.reading import Options, TableReader
+from minrisk.io.reading.source import Source
 
 
 def read_table(
-    path: str | os.PathLike[str],
+    path: Source,
     *,
-    text: Collection[str] = (),
     like: Any = None,
-    encoding: str = "utf-8",
+    sheet: str | int | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header_row: int | None = None,
+    drop_rows: Collection[int] = (),
+    keep_rows: Collection[int] = (),
+    ragged: Literal["fill", "drop"] | None = None,
+    rename_duplicates: bool = False,
+    decimal: Literal["point", "comma"] | None = None,
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None,
+    missing: Collection[str] = (),
+    first_index: Literal[0, 1] | None = None,
+    real: Collection[str] = (),
+    date: Collection[str] = (),
+    nominal: Collection[str] = (),
+    text: Collection[str] = (),
 ) -> pl.DataFrame:
-    """Read a CSV, TSV or Parquet file into a polars frame.
+    """Read a CSV, TSV, Parquet, xlsx or svmlight file, gzipped or not, into a polars frame.
 
-    Each column of a text file is typed from all its rows, as numbers, true and false, ISO dates or
-    text. The columns named in `text` stay text. To read rows to predict for, pass the fitted model
-    as `like`: its categories stay text, and no row is left out.
+    Each column is typed from all its rows. Where the file is ambiguous, the error names the option
+    that settles it. An svmlight file gives the columns "label" and "features", and the estimators
+    take a frame of the latter as a sparse matrix.
 
-    >>> read_table("examples/penguins.csv").shape  # doctest: +SKIP
-    (344, 8)
+    Parameters
+    ----------
+    path
+        A path, "-" for standard input, or a file opened in binary mode.
+    like
+        A fitted model. Its columns are read as in training, and the others stay text.
+    sheet
+        A sheet's name, or its number from 1.
+    encoding, separator
+        Those of a text file, in place of what it seems to have.
+    header_row, drop_rows, keep_rows
+        Row numbers as a spreadsheet shows them: the header's, or 0 for none; rows to leave out; and
+        rows to keep though they look like totals or units.
+    ragged
+        "fill" takes the cells that a short row lacks as missing. "drop" leaves out rows of the
+        wrong length.
+    rename_duplicates
+        Number the columns that share a name, as in "a" and "a_2".
+    decimal, date_order
+        How to read 1.234 and 01/02/2024.
+    missing
+        Further spellings of a missing value, such as "unknown" or "-999".
+    first_index
+        Whether an svmlight file counts its columns from 0 or from 1.
+    real, date, nominal, text
+        Columns to read as numbers, as dates, as categoricals, or as text.
+
+    Examples
+    --------
+    >>> import io
+    >>> read_table(io.BytesIO(b"day;price\\n31.01.2024;1.234,50")).rows()
+    [(datetime.date(2024, 1, 31), 1234.5)]
     """
-    content, suffix = Path(path).read_bytes(), Path(path).suffix.lower()
-    try:
-        if suffix == ".parquet":
-            return pl.read_parquet(content).drop(PANDAS_INDEX)
-        content = gzip.decompress(content) if suffix == ".gz" else content
-        cells = read_cells(content.decode(encoding), keep_blank_rows=like is not None)
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path}: This is not {encoding} text (see byte {error.start:,}). Save it as a UTF-8 "
-            "CSV file, or name its encoding, such as cp1252 or utf-16."
-        ) from None
-    except (*GZIP_ERRORS, LookupError, ValueError, pl.exceptions.PolarsError) as error:
-        raise ValueError(f"{path}: {str(error).splitlines()[0]}") from None
-    kept, known = set(map(loosely, text)), {} if like is None else _levels_by_column(like)
-    table = pl.DataFrame(
-        [
-            as_levels(column, known[name])
-            if name in known
-            else typed(column, keep_text=name in kept)
-            for column, name in zip(cells, map(loosely, cells.columns), strict=True)
-        ]
-    )
-    if like is None and (name := _summed_in_last_row(table)):
-        raise ValueError(f"{path}: The last row is a total: it sums column {name!r}. Remove it.")
-    return table
-
-
-def _levels_by_column(model: Any) -> dict[str, list[str]]:
-    levels: dict[str, list[str]] = defaultdict(list)
-    for column in [] if model.encoder_ is None else model.encoder_.columns_:
-        if column.kind in ("nominal", "ordinal"):
-            levels[loosely(column.name)] += [*column.levels, *column.rare]
-    if hasattr(model, "classes_") and isinstance(model.classes_[0], str):
-        for name in model.target_names_ or []:
-            levels[loosely(name)] += map(str, model.classes_)
-    return dict(levels)
-
-
-def _summed_in_last_row(table: pl.DataFrame) -> str | None:
-    """A row of totals sums the cells above, and has a label or a gap. In a short table, one
-    sum beside a gap may be chance.
-    """
-    if table.height < 4:
-        return None
-    summed = []
-    for column in table:
-        if column.dtype.is_numeric() and column[-1]:
-            above = column[:-1].cast(pl.Float64)
-            if (above != 0).sum() > 2 and math.isclose(above.sum(), column[-1], rel_tol=1e-6):
-                summed.append(column.name)
-    labelled = any(TOTAL.fullmatch(str(cell)) for cell in table.row(-1))
-    gap = any(column[-1] is None and column.null_count() == 1 for column in table)
-    return (
-        summed[0]
-        if summed and (labelled or (gap and (len(summed) > 1 or table.height > 20)))
-        else None
-    )
+    stated = {name: value for name, value in locals().items() if name not in ("path", "like")}
+    if like is not None:
+        check_is_fitted(like)
+    return TableReader(path, Options(**stated), like).read()

@@ -1,0 +1,52 @@
+"""A date's month, weekday and hour, which join its trend as nominal columns."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.encoding.columns import Column
+
+MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+# Each cycle's length in days, and the names of its phases.
+CYCLES = {
+    "month": (365, list(MONTHS)),
+    "weekday": (7, ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]),
+    "hour": (1, [str(hour) for hour in range(24)]),
+}
+# Within fewer turns than this, a cycle cannot be told from the trend.
+FEWEST_TURNS = 1.5
+# With fewer distinct moments in each phase, the phases would do little more than name the rows.
+FEWEST_MOMENTS = 1.5
+
+
+def learn_calendar(name: str, days: Array, *, reference: bool) -> tuple[Column, ...]:
+    """The cycles that these dates cover well enough."""
+    days = np.unique(days[~np.isnan(days)])
+    columns = []
+    for cycle, (length, labels) in CYCLES.items():
+        seen = np.unique(_phases(cycle, days))
+        if len(seen) < 2 or len(days) < FEWEST_MOMENTS * len(seen):
+            continue
+        # The weekday on which a monthly or yearly figure falls means nothing.
+        too_coarse = cycle != "month" and np.diff(days).min() >= 28
+        if np.ptp(days) >= FEWEST_TURNS * length and not too_coarse:
+            levels = tuple(labels[phase] for phase in seen)
+            columns.append(Column(f"{name} {cycle}", "nominal", levels=levels, reference=reference))
+    return tuple(columns)
+
+
+def calendar_values(column: Column, days: Array) -> Iterator[tuple[Column, list[str], Array]]:
+    """Each calendar column, with its labels and each date's position among them."""
+    for part in column.calendar:
+        cycle = part.name.rpartition(" ")[2]
+        yield part, CYCLES[cycle][1], _phases(cycle, days)
+
+
+def _phases(cycle: str, days: Array) -> Array:
+    # Rounded to milliseconds first, since a whole hour is no exact fraction of a day.
+    hours = np.round(days * 86_400_000).astype(np.int64) // 3_600_000
+    if cycle == "month":
+        return hours.astype("datetime64[h]").astype("datetime64[M]").astype(np.int64) % 12
+    # 1970 began on a Thursday.
+    return np.asarray((hours // 24 + 3) % 7 if cycle == "weekday" else hours % 24)

@@ -1,0 +1,90 @@
+"""Counts the values that training did not prepare a model for, and tells the user of them."""
+
+from __future__ import annotations
+
+import datetime
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from minrisk.encoding.columns import NUMERIC, Column
+from minrisk.errors import DataWarning, counted
+
+SHOWN, REMEMBERED_VALUES = 5, 1000
+_GATHERING: ContextVar[Surprises | None] = ContextVar("gathering", default=None)
+
+
+@dataclass
+class Surprises:
+    """Each holds counts of rows. Among unseen values, None stands for those not kept track of."""
+
+    gaps: Counter[Column] = field(default_factory=Counter)
+    far: Counter[Column] = field(default_factory=Counter)
+    unseen: dict[Column, Counter[str | None]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def report(self) -> None:
+        """Warn, or add to the counts that are being `gathered`."""
+        if (total := _GATHERING.get()) is None:
+            for notice in self._notices():
+                warnings.warn(notice, DataWarning, stacklevel=4)
+            return
+        total.gaps.update(self.gaps)
+        total.far.update(self.far)
+        for column, values in self.unseen.items():
+            known = total.unseen[column]
+            for value, rows in values.most_common():
+                known[value if value in known or len(known) < REMEMBERED_VALUES else None] += rows
+
+    def _notices(self) -> Iterator[str]:
+        for column, rows in self.gaps.items():
+            yield (
+                f"Column {column.name!r} is missing in {counted(rows, 'row')}, and never was in "
+                f"training. {_treatment(column)}"
+            )
+        for column, values in self.unseen.items():
+            common = [pair for pair in values.most_common(SHOWN + 1) if pair[0] is not None][:SHOWN]
+            shown = ", ".join(f"{value!r} ({counted(rows, 'row')})" for value, rows in common)
+            if rest := values.total() - sum(rows for _, rows in common):
+                shown += f" and others ({counted(rest, 'row')})"
+            yield (
+                f"Column {column.name!r} has values not seen in training: {shown}. "
+                f"{_treatment(column)}"
+            )
+        if self.far:
+            shown = ", ".join(
+                f"{column.name!r} ({counted(rows, 'row')}; training had "
+                f"{shown_value(column, column.low)} to {shown_value(column, column.high)})"
+                for column, rows in self.far.most_common(SHOWN)
+            )
+            if len(self.far) > SHOWN:
+                shown += f" and {counted(len(self.far) - SHOWN, 'more column')}"
+            yield f"Some values lie far outside the training range, in {shown}."
+
+
+@contextmanager
+def gathered() -> Iterator[None]:
+    """Report the surprises of many batches once, at the end."""
+    total = Surprises()
+    token = _GATHERING.set(total)
+    try:
+        yield
+    finally:
+        _GATHERING.reset(token)
+    total.report()
+
+
+def _treatment(column: Column) -> str:
+    if column.kind in NUMERIC:
+        return f"Its training mean, {shown_value(column, column.fill)}, is used there."
+    if column.reference and column.levels:
+        return f"There it counts as {column.levels[0]!r}."
+    return "There it has no words." if column.kind == "text" else "There it matches no level."
+
+
+def shown_value(column: Column, number: float) -> str:
+    if column.kind == "date":
+        return str(datetime.date(1970, 1, 1) + datetime.timedelta(days=number))
+    return f"{number:.6g}"

@@ -1,0 +1,48 @@
+"""Text as a bag of words: an indicator for each word that a cell holds."""
+
+import re
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from minrisk.arrays import Array, Matrix
+from minrisk.encoding.columns import Column
+from minrisk.encoding.spellings import loosely
+
+# Chinese and Japanese have no spaces, so each character counts. So do the signs that spam favours.
+_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
+# Accents and Indic vowel signs belong to a word, though they are no letters.
+_MARKS = r"\u0300-\u036f\u0900-\u0963\u0970-\u0dff"
+WORD = re.compile(rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+|[{_UNSPACED}$€£!%]")
+
+
+def learn_words(name: str, texts: list[str], codes: Array, weights: Array, limit: int) -> Column:
+    """The commonest words. One that a single row holds teaches nothing, and is left out."""
+    totals, repeats = (np.bincount(codes + 1, w, len(texts) + 1)[1:] for w in (weights, None))
+    found: dict[str, list[int]] = {}
+    for code in np.flatnonzero(repeats).tolist():
+        for word in _words(texts[code]):
+            found.setdefault(word, []).append(code)
+    shared = [word for word, held in found.items() if len(held) > 1 or repeats[held[0]] > 1]
+    # Ties go by spelling, so that the order of the rows does not matter.
+    shared.sort(key=lambda word: (-float(f"{totals[found[word]].sum():.9g}"), word))
+    if not shared:
+        raise ValueError(f"Column {name!r} has no word that occurs in two rows. Drop it.")
+    return Column(name, "text", levels=tuple(sorted(shared[:limit])))
+
+
+def bag_of_words(column: Column, texts: list[str], codes: Array, dtype: DTypeLike) -> Matrix:
+    """A missing text has no words."""
+    place = {word: position for position, word in enumerate(column.levels)}
+    bags = [sorted(place[word] for word in _words(text) if word in place) for text in [*texts, ""]]
+    starts = np.cumsum([0, *map(len, bags)])
+    indices = np.fromiter((position for bag in bags for position in bag), np.int32, starts[-1])
+    matrix = sparse.csr_array(
+        (np.ones(len(indices), dtype), indices, starts), (len(bags), len(place))
+    )
+    return matrix[codes]
+
+
+def _words(text: str) -> set[str]:
+    return set(WORD.findall(loosely(text)))

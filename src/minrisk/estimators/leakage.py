@@ -1,0 +1,50 @@
+"""Finds the columns from which the target can be read off, almost without error."""
+
+import numpy as np
+from scipy.stats import rankdata
+
+from minrisk.arrays import Array
+from minrisk.encoding import Table
+from minrisk.encoding.columns import CATEGORICAL, NUMERIC, Column
+from minrisk.encoding.matrix import read_numeric
+from minrisk.encoding.values import factorize
+
+FEWEST_ROWS = 30
+# A column gives the target away if it leaves less than this share of the target's variation.
+UNEXPLAINED = 0.01
+
+
+def telltale_columns(table: Table, columns: list[Column], y: Array, *, by_class: bool) -> list[str]:
+    """Rows that are alike in such a column are alike in `y`, which is numbers or class codes."""
+    if len(y) < FEWEST_ROWS or not np.ptp(y):
+        return []
+    # Rows with equal values must meet at random, since the file may be sorted by the target.
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    y = (y if by_class else rankdata(y))[shuffled]
+    shares = np.unique(y, return_counts=True)[1] / len(y)
+    # A few rows of a rare value would often come first or last by chance.
+    if (1 - shares.max()) * len(y) < FEWEST_ROWS / 3:
+        return []
+    by_chance = 1 - shares @ shares if by_class else 2 * y.var()
+    found = []
+    for j, column in enumerate(columns):
+        if column.kind in NUMERIC:
+            values = read_numeric(table, [(j, column.kind)])[shuffled, 0]
+        elif column.kind in CATEGORICAL:
+            values = factorize(table, j)[1][shuffled]
+        else:
+            continue
+        order = np.argsort(values, kind="stable")
+        steps, ties = np.diff(y[order]), np.diff(values[order]) == 0
+        differences = steps != 0 if by_class else np.square(steps)
+        if column.kind in NUMERIC:
+            # Even a column that sorts the rows perfectly must pass from each value to the next.
+            unavoidable = len(shares) - 1 if by_class else np.square(np.diff(np.unique(y))).sum()
+            unexplained = (differences.sum() - unavoidable) / len(y)
+        elif 2 * ties.sum() > len(y):
+            unexplained = differences[ties].mean()
+        else:
+            continue
+        if unexplained < UNEXPLAINED * by_chance:
+            found.append(column.name)
+    return found

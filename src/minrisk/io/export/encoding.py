@@ -1,0 +1,120 @@
+"""The encoding of a model's columns, as ONNX nodes."""
+
+from typing import Any
+
+import numpy as np
+
+from minrisk.encoding import categorical
+from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, Column
+from minrisk.encoding.spellings import GAP_WORDS, TRUTH
+from minrisk.encoding.surprises import Surprises
+from minrisk.encoding.values import is_plain_number
+from minrisk.errors import listing
+from minrisk.io.export.graph import Graph
+
+MATRIX = "X"
+
+
+def columns_of(model: Any) -> list[Column]:
+    """Refuses those that ONNX has no operators for."""
+    if model.encoder_ is None:
+        names = getattr(model, "feature_names_in_", map("x{}".format, range(model.n_features_in_)))
+        return [Column(name, "real", fill=np.nan) for name in names]
+    columns: list[Column] = model.encoder_.columns_
+    for kind, what in {"date": "dates", "text": "a bag of words"}.items():
+        if names := [column.name for column in columns if column.kind == kind]:
+            raise ValueError(
+                f"Cannot export {listing(names)}: ONNX models encode numbers and categories, and "
+                f"not {what}. Fit without such columns, or derive numbers from them first."
+            )
+    if any(not column.name for column in columns if column.kind not in LEFT_OUT):
+        raise ValueError("Cannot export a column whose name is empty.")
+    return columns
+
+
+def encoded(graph: Graph, columns: list[Column], *, named: bool, scaled: bool) -> str:
+    """Add the inputs, and return the encoded matrix."""
+    numeric = [j for j, column in enumerate(columns) if column.kind in ("real", "indicator")]
+    labelled = [j for j, column in enumerate(columns) if column.kind in CATEGORICAL]
+    levels = (level for j in labelled for level in columns[j].levels + columns[j].rare)
+    if named or not all(map(is_plain_number, levels)):
+        inputs = {
+            j: graph.input(columns[j].name, np.float64 if j in numeric else object, 1)
+            for j in sorted(numeric + labelled)
+        }
+        numbers = graph("Concat", *(inputs[j] for j in numeric), axis=1) if numeric else ""
+        positions = [_positions_of_text(graph, inputs[j], columns[j]) for j in labelled]
+    else:
+        matrix = graph.input(MATRIX, np.float32, len(columns))
+        numbers = graph.double(
+            matrix if len(numeric) == len(columns) else graph.columns(matrix, numeric)
+        )
+        positions = [
+            _positions_of_codes(graph, graph.columns(matrix, [j]), columns[j]) for j in labelled
+        ]
+
+    # Like columns are encoded together, and each block's place is noted to restore the order.
+    starts = np.cumsum([0, *(len(column.outputs) for column in columns)])
+    blocks, places = [], []
+    if numeric:
+        blocks.append(_standardised(graph, numbers, [columns[j] for j in numeric], scaled))
+        places += starts[numeric].tolist()
+    if marked := [k for k, j in enumerate(numeric) if columns[j].has_missing]:
+        blocks.append(graph.double(graph("IsNaN", graph.columns(numbers, marked))))
+        places += [starts[numeric[k]] + 1 for k in marked]
+    for j, position in zip(labelled, positions, strict=True):
+        if columns[j].outputs:
+            blocks.append(_indicators(graph, position, columns[j]))
+            places += range(starts[j], starts[j + 1])
+    return (
+        blocks[0]
+        if len(blocks) == 1
+        else graph.columns(graph("Concat", *blocks, axis=1), np.argsort(places))
+    )
+
+
+def _standardised(graph: Graph, numbers: str, columns: list[Column], scaled: bool) -> str:
+    fill, center, scale = (
+        [getattr(c, name) for c in columns] for name in ("fill", "center", "scale")
+    )
+    filled = graph("Where", graph("IsNaN", numbers), fill, numbers)
+    return graph("Div", graph("Sub", filled, center), scale) if scaled else filled
+
+
+def _located(column: Column, labels: list[str]) -> list[int]:
+    positions = categorical.locate_levels(column, labels, np.arange(len(labels)), Surprises())
+    return list(map(int, positions))
+
+
+def _positions_of_text(graph: Graph, text: str, column: Column) -> str:
+    """ONNX cannot ignore letter case, so the usual spellings of each level are listed."""
+    known = [*column.levels, *column.rare]
+    words = [*known, *GAP_WORDS, *TRUTH, *(f"{level}.0" for level in known if level.isdigit())]
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
+    labels = list(dict.fromkeys(["NaN", *(case(word) for word in words for case in cases)]))
+    positions = _located(column, labels)
+    return graph(
+        "LabelEncoder", text, keys_strings=labels, values_int64s=positions, default_int64=-1
+    )
+
+
+def _positions_of_codes(graph: Graph, codes: str, column: Column) -> str:
+    *positions, gap = _located(column, [*column.levels, *column.rare, ""])
+    keys = np.array([*column.levels, *column.rare], dtype=np.float64).astype(np.float32)
+    if len(set(keys.tolist())) < len(keys):
+        raise ValueError(f"Cannot export {column.name!r}: float32 cannot tell its codes apart.")
+    found = graph(
+        "LabelEncoder", codes, keys_floats=keys.tolist(), values_int64s=positions, default_int64=-1
+    )
+    return graph("Where", graph("IsNaN", codes), np.int64(gap), found)
+
+
+def _indicators(graph: Graph, position: str, column: Column) -> str:
+    """Each output is 1 over a range of positions: its own, and in a thermometer the higher ones."""
+    lowest = np.arange(len(column.outputs), dtype=np.int64)
+    highest = lowest.copy()
+    if column.kind == "ordinal":
+        levels = len(column.levels) - column.reference
+        highest[:levels] = levels - 1
+    within = graph("GreaterOrEqual", position, lowest), graph("LessOrEqual", position, highest)
+    return graph.double(graph("And", *within))

@@ -1,0 +1,83 @@
+"""Collects the nodes of an ONNX graph. Each value is known by its name."""
+
+from collections.abc import Collection
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from minrisk import __version__
+
+# Old enough for any runtime in use.
+OPSETS, IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
+
+
+class Graph:
+    def __init__(self, reserved: Collection[str]) -> None:
+        """The `reserved` names are those of the user's columns."""
+        try:
+            self.onnx: Any = import_module("onnx")
+        except ModuleNotFoundError:
+            raise ModuleNotFoundError("Export needs the onnx package: pip install onnx") from None
+        self.taken = set(reserved)
+        self.inputs: list[Any] = []
+        self.outputs: list[Any] = []
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def input(self, name: str, dtype: type, width: int) -> str:
+        self.inputs.append(self._described(name, dtype, [width]))
+        return name
+
+    def output(self, name: str, value: str, dtype: Any, shape: list[int]) -> None:
+        name = self._unique(name)
+        self.nodes.append(self.onnx.helper.make_node("Identity", [value], [name]))
+        self.outputs.append(self._described(name, dtype, shape))
+
+    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
+        """Apply an operator. An operand that is not a value's name becomes a constant."""
+        names = [x if isinstance(x, str) else self._constant(np.asarray(x)) for x in operands]
+        result = self._unique(f"{operator}_{len(self.nodes)}")
+        domain = "ai.onnx.ml" if operator == "LabelEncoder" else ""
+        self.nodes.append(
+            self.onnx.helper.make_node(operator, names, [result], domain=domain, **attributes)
+        )
+        return result
+
+    def double(self, value: str) -> str:
+        return self("Cast", value, to=self.onnx.TensorProto.DOUBLE)
+
+    def integer(self, value: str) -> str:
+        return self("Cast", value, to=self.onnx.TensorProto.INT64)
+
+    def columns(self, value: str, places: Any) -> str:
+        return self("Gather", value, np.asarray(places, dtype=np.int64), axis=1)
+
+    def model(self, metadata: dict[str, str]) -> Any:
+        model = self.onnx.helper.make_model(
+            self.onnx.helper.make_graph(
+                self.nodes, "minrisk", self.inputs, self.outputs, self.constants
+            ),
+            opset_imports=[self.onnx.helper.make_opsetid(*pair) for pair in OPSETS.items()],
+            ir_version=IR_VERSION,
+            producer_name="minrisk",
+            producer_version=__version__,
+        )
+        self.onnx.helper.set_model_props(model, metadata)
+        return model
+
+    def _constant(self, array: Any) -> str:
+        name = self._unique(f"constant_{len(self.constants)}")
+        array = array.astype(np.float64) if array.dtype.kind == "f" else array
+        self.constants.append(self.onnx.numpy_helper.from_array(array, name))
+        return name
+
+    def _unique(self, name: str) -> str:
+        while name in self.taken:
+            name += "_"
+        self.taken.add(name)
+        return name
+
+    def _described(self, name: str, dtype: Any, row_shape: list[int]) -> Any:
+        element = self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self.onnx.helper.make_tensor_value_info(name, element, ["rows", *row_shape])

@@ -1,0 +1,6 @@
+"""From a file as people save it to a typed frame: bytes, then cells, then values."""
+
+from minrisk.io.reading.options import Options
+from minrisk.io.reading.reader import TableReader
+
+__all__ = ["Options", "TableReader"]

@@ -1,0 +1,63 @@
+"""A block of a table's rows, as the file has them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from minrisk.arrays import Array
+from minrisk.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS
+
+# Besides white space: a zero-width space, a byte-order mark and NUL.
+PADDING = " \t\n\r\v\f\xa0\u2002\u2003\u2009\u202f\u3000\u200b\ufeff\0"
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A name is "" if the header has none. Rows are numbered from 1, as a spreadsheet shows them.
+
+    A column holds text, with "" for an empty cell, unless the file itself gives it a type.
+    """
+
+    names: list[str]
+    columns: list[pl.Series]
+    rows: Array
+
+    @classmethod
+    def joined(cls, blocks: list["Cells"]) -> "Cells":
+        parts = zip(*(block.columns for block in blocks), strict=True)
+        rows = np.concatenate([block.rows for block in blocks])
+        return cls(blocks[0].names, [pl.concat(part) for part in parts], rows)
+
+    def only(self, kept: Array) -> "Cells":
+        if kept.all():
+            return self
+        mask = pl.Series(kept)
+        return Cells(self.names, [column.filter(mask) for column in self.columns], self.rows[kept])
+
+    def blank_rows(self) -> Array:
+        blank = np.ones(len(self.rows), dtype=bool)
+        for column in self.columns:
+            blank &= is_empty(column).to_numpy()
+            if not blank.any():
+                break
+        return blank
+
+
+def is_empty(column: pl.Series) -> pl.Series:
+    return (column == "").fill_null(True) if column.dtype == pl.String else column.is_null()
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise ValueError(
+            f"It has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Wider data can be "
+            "given as an svmlight file."
+        )
+
+
+def oversized(row: int) -> ValueError:
+    return ValueError(
+        f"Row {row} has a cell of over {MAX_CELL_CHARACTERS:,} characters, which is the limit. "
+        "A quotation mark that is never closed has this effect too."
+    )

@@ -1,0 +1,108 @@
+"""Chooses among the readings of a column such as 1.234 or 01/02/2024, or asks the user to."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from minrisk.arrays import Array
+from minrisk.errors import DataWarning, option
+from minrisk.io.reading.options import Options
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A column's values under each convention that reads all its cells.
+
+    `topic` is the option that names a convention. The `customary` one is what a file of this kind
+    would usually mean.
+    """
+
+    topic: str
+    name: str
+    cells: pl.Series
+    values: dict[str, pl.Series]
+    customary: str | None = None
+
+    @property
+    def first_difference(self) -> int | None:
+        first, *others = self.values.values()
+        places = [(first != other).arg_true() for other in others if other is not first]
+        return min((int(found[0]) for found in places if len(found)), default=None)
+
+
+class Conventions:
+    """What a file has shown so far. `trained` is what `to_remember` gave for a training file."""
+
+    def __init__(self, options: Options, trained: Mapping[str, Any]) -> None:
+        self.options, self.trained = options, trained
+        self.shown: dict[str, set[str]] = defaultdict(set)
+        self.chosen: dict[tuple[str, str], str] = {}
+        self.units: dict[str, str] = {}
+
+    def fixed(self, topic: str, name: str) -> str | None:
+        """The convention that a column's earlier rows had, which its later rows must keep."""
+        return self.chosen.get((topic, name))
+
+    def observe(self, readings: Readings) -> None:
+        if len(readings.values) == 1:
+            (convention,) = readings.values
+            self.shown[readings.topic].add(convention)
+            self.chosen[readings.topic, readings.name] = convention
+
+    def choose(self, readings: Readings, rows: Array) -> pl.Series:
+        """Call this once every column has been observed."""
+        topic, name, values = readings.topic, readings.name, readings.values
+        if (place := readings.first_difference) is None:
+            return next(iter(values.values()))
+        shown, customary = self.shown[topic] & values.keys(), readings.customary
+        # In a file with commas between its cells, a plain 1.234 counts as evidence too.
+        is_plain = customary and not readings.cells.str.contains(",").any()
+        votes = shown | ({customary} if is_plain and customary else set())
+        choice = getattr(self.options, topic) or self.fixed(topic, name)
+        if choice is None and len(votes) == 1:
+            (choice,) = votes
+        cell = f"Column {name!r} has {readings.cells[place]!r} in row {rows[place]}"
+        ways = {
+            convention: f"{found[place]}".removesuffix(" 00:00:00")
+            for convention, found in values.items()
+        }
+        if (
+            choice is None
+            and not votes
+            and (fallback := self.trained.get(topic, customary)) in values
+        ):
+            choice = str(fallback)
+            why = "as in training" if topic in self.trained else "as is usual"
+            other = next(key for key in ways if ways[key] != ways[choice])
+            warnings.warn(
+                f"{cell}, which is read as {ways[choice]}, {why}. For {ways[other]}, give "
+                f"{option(topic, other)}.",
+                DataWarning,
+                stacklevel=2,
+            )
+        if choice not in values:
+            offers = " or ".join(f"{way} ({option(topic, key)})" for key, way in ways.items())
+            raise ValueError(f"{cell}, which could be {offers}. Nothing in the file settles it.")
+        self.chosen[topic, name] = choice
+        return values[choice]
+
+    def note_unit(self, name: str, unit: str) -> None:
+        expected = self.units.get(name) or self.trained.get("units", {}).get(name)
+        if unit and expected and unit != expected:
+            raise ValueError(
+                f"Column {name!r} is in {unit!r}, where it was in {expected!r} before."
+            )
+        if unit:
+            self.units[name] = unit
+
+    def to_remember(self) -> dict[str, Any]:
+        remembered: dict[str, Any] = {"missing": list(self.options.missing), "units": self.units}
+        for topic in ("decimal", "date_order"):
+            used = {choice for (of, _), choice in self.chosen.items() if of == topic}
+            if len(used) == 1:
+                (remembered[topic],) = used
+        return remembered

@@ -1,0 +1,157 @@
+"""Finds the header among a table's first rows, and takes the columns' names from it."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TypeAlias
+
+from minrisk.encoding.spellings import GAP_WORDS, loosely
+from minrisk.errors import DataWarning, listing, option, rows_named
+from minrisk.io.reading.cells import check_width
+from minrisk.io.reading.options import Options
+
+Row: TypeAlias = Sequence[str]
+
+HEAD_ROWS, HEAD_CELLS = 200, 200_000
+# A number, date or time, however it is written.
+FIGURE = re.compile(r"[-+\u2212($€£ ]*[.,]?\d[\d\s.,'/:T+-]*([eE][-+]?\d+)?[\s%$€£)Z]*")
+
+
+def find_header(head: Sequence[Row], options: Options) -> tuple[int, list[str]]:
+    """The header's row number, or 0 for none, and the names. `head` has the file's first rows."""
+    rows = {n: row for n, row in enumerate(head, 1) if any(row) and n not in options.drop_rows}
+    if not rows:
+        raise ValueError("The file is empty.")
+    check_width(max(map(len, rows.values())))
+    if options.header_row == 0:
+        return 0, [f"column_{j + 1}" for j in range(usual_width(list(rows.values())))]
+    number = options.header_row or _likely_header(rows)
+    if number not in rows:
+        raise ValueError(f"Row {number} cannot be the header: it is empty, or too far down.")
+    header, body = rows[number], [row for n, row in rows.items() if n > number]
+    if options.header_row is None and _is_data(header, body):
+        raise ValueError(
+            f"Row {number} looks like data, and not like a header. If the file has no header, give "
+            f"{option('header_row', 0)}, or else its number, as in {option('header_row', number)}."
+        )
+    if options.header_row is None:
+        _mention_preamble([n for n, row in rows.items() if n < number and _filled(row) > 1], number)
+    first = next((n for n in rows if n > number), None)
+    if first is not None and first not in options.keep_rows:
+        _refuse_units(first, header, body, options)
+    return number, [" ".join(name.split()) if "\n" in name else name for name in header]
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    """Among equally common widths, the first."""
+    return Counter(map(len, rows)).most_common(1)[0][0]
+
+
+def distinct_names(names: list[str], options: Options) -> list[str]:
+    if not (repeated := [name for name, count in Counter(names).items() if count > 1]):
+        return names
+    if not options.rename_duplicates:
+        places = listing(j + 1 for j, name in enumerate(names) if name in repeated)
+        raise ValueError(
+            f"More than one column is named {listing(repeated)}: columns {places} of the header. "
+            f"Rename them, or number them with {option('rename_duplicates', True)}."
+        )
+    taken, distinct = set(names), dict[str, None]()
+    for name in names:
+        new, count = name, 1
+        while new in distinct or (count > 1 and new in taken):
+            count += 1
+            new = f"{name}_{count}"
+        distinct[new] = None
+    return list(distinct)
+
+
+def _likely_header(rows: dict[int, Row]) -> int:
+    """The first row that names every column in use. The first, which may be an index, is exempt."""
+    lower = list(rows.values())[len(rows) // 2 :]
+    counts = Counter(j for row in lower for j, cell in enumerate(row) if cell)
+    busy = sorted(j for j, count in counts.items() if 2 * count > len(lower))
+    needed = busy[1:] or busy
+    full = (n for n, row in rows.items() if all(j < len(row) and row[j] for j in needed))
+    number = next(full, min(rows))
+    above = [n for n in rows if n < number]
+    below = [rows[n] for n in rows if n > number]
+    if not above or not (_has_values(rows[number], below) or not below):
+        return number
+    # Then the header has gaps, or its names are numbers.
+    nearest = max(reversed(above), key=lambda n: _filled(rows[n]))
+    is_wide = 2 * _filled(rows[nearest]) > len(busy)
+    return nearest if not below or is_wide else number
+
+
+def _has_values(row: Row, body: Sequence[Row]) -> bool:
+    """Whether a cell is a figure, or stands again in its column."""
+    return any(
+        FIGURE.fullmatch(cell) or any(other[j : j + 1] == [cell] for other in body)
+        for j, cell in enumerate(row)
+        if cell
+    )
+
+
+def _counts_up(row: Row) -> bool:
+    """As names such as years or wavelengths do."""
+    numbers = [float(cell) for cell in row if re.fullmatch(r"\d+(\.\d+)?", cell)]
+    steps = [b - a for a, b in pairwise(numbers)]
+    is_even = len(steps) > 1 or all(number.is_integer() for number in numbers)
+    return bool(steps) and is_even and min(steps) > 0 and (len(steps) > 5 or len(set(steps)) == 1)
+
+
+def _figure_columns(width: int, body: Sequence[Row]) -> list[int]:
+    """The columns that mostly hold figures."""
+    columns = ([row[j] for row in body[:20] if j < len(row) and row[j]] for j in range(width))
+    return [
+        j
+        for j, cells in enumerate(columns)
+        if 2 * sum(bool(FIGURE.fullmatch(cell)) for cell in cells) > len(cells)
+    ]
+
+
+def _is_data(header: Row, body: Sequence[Row]) -> bool:
+    if not any(map(FIGURE.fullmatch, header)) or _counts_up(header):
+        return False
+    cells = [header[j] for j in _figure_columns(len(header), body) if header[j]]
+    return bool(cells) and all(FIGURE.fullmatch(c) or loosely(c) in GAP_WORDS for c in cells)
+
+
+def _refuse_units(number: int, header: Row, body: Sequence[Row], options: Options) -> None:
+    first = [*body[0], *[""] * len(header)]
+    if len(body) < 3 or sum(bool(FIGURE.fullmatch(cell)) for cell in first) > 0:
+        return
+    gaps = {*GAP_WORDS, *map(loosely, options.missing)}
+    figures = _figure_columns(len(header), body[1:])
+    words = [j for j in figures if loosely(first[j]) not in gaps and not re.match(r"\d", first[j])]
+    # A lone column may just as well hold codes, of which only some are numbers.
+    if words and all(
+        FIGURE.fullmatch(row[j]) or loosely(row[j]) in gaps
+        for row in body[1:20]
+        for j in words
+        if j < len(row)
+    ):
+        raise ValueError(
+            f"Row {number} looks like units or a second header: it has "
+            f"{listing(first[j] for j in words)} above the numbers of "
+            f"{listing(header[j] for j in words)}. Leave it out with "
+            f"{option('drop_rows', [number])}, make it the header with "
+            f"{option('header_row', number)}, or keep it with {option('keep_rows', [number])}."
+        )
+
+
+def _mention_preamble(rows: list[int], header: int) -> None:
+    if rows:
+        warnings.warn(
+            f"Row {header} is taken as the header, which leaves out {rows_named(rows)}. To choose "
+            f"another, give its number, as in {option('header_row', rows[0])}.",
+            DataWarning,
+            stacklevel=2,
+        )
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))

@@ -1,0 +1,78 @@
+"""Reads a column of words: as truth values, or as categories with one spelling each."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Collection
+
+import polars as pl
+
+from minrisk.encoding.guessing import FEWEST_VALUES, FRESH
+from minrisk.encoding.spellings import GAP_WORDS, MISSING_WORDS, TRUTH, loosely
+from minrisk.errors import DataWarning, listing, option
+
+# Beside any of these, NA is North America.
+REGIONS = ["EMEA", "APAC", "LATAM", "EU"]
+
+
+def without(cells: pl.Series, words: Collection[str]) -> pl.Series:
+    """With null for each of these lower-case words, in any letter case."""
+    short = cells.filter(cells.str.len_chars() <= max(map(len, words), default=0)).unique()
+    found = short.filter(short.str.to_lowercase().is_in(list(words)))
+    return cells.set(cells.is_in(found.to_list()).fill_null(False), None) if len(found) else cells
+
+
+def read_labels(cells: pl.Series, known: Collection[str] | None = None) -> pl.Series:
+    """A word such as "NA" is missing, unless it is a `known` level or stands among its like."""
+    if known is not None:
+        return without(cells, set(MISSING_WORDS) - set(map(loosely, known)))
+    labels = without(cells, MISSING_WORDS)
+    if labels.null_count() == (cells == "").sum():
+        return labels
+    others = labels.drop_nulls().unique()
+    # Namibia among countries, or sodium among elements.
+    kin = {"NA": "^[A-Z]{2}$", "Na": "^[A-Z][a-z]?$"}
+    for code, pattern in kin.items():
+        alike = len(others) and others.str.contains(pattern).all()
+        if alike or (code == "NA" and others.is_in(REGIONS).any()):
+            labels = labels.scatter((cells == code).arg_true(), code)
+    return labels
+
+
+def read_truth(cells: pl.Series, *, sure: bool, literal: bool) -> pl.Series | None:
+    """Unless it is `sure` to be one, a column of F alone, or of NO alone, is not taken for truth.
+
+    If `literal`, only the words true and false count.
+    """
+    if not set(cells.head(20).drop_nulls().str.to_lowercase()) <= {*TRUTH, *GAP_WORDS}:
+        return None
+    labels = without(cells, set(GAP_WORDS) - {"none"}).drop_nulls().unique().to_list()
+    words = set(map(loosely, labels))
+    if not words or not words <= TRUTH.keys():
+        return None
+    both = len({TRUTH[word] for word in words}) == 2
+    if not (sure or words <= {"true", "false"} or (both and not literal)):
+        return None
+    values = [TRUTH[loosely(label)] for label in labels]
+    return cells.replace_strict(labels, values, default=None, return_dtype=pl.Boolean)
+
+
+def with_one_spelling(name: str, cells: pl.Series) -> pl.Series:
+    """Categories that differ only in letter case or Unicode form take their commonest spelling."""
+    counts = cells.drop_nulls().rename("label").value_counts(name="rows")
+    # In identifiers, a letter's case counts.
+    if counts.height > max(FEWEST_VALUES, FRESH * cells.count()):
+        return cells
+    groups = defaultdict(list)
+    for label in counts.sort(["rows", "label"], descending=[True, False])["label"]:
+        groups[loosely(label)].append(label)
+    twins = {label: group[0] for group in groups.values() for label in group[1:]}
+    # So it does where nothing else varies, as in the genotypes AA, Aa and aa.
+    if not twins or len(groups) == 1:
+        return cells
+    warnings.warn(
+        f"Column {name!r} has {listing(twins, 3)}, taken as {listing(twins.values(), 3)}. To keep "
+        f"such spellings apart, give {option('nominal', [name])}.",
+        DataWarning,
+        stacklevel=2,
+    )
+    return cells.replace(twins)

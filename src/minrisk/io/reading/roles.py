@@ -1,0 +1,55 @@
+"""What each column is to be read as, where the user or a fitted model says so."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT
+from minrisk.encoding.matching import by_name, find_columns
+from minrisk.io.reading.options import Options
+
+Want = Literal["guess", "target", "real", "indicator", "date", "nominal", "text", "unused"]
+
+
+@dataclass(frozen=True)
+class Role:
+    want: Want
+    # The column's name in training, and its categories there.
+    trained_name: str | None = None
+    levels: tuple[str, ...] | None = None
+
+
+def roles_of(names: list[str], options: Options, model: Any) -> list[Role]:
+    roles = [Role("guess" if model is None else "unused")] * len(names)
+    position_of = by_name(names)
+    for name in options.targets:
+        if (j := position_of(name)) >= 0:
+            labels = getattr(model, "classes_", None)
+            is_text = labels is not None and isinstance(labels[0], str)
+            roles[j] = Role("text", None, tuple(map(str, labels))) if is_text else Role("target")  # type: ignore[arg-type]
+    if model is not None:
+        for j, role in _as_trained(names, model, roles):
+            roles[j] = role
+    wants: tuple[Want, ...] = ("text", "nominal", "date", "real")
+    for want in wants:
+        for j in find_columns(getattr(options, want), names):
+            roles[j] = Role(want)
+    return roles
+
+
+def _as_trained(names: list[str], model: Any, roles: list[Role]) -> list[tuple[int, Role]]:
+    trained = getattr(model, "feature_names_in_", None)
+    if trained is None:
+        places = [j for j, role in enumerate(roles) if role.want == "unused"]
+    else:
+        places = list(map(by_name(names, trained), trained))
+    if model.encoder_ is None:
+        return [(j, Role("real")) for j in places if j >= 0]
+    found = []
+    for j, column in zip(places, model.encoder_.columns_, strict=False):
+        if j < 0 or column.kind in LEFT_OUT:
+            continue
+        if column.kind in CATEGORICAL:
+            found.append((j, Role("text", column.name, column.levels + column.rare)))
+        else:
+            found.append((j, Role(column.kind, column.name)))
+    return found

@@ -1,0 +1,110 @@
+"""Opens a table's bytes, and tells its format by them."""
+
+import gzip
+import io
+import math
+import os
+import re
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, Literal, TypeAlias
+
+import charset_normalizer
+
+from minrisk.errors import DataWarning, option
+from minrisk.limits import UNPACKED_BYTES, UNPACKING_RATIO
+
+Source: TypeAlias = str | os.PathLike[str] | IO[bytes]
+Format: TypeAlias = Literal["text", "parquet", "workbook", "svmlight"]
+
+SAMPLE_BYTES = 2**22
+# In order of preference. Given more, the library takes Western text for Urdu or Japanese.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+SVMLIGHT_SUFFIXES = {".svm", ".svmlight", ".libsvm"}
+# Any comments and rows with no entries, and then a label with an entry.
+SVMLIGHT = re.compile(
+    rb"(?:#.*\n|[-+.\d]*[ \r]*\n)*[-+.\deE]+ (?:qid:\d+ )?\d+:[-+.\d]+(?:[eE]\S+)?\s"
+)
+
+
+def name_of(source: Source) -> str:
+    if not isinstance(source, str | os.PathLike):
+        return str(getattr(source, "name", "the table"))
+    return "standard input" if os.fspath(source) == "-" else os.fspath(source)
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[tuple[IO[bytes], Format]]:
+    """The unpacked bytes, in a stream that can be rewound."""
+    with ExitStack() as stack:
+        stream: Any = source
+        is_path = isinstance(source, str | os.PathLike)
+        if is_path:
+            path = os.fspath(stream)
+            stream = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
+        elif not hasattr(stream, "read") or isinstance(stream.read(0), str):
+            raise TypeError("A table is read from a path, or from a file opened in binary mode.")
+        if not (is_path and stream.seekable() and stream.tell() == 0):
+            piped, stream = stream, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(piped, stream)
+            stream.seek(0)
+        if _start(stream).startswith(b"\x1f\x8b"):
+            packed = stream.seek(0, os.SEEK_END)
+            stream.seek(0)
+            stream = stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb"))
+            while stream.read(SAMPLE_BYTES):
+                check_unpacked_size(stream.tell(), packed)
+            stream.seek(0)
+        yield stream, _format(_start(stream), {s.lower() for s in Path(name_of(source)).suffixes})
+
+
+def check_unpacked_size(unpacked: int, packed: int) -> None:
+    if unpacked > max(UNPACKED_BYTES, UNPACKING_RATIO * packed):
+        raise ValueError(
+            f"It unpacks to over {UNPACKED_BYTES // 10**6} MB and over {UNPACKING_RATIO} times its "
+            "own size, which is the limit. If that is intended, give it as a plain CSV file."
+        )
+
+
+def as_text(stream: IO[bytes], encoding: str | None) -> io.TextIOWrapper:
+    """Every kind of line end becomes a newline."""
+    if encoding is None:
+        sample = stream.read(SAMPLE_BYTES)
+        # The sample must not end within a character.
+        while sample[-1:] >= b"\x80" and (more := stream.read(2)):
+            sample += more
+        stream.seek(0)
+        found = charset_normalizer.from_bytes(sample, cp_isolation=ENCODINGS, threshold=math.inf)
+        if not found:
+            raise ValueError(
+                "This is not a table in a known format or encoding. If it is text, name its "
+                f"encoding, as in {option('encoding', 'shift_jis')}."
+            )
+        encoding = min((match.encoding for match in found), key=ENCODINGS.index)
+        if encoding == "cp1252":
+            warnings.warn(
+                f"The text is taken to be in {encoding}. If its letters come out wrong, name "
+                f"the encoding, as in {option('encoding', 'cp1250')}.",
+                DataWarning,
+                stacklevel=2,
+            )
+    return io.TextIOWrapper(stream, encoding)
+
+
+def _start(stream: IO[bytes]) -> bytes:
+    start = stream.read(4096)
+    stream.seek(0)
+    return start
+
+
+def _format(start: bytes, suffixes: set[str]) -> Format:
+    if start.startswith(b"PAR1\x15") or ".parquet" in suffixes:
+        return "parquet"
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return "workbook"
+    return "svmlight" if suffixes & SVMLIGHT_SUFFIXES or SVMLIGHT.match(start) else "text"

@@ -1,0 +1,32 @@
+"""Saves a model of each hypothesis in the current format, with its predictions for rows.csv.
+
+Run it once for each new format version. Earlier versions' files must stay as they are.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+import minrisk as mr
+from minrisk.io.model_file import FORMAT_VERSION
+
+HERE = Path(__file__).parent
+ROLES = {"ordinal": {"size": ["S", "M", "L"]}, "text": ["remark"], "max_levels": 2}
+
+if __name__ == "__main__":
+    (folder := HERE / f"v{FORMAT_VERSION}").mkdir()
+    rows = mr.read_table(HERE / "rows.csv")
+    X, encoder = rows.drop("price", "grade"), mr.TableEncoder(**ROLES)
+    network = mr.Classifier(mr.MLP(4, "tanh"), regularizer=[mr.L2(0.01), mr.Dropout(0.1)])
+    models = {
+        "linear": (mr.Classifier(), "grade"),
+        "network": (network.set_params(solver=mr.Adam(0.05, epochs=20)), "grade"),
+        "mlp": (mr.Regressor("mlp"), "price"),
+    }
+    for name, (model, target) in models.items():
+        model.set_params(encoder=encoder, random_state=0).fit(X, rows[target])
+        # Two of the ensemble's members keep the file small.
+        if name == "mlp":
+            del model.member_parameters_[2:]
+        mr.save(model, folder / f"{name}.minrisk")
+        np.savetxt(folder / f"{name}.txt", getattr(model, "predict_proba", model.predict)(X))

@@ -1,0 +1,144 @@
+"""onnxruntime runs the exported graph, and must predict what the model does."""
+
+import datetime
+
+import numpy as np
+import onnx
+import onnxruntime
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+import minrisk as mr
+from minrisk.hypotheses.mlp import ACTIVATIONS
+
+pytestmark = pytest.mark.filterwarnings("ignore::minrisk.DataWarning")
+BRIEF = mr.Adam(0.01, epochs=5)
+ROLES = {
+    "ordinal": {"size": ["S", "M", "L"]},
+    "nominal": ["floor"],
+    "drop": ["note"],
+    "max_levels": 3,
+}
+
+
+def table(rng, rows, towns):
+    def sometimes(values):
+        return [None if rng.random() < 0.1 else value for value in values.tolist()]
+
+    return pl.DataFrame(
+        {
+            "town": sometimes(rng.choice(towns, rows)),
+            "seconds": sometimes(1.7e9 + 100 * rng.normal(size=rows)),
+            "size": sometimes(rng.choice(["S", "M", "L"], rows)),
+            "note": ["-"] * rows,
+            "prediction": rng.lognormal(size=rows),
+            "floor": rng.integers(3, size=rows),
+            "member": sometimes(rng.random(rows) < 0.5),
+        }
+    )
+
+
+def check(model, X):
+    exported = mr.to_onnx(model)
+    onnx.checker.check_model(exported, full_check=True)
+    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    feed = {}
+    for needed in session.get_inputs():
+        if needed.name == "X":
+            feed["X"] = X
+        elif needed.type == "tensor(string)":
+            feed[needed.name] = X[needed.name].cast(pl.String).fill_null("").to_numpy()[:, None]
+        else:
+            feed[needed.name] = X[needed.name].cast(pl.Float64).to_numpy()[:, None]
+    predicted, *probabilities = session.run(None, feed)
+    if isinstance(model, mr.Regressor):
+        assert_allclose(predicted, model.predict(X), rtol=1e-6, atol=1e-6, strict=True)
+        return
+    assert predicted.tolist() == model.predict(X).tolist()
+    assert len(probabilities) == hasattr(model, "predict_proba")
+    for found in probabilities:
+        assert_allclose(found, model.predict_proba(X), atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (mr.Regressor(), lambda z: z),
+        (mr.Regressor(loss="poisson"), np.abs),
+        (mr.Regressor(loss=lambda y, z: (y - z) ** 2, solver=BRIEF), lambda z: z[:, None]),
+        (mr.Regressor("mlp", max_iter=3), lambda z: 1e6 * np.column_stack([z, z**2])),
+        *((mr.Regressor(mr.MLP((5, 4), name), solver=BRIEF), lambda z: z) for name in ACTIVATIONS),
+        (mr.Classifier(), lambda z: z > 1),
+        (mr.Classifier(loss="softmax"), lambda z: 0.5 + (z > 1)),
+        (mr.Classifier(loss="hinge"), lambda z: np.digitize(z, [0, 2])),
+        (mr.Classifier(multiclass="ova"), lambda z: np.digitize(z, [0, 2])),
+        (
+            mr.Classifier("mlp", max_iter=3),
+            lambda z: np.array(["a", "é", "c"])[np.digitize(z, [0, 2])],
+        ),
+    ],
+)
+@pytest.mark.parametrize("reference", [False, True])
+def test_a_table_with_missing_and_unseen_values(model, target, reference, rng):
+    X = table(rng, 200, ["Bath", "Köln", "NA", "Rome", "Oslo"])
+    z = (
+        X["prediction"].to_numpy()
+        + (X["size"] == "L").fill_null(False).to_numpy()
+        + rng.normal(size=200)
+    )
+    model.set_params(
+        encoder=mr.TableEncoder(**ROLES, drop_reference=reference), random_state=0
+    ).fit(X, target(z))
+    new = table(rng, 100, ["Bath", "KÖLN", "NA", "n/a", "oslo", "Paris"])
+    new[0, "prediction"], new[1, "prediction"], new[2, "floor"], new[3, "floor"] = None, 80, None, 9
+    new[4, "size"] = "XL"
+    check(model, new)
+
+
+@pytest.mark.parametrize("encoder", ["auto", None, mr.TableEncoder(nominal=1, drop=2)])
+@pytest.mark.parametrize("hypothesis", ["linear", "mlp"])
+def test_an_array_is_one_float32_matrix(hypothesis, encoder, rng):
+    X = rng.normal(size=(200, 4)).astype(np.float32)
+    X[:, 1] = X[:, 1].round()
+    model = mr.Regressor(hypothesis, encoder=encoder).fit(X[:100], X[:100].sum(axis=1))
+    X[-1, 1] = 7
+    if encoder:
+        X[-2] = np.nan
+    check(model, X)
+
+
+def test_a_model_of_sparse_rows_takes_them_dense(rng):
+    X = sparse.random_array((100, 20), density=0.2, rng=rng, dtype=np.float32)
+    check(mr.Classifier().fit(X, X.sum(axis=1) > 2), X.toarray())
+
+
+class Doubled(mr.Loss):
+    def __call__(self, y, z):
+        return (y - 2 * z) ** 2
+
+    def predict(self, z):
+        return 2 * z
+
+
+DAYS = [datetime.date(2024, 1, day) for day in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("model", "cells", "y", "message"),
+    [
+        (mr.Regressor(), DAYS, [0, 1], "Cannot export 'c'.*not dates"),
+        (
+            mr.Regressor(encoder=mr.TableEncoder(text="c")),
+            ["a b", "a"],
+            [0, 1],
+            "'c'.*bag of words",
+        ),
+        (mr.Regressor(loss=Doubled(), solver=BRIEF), [0, 1], [0, 1], "the loss Doubled"),
+        (mr.Classifier(), [0, 1], DAYS, "classes of type date"),
+    ],
+)
+def test_what_cannot_be_exported_is_named(model, cells, y, message):
+    with pytest.raises(ValueError, match=message):
+        mr.to_onnx(model.fit(pl.DataFrame({"c": cells}), y))
