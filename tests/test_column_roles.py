@@ -86,6 +86,12 @@ def test_identifiers_and_free_text_are_left_out_unless_given_a_role(name, cells,
     assert kinds(frame, nominal=name)[name] == "nominal"
 
 
+def test_a_column_with_no_values_cannot_sway_later_predictions():
+    with pytest.warns(mr.DataWarning, match="'x1' has no values"):
+        model = mr.Regressor(mr.MLP(4)).fit([[0, np.nan], [1, np.nan]], [0, 1])
+    assert model.predict([[1, 500]]) == model.predict([[1, np.nan]])
+
+
 def test_what_only_resembles_an_identifier_is_kept():
     frame = {"year": range(1950, 2000), "paid": range(50), "store_id": np.arange(50) % 5}
     frame |= {"zip": [f"{i % 25 * 999:05}" for i in range(50)], "index": np.arange(50) / 3}

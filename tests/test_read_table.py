@@ -65,7 +65,7 @@ def as_parquet(frame):
         "Towns of 2024,,\n,,\n" + CLEAN,
         "Towns, large and small\n" + SEMICOLONS,
         "sep=;\n" + SEMICOLONS,
-        CLEAN + "\0\0",
+        CLEAN.replace("Köln", "Köln\0\0") + "\0\0",
         CLEAN.replace("\n,", "\nN/A,"),
         ',size,,town,day\n,1.5,,"Bath, UK",2024-02-01\n,,,Köln,2024-02-03\n',
         'size , town,day\n 1.5, "Bath, UK" ,2024-02-01 \nNA,Köln\xa0,2024-02-03\n',

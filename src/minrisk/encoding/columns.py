@@ -5,11 +5,20 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Kind: TypeAlias = Literal[
-    "real", "indicator", "date", "nominal", "ordinal", "text", "dropped", "identifier", "free text"
+    "real",
+    "indicator",
+    "date",
+    "nominal",
+    "ordinal",
+    "text",
+    "dropped",
+    "identifier",
+    "free text",
+    "empty",
 ]
 NUMERIC: tuple[Kind, ...] = ("real", "indicator", "date")
 CATEGORICAL: tuple[Kind, ...] = ("nominal", "ordinal")
-LEFT_OUT: tuple[Kind, ...] = ("dropped", "identifier", "free text")
+LEFT_OUT: tuple[Kind, ...] = ("dropped", "identifier", "free text", "empty")
 
 
 @dataclass(frozen=True)

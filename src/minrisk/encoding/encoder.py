@@ -204,10 +204,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             if kind is None or kind in NUMERIC:
                 numeric_kinds[j] = kind
             elif kind in LEFT_OUT:
-                columns[j] = Column(name, kind)
-                if storage:
-                    notice = guessing.left_out_notice(name, kind, is_number=storage == "number")
-                    warnings.warn(notice, DataWarning, stacklevel=3)
+                columns[j] = _left_out(name, kind, storage) if storage else Column(name, kind)
             else:
                 if storage != "text":
                     labels, codes = factorize(table, j)
@@ -226,10 +223,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 scale=bool(self.scale),
                 shared=self.scale == "shared",
             )
-            for j, column, days in zip(numeric_kinds, learnt, values.T, strict=True):
+            for j, column, cells in zip(numeric_kinds, learnt, values.T, strict=True):
                 columns[j] = column
-                if column.kind == "date" and self.calendar:
-                    parts = learn_calendar(column.name, days, reference=self.drop_reference)
+                if j not in stated and column.has_missing and np.isnan(cells).all():
+                    columns[j] = _left_out(column.name, "empty", "number")
+                elif column.kind == "date" and self.calendar:
+                    parts = learn_calendar(column.name, cells, reference=self.drop_reference)
                     columns[j] = replace(column, calendar=parts)
         return columns
 
@@ -252,6 +251,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return categorical.learn_nominal(
             name, labels, codes, weights, limit=self.max_levels, reference=self.drop_reference
         )
+
+
+def _left_out(name: str, kind: Kind, storage: str) -> Column:
+    notice = guessing.left_out_notice(name, kind, is_number=storage == "number")
+    warnings.warn(notice, DataWarning, stacklevel=4)
+    return Column(name, kind)
 
 
 def _renamed(column: Column, name: str) -> Column:

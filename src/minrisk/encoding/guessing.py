@@ -59,6 +59,8 @@ def kind_of_text(name: str, labels: list[str], codes: Array) -> Kind:
 
 
 def left_out_notice(name: str, kind: Kind, *, is_number: bool) -> str:
+    if kind == "empty":
+        return f"Column {name!r} has no values, and is left out."
     if kind == "free text":
         found, role = "holds free text", "text"
     else:

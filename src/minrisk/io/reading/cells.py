@@ -8,8 +8,8 @@ import polars as pl
 from minrisk.arrays import Array
 from minrisk.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS
 
-# Besides white space: a zero-width space, a byte-order mark and NUL.
-PADDING = " \t\n\r\v\f\xa0\u2002\u2003\u2009\u202f\u3000\u200b\ufeff\0"
+# Besides white space: a zero-width space and a byte-order mark.
+PADDING = " \t\n\r\v\f\xa0\u2002\u2003\u2009\u202f\u3000\u200b\ufeff"
 
 
 @dataclass(frozen=True)

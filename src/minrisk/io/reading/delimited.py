@@ -56,12 +56,13 @@ class Delimited:
         size = max(BLOCK_CHARACTERS, 2000 * len(getattr(self, "names", ())))
         block = self.text.read(size)
         block += "" if block.endswith("\n") else self._next_line()
-        if "\0" in (block := block.rstrip("\0")) and "\0" in block.replace("\0\n", ""):
+        # Fixed-width exports pad cells with NUL, but no text has it before a letter.
+        if "\0" in block and re.search(r"\0\w", block):
             raise ValueError(
                 "This is not a plain text file, or its encoding is another, as in "
                 f"{option('encoding', 'utf-16-le')}."
             )
-        return block
+        return block.replace("\0", "")
 
     def _next_line(self) -> str:
         if len(line := self.text.readline(MAX_LINE_CHARACTERS)) == MAX_LINE_CHARACTERS:
