@@ -348,3 +348,12 @@ def test_export_writes_the_models_graph():
     summary = json.loads(run("export penguins.minrisk out.onnx --json").stdout)
     assert summary["inputs"] == mr.read_table("penguins.csv").columns[1:-1]
     assert onnx.load("out.onnx") == mr.to_onnx(mr.load("penguins.minrisk"))
+
+
+def test_a_workbooks_identifiers_stay_whole_numbers_and_a_new_unit_is_mentioned():
+    pl.DataFrame({"key": [1001, 1002, 1003], "x": [1.5, 2, 3], "y": [1, 2, 4]}).write_excel(
+        "rows.xlsx"
+    )
+    run(f"fit rows.xlsx --target y --drop key {LINEAR}")
+    assert run("predict rows.minrisk rows.xlsx --id key").stdout.splitlines()[1].startswith("1001,")
+    assert "5% is read as 0.05" in run("predict rows.minrisk -", stdin="x\n5%\n").stderr

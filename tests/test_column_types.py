@@ -38,6 +38,8 @@ NUMBER_STYLES = {
     "grouped by apostrophes": lambda x: f"{x:,.2f}".replace(",", "\u2019"),
     "true minus": lambda x: repr(x).replace("-", "\u2212"),
     "dollars": lambda x: f"${x:,.2f}" if x >= 0 else f"(${-x:,.2f})",
+    "accounts": lambda x: f"$ {x:,.2f}" if x >= 0 else f"$ ({-x:,.2f})",
+    "zeros in front": "{:012.2f}".format,
     "euros": lambda x: european(f"{x:,.2f}\xa0€"),
     "sign last": lambda x: f"{abs(x)}{'-' * (x < 0)}",
     "unit": "{} kg".format,
@@ -108,6 +110,10 @@ def test_a_type_is_judged_from_every_row(column):
         ["Na", "K", "Cl"],
         ["None", "Brick", "-"],
         ["F", "F"],
+        ["T", "F", "N"],
+        ["50-", "55-"],
+        ["2010-11", "2011-12"],
+        ["038.9", "250.01"],
         ["NO", "NO"],
         ["4G", "5G", "4G"],
         ["1", "2", "3+", "3+", "1"],
@@ -201,7 +207,9 @@ def test_zones_become_utc_and_times_of_day_stay_times(column):
         == [noon] * 3
     )
     assert column(["12:05 AM", "13:30:01"]) == [datetime.time(0, 5), datetime.time(13, 30, 1)]
-    assert column(["2024-03", "Apr 2024"]) == [datetime.date(2024, 3, 1), datetime.date(2024, 4, 1)]
+    assert column(["30:00:00", "1 days 06:00:00"]) == [datetime.timedelta(hours=30)] * 2
+    months = ["2024-03", "Mar 2024", "Mar-24", "03/2024", "01MAR2024"]
+    assert column(months) == [datetime.date(2024, 3, 1)] * 5
 
 
 def test_numbers_that_stand_for_dates(read):

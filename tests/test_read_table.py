@@ -89,6 +89,8 @@ def test_ways_of_saving_give_the_same_table(content, read):
 @pytest.mark.parametrize(
     ("content", "notice"),
     [
+        (CLEAN.replace("01\n", "01\nsize,town,day\n"), "header stands again in row 3"),
+        ("Made,by,Ann\nUnit,in,cm\n\n" + CLEAN, "Row 4 is taken as the header"),
         (CLEAN.encode("cp1252"), "taken to be in cp1252"),
         ("Exported,2024-03-01\nBy,Ann\n" + CLEAN + "\n", "Row 3 is taken as the header.*rows 1, 2"),
         (workbook(notes=[["Read me"], ["first"]], data=ROWS), "only 'data' holds a table"),
@@ -144,6 +146,40 @@ def test_the_encoding_is_not_judged_from_half_a_character(encoding, size, read, 
             {"header_row": 0},
             {"column_1": [5.1, 4.9], "column_2": ["x", "y"]},
         ),
+        (
+            "23,500,yes\n45,620,no\n",
+            "Row 1 looks like data",
+            {"header_row": 0},
+            {"column_1": [23, 45]},
+        ),
+        ("a,x\nb,y\na,x\n", "Row 1 looks like data", {"header_row": 0}, {"column_1": list("aba")}),
+        (
+            "9 Jan 2024,a\n1 Feb 2024,b",
+            "Row 1 looks like data",
+            {"header_row": 0},
+            {"column_2": list("ab")},
+        ),
+        (",,v\na,x,1.5\nb,y,2.5\n", "Row 2 looks like data", {"header_row": 1}, {"v": [1.5, 2.5]}),
+        (
+            'a\tb\nx\t"Hi\ny\t6"\n',
+            "Row 2.*run over other rows",
+            {"quotes": False},
+            {"b": ['"Hi', '6"']},
+        ),
+        (
+            'a\tb\nx\t"Hi" he said\n',
+            "Row 2.*out of place",
+            {"quotes": False},
+            {"b": ['"Hi" he said']},
+        ),
+        (
+            "who,n\n" + "x,2\n" * 30 + "Totale,60\nSource,\n",
+            "totals in row 32",
+            {"drop_rows": [32]},
+            {"n": [2] * 30 + [None]},
+        ),
+        (SALES + "Mean,2.3,\n", "totals in row 5", {"drop_rows": [5]}, {"n": [1, 2, 4]}),
+        (SALES + "Total sales,7.01,\n", "totals in row 5", {"drop_rows": [5]}, {"n": [1, 2, 4]}),
         (SALES + "Total,7,60\n", "totals in row 5.*'who'", {"drop_rows": [5]}, {"n": [1, 2, 4]}),
         (SALES + "Total,5,5\n", "totals in row 5", {"keep_rows": [5]}, {"n": [1, 2, 4, 5]}),
         (
@@ -266,6 +302,8 @@ def test_a_file_past_a_limit_is_refused(make, message, read, monkeypatch):
         ("a,,b\n1,2,3\n4,5,6\n", ["a", "unnamed_2", "b"]),
         ("a,,b\nx,y,z\nx,u,v\nt,u,z\n", ["a", "unnamed_2", "b"]),
         ("Harvests\nland,2020,2021\nx,7,5\ny,1,2\n", ["land", "2020", "2021"]),
+        ("x\n1,5\n2,5\n3\n", ["x"]),
+        (",Corpus\n\nlabel,text\na,hello\na,bye\n", ["label", "text"]),
         ("0,1,2\n7,5,1\n3,1,4\n", ["0", "1", "2"]),
         ('^a$,*,"b\nc"\n1,2,x\n', ["^a$", "*", "b c"]),
         ('"Weight, kg";"Height, cm"\n1,5;2,5\n', ["Weight, kg", "Height, cm"]),
@@ -293,7 +331,7 @@ def test_any_text_comes_back_wherever_the_blocks_end(seed, read, monkeypatch):
         ["abc", *rows]
     )
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 500)
-    table = read(text.getvalue(), text=list("abc"))
+    table = read(text.getvalue(), text=list("abc"), quotes=True)
     assert list(map(list, zip(*table.values(), strict=True))) == rows
 
 
@@ -304,6 +342,17 @@ def test_a_workbook_keeps_every_digit_and_judges_types_from_every_row(read):
     table = read(workbook(data=rows))
     assert [column[0] for column in table.values()] == rows[1]
     assert [column[-1] for column in table.values()] == [None, *rows[-1][1:]]
+
+
+def test_text_among_a_sheets_numbers_and_times_does_not_change_them(read):
+    with pytest.raises(ValueError, match="'x' holds numbers, but has '2,5'"):
+        read(workbook(data=[["x"], [1.234], [3.125], [4.125], [5.125], ["2,5"]]))
+    assert read(workbook(data=[["x"], ["1.234"], ["2,5"]])) == {"x": [1234, 2.5]}
+    early = datetime.time(3, 4)
+    table = read(
+        workbook(data=[["a", "b"], [early, early], ["NA", "-"], [early, early]]), keep_rows=[3]
+    )
+    assert table == {"a": [early, None, early], "b": [early, None, early]}
 
 
 def test_a_sheet_is_chosen_by_name_or_number(read):

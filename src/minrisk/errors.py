@@ -38,8 +38,8 @@ def option(name: str, value: object) -> str:
     if not ON_COMMAND_LINE.get():
         return f"{name}={value!r}"
     flag, values = f"--{name.replace('_', '-')}", value if isinstance(value, list) else [value]
-    if value is True:
-        return flag
+    if isinstance(value, bool):
+        return flag if value else f"--no-{flag[2:]}"
     if all(isinstance(item, int) for item in values):
         return f"{flag} {','.join(map(str, values))}"
     return " ".join(f"{flag} {shlex.quote(str(item))}" for item in values)

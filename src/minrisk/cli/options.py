@@ -44,6 +44,7 @@ def _reading(
     separator: Annotated[
         str | None, Option(metavar="MARK", help="The mark between cells, or tab.")
     ] = None,
+    quotes: Annotated[bool | None, Option(help="Whether quotation marks enclose cells.")] = None,
     header_row: Annotated[
         int | None, Option(min=0, metavar="N", help="The header's row, or 0 for none.")
     ] = None,

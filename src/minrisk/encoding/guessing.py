@@ -9,7 +9,7 @@ from minrisk.arrays import Array
 from minrisk.encoding import disguises
 from minrisk.encoding.columns import Kind
 from minrisk.encoding.table import Table
-from minrisk.errors import DataWarning, option
+from minrisk.errors import ON_COMMAND_LINE, DataWarning, option
 
 # Fewer distinct values than this are categories, whatever else they look like.
 FEWEST_VALUES = 20
@@ -43,8 +43,12 @@ def kind_of_text(name: str, labels: list[str], codes: Array) -> Kind:
     if disguises.holds_iso_dates(labels):
         return "date"
     if found := disguises.disguise(labels, codes):
+        role = "date" if found.startswith("dates") else "real"
+        # The command line reads any spelling once it has the role. The encoder reads plain ones.
+        stated = f", give {option(role, [name])}" if ON_COMMAND_LINE.get() else ""
         raise ValueError(
-            f"Column {name!r} holds {found}, or declare it nominal: {option('nominal', [name])}."
+            f"Column {name!r} holds {found}{stated}, or declare it nominal: "
+            f"{option('nominal', [name])}."
         )
     counts = np.bincount(codes + 1)[1:]
     if (distinct := np.count_nonzero(counts)) >= FEWEST_VALUES:

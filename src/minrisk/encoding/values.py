@@ -12,7 +12,7 @@ from scipy import sparse
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
 from minrisk.encoding.table import SECONDS_PER_DAY, Table
-from minrisk.errors import counted, listing
+from minrisk.errors import counted, listing, option
 
 
 def label_of(value: Any) -> str:
@@ -21,6 +21,8 @@ def label_of(value: Any) -> str:
         return str(value)
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
     if isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer()):
         return str(int(value))  # type: ignore[call-overload]
     return str(value)
@@ -91,7 +93,7 @@ def _distinct(cells: list[Any], name: str) -> list[Any]:
     except TypeError as error:
         raise TypeError(
             f"Column {name!r} has cells of an {error}. Each argument must be a string, a number "
-            "or a date."
+            f"or a date. Leave the column out with {option('drop', [name])}."
         ) from None
 
 

@@ -17,6 +17,7 @@ def read_table(
     sheet: str | int | None = None,
     encoding: str | None = None,
     separator: str | None = None,
+    quotes: bool | None = None,
     header_row: int | None = None,
     drop_rows: Collection[int] = (),
     keep_rows: Collection[int] = (),
@@ -47,6 +48,8 @@ def read_table(
         A sheet's name, or its number from 1.
     encoding, separator
         Those of a text file, in place of what it seems to have.
+    quotes
+        Whether quotation marks enclose cells, and are not just text.
     header_row, drop_rows, keep_rows
         Row numbers as a spreadsheet shows them: the header's, or 0 for none; rows to leave out; and
         rows to keep though they look like totals or units.

@@ -1,5 +1,6 @@
 """A block of a table's rows, as the file has them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,12 +37,22 @@ class Cells:
         return Cells(self.names, [column.filter(mask) for column in self.columns], self.rows[kept])
 
     def blank_rows(self) -> Array:
-        blank = np.ones(len(self.rows), dtype=bool)
-        for column in self.columns:
-            blank &= is_empty(column).to_numpy()
-            if not blank.any():
+        return self._rows_where(map(is_empty, self.columns))
+
+    def repeated_headers(self) -> Array:
+        """As there are where files have been joined."""
+        return self._rows_where(
+            column.cast(pl.String).fill_null("") == name
+            for name, column in zip(self.names, self.columns, strict=True)
+        )
+
+    def _rows_where(self, conditions: Iterable[pl.Series]) -> Array:
+        found = np.ones(len(self.rows), dtype=bool)
+        for condition in conditions:
+            found &= condition.to_numpy()
+            if not found.any():
                 break
-        return blank
+        return found
 
 
 def is_empty(column: pl.Series) -> pl.Series:

@@ -2,27 +2,34 @@
 
 import re
 import warnings
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
 
 import polars as pl
 
 from minrisk.arrays import Array
-from minrisk.encoding.disguises import LEADING_ZERO, MAX_LEVELS_IN_DISGUISE, are_strays
+from minrisk.encoding.disguises import MAX_LEVELS_IN_DISGUISE
 from minrisk.encoding.spellings import GAP_WORDS, loosely
 from minrisk.encoding.values import is_plain_number
-from minrisk.errors import DataWarning, listing, option, rows_named
+from minrisk.errors import DataWarning, option
 from minrisk.io.reading import dates, labels
 from minrisk.io.reading.conventions import Conventions, Readings
-from minrisk.io.reading.numbers import TWOFOLD, as_whole, read_numbers
+from minrisk.io.reading.numbers import MARKS, TWOFOLD, as_whole, looks_grouped, read_numbers
 from minrisk.io.reading.roles import Role
+from minrisk.io.reading.strays import are_codes, has_strays, have_leading_zeros, stray_error
 
-Attempt: TypeAlias = Callable[[pl.Series], dict[str, pl.Series]]
-
+ATTEMPTS = {
+    "guess": ("numbers", "dates", "times"),
+    "real": ("numbers", "times"),
+    "date": ("dates",),
+    "target": ("numbers",),
+    "indicator": ("numbers",),
+}
 SAMPLE_CELLS = 200
-# Words are strays among few distinct numbers too, if they fill at most this share of the rows.
-RARE = 0.02
+# Below this many rows, threads cost more than they save.
+MANY_ROWS = 100_000
 DATE_NAME = re.compile(
     r"(^|[^a-z])(date|datum|datetime|timestamp)($|[^a-z])|(?-i:Date)$", re.IGNORECASE
 )
@@ -39,7 +46,13 @@ class Typist:
     def type_columns(
         self, columns: list[pl.Series], roles: list[Role], rows: Array
     ) -> list[pl.Series]:
-        found = [self._read(cells, role, rows) for cells, role in zip(columns, roles, strict=True)]
+        tasks = [partial(self._read, *pair, rows) for pair in zip(columns, roles, strict=True)]
+        if len(rows) < MANY_ROWS:
+            found = [task() for task in tasks]
+        else:
+            with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+                futures = [pool.submit(copy_context().run, task) for task in tasks]
+                found = [future.result() for future in futures]
         for readings in found:
             if isinstance(readings, Readings):
                 self.conventions.observe(readings)
@@ -75,7 +88,9 @@ class Typist:
 
     def _read(self, cells: pl.Series, role: Role, rows: Array) -> pl.Series | Readings:
         if cells.dtype != pl.String:
-            return self._from_typed(cells, role)
+            if role.want != "nominal":
+                return cells
+            return cells.cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical)
         if role.want == "unused":
             return labels.without(cells, [""])
         cells = labels.without(cells, [loosely(word) for word in self.missing])
@@ -97,19 +112,10 @@ class Typist:
         words = labels.read_labels(cells)
         return words if role.want == "indicator" else labels.with_one_spelling(cells.name, words)
 
-    def _from_typed(self, cells: pl.Series, role: Role) -> pl.Series:
-        """A spreadsheet has one type of number, so whole ones are made integers here."""
-        if cells.dtype == pl.Float64:
-            if ((cells % 1 == 0) & (cells.abs() <= 2**53)).all():
-                cells = cells.cast(pl.Int64)
-        elif cells.dtype == pl.Datetime:
-            cells = dates.simplest(cells.dt.cast_time_unit("us"))
-        if role.want == "nominal":
-            return cells.cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical)
-        return cells
-
     def _plain_numbers(self, cells: pl.Series, role: Role) -> pl.Series | Readings | None:
         """The quick way, for numbers as programs write them."""
+        if (first := cells.head(SAMPLE_CELLS)).str.contains("[,:/]").sum() > len(first) / 2:
+            return None
         values = cells.cast(pl.Float64, strict=False)
         if values.null_count():
             unread = cells.filter(values.is_null())
@@ -118,7 +124,7 @@ class Typist:
             if not unread.unique().str.to_lowercase().is_in(GAP_WORDS).all():
                 return None
         values = as_whole(cells, values.fill_nan(None))
-        if role.want in ("guess", "target") and _are_codes(cells, values):
+        if role.want in ("guess", "target") and are_codes(cells, values):
             return labels.read_labels(cells)
         if values.dtype == pl.Int64 or not values.count():
             return values
@@ -131,107 +137,63 @@ class Typist:
         return None if cells.str.contains(".", literal=True).any() else values
 
     def _figures(self, cells: pl.Series, role: Role, rows: Array) -> Readings | pl.Series | None:
-        """Numbers, dates or times of day, if the column holds them."""
-        name, conventions = cells.name, self.conventions
+        """Numbers, dates or times, if the column holds them."""
         is_required = role.want in ("real", "date")
         if not cells.count():
             return cells.cast(pl.Float64) if is_required or role.want == "indicator" else None
-        unit = ""
-
-        def numbers(part: pl.Series) -> dict[str, pl.Series]:
-            nonlocal unit
-            found, unit = read_numbers(part, any_unit=role.want == "real")
-            fixed = conventions.fixed("decimal", name)
-            return {fixed: found[fixed]} if fixed else found
-
-        def moments(part: pl.Series) -> dict[str, pl.Series]:
-            fixed = conventions.options.date_order or conventions.fixed("date_order", name)
-            found = dates.read_dates(part, fixed or conventions.trained.get("date_order"))
-            return {fixed: found[fixed]} if fixed else found
-
-        attempts: dict[str, Attempt] = {}
-        if role.want != "date":
-            attempts["numbers"] = numbers
-        if role.want in ("guess", "date"):
-            attempts["dates"] = moments
-        if role.want in ("guess", "real"):
-            attempts["times"] = lambda part: {"": dates.read_times(part)}
-        what = _most_promising(cells, attempts) or (next(iter(attempts)) if is_required else None)
-        if what is None or (what == "numbers" and not is_required and _have_leading_zeros(cells)):
+        what, likely = self._most_promising(cells, role)
+        if what is None:
             return None
-        found = attempts[what](cells)
+        found, unit = self._attempt(what, cells, role, likely)
         whole = {key: values for key, values in found.items() if values.count() == cells.count()}
         if not whole:
             best = max(found.values(), key=pl.Series.count)
-            # A duration such as 25:10 is no time of day, and no stray either.
-            if is_required or (
-                what != "times" and role.want != "indicator" and _has_strays(cells, best)
-            ):
-                raise _strays(cells, best, what, rows, role)
+            # Times such as 25:10 are minutes and seconds, and an indicator's words are unseen ones.
+            may_stray = what != "times" and role.want != "indicator"
+            if is_required or (may_stray and has_strays(cells, best)):
+                raise stray_error(cells, best, what, rows, role)
             return None
         if what == "times":
             return whole[""]
         if what == "dates":
             _mention_century(cells, next(iter(whole.values())))
-            return Readings("date_order", name, cells, whole)
-        conventions.note_unit(role.trained_name or name, unit)
-        # 950 beside 1.250 looks more like thousands than like decimals.
-        odd = cells.str.contains("^-?[0-9]{3}$").any() and cells.str.contains("[.][0-9]{2}0$").any()
-        customary = "point" if self.usual_point and not odd else None
-        return Readings("decimal", name, cells, whole, customary)
+            return Readings("date_order", cells.name, cells, whole)
+        self.conventions.note_unit(role.trained_name or cells.name, unit)
+        is_customary = self.usual_point and len(whole) > 1 and not looks_grouped(cells)
+        return Readings("decimal", cells.name, cells, whole, "point" if is_customary else None)
 
+    def _most_promising(self, cells: pl.Series, role: Role) -> tuple[str | None, list[str]]:
+        """What to try on every row, and the conventions that do best with it on a sample."""
+        present, is_required = cells.drop_nulls(), role.want in ("real", "date")
+        sample = present.gather_every(1 + len(present) // SAMPLE_CELLS)
+        if not is_required and 3 * sample.str.contains(r"\d").sum() < len(sample):
+            return None, []
+        best, likely, most = None, [], -1 if is_required else len(sample) / 3
+        for what in ATTEMPTS[role.want]:
+            found = self._attempt(what, sample, role, list(MARKS))[0]
+            if (count := max(values.count() for values in found.values())) > most:
+                best, most = what, count
+                likely = [key for key, values in found.items() if values.count() == count]
+            if most == len(sample):
+                break
+        are_labels = {"numbers": have_leading_zeros, "dates": dates.are_seasons}.get(best or "")
+        return (
+            (None, []) if are_labels and not is_required and are_labels(cells) else (best, likely)
+        )
 
-def _most_promising(cells: pl.Series, attempts: dict[str, Attempt]) -> str | None:
-    """A sample only picks what to try. The type is then judged from every row."""
-    present = cells.drop_nulls()
-    sample = present.gather_every(1 + len(present) // SAMPLE_CELLS)
-    if 3 * sample.str.contains(r"\d").sum() < len(sample):
-        return None
-    counts = {}
-    for what, attempt in attempts.items():
-        counts[what] = max(values.count() for values in attempt(sample).values())
-        if counts[what] == len(sample):
-            break
-    best = max(counts, key=counts.__getitem__)
-    return best if 3 * counts[best] >= len(sample) else None
-
-
-def _have_leading_zeros(cells: pl.Series) -> bool:
-    return bool(cells.str.contains(LEADING_ZERO).any())
-
-
-def _are_codes(cells: pl.Series, values: pl.Series) -> bool:
-    """Digits with leading zeros, or with more of them than an integer holds."""
-    too_long = values.dtype == pl.Float64 and (values.abs() >= 2**63).any()
-    return _have_leading_zeros(cells) or bool(too_long and not cells.str.contains("[.eEi]").any())
-
-
-def _has_strays(cells: pl.Series, values: pl.Series) -> bool:
-    alike, others = (
-        cells.filter(mask).drop_nulls().unique_counts().to_numpy()
-        for mask in (values.is_not_null(), values.is_null())
-    )
-    rare = others.sum() <= RARE * alike.sum()
-    # In a short table, measurements show by not repeating.
-    fresh = len(alike) > max(3, alike.sum() / 2) and alike.sum() >= 3 * others.sum()
-    return bool(
-        are_strays(alike, others) or rare or (fresh and len(alike) <= MAX_LEVELS_IN_DISGUISE)
-    )
-
-
-def _strays(cells: pl.Series, values: pl.Series, what: str, rows: Array, role: Role) -> ValueError:
-    unread = cells.is_not_null() & values.is_null()
-    words, places = cells.filter(unread).unique(maintain_order=True), rows[unread.to_numpy()]
-    remedies = [f"take them as missing with {option('missing', list(map(str, words[:3])))}"]
-    if len(places) <= 3:
-        remedies.append(f"leave them out with {option('drop_rows', places.tolist())}")
-    if role.want in ("guess", "target"):
-        remedies.append(f"read the column as categories with {option('nominal', [cells.name])}")
-    verb = "holds" if role.want in ("guess", "target") else "should hold"
-    return ValueError(
-        f"Column {cells.name!r} {verb} {what}, but has {listing(words, 3)} in "
-        f"{rows_named(places)}. Correct them, or {', or '.join(remedies)}."
-    )
+    def _attempt(
+        self, what: str, cells: pl.Series, role: Role, marks: list[str]
+    ) -> tuple[dict[str, pl.Series], str]:
+        """The values under each convention that is still open, and their unit."""
+        conventions = self.conventions
+        if what == "times":
+            return {"": dates.read_times(cells)}, ""
+        if what == "numbers":
+            fixed = conventions.fixed("decimal", cells.name)
+            return read_numbers(cells, [fixed] if fixed else marks, any_unit=role.want == "real")
+        fixed = conventions.options.date_order or conventions.fixed("date_order", cells.name)
+        found = dates.read_dates(cells, fixed or conventions.trained.get("date_order"))
+        return {fixed: found[fixed]} if fixed else found, ""
 
 
 def _numbers_or_dates(name: str, numbers: pl.Series, role: Role, rows: Array) -> pl.Series:
@@ -246,7 +208,7 @@ def _numbers_or_dates(name: str, numbers: pl.Series, role: Role, rows: Array) ->
     moments = dates.from_numbers(numbers, serials=is_named or role.want == "date")
     if role.want == "date":
         if moments.count() < numbers.count():
-            raise _strays(numbers.alias(name), moments, "dates", rows, role)
+            raise stray_error(numbers.alias(name), moments, "dates", rows, role)
         return moments
     if moments.count() < numbers.count() or not (
         is_named or numbers.n_unique() > MAX_LEVELS_IN_DISGUISE

@@ -96,6 +96,13 @@ class Conventions:
             raise ValueError(
                 f"Column {name!r} is in {unit!r}, where it was in {expected!r} before."
             )
+        if unit and not expected and self.trained:
+            warnings.warn(
+                f"Column {name!r} is in {unit!r}, where training had no unit. "
+                f"{'5% is read as 0.05' if unit == '%' else 'The unit is ignored'}.",
+                DataWarning,
+                stacklevel=2,
+            )
         if unit:
             self.units[name] = unit
 

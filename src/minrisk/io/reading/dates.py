@@ -23,6 +23,17 @@ ISO_FORMATS = {
     r"^[0-9]{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?$": "%Y-%m-%d %H:%M:%S%.f",
     r"^[0-9]{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?$": "%Y-%m-%dT%H:%M:%S%.f",
 }
+# Forms that are first written out. A month stands for its first day.
+REWRITTEN = {
+    r"^([0-9]{4})[-/]([0-9]{2})$": "${1}-${2}-01",
+    r"^([0-9]{2})[-/]((?:19|20)[0-9]{2})$": "${2}-${1}-01",
+    r"^([a-z]{3,9})(?:[- ]([0-9]{4})|-([0-9]{2}))$": "1 ${1} ${2}${3}",
+    r"^([0-9]{1,2})([a-z]{3})([0-9]{4})$": "${1} ${2} ${3}",
+}
+DURATION = (
+    r"^(?:(?<days>[0-9]{1,5}) days?,? )?"
+    r"(?<hour>[0-9]{1,6}):(?<minute>[0-5][0-9]):(?<second>[0-5][0-9](?:[.,][0-9]+)?)$"
+)
 # A year of two digits lies in the century that starts here.
 FIRST_YEAR = 1950
 # A spreadsheet counts days from this one. Numbers in this range are the years 1927 to 2119.
@@ -40,9 +51,9 @@ def read_dates(cells: pl.Series, expected: str | None) -> dict[str, pl.Series]:
                 ORDERS, cells.str.to_datetime(layout, time_unit="us", strict=False)
             )
     labels = cells.drop_nulls().unique()
-    # A month stands for its first day.
-    text = labels.str.to_lowercase().str.replace(r"^([0-9]{4})([-/])(\d\d)$", "${1}${2}${3}${2}01")
-    text = text.str.replace(r"^([a-z]{3,9})[- ]([0-9]{4})$", "1 ${1} ${2}")
+    text = labels.str.to_lowercase()
+    for short, full in REWRITTEN.items():
+        text = text.str.replace(short, full)
     parts = text.str.extract_groups(MOMENT).struct.unnest()
     found = {order: parts.select(_moment(order)).to_series() for order in ORDERS}
     if parts["zone"].count():
@@ -64,10 +75,22 @@ def read_dates(cells: pl.Series, expected: str | None) -> dict[str, pl.Series]:
 
 
 def read_times(cells: pl.Series) -> pl.Series:
-    """Times of day."""
+    """Times of day, or durations if some are longer than a day."""
     parts = cells.str.to_lowercase().str.extract_groups(f"^{CLOCK}$").struct.unnest()
     microseconds = pl.when(pl.col("hour").is_not_null()).then(_clock_microseconds())
-    return parts.select((1000 * microseconds).cast(pl.Time)).to_series()
+    times = parts.select((1000 * microseconds).cast(pl.Time)).to_series()
+    parts = cells.str.replace(",(\\d+)$", ".$1").str.extract_groups(DURATION).struct.unnest()
+    days, hours, minutes, seconds = parts.cast(pl.Float64, strict=False)
+    total = 60 * (60 * (24 * days.fill_null(0) + hours) + minutes) + seconds
+    durations = (1e6 * total).round().cast(pl.Int64, strict=False).cast(pl.Duration("us"))
+    return durations if durations.count() > times.count() else times
+
+
+def are_seasons(cells: pl.Series) -> bool:
+    """Such as 2010-11 and 2011-12, which could also be months."""
+    if not cells.str.contains("^[0-9]{4}[-/][0-9]{2}$").all() or cells.drop_nulls().n_unique() < 2:
+        return False
+    return ((cells.str.head(4).cast(int) + 1) % 100 == cells.str.tail(2).cast(int)).all()
 
 
 def from_numbers(numbers: pl.Series, *, serials: bool) -> pl.Series:

@@ -16,7 +16,13 @@ Row: TypeAlias = Sequence[str]
 
 HEAD_ROWS, HEAD_CELLS = 200, 200_000
 # A number, date or time, however it is written.
-FIGURE = re.compile(r"[-+\u2212($€£ ]*[.,]?\d[\d\s.,'/:T+-]*([eE][-+]?\d+)?[\s%$€£)Z]*")
+FIGURE = re.compile(
+    r"[-+\u2212($€£ ]*[.,]?\d[\d\s.,'/:T+-]*(e[-+]?\d+)?[\s%$€£)Z]*"
+    r"|(\d\d?[- ]?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-. ]*\d[\d\s,:]*",
+    re.IGNORECASE,
+)
+# Notes above a table that are as wide as the table itself take at most this many rows.
+MOST_NOTES = 20
 
 
 def find_header(head: Sequence[Row], options: Options) -> tuple[int, list[str]]:
@@ -31,13 +37,23 @@ def find_header(head: Sequence[Row], options: Options) -> tuple[int, list[str]]:
     if number not in rows:
         raise ValueError(f"Row {number} cannot be the header: it is empty, or too far down.")
     header, body = rows[number], [row for n, row in rows.items() if n > number]
+    above = [n for n in rows if n < number]
     if options.header_row is None and _is_data(header, body):
         raise ValueError(
             f"Row {number} looks like data, and not like a header. If the file has no header, give "
-            f"{option('header_row', 0)}, or else its number, as in {option('header_row', number)}."
+            f"{option('header_row', 0)}, or else its number, as in "
+            f"{option('header_row', max(above, default=number))}."
         )
-    if options.header_row is None:
-        _mention_preamble([n for n, row in rows.items() if n < number and _filled(row) > 1], number)
+    # A line of its own above a gap, or above three names or more, is plainly a title.
+    is_title = all(_filled(rows[n]) == 1 for n in above)
+    is_title &= number - 1 not in rows or _filled(header) > 2
+    if options.header_row is None and above and not is_title:
+        warnings.warn(
+            f"Row {number} is taken as the header, which leaves out {rows_named(above)}. To choose "
+            f"another, give its number, as in {option('header_row', above[0])}.",
+            DataWarning,
+            stacklevel=2,
+        )
     first = next((n for n in rows if n > number), None)
     if first is not None and first not in options.keep_rows:
         _refuse_units(first, header, body, options)
@@ -74,8 +90,9 @@ def _likely_header(rows: dict[int, Row]) -> int:
     counts = Counter(j for row in lower for j, cell in enumerate(row) if cell)
     busy = sorted(j for j, count in counts.items() if 2 * count > len(lower))
     needed = busy[1:] or busy
-    full = (n for n, row in rows.items() if all(j < len(row) and row[j] for j in needed))
-    number = next(full, min(rows))
+    full = [n for n, row in rows.items() if all(j < len(row) and row[j] for j in needed)]
+    number = min(full or rows)
+    number = next((n for n in full[1:MOST_NOTES] if _ends_notes(rows, number, n)), number)
     above = [n for n in rows if n < number]
     below = [rows[n] for n in rows if n > number]
     if not above or not (_has_values(rows[number], below) or not below):
@@ -86,21 +103,38 @@ def _likely_header(rows: dict[int, Row]) -> int:
     return nearest if not below or is_wide else number
 
 
-def _has_values(row: Row, body: Sequence[Row]) -> bool:
-    """Whether a cell is a figure, or stands again in its column."""
-    return any(
-        FIGURE.fullmatch(cell) or any(other[j : j + 1] == [cell] for other in body)
-        for j, cell in enumerate(row)
-        if cell
+def _ends_notes(rows: dict[int, Row], first: int, number: int) -> bool:
+    """Whether a later row is the header, and all from the `first` full row down to it are notes."""
+    row, below = rows[number], [cells for n, cells in rows.items() if n > number]
+    is_next = number == min(n for n in rows if n > first)
+    is_wider, after_gap = is_next and _filled(row) > _filled(rows[first]), number - 1 not in rows
+    if not (is_wider or after_gap) or len(below) < 2 or _has_values(row, below):
+        return False
+    if is_wider and after_gap and number + 1 in rows:
+        return True
+    return any(loosely(row[j]) not in GAP_WORDS for j in _figure_columns(len(row), below)) and (
+        _filled(row) > _filled(rows[first]) + 1 or (after_gap and number + 1 in rows)
     )
 
 
+def _recurs(row: Row, column: int, body: Sequence[Row]) -> bool:
+    return any(other[column : column + 1] == [row[column]] for other in body)
+
+
+def _has_values(row: Row, body: Sequence[Row]) -> bool:
+    """Whether a cell is a figure, or stands again in its column."""
+    return any(FIGURE.fullmatch(c) or _recurs(row, j, body) for j, c in enumerate(row) if c)
+
+
 def _counts_up(row: Row) -> bool:
-    """As names such as years or wavelengths do."""
+    """As names do that are years, positions or wavelengths."""
     numbers = [float(cell) for cell in row if re.fullmatch(r"\d+(\.\d+)?", cell)]
-    steps = [b - a for a, b in pairwise(numbers)]
-    is_even = len(steps) > 1 or all(number.is_integer() for number in numbers)
-    return bool(steps) and is_even and min(steps) > 0 and (len(steps) > 5 or len(set(steps)) == 1)
+    steps = {round(b - a, 6) for a, b in pairwise(numbers)}
+    if not steps or min(steps) <= 0:
+        return False
+    if all(number.is_integer() and 1900 <= number <= 2100 for number in numbers):
+        return True
+    return len(numbers) > 8 or (steps == {1} and (len(numbers) > 3 or numbers[0] == 0))
 
 
 def _figure_columns(width: int, body: Sequence[Row]) -> list[int]:
@@ -114,10 +148,10 @@ def _figure_columns(width: int, body: Sequence[Row]) -> list[int]:
 
 
 def _is_data(header: Row, body: Sequence[Row]) -> bool:
-    if not any(map(FIGURE.fullmatch, header)) or _counts_up(header):
-        return False
-    cells = [header[j] for j in _figure_columns(len(header), body) if header[j]]
-    return bool(cells) and all(FIGURE.fullmatch(c) or loosely(c) in GAP_WORDS for c in cells)
+    if figures := [header[j] for j in _figure_columns(len(header), body) if header[j]]:
+        fit_in = all(FIGURE.fullmatch(cell) or loosely(cell) in GAP_WORDS for cell in figures)
+        return fit_in and any(map(FIGURE.fullmatch, figures)) and not _counts_up(header)
+    return all(_recurs(header, j, body) for j, cell in enumerate(header) if cell)
 
 
 def _refuse_units(number: int, header: Row, body: Sequence[Row], options: Options) -> None:
@@ -140,16 +174,6 @@ def _refuse_units(number: int, header: Row, body: Sequence[Row], options: Option
             f"{listing(header[j] for j in words)}. Leave it out with "
             f"{option('drop_rows', [number])}, make it the header with "
             f"{option('header_row', number)}, or keep it with {option('keep_rows', [number])}."
-        )
-
-
-def _mention_preamble(rows: list[int], header: int) -> None:
-    if rows:
-        warnings.warn(
-            f"Row {header} is taken as the header, which leaves out {rows_named(rows)}. To choose "
-            f"another, give its number, as in {option('header_row', rows[0])}.",
-            DataWarning,
-            stacklevel=2,
         )
 
 

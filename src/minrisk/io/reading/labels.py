@@ -10,13 +10,24 @@ from minrisk.encoding.guessing import FEWEST_VALUES, FRESH
 from minrisk.encoding.spellings import GAP_WORDS, MISSING_WORDS, TRUTH, loosely
 from minrisk.errors import DataWarning, listing, option
 
-# Beside any of these, NA is North America.
-REGIONS = ["EMEA", "APAC", "LATAM", "EU"]
+# NA is Namibia among two-letter codes. Beside these it is North America, and Na is sodium.
+REGIONS, IONS = ["EMEA", "APAC", "LATAM", "EU"], ["K", "Cl", "Ca", "Mg"]
+# The spellings that may meet in one column. T, F and N together are three categories.
+ALIKE = [
+    ("true", "false", "yes", "no", "1", "0"),
+    ("true", "false", "t", "f"),
+    ("yes", "no", "y", "n"),
+]
 
 
 def without(cells: pl.Series, words: Collection[str]) -> pl.Series:
     """With null for each of these lower-case words, in any letter case."""
-    short = cells.filter(cells.str.len_chars() <= max(map(len, words), default=0)).unique()
+    if not words:
+        return cells
+    candidates = cells.str.len_bytes() <= 3 * max(map(len, words))
+    if not any(word[:1].isdigit() for word in words):
+        candidates &= (cells < "0") | (cells >= ":")
+    short = cells.filter(candidates).unique()
     found = short.filter(short.str.to_lowercase().is_in(list(words)))
     return cells.set(cells.is_in(found.to_list()).fill_null(False), None) if len(found) else cells
 
@@ -29,11 +40,10 @@ def read_labels(cells: pl.Series, known: Collection[str] | None = None) -> pl.Se
     if labels.null_count() == (cells == "").sum():
         return labels
     others = labels.drop_nulls().unique()
-    # Namibia among countries, or sodium among elements.
-    kin = {"NA": "^[A-Z]{2}$", "Na": "^[A-Z][a-z]?$"}
-    for code, pattern in kin.items():
-        alike = len(others) and others.str.contains(pattern).all()
-        if alike or (code == "NA" and others.is_in(REGIONS).any()):
+    is_country = len(others) and others.str.contains("^[A-Z]{2}$").all()
+    codes = {"NA": is_country or others.is_in(REGIONS).any(), "Na": others.is_in(IONS).any()}
+    for code, is_meant in codes.items():
+        if is_meant:
             labels = labels.scatter((cells == code).arg_true(), code)
     return labels
 
@@ -47,7 +57,7 @@ def read_truth(cells: pl.Series, *, sure: bool, literal: bool) -> pl.Series | No
         return None
     labels = without(cells, set(GAP_WORDS) - {"none"}).drop_nulls().unique().to_list()
     words = set(map(loosely, labels))
-    if not words or not words <= TRUTH.keys():
+    if not words or not any(words <= set(pairs) for pairs in ([TRUTH] if sure else ALIKE)):
         return None
     both = len({TRUTH[word] for word in words}) == 2
     if not (sure or words <= {"true", "false"} or (both and not literal)):

@@ -1,5 +1,7 @@
 """Reads numbers as people write them: with either decimal mark, grouped digits, or a unit."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from minrisk.encoding.disguises import MAX_LEVELS_IN_DISGUISE
@@ -15,6 +17,7 @@ _NUMBER = (
     rf"^[-+]?(?:[0-9]*|{_GROUPED}|[1-9][0-9]{{0,2}}(?:[ '][0-9]{{3}})+)"
     r"(?:D[0-9]*)?(?:[eE][-+]?[0-9]+)?$"
 )
+INFINITY = r"(?i)^[-+]?inf(inity)?$"
 # For each convention: its decimal mark, and the mark that groups digits.
 MARKS = {"point": (".", ","), "comma": (",", ".")}
 # This is a number under either convention, but not the same one.
@@ -25,23 +28,26 @@ ASCII |= (
 )
 
 
-def read_numbers(cells: pl.Series, *, any_unit: bool) -> tuple[dict[str, pl.Series], str]:
+def read_numbers(
+    cells: pl.Series, conventions: Iterable[str], *, any_unit: bool
+) -> tuple[dict[str, pl.Series], str]:
     """The values under each convention, with null where it has none, and the column's unit.
 
     A few values with the same letters after them, such as 4G and 5G, are categories unless
     `any_unit` is set.
     """
-    unit = ""
-    if cells.str.contains(r"[^-+0-9.,]|-$").any():
-        cells, unit = _without_unit(cells, any_unit)
-    return {convention: _values(cells, *marks, unit) for convention, marks in MARKS.items()}, unit
+    unit, digits = "", cells
+    if cells.str.contains(r"[^-+0-9.,]").any() or cells.str.ends_with("-").any():
+        digits, unit = _without_unit(cells, any_unit)
+        digits = cells.zip_with(cells.str.contains(INFINITY).fill_null(False), digits)
+    return {name: _values(digits, *MARKS[name], unit) for name in conventions}, unit
 
 
 def _without_unit(cells: pl.Series, any_unit: bool) -> tuple[pl.Series, str]:
     """The sign and digits of the cells that have the commonest unit."""
     text = cells.str.replace_many(list(ASCII), list(ASCII.values()))
-    # Accountants write a negative amount in brackets, or with the sign last.
-    text = text.str.replace(r"^\((.+)\)$|^([^-].*[0-9])-$", "-${1}${2}")
+    # Accountants write a negative amount in brackets, or with the sign after its decimals.
+    text = text.str.replace(r"^(\p{Sc} ?)?\((.+)\)$|^([^-].*[.,][0-9]+)-$", "-${1}${2}${3}")
     parts = text.str.extract_groups(PARTS).struct.unnest()
     digits = parts["sign"] + parts["late_sign"] + parts["digits"]
     units = parts["before"].fill_null("") + parts["after"].fill_null("")
@@ -57,9 +63,12 @@ def _without_unit(cells: pl.Series, any_unit: bool) -> tuple[pl.Series, str]:
 
 
 def _values(cells: pl.Series, decimal: str, group: str, unit: str) -> pl.Series:
-    valid = cells.str.contains(_NUMBER.replace("G", f"[{group}]").replace("D", f"[{decimal}]"))
-    plain = cells.set(~valid.fill_null(False), None)
-    plain = plain.str.replace_many([group, " ", "'", decimal], ["", "", "", "."])
+    plain = cells
+    if cells.str.contains(f"[{group} ']").any():
+        pattern = _NUMBER.replace("G", f"[{group}]").replace("D", f"[{decimal}]")
+        plain = cells.set(~cells.str.contains(f"{pattern}|{INFINITY}").fill_null(False), None)
+        plain = plain.str.replace_many([group, " ", "'"], ["", "", ""])
+    plain = plain.str.replace(decimal, ".", literal=True)
     if unit == "%":
         # As a spreadsheet has it. An exponent rounds once, where a division would round twice.
         return (plain + "e-2").cast(pl.Float64, strict=False)
@@ -72,3 +81,8 @@ def as_whole(cells: pl.Series, values: pl.Series) -> pl.Series:
         return values
     integers = cells.cast(pl.Int64, strict=False)
     return integers if integers.null_count() == values.null_count() else values
+
+
+def looks_grouped(cells: pl.Series) -> bool:
+    """950 beside 1.250 looks more like thousands than like decimals."""
+    return cells.str.contains("^-?[0-9]{3}$").any() and cells.str.contains("[.][0-9]{2}0$").any()

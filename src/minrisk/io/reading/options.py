@@ -14,6 +14,7 @@ class Options:
     sheet: str | int | None = None
     encoding: str | None = None
     separator: str | None = None
+    quotes: bool | None = None
     header_row: int | None = None
     drop_rows: Collection[int] = ()
     keep_rows: Collection[int] = ()
@@ -31,6 +32,7 @@ class Options:
     targets: Collection[str] = ()
 
     def __post_init__(self) -> None:
+        require_choice(self, "quotes", (None, True, False))
         require_choice(self, "ragged", (None, "fill", "drop"))
         require_choice(self, "decimal", (None, "point", "comma"))
         require_choice(self, "date_order", (None, "dmy", "mdy", "ymd"))

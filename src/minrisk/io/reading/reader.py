@@ -109,9 +109,20 @@ class TableReader:
             assert cells is not None
             cells = cells.only(~np.isin(cells.rows, list(self.options.drop_rows)))
             if kind != "parquet":
+                cells = self._without_repeated_headers(cells)
                 cells = self._without_blank_rows(cells, is_last=following is None)
             if len(cells.rows):
                 yield self._typed(cells, typist, kind, is_last=following is None, whole=whole)
+
+    def _without_repeated_headers(self, cells: Cells) -> Cells:
+        repeated = cells.repeated_headers() & ~np.isin(cells.rows, list(self.options.keep_rows))
+        if repeated.any():
+            warnings.warn(
+                f"The header stands again in {rows_named(cells.rows[repeated])}, and is left out.",
+                DataWarning,
+                stacklevel=2,
+            )
+        return cells.only(~repeated)
 
     def _without_blank_rows(self, cells: Cells, *, is_last: bool) -> Cells:
         """Predictions must stay in line with their rows, so for them only a blank tail goes."""

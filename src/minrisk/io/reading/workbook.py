@@ -1,10 +1,11 @@
 """Reads the cells of one sheet of a workbook."""
 
-import datetime
 import io
+import logging
 import re
 import warnings
 import zipfile
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -13,8 +14,10 @@ import numpy as np
 import polars as pl
 
 from minrisk.errors import DataWarning, listing, option
+from minrisk.io.reading import dates
 from minrisk.io.reading.cells import PADDING, Cells
 from minrisk.io.reading.header import HEAD_ROWS, find_header
+from minrisk.io.reading.numbers import TWOFOLD
 from minrisk.io.reading.options import Options
 from minrisk.io.reading.source import check_unpacked_size
 from minrisk.limits import MAX_SHEET_CELLS
@@ -23,11 +26,9 @@ from minrisk.limits import MAX_SHEET_CELLS
 FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)><[vfi]')
 STATED_CORNER = re.compile(rb'<dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
 # A time of day is stored as a moment on one of these days.
-DAYS_OF_TIMES = [
-    datetime.date(1899, 12, 31),
-    datetime.date(1899, 12, 30),
-    datetime.date(1904, 1, 1),
-]
+DAY_OF_TIMES = "^(1899-12-3[01]|1904-01-01) "
+# fastexcel logs each empty column, which Python would print if nothing handled it.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 
 
 def read_sheet(content: bytes, options: Options) -> Cells:
@@ -39,7 +40,7 @@ def read_sheet(content: bytes, options: Options) -> Cells:
         texts = grid.select(pl.all().fill_null("").str.strip_chars(PADDING))
         header, names = find_header(_head(texts), options)
         rows = np.arange(header, grid.height) + 1
-        columns = _with_types(book, sheet, texts[header:], header) if len(rows) else []
+        columns = _with_types(book, sheet, texts[header:], header) if len(rows) else list(texts[:0])
     except (fastexcel.FastExcelError, zipfile.BadZipFile):
         raise ValueError(
             "This is no workbook that can be read. It may be damaged, protected by a password, "
@@ -99,23 +100,35 @@ def _head(texts: pl.DataFrame) -> list[list[str]]:
 
 def _with_types(book: Any, sheet: str, texts: pl.DataFrame, start: int) -> list[pl.Series]:
     """A column whose cells have one type takes it. A mixed one stays text, to be typed later."""
-    typed = _load(book, sheet, start, None).to_polars()
-    columns, numbers = [], None
-    for j, (text, column) in enumerate(zip(texts, typed, strict=True)):
-        if column.dtype == pl.Datetime and column.dt.date().drop_nulls().is_in(DAYS_OF_TIMES).all():
-            column = column.dt.time()
-        # fastexcel turns words such as "NA" into gaps, and truth values among numbers into numbers.
-        if column.dtype in (pl.String, pl.Null) or column.count() != (text != "").sum():
-            column, rounded = text, text.cast(pl.Float64, strict=False)
-            if rounded.count():
-                # Numbers in text have only nine decimals.
-                numbers = (
-                    _load(book, sheet, start, "float").to_polars() if numbers is None else numbers
-                )
-                exact = numbers.to_series(j)
-                column = exact.cast(pl.String).zip_with((exact != rounded).fill_null(False), text)
+    loaded = cache(lambda dtypes: _load(book, sheet, start, dtypes).to_polars())
+    columns = []
+    for j, (text, column) in enumerate(zip(texts, loaded(None), strict=True)):
+        if column.dtype not in (pl.String, pl.Null):
+            columns.append(_simplest(column))
+            continue
+        # fastexcel's own choice of text has gaps for words such as "NA".
+        column, rounded = text.str.replace(DAY_OF_TIMES, ""), text.cast(pl.Float64, strict=False)
+        if rounded.count():
+            # As text, numbers have only nine decimals.
+            exact = loaded("float").to_series(j)
+            column = exact.cast(pl.String).zip_with((exact != rounded).fill_null(False), column)
+        if (twofold := column.str.contains(TWOFOLD)).any() and column.str.contains(",").any():
+            # Only a true number can be read as a date. A last 0 keeps its point from grouping.
+            is_number = loaded("datetime").to_series(j).is_not_null()
+            column = (column + "0").zip_with(twofold & is_number, column)
         columns.append(column)
     return columns
+
+
+def _simplest(column: pl.Series) -> pl.Series:
+    """A sheet has one type for all numbers, and one for dates and times."""
+    if column.dtype == pl.Float64 and ((column % 1 == 0) & (column.abs() < 2.0**63)).all():
+        return column.cast(pl.Int64)
+    if column.dtype != pl.Datetime:
+        return column
+    if column.cast(pl.String).str.contains(DAY_OF_TIMES).all():
+        return column.dt.time()
+    return dates.simplest(column.dt.cast_time_unit("us"))
 
 
 def _check_size(content: bytes) -> None:
