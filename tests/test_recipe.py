@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
+from sklearn.base import clone
 from sklearn.metrics import log_loss
 from sklearn.model_selection import TimeSeriesSplit
 from threadpoolctl import threadpool_info
@@ -171,3 +172,61 @@ def test_a_pickle_holds_parameters_only(rng):
     model = mr.Regressor("mlp", max_iter=1).fit(X, y)
     weights = sum(layer.nbytes for member in model.members_ for layer in member.coefs_)
     assert len(pickle.dumps(model)) < 1.1 * weights
+
+
+def curved(rng, rows=600):
+    X = rng.normal(size=(rows, 3))
+    return X, np.sin(2 * X[:, 0]) + X[:, 1]
+
+
+def cauchy(y, z):
+    return mr.autodiff.log(1 + (y - z) ** 2)
+
+
+@pytest.mark.parametrize("hypothesis", ["mlp", mr.MLP(32)])
+@pytest.mark.parametrize("loss", ["absolute", "huber", cauchy])
+def test_wild_targets_do_not_set_the_scale_of_a_robust_fit(hypothesis, loss, rng):
+    X, truth = curved(rng)
+    y, model = truth + 0.2 * rng.normal(size=600), mr.Regressor(hypothesis, loss, random_state=0)
+    clean = rmse(model.fit(X, y), X, truth)
+    y[:3] = 1e6
+    assert rmse(model.fit(X, y), X, truth) < 1.5 * clean
+
+
+def test_the_trend_does_not_learn_groups_by_heart(rng):
+    groups = np.arange(800) // 20
+    X = rng.normal(size=(40, 30))[groups] + 0.05 * rng.normal(size=(800, 30))
+    model = mr.Regressor("mlp", random_state=0).fit(X, rng.normal(size=40)[groups], groups=groups)
+    assert rmse(model, rng.normal(size=(500, 30)).clip(-2, 2), 0) < 0.6
+
+
+@pytest.mark.parametrize("solver", ["auto", mr.Adam(0.003, 128, 10)])
+def test_a_rare_class_keeps_its_rate(solver, rng):
+    X = rng.normal(size=(4000, 4))
+    y = rng.logistic(size=4000) < 1.5 * X[:, 0] - 6
+    chances = mr.Classifier("mlp", solver=solver, random_state=0).fit(X, y).predict_proba(X)[:, 1]
+    assert chances.mean() == pytest.approx(y.mean(), rel=0.5)
+
+
+@pytest.mark.parametrize("rate", [1, 1e6])
+def test_a_plain_network_fits_counts_of_any_size(rate, rng):
+    X = rng.uniform(-1, 1, size=(1000, 2))
+    mean = 5 * rate * np.exp(X[:, 0])
+    model = mr.Regressor(mr.MLP(32), "poisson", random_state=0).fit(X, rng.poisson(mean))
+    assert model.score(X, mean) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("change", "factor"),
+    [({"loss": "poisson"}, 1), ({"regularizer": mr.L2(1.0)}, 1), ({}, 1e-3), ({}, 1e3)],
+)
+def test_a_warm_start_begins_afresh_where_the_old_fit_would_mislead(change, factor, rng):
+    X, y = curved(rng, 200)
+    model = mr.Regressor("mlp", warm_start=True, max_iter=5, random_state=0).fit(X, y + 20)
+    fresh = clone(model.set_params(**change)).fit(X, factor * (y + 20))
+    assert model.fit(X, factor * (y + 20)).predict(X) == pytest.approx(fresh.predict(X))
+
+
+def test_an_overwhelming_weight_is_mentioned(rng):
+    with pytest.warns(mr.DataWarning, match="One row has more weight"):
+        mr.Regressor("mlp", max_iter=20).fit(*curved(rng, 100), sample_weight=[120] + [1] * 99)

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from minrisk.estimators import pieces
+from minrisk.estimators.recipe.choices import takes_a_trend
 from minrisk.estimators.setup import Setup
+from minrisk.estimators.standardised import have_moved
 from minrisk.estimators.task import Task
 from minrisk.hypotheses import Linear, TableNetwork
 from minrisk.problem import Controls, Progress, Solution
@@ -27,7 +29,11 @@ def prepare(estimator: Any, task: Task, team: Team, controls: Controls) -> tuple
 
     starts = list(filter(None, map(setup.as_start, estimator._parameters())))
     same_inputs = resumed or setup.is_linear
-    if not (starts and same_inputs and _has_the_same_outputs(estimator, task)):
+    same_outputs = bool(starts) and _has_the_same_outputs(estimator, task)
+    units = estimator.progress_.units if estimator.progress_ else None
+    if same_outputs and resumed and units and not controls.one_epoch:
+        same_outputs = not have_moved(setup.problem, units)
+    if not (same_inputs and same_outputs):
         if controls.one_epoch:
             raise ValueError("The hypothesis or the targets have changed since the last fit.")
         fresh = Setup.of(estimator, task, team) if resumed else setup
@@ -66,11 +72,16 @@ def _has_the_same_pieces(estimator: Any, task: Task) -> bool:
     same_encoder |= repr(estimator.encoder) == repr(estimator.encoder_)
     is_recipe = pieces.is_named(estimator.hypothesis, "mlp")
     same_kind = type(before) is (TableNetwork if is_recipe else type(hypothesis))
-    return same_columns and same_encoder and same_kind
+    stated = pieces.resolve_regularizers(estimator, hypothesis, task)
+    has_trend = getattr(before, "trend", None) is not None
+    keeps_trend = not has_trend or takes_a_trend(task, stated)
+    return same_columns and same_encoder and same_kind and keeps_trend
 
 
 def _has_the_same_outputs(estimator: Any, task: Task) -> bool:
-    return task.labels is None or np.array_equal(task.labels, estimator.classes_)
+    if task.labels is None:
+        return type(task.loss).predict is type(estimator.loss_).predict
+    return np.array_equal(task.labels, estimator.classes_)
 
 
 def _for_one_epoch(setup: Setup) -> Setup:

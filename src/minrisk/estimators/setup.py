@@ -144,6 +144,8 @@ class Setup:
         elif is_automatic and controls.one_epoch:
             choice = Adam()
         solver = choose_solver(choice, problem, controls.max_iter)
+        if self.recipe or (is_automatic and not self.is_linear):
+            controls = replace(controls, from_best_constant=True)
         tuned = self.task.classes is None and (self.recipe or is_automatic) and not self.is_exact
         if tuned and is_of_the_residual(problem.loss, problem.rows.y):
             return solve_standardised(problem, solver, controls)

@@ -12,12 +12,15 @@ from minrisk.losses.base import FunctionLoss, weighted_mean
 from minrisk.problem import Controls, Problem, Solution
 from minrisk.solvers import Solver
 
+# Under a robust loss, targets count towards their unit up to this many typical deviations.
+WIDEST = 10.0
+# Targets are on another scale if their unit has changed by more than this factor.
+DRIFT = 4.0
+
 
 def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> Solution:
     """For a loss of the residual. The result is in the targets' unit, or the mean of several."""
-    y, restraints = problem.rows.y, problem.restraints
-    if isinstance(problem.hypothesis, TableNetwork) and problem.hypothesis.trend is not None:
-        y = y - problem.hypothesis.trend(problem.rows.X)
+    y, restraints = _left_by_trend(problem), problem.restraints
     resumed = controls.progress and controls.progress.units
     offset, spread = resumed or _units(problem, y)
     unit = np.where(spread > 0, spread, 1.0)
@@ -74,8 +77,28 @@ def is_of_the_residual(loss: Loss, y: Array) -> bool:
         )
 
 
+def have_moved(problem: Problem, units: tuple[Array, Array]) -> bool:
+    """Whether the targets are too far from those of an earlier fit to go on in its `units`."""
+    (offset, unit), own_spread = units, _units(problem, problem.rows.y)[1]
+    centre, spread = _units(problem, _left_by_trend(problem))
+    grown = np.maximum(spread, np.abs(centre - offset)) > DRIFT * unit
+    return bool((grown | (DRIFT * own_spread < unit)).any())
+
+
+def _left_by_trend(problem: Problem) -> Array:
+    hypothesis, rows = problem.hypothesis, problem.rows
+    if isinstance(hypothesis, TableNetwork) and hypothesis.trend is not None:
+        return np.asarray(rows.y - hypothesis.trend(rows.X))
+    return rows.y
+
+
 def _units(problem: Problem, y: Array) -> tuple[Array, Array]:
     shares = problem.rows.shares
+    if not problem.loss.quadratic:
+        # A few wild targets would otherwise shrink all the others to nothing.
+        middle = np.median(y, axis=0)
+        reach = WIDEST * np.quantile(np.abs(y - middle), 0.75, axis=0)
+        y = np.where(reach > 0, np.clip(y, middle - reach, middle + reach), y)
     offset = weighted_mean(y, shares) * problem.hypothesis.intercept
     variances = shares @ np.square(y - offset)
     norms = problem.constraints or problem.restraints.max_norm

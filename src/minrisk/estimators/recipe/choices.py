@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from minrisk.errors import DataWarning
 from minrisk.estimators.features import Features
 from minrisk.estimators.pieces import is_named
 from minrisk.estimators.recipe.inputs import choose_expansion
 from minrisk.estimators.recipe.trend import fit_trend
 from minrisk.estimators.standardised import is_of_the_residual
 from minrisk.estimators.task import Task
+from minrisk.estimators.tuning.folds import member_splits
 from minrisk.hypotheses import TableNetwork
 from minrisk.losses import Logistic, Softmax
 from minrisk.regularizers import L2, Dropout, LabelSmoothing, MaxNorm, Norm, Regularizer
@@ -27,8 +31,8 @@ UPDATE_WORK = 20
 # With their optimiser's state, weights take 40 bytes each.
 MAX_WEIGHTS = 16e6
 MIN_EPOCHS, MAX_EPOCHS, MIN_STEPS = 8, 40, 600
-MANY_ROWS, MANY_OUTPUTS = 20_000, 10
-SMOOTHING = 0.05
+FEW_ROWS, MANY_ROWS, MANY_OUTPUTS = 50, 20_000, 10
+SMOOTHING, TREND_FOLDS = 0.05, 5
 
 
 class _Optimiser(Adam):
@@ -58,10 +62,23 @@ class Recipe:
         network: TableNetwork | None,
     ) -> Recipe:
         """`stated` are the user's regularizers, and `network` is that of a fit to resume."""
-        network = network or _network(task, rows, features, stated)
+        network = network or _network(estimator.cv, task, rows, features, stated)
         regularizers = stated
-        if is_named(estimator.regularizer, "auto") and task.classes is not None:
-            regularizers = [LabelSmoothing(SMOOTHING)]
+        # Only the recipe's own optimiser calibrates the smoothing out of the probabilities again.
+        is_automatic = is_named(estimator.regularizer, "auto") and is_named(
+            estimator.solver, "auto"
+        )
+        if is_automatic and task.classes is not None:
+            # More of it than there are rows of a rare class would drown them out.
+            rest = 1 - np.bincount(task.classes, task.weights).max() / task.weights.sum()
+            regularizers = [LabelSmoothing(min(SMOOTHING, float(rest) / 2))]
+        if rows.count > FEW_ROWS and rows.shares.max() > rows.shares.sum() / 2:
+            warnings.warn(
+                "One row has more weight than all the others together, so the network will learn "
+                "little from those. Check sample_weight.",
+                DataWarning,
+                stacklevel=2,
+            )
         batch_size = int(np.clip(2 ** np.round(np.log2(1.4 * rows.count**0.5)), 16, 512))
         members, epochs = _length(network, rows, batch_size)
         epochs = estimator.max_iter or epochs
@@ -70,13 +87,22 @@ class Recipe:
         )
 
 
-def _network(task: Task, rows: Rows, features: Features, stated: list[Regularizer]) -> TableNetwork:
+def takes_a_trend(task: Task, stated: list[Regularizer]) -> bool:
+    """A trend would escape a norm, and would not follow an augmentation."""
+    plain = all(isinstance(piece, Dropout) for piece in stated)
+    return plain and task.classes is None and is_of_the_residual(task.loss, task.y[task.counted])
+
+
+def _network(
+    cv: Any, task: Task, rows: Rows, features: Features, stated: list[Regularizer]
+) -> TableNetwork:
     hidden = 96 if rows.count < MANY_ROWS else 128, 128 if rows.outputs < MANY_OUTPUTS else 256
     trend = None
-    # A trend would escape a norm, and would not follow an augmentation.
-    plain = all(isinstance(piece, Dropout) for piece in stated)
-    if plain and task.classes is None and is_of_the_residual(task.loss, rows.y):
-        trend = fit_trend(rows, features.is_real, task.loss)
+    if takes_a_trend(task, stated):
+        # Rows that are related must be held out together, or the trend would learn them by heart.
+        related = task.groups is not None or not (cv is None or isinstance(cv, Integral))
+        splits = member_splits(cv, task, TREND_FOLDS, 0) if related else []
+        trend = fit_trend(rows, features.is_real, task.loss, splits)
     scales = features.scales
     shared = len(scales) > 1 and scales[0] != 1 and not np.ptp(scales) + np.ptp(features.centers)
     return TableNetwork(hidden, "silu", choose_expansion(rows.X, shared=bool(shared)), trend)
@@ -105,6 +131,8 @@ def _optimiser(
     bounded = any(isinstance(piece, Norm | MaxNorm) for piece in stated)
     selective = any(isinstance(piece, Norm) and not isinstance(piece, L2) for piece in stated)
     averaged_steps = max(1.0, epochs / 25) * -(-rows.count // batch_size)
+    # Under a robust loss, wild targets can make up nearly all of a sum that no epoch changes.
+    tol = 1e-4 if task.loss.quadratic or task.classes is not None else 0.0
     optimiser = _Optimiser(
         0.1,
         batch_size,
@@ -114,7 +142,7 @@ def _optimiser(
         beta2=0.95,
         weight_decay=0.018,
         schedule="warmup_cosine",
-        stop=EarlyStopping(None if selective else max(4, epochs // 5)),
+        stop=EarlyStopping(None if selective else max(4, epochs // 5), tol=tol),
         average=False if selective else float(np.exp(-1 / averaged_steps)),
     )
     gains = 0.0 if bounded or (rows.design.is_sparse and rows.design.density < 0.01) else 6.0

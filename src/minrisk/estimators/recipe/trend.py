@@ -10,7 +10,7 @@ from minrisk.estimators.tuning.leave_one_out import leave_one_out
 from minrisk.hypotheses import Linear, Trend
 from minrisk.losses import Huber, Loss
 from minrisk.losses.regression import Squared
-from minrisk.problem import Controls, Problem
+from minrisk.problem import Controls, Problem, Split
 from minrisk.regularizers import Penalty
 from minrisk.rows import Rows
 from minrisk.solvers.convex.routes import minimise
@@ -30,14 +30,19 @@ FARTHEST_ROWS = 3
 FEW_ROWS = 1000
 
 
-def fit_trend(rows: Rows, is_real: Array, loss: Loss) -> Trend | None:
-    """Ridge regression, if the rows show that it holds far out, or if they are few."""
+def fit_trend(rows: Rows, is_real: Array, loss: Loss, splits: list[Split]) -> Trend | None:
+    """Ridge regression, if the rows show that it holds far out, or if they are few.
+
+    With no `splits`, it is judged on rows left out one at a time.
+    """
     narrow = rows.columns <= MAX_COLUMNS and not rows.design.is_sparse
     columns = np.flatnonzero(is_real | narrow)
     if not 0 < len(columns) <= MAX_COLUMNS or rows.count < FEWEST_ROWS:
         return None
     size = min(rows.count, SAMPLE_ENTRIES // len(columns))
-    sample = rows.select_rows(np.sort(np.random.default_rng(0).choice(rows.count, size, False)))
+    picked = np.sort(np.random.default_rng(0).choice(rows.count, size, False))
+    sample = rows.select_rows(picked)
+    splits = [(np.isin(picked, one), np.isin(picked, other)) for one, other in splits]
     X = sample.X[:, columns]
     X = np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
     spread = sample.y.std(axis=0)
@@ -50,7 +55,7 @@ def fit_trend(rows: Rows, is_real: Array, loss: Loss) -> Trend | None:
 
     core = np.clip(X, lows, highs)
 
-    slopes, unexplained, residuals = _ridge(sample, X, loss)
+    slopes, unexplained, residuals = _ridge(sample, X, loss, splits)
     in_tails = float((sample.shares @ np.square((X - core) @ slopes)).sum())
     unbounded = np.ones(len(columns), dtype=bool)
     if unexplained > (1 - NEARLY_LINEAR) * rows.outputs and in_tails < TELLING_TAILS * unexplained:
@@ -63,7 +68,7 @@ def fit_trend(rows: Rows, is_real: Array, loss: Loss) -> Trend | None:
                 for used in (outwards, outwards[:-FARTHEST_ROWS])
             )
         if rows.count < FEW_ROWS:
-            slopes = _ridge(sample, np.where(unbounded, X, core), loss)[0]
+            slopes = _ridge(sample, np.where(unbounded, X, core), loss, splits)[0]
         elif unbounded.any():
             slopes[~unbounded] = 0
         else:
@@ -83,14 +88,16 @@ def _runs_straight(column: Array, core: Array, slopes: Array, residuals: Array) 
     )
 
 
-def _ridge(rows: Rows, X: Array, loss: Loss) -> tuple[Array, float, Array]:
-    """The slopes, the mean squared error on rows left out one at a time, and the residuals."""
+def _ridge(rows: Rows, X: Array, loss: Loss, splits: list[Split]) -> tuple[Array, float, Array]:
+    """The slopes, the mean squared error on rows left out, and the residuals."""
     centers, scales = X.mean(axis=0), X.std(axis=0)
     is_indicator = ((X == 0) | (X == 1)).all(axis=0)
     scales[is_indicator | (scales <= 1e-9 * np.abs(centers))] = 1.0
     shape = Penalty(np.zeros(X.shape[1], dtype=bool), l2=1.0)
     problem = Problem(Linear(), Squared(), shape, rows.with_columns((X - centers) / scales))
     strengths, losses = leave_one_out(problem, 10.0 * X.shape[1])
+    if usable := [split for split in splits if all(part.any() for part in split)]:
+        losses = np.mean([_held_out(problem.rows, strengths, *split) for split in usable], axis=0)
     best = int(np.argmin(np.nan_to_num(losses, nan=np.inf)))
     problem = problem.penalized(shape.scaled(strengths[best]))
     theta = minimise(problem, Controls()).theta
@@ -99,3 +106,17 @@ def _ridge(rows: Rows, X: Array, loss: Loss) -> tuple[Array, float, Array]:
         # Whoever chose a robust loss does not want outliers to tilt the trend.
         theta = minimise(replace(problem, loss=Huber(typical)), Controls(), theta).theta
     return theta[:-1] / scales[:, None], 2 * float(losses[best]), rows.y - problem.rows.times(theta)
+
+
+def _held_out(rows: Rows, strengths: Array, training: Array, held_out: Array) -> Array:
+    """The loss on the `held_out` rows of ridge regression at each strength."""
+    shares = rows.shares[training] / rows.shares[training].sum()
+    X, y = (values - shares @ values[training] for values in (rows.X, rows.y))
+    weighted = X[training].T * shares
+    curvatures, axes = np.linalg.eigh(weighted @ X[training])
+    pull, along = axes.T @ (weighted @ y[training]), X[held_out] @ axes
+    errors = [
+        np.square(y[held_out] - along @ (pull / (curvatures[:, None] + strength))).sum(axis=1)
+        for strength in strengths
+    ]
+    return np.asarray(np.average(errors, axis=1, weights=rows.shares[held_out]) / 2)

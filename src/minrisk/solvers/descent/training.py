@@ -130,8 +130,7 @@ class _Run:
         start = hypothesis.initial_parameters(self.store.width, self.problem.rows.outputs, rng)
         if self.plan.starts_constant:
             start.weights[-1][:] = 0
-        # The default network starts from the best constant, and a plain one from biases of 0.
-        if hypothesis.expansion is not None:
+        if self.controls.from_best_constant:
             start.biases[-1][:] = np.nan_to_num(self.problem.best_intercept, posinf=0, neginf=0)
         return start
 
