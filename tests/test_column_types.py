@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import minrisk as mr
-from minrisk.io.reading import Options, TableReader, delimited
+from minrisk.io.reading import Options, TableReader, column_types, delimited
 
 SEEDS = range(4)
 
@@ -241,3 +241,15 @@ def test_a_numeric_mark_for_missing_values(column, tmp_path):
     assert column([5.5, "-999.0"], missing=[-999]) == [5.5, None]
     pl.DataFrame({"c": [5, -999]}).write_parquet(tmp_path / "table")
     assert mr.read_table(tmp_path / "table", missing="-999")["c"].to_list() == [5, None]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_wide_table_is_typed_as_its_columns_are_one_by_one(seed, read, monkeypatch):
+    rng = np.random.default_rng(seed)
+    cells = ["1", "-20", "2.5", "1.234", "007", "", "NA", "nan", "1e3", "inf", "9" * 20]
+    table = np.array([rng.choice(rng.choice(cells, 2), 6) for _ in range(150)]).T
+    content = "\n".join(map(",".join, [[f"c{j}" for j in range(150)], *table]))
+    together = repr(read(content, header_row=1))
+    monkeypatch.setattr(column_types, "MANY_COLUMNS", 1000)
+    monkeypatch.setattr(column_types, "MANY_ROWS", 1)
+    assert together == repr(read(content, header_row=1))

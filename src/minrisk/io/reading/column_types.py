@@ -1,21 +1,17 @@
 """Gives each column its type, judged from every row."""
 
-import re
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
-from functools import partial
 
 import polars as pl
 
 from minrisk.arrays import Array
-from minrisk.encoding.disguises import MAX_LEVELS_IN_DISGUISE
 from minrisk.encoding.spellings import GAP_WORDS, loosely
 from minrisk.encoding.values import is_plain_number
-from minrisk.errors import DataWarning, option
-from minrisk.io.reading import dates, labels
+from minrisk.io.reading import dates, labels, wide
 from minrisk.io.reading.conventions import Conventions, Readings
+from minrisk.io.reading.doubtful_dates import mention_century, numbers_or_dates
 from minrisk.io.reading.numbers import MARKS, TWOFOLD, as_whole, looks_grouped, read_numbers
 from minrisk.io.reading.roles import Role
 from minrisk.io.reading.strays import are_codes, has_strays, have_leading_zeros, stray_error
@@ -30,9 +26,7 @@ ATTEMPTS = {
 SAMPLE_CELLS = 200
 # Below this many rows, threads cost more than they save.
 MANY_ROWS = 100_000
-DATE_NAME = re.compile(
-    r"(^|[^a-z])(date|datum|datetime|timestamp)($|[^a-z])|(?-i:Date)$", re.IGNORECASE
-)
+MANY_COLUMNS = 100
 
 
 @dataclass(frozen=True)
@@ -46,13 +40,7 @@ class Typist:
     def type_columns(
         self, columns: list[pl.Series], roles: list[Role], rows: Array
     ) -> list[pl.Series]:
-        tasks = [partial(self._read, *pair, rows) for pair in zip(columns, roles, strict=True)]
-        if len(rows) < MANY_ROWS:
-            found = [task() for task in tasks]
-        else:
-            with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-                futures = [pool.submit(copy_context().run, task) for task in tasks]
-                found = [future.result() for future in futures]
+        found = self._read_all(columns, roles, rows)
         for readings in found:
             if isinstance(readings, Readings):
                 self.conventions.observe(readings)
@@ -63,7 +51,7 @@ class Typist:
             if values.dtype.is_numeric() and marks:
                 values = values.set(values.cast(pl.Float64).is_in(marks).fill_null(False), None)
             if values.dtype.is_numeric() and role.want in ("guess", "date"):
-                values = _numbers_or_dates(cells.name, values, role, rows)
+                values = numbers_or_dates(cells.name, values, role, rows)
             typed.append(
                 (dates.simplest(values) if values.dtype == pl.Datetime else values).alias(
                     cells.name
@@ -85,6 +73,31 @@ class Typist:
         typed = self.type_columns([columns[j] for j in places], [roles[j] for j in places], rows)
         changed = dict(zip(places, typed, strict=True))
         return [changed.get(j, cells) for j, cells in enumerate(columns)]
+
+    def _read_all(
+        self, columns: list[pl.Series], roles: list[Role], rows: Array
+    ) -> list[pl.Series | Readings]:
+        plain: dict[int, pl.Series | Readings] = {}
+        if len(columns) > MANY_COLUMNS:
+            numeric = {
+                j: cells
+                for j, (cells, role) in enumerate(zip(columns, roles, strict=True))
+                if cells.dtype == pl.String
+                and role.want in ("guess", "real", "indicator")
+                and self.conventions.fixed("decimal", cells.name) != "comma"
+            }
+            for j, values in wide.plain_columns(numeric):
+                pointed = Readings("decimal", columns[j].name, columns[j], {"point": values})
+                plain[j] = values if values.dtype == pl.Int64 else pointed
+
+        def read(j: int) -> pl.Series | Readings:
+            return plain[j] if j in plain else self._read(columns[j], roles[j], rows)
+
+        if len(rows) < MANY_ROWS:
+            return list(map(read, range(len(columns))))
+        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+            futures = [pool.submit(copy_context().run, read, j) for j in range(len(columns))]
+            return [future.result() for future in futures]
 
     def _read(self, cells: pl.Series, role: Role, rows: Array) -> pl.Series | Readings:
         if cells.dtype != pl.String:
@@ -156,7 +169,7 @@ class Typist:
         if what == "times":
             return whole[""]
         if what == "dates":
-            _mention_century(cells, next(iter(whole.values())))
+            mention_century(cells, next(iter(whole.values())))
             return Readings("date_order", cells.name, cells, whole)
         self.conventions.note_unit(role.trained_name or cells.name, unit)
         is_customary = self.usual_point and len(whole) > 1 and not looks_grouped(cells)
@@ -194,43 +207,3 @@ class Typist:
         fixed = conventions.options.date_order or conventions.fixed("date_order", cells.name)
         found = dates.read_dates(cells, fixed or conventions.trained.get("date_order"))
         return {fixed: found[fixed]} if fixed else found, ""
-
-
-def _numbers_or_dates(name: str, numbers: pl.Series, role: Role, rows: Array) -> pl.Series:
-    """Numbers are dates if they must be, if their name says so, or if many all spell one."""
-    is_named = DATE_NAME.search(name) is not None
-    if role.want != "date" and not (
-        numbers.count() and (numbers.head(5) >= dates.SERIALS[0]).all()
-    ):
-        return numbers
-    if role.want != "date" and not is_named and not (numbers.head(5) >= 1900_00_00).all():
-        return numbers
-    moments = dates.from_numbers(numbers, serials=is_named or role.want == "date")
-    if role.want == "date":
-        if moments.count() < numbers.count():
-            raise stray_error(numbers.alias(name), moments, "dates", rows, role)
-        return moments
-    if moments.count() < numbers.count() or not (
-        is_named or numbers.n_unique() > MAX_LEVELS_IN_DISGUISE
-    ):
-        return numbers
-    first = numbers.is_not_null().arg_max() or 0
-    warnings.warn(
-        f"Column {name!r} is read as dates: {numbers[first]} is {moments[first].date()}. To read "
-        f"it as numbers, give {option('real', [name])}.",
-        DataWarning,
-        stacklevel=2,
-    )
-    return moments
-
-
-def _mention_century(cells: pl.Series, moments: pl.Series) -> None:
-    """Years from 30 to 68 are where programs disagree."""
-    doubtful = moments.dt.year().is_between(2030, 2049) | moments.dt.year().is_between(1950, 1968)
-    if not cells.filter(doubtful).str.contains("[0-9]{4}").all():
-        warnings.warn(
-            f"Column {cells.name!r} has years of two digits, which are read as {dates.FIRST_YEAR} "
-            f"to {dates.FIRST_YEAR + 99}.",
-            DataWarning,
-            stacklevel=2,
-        )

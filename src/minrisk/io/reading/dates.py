@@ -38,6 +38,7 @@ DURATION = (
 FIRST_YEAR = 1950
 # A spreadsheet counts days from this one. Numbers in this range are the years 1927 to 2119.
 DAY_ZERO, SERIALS = datetime.datetime(1899, 12, 30), (10_000, 80_000)
+COMPACT = (1900_00_00, 2100_00_00)
 
 
 def read_dates(cells: pl.Series, expected: str | None) -> dict[str, pl.Series]:
@@ -99,7 +100,7 @@ def from_numbers(numbers: pl.Series, *, serials: bool) -> pl.Series:
         days = numbers.cast(pl.Float64).set(~numbers.is_between(*SERIALS).fill_null(False), None)
         moment = pl.lit(DAY_ZERO) + pl.duration(milliseconds=(pl.first() * 86_400_000).round())
         return days.to_frame().select(moment.cast(pl.Datetime("us"))).to_series()
-    valid = (numbers.is_between(1900_00_00, 2100_00_00) & (numbers % 1 == 0)).fill_null(False)
+    valid = (numbers.is_between(*COMPACT) & (numbers % 1 == 0)).fill_null(False)
     digits = numbers.set(~valid, None).cast(pl.Int64).cast(pl.String)
     return digits.str.to_datetime("%Y%m%d", time_unit="us", strict=False)
 

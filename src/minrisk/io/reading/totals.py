@@ -49,10 +49,13 @@ def refuse_sums(columns: list[pl.Series], rows: Array, kept: Collection[int]) ->
     # Notes may follow the totals.
     for row in range(max(FEWEST_ROWS - 1, len(rows) - LAST_ROWS), len(rows)):
         summed = [column for column in numeric if _is_sum(column[row], column[:row], EXACT)]
+        # Among many columns, a few add up by chance.
+        if rows[row] in kept or 10 * len(summed) < len(numeric):
+            continue
         # Few terms, or terms of either sign, may add up to the next by chance.
         terms = [(column[:row] != 0).sum() for column in summed if (column[:row] >= 0).all()]
         has_gap = any(column[row] is None for column in columns)
-        if rows[row] not in kept and (sum(terms) > 20 or (len(summed) > 1 and has_gap)):
+        if sum(terms) > 20 or (len(summed) > 1 and has_gap):
             raise _total(rows[row : row + 1], f"it sums column {summed[0].name!r}")
 
 
