@@ -11,6 +11,7 @@ from minrisk.autodiff.replay.call import Call, allocate
 from minrisk.autodiff.replay.sparse_rows import SparseRows
 from minrisk.problem import Problem
 from minrisk.solvers.descent.batches import Source
+from minrisk.solvers.descent.expanding import expand
 
 # A larger batch is taken in parts, whose gradients are added up. That bounds the buffers.
 MAX_PART_ROWS, MAX_PART_ENTRIES = 1024, 4_000_000
@@ -43,14 +44,17 @@ class Store:
         most = MAX_PART_ROWS if self.stays_sparse else MAX_PART_ENTRIES // self.width
         self.part_rows = max(1, min(MAX_PART_ROWS, most))
 
-    def prepare(self, rows: Array, rng: np.random.Generator | None) -> Array:
-        """The inputs of some rows, which are augmented if there is a generator."""
+    def prepare(self, rows: Array, rng: np.random.Generator | None, out: Array) -> None:
+        """Write the inputs of some rows, which are augmented if there is a generator."""
         block = self.X[rows]
         block = block.toarray() if sparse.issparse(block) else block
         for vary in self.variations if rng else ():
             assert rng is not None
             block = vary(block, rng)
-        return np.asarray(block if self.expansion is None else self.expansion(block, self.dtype))
+        if self.expansion is None:
+            out[:] = block
+        else:
+            expand(self.expansion, block, out)
 
 
 class Feed:
@@ -93,7 +97,7 @@ class Feed:
             listed = self.listed[first * stride : (last - 1) * stride + rows]
             rng = None if key is None else np.random.default_rng([key, first])
             place = first % period * stride
-            self._block.arrays[0][place : place + len(listed)] = self.store.prepare(listed, rng)
+            self.store.prepare(listed, rng, self._block.arrays[0][place : place + len(listed)])
             yield range(first, first := last)
 
     def _needs_blocks(self, learning: bool) -> bool:
