@@ -1,10 +1,16 @@
-"""Names for the kinds of array that the package passes around."""
+"""The kinds of array that the package passes around."""
 
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 # A 2-D NumPy array or a SciPy CSR array. They share no base class.
 Matrix: TypeAlias = Any
+
+
+def as_dense(matrix: Matrix, dtype: DTypeLike | None = None) -> Array:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=dtype)

@@ -155,5 +155,5 @@ class Controls:
     splits: Callable[[int, int], list[Split]] = lambda members, seed: []
     # Whether to run only the next epoch of a descent.
     one_epoch: bool = False
-    # Whether a network's last biases start there, and not at 0.
+    # Whether a network's last biases start at the best constant, and not at 0.
     from_best_constant: bool = False

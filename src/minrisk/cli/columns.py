@@ -8,7 +8,8 @@ import polars as pl
 import minrisk as mr
 from minrisk.cli.messages import warn
 from minrisk.encoding import as_table
-from minrisk.encoding.columns import LEFT_OUT, Column
+from minrisk.encoding.calendar import cycle_of
+from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, Column
 from minrisk.encoding.surprises import shown_value
 from minrisk.errors import counted, listing, option
 from minrisk.estimators.leakage import telltale_columns
@@ -76,8 +77,8 @@ def _detail(column: Column) -> str:
         return "left out"
     if column.kind == "text":
         return counted(len(column.levels), "word")
-    if column.kind in ("nominal", "ordinal"):
+    if column.kind in CATEGORICAL:
         return listing(column.levels + column.rare, 4)
     span = f"{shown_value(column, column.low)} to {shown_value(column, column.high)}"
-    cycles = [part.name.rpartition(" ")[2] for part in column.calendar]
+    cycles = map(cycle_of, column.calendar)
     return f"{span}, as {', '.join(['trend', *cycles])}" if column.kind == "date" else span

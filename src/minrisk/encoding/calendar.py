@@ -39,8 +39,12 @@ def learn_calendar(name: str, days: Array, *, reference: bool) -> tuple[Column, 
 def calendar_values(column: Column, days: Array) -> Iterator[tuple[Column, list[str], Array]]:
     """Each calendar column, with its labels and each date's position among them."""
     for part in column.calendar:
-        cycle = part.name.rpartition(" ")[2]
+        cycle = cycle_of(part)
         yield part, CYCLES[cycle][1], _phases(cycle, days)
+
+
+def cycle_of(part: Column) -> str:
+    return part.name.rpartition(" ")[2]
 
 
 def _phases(cycle: str, days: Array) -> Array:

@@ -81,7 +81,7 @@ def _treatment(column: Column) -> str:
         return f"Its training mean, {shown_value(column, column.fill)}, is used there."
     if column.reference and column.levels:
         return f"There it counts as {column.levels[0]!r}."
-    return "There it has no words." if column.kind == "text" else "There it matches no level."
+    return "There it matches no level."
 
 
 def shown_value(column: Column, number: float) -> str:

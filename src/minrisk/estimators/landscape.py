@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.utils.validation import check_is_fitted
 
 from minrisk import autodiff as ad
-from minrisk.arrays import Array
+from minrisk.arrays import Array, as_dense
 from minrisk.estimators.setup import Setup
 from minrisk.hypotheses import MLP
 from minrisk.hypotheses.base import SCORING_ROWS
@@ -123,8 +122,7 @@ class _Surface:
         rows, hypothesis = self.rows, self.hypothesis
         for start in range(0, rows.count, SCORING_ROWS):
             span = slice(start, start + SCORING_ROWS)
-            inputs = hypothesis.inputs(rows.X[span])
-            x = ad.variable(inputs.toarray() if sparse.issparse(inputs) else inputs)
+            x = ad.variable(as_dense(hypothesis.inputs(rows.X[span])))
             scores = hypothesis.graph(x, self.leaves[: self.layers], self.leaves[self.layers :])
             if trend := getattr(hypothesis, "trend", None):
                 scores = scores + trend(rows.X[span])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from minrisk.arrays import Array, Matrix
+from minrisk.arrays import Array, Matrix, as_dense
 
 BLOCK_ENTRIES = 2**16
 
@@ -44,8 +44,7 @@ class Expansion:
         )
         size = max(8, BLOCK_ENTRIES // len(self.sources))
         for start in range(0, len(out), size):
-            rows = X[start : start + size]
-            block = np.take(rows.toarray() if sparse.issparse(X) else rows, self.sources, axis=1)
+            block = np.take(as_dense(X[start : start + size]), self.sources, axis=1)
             block = block.astype(origins.dtype, copy=False)
             np.minimum(np.maximum(block, lows, out=block), highs, out=block)
             block -= origins

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from minrisk.arrays import Array, Matrix
+from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.hypotheses.base import SCORING_ROWS, Parameters
 from minrisk.hypotheses.expansion import Expansion
 from minrisk.hypotheses.mlp import MLP
@@ -23,11 +22,10 @@ class Trend:
 
     def __call__(self, X: Matrix) -> Array:
         blocks = (
-            X[start : start + SCORING_ROWS][:, self.columns]
+            as_dense(X[start : start + SCORING_ROWS][:, self.columns])
             for start in range(0, X.shape[0], SCORING_ROWS)
         )
-        dense = (block.toarray() if sparse.issparse(block) else block for block in blocks)
-        return np.vstack([np.clip(block, self.lows, self.highs) @ self.slopes for block in dense])
+        return np.vstack([np.clip(block, self.lows, self.highs) @ self.slopes for block in blocks])
 
 
 class TableNetwork(MLP):

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from minrisk.arrays import Array, Matrix
+from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.hypotheses import Expansion
 
 # Some inputs, as an `Expansion` has them: sources, lows, highs, origins and slopes.
@@ -27,7 +27,7 @@ def choose_expansion(X: Matrix, *, shared: bool) -> Expansion:
     one unit, as pixels do. Inputs are centred, unless that would fill in a sparse matrix.
     """
     is_sparse = sparse.issparse(X)
-    lows, highs = (_dense(bound).ravel() for bound in (X.min(axis=0), X.max(axis=0)))
+    lows, highs = (as_dense(bound, np.float64).ravel() for bound in (X.min(axis=0), X.max(axis=0)))
     if (highs == lows).all():
         highs[0] += 1 + abs(highs[0])  # A network needs an input.
     busy = highs > lows
@@ -58,7 +58,7 @@ def _sorted_sample(X: Matrix, columns: Array) -> Array:
     """With a row for each column."""
     count = min(X.shape[0], max(MIN_SAMPLE_ROWS, SAMPLE_ENTRIES // max(len(columns), 1)))
     rows = np.sort(np.random.default_rng(0).choice(X.shape[0], count, replace=False))
-    return np.sort(np.ascontiguousarray(_dense(X[rows][:, columns]).T))
+    return np.sort(np.ascontiguousarray(as_dense(X[rows][:, columns], np.float64).T))
 
 
 def _smooth(columns: Array, sample: Array, *, centred: bool, shared: bool) -> Inputs:
@@ -80,7 +80,3 @@ def _ramps(column: int, edges: Array, centring_values: Array | None) -> Inputs:
         thinned = centring_values[:: max(1, len(centring_values) // 500), None]
         origins = np.clip(thinned, lows, highs).mean(axis=0)
     return np.full(len(lows), column), lows, highs, origins, RAMP_HEIGHT / (highs - lows)
-
-
-def _dense(matrix: Matrix) -> Array:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=np.float64)

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
-from minrisk.arrays import Array
+from minrisk.arrays import Array, as_dense
 from minrisk.estimators.tuning.leave_one_out import leave_one_out
 from minrisk.hypotheses import Linear, Trend
 from minrisk.losses import Huber, Loss
@@ -43,8 +42,7 @@ def fit_trend(rows: Rows, is_real: Array, loss: Loss, splits: list[Split]) -> Tr
     picked = np.sort(np.random.default_rng(0).choice(rows.count, size, False))
     sample = rows.select_rows(picked)
     splits = [(np.isin(picked, one), np.isin(picked, other)) for one, other in splits]
-    X = sample.X[:, columns]
-    X = np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
+    X = as_dense(sample.X[:, columns], np.float64)
     spread = sample.y.std(axis=0)
     sample = replace(sample, y=sample.y / np.where(spread > 0, spread, 1.0))
     lows, highs = np.quantile(X, [TAIL, 1 - TAIL], axis=0)

@@ -39,7 +39,9 @@ def encoded(graph: Graph, columns: list[Column], *, named: bool, scaled: bool) -
     levels = (level for j in labelled for level in columns[j].levels + columns[j].rare)
     if named or not all(map(is_plain_number, levels)):
         inputs = {
-            j: graph.input(columns[j].name, np.float64 if j in numeric else object, 1)
+            j: graph.input(
+                columns[j].name, object if columns[j].kind in CATEGORICAL else np.float64, 1
+            )
             for j in sorted(numeric + labelled)
         }
         numbers = graph("Concat", *(inputs[j] for j in numeric), axis=1) if numeric else ""

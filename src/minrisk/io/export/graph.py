@@ -47,9 +47,6 @@ class Graph:
     def double(self, value: str) -> str:
         return self("Cast", value, to=self.onnx.TensorProto.DOUBLE)
 
-    def integer(self, value: str) -> str:
-        return self("Cast", value, to=self.onnx.TensorProto.INT64)
-
     def columns(self, value: str, places: Any) -> str:
         return self("Gather", value, np.asarray(places, dtype=np.int64), axis=1)
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from minrisk import autodiff as ad
-from minrisk.arrays import Array
+from minrisk.arrays import Array, as_dense
 from minrisk.autodiff.replay.call import Call, allocate
 from minrisk.autodiff.replay.sparse_rows import SparseRows
 from minrisk.problem import Problem
@@ -46,8 +46,7 @@ class Store:
 
     def prepare(self, rows: Array, rng: np.random.Generator | None, out: Array) -> None:
         """Write the inputs of some rows, which are augmented if there is a generator."""
-        block = self.X[rows]
-        block = block.toarray() if sparse.issparse(block) else block
+        block = as_dense(self.X[rows])
         for vary in self.variations if rng else ():
             assert rng is not None
             block = vary(block, rng)
