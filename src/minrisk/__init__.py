@@ -1,6 +1,6 @@
 """Supervised learning as four choices: a hypothesis, a loss, a regularizer and a solver.
 
-The names listed here, and `minrisk.autodiff`, are public. The other modules are internal.
+The names listed here, `minrisk.autodiff` and `minrisk.plots` are public. The rest is internal.
 """
 
 from importlib import import_module
@@ -13,9 +13,13 @@ _NAMES_BY_MODULE = {
     "encoding": ["TableEncoder"],
     "errors": ["DataWarning", "DivergenceError"],
     "estimators": ["Classifier", "Regressor"],
-    "estimators.landscape": ["hessian_eigenvalues", "layer_statistics", "loss_slice"],
-    "estimators.path": ["regularization_path"],
-    "estimators.shrinkage": ["l2_shrinkage"],
+    "estimators.diagnostics.landscape": ["hessian_eigenvalues", "layer_statistics", "loss_slice"],
+    "estimators.diagnostics.path": ["regularization_path"],
+    "estimators.diagnostics.shrinkage": ["l2_shrinkage"],
+    "estimators.calibration.threshold": ["Threshold"],
+    "estimators.diagnostics.coefficients": ["coefficient_table", "laplace_posterior"],
+    "estimators.diagnostics.effects": ["column_effect", "column_importance"],
+    "estimators.evaluation": ["evaluate", "score_model"],
     "hypotheses": ["MLP", "Linear"],
     "io.export": ["to_onnx"],
     "io.model_file": ["load", "save"],
@@ -25,22 +29,32 @@ _NAMES_BY_MODULE = {
     "regularizers": ["L1", "L2", "ElasticNet", "GroupLasso"],
     "regularizers.augmentation": ["Augment", "ImageFlip", "ImageShift", "InputNoise"],
     "regularizers.units": ["Dropout", "LabelSmoothing", "MaxNorm"],
+    "report": ["write_report"],
     "solvers": ["GD", "SGD", "Adam", "EarlyStopping"],
 }
-__all__ = sorted(["autodiff", *(name for names in _NAMES_BY_MODULE.values() for name in names)])
+_MODULES = ("autodiff", "plots")
+__all__ = sorted([*_MODULES, *(name for names in _NAMES_BY_MODULE.values() for name in names)])
 
 if TYPE_CHECKING:
     from minrisk import autodiff as autodiff
+    from minrisk import plots as plots
     from minrisk.encoding import TableEncoder as TableEncoder
     from minrisk.errors import DataWarning as DataWarning
     from minrisk.errors import DivergenceError as DivergenceError
     from minrisk.estimators import Classifier as Classifier
     from minrisk.estimators import Regressor as Regressor
-    from minrisk.estimators.landscape import hessian_eigenvalues as hessian_eigenvalues
-    from minrisk.estimators.landscape import layer_statistics as layer_statistics
-    from minrisk.estimators.landscape import loss_slice as loss_slice
-    from minrisk.estimators.path import regularization_path as regularization_path
-    from minrisk.estimators.shrinkage import l2_shrinkage as l2_shrinkage
+    from minrisk.estimators.calibration.threshold import Threshold as Threshold
+    from minrisk.estimators.diagnostics.coefficients import coefficient_table as coefficient_table
+    from minrisk.estimators.diagnostics.coefficients import laplace_posterior as laplace_posterior
+    from minrisk.estimators.diagnostics.effects import column_effect as column_effect
+    from minrisk.estimators.diagnostics.effects import column_importance as column_importance
+    from minrisk.estimators.diagnostics.landscape import hessian_eigenvalues as hessian_eigenvalues
+    from minrisk.estimators.diagnostics.landscape import layer_statistics as layer_statistics
+    from minrisk.estimators.diagnostics.landscape import loss_slice as loss_slice
+    from minrisk.estimators.diagnostics.path import regularization_path as regularization_path
+    from minrisk.estimators.diagnostics.shrinkage import l2_shrinkage as l2_shrinkage
+    from minrisk.estimators.evaluation import evaluate as evaluate
+    from minrisk.estimators.evaluation import score_model as score_model
     from minrisk.hypotheses import MLP as MLP
     from minrisk.hypotheses import Linear as Linear
     from minrisk.io.export import to_onnx as to_onnx
@@ -62,6 +76,7 @@ if TYPE_CHECKING:
     from minrisk.regularizers import InputNoise as InputNoise
     from minrisk.regularizers import LabelSmoothing as LabelSmoothing
     from minrisk.regularizers import MaxNorm as MaxNorm
+    from minrisk.report import write_report as write_report
     from minrisk.solvers import GD as GD
     from minrisk.solvers import SGD as SGD
     from minrisk.solvers import Adam as Adam
@@ -69,8 +84,8 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
-    if name == "autodiff":
-        return import_module("minrisk.autodiff")
+    if name in _MODULES:
+        return import_module(f"minrisk.{name}")
     for module, names in _NAMES_BY_MODULE.items():
         if name in names:
             return getattr(import_module(f"minrisk.{module}"), name)

@@ -16,6 +16,10 @@ class DataWarning(UserWarning):
     """Some values could not be used as they were, such as categories not seen in training."""
 
 
+class SurpriseWarning(DataWarning):
+    """Rows to predict for hold what the training rows did not."""
+
+
 def listing(items: Iterable[object], limit: int = 5) -> str:
     """Quote the first few items for a message, and count the rest."""
     shown = [repr(item) for item in items]

@@ -7,13 +7,12 @@ import polars as pl
 
 from minrisk.arrays import Array
 from minrisk.cli.messages import warn
-from minrisk.encoding.categorical import match
 from minrisk.encoding.disguises import disguise, near_twins
 from minrisk.encoding.entries import entry_columns
 from minrisk.encoding.matching import by_name, find_columns
 from minrisk.encoding.spellings import loosely
 from minrisk.encoding.table import as_table
-from minrisk.encoding.values import factorize, label_of
+from minrisk.encoding.values import factorize
 from minrisk.errors import counted, listing
 from minrisk.estimators.targets import check_class_count
 from minrisk.io.reading.cells import is_empty
@@ -43,9 +42,9 @@ def split_off_target(table: pl.DataFrame, targets: list[str]) -> tuple[pl.DataFr
 
 
 def roles_of_inputs(
-    table: pl.DataFrame, y: pl.DataFrame, **roles: list[str] | None
+    table: pl.DataFrame, y: pl.DataFrame, groups: list[str], **roles: list[str] | None
 ) -> dict[str, Any]:
-    """The reader has already given a target its role, so the encoder needs only the others."""
+    """The reader has already given the target and the groups their roles. They are no inputs."""
     named = {
         role: [table.columns[j] for j in find_columns(given, table.columns)]
         for role, given in roles.items()
@@ -53,7 +52,8 @@ def roles_of_inputs(
     if both := set(named["drop"]) & set(y.columns):
         raise ValueError(f"{both.pop()!r} is the target, so it cannot be dropped.")
     return {
-        role: [name for name in names if name not in y.columns] for role, names in named.items()
+        role: [name for name in names if name not in y.columns + groups]
+        for role, names in named.items()
     }
 
 
@@ -130,10 +130,12 @@ def check_target(target: pl.DataFrame, task: str) -> None:
         warn(f"These classes of {name!r} have only one row each: {listing(lone)}.")
 
 
-def class_positions(labels: pl.Series, classes: Array) -> Array:
-    """Each label's position among the classes, or -1. Spelling counts only where it must."""
-    distinct, codes = _labels_of(labels)
-    return np.asarray(np.maximum(match(distinct, list(map(label_of, classes.tolist())))[codes], -1))
+def is_named(name: str, other: str | None) -> bool:
+    return other is not None and by_name([name])(other) == 0
+
+
+def as_target(y: pl.DataFrame) -> pl.DataFrame | pl.Series:
+    return y if y.width > 1 else y.to_series()
 
 
 def _require_numbers(column: pl.Series) -> None:

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from typer import Option
 
 from minrisk.cli.messages import plain_errors
-from minrisk.cli.options import Json, ModelFile, TableFile, reads_a_table
+from minrisk.cli.options import Group, Json, ModelFile, TableFile, reading_options, with_options
 
 
-@reads_a_table
+@with_options(reading=reading_options)
 def evaluate(
     model_file: ModelFile,
     file: TableFile,
@@ -18,13 +18,16 @@ def evaluate(
         list[str] | None,
         Option(metavar="COLUMN", help="The true values, if not named as in training."),
     ] = None,
+    group: Group = None,
+    interval: Annotated[
+        float, Option(metavar="COVERAGE", help="The prediction intervals to measure.")
+    ] = 0.9,
     as_json: Json = False,
 ) -> None:
     """Score a saved model on a table with known targets, beside the best constant for them."""
     import minrisk as mr
     from minrisk.cli import data
-    from minrisk.cli.scores import format_scores, score_constant, score_model
-    from minrisk.errors import counted
+    from minrisk.cli.summary import score_summary
 
     warnings: list[str] = []
     with plain_errors(shown=warnings):
@@ -35,8 +38,7 @@ def evaluate(
         X, y = data.split_off_target(table, model.target_names_)
         if isinstance(model, mr.Regressor):
             data.check_target(y, "regression")
-        scores = {"constant": score_constant(model, y, y), "model": score_model(model, X, y)}
-    if as_json:
-        print(json.dumps({"rows": y.height, "scores": scores, "warnings": warnings}, indent=2))
-    else:
-        print(f"Scores on {counted(y.height, 'row')}:\n{format_scores(scores)}")
+        card = mr.score_model(model, X, data.as_target(y), groups=group, coverage=interval)
+    scores, ranges = score_summary(card)
+    summary = {"rows": y.height, "scores": scores, "confidence": ranges, "warnings": warnings}
+    print(json.dumps(summary, indent=2) if as_json else card)

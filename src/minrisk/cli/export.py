@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from minrisk.cli.messages import check_output, plain_errors
+from minrisk.cli.messages import check_outputs, plain_errors
 from minrisk.cli.options import Json, ModelFile
 
 
@@ -21,7 +21,7 @@ def export(
     from minrisk.io.atomic import replacing
 
     with plain_errors():
-        check_output(output, model_file)
+        check_outputs([output], [model_file])
         model = mr.load(model_file)
     with plain_errors(model_file):
         exported = mr.to_onnx(model)

@@ -54,11 +54,14 @@ def plain_errors(about: Path | None = None, shown: list[str] | None = None) -> I
         ON_COMMAND_LINE.reset(flags)
 
 
-def check_output(output: Path, *inputs: Path) -> None:
+def check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
     """Refuse before the work starts what could not, or must not, be written after it."""
-    if output.is_dir():
-        raise ValueError(f"{output} is a folder. Give the output a file name.")
-    if not output.parent.is_dir():
-        raise ValueError(f"The folder {output.parent} does not exist.")
-    if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise ValueError(f"{output} is also an input. Give the output another name.")
+    for number, output in enumerate(outputs):
+        if output.is_dir():
+            raise ValueError(f"{output} is a folder. Give the output a file name.")
+        if not output.parent.is_dir():
+            raise ValueError(f"The folder {output.parent} does not exist.")
+        if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise ValueError(f"{output} is also an input. Give the output another name.")
+        if any(output.resolve() == other.resolve() for other in outputs[:number]):
+            raise ValueError(f"{output} is given for two outputs. Give each its own name.")

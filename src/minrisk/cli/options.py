@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+Command = Callable[..., None]
 TableFile = Annotated[
     Path,
     Argument(
@@ -17,6 +18,11 @@ TableFile = Annotated[
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit saved.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
+
+Group = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Rows that share this column's value belong together."),
+]
 
 Ragged = StrEnum("Ragged", "fill drop")
 Decimal = StrEnum("Decimal", "point comma")
@@ -34,7 +40,7 @@ def _row_numbers(texts: list[str] | None) -> list[int]:
         raise BadParameter(f"Rows are given by number, as in 2,367, not {texts}.") from None
 
 
-def _reading(
+def reading_options(
     sheet: Annotated[
         str | None, Option(metavar="NAME", help="A workbook's sheet, or its number.")
     ] = None,
@@ -72,17 +78,21 @@ def _reading(
     return given | {"drop_rows": _row_numbers(drop_rows), "keep_rows": _row_numbers(keep_rows)}
 
 
-def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options for reading, which it receives together as `reading`."""
-    shared = inspect.signature(_reading).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+def with_options(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Give a command each group's parameters as options. It receives what the group returns."""
+    shared = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
-    @functools.wraps(command)
-    def with_options(**arguments: Any) -> None:
-        reading = _reading(**{name: arguments.pop(name) for name in shared})
-        command(reading=reading, **arguments)
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_all_options(**arguments: Any) -> None:
+            for name, group in groups.items():
+                arguments[name] = group(**{key: arguments.pop(key) for key in shared[name]})
+            command(**arguments)
 
-    parameters = [*own, *shared.values()]
-    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {p.name: p.annotation for p in parameters}
-    return with_options
+        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
+        parameters = [*own, *(p for group in shared.values() for p in group.values())]
+        with_all_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_all_options.__annotations__ = {p.name: p.annotation for p in parameters}
+        return with_all_options
+
+    return decorate

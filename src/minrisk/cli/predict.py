@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from minrisk.cli.messages import check_output, plain_errors
-from minrisk.cli.options import ModelFile, TableFile, reads_a_table
+from minrisk.cli.messages import check_outputs, plain_errors
+from minrisk.cli.options import ModelFile, TableFile, reading_options, with_options
 
 
-@reads_a_table
+@with_options(reading=reading_options)
 def predict(
     model_file: ModelFile,
     file: TableFile,
@@ -17,6 +17,10 @@ def predict(
     ids: Annotated[
         list[str] | None,
         Option("--id", metavar="COLUMN", help="A column to copy to the output. May be repeated."),
+    ] = None,
+    interval: Annotated[
+        float | None,
+        Option(metavar="COVERAGE", help="Add bounds that hold this share of targets, such as 0.9."),
     ] = None,
     output: Annotated[
         Path | None,
@@ -37,11 +41,14 @@ def predict(
 
     with plain_errors():
         if output is not None:
-            check_output(output, file, model_file)
+            check_outputs([output], [file, model_file])
         model = mr.load(model_file)
+        if interval is not None and not isinstance(model, mr.Regressor):
+            raise ValueError("--interval is for regression. A classifier gives probabilities.")
         # The true values are not needed, so nothing in their column may stop a prediction.
         reader = TableReader(file, Options(**reading), model, with_targets=False)
     with plain_errors(file), gathered():
         write_table(
-            (prediction_table(model, batch, ids or []) for batch in reader.batches()), output
+            (prediction_table(model, batch, ids or [], interval) for batch in reader.batches()),
+            output,
         )

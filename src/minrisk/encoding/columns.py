@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from minrisk.encoding.splines import Spline
+
 Kind: TypeAlias = Literal[
     "real",
     "indicator",
@@ -29,7 +31,7 @@ class Column:
     training it ran from `low` to `high`. A nominal or ordinal one becomes an indicator for each of
     its `levels`, less the first if it is the `reference`, and a text has its words as levels. The
     `rare` levels share one indicator. Another marks missing values, if training had any. Last
-    come a date's `calendar` columns, which are nominal.
+    come the terms of a `spline`, and a date's `calendar` columns, which are nominal.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Column:
     reference: bool = False
     has_missing: bool = False
     calendar: tuple["Column", ...] = ()
+    spline: Spline | None = None
 
     @property
     def outputs(self) -> list[str]:
@@ -57,4 +60,6 @@ class Column:
             names.append(f"{self.name} is rare")
         if self.has_missing:
             names.append(f"{self.name} is missing")
+        if self.spline:
+            names += [f"{self.name} spline {term + 1}" for term in range(self.spline.terms)]
         return names + [name for part in self.calendar for name in part.outputs]

@@ -18,6 +18,7 @@ from minrisk.encoding.calendar import learn_calendar
 from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, Kind
 from minrisk.encoding.matching import find_columns, remember_columns
 from minrisk.encoding.matrix import encode, read_numeric
+from minrisk.encoding.splines import learn_spline
 from minrisk.encoding.table import Table, as_table, is_sparse
 from minrisk.encoding.values import factorize, label_of
 from minrisk.encoding.weights import check_weights
@@ -45,6 +46,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Columns to encode as a bag of words. The encoded matrix is then sparse.
     ordinal
         Maps a column to its levels, lowest first.
+    splines, knots
+        Columns of numbers or dates, or True for all real columns, that also get the terms of a
+        natural cubic spline with this many knots. A linear model can then follow a curve.
     scale, center
         Whether to standardise real columns, and whether that includes subtracting the mean. With
         `scale="shared"` all numeric columns get one mean and scale, as the pixels of an image do.
@@ -78,6 +82,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         ordinal: Mapping[Any, Sequence[Any]] | None = None,
         text: Columns | None = None,
         drop: Columns | None = None,
+        splines: Columns | bool | None = None,
+        knots: int = 5,
         scale: bool | str = True,
         center: bool = True,
         drop_reference: bool = False,
@@ -90,6 +96,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.ordinal = ordinal
         self.text = text
         self.drop = drop
+        self.splines = splines
+        self.knots = knots
         self.scale = scale
         self.center = center
         self.drop_reference = drop_reference
@@ -101,6 +109,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Learn from the rows of positive weight. `y` is ignored."""
         for name in ("max_levels", "max_words"):
             require_number(self, name, at_least=1, whole=True)
+        require_number(self, "knots", at_least=3, at_most=20, whole=True)
         require_choice(self, "calendar", (True, False))
         require_choice(self, "scale", (True, False, "shared"))
         table = as_table(X)
@@ -108,11 +117,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         labels = [table.label(j) for j in range(table.shape[1])]
         kinds, orders = self._stated_kinds(labels)
         if is_sparse(table):
-            if kinds:
+            if kinds or self.splines is True or self._named_splines(labels):
                 raise ValueError("A sparse matrix is used as it is: its columns cannot take roles.")
             columns = {j: Column(label, "real") for j, label in enumerate(labels)}
         else:
             columns = self._learn(table, weights, kinds, orders)
+            columns |= self._with_splines(table, weights, columns, self._named_splines(labels))
         if all(column.kind in LEFT_OUT for column in columns.values()):
             raise ValueError(f"No column is left to learn from: {listing(labels)} cannot be used.")
         self.columns_ = [columns[j] for j in range(len(labels))]
@@ -183,6 +193,27 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                     raise ValueError(f"Column {labels[j]!r} cannot be {kinds[j]} and {kind}.")
         positions = find_columns(list(ordinal), labels)
         return kinds, dict(zip(positions, map(list, ordinal.values()), strict=True))
+
+    def _named_splines(self, labels: list[str]) -> list[int]:
+        return [] if isinstance(self.splines, bool) else find_columns(self.splines, labels)
+
+    def _with_splines(
+        self, table: Table, weights: Array, columns: dict[int, Column], named: list[int]
+    ) -> dict[int, Column]:
+        curved, used = {}, weights > 0
+        real = [j for j, column in columns.items() if column.kind == "real"]
+        for j in real if self.splines is True else named:
+            column, spline = columns[j], None
+            if column.kind in NUMERIC:
+                values = read_numeric(table, [(j, column.kind)])[used, 0]
+                spline = learn_spline(values, weights[used], self.knots)
+            if spline is None and named:
+                raise ValueError(
+                    f"A spline needs three different numbers or more, and column {column.name!r} "
+                    f"({column.kind}) does not have them."
+                )
+            curved[j] = replace(column, spline=spline)
+        return curved
 
     def _learn(
         self, table: Table, weights: Array, stated: dict[int, Kind], orders: dict[int, list[Any]]

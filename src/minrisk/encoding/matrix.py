@@ -57,9 +57,9 @@ def encode(
         chosen = [columns[j] for j in scalars]
         values = _read_as_trained(table, chosen, [places[j] for j in scalars], surprises)
         numeric.encode_numeric(chosen, values, out, starts[scalars], surprises, scaled=scaled)
-        for j, days in zip(scalars, values.T, strict=True):
-            if columns[j].calendar:
-                _write_calendar(columns[j], days, out[:, starts[j] : starts[j + 1]], surprises)
+        for j, cells in zip(scalars, values.T, strict=True):
+            if columns[j].calendar or columns[j].spline:
+                _write_derived(columns[j], cells, out[:, starts[j] : starts[j + 1]], surprises)
 
     blocks = {}
     for j, column in enumerate(columns):
@@ -120,10 +120,13 @@ def _read_answers(column: Column, labels: list[str], codes: Array, surprises: Su
     return np.asarray(values[codes])
 
 
-def _write_calendar(column: Column, days: Array, out: Array, surprises: Surprises) -> None:
-    known, start = ~np.isnan(days), 1 + column.has_missing
-    positions = np.full(len(days), categorical.MISSING)
-    for part, labels, codes in calendar_values(column, days[known]):
+def _write_derived(column: Column, values: Array, out: Array, surprises: Surprises) -> None:
+    """A spline's terms, and a date's calendar."""
+    known, start = ~np.isnan(values), 1 + column.has_missing
+    if column.spline:
+        out[:, start : (start := start + column.spline.terms)] = column.spline(values)
+    positions = np.full(len(values), categorical.MISSING)
+    for part, labels, codes in calendar_values(column, values[known]):
         positions[known] = categorical.locate_levels(part, labels, codes, surprises)
         categorical.write_levels(part, positions, out[:, start:])
         start += len(part.outputs)

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from minrisk.encoding.columns import NUMERIC, Column
-from minrisk.errors import DataWarning, counted
+from minrisk.errors import SurpriseWarning, counted
 
 SHOWN, REMEMBERED_VALUES = 5, 1000
 _GATHERING: ContextVar[Surprises | None] = ContextVar("gathering", default=None)
@@ -29,7 +29,7 @@ class Surprises:
         """Warn, or add to the counts that are being `gathered`."""
         if (total := _GATHERING.get()) is None:
             for notice in self._notices():
-                warnings.warn(notice, DataWarning, stacklevel=4)
+                warnings.warn(notice, SurpriseWarning, stacklevel=4)
             return
         total.gaps.update(self.gaps)
         total.far.update(self.far)

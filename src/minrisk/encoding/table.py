@@ -28,9 +28,15 @@ class Table(ABC):
 
     names: list[str] | None
     shape: tuple[int, int]
+    # The frame or matrix itself.
+    native: Any
 
     def label(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]
+
+    @abstractmethod
+    def take(self, rows: Array | None) -> Table:
+        """A copy of some rows. None shares them all, but not columns that are added later."""
 
     @abstractmethod
     def storage(self, column: int) -> Storage:
@@ -58,7 +64,11 @@ class Table(ABC):
 
 class _MatrixTable(Table):
     def __init__(self, matrix: Matrix) -> None:
-        self.matrix, self.names, self.shape = matrix, None, matrix.shape
+        self.native = self.matrix = matrix
+        self.names, self.shape = None, matrix.shape
+
+    def take(self, rows: Array | None) -> Table:
+        return self if rows is None else _MatrixTable(self.matrix[rows])
 
     def storage(self, column: int) -> Storage:
         kind = self.matrix.dtype.kind
@@ -90,10 +100,13 @@ class _MatrixTable(Table):
 
 class _FrameTable(Table):
     def __init__(self, frame: nw.DataFrame[Any]) -> None:
-        self.frame, self.shape = frame, frame.shape
+        self.frame, self.shape, self.native = frame, frame.shape, frame.to_native()
         self.keys, self.dtypes = frame.columns, frame.schema.dtypes()
         numbered = list(self.keys) == list(range(len(self.keys)))  # type: ignore[comparison-overlap]
         self.names = None if numbered else list(map(str, self.keys))
+
+    def take(self, rows: Array | None) -> Table:
+        return _FrameTable(nw.from_native(self.native[:]) if rows is None else self.frame[rows, :])
 
     def storage(self, column: int) -> Storage:
         dtype = self.dtypes[column]

@@ -2,8 +2,11 @@
 
 import re
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -12,12 +15,12 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
-from minrisk.arrays import Array
+from minrisk.arrays import Array, Matrix
 from minrisk.encoding import as_table
 from minrisk.encoding.matching import locate_columns, remember_columns
 from minrisk.encoding.matrix import encode
 from minrisk.encoding.values import finite_numbers
-from minrisk.estimators import notices, resuming
+from minrisk.estimators import notices, resuming, summary
 from minrisk.estimators.pieces import is_named
 from minrisk.estimators.regularized import Fit, fit_regularized
 from minrisk.estimators.selection import fit_selected, used_inputs
@@ -62,6 +65,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             del member.member_parameters_
             member.coefs_, member.intercepts_ = parameters.weights, parameters.biases
             member.progress_ = None
+            member._drop_calibration()
         return members
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -88,8 +92,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 self.regularizer[int(position)] = listed[key]
         return self
 
-    def _fit(self, task: Task, *, one_epoch: bool = False) -> None:
-        """A failed fit leaves the estimator as it was."""
+    def _fit(self, task: Task, *, one_epoch: bool = False) -> bool:
+        """Returns whether the model comes from this task alone, as a refit would."""
         controls = replace(self._controls(), one_epoch=one_epoch)
         with teamwork(self.n_jobs) as team:
             setup, controls = resuming.prepare(self, task, team, controls)
@@ -97,6 +101,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if doubt := notices.doubt(fit.solution, task.table, setup.encoder):
             warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
         self._keep(setup, fit)
+        return not one_epoch and (controls.start is None or setup.is_exact)
 
     def _solve(self, setup: Setup, controls: Controls) -> Fit:
         if self.max_columns is None and not self.refit:
@@ -134,14 +139,47 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return [Parameters(self.coefs_, self.intercepts_)]
 
     def _scores(self, X: Any) -> Array:
+        return self._scores_of(self._encoded(X))
+
+    def _scores_of(self, encoded: Matrix) -> Array:
+        return self.hypothesis_.scores(encoded, *self._parameters())
+
+    def _encoded(self, X: Any) -> Matrix:
         check_is_fitted(self)
         table, is_linear = as_table(X, self.n_features_in_), isinstance(self.hypothesis_, Linear)
         if self.encoder_ is None:
-            matrix = finite_numbers(table, locate_columns(self, table))
-        else:
-            matrix, surprises = encode(self.encoder_, table, scaled=not is_linear, compact=True)
-            surprises.report()
-        return self.hypothesis_.scores(matrix, *self._parameters())
+            return finite_numbers(table, locate_columns(self, table))
+        matrix, surprises = encode(self.encoder_, table, scaled=not is_linear, compact=True)
+        surprises.report()
+        return matrix
+
+    def _drop_calibration(self) -> None:
+        """Forget what was measured for the model as a whole, and does not hold for a member."""
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A failed fit leaves the estimator as it was."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        if not hasattr(self, "result_"):
+            return super()._repr_html_  # type: ignore[no-any-return]
+        return partial(summary.as_html, self)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle: dict[str, str] = super()._repr_mimebundle_(**options)
+        return bundle | {"text/html": summary.as_html(self)} if hasattr(self, "result_") else bundle
 
     def _controls(self) -> Controls:
         require_number(self, "tol", above=0)

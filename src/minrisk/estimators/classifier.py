@@ -13,6 +13,7 @@ from minrisk.encoding import as_table
 from minrisk.encoding.weights import check_weights
 from minrisk.errors import listing
 from minrisk.estimators.base import Estimator, trains_by_descent
+from minrisk.estimators.calibration.threshold import Cutoff, find_cutoff, resolve_threshold
 from minrisk.estimators.notices import Reporter
 from minrisk.estimators.targets import (
     check_class_count,
@@ -49,11 +50,16 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         one-vs-all. "ova" takes them all one-vs-all.
     class_weight
         None, a dict from label to weight, or "balanced" for the same total weight in each class.
+    threshold
+        For two classes: the probability of `classes_[1]` above which that is predicted, or a
+        `Threshold(...)` for a false-positive rate or for costs. None predicts the likelier class.
 
     Attributes
     ----------
     classes_
         The labels, in the order of the scores and probabilities.
+    threshold_
+        The threshold in use, or None: a probability or, for a loss that gives none, a score.
 
     Examples
     --------
@@ -72,6 +78,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         encoder: Any = "auto",
         multiclass: str = "auto",
         class_weight: Any = None,
+        threshold: Any = None,
         cv: Any = None,
         max_columns: int | None = None,
         refit: bool = False,
@@ -89,6 +96,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.encoder = encoder
         self.multiclass = multiclass
         self.class_weight = class_weight
+        self.threshold = threshold
         self.cv = cv
         self.max_columns = max_columns
         self.refit = refit
@@ -110,7 +118,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
         Internal validation keeps the rows of each of the `groups` together.
         """
-        return self._learn(self._task(X, y, sample_weight, groups), y, one_epoch=False)
+        return self._learn(self._task(X, y, sample_weight, groups), y, sample_weight)
 
     @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -128,17 +136,20 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             if labels is not None and given.tolist() != labels.tolist():
                 raise ValueError(f"classes must stay {listing(labels.tolist(), 10)}.")
             labels = given
-        return self._learn(self._task(X, y, sample_weight, None, labels), y, one_epoch=True)
+        task = self._task(X, y, sample_weight, None, labels)
+        return self._learn(task, y, sample_weight, one_epoch=True)
+
+    @property
+    def threshold_(self) -> float | None:
+        as_probability = hasattr(self, "predict_proba")
+        return self.cutoff_.shown(as_probability=as_probability) if self.cutoff_ else None
 
     def decision_function(self, X: Any) -> Array:
         """A score per class, or for two classes one score that is positive for `classes_[1]`."""
-        scores = self._scores(X)
-        if len(self.classes_) > 2:
-            return scores
-        return scores[:, 1] - scores[:, 0] if self.loss_.coupled else scores[:, 0]
+        return self._decisions(self._scores(X))
 
     def predict(self, X: Any) -> Array:
-        """The label with the largest score."""
+        """The label with the largest score, unless there is a threshold."""
         positions = self._positions(self.decision_function(X))
         return np.asarray(self.classes_[positions])
 
@@ -166,7 +177,14 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         weights = check_weights(sample_weight, len(codes))
         return float(np.average(predicted == labels[codes], weights=weights))
 
+    def _decisions(self, scores: Array) -> Array:
+        if len(self.classes_) > 2:
+            return scores
+        return scores[:, 1] - scores[:, 0] if self.loss_.coupled else scores[:, 0]
+
     def _positions(self, scores: Array) -> Array:
+        if self.cutoff_:
+            return self.cutoff_.positions(scores)
         return np.asarray(scores.argmax(axis=1) if scores.ndim == 2 else 1 * (scores > 0))
 
     def _log_probabilities(self, scores: Array) -> Array:
@@ -174,10 +192,24 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             return np.asarray(log_expit(np.column_stack([-scores, scores])))
         return np.asarray(log_softmax(scores if self.loss_.coupled else log_expit(scores), axis=1))
 
-    def _learn(self, task: Task, y: Any, *, one_epoch: bool) -> Self:
-        self._fit(task, one_epoch=one_epoch)
+    def _learn(
+        self, task: Task, y: Any, sample_weight: ArrayLike | None, *, one_epoch: bool = False
+    ) -> Self:
         assert task.labels is not None
-        self.classes_, self.target_names_ = task.labels, target_names(y)
+        probabilities = task.loss.name in (Logistic.name, Softmax.name)
+        threshold = resolve_threshold(self.threshold, task.labels, probabilities=probabilities)
+        with self._all_or_nothing():
+            repeatable = self._fit(task, one_epoch=one_epoch)
+            self.classes_, self.target_names_ = task.labels, target_names(y)
+            self.cutoff_: Cutoff | None = None
+            if threshold and threshold.value is None and not repeatable:
+                raise ValueError(
+                    "A threshold for a rate or for costs needs all rows in one fit. With "
+                    "partial_fit or a warm start, give it as a number."
+                )
+            if threshold:
+                weights = check_weights(sample_weight, len(task.y))
+                self.cutoff_ = find_cutoff(threshold, self, task, weights)
         return self
 
     def _task(

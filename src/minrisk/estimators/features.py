@@ -87,3 +87,13 @@ def feature_names(table: Table, encoder: TableEncoder | None) -> list[str]:
     if encoder is None:
         return [table.label(j) for j in range(table.shape[1])]
     return list(encoder.get_feature_names_out())
+
+
+def fitted_feature_names(fitted: Any) -> list[str]:
+    if fitted.encoder_ is None:
+        return input_names(fitted)
+    return list(fitted.encoder_.get_feature_names_out())
+
+
+def input_names(fitted: Any) -> list[str]:
+    return [_trained_label(fitted, j) for j in range(fitted.n_features_in_)]

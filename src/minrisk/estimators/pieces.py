@@ -34,7 +34,7 @@ def resolve_regularizers(estimator: Any, hypothesis: Hypothesis, task: Task) -> 
     choice, is_linear = estimator.regularizer, isinstance(hypothesis, Linear)
     if is_named(choice, "auto"):
         if isinstance(estimator.solver, str) and Exact.takes(hypothesis, task.loss):
-            return [L2() if estimator.max_columns is None else GroupLasso()]
+            return [GroupLasso() if estimator.refit and estimator.max_columns else L2()]
         # Tuning would repeat a descent many times. This is a prior of scale 1.
         return [L2(float(1 / np.sum(task.weights)))] if is_linear else []
     listed = [] if choice is None else choice if isinstance(choice, list | tuple) else [choice]

@@ -1,7 +1,9 @@
 """The estimator for numeric targets."""
 
+import warnings
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
@@ -11,6 +13,9 @@ from minrisk.arrays import Array
 from minrisk.encoding import as_table
 from minrisk.encoding.weights import check_weights
 from minrisk.estimators.base import Estimator, trains_by_descent
+from minrisk.estimators.calibration.intervals import Intervals, rows_needed
+from minrisk.estimators.calibration.out_of_fold import OutOfFold
+from minrisk.estimators.calibration.pending import PendingIntervals, intervals_from
 from minrisk.estimators.notices import Reporter
 from minrisk.estimators.targets import (
     read_exposure,
@@ -19,7 +24,9 @@ from minrisk.estimators.targets import (
     target_names,
 )
 from minrisk.estimators.task import Task
-from minrisk.losses import resolve_loss
+from minrisk.estimators.tuning.folds import FEWEST_ROWS
+from minrisk.losses import Loss, resolve_loss
+from minrisk.piece import require_choice
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -44,6 +51,10 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     cv
         The splits that tune a strength and stop a descent: a number of folds, a splitter such as
         `TimeSeriesSplit()`, or a list of splits. None picks folds by the number of rows.
+    intervals
+        When to make the further fits that `predict_interval` needs. "auto" waits until it is first
+        called, or the model is saved or pickled, and refers to X until then. True makes them in
+        `fit`, and False never.
     max_columns, refit
         A linear model uses at most `max_columns` input columns. With `refit`, the columns that a
         sparse regularizer keeps are fitted again without it.
@@ -87,6 +98,8 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     (array([2.]), 1.0, 'optimal')
     """
 
+    _pending: PendingIntervals | None = None
+
     def __init__(
         self,
         hypothesis: Any = "linear",
@@ -96,6 +109,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         *,
         encoder: Any = "auto",
         cv: Any = None,
+        intervals: bool | str = "auto",
         max_columns: int | None = None,
         refit: bool = False,
         warm_start: bool = False,
@@ -111,6 +125,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self.solver = solver
         self.encoder = encoder
         self.cv = cv
+        self.intervals = intervals
         self.max_columns = max_columns
         self.refit = refit
         self.warm_start = warm_start
@@ -151,11 +166,44 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
         A Poisson model predicts the mean at the given `exposure`, which is 1 by default.
         """
-        scores = self._scores(X)
-        predictions = self.loss_.predict(scores)
-        if exposure is not None:
-            predictions = predictions * read_exposure(exposure, len(scores), self.loss_)[:, None]
-        return predictions[:, 0] if self.target_ndim_ == 1 else predictions
+        return self._shaped(self._predictions(self._scores(X), exposure))
+
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, exposure: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """Lower and upper bounds, shaped like `predict`'s result, for this share of new targets.
+
+        They come from the errors of fits that left rows out, and are wider where those were larger.
+        The share holds for rows that are like the training rows.
+        """
+        rows_needed(coverage)
+        encoded = self._encoded(X)
+        self._settle()
+        if self.intervals_ is None:
+            raise ValueError(
+                "This model has no intervals: it was fitted without them, on too few rows, or in "
+                "several calls. In Python, calibrate gives it some, from rows that it has not seen."
+            )
+        if self.has_exposure_ and exposure is None:
+            raise ValueError("The model was fitted with an exposure, so intervals need one too.")
+        predictions = self._predictions(self._scores_of(encoded), exposure)
+        lower, upper = self.intervals_.bounds(encoded, predictions, coverage, self.loss_)
+        return self._shaped(lower), self._shaped(upper)
+
+    def calibrate(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> Self:
+        """Set the intervals from the errors on rows that the model has not been fitted to."""
+        scores, task = self._scores(X), self._task(X, y, sample_weight, None, exposure, self.loss_)
+        if task.y.shape != scores.shape or self.has_exposure_ != (exposure is not None):
+            raise ValueError("calibrate needs the same targets as fit, and an exposure if it had.")
+        rows = np.flatnonzero(task.counted)
+        self._calibrate_on(task, OutOfFold(rows, scores[rows]))
+        return self
 
     def score(
         self,
@@ -171,10 +219,47 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         return float(r2_score(y, predictions, sample_weight=sample_weight))
 
     def _learn(self, task: Task, y: Any, *, one_epoch: bool) -> Self:
-        self._fit(task, one_epoch=one_epoch)
-        self.target_names_, self.target_ndim_ = target_names(y), 1 if task.is_flat else 2
-        self.has_exposure_ = task.exposure is not None
+        require_choice(self, "intervals", ("auto", True, False))
+        with self._all_or_nothing():
+            repeatable = self._fit(task, one_epoch=one_epoch)
+            self.target_names_, self.target_ndim_ = target_names(y), 1 if task.is_flat else 2
+            self.has_exposure_ = task.exposure is not None
+            self._drop_calibration()
+            if self.intervals and repeatable and task.counted.sum() >= FEWEST_ROWS:
+                self._pending = PendingIntervals(self, task)
+            if self.intervals != "auto":
+                self._settle()
         return self
+
+    def _predictions(self, scores: Array, exposure: ArrayLike | None) -> Array:
+        predictions = self.loss_.predict(scores)
+        if exposure is None:
+            return predictions
+        return np.asarray(predictions * read_exposure(exposure, len(scores), self.loss_)[:, None])
+
+    def _shaped(self, columns: Array) -> Array:
+        return columns[:, 0] if self.target_ndim_ == 1 else columns
+
+    def _drop_calibration(self) -> None:
+        self.intervals_: Intervals | None = None
+        self._pending = None
+
+    def _calibrate_on(self, task: Task, unseen: OutOfFold) -> None:
+        self.intervals_ = intervals_from(self, task, unseen)
+        self._pending = None
+
+    def _settle(self) -> None:
+        if self._pending:
+            self.intervals_ = self._pending.settle(self)
+            self._pending = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What leaves the process has its intervals, and never the training rows."""
+        try:
+            self._settle()
+        except (ArithmeticError, ValueError) as error:
+            warnings.warn(f"The model is stored without intervals. {error}", stacklevel=2)
+        return {name: item for name, item in super().__getstate__().items() if name != "_pending"}
 
     def _task(
         self,
@@ -183,8 +268,9 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        loss: Loss | None = None,
     ) -> Task:
-        loss, table = resolve_loss(self.loss, "regression"), as_table(X)
+        loss, table = loss or resolve_loss(self.loss, "regression"), as_table(X)
         targets = read_numeric_targets(y, count := table.shape[0])
         weights, columns = check_weights(sample_weight, count), targets.reshape(count, -1)
         loss.check_targets(columns if weights.all() else columns[weights > 0])

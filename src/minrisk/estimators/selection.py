@@ -10,10 +10,11 @@ from minrisk.estimators.regularized import Fit, fit_at, fit_regularized
 from minrisk.estimators.setup import Setup
 from minrisk.hypotheses import Parameters
 from minrisk.problem import Controls
-from minrisk.regularizers import GroupLasso, Norm
+from minrisk.regularizers import L2, GroupLasso, Norm
 from minrisk.solvers.convex.strengths import strength_range
 
 STEP, BISECTIONS = 0.5, 12
+LEAST_MERIT, POWER = 1e-3, 1
 
 
 def fit_selected(setup: Setup, controls: Controls, limit: int | None, refit: bool) -> Fit:
@@ -35,12 +36,30 @@ def fit_selected(setup: Setup, controls: Controls, limit: int | None, refit: boo
     if len(np.unique(setup.features.sources)) <= limit:
         return fit_regularized(setup, regularizer, controls)
     selector = GroupLasso(exclude=() if regularizer is None else regularizer.exclude)
-    selected = _weakest_within(setup, selector, limit, controls)
+    selected = _weakest_within(_by_merit(setup, selector, controls), selector, limit, controls)
     return _fit_on_kept(setup, selected, regularizer, controls)
 
 
 def used_inputs(setup: Setup, parameters: Parameters) -> Array:
     return np.unique(setup.features.sources[parameters.weights[0].any(axis=1)])
+
+
+def _by_merit(setup: Setup, selector: Norm, controls: Controls) -> Setup:
+    """Scale each input column by its effect in a ridge fit, as the adaptive lasso does.
+
+    The plain lasso would take columns that merely go with the target before those that it needs.
+    """
+    problem, sources = setup.problem, setup.features.sources
+    ridge = L2(exclude=selector.exclude)
+    strength = strength_range(problem, ridge.shape(setup.setting)).slight
+    (pilot,) = fit_at(
+        setup, ridge, strength, replace(controls, start=None)
+    ).solution.parameters.weights
+    effects = np.sqrt(np.bincount(sources, np.square(pilot).sum(axis=1)))[sources]
+    factors = np.maximum(effects / (effects.max() or 1.0), LEAST_MERIT) ** POWER
+    scaled = problem.rows.X * factors
+    rows = problem.rows.with_columns(scaled.tocsr() if problem.rows.design.is_sparse else scaled)
+    return replace(setup, problem=replace(problem, rows=rows))
 
 
 def _count(setup: Setup, fit: Fit) -> int:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from minrisk.arrays import Array
 from minrisk.encoding import Table
 from minrisk.losses import Loss
@@ -36,3 +38,13 @@ class Task:
         names = ("y", "weights", "groups", "classes", "exposure")
         known = {name: getattr(self, name) for name in names}
         return replace(self, **{name: at[rows] for name, at in known.items() if at is not None})
+
+    def take(self, rows: Array) -> "Task":
+        """The task of some rows alone."""
+        table = self.table.take(rows)
+        return replace(self.select(rows), X=table.native, table=table)
+
+    def detached(self) -> "Task":
+        """A copy that shares only the cells of X with the user."""
+        table = self.table.take(None)
+        return replace(self.select(np.arange(len(self.y))), X=table.native, table=table)

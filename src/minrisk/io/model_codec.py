@@ -12,7 +12,11 @@ from sklearn.base import BaseEstimator
 from minrisk.arrays import Array
 from minrisk.encoding import TableEncoder
 from minrisk.encoding.columns import Column
+from minrisk.encoding.splines import Spline
 from minrisk.estimators import Classifier, Regressor
+from minrisk.estimators.calibration.intervals import Intervals
+from minrisk.estimators.calibration.noise import Noise
+from minrisk.estimators.calibration.threshold import Cutoff, Threshold
 from minrisk.estimators.tuning.strength import Validation
 from minrisk.hypotheses import MLP, Expansion, Linear, Parameters, TableNetwork, Trend
 from minrisk.io.omitted import Omitted, stand_in
@@ -24,6 +28,7 @@ from minrisk.solvers import GD, SGD, Adam, EarlyStopping
 
 _MODELS: list[type] = [Regressor, Classifier, TableEncoder, Column, Result, Validation]
 _MODELS += [TableNetwork, Expansion, Trend, Parameters, Progress, Omitted, FunctionLoss]
+_MODELS += [Spline, Intervals, Noise, Threshold, Cutoff]
 _PIECES: list[type] = [
     Linear,
     MLP,
@@ -92,7 +97,7 @@ def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
         arguments["random_state"] = None
     if not isinstance(arguments.get("cv"), Integral | None):
         arguments["cv"] = None
-    fitted = {key: item for key, item in vars(value).items() if _is_fitted_name(key)}
+    fitted = {key: item for key, item in value.__getstate__().items() if _is_fitted_name(key)}
     return {"class": name, "arguments": named(arguments), "fitted": named(fitted)}
 
 

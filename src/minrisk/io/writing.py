@@ -23,9 +23,8 @@ def write_table(batches: Iterable[pl.DataFrame], path: Path | None) -> None:
         _write_csv(batches, sys.stdout.buffer, ",")
         sys.stdout.buffer.flush()
         return
+    check_suffix(path)
     suffix = path.suffix.lower()
-    if suffix in OTHER_FORMATS:
-        raise ValueError(f"Cannot write {path}: the output is CSV, TSV or Parquet.")
     separator = "\t" if path.name.lower().endswith((".tsv", ".tsv.gz")) else ","
     with replacing(path) as file:
         if suffix == ".parquet":
@@ -35,6 +34,11 @@ def write_table(batches: Iterable[pl.DataFrame], path: Path | None) -> None:
                 _write_csv(batches, packed, separator)
         else:
             _write_csv(batches, file, separator)
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() in OTHER_FORMATS:
+        raise ValueError(f"Cannot write {path}: the output is CSV, TSV or Parquet.")
 
 
 def _write_csv(batches: Iterable[pl.DataFrame], file: Any, separator: str) -> None:

@@ -54,6 +54,8 @@ class Loss(Piece):
     """
 
     name: ClassVar[str] = "custom"
+    # For people to read.
+    formula: ClassVar[str] = "loss(y, z)"
     tasks: ClassVar[tuple[str, ...]] = ("regression", "classification")
     # Convex with a continuous slope, and has a `conjugate`: Newton's method applies.
     smooth: ClassVar[bool] = False

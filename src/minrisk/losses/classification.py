@@ -28,6 +28,7 @@ class Logistic(MarginLoss):
     """`log(1 + exp(−y·z))`."""
 
     name = "logistic"
+    formula = "log(1 + exp(−y·z))"
     smooth = asymptotic = True
     steepest = 1.0
 
@@ -46,6 +47,7 @@ class Softmax(MarginLoss):
     """Minus the log of the probability that softmax gives the row's class."""
 
     name = "softmax"
+    formula = "−log softmax(z)[y]"
     smooth = asymptotic = coupled = True
     steepest = 1.0
 
@@ -78,6 +80,7 @@ class Hinge(MarginLoss):
     """`max(0, 1 − y·z)`."""
 
     name = "hinge"
+    formula = "max(0, 1 − y·z)"
     kinked = True
     steepest = 1.0
 
@@ -96,6 +99,7 @@ class SquaredHinge(MarginLoss):
     """`max(0, 1 − y·z)²`."""
 
     name = "squared_hinge"
+    formula = "max(0, 1 − y·z)²"
     smooth = True
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
@@ -113,6 +117,7 @@ class Exponential(MarginLoss):
     """`exp(−y·z)`, the loss of AdaBoost."""
 
     name = "exponential"
+    formula = "exp(−y·z)"
     smooth = asymptotic = True
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:

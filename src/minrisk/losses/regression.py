@@ -18,6 +18,7 @@ class Squared(Loss):
     """`r²/2`. As a classifier it fits ±1."""
 
     name = "squared"
+    formula = "(y − z)² / 2"
     smooth = quadratic = True
     degree = 2
 
@@ -36,6 +37,7 @@ class Absolute(Loss):
     """`|r|`, which estimates the median."""
 
     name = "absolute"
+    formula = "|y − z|"
     tasks = ("regression",)
     kinked = True
     degree = 1
@@ -62,6 +64,7 @@ class Quantile(Loss):
     """
 
     name = "quantile"
+    formula = "max(q·(y − z), (q − 1)·(y − z))"
     tasks = ("regression",)
     kinked = True
     degree = 1
@@ -95,6 +98,7 @@ class Huber(Loss):
     """
 
     name = "huber"
+    formula = "huber(y − z)"
     tasks = ("regression",)
     smooth = True
     degree = 2
@@ -134,6 +138,7 @@ class Poisson(Loss):
     """`exp(z) − y·z`, for counts. The prediction is the mean, `exp(z)`."""
 
     name = "poisson"
+    formula = "exp(z) − y·z"
     tasks = ("regression",)
     smooth = asymptotic = True
 

@@ -33,6 +33,7 @@ class L2(WithPrior):
     """
 
     name = "l2"
+    measure, formula = "‖θ‖₂", "‖θ‖₂² / 2"
     power = 2
 
     def shape(self, setting: Setting) -> Penalty:
@@ -51,6 +52,7 @@ class L1(WithPrior):
     """
 
     name = "l1"
+    measure = "‖θ‖₁"
     power = 1
 
     def shape(self, setting: Setting) -> Penalty:
@@ -69,6 +71,7 @@ class ElasticNet(Norm):
     """
 
     name = "elastic_net"
+    formula = "(l1_ratio · ‖θ‖₁ + (1 − l1_ratio) · ‖θ‖₂² / 2)"
 
     def __init__(
         self, strength: float | None = None, l1_ratio: float = 0.5, *, exclude: Columns = ()
@@ -99,6 +102,7 @@ class GroupLasso(Norm):
     """
 
     name = "group_lasso"
+    measure = "Σ‖θ_g‖₂"
 
     def __init__(
         self,

@@ -24,6 +24,8 @@ class Norm(Regularizer):
     strength: float | None
     radius: float | None = None
     exclude: Columns
+    # For people to read: what a radius bounds, and what a strength multiplies if that differs.
+    measure, formula = "‖θ‖", ""
 
     @abstractmethod
     def shape(self, setting: Setting) -> Penalty:

@@ -1,5 +1,7 @@
 """The splits of all internal validation."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
@@ -18,6 +20,26 @@ STOPPING_ROWS, STOPPING_SHARE = 3200, 0.03
 FEWEST_ROWS = 10
 
 
+class LaterRows:
+    """A splitter for rows in time order: each tenth of the later half, after the rows before it."""
+
+    def split(self, X: Any, y: Any, groups: Any = None) -> Iterator[Split]:
+        edges = np.linspace(len(y) // 2, len(y), FOLDS + 1).round().astype(np.int64)
+        return ((np.arange(start), np.arange(start, stop)) for start, stop in pairwise(edges))
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return FOLDS
+
+    def __repr__(self) -> str:
+        return "LaterRows()"
+
+
+def count_units(task: Task) -> int:
+    """How many groups, or else rows, can be held out independently."""
+    counted = task.counted
+    return int(counted.sum()) if task.groups is None else len(np.unique(task.groups[counted]))
+
+
 def check_cv_argument(cv: Any) -> None:
     is_count = isinstance(cv, Integral) and int(cv) >= 2
     is_splits = not isinstance(cv, str) and (hasattr(cv, "split") or hasattr(cv, "__iter__"))
@@ -32,7 +54,7 @@ def make_splits(cv: Any, task: Task, seed: int) -> list[Split]:
     """Training and held-out rows, numbered among the rows that count."""
     counted = task.counted
     if cv is None or isinstance(cv, Integral):
-        folds = _assign_folds(task, None if cv is None else int(cv), seed)
+        folds = assign_folds(task, None if cv is None else int(cv), seed)
         splits = [
             (np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)
         ]
@@ -40,7 +62,11 @@ def make_splits(cv: Any, task: Task, seed: int) -> list[Split]:
             held = np.cumsum([len(held_out) for _, held_out in splits])
             splits = splits[: np.searchsorted(held, ENOUGH_HELD_OUT) + 1]
     else:
-        target = task.y.squeeze() if task.classes is None else task.classes
+        target = (
+            (task.y[:, 0] if task.y.shape[1] == 1 else task.y)
+            if task.classes is None
+            else task.classes
+        )
         numbers = np.where(counted, np.cumsum(counted) - 1, -1)
         try:
             pairs = check_cv(cv).split(task.X, target, task.groups)
@@ -64,30 +90,28 @@ def member_splits(cv: Any, task: Task, members: int, seed: int) -> list[Split]:
     elif count < FEWEST_ROWS:
         return []
     else:
-        units = count if task.groups is None else len(np.unique(task.groups[task.counted]))
         wanted = max(members, FOLDS, members * count / max(STOPPING_ROWS, STOPPING_SHARE * count))
-        folds = _assign_folds(task, max(2, min(units, round(wanted))), seed)
+        folds = assign_folds(task, max(2, min(count_units(task), round(wanted))), seed)
         chosen = range(min(members, folds.max() + 1))
         splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in chosen]
     if task.classes is not None:
-        splits = [_with_every_class(task.classes[task.counted], *split) for split in splits]
+        splits = [with_every_class(task.classes[task.counted], *split) for split in splits]
     splits = [split for split in splits if len(split[1])]
     if cv is not None and not splits:
         raise ValueError("cv has no split with rows to learn from and rows to hold out.")
     return [splits[member % len(splits)] for member in range(members)] if splits else []
 
 
-def _with_every_class(classes: Array, training: Array, held_out: Array) -> Split:
+def with_every_class(classes: Array, training: Array, held_out: Array) -> Split:
     """A class that would only be held out is learnt from instead."""
     known = np.isin(classes[held_out], classes[training])
     return np.concatenate([training, held_out[~known]]), held_out[known]
 
 
-def _assign_folds(task: Task, wanted: int | None, seed: int) -> Array:
+def assign_folds(task: Task, wanted: int | None, seed: int) -> Array:
     """At random, but with each group in one fold, or else each class spread over all."""
     counted = task.counted
-    count = int(counted.sum())
-    units = count if task.groups is None else len(np.unique(task.groups[counted]))
+    count, units = int(counted.sum()), count_units(task)
     if units < (wanted or 0) or (task.groups is not None and units < 2):
         noun = "rows" if task.groups is None else "groups"
         raise ValueError(f"Validation needs {wanted or 2} {noun} or more, but there are {units}.")

@@ -7,6 +7,7 @@ import numpy as np
 from minrisk.encoding import categorical
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, Column
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH
+from minrisk.encoding.splines import Spline
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.values import is_plain_number
 from minrisk.errors import listing
@@ -64,6 +65,10 @@ def encoded(graph: Graph, columns: list[Column], *, named: bool, scaled: bool) -
     if marked := [k for k, j in enumerate(numeric) if columns[j].has_missing]:
         blocks.append(graph.double(graph("IsNaN", graph.columns(numbers, marked))))
         places += [starts[numeric[k]] + 1 for k in marked]
+    for k, j in enumerate(numeric):
+        if spline := columns[j].spline:
+            blocks.append(_spline_terms(graph, graph.columns(numbers, [k]), spline))
+            places += range(starts[j + 1] - spline.terms, starts[j + 1])
     for j, position in zip(labelled, positions, strict=True):
         if columns[j].outputs:
             blocks.append(_indicators(graph, position, columns[j]))
@@ -81,6 +86,17 @@ def _standardised(graph: Graph, numbers: str, columns: list[Column], scaled: boo
     )
     filled = graph("Where", graph("IsNaN", numbers), fill, numbers)
     return graph("Div", graph("Sub", filled, center), scale) if scaled else filled
+
+
+def _spline_terms(graph: Graph, values: str, spline: Spline) -> str:
+    knots, mix = np.array(spline.knots), np.array(spline.mix)
+    span = knots[-1] - knots[0]
+    place = graph("Div", graph("Sub", values, knots[0]), span)
+    beyond = graph("Max", graph("Sub", place, 1.0), 0.0)
+    past = graph("Sub", graph("Min", place, 1.0), (knots[:-1] - knots[0]) / span)
+    cubics = graph("Pow", graph("Max", past, 0.0), 3.0)
+    terms = graph("Gemm", graph("Concat", place, beyond, cubics, axis=1), mix[1:], mix[0])
+    return graph("Where", graph("IsNaN", values), 0.0, terms)
 
 
 def _located(column: Column, labels: list[str]) -> list[int]:

@@ -99,6 +99,16 @@ def _add_quantities(graph: Graph, scores: str, model: Regressor, targets: int) -
         graph.output("prediction", predictions, np.float64, [targets])
 
 
+def _best_class(graph: Graph, scores: str, model: Classifier) -> str:
+    if (cutoff := model.cutoff_) is None:
+        return graph("ArgMax", scores, axis=1, keepdims=0)
+    own, other = cutoff.positive, 1 - cutoff.positive
+    lead = graph.columns(scores, own)
+    if model.loss_.coupled:
+        lead = graph("Sub", lead, graph.columns(scores, other))
+    return graph("Where", graph("Greater", lead, cutoff.score), np.int64(own), np.int64(other))
+
+
 def _add_classes(graph: Graph, scores: str, model: Classifier) -> None:
     labels = model.classes_.tolist()
     if {type(label) for label in labels} not in ({str}, {int}, {float}, {bool}):
@@ -109,7 +119,7 @@ def _add_classes(graph: Graph, scores: str, model: Classifier) -> None:
     if len(labels) == 2 and not model.loss_.coupled:
         scores = graph("Concat", graph("Neg", scores), scores, axis=1)
     classes = np.array(labels, dtype=object if isinstance(labels[0], str) else None)
-    best = graph("ArgMax", scores, axis=1, keepdims=0)
+    best = _best_class(graph, scores, model)
     graph.output("prediction", graph("Gather", classes, best), classes.dtype, [])
     if hasattr(model, "predict_proba"):
         if not model.loss_.coupled:

@@ -7,11 +7,32 @@ from minrisk.arrays import Array
 from minrisk.encoding import Table
 from minrisk.encoding.columns import CATEGORICAL, NUMERIC, Column
 from minrisk.encoding.matrix import read_numeric
+from minrisk.encoding.table import is_sparse
 from minrisk.encoding.values import factorize
+from minrisk.errors import listing, option
 
-FEWEST_ROWS = 30
+FEWEST_ROWS, SAMPLE_CELLS = 30, 2**21
 # A column gives the target away if it leaves less than this share of the target's variation.
 UNEXPLAINED = 0.01
+
+
+def leakage_notices(
+    table: Table, columns: list[Column], targets: dict[str, Array], *, by_class: bool
+) -> list[str]:
+    """`targets` maps names to numbers or class codes."""
+    count, width = table.shape
+    if is_sparse(table):
+        return []
+    size = min(count, max(1000, SAMPLE_CELLS // width), 50_000)
+    rows = np.sort(np.random.default_rng(0).choice(count, size, replace=False))
+    sample = table.take(rows)
+    return [
+        f"The target {target!r} can be read off {listing(names)} alone. If such a column gives it "
+        "away, and is not known when you predict, the scores mean nothing: leave it out with "
+        f"{option('drop', names[:5])}."
+        for target, y in targets.items()
+        if (names := telltale_columns(sample, columns, y[rows], by_class=by_class))
+    ]
 
 
 def telltale_columns(table: Table, columns: list[Column], y: Array, *, by_class: bool) -> list[str]:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator, eigsh
-from sklearn.utils.validation import check_is_fitted
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array, as_dense
-from minrisk.estimators.setup import Setup
+from minrisk.estimators.diagnostics.fitted_problem import restate
 from minrisk.hypotheses import MLP
 from minrisk.hypotheses.base import SCORING_ROWS
 from minrisk.hypotheses.mlp import ACTIVATIONS
@@ -102,15 +101,10 @@ class _Surface:
     """The loss as a graph of `leaves`, which are views of the flat float64 parameters `theta`."""
 
     def __init__(self, model: Any, X: Any, y: Any, fit_arguments: dict[str, Any]) -> None:
-        check_is_fitted(model)
         if hasattr(model, "members_"):
             raise ValueError("An ensemble has no one loss surface. Take one of its members_.")
-        known = {"classes": model.classes_} if hasattr(model, "classes_") else {}
-        setup = Setup.of(model, model._task(X, y, **fit_arguments, **known), Team(), resumed=True)
+        setup, parameters = restate(model, X, y, Team(), **fit_arguments)
         self.rows, self.loss, self.hypothesis = setup.problem.rows, model.loss_, model.hypothesis_
-        parameters = setup.as_start(model._parameters()[0])
-        if parameters is None:
-            raise ValueError("The model's arguments or targets have changed since it was fitted.")
         self.layers = len(parameters.weights)
         arrays = [*parameters.weights, *parameters.biases]
         self.shapes = [array.shape for array in arrays]

@@ -23,13 +23,17 @@ STRENGTHS = 50
 
 @dataclass(frozen=True)
 class RegularizationPath:
-    """For each of the `strengths`: the `coef_`, `intercept_` and `result_` of a fit."""
+    """For each of the `strengths`: the `coef_`, `intercept_` and `result_` of a fit.
+
+    `scales` are what each of the `feature_names` was divided by before it was penalized.
+    """
 
     strengths: Array
     coefs: Array
     intercepts: Array
     results: list[Result]
     feature_names: list[str]
+    scales: Array
 
 
 def regularization_path(
@@ -64,7 +68,7 @@ def regularization_path(
         coefs, intercepts = coefs[:, 0], intercepts[:, 0]
     results = [solution.result for solution in solutions]
     names = feature_names(task.table, setup.encoder)
-    return RegularizationPath(chosen, coefs, intercepts, results, names)
+    return RegularizationPath(chosen, coefs, intercepts, results, names, setup.features.scales)
 
 
 def _strengths(setup: Setup, given: ArrayLike | None) -> Array:

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from minrisk.arrays import Array
-from minrisk.estimators.setup import Setup
+from minrisk.estimators.diagnostics.fitted_problem import restate
 from minrisk.regularizers import L2
 from minrisk.solvers.convex.certificate import free_rows
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS, inverse_root
@@ -45,16 +44,10 @@ def l2_shrinkage(model: Any, X: Any, y: Any, **fit_arguments: Any) -> Shrinkage:
     regularizer, loss = model.regularizer_, model.loss_
     if not (hasattr(model, "coef_") and isinstance(regularizer, L2) and loss.smooth):
         raise ValueError("l2_shrinkage needs a linear model with L2 and a smooth loss.")
-    blank = clone(model)
     with teamwork(model.n_jobs) as team:
-        setup = Setup.of(blank, blank._task(X, y, **fit_arguments), team)
-        problem, start = (
-            setup.problem.penalized(regularizer.shape(setup.setting)),
-            setup.as_start(model._parameters()[0]),
-        )
+        setup, start = restate(model, X, y, team, **fit_arguments)
+        problem = setup.problem.penalized(regularizer.shape(setup.setting))
         rows = problem.rows
-        if start is None:
-            raise ValueError("l2_shrinkage needs the rows that the model was fitted to.")
         if rows.columns > MAX_UNKNOWNS or (rows.outputs > 1 and not loss.quadratic):
             raise ValueError(
                 f"l2_shrinkage takes up to {MAX_UNKNOWNS:,} columns, and several outputs only with "

@@ -1,0 +1,19 @@
+"""What each column was taken to be, in words."""
+
+from minrisk.encoding.calendar import cycle_of
+from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, Column
+from minrisk.encoding.surprises import shown_value
+from minrisk.errors import counted, listing
+
+
+def detail(column: Column) -> str:
+    if column.kind in LEFT_OUT:
+        return "left out"
+    if column.kind == "text":
+        return counted(len(column.levels), "word")
+    if column.kind in CATEGORICAL:
+        return listing(column.levels + column.rare, 4)
+    span = f"{shown_value(column, column.low)} to {shown_value(column, column.high)}"
+    shape = ["a spline"] if column.spline else ["trend"] * (column.kind == "date")
+    parts = [*shape, *map(cycle_of, column.calendar)]
+    return f"{span}, as {', '.join(parts)}" if parts else span

@@ -1,0 +1,65 @@
+"""Natural cubic splines, which let a linear model follow a curve."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from minrisk.arrays import Array
+
+# The outer knots leave this share of the rows beyond them, where the curve goes on straight.
+TAIL = 0.05
+
+
+@dataclass(frozen=True)
+class Spline:
+    """Each term is a sum of the `pieces`, with a column of `mix` as their weights."""
+
+    knots: tuple[float, ...]
+    mix: tuple[tuple[float, ...], ...]
+
+    def __call__(self, values: Array) -> Array:
+        """The terms, which are 0 for a missing value."""
+        return np.asarray(np.nan_to_num(pieces(np.array(self.knots), values) @ np.array(self.mix)))
+
+    @property
+    def terms(self) -> int:
+        return len(self.mix[0])
+
+
+def pieces(knots: Array, values: Array) -> Array:
+    """1, the place between the outer knots, the way past the last, and a cubic from each other."""
+    span = knots[-1] - knots[0]
+    place, starts = (values - knots[0]) / span, (knots[:-1] - knots[0]) / span
+    cubics = np.maximum(np.minimum(place, 1.0)[:, None] - starts, 0.0) ** 3
+    return np.column_stack([np.ones(len(place)), place, np.maximum(place - 1, 0.0), cubics])
+
+
+def learn_spline(values: Array, weights: Array, count: int) -> Spline | None:
+    """Terms of unit variance, uncorrelated with the column and each other, so that L2 is fair.
+
+    None if the column has too few values to bend.
+    """
+    known = ~np.isnan(values)
+    values, weights = values[known].astype(np.float64), weights[known] / weights[known].sum()
+    if len(distinct := np.unique(values)) < 3:
+        return None
+    levels = np.linspace(TAIL, 1 - TAIL, count)
+    knots = np.unique(np.quantile(values, levels, weights=weights, method="inverted_cdf"))
+    if len(knots) < min(count, len(distinct)):
+        # A common value has taken several knots.
+        knots = np.unique(np.quantile(distinct, levels, method="inverted_cdf"))
+    natural = _straight_at_the_ends(knots)
+    triangle = np.linalg.qr(np.sqrt(weights)[:, None] * (pieces(knots, values) @ natural)).R
+    mix = natural @ np.linalg.inv(triangle)[:, 2:] * np.sign(triangle.diagonal()[2:])
+    return Spline(tuple(knots.tolist()), tuple(map(tuple, mix.tolist())))
+
+
+def _straight_at_the_ends(knots: Array) -> Array:
+    """The sums of pieces whose curvature is 0 at the last knot, and whose slope carries on."""
+    reach = (knots[-1] - knots[:-1]) / (knots[-1] - knots[0])
+    sums = np.zeros((len(knots) + 2, len(knots)))
+    sums[0, 0] = sums[1, 1] = 1
+    sums[2, 2:] = 3 * (reach[:-1] - reach[-1])
+    sums[3:-1, 2:] = np.diag(1 / reach[:-1])
+    sums[-1, 2:] = -1 / reach[-1]
+    return sums

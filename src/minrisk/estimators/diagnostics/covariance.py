@@ -1,0 +1,223 @@
+"""How uncertain a linear model's weights are, from the curvature of its objective."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from minrisk.arrays import Array, as_dense
+from minrisk.encoding.weights import check_weights
+from minrisk.errors import DataWarning
+from minrisk.estimators.diagnostics.fitted_problem import restate
+from minrisk.estimators.setup import Setup
+from minrisk.estimators.summary import regularizers_of
+from minrisk.hypotheses import Linear
+from minrisk.losses import Logistic, Poisson, Softmax
+from minrisk.regularizers import Norm, Penalty
+from minrisk.rows import Chunk
+from minrisk.solvers.convex.basis import find_basis
+from minrisk.solvers.convex.factor import MAX_UNKNOWNS, inverse_root
+from minrisk.solvers.convex.hessian import hessian
+from minrisk.threads import teamwork
+
+LIKELIHOODS = (Logistic, Softmax, Poisson)
+# The weights count as the optimum if they are within this many standard errors of it.
+NEAR = 0.2
+
+
+class NotApplicableError(ValueError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"Standard errors do not apply: {reason}")
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Of `theta`, taken row by row, as `F @ F.T` for a factor `F`. A factor may not apply.
+
+    `theta` has a row for each encoded column in its own units, and a last for the intercept.
+    """
+
+    theta: Array
+    # Under the model's assumptions: the posterior if there is a prior.
+    classical: Array | None
+    robust: Array | None
+    is_posterior: bool
+    # Of Student's t, for classical and robust errors. Infinity stands for the normal distribution.
+    freedom: tuple[float, float]
+    # Has a column for each change of a column of theta that neither rows nor prior can detect.
+    blind: Array
+
+
+def find_covariance(model: Any, X: Any, y: Any, **extras: Any) -> Covariance:
+    if reason := obstacle(model):
+        raise NotApplicableError(reason)
+    with teamwork(model.n_jobs) as team:
+        setup, parameters = restate(model, X, y, team, **extras)
+        repeats = check_weights(extras.get("sample_weight"), len(setup.task.y))[setup.task.counted]
+        if (repeats % 1).any():
+            warnings.warn(
+                "Standard errors count a weight as that many rows, so these are those of "
+                f"{repeats.sum():,.6g} rows. Scale the weights to sum to the number of real ones.",
+                DataWarning,
+                stacklevel=3,
+            )
+        return _at(model, setup, np.vstack([*parameters.weights, *parameters.biases]), repeats)
+
+
+def obstacle(model: Any) -> str | None:
+    norms = regularizers_of(model)
+    if not isinstance(model.hypothesis_, Linear):
+        return "a network's weights have no meaning one by one. See the effect of each column."
+    if not model.loss_.smooth:
+        return f"the {model.loss_.name} loss is not smooth, so the objective has no curvature."
+    if model.result_.status == "no_minimizer":
+        return "some weights grow without bound. Use L2, which gives a posterior."
+    if model.max_columns is not None or model.refit:
+        return "the columns were selected on these rows. Fit those columns on other rows."
+    if len(norms) > 1 or not all(isinstance(n, Norm) and n.strength is not None for n in norms):
+        return "they take no regularizer, or one L2 whose strength is known."
+    if len(model.coef_.ravel()) > MAX_UNKNOWNS:
+        return f"they take up to {MAX_UNKNOWNS:,} weights."
+    return None
+
+
+def _at(model: Any, setup: Setup, theta: Array, repeats: Array) -> Covariance:
+    rows, loss, task = setup.problem.rows, model.loss_, setup.task
+    penalty, outputs = _penalty(model, setup), rows.outputs
+    ridge = np.append(np.where(penalty.excluded, 0.0, penalty.l2), 0.0)
+    active = np.append(np.ones(rows.columns, dtype=bool), model.hypothesis_.intercept)
+    basis = find_basis(rows, ridge, active).vectors
+
+    def sums(chunk: Chunk) -> tuple[Any, ...]:
+        _, slopes, curvature = loss.expand(chunk.y, chunk.times(theta))
+        return hessian(chunk, curvature, basis), [slopes], chunk.weights @ curvature.own()
+
+    curved, slopes, steepness = rows.reduce(sums)
+    slopes, each, total = np.vstack(slopes), np.eye(outputs), float(task.weights.sum())
+    root = inverse_root(curved + np.kron(basis.T @ (ridge[:, None] * basis), each))
+    factor = np.kron(basis, each) @ root
+    fitted = float(np.trace(root.T @ curved @ root)) / (1 if loss.coupled else outputs)
+    left = repeats.sum() - fitted
+
+    by_residuals = loss.degree is not None
+    if by_residuals and left < 0.5:
+        raise NotApplicableError("the model has as many weights as there are rows.")
+    dispersion = np.ones(outputs)
+    if by_residuals:
+        dispersion = rows.shares @ np.square(slopes) / np.maximum(steepness, 1e-300)
+        dispersion *= repeats.sum() / left
+    _require_the_optimum(
+        model, setup, factor, rows.gather(slopes) + ridge[:, None] * theta, dispersion
+    )
+
+    classical = robust = None
+    is_likelihood = isinstance(loss, LIKELIHOODS) or (loss.quadratic and task.classes is None)
+    unweighted = getattr(model, "class_weight", None) is None
+    if penalty.l2 and not (is_likelihood and unweighted):
+        raise NotApplicableError(
+            "L2 gives a posterior only if the loss is a likelihood: squared, logistic or poisson, "
+            "with no class weights. With no regularizer there are robust errors."
+        )
+    if penalty.l2 and loss.quadratic:
+        dispersion = _noise_variance(regularizers_of(model)[0], model.regularizer, dispersion)
+    if unweighted and (is_likelihood or by_residuals):
+        classical = factor * np.tile(np.sqrt(dispersion / total), len(theta))[:, None]
+    units = np.inf
+    if not penalty.l2:
+        meat, units = _meat(setup, slopes, repeats, basis)
+        correction = 1.0 if task.groups is None else (repeats.sum() - 1) / max(left, 1.0)
+        if task.groups is None and by_residuals:
+            correction = repeats.sum() / left
+        values, axes = np.linalg.eigh(root.T @ meat @ root)
+        robust = factor @ (axes * np.sqrt(correction * np.maximum(values, 0.0)))
+
+    features = setup.features
+    to_user = np.diag(np.append(1 / features.scales, 1.0))
+    to_user[-1, :-1] = -features.centers / features.scales
+    classical, robust = (
+        None if part is None else (to_user @ part.reshape(len(theta), -1)).reshape(part.shape)
+        for part in (classical, robust)
+    )
+    freedom = left if by_residuals and not penalty.l2 else np.inf
+    blind = to_user @ _blind_directions(rows.design.gram + np.diag(ridge), active, basis.shape[1])
+    return Covariance(
+        to_user @ theta, classical, robust, bool(penalty.l2), (freedom, min(freedom, units)), blind
+    )
+
+
+def _penalty(model: Any, setup: Setup) -> Penalty:
+    norms = regularizers_of(model)
+    none = Penalty.none(setup.problem.rows.columns)
+    penalty: Penalty = norms[0].shape(setup.setting).scaled(norms[0].strength) if norms else none
+    if penalty.l1:
+        raise NotApplicableError(
+            f"{type(norms[0]).__name__} selects columns, and the weights that it keeps are biased "
+            "by that. Use L2, or no regularizer."
+        )
+    return penalty
+
+
+def _require_the_optimum(
+    model: Any, setup: Setup, factor: Array, gradient: Array, dispersion: Array
+) -> None:
+    """Newton's step says how far the optimum is. It is far if these are other rows."""
+    distance = float(np.sum(np.square(gradient.ravel() @ factor)))
+    allowed = NEAR**2 * dispersion.max() / setup.task.weights.sum()
+    if not distance <= allowed + 4 * model.tol * setup.problem.null + 4 * (model.result_.gap or 0):
+        raise NotApplicableError(
+            "the weights are not the optimum for these rows. Give the rows, weights and exposure "
+            "of the fit" + (", and use an exact solver." if model.result_.gap is None else ".")
+        )
+    if model.result_.status == "max_iter" and distance > allowed:
+        raise NotApplicableError("the solver stopped short of the optimum.")
+
+
+def _noise_variance(fitted: Any, stated: Any, estimate: Array) -> Array:
+    """A prior that is stated with its scale states the noise too."""
+    (stated,) = stated if isinstance(stated, list | tuple) else [stated]
+    if getattr(stated, "prior_scale", None) is None and getattr(stated, "noise_scale", 1) == 1:
+        return estimate
+    ratios = np.sqrt(estimate) / (scale := float(fitted.noise_scale))
+    if ((ratios < 2 / 3) | (ratios > 3 / 2)).any():
+        warnings.warn(
+            f"The posterior takes the noise's scale as {fitted.noise_scale:g}, as L2 states it, "
+            f"but the residuals' is {np.sqrt(estimate.mean()):.3g}. Give L2 that noise_scale.",
+            DataWarning,
+            stacklevel=5,
+        )
+    return np.ones_like(estimate) * scale**2
+
+
+def _meat(setup: Setup, slopes: Array, repeats: Array, basis: Array) -> tuple[Array, float]:
+    """The covariance of the gradient over independent rows or groups, and the groups less one."""
+    rows, task = setup.problem.rows, setup.task
+    pulls, size = rows.shares[:, None] * slopes, basis.shape[1] * rows.outputs
+    if task.groups is None:
+        pulls /= np.sqrt(repeats)[:, None]
+
+    def gradients(chunk: Chunk) -> Array:
+        products = chunk.times(basis)[:, :, None] * pulls[chunk.span, None, :]
+        return products.reshape(-1, size)
+
+    if task.groups is None:
+        return rows.reduce(lambda chunk: ((part := gradients(chunk)).T @ part,))[0], np.inf
+    names, groups = np.unique(task.groups[task.counted], return_inverse=True)
+    if len(names) < 2:
+        raise NotApplicableError("all rows are in one group.")
+    members = sparse.csc_array((np.ones(rows.count), (groups, np.arange(rows.count))))
+    (sums,) = rows.reduce(lambda chunk: (as_dense(members[:, chunk.span] @ gradients(chunk)),))
+    return sums.T @ sums * len(names) / (len(names) - 1), len(names) - 1
+
+
+def _blind_directions(products: Array, active: Array, rank: int) -> Array:
+    used, blind = np.flatnonzero(active), np.zeros((len(active), int(active.sum()) - rank))
+    if blind.size:
+        sizes = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))[used]
+        axes = np.linalg.eigh(products[np.ix_(used, used)] / np.outer(sizes, sizes))[1]
+        axes = axes[:, : blind.shape[1]]
+        blind[used] = np.where(np.abs(axes) > 1e-7, axes, 0.0) / sizes[:, None]
+    return blind

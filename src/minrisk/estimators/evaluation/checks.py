@@ -1,0 +1,168 @@
+"""Reasons to trust an evaluation's scores, or to doubt them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from minrisk.arrays import Array
+from minrisk.encoding import as_table
+from minrisk.errors import counted, listing, option
+from minrisk.estimators.calibration.out_of_fold import quietly
+from minrisk.estimators.diagnostics.leakage import leakage_notices
+from minrisk.estimators.evaluation.outcomes import truth_of
+from minrisk.estimators.evaluation.reliability import Reliability
+from minrisk.estimators.evaluation.sample import Sample
+from minrisk.estimators.evaluation.uncertainty import Score
+
+if TYPE_CHECKING:
+    from minrisk.estimators.evaluation.held_out import Evaluation
+
+FEWEST_ROWS, FEWEST_GROUPS, FEWEST_OF_A_CLASS = 30, 5, 5
+# Probabilities are doubted if they are off by this much on average, and that is this unlikely.
+MISCALIBRATED, UNLIKELY = 0.02, 0.01
+SHORTFALL = 0.05
+# Repeated rows are suspect if they are this share of the held-out ones, in a table that has this
+# share of distinct rows.
+REPEATED, DISTINCT = 0.05, 0.3
+
+
+@dataclass(frozen=True)
+class Check:
+    passed: bool
+    text: str
+
+
+def run_checks(result: Evaluation) -> list[Check]:
+    checks = _gain, _leakage, _repeats, _dates, _size, _coverage, _false_positives, _calibration
+    with quietly():
+        return [found for check in checks for found in check(result)]
+
+
+def percent(share: float) -> str:
+    return f"{share:z.0%}" if 0.1 <= abs(share) < 0.99 else f"{share:z.1%}".replace(".0%", "%")
+
+
+def _with_range(score: Score) -> str:
+    if score.low is None or score.high is None:
+        return percent(score.value)
+    spec = "z.1%" if score.high - score.low < 0.05 or 0.995 < score.high < 1 else "z.0%"
+    return f"{score.value:{spec}} ({score.low:{spec}} to {score.high:{spec}})"
+
+
+def _gain(result: Evaluation) -> Iterator[Check]:
+    if (gain := result.gain) is None:
+        yield Check(False, "A constant makes no error on these rows, so they test nothing.")
+    elif gain.low is not None and gain.low > 0:
+        yield Check(True, f"It beats a constant, removing {_with_range(gain)} of its loss.")
+    elif gain.value > 0:
+        yield Check(False, f"Its gain over a constant, {_with_range(gain)}, could be chance.")
+    else:
+        yield Check(False, "It predicts these rows no better than a constant does.")
+
+
+def _leakage(result: Evaluation) -> Iterator[Check]:
+    model, training = result.trial.model, result.trial.training
+    if model.encoder_ is None:
+        return
+    truth = truth_of(model, training, warn=False).reshape(training.count, -1)
+    names = model.target_names_ or [f"y{k}" for k in range(truth.shape[1])]
+    notices = leakage_notices(
+        as_table(training.X),
+        model.encoder_.columns_,
+        dict(zip(names, truth.T, strict=True)),
+        by_class=is_classifier(model),
+    )
+    yield from (Check(False, notice) for notice in notices)
+    if not notices:
+        yield Check(True, "No single column gives the target away.")
+
+
+def _repeats(result: Evaluation) -> Iterator[Check]:
+    trial = result.trial
+    known, scored = (_fingerprints(trial.model, rows) for rows in (trial.training, trial.held_out))
+    repeated, distinct = np.isin(scored, known), np.unique(known)
+    # In a table of a few categories, equal rows are different cases.
+    has_reals = result.model.encoder_ is None or any(
+        column.kind == "real" for column in result.model.encoder_.columns_
+    )
+    if has_reals and repeated.mean() > REPEATED and len(distinct) > DISTINCT * len(known):
+        yield Check(
+            False,
+            f"{percent(repeated.mean())} of the scored rows also stand among the training rows, "
+            "target and all. If they are copies and not new cases, the scores are too good.",
+        )
+
+
+def _fingerprints(model: Any, sample: Sample) -> Array:
+    """Two random sums of each row, in single precision so that rounding does not tell."""
+    X = model._encoded(sample.X)
+    y = truth_of(model, sample, warn=False).reshape(sample.count, -1)
+    columns = getattr(model.encoder_, "columns_", None)
+    scales = [c.scale for c in columns for _ in c.outputs] if columns else [1.0] * X.shape[1]
+    rng = np.random.default_rng(0)
+    sums = X @ (rng.normal(size=(X.shape[1], 2)) / np.array(scales)[:, None])
+    inputs = np.ascontiguousarray(sums, np.float32).view(np.uint64)[:, 0]
+    targets = np.ascontiguousarray(y, np.float64).view(np.uint64)
+    return np.asarray(inputs + targets @ (2 * rng.integers(2**62, size=y.shape[1], dtype="u8") + 1))
+
+
+def _dates(result: Evaluation) -> Iterator[Check]:
+    columns = getattr(result.model.encoder_, "columns_", ())
+    dates = [column.name for column in columns if column.kind == "date"]
+    if result.split == "random" and dates:
+        yield Check(
+            False,
+            "The rows have dates, but were held out at random. If you will predict later rows, "
+            f"score on those, with {option('time', dates[0])}.",
+        )
+
+
+def _size(result: Evaluation) -> Iterator[Check]:
+    sample, model = result.sample, result.model
+    groups = FEWEST_GROUPS if sample.groups is None else len(np.unique(sample.groups))
+    if groups < FEWEST_GROUPS or sample.count < FEWEST_ROWS:
+        few = counted(groups, "group") if groups < FEWEST_GROUPS else counted(sample.count, "row")
+        yield Check(False, f"With only {few} to score on, even the intervals are rough.")
+    elif is_classifier(model):
+        counts = np.bincount(result.outcomes.truth + 1, minlength=len(model.classes_) + 1)[1:]
+        if rare := model.classes_[counts < FEWEST_OF_A_CLASS].tolist():
+            text = f"Under {FEWEST_OF_A_CLASS} scored rows are of each of {listing(rare)}"
+            yield Check(False, f"{text}, so the scores say little about them.")
+
+
+def _coverage(result: Evaluation) -> Iterator[Check]:
+    if (score := result.scores.get("coverage")) and result.coverage:
+        rows = "later rows" if result.split == "time" else "scored rows"
+        text = f"The {100 * result.coverage:g}% intervals held {_with_range(score)} of the {rows}."
+        if score.high is not None and score.high < result.coverage:
+            yield Check(False, f"{text} They are too narrow: these rows differ from the others.")
+        elif score.value < result.coverage - SHORTFALL:
+            yield Check(False, f"{text} That is too few, though it could be chance.")
+        else:
+            yield Check(True, text)
+
+
+def _false_positives(result: Evaluation) -> Iterator[Check]:
+    target = getattr(getattr(result.model, "threshold", None), "false_positive_rate", None)
+    if target and (score := result.scores.get("false_positive_rate")):
+        text = f"False positives were {_with_range(score)}, for a target of {100 * target:g}%."
+        yield Check(score.low is None or score.low <= target, text)
+
+
+def _calibration(result: Evaluation) -> Iterator[Check]:
+    if result.outcomes.probabilities is None or result.sample.count < FEWEST_ROWS:
+        return
+    found = Reliability.of(result)
+    distance = f"{100 * found.error:.1f} points on average"
+    if found.error > MISCALIBRATED and found.chance < UNLIKELY:
+        cause = "" if result.model.class_weight is None else " Class weights shift them."
+        yield Check(False, f"The probabilities are off by {distance}.{cause}")
+    else:
+        yield Check(
+            True, f"No miscalibration shows: probabilities and outcomes differ by {distance}."
+        )

@@ -1,0 +1,87 @@
+"""Chooses among models by validation within the rows that they are fitted on."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from minrisk.errors import DataWarning, DivergenceError, counted
+from minrisk.estimators.calibration.out_of_fold import OutOfFold, Rehearsal
+from minrisk.estimators.evaluation.outcomes import (
+    Outcomes,
+    loss_to_score,
+    truth_of,
+    with_class_weights,
+)
+from minrisk.estimators.evaluation.sample import Sample
+from minrisk.estimators.tuning.folds import FEWEST_ROWS, FOLDS
+
+# Hears what is about to be done.
+Announcer = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`losses` are out of fold, and empty if there was nothing to choose."""
+
+    fitted: dict[str, Any]
+    losses: dict[str, float]
+    best: str
+
+    @property
+    def model(self) -> Any:
+        return self.fitted[self.best]
+
+
+def choose(candidates: Mapping[str, Any], sample: Sample, announce: Announcer) -> Choice:
+    """The first candidate wins a tie, and is taken if the rows are too few to tell."""
+    sample, fitted = sample.in_order(), {}
+    for name, candidate in candidates.items():
+        announce(f"Fitting {name} on {counted(sample.count, 'row')}")
+        try:
+            fitted[name] = sample.fit(candidate)
+        except DivergenceError as error:
+            if not fitted and name == list(candidates)[-1]:
+                raise
+            warnings.warn(f"The {name} model is left out. {error}", DataWarning, stacklevel=3)
+    if len({_yardstick(model) for model in fitted.values()}) > 1:
+        raise ValueError("The models to choose among must share their loss and class weights.")
+    first = next(iter(fitted))
+    if len(fitted) == 1 or sample.count < FEWEST_ROWS:
+        return Choice(fitted, {}, first)
+
+    rehearsals, unseen, losses = {}, {}, {}
+    for name, model in fitted.items():
+        announce(f"Validating {name}")
+        rehearsals[name] = Rehearsal.of(model, model._task(sample.X, sample.y, **sample.extras))
+        try:
+            unseen[name] = replace(rehearsals[name], folds=FOLDS).run()
+            losses[name] = _loss(model, sample, unseen[name])
+        except DivergenceError:
+            losses[name] = np.inf
+    best = min(losses, key=lambda name: np.nan_to_num(losses[name], nan=np.inf))
+    if (
+        getattr(fitted[best], "_pending", None)
+        and rehearsals[best].folds == FOLDS
+        and best in unseen
+    ):
+        fitted[best]._calibrate_on(rehearsals[best].task, unseen[best])
+    return Choice(fitted, losses, best)
+
+
+def _yardstick(model: Any) -> str:
+    if is_classifier(model):
+        return repr((hasattr(model, "predict_proba"), model.class_weight))
+    return repr(loss_to_score(model))
+
+
+def _loss(model: Any, sample: Sample, unseen: OutOfFold) -> float:
+    part = sample.take(unseen.rows)
+    truth = truth_of(model, part, warn=False)
+    outcomes = Outcomes.of(model, unseen.scores, truth, part.exposure)
+    return float(
+        np.average(outcomes.losses, weights=with_class_weights(model, truth, part.weights))
+    )

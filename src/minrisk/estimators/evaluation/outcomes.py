@@ -1,0 +1,154 @@
+"""What a model, or a constant, said about some rows, beside what was true."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+from sklearn.base import is_classifier
+
+from minrisk.arrays import Array
+from minrisk.encoding.categorical import match
+from minrisk.encoding.values import label_of
+from minrisk.errors import DataWarning, counted, listing
+from minrisk.estimators.evaluation.sample import Sample
+from minrisk.estimators.targets import (
+    read_exposure,
+    read_labels,
+    read_numeric_targets,
+    weigh_classes,
+)
+from minrisk.losses import Loss, Poisson
+from minrisk.losses.base import FunctionLoss
+from minrisk.losses.regression import Squared
+
+# A class that the model never saw is scored as if it had this probability.
+LEAST_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """`truth` and `predicted` have a column per target, or else each row's place among the classes.
+
+    A class that the model does not know has the place -1. `losses` are what models are compared
+    by: the training loss above its floor or, for a classifier with no probabilities, the errors.
+    """
+
+    truth: Array
+    predicted: Array
+    losses: Array
+    # For classes: how far the second leads, if there are two, and each one's probability.
+    leads: Array | None = None
+    probabilities: Array | None = None
+    # For quantities: the prediction intervals.
+    lower: Array | None = None
+    upper: Array | None = None
+
+    @classmethod
+    def of(cls, model: Any, scores: Array, truth: Array, exposure: Array | None) -> Outcomes:
+        if not is_classifier(model):
+            return _of_quantities(model, model._predictions(scores, exposure), truth)
+        decisions = model._decisions(scores)
+        has_odds = hasattr(model, "predict_proba")
+        probabilities = np.exp(model._log_probabilities(decisions)) if has_odds else None
+        likeliest = decisions.argmax(axis=1) if decisions.ndim == 2 else 1 * (decisions > 0)
+        losses = _class_losses(truth, likeliest, probabilities)
+        leads = decisions if decisions.ndim == 1 else None
+        return cls(truth, model._positions(decisions), losses, leads, probabilities)
+
+    @classmethod
+    def of_constant(
+        cls, model: Any, known: Sample, truth: Array, exposure: Array | None, *, tilted: bool
+    ) -> Outcomes:
+        """The best constant for the `known` rows, with class weights if it is to be `tilted`."""
+        seen, count = truth_of(model, known, warn=False), len(truth)
+        if not is_classifier(model):
+            times = np.ones(known.count) if known.exposure is None else known.exposure
+            used, loss = known.weights * times > 0, loss_to_score(model)
+            rates, weights = seen[used] / times[used, None], (known.weights * times)[used]
+            constant = np.tile(loss.predict(loss.best_constant(rates, weights)), (count, 1))
+            constant *= 1.0 if exposure is None else exposure[:, None]
+            return _of_quantities(model, constant, truth)
+        weights = with_class_weights(model, seen, known.weights) if tilted else known.weights
+        totals = np.bincount(seen + 1, weights, len(model.classes_) + 1)
+        shares = np.broadcast_to(totals[1:] / totals.sum(), (count, len(model.classes_)))
+        probabilities = shares if hasattr(model, "predict_proba") else None
+        likeliest = np.full(count, totals[1:].argmax())
+        leads = np.zeros(count) if len(model.classes_) == 2 else None
+        losses, predicted = _class_losses(truth, likeliest, probabilities), likeliest
+        if costs := costs_by_class(model):
+            predicted = np.full(count, np.argmax(totals[1:] * costs))
+        return cls(truth, predicted, losses, leads, probabilities)
+
+    def inside(self) -> Array:
+        """Marks the targets that lie in their interval, if there is one."""
+        if self.lower is None or self.upper is None:
+            return np.ones(self.truth.shape, dtype=bool)
+        # An exact fit's interval is as narrow as its rounding.
+        slack = 1e-12 * np.abs(self.truth).max(axis=0)
+        return np.asarray((self.lower - slack <= self.truth) & (self.truth <= self.upper + slack))
+
+
+def truth_of(model: Any, sample: Sample, *, warn: bool = True) -> Array:
+    if not is_classifier(model):
+        targets = read_numeric_targets(sample.y, sample.count).reshape(sample.count, -1)
+        if targets.shape[1] != (outputs := len(model._parameters()[0].biases[-1])):
+            raise ValueError(f"The model has {counted(outputs, 'target')}, not {targets.shape[1]}.")
+        if model.has_exposure_ != (sample.exposure is not None):
+            raise ValueError("Give an exposure if the model was fitted with one, and only then.")
+        if sample.exposure is not None:
+            read_exposure(sample.exposure, sample.count, model.loss_)
+        loss_to_score(model).check_targets(targets)
+        return targets
+    labels, codes = read_labels(sample.y, sample.count)
+    given, classes = (list(map(label_of, some.tolist())) for some in (labels, model.classes_))
+    places = np.maximum(match(given, classes)[:-1], -1)
+    if warn and (unknown := labels[places < 0].tolist()):
+        warnings.warn(
+            f"Classes that the model was not trained on count as errors: {listing(unknown)} "
+            f"({counted(int((places[codes] < 0).sum()), 'row')}).",
+            DataWarning,
+            stacklevel=4,
+        )
+    return np.asarray(places[codes])
+
+
+def with_class_weights(model: Any, truth: Array, weights: Array) -> Array:
+    """A model that was asked to favour a class is judged with the same favour."""
+    if getattr(model, "class_weight", None) is None or not weights[known := truth >= 0].any():
+        return weights
+    tilted = weights.copy()
+    tilted[known] = weigh_classes(model.class_weight, model.classes_, truth[known], weights[known])
+    return tilted
+
+
+def costs_by_class(model: Any) -> tuple[float, float] | None:
+    """What it costs to miss each of two classes, if the threshold says."""
+    costs: tuple[float, float] | None = getattr(model.threshold, "costs", None)
+    return costs if costs is None or model.cutoff_.positive else (costs[1], costs[0])
+
+
+def loss_to_score(model: Any) -> Loss:
+    """A loss of the user's own has no known floor or best constant."""
+    loss: Loss = model.loss_
+    return Squared() if isinstance(loss, FunctionLoss) or loss.name == Loss.name else loss
+
+
+def _of_quantities(model: Any, predicted: Array, truth: Array) -> Outcomes:
+    loss = loss_to_score(model)
+    if isinstance(loss, Poisson):
+        # At an exposure of 0 the mean is 0, which has no score.
+        values = predicted - xlogy(truth, np.maximum(predicted, 1e-300))
+    else:
+        values = loss.values(truth, loss.link(predicted))
+    return Outcomes(truth, predicted, (values - loss.floor(truth)).sum(axis=1))
+
+
+def _class_losses(truth: Array, likeliest: Array, probabilities: Array | None) -> Array:
+    if probabilities is None:
+        return np.asarray(1.0 * (likeliest != truth))
+    given = np.where(truth < 0, 0.0, probabilities[np.arange(len(truth)), truth])
+    return np.asarray(-np.log(np.maximum(given, LEAST_PROBABILITY)))

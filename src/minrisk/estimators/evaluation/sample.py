@@ -1,0 +1,113 @@
+"""Rows with their targets, and what else is known about each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.utils import _safe_indexing, indexable
+
+from minrisk.arrays import Array
+from minrisk.encoding import as_table
+from minrisk.encoding.matching import find_columns
+from minrisk.encoding.matrix import read_numeric
+from minrisk.encoding.weights import check_weights
+from minrisk.errors import counted
+from minrisk.estimators.targets import read_groups
+from minrisk.estimators.tuning.folds import LaterRows
+
+
+@dataclass(frozen=True)
+class Sample:
+    X: Any
+    y: Any
+    sample_weight: Array | None = None
+    groups: Array | None = None
+    exposure: Array | None = None
+    # As numbers, or as NumPy's dates.
+    time: Array | None = None
+
+    @classmethod
+    def of(cls, X: Any, y: Any, **extras: Any) -> Sample:
+        """Each extra is None, values, or a column's name. Only the time's column stays in X."""
+        table, taken = as_table(X), set()
+        count, known = table.shape[0], {}
+        if (targets := np.shape(y)[:1]) != (count,):
+            raise ValueError(f"X has {counted(count, 'row')}, but y has shape {np.shape(y)}.")
+        for role, given in extras.items():
+            if isinstance(given, str):
+                (j,) = find_columns(given, [table.label(j) for j in range(table.shape[1])])
+                taken |= set() if role == "time" else {j}
+                given = np.fromiter(table.cells(j), object, *targets)
+            if given is not None and np.shape(given) != targets:
+                raise ValueError(
+                    f"{role} must name a column, or have a value for each of the "
+                    f"{counted(count, 'row')}. It has shape {np.shape(given)}."
+                )
+            known[role] = None if given is None else _READERS[role](given, count)
+        X, y = indexable(X, y)
+        return cls(_without(X, [j for j in range(table.shape[1]) if j not in taken]), y, **known)
+
+    @property
+    def count(self) -> int:
+        return len(self.y)
+
+    @property
+    def weights(self) -> Array:
+        return np.ones(self.count) if self.sample_weight is None else self.sample_weight
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """The further arguments of `fit`."""
+        names = ("sample_weight", "groups", "exposure")
+        return {name: values for name in names if (values := getattr(self, name)) is not None}
+
+    def take(self, rows: Array) -> Sample:
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(
+            self, **{name: _safe_indexing(at, rows) for name, at in parts.items() if at is not None}
+        )
+
+    def in_order(self) -> Sample:
+        return self if self.time is None else self.take(np.argsort(self.time, kind="stable"))
+
+    def fit(self, model: Any) -> Any:
+        """A fitted copy. If the rows have a time, it is validated on later rows only."""
+        model, ordered = clone(model), self.in_order()
+        if self.time is not None and model.cv is None:
+            model.set_params(cv=LaterRows())
+        if self.exposure is not None and is_classifier(model):
+            raise ValueError("An exposure is for the poisson loss, not for a classifier.")
+        return model.fit(ordered.X, ordered.y, **ordered.extras)
+
+
+def _read_time(values: Any, count: int) -> Array:
+    table = as_table(np.asarray(values)[:, None])
+    is_number = table.storage(0) == "number"
+    try:
+        numbers = read_numeric(table, [(0, "real" if is_number else "date")])[:, 0]
+    except ValueError as error:
+        raise ValueError(str(error).replace("Column 'x0'", "The time")) from None
+    if missing := int((~np.isfinite(numbers)).sum()):
+        raise ValueError(f"The time is missing in {counted(missing, 'row')}.")
+    return numbers if is_number else np.round(numbers * 86_400_000).astype("datetime64[ms]")
+
+
+def _without(X: Any, kept: list[int]) -> Any:
+    if not nw.dependencies.is_into_dataframe(X):
+        return X if len(kept) == np.shape(X)[1] else _safe_indexing(X, kept, axis=1)
+    frame = nw.from_native(X, eager_only=True)
+    if not kept:
+        raise ValueError("No column is left to learn from.")
+    return X if len(kept) == frame.shape[1] else frame[:, kept].to_native()
+
+
+_READERS: dict[str, Any] = {
+    "sample_weight": lambda values, count: check_weights(np.asarray(values, float), count),
+    "groups": read_groups,
+    "exposure": lambda values, count: np.asarray(values, float),
+    "time": _read_time,
+}

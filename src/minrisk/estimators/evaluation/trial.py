@@ -1,0 +1,78 @@
+"""A fitted model on rows that it has not seen, and the same for a constant."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from minrisk.arrays import Array
+from minrisk.estimators.calibration.intervals import rows_needed
+from minrisk.estimators.calibration.out_of_fold import quietly
+from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of
+from minrisk.estimators.evaluation.sample import Sample
+from minrisk.estimators.targets import places_among
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`outcomes` are the model's, the best constant's, and that of the best with class weights."""
+
+    model: Any
+    training: Sample
+    held_out: Sample
+    outcomes: tuple[Outcomes, ...]
+
+    @classmethod
+    def of(cls, model: Any, training: Sample, held_out: Sample, coverage: float | None) -> Trial:
+        truth, exposure = truth_of(model, held_out), held_out.exposure
+        own = Outcomes.of(model, model._scores(held_out.X), truth, exposure)
+        if coverage is not None and _has_intervals(model, coverage):
+            with quietly():
+                lower, upper = model.predict_interval(held_out.X, coverage, exposure)
+            own = replace(own, lower=lower.reshape(truth.shape), upper=upper.reshape(truth.shape))
+        constants = (
+            Outcomes.of_constant(model, training, truth, exposure, tilted=way)
+            for way in (False, True)
+        )
+        return cls(model, training, held_out, (own, *constants))
+
+
+def pooled(trials: list[Trial], model: Any, rows: Sample, order: Array) -> tuple[Outcomes, ...]:
+    """The outcomes of all folds, put in `order`, over the classes of a `model` of all `rows`."""
+    truth = truth_of(model, rows)
+
+    def join(parts: list[Outcomes]) -> Outcomes:
+        columns = ([getattr(part, field.name) for part in parts] for field in fields(Outcomes))
+        joined = (
+            None if any(one is None for one in column) else np.concatenate(column)[order]
+            for column in columns
+        )
+        return replace(Outcomes(*joined), truth=truth)  # type: ignore[arg-type]
+
+    return tuple(
+        join([_over_classes(trial.outcomes[k], trial.model, model) for trial in trials])
+        for k in range(len(trials[0].outcomes))
+    )
+
+
+def _over_classes(outcomes: Outcomes, own: Any, model: Any) -> Outcomes:
+    """A fold may lack a class."""
+    if not is_classifier(model) or len(own.classes_) == len(model.classes_):
+        return outcomes
+    places, probabilities = places_among(model.classes_, own.classes_), None
+    if outcomes.probabilities is not None:
+        probabilities = np.zeros((len(outcomes.truth), len(model.classes_)))
+        probabilities[:, places] = outcomes.probabilities
+    predicted = places[outcomes.predicted]
+    return replace(outcomes, predicted=predicted, probabilities=probabilities, leads=None)
+
+
+def _has_intervals(model: Any, coverage: float) -> bool:
+    if is_classifier(model):
+        return False
+    needed = rows_needed(coverage)
+    model._settle()
+    return model.intervals_ is not None and model.intervals_.rows >= needed

@@ -1,0 +1,67 @@
+"""What the columns do."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from minrisk.estimators.diagnostics.coefficients import INTERCEPT
+from minrisk.estimators.diagnostics.effects import Effect
+from minrisk.plots.canvas import (
+    BLUE,
+    GREY,
+    axes,
+    colours,
+    label,
+    legend_beside,
+    name_ticks,
+    tidy_dates,
+)
+
+MOST_BARS = 15
+
+
+def importance(rises: Mapping[str, float], ax: Axes | None = None) -> Axes:
+    """The leading columns in the result of `minrisk.column_importance`."""
+    ax, names = axes(ax), list(rises)[:MOST_BARS]
+    ax.barh(range(len(names)), [rises[name] for name in names], height=0.65, color=BLUE)
+    name_ticks(ax.yaxis, names)
+    ax.yaxis.set_inverted(True)
+    return label(ax, "rise in loss when the column is shuffled")
+
+
+def effect(effect: Effect, ax: Axes | None = None, *, outputs: Sequence[int] | None = None) -> Axes:
+    """The result of `minrisk.column_effect`, for all its outputs or those at some positions."""
+    ax, by_level = axes(ax), effect.values.dtype == object
+    chosen = list(range(len(effect.outputs)) if outputs is None else outputs)
+    places = np.arange(len(effect.values)) if by_level else effect.values
+    style = "o" if by_level or len(places) < 3 else "-"
+    # A class keeps its colour from one figure to the next.
+    paints = colours(len(effect.outputs)) if len(chosen) > 1 else [BLUE] * len(effect.outputs)
+    lines = [ax.plot(places, effect.means[:, k], style, color=paints[k])[0] for k in chosen]
+    if by_level:
+        crowded = sum(map(len, effect.values)) > 24
+        name_ticks(ax.xaxis, effect.values, **{"rotation": 40, "ha": "right"} if crowded else {})
+        ax.set_xlim(-0.5, len(places) - 0.5)
+    elif len(places) < 3:
+        ax.set_xticks(places)
+    tidy_dates(ax, places)
+    if len(chosen) > 1:
+        legend_beside(ax, lines, [effect.outputs[k] for k in chosen])
+    subject = f" of {effect.outputs[chosen[0]]}" if len(chosen) == 1 else ""
+    return label(ax, effect.column, effect.measure + subject)
+
+
+def coefficients(table: Any, ax: Axes | None = None) -> Axes:
+    """The estimates and intervals in rows of `minrisk.coefficient_table`, but for intercepts."""
+    rows = [row for row in table.iter_rows(named=True) if row["term"] != INTERCEPT]
+    ax, places = axes(ax), range(len(rows))
+    lower, upper = (np.array([row[end] for row in rows], float) for end in ("lower", "upper"))
+    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.hlines(places, lower, upper, color=BLUE)
+    ax.plot([row["estimate"] for row in rows], places, "o", color=BLUE)
+    keys = [key for key in ("class", "target", "term") if key in table.columns]
+    name_ticks(ax.yaxis, [": ".join(str(row[key]) for key in keys) for row in rows])
+    ax.yaxis.set_inverted(True)
+    return label(ax, "weight for one unit of the column")

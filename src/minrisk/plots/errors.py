@@ -1,0 +1,106 @@
+"""Where a model errs. Each takes the result of `minrisk.evaluate` or `minrisk.score_model`."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.base import is_classifier
+
+from minrisk.estimators.evaluation import Scorecard
+from minrisk.estimators.evaluation.metrics import positive_place
+from minrisk.estimators.evaluation.reliability import Reliability
+from minrisk.plots.canvas import (
+    BLUE,
+    GREY,
+    MOST_POINTS,
+    RED,
+    axes,
+    label,
+    legend,
+    name_ticks,
+    some_rows,
+    tidy_dates,
+)
+
+MOST_CLASSES, MOST_NUMBERED = 30, 12
+ENDS = "low", "high"
+ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
+
+
+def residuals(result: Scorecard, ax: Axes | None = None, *, target: int = 0) -> Axes:
+    """Each row's error against its prediction. Rows outside their interval stand out."""
+    name, rows = _target_name(result, target), some_rows(result.sample.count)
+    ax, outcomes = axes(ax), result.outcomes
+    predicted, outside = outcomes.predicted[rows, target], ~outcomes.inside()[rows, target]
+    errors = outcomes.truth[rows, target] - predicted
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    dots = [
+        ax.scatter(predicted[some], errors[some], s=12, color=colour, alpha=0.6, linewidths=0)
+        for some, colour in ((~outside, BLUE), (outside, RED))
+    ]
+    if result.coverage:
+        legend(ax, dots, [f"inside the {100 * result.coverage:g}% interval", "outside"], **ABOVE)
+    return label(ax, f"predicted {name}", "actual less predicted")
+
+
+def forecast(result: Scorecard, ax: Axes | None = None, *, target: int = 0) -> Axes:
+    """Actual and predicted values with their band, over time or else in order of prediction."""
+    name, time, outcomes = _target_name(result, target), result.sample.time, result.outcomes
+    ax, keys = axes(ax), outcomes.predicted[:, target] if time is None else time
+    rows = np.argsort(keys, kind="stable")[:: -(-len(keys) // MOST_POINTS)]
+    places = np.linspace(0, 100, len(rows)) if time is None else time[rows]
+    drawn = {
+        "actual": ax.plot(places, outcomes.truth[rows, target], ".", color="black", zorder=3)[0],
+        "predicted": ax.plot(places, outcomes.predicted[rows, target], color=BLUE)[0],
+    }
+    if outcomes.lower is not None and outcomes.upper is not None and result.coverage:
+        ends = outcomes.lower[rows, target], outcomes.upper[rows, target]
+        band = ax.fill_between(places, *ends, color=BLUE, alpha=0.2, linewidth=0)
+        held = np.average(outcomes.inside()[:, target], weights=result.sample.weights)
+        drawn[f"{100 * result.coverage:g}% band, held {held:.0%}"] = band  # type: ignore[assignment]
+    tidy_dates(ax, places)
+    legend(ax, list(drawn.values()), drawn, **ABOVE)
+    return label(ax, "percentile of the prediction" if time is None else "", name)
+
+
+def confusion(result: Scorecard, ax: Axes | None = None) -> Axes:
+    """The rows of each class by what they were taken for. Of many classes, the most mistaken."""
+    if not is_classifier(result.model):
+        raise ValueError("A confusion matrix needs a classifier.")
+    outcomes, classes = result.outcomes, result.model.classes_
+    known, counts = outcomes.truth >= 0, np.zeros((len(classes),) * 2)
+    cells = outcomes.truth[known], outcomes.predicted[known]
+    np.add.at(counts, cells, result.sample.weights[known])
+    totals = counts.sum(axis=1)
+    shown = np.sort(np.argsort(counts.diagonal() - totals, kind="stable")[:MOST_CLASSES])
+    counts = counts[np.ix_(shown, shown)]
+    ax, shares = axes(ax), counts / np.where(totals > 0, totals, 1)[shown, None]
+    edges = np.arange(len(shown) + 1) - 0.5
+    ax.pcolormesh(edges, edges, np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(counts > 0) if len(shown) <= MOST_NUMBERED else ():
+        ink = "white" if shares[row, column] > 0.4 else "black"
+        ax.text(column, row, f"{counts[row, column]:,.6g}", ha="center", va="center", color=ink)
+    names = list(map(str, classes[shown].tolist()))
+    crowded = len(names) * max(map(len, names)) > 32
+    name_ticks(ax.xaxis, names, **{"rotation": 45, "ha": "right"} if crowded else {})
+    name_ticks(ax.yaxis, names)
+    ax.yaxis.set_inverted(True)
+    return label(ax, "predicted", "actual")
+
+
+def calibration(result: Scorecard, ax: Axes | None = None) -> Axes:
+    """How often rows of like probability came true, with 95% intervals."""
+    found, classes = Reliability.of(result), result.model.classes_.tolist()
+    ax = axes(ax)
+    ax.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=0.8)
+    lows, highs = (np.array([getattr(s, end) for s in found.observed], float) for end in ENDS)
+    ax.vlines(found.stated, lows, highs, color=BLUE, alpha=0.5)
+    ax.plot(found.stated, list(map(float, found.observed)), "o-", color=BLUE)
+    subject = classes[positive_place(result.model)] if len(classes) == 2 else "the likeliest class"
+    return label(ax, f"probability of {subject}", "share that came true")
+
+
+def _target_name(result: Scorecard, target: int) -> str:
+    if is_classifier(result.model):
+        raise ValueError("This figure needs a regressor. See confusion and calibration.")
+    return str(result.model.target_names_[target]) if result.model.target_names_ else "target"

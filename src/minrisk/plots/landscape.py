@@ -1,0 +1,52 @@
+"""Gradients and curvature. A dict of named results is drawn side by side."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from minrisk.arrays import Array
+from minrisk.estimators.diagnostics.landscape import LayerStatistics
+from minrisk.plots.canvas import RED, axes, draw_each, label, named
+
+Layers = LayerStatistics | Mapping[str, LayerStatistics]
+
+
+def layer_gradients(statistics: Layers, ax: Axes | None = None) -> Axes:
+    """The size of each layer's gradient, from `minrisk.layer_statistics`."""
+    ax = axes(ax)
+    draw_each(ax, {name: one.gradients for name, one in named(statistics).items()}, marker="o")
+    ax.set_yscale("log")
+    return label(ax, "layer, from the input on", "root mean square of the gradient")
+
+
+def saturation(statistics: Layers, ax: Axes | None = None) -> Axes:
+    """Each hidden layer's saturated activations and dead units, from `minrisk.layer_statistics`."""
+    ax = axes(ax)
+    shares = {
+        f"{name} {kind}".strip(): getattr(one, kind)
+        for name, one in named(statistics).items()
+        for kind in ("saturated", "dead")
+    }
+    draw_each(ax, shares, marker="o")
+    ax.set_ylim(-0.03, 1.03)
+    return label(ax, "hidden layer", "share")
+
+
+def hessian_eigenvalues(values: Array | Mapping[str, Array], ax: Axes | None = None) -> Axes:
+    """The result of `minrisk.hessian_eigenvalues`."""
+    ax = axes(ax)
+    draw_each(ax, named(values), marker="o")
+    if all(np.min(some) > 0 for some in named(values).values()):
+        ax.set_yscale("log")
+    return label(ax, "rank", "eigenvalue of the Hessian")
+
+
+def loss_slice(losses: Array, distances: ArrayLike, ax: Axes | None = None) -> Axes:
+    """The result of `minrisk.loss_slice` at these distances, as contours around the model."""
+    ax, steps = axes(ax), np.ravel(distances)
+    filled = ax.contourf(steps, steps, np.transpose(losses), levels=14, cmap="Blues")
+    ax.figure.colorbar(filled, ax=ax, label="mean loss")
+    ax.plot(0, 0, "+", color=RED, markersize=10)
+    return label(ax, "along the sharpest direction", "along the next")

@@ -1,0 +1,51 @@
+"""How fits went."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.utils.validation import check_is_fitted
+
+from minrisk.plots.canvas import BLUE, GREY, axes, colours, draw_each, label, legend
+
+
+def loss_curves(model: Any, ax: Axes | None = None) -> Axes:
+    """A fitted model's training loss over time, and its validation loss if rows were held out."""
+    check_is_fitted(model)
+    history, ax = model.result_.history, axes(ax)
+    parts = [part for part in ("training", "validation") if f"{part}_loss" in history]
+    curves = {part: history[f"{part}_loss"] for part in parts}
+    draw_each(ax, curves, marker="o" if model.n_iter_ < 20 else "")
+    return label(ax, "epoch" if model.result_.gap is None else "iteration", "mean loss")
+
+
+def solvers(models: Mapping[str, Any], ax: Axes | None = None) -> Axes:
+    """The objective over time, for named models that were fitted to the same problem.
+
+    A proven optimum, such as the closed form's, is a level line.
+    """
+    ax, lines = axes(ax), []
+    for model, colour in zip(models.values(), colours(len(models)), strict=True):
+        check_is_fitted(model)
+        objectives = model.result_.history["objective"]
+        if model.result_.status == "optimal":
+            lines.append(ax.axhline(model.result_.objective, color=colour, linestyle="--"))
+        else:
+            lines += ax.plot(np.arange(1, len(objectives) + 1), objectives, color=colour)
+    if all(model.result_.objective > 0 for model in models.values()):
+        ax.set_yscale("log")
+    ax.set_xscale("log")
+    legend(ax, lines, models)
+    return label(ax, "passes over the rows", "objective")
+
+
+def validation_curve(model: Any, ax: Axes | None = None) -> Axes:
+    """The held-out loss at each strength that a fit tried for its regularizer."""
+    check_is_fitted(model)
+    if (validation := model.validation_) is None:
+        raise ValueError("This model did not tune a strength. Give its regularizer no number.")
+    ax = axes(ax)
+    ax.semilogx(validation.strengths, validation.losses, color=BLUE, marker=".")
+    legend(ax, [ax.axvline(validation.best, color=GREY, linestyle="--")], ["best"])
+    return label(ax, "strength", "held-out loss")

@@ -1,0 +1,5 @@
+"""One HTML page about an evaluated model."""
+
+from minrisk.report.page import write_report
+
+__all__ = ["write_report"]

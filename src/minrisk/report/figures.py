@@ -1,0 +1,97 @@
+"""Chooses the figures of each section."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.base import is_classifier
+
+from minrisk import plots
+from minrisk.encoding.columns import CATEGORICAL, NUMERIC
+from minrisk.estimators import summary
+from minrisk.estimators.diagnostics.effects import Effect, column_effect, column_importance
+from minrisk.estimators.evaluation import Evaluation
+from minrisk.estimators.evaluation.metrics import positive_place
+from minrisk.plots.boundaries import plane_of
+from minrisk.plots.columns import MOST_BARS
+from minrisk.report.svg import Easel, Picture
+
+MOST_EFFECTS, MOST_TARGETS, MOST_CLASS_CURVES, MOST_REGIONS = 6, 3, 5, 30
+
+
+def lead_figure(easel: Easel, result: Evaluation) -> Iterator[Picture]:
+    """A forecast is what its reader came for."""
+    if result.sample.time is not None and not is_classifier(result.model):
+        caption = "The scored rows, as predicted from earlier ones."
+        yield easel.draw(caption, partial(plots.forecast, result), "whole")
+
+
+def column_figures(easel: Easel, result: Evaluation, model: Any) -> Iterator[Picture]:
+    trial = result.trial
+    held_out = trial.held_out
+    rises = column_importance(trial.model, held_out.X, held_out.y, **held_out.extras)
+    if not rises:
+        return
+    caption = "Importance, on held-out rows. Columns that can stand in for each other share it."
+    height = 0.75 + 0.24 * min(len(rises), MOST_BARS)
+    yield easel.draw(caption, partial(plots.importance, rises), "whole", height)
+
+    columns = getattr(model.encoder_, "columns_", ())
+    shapeless = {column.name for column in columns if column.kind not in NUMERIC + CATEGORICAL}
+    names = [name for name in rises if name not in shapeless][:MOST_EFFECTS]
+    effects = [column_effect(model, result.whole.X, name) for name in names]
+    curves = [(effect, _telling_outputs(effect, model)) for effect in effects]
+    heights = [effect.means[:, outputs].ravel() for effect, outputs in curves]
+
+    def on_one_scale(effect: Effect, outputs: list[int], ax: Axes) -> None:
+        plots.effect(effect, ax, outputs=outputs)
+        ax.update_datalim([(0, y) for y in np.concatenate(heights)], updatex=False)
+        ax.autoscale_view()
+
+    for effect, outputs in curves:
+        width = "half" if len(outputs) > 1 else "third"
+        yield easel.draw("", partial(on_one_scale, effect, outputs), width, 2.4)
+
+
+def error_figures(easel: Easel, result: Evaluation) -> Iterator[Picture]:
+    model, sample = result.model, result.sample
+    if not is_classifier(model):
+        for target in range(min(result.outcomes.truth.shape[1], MOST_TARGETS)):
+            caption = "Errors should lie evenly about 0, with no curve."
+            alone = sample.time is not None and not target
+            residuals = partial(plots.residuals, result, target=target)
+            yield easel.draw(caption, residuals, "whole" if alone else "half")
+            if not alone:
+                caption = "Actual values about their predictions."
+                yield easel.draw(caption, partial(plots.forecast, result, target=target))
+        return
+    height = 3.3 if len(model.classes_) < 8 else 4.4
+    caption = "Rows by their actual and their predicted class."
+    yield easel.draw(caption, partial(plots.confusion, result), height=height)
+    if result.outcomes.probabilities is not None:
+        caption = "Calibration: true probabilities lie on the diagonal."
+        yield easel.draw(caption, partial(plots.calibration, result), height=height)
+    if plane_of(model) and len(model.classes_) <= MOST_REGIONS:
+        regions = partial(plots.decision_regions, model, sample.X, sample.y)
+        yield easel.draw("Decision regions, with the scored rows.", regions, "whole", 4.6)
+
+
+def training_figures(easel: Easel, model: Any) -> Iterator[Picture]:
+    if model.n_iter_ > 1:
+        caption = "The loss as the solver ran."
+        if model.result_.gap is None and summary.regularizers_of(model):
+            caption += " The training loss includes any smoothing, dropout and augmentation."
+        yield easel.draw(caption, partial(plots.loss_curves, model), height=2.6)
+    if model.validation_ is not None:
+        caption = "Validation within the training rows chose the regularizer's strength."
+        yield easel.draw(caption, partial(plots.validation_curve, model), height=2.6)
+
+
+def _telling_outputs(effect: Effect, model: Any) -> list[int]:
+    if not is_classifier(model):
+        return [0]
+    if len(model.classes_) == 2:
+        return [positive_place(model)]
+    return sorted(map(int, np.argsort(-np.ptp(effect.means, axis=0))[:MOST_CLASS_CURVES]))

@@ -1,0 +1,110 @@
+"""Puts the page together."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+from sklearn.base import is_classifier
+
+from minrisk import __version__
+from minrisk.errors import counted
+from minrisk.estimators import summary
+from minrisk.estimators.calibration.out_of_fold import quietly
+from minrisk.estimators.evaluation import Evaluation
+from minrisk.estimators.evaluation.checks import Check
+from minrisk.io.atomic import replacing
+from minrisk.regularizers import Norm
+from minrisk.report import figures, tables
+from minrisk.report.svg import Easel
+
+
+def write_report(
+    evaluation: Evaluation,
+    path: str | os.PathLike[str],
+    *,
+    model: Any = None,
+    source: str | None = None,
+    notes: Sequence[str] = (),
+) -> None:
+    """Write one HTML page about the result of `evaluate`. It needs no network and runs no script.
+
+    `model` is the one to describe, such as `evaluation.refit()`, which is the default. `source`
+    names the data, and `notes` are further remarks on it. The page shows some of the scored rows
+    as points.
+
+    >>> write_report(evaluate(Regressor(), X, y), "report.html")  # doctest: +SKIP
+    """
+    if not isinstance(evaluation, Evaluation):
+        raise TypeError(
+            f"write_report takes what evaluate returns, not {type(evaluation).__name__}."
+        )
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = evaluation.refit() if model is None else model
+        weights = tables.weight_table(model, evaluation.whole)
+    checks = [*evaluation.checks, _solver_check(model)]
+    said = [*notes, *(str(warning.message) for warning in caught)]
+    easel = Easel()
+    with quietly():
+        content = {
+            "lead": list(figures.lead_figure(easel, evaluation)),
+            "column_figures": list(figures.column_figures(easel, evaluation, model)),
+            "error_figures": list(figures.error_figures(easel, evaluation)),
+            "training_figures": list(figures.training_figures(easel, model)),
+        }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("minrisk.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("page.html").render(
+        title=f"Predicting {', '.join(model.target_names_ or ['the target'])}",
+        subtitle=_subtitle(evaluation, model, source),
+        scored_on=evaluation.describe_rows(),
+        cards=tables.headline_scores(evaluation),
+        checks=sorted(checks, key=lambda check: check.passed),
+        doubts=sum(not check.passed for check in checks),
+        notes=[note for note in dict.fromkeys(said) if Check(False, note) not in checks],
+        scores=tables.score_table(evaluation),
+        objective=_objective(model),
+        facts=summary.facts(model),
+        columns=tables.column_table(model, evaluation.whole),
+        weights=weights,
+        steps=model.n_iter_,
+        version=__version__,
+        **content,
+    )
+    with replacing(path) as file:
+        file.write(page.encode(errors="backslashreplace"))
+
+
+def _subtitle(result: Evaluation, model: Any, source: str | None) -> str:
+    kind = "A linear" if hasattr(model, "coef_") else "A neural"
+    kind += " classifier" if is_classifier(model) else " regression"
+    rows = counted(result.whole.count, "row") + (f" of {source}" if source else "")
+    return f"{kind} on {counted(int(model.support_.sum()), 'column')}, fitted to {rows}."
+
+
+def _solver_check(model: Any) -> Check:
+    passed = model.result_.status not in ("no_minimizer", "max_iter")
+    return Check(passed, f"The fit {summary.describe_status(model)}.")
+
+
+def _objective(model: Any) -> str:
+    """As a formula, with each norm in the view in which it was stated."""
+    terms, bounds = [f"mean of {model.loss_.formula}"], []
+    stated = np.atleast_1d(np.array(model.regularizer, dtype=object))
+    bounded = {piece.name for piece in stated if getattr(piece, "radius", None) is not None}
+    for norm in summary.regularizers_of(model):
+        if not isinstance(norm, Norm):
+            continue
+        if norm.name in bounded and norm.radius is not None:
+            bounds.append(f",  with {norm.measure} ≤ {norm.radius:.4g}")
+        else:
+            strength = "λ" if norm.strength is None else f"{norm.strength:.4g}"
+            terms.append(f"{strength} · {norm.formula or norm.measure}")
+    return f"minimise  {'  +  '.join(terms)}{''.join(bounds)}"

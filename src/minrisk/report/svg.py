@@ -1,0 +1,62 @@
+"""Turns a drawing into SVG that stands inside a page, with its words as text."""
+
+import io
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+from markupsafe import Markup
+from matplotlib import style
+from matplotlib.figure import Figure
+
+INK = "#2b323b"
+STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "minrisk",
+    "font.size": 9,
+    "axes.edgecolor": "#aab1ba",
+    "axes.formatter.useoffset": False,
+    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], INK),
+}
+# Widths in inches, by how many figures share a line.
+WIDTHS = {"whole": 9.0, "half": 4.4, "third": 2.9}
+
+
+@dataclass(frozen=True)
+class Picture:
+    svg: Markup
+    caption: str
+    width: str
+
+
+class Easel:
+    """Draws the figures of one page, whose elements must not share ids."""
+
+    def __init__(self) -> None:
+        self._numbers = count()
+
+    def draw(
+        self, caption: str, plot: Callable[..., Any], width: str = "half", height: float = 3.1
+    ) -> Picture:
+        """`plot` is called with `ax`."""
+        text = io.StringIO()
+        with style.context(["default", STYLE]), warnings.catch_warnings():
+            # The browser draws the words, in its own fonts.
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+            warnings.filterwarnings("ignore", "constrained_layout not applied")
+            figure = Figure((WIDTHS[width], height), layout="constrained")
+            plot(ax=figure.subplots())
+            blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            figure.savefig(text, format="svg", metadata=blank, dpi=110)
+        svg, prefix = text.getvalue(), f"f{next(self._numbers)}-"
+
+        def inside_a_page(tag: re.Match[str]) -> str:
+            bare = re.sub(r' xmlns(:\w+)?="[^"]*"', "", tag[0])
+            return re.sub(r'( id="|href="#|url\(#)', rf"\1{prefix}", bare)
+
+        return Picture(
+            Markup(re.sub("<[^>]*>", inside_a_page, svg[svg.index("<svg") :])), caption, width
+        )

@@ -1,0 +1,161 @@
+"""The words and numbers of each section."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from minrisk.encoding import as_table
+from minrisk.encoding.columns import LEFT_OUT
+from minrisk.encoding.description import detail
+from minrisk.encoding.table import is_sparse
+from minrisk.errors import counted
+from minrisk.estimators.diagnostics.coefficients import coefficient_table
+from minrisk.estimators.diagnostics.covariance import NotApplicableError
+from minrisk.estimators.evaluation import Evaluation
+from minrisk.estimators.evaluation.sample import Sample
+from minrisk.estimators.evaluation.scorecard import rounded, shown
+from minrisk.estimators.evaluation.uncertainty import Score
+from minrisk.estimators.features import fitted_feature_names, input_names
+
+MOST_ROWS = 200
+SHARES = ("accuracy", "true_positive_rate", "false_positive_rate", "coverage")
+METHODS = {
+    "classical": "Intervals are 95% confidence intervals from the classical standard errors.",
+    "robust": "Intervals are 95% confidence intervals from the robust standard errors.",
+    "posterior": "Intervals hold 95% of the Laplace posterior, with L2 as the prior.",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """The columns from `first_number` on are numbers."""
+
+    headings: list[str]
+    rows: list[list[str]]
+    first_number: int
+    note: str = ""
+
+
+def headline_scores(result: Evaluation) -> list[dict[str, str]]:
+    order = ["rmse", "loss", "r2", "coverage", "mae", "accuracy", "auc", "log_loss"]
+    if getattr(result.model, "cutoff_", None):
+        order = ["true_positive_rate", "false_positive_rate", "cost", "auc", "accuracy"]
+    cards = []
+    for metric in [metric for metric in order if metric in result.scores][:4]:
+        value, low, high = _figures(metric, result.scores[metric])
+        baseline = result.baseline.get(metric)
+        cards.append(
+            {
+                "name": result.heading(metric),
+                "value": value,
+                "range": f"{low} to {high}" if low else "",
+                "baseline": _figures(metric, baseline)[0] if baseline else "",
+            }
+        )
+    return cards
+
+
+def score_table(result: Evaluation) -> Table:
+    columns = result.columns()
+    rows = [
+        [result.heading(metric), *(shown(scores.get(metric)) for scores in columns.values())]
+        for metric in result.scores
+    ]
+    note = (
+        "In brackets are 95% confidence intervals. The constant is the best for the training rows."
+    )
+    if result.validation:
+        losses = ", ".join(f"{name} {loss:.4g}" for name, loss in result.validation.items())
+        note += f" Validation within the training rows chose {result.chosen} (loss: {losses})."
+    return Table(["", *columns], rows, 1, note)
+
+
+def column_table(model: Any, sample: Sample) -> Table:
+    table, names = as_table(sample.X), input_names(model)
+    if is_sparse(table):
+        return Table([], [], 0, f"{counted(len(names), 'sparse column')}, used as they are.")
+    rows = []
+    for j, name in enumerate(names[:MOST_ROWS]):
+        column = model.encoder_.columns_[j] if model.encoder_ else None
+        cells = [column.kind, detail(column)] if column else ["real", "used as it is"]
+        if not model.support_[j] and cells[0] not in LEFT_OUT:
+            cells[1] += "; not used"
+        missing = table.cells(j).count(None) if column and column.has_missing else 0
+        rows.append([name, *cells, f"{missing:,}" if missing else ""])
+    return Table(["Column", "Read as", "Values", "Missing"], rows, 3, _rest(len(names), "column"))
+
+
+def weight_table(model: Any, sample: Sample) -> Table | None:
+    if not hasattr(model, "coef_"):
+        return None
+    try:
+        frame = coefficient_table(model, sample.X, sample.y, **sample.extras)
+    except NotApplicableError as error:
+        return _bare_weights(model, str(error))
+    labels = frame.columns[: frame.columns.index("estimate")]
+    numbers = {
+        "estimate": "Weight",
+        "lower": "From",
+        "upper": "To",
+        "std_error": "Std. error",
+        "robust_std_error": "Robust",
+        "p_value": "p",
+    }
+    numbers = {name: title for name, title in numbers.items() if frame[name].count()}
+    rows = [
+        [*(str(row[name]) for name in labels), *(_number(row[name], name) for name in numbers)]
+        for row in frame.head(MOST_ROWS).iter_rows(named=True)
+    ]
+    notes = [_scale_of_weights(model), "Categories are compared with their first level."]
+    notes += [text for method, text in METHODS.items() if method in frame["method"]]
+    if "not identified" in frame["method"]:
+        notes.append("A weight with no interval cannot be told apart from others.")
+    if sample.time is not None:
+        notes.append(
+            "They take rows as independent. Errors that persist in time make them too narrow."
+        )
+    note = " ".join([*notes, _rest(frame.height, "weight")])
+    return Table([*map(str.capitalize, labels), *numbers.values()], rows, len(labels), note)
+
+
+def _bare_weights(model: Any, reason: str) -> Table:
+    names, weights = fitted_feature_names(model), np.atleast_2d(model.coef_)
+    headings = ["Weight"]
+    if len(weights) > 1:
+        outputs = model.classes_.tolist() if is_classifier(model) else model.target_names_
+        headings = list(map(str, outputs or range(len(weights))))
+    used = np.flatnonzero(weights.any(axis=0))
+    rows = [["(intercept)", *map(_number, np.atleast_1d(model.intercept_))]]
+    rows += [[names[j], *map(_number, weights[:, j])] for j in used[:MOST_ROWS]]
+    scale = _scale_of_weights(model) if len(weights) == 1 else "Weights are in the columns' units."
+    return Table(["Term", *headings], rows, 1, f"{scale} {reason} {_rest(len(used), 'weight')}")
+
+
+def _scale_of_weights(model: Any) -> str:
+    scale = "the log of the mean" if model.loss_.name == "poisson" else "the prediction"
+    if is_classifier(model):
+        first, second, *others = model.classes_.tolist()
+        scale = "the log-odds" if hasattr(model, "predict_proba") else "the score"
+        scale += " of the class" if others else f" of {second!r}"
+        scale += f" against {first!r}" if model.loss_.coupled else ""
+    return f"A weight is what one unit of its column adds to {scale}."
+
+
+def _figures(metric: str, score: Score) -> tuple[str, ...]:
+    if metric not in SHARES:
+        return rounded(score)
+    return tuple("" if at is None else f"{at:.1%}" for at in (score.value, score.low, score.high))
+
+
+def _number(value: float | None, name: str = "") -> str:
+    if value is None:
+        return ""
+    if name == "p_value":
+        return "< 0.001" if value < 0.001 else f"{value:.3f}"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:z.4g}"
+
+
+def _rest(count: int, noun: str) -> str:
+    return f"Not shown: {counted(count - MOST_ROWS, f'more {noun}')}." if count > MOST_ROWS else ""
