@@ -1,9 +1,14 @@
+import shutil
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import minrisk as mr
+
+matplotlib.use("agg")
 
 
 @pytest.fixture(autouse=True)
@@ -30,3 +35,15 @@ def read(tmp_path):
         return mr.read_table(path, **options).to_dict(as_series=False)
 
     return read
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch, penguins_csv):
+    """Work in an empty folder that has penguins.csv."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(penguins_csv, tmp_path)

@@ -1,7 +1,5 @@
 import io
 import json
-import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,27 +10,12 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics
-from typer.testing import CliRunner
 
 import minrisk as mr
-from minrisk.cli import app
+from commands import predictions, run
 from minrisk.io.reading import delimited
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch, penguins_csv):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(penguins_csv, tmp_path)
-
-
-def run(command, status=0, stdin=None):
-    result = CliRunner().invoke(app, shlex.split(command), stdin, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def predictions(command):
-    return pl.read_csv(io.StringIO(run(command).stdout))
+pytestmark = pytest.mark.usefixtures("folder")
 
 
 @pytest.mark.parametrize("hypothesis", ["linear", "mlp"])
@@ -152,7 +135,19 @@ def test_evaluating_a_class_that_training_never_saw():
         ("fit penguins.csv --target species --regularizer l3", "choose from auto, none, dropout"),
         ("fit penguins.csv --target species --solver adam:rate=1", "adam takes learning_rate"),
         ("fit penguins.csv --target year --solver gd:50", "Training diverged"),
-        ("fit penguins.csv --target species --holdout 0", "Pass --hypothesis"),
+        ("fit penguins.csv --target species --holdout 344", "leaves none of the 344 rows"),
+        ("fit penguins.csv --target species --time sex", "The time should hold dates"),
+        ("fit penguins.csv --target species --group sex", "groups is missing in 11 rows"),
+        ("fit penguins.csv --target species --threshold 0.4", "needs two classes"),
+        ("fit penguins.csv --target sex --positive male", "A threshold takes one of"),
+        ("fit penguins.csv --target sex --threshold 0.4 --positive x", "class must be 'female'"),
+        ("fit penguins.csv --target sex --false-positive-rate 1e-4", "needs 9,999 rows"),
+        ("fit penguins.csv --target sex --spline island", "A spline needs three"),
+        ("fit penguins.csv --target sex --loss hinge --coefficients c.csv", "is not smooth"),
+        ("fit penguins.csv --target sex --test whole.csv", "whole.csv: There is no column 'sex'"),
+        ("fit penguins.csv --target sex --report penguins.minrisk", "given for two outputs"),
+        ("predict model whole.csv --interval 0.9", "has no intervals"),
+        ("predict model whole.csv --interval 90", "between 0 and 1"),
         ("fit penguins.csv --target species -o penguins.csv", "also an input"),
         ("fit penguins.csv --target species -o nowhere/model", "folder nowhere does not exist"),
         ("fit whole.csv --target id", "whole.csv: The target 'id' has 30 distinct values"),

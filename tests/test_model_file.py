@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import minrisk as mr
 from minrisk import autodiff as ad
 from minrisk.io import model_file
+from model_files.make import answers
 
 
 @pytest.fixture(scope="module")
@@ -209,15 +210,16 @@ def contents(path):
 
 
 @pytest.mark.filterwarnings("ignore::minrisk.DataWarning")
-@pytest.mark.parametrize("hypothesis", ["linear", "network", "mlp"])
+@pytest.mark.parametrize("hypothesis", ["linear", "network", "threshold", "mlp"])
 @pytest.mark.parametrize("version", range(1, model_file.FORMAT_VERSION + 1))
 def test_files_of_every_format_version_still_predict_the_same(version, hypothesis):
     folder = Path(__file__).parent / "model_files"
     model = mr.load(path := folder / f"v{version}" / f"{hypothesis}.minrisk")
     assert contents(path)["format_version"] == str(version)
     rows = mr.read_table(folder / "rows.csv", like=model)
-    predict = getattr(model, "predict_proba", model.predict)
-    assert_allclose(predict(rows), np.loadtxt(path.with_suffix(".txt")), rtol=1e-9, atol=1e-12)
+    assert_allclose(
+        answers(model, rows), np.loadtxt(path.with_suffix(".txt")), rtol=1e-9, atol=1e-12
+    )
 
 
 def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):

@@ -1,7 +1,6 @@
 """The work of `minrisk fit`: choose and score a model, then refit it on all rows."""
 
 import time
-import warnings
 from typing import Any
 
 import minrisk as mr
@@ -11,7 +10,7 @@ from minrisk.cli.fit_options import Scoring, Task
 from minrisk.cli.messages import notice
 from minrisk.cli.progress import progress
 from minrisk.cli.training_file import TrainingFile
-from minrisk.errors import SurpriseWarning, counted
+from minrisk.errors import counted
 from minrisk.estimators.evaluation import Evaluation
 from minrisk.estimators.evaluation.choosing import choose
 
@@ -30,23 +29,19 @@ def train(
             choice = choose(candidates, data.sample(scoring), announce)
             name, model = choice.best, choice.model
         else:
-            with warnings.catch_warnings():
-                if not (scoring.test or scoring.folds):
-                    # The saved model will know the held-out rows' categories and ranges.
-                    warnings.simplefilter("ignore", SurpriseWarning)
-                result = mr.evaluate(
-                    candidates,
-                    data.X,
-                    as_target(data.y),
-                    holdout=scoring.holdout or 0.2,
-                    folds=scoring.folds,
-                    groups=scoring.group,
-                    time=scoring.time,
-                    test=data.test,
-                    coverage=scoring.interval or None,
-                    random_state=choices.settings["random_state"],
-                    verbose=announce,
-                )
+            result = mr.evaluate(
+                candidates,
+                data.X,
+                as_target(data.y),
+                holdout=scoring.holdout or 0.2,
+                folds=scoring.folds,
+                groups=scoring.group,
+                time=scoring.time,
+                test=data.test,
+                coverage=scoring.interval or None,
+                random_state=choices.settings["random_state"],
+                verbose=announce,
+            )
             announce(f"Fitting {result.chosen} on {rows}")
             name, model = result.chosen, result.refit()
         if getattr(model, "_pending", None):

@@ -14,7 +14,7 @@ from minrisk.regularizers import L2, GroupLasso, Norm
 from minrisk.solvers.convex.strengths import strength_range
 
 STEP, BISECTIONS = 0.5, 12
-LEAST_MERIT, POWER = 1e-3, 1
+LEAST_MERIT = 1e-3
 
 
 def fit_selected(setup: Setup, controls: Controls, limit: int | None, refit: bool) -> Fit:
@@ -56,7 +56,7 @@ def _by_merit(setup: Setup, selector: Norm, controls: Controls) -> Setup:
         setup, ridge, strength, replace(controls, start=None)
     ).solution.parameters.weights
     effects = np.sqrt(np.bincount(sources, np.square(pilot).sum(axis=1)))[sources]
-    factors = np.maximum(effects / (effects.max() or 1.0), LEAST_MERIT) ** POWER
+    factors = np.maximum(effects / (effects.max() or 1.0), LEAST_MERIT)
     scaled = problem.rows.X * factors
     rows = problem.rows.with_columns(scaled.tocsr() if problem.rows.design.is_sparse else scaled)
     return replace(setup, problem=replace(problem, rows=rows))

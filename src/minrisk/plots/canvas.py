@@ -18,11 +18,11 @@ BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#7a828c"
 LONGEST_LABEL, MOST_POINTS = 36, 1500
 
 
-def axes(ax: Axes | None) -> Axes:
+def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
-        ax = pyplot.subplots(layout="constrained")[1]
+        ax = pyplot.subplots(figsize=size, layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

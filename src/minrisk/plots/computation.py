@@ -26,7 +26,9 @@ def graph(
     if len(nodes) > MOST_NODES:
         raise ValueError(f"A drawing takes up to {MOST_NODES} nodes, and this has {len(nodes)}.")
     values, gradients = ad.evaluate(nodes), ad.evaluate(ad.gradients(output, nodes))
-    ax, places, boxes = axes(ax), _places(nodes), {}
+    places, boxes = _places(nodes), {}
+    across, up = np.array(list(places.values())).T
+    ax = axes(ax, size=(1.4 * (np.ptp(across) + 1), 0.9 * (np.ptp(up) + 1)))
     name_of = {node: name for name, node in (names or {}).items()}
     for node, value, gradient in zip(nodes, values, gradients, strict=True):
         is_constant = not getattr(node, "is_variable", True)
@@ -48,7 +50,6 @@ def graph(
             arrow = {"arrowstyle": "-|>", "color": GREY, "connectionstyle": f"arc3,rad={bend}"}
             ends = {"patchA": boxes[source], "patchB": boxes[node]}
             ax.annotate("", places[node], places[source], arrowprops={**arrow, **ends}, zorder=4)
-    across, up = np.array(list(places.values())).T
     ax.set(xlim=(across.min() - 0.5, 0.5), ylim=(up.min() - 0.5, up.max() + 0.5))
     ax.set_axis_off()
     return ax
@@ -73,5 +74,4 @@ def _places(nodes: list[ad.Node]) -> dict[ad.Node, tuple[float, float]]:
 def _shown(value: Array) -> str:
     if np.size(value) > MOST_ENTRIES:
         return f"shape {np.shape(value)}"
-    entries = ", ".join(f"{entry:z.3g}" for entry in np.ravel(value))
-    return f"[{entries}]" if np.ndim(value) else entries
+    return f"[{' '.join(f'{at:z.2g}' for at in value.flat)}]" if np.ndim(value) else f"{value:z.3g}"

@@ -29,7 +29,7 @@ from minrisk.problem import Split
 from minrisk.regularizers import Norm
 
 # Exact fits are quick, so they take more folds, each of which is more like the whole fit.
-EXACT_FOLDS, MOST_FOLDS = 10, 50
+EXACT_FOLDS, MOST_FOLDS, FEW_ROWS = 10, 50, 2000
 # With this many rows or groups held out, a 90% interval's coverage is known to half a point.
 ENOUGH = 4000
 
@@ -58,7 +58,8 @@ class Rehearsal:
             arguments["random_state"] = 0
         if fitted.validation_ is not None:
             arguments["regularizer"] = _at_the_tuned_strength(fitted, task)
-        folds = FOLDS if fitted.result_.gap is None else EXACT_FOLDS
+        folds = EXACT_FOLDS * (2 if len(task.y) < FEW_ROWS else 1)
+        folds = FOLDS if fitted.result_.gap is None else folds
         return cls(clone(type(fitted)(**arguments)), task, fitted.cv, folds)
 
     def run(self, enough: float = ENOUGH) -> OutOfFold:

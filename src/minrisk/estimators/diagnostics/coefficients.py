@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from minrisk.arrays import Array
 from minrisk.encoding.columns import CATEGORICAL, Column
-from minrisk.estimators.diagnostics.covariance import find_covariance
+from minrisk.estimators.diagnostics.covariance import find_covariance, significant_product
 from minrisk.estimators.features import fitted_feature_names
 
 INTERCEPT = "(intercept)"
@@ -90,8 +90,7 @@ def coefficient_table(
     if model.loss_.coupled:
         across = across[1:] - across[0]
     estimates = (picks @ found.theta @ across.T).T.ravel()
-    blind = np.abs(picks @ found.blind) > 1e-7 * (np.abs(picks) @ np.abs(found.blind))
-    unknown = np.tile(blind.any(axis=1), len(across))
+    unknown = np.tile(significant_product(picks, found.blind).any(axis=1), len(across))
     errors, robust_errors = (
         np.full(len(estimates), np.nan)
         if factor is None

@@ -143,10 +143,17 @@ def _at(model: Any, setup: Setup, theta: Array, repeats: Array) -> Covariance:
         for part in (classical, robust)
     )
     freedom = left if by_residuals and not penalty.l2 else np.inf
-    blind = to_user @ _blind_directions(rows.design.gram + np.diag(ridge), active, basis.shape[1])
+    blind = _blind_directions(rows.design.gram + np.diag(ridge), active, basis.shape[1])
+    blind = significant_product(to_user, blind)
     return Covariance(
         to_user @ theta, classical, robust, bool(penalty.l2), (freedom, min(freedom, units)), blind
     )
+
+
+def significant_product(left: Array, right: Array) -> Array:
+    """`left @ right`, with 0 for what is only left of terms that cancel."""
+    product = left @ right
+    return np.where(np.abs(product) > 1e-7 * (np.abs(left) @ np.abs(right)), product, 0.0)
 
 
 def _penalty(model: Any, setup: Setup) -> Penalty:
@@ -189,7 +196,7 @@ def _noise_variance(fitted: Any, stated: Any, estimate: Array) -> Array:
             DataWarning,
             stacklevel=5,
         )
-    return np.ones_like(estimate) * scale**2
+    return np.full(len(estimate), scale**2)
 
 
 def _meat(setup: Setup, slopes: Array, repeats: Array, basis: Array) -> tuple[Array, float]:
@@ -201,7 +208,7 @@ def _meat(setup: Setup, slopes: Array, repeats: Array, basis: Array) -> tuple[Ar
 
     def gradients(chunk: Chunk) -> Array:
         products = chunk.times(basis)[:, :, None] * pulls[chunk.span, None, :]
-        return products.reshape(-1, size)
+        return np.asarray(products.reshape(-1, size))
 
     if task.groups is None:
         return rows.reduce(lambda chunk: ((part := gradients(chunk)).T @ part,))[0], np.inf

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from minrisk.arrays import Array
-from minrisk.errors import counted
+from minrisk.errors import SurpriseWarning, counted
 from minrisk.estimators.base import Estimator
 from minrisk.estimators.calibration.intervals import rows_needed
 from minrisk.estimators.calibration.out_of_fold import quietly
@@ -138,7 +139,11 @@ def evaluate(
         choice = choose(candidates, training, announce)
         if coverage is not None and getattr(choice.model, "_pending", None):
             announce("Calibrating intervals")
-        return choice, Trial.of(choice.model, training, held_out, coverage)
+        with warnings.catch_warnings():
+            if test is None:
+                # What only the held-out rows have is part of the test, and a refit will know it.
+                warnings.simplefilter("ignore", SurpriseWarning)
+            return choice, Trial.of(choice.model, training, held_out, coverage)
 
     def parted(held: Array) -> tuple[Sample, Sample]:
         return whole.take(np.flatnonzero(~held)), whole.take(np.flatnonzero(held))

@@ -49,7 +49,8 @@ class Sample:
                 )
             known[role] = None if given is None else _READERS[role](given, count)
         X, y = indexable(X, y)
-        return cls(_without(X, [j for j in range(table.shape[1]) if j not in taken]), y, **known)
+        kept = [j for j in range(table.shape[1]) if j not in taken]
+        return cls(_only(X, kept) if taken else X, y, **known)
 
     @property
     def count(self) -> int:
@@ -96,13 +97,12 @@ def _read_time(values: Any, count: int) -> Array:
     return numbers if is_number else np.round(numbers * 86_400_000).astype("datetime64[ms]")
 
 
-def _without(X: Any, kept: list[int]) -> Any:
-    if not nw.dependencies.is_into_dataframe(X):
-        return X if len(kept) == np.shape(X)[1] else _safe_indexing(X, kept, axis=1)
-    frame = nw.from_native(X, eager_only=True)
-    if not kept:
+def _only(X: Any, columns: list[int]) -> Any:
+    if not columns:
         raise ValueError("No column is left to learn from.")
-    return X if len(kept) == frame.shape[1] else frame[:, kept].to_native()
+    if nw.dependencies.is_into_dataframe(X):
+        return nw.from_native(X, eager_only=True)[:, columns].to_native()
+    return as_table(X).native[:, columns]
 
 
 _READERS: dict[str, Any] = {
