@@ -66,13 +66,15 @@ def test_groups_are_held_out_whole_and_are_no_input(rng):
 def test_a_threshold_is_saved_and_decides_the_predictions():
     summary = fit(
         "penguins.csv --target sex --hypothesis linear --false-positive-rate 0.02 "
-        "--positive FEMALE --coefficients weights.csv"
+        "--positive FEMALE --coefficients weights.csv --predictions scored.csv"
     )
     output = predictions("predict penguins.minrisk penguins.csv")
     assert summary["threshold"] > 0.6
     assert (
         (output["prediction"] == "female") == (output["probability_female"] > summary["threshold"])
     ).all()
+    scored = pl.read_csv("scored.csv")
+    assert scored["actual"].equals(mr.read_table("penguins.csv")["sex"][scored["row"] - 1])
     weights = pl.read_csv("weights.csv")
     assert weights.filter(term="body_mass_g")["lower"].item() > 0
 

@@ -70,6 +70,7 @@ def test_the_table_is_statsmodels(kind, errors, frame, design, score, rng):
         "colour=green",
         "colour=red",
     ]
+    assert table["against"][:5].to_list() == [None] * 3 + ["blue"] * 2
     assert_matches(table, peer.fit(**options))
 
 
@@ -80,7 +81,7 @@ def test_a_weight_counts_as_so_many_rows(model, frame, score, rng):
     copies = np.repeat(np.arange(ROWS), weights)
     weighted = mr.coefficient_table(model.fit(frame, y, weights), frame, y, sample_weight=weights)
     repeated = mr.coefficient_table(model.fit(X := frame.iloc[copies], y[copies]), X, y[copies])
-    assert_allclose(weighted[:, 1:-1], repeated[:, 1:-1], rtol=1e-5)
+    assert_allclose(weighted[:, 1:7], repeated[:, 1:7], rtol=1e-5)
     with pytest.warns(mr.DataWarning, match="Scale the weights"):
         mr.coefficient_table(model.fit(frame, y, weights / 7), frame, y, sample_weight=weights / 7)
 
@@ -181,3 +182,10 @@ def test_other_rows_than_those_of_the_fit_are_refused(frame, score, rng):
     y = score + rng.normal(size=ROWS)
     with pytest.raises(ValueError, match="not the optimum for these rows"):
         mr.coefficient_table(mr.Regressor().fit(frame, y), frame[:200], y[:200])
+
+
+def test_a_tuned_prior_that_dominates_is_mentioned(rng):
+    X = rng.normal(size=(200, 30))
+    y = 0.25 * X[:, 0] + rng.normal(size=200)
+    with pytest.warns(mr.DataWarning, match="a real effect may lie outside"):
+        mr.coefficient_table(mr.Regressor().fit(X, y), X, y)

@@ -129,6 +129,40 @@ def test_folds_score_every_row_by_a_model_that_lacks_it(rng):
     assert result.scores["accuracy"].value == pytest.approx(30 / 31)
 
 
+def test_folds_do_not_bias_the_auc_or_the_constant(rng):
+    groups = np.repeat(np.arange(30), 15)
+    y, model = (rng.random(30) < 0.5)[groups], mr.Classifier(regularizer=mr.L2(10.0))
+    result = mr.evaluate(model, rng.normal(size=(450, 2)), y, groups=groups, folds=3)
+    assert result.scores["auc"].value == pytest.approx(0.5, abs=0.08)
+    assert result.baseline["accuracy"].value == pytest.approx(max(y.mean(), 1 - y.mean()))
+
+
+def test_validation_within_the_fit_keeps_moments_whole_too(rng):
+    time = np.arange(300) // 37
+    result = mr.evaluate(mr.Regressor(), *line(rng, 300), time=time, holdout=40)
+    for model, rows in ((result.model, 259), (result.refit(), 300)):
+        splits = list(model.cv.split(None, time[:rows]))
+        assert all(time[known].max() < time[later].min() for known, later in splits)
+        assert splits[-1][1][-1] == rows - 1
+    assert result.gain.low is not None
+
+
+def test_rows_and_targets_that_may_be_mismatched(rng):
+    X, y = line(rng, 100)
+    frame, Y = pd.DataFrame({"x": X[:, 0], "g": range(100)}), pd.DataFrame({"u": y, "v": 50 * y})
+    model = mr.Regressor().fit(frame, Y)
+    assert (
+        mr.score_model(model, frame, Y[["v", "u"]]).scores == mr.score_model(model, frame, Y).scores
+    )
+    with pytest.warns(mr.DataWarning, match="paired by position"):
+        mr.evaluate(LINE, frame[::-1], Y)
+    with pytest.warns(mr.DataWarning, match="share 40 groups"):
+        mr.evaluate(LINE, frame, Y, groups="g", test=(frame[:40], Y[:40]))
+    with pytest.warns(mr.DataWarning, match="99% are not measured"):
+        mr.evaluate(LINE, frame, Y, coverage=0.99)
+    assert "no forecast" in doubts(LINE, frame[50:], Y[50:], time="g", test=(frame[:50], Y[:50]))
+
+
 def doubts(*arguments, **options):
     return " ".join(
         check.text for check in mr.evaluate(*arguments, **options).checks if not check.passed

@@ -39,8 +39,8 @@ def test_coverage_is_nominal_where_the_noise_is_small_and_where_it_is_large(mode
     X, y, noise = noisy(rng, 20_000)
     for coverage in (0.5, 0.9, 0.99):
         assert inside(model, X, y, coverage).mean() == pytest.approx(coverage, abs=0.02)
-    # A straight 80% quantile is far off where the noise is small.
-    for part in (noise < 0.5, noise > 1.5)[model.loss != "squared" :]:
+    # A straight 80% quantile is off by more than noise, so it is covered only on average.
+    for part in (noise < 0.5, noise > 1.5) if model.loss == "squared" else ():
         assert inside(model, X[part], y[part]).mean() == pytest.approx(0.9, abs=0.05)
 
 
@@ -80,6 +80,13 @@ def test_counts_with_an_exposure(rng):
     assert model.predict_interval([[-2]], exposure=0.1)[0] == 0
     with pytest.raises(ValueError, match="intervals need one too"):
         model.predict_interval(X)
+
+
+def test_the_interval_of_a_rare_count_holds_the_mean_and_a_count(rng):
+    X = rng.normal(size=(2000, 1))
+    model = mr.Regressor(loss="poisson").fit(X, rng.poisson(np.exp(X[:, 0] / 2 - 3.5)))
+    lower, upper = model.predict_interval(X)
+    assert ((lower == 0) & (model.predict(X) <= upper)).all()
 
 
 def test_weights_count_as_rows_and_groups_as_units(rng):

@@ -70,6 +70,7 @@ def test_in_a_browser_the_page_is_whole_offline_and_names_stay_text(rng):
 @pytest.mark.parametrize(
     ("model", "kind", "phrases"),
     [
+        (mr.Regressor(), "sparse groups", ["which groups need too", "prediction of the target"]),
         (mr.Regressor(regularizer=mr.L1(radius=1)), "time", ["‖θ‖₁ ≤ 1", "90% band", "L1 selects"]),
         (
             mr.Regressor(regularizer=None),
@@ -91,10 +92,11 @@ def test_in_a_browser_the_page_is_whole_offline_and_names_stay_text(rng):
 def test_each_kind_of_model_gets_its_own_account(model, kind, phrases, rng):
     X = rng.normal(size=(120, 2))
     y = X[:, 0] + rng.normal(size=120)
-    X = sparse.csr_array(X) if kind == "sparse" else X
+    X = sparse.csr_array(X) if "sparse" in kind else X
     y = {"two targets": np.column_stack([y, -y]), "classes": np.digitize(y, [-1, 1])}.get(kind, y)
     time = np.arange(120).astype("datetime64[D]") if kind == "time" else None
-    mr.write_report(mr.evaluate(model, X, y, time=time), "report.html")
+    groups = np.arange(120) // 3 if "groups" in kind else None
+    mr.write_report(mr.evaluate(model, X, y, time=time, groups=groups), "report.html")
     page = html.unescape(Path("report.html").read_text(encoding="utf-8"))
     assert [phrase for phrase in phrases if phrase not in page] == []
 

@@ -42,6 +42,8 @@ def option(name: str, value: object) -> str:
     if not ON_COMMAND_LINE.get():
         return f"{name}={value!r}"
     flag, values = f"--{name.replace('_', '-')}", value if isinstance(value, list) else [value]
+    if value is None:
+        return f"{flag} none"
     if isinstance(value, bool):
         return flag if value else f"--no-{flag[2:]}"
     if all(isinstance(item, int) for item in values):

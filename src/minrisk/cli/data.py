@@ -22,23 +22,36 @@ from minrisk.losses import LOSSES
 MAX_NUMERIC_CLASSES = 2
 
 
-def split_off_target(table: pl.DataFrame, targets: list[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The other columns and the targets, of the rows that have a target."""
+def split_off_target(
+    table: pl.DataFrame, targets: list[str]
+) -> tuple[pl.DataFrame, pl.DataFrame, Array]:
+    """The other columns and the targets of the rows that have a target, and their positions."""
+    X, y, kept = with_targets(table, targets)
+    mention_skipped(y.columns, len(kept), table.height)
+    return X, y, kept
+
+
+def with_targets(
+    table: pl.DataFrame, targets: list[str]
+) -> tuple[pl.DataFrame, pl.DataFrame, Array]:
     targets = [table.columns[j] for j in dict.fromkeys(find_columns(targets, table.columns))]
     if table.width == len(targets):
         raise ValueError("There is no column besides the target.")
     present = np.ones(table.height, dtype=bool)
     for name in targets:
         column = table[name]
-        present &= ~is_empty(
-            column.fill_nan(None) if column.dtype.is_float() else column
-        ).to_numpy()
-    if not present.any():
+        column = column.fill_nan(None) if column.dtype.is_float() else column
+        present &= ~is_empty(column).to_numpy()
+    rows = table if present.all() else table.filter(present)
+    y = rows[:, [table.columns.index(name) for name in targets]]
+    return without(rows, targets), y, np.flatnonzero(present)
+
+
+def mention_skipped(targets: list[str], kept: int, rows: int) -> None:
+    if not kept:
         raise ValueError(f"The target {listing(targets)} is missing in every row.")
-    if not present.all():
-        warn(f"Skipped {counted(int((~present).sum()), 'row')} with no {listing(targets)}.")
-    rows = table.filter(present)
-    return without(rows, targets), rows[:, [table.columns.index(name) for name in targets]]
+    if kept < rows:
+        warn(f"Skipped {counted(rows - kept, 'row')} with no {listing(targets)}.")
 
 
 def roles_of_inputs(

@@ -20,7 +20,7 @@ def evaluate(
     ] = None,
     group: Group = None,
     interval: Annotated[
-        float, Option(metavar="COVERAGE", help="The prediction intervals to measure.")
+        float, Option(metavar="COVERAGE", help="The prediction intervals to measure, or 0.")
     ] = 0.9,
     as_json: Json = False,
 ) -> None:
@@ -35,10 +35,10 @@ def evaluate(
         model.target_names_ = data.targets_to_score(model, target)
         table = mr.read_table(file, like=model, **reading)
     with plain_errors(file, warnings):
-        X, y = data.split_off_target(table, model.target_names_)
+        X, y, _ = data.split_off_target(table, model.target_names_)
         if isinstance(model, mr.Regressor):
             data.check_target(y, "regression")
-        card = mr.score_model(model, X, data.as_target(y), groups=group, coverage=interval)
+        card = mr.score_model(model, X, data.as_target(y), groups=group, coverage=interval or None)
     scores, ranges = score_summary(card)
     summary = {"rows": y.height, "scores": scores, "confidence": ranges, "warnings": warnings}
     print(json.dumps(summary, indent=2) if as_json else card)

@@ -58,20 +58,19 @@ def fit(
         name, model, result = train(choices, data, scoring)
         model.reading_ = data.spelling
         summary = fit_summary(model, name, result)
-        written = (
-            {outputs.predictions: result.predictions} if outputs.predictions and result else {}
-        )
+        written = {}
+        if outputs.predictions and result:
+            written[outputs.predictions] = data.numbered(result.predictions)
         if outputs.coefficients:
             rows = data.sample(scoring)
-            written[outputs.coefficients] = mr.coefficient_table(
-                model, rows.X, rows.y, **rows.extras
-            )
-        mr.save(model, output)
-        for path, table in written.items():
-            write_table([table], path)
+            weights = mr.coefficient_table(model, rows.X, rows.y, **rows.extras)
+            written[outputs.coefficients] = weights
         if outputs.report and result:
             source = None if str(file) == "-" else file.name
             mr.write_report(result, outputs.report, model=model, source=source, notes=warnings)
+        for path, table in written.items():
+            write_table([table], path)
+        mr.save(model, output)
 
     summary |= {"task": data.task, "rows": data.X.height, "skipped_rows": data.skipped_rows}
     summary |= {"columns": data.described, "model": str(output), "warnings": warnings}

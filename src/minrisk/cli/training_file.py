@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 from typer import BadParameter
 
+from minrisk.arrays import Array
 from minrisk.cli import columns, data
 from minrisk.cli.candidates import Choices, parse_orders
 from minrisk.cli.fit_options import Roles, Scoring, Task
@@ -34,6 +35,8 @@ class TrainingFile:
     described: list[dict[str, Any]]
     skipped_rows: int
     spelling: dict[str, Any]
+    # Those of the rows that have a target, in the test table if there is one.
+    positions: Array
     test: tuple[pl.DataFrame, Any] | None = None
 
     @classmethod
@@ -60,7 +63,7 @@ class TrainingFile:
             raise BadParameter("Name the column to predict.", param_hint="--target")
 
         with plain_errors(file, warnings):
-            X, y = data.split_off_target(table, target or table.columns[:1])
+            X, y, kept = data.split_off_target(table, target or table.columns[:1])
             task = choices.task or data.guess_task(y, choices.loss)
             data.check_target(y, task)
             notice(f"Read {counted(X.height, 'row')} for {task}.")
@@ -69,7 +72,7 @@ class TrainingFile:
             named = {"drop": stated.drop, "nominal": stated.nominal, "real": stated.real}
             named |= {"text": stated.text, "splines": stated.spline}
             roles = data.roles_of_inputs(table, y, groups, **named) | {"ordinal": orders}
-            found = cls(X, y, task, None, [], table.height - X.height, reader.to_remember())
+            found = cls(X, y, task, None, [], table.height - X.height, reader.to_remember(), kept)
             encoder = None
             if is_sparse and any(roles.values()):
                 raise ValueError("Sparse rows are used as they are: their columns take no roles.")
@@ -85,14 +88,16 @@ class TrainingFile:
         if scoring.test is None:
             return found
         with plain_errors(scoring.test, warnings):
-            return replace(found, test=found._read_test(scoring, reading, encoder))
+            return found._with_test(scoring, reading, encoder)
 
     def sample(self, scoring: Scoring) -> Sample:
         return Sample.of(self.X, data.as_target(self.y), groups=scoring.group, time=scoring.time)
 
-    def _read_test(
-        self, scoring: Scoring, reading: dict[str, Any], encoder: Any
-    ) -> tuple[pl.DataFrame, Any]:
+    def numbered(self, predictions: pl.DataFrame) -> pl.DataFrame:
+        """With each `row` counted from 1 among all the table's rows."""
+        return predictions.with_columns(row=self.positions[predictions["row"].to_numpy()] + 1)
+
+    def _with_test(self, scoring: Scoring, reading: dict[str, Any], encoder: Any) -> TrainingFile:
         """Before any fit, so that a fault in it costs no time."""
         assert scoring.test is not None
         trained = SimpleNamespace(encoder_=encoder, reading_=self.spelling)
@@ -106,7 +111,7 @@ class TrainingFile:
         if scoring.time is not None:
             is_number = self.X.dtypes[find_columns(scoring.time, self.X.columns)[0]].is_numeric()
             options = replace(options, **{"real" if is_number else "date": [scoring.time]})  # type: ignore[arg-type]
-        X, y = data.split_off_target(
+        X, y, kept = data.split_off_target(
             TableReader(scoring.test, options, trained).read(), self.y.columns
         )
         if self.task == Task.regression:
@@ -115,4 +120,4 @@ class TrainingFile:
             unused = [j for j, column in enumerate(encoder.columns_) if column.kind in LEFT_OUT]
             locate_columns(encoder, as_table(X), unused)
         find_columns(scoring.group, X.columns)
-        return X, data.as_target(y)
+        return replace(self, test=(X, data.as_target(y)), positions=kept)

@@ -11,6 +11,8 @@ def detail(column: Column) -> str:
         return "left out"
     if column.kind == "text":
         return counted(len(column.levels), "word")
+    if column.kind == "indicator":
+        return "1 for yes or true, else 0"
     if column.kind in CATEGORICAL:
         return listing(column.levels + column.rare, 4)
     span = f"{shown_value(column, column.low)} to {shown_value(column, column.high)}"

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from minrisk.arrays import Array, Matrix
+from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.encoding import categorical, numeric
 from minrisk.encoding.calendar import calendar_values
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Kind
@@ -82,7 +82,7 @@ def encode(
 
 def read_numeric(table: Table, kinds: list[tuple[int, Kind | None]]) -> Array:
     if all(kind != "date" for _, kind in kinds):
-        return np.asarray(read_numbers(table, [j for j, _ in kinds]))
+        return as_dense(read_numbers(table, [j for j, _ in kinds]))
     return np.column_stack(
         [read_days(table, j) if kind == "date" else read_numbers(table, [j]) for j, kind in kinds]
     )

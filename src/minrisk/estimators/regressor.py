@@ -242,16 +242,16 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def _drop_calibration(self) -> None:
         self.intervals_: Intervals | None = None
-        self._pending = None
+        self.__dict__.pop("_pending", None)
 
     def _calibrate_on(self, task: Task, unseen: OutOfFold) -> None:
         self.intervals_ = intervals_from(self, task, unseen)
-        self._pending = None
+        self.__dict__.pop("_pending", None)
 
     def _settle(self) -> None:
         if self._pending:
             self.intervals_ = self._pending.settle(self)
-            self._pending = None
+            self.__dict__.pop("_pending", None)
 
     def __getstate__(self) -> dict[str, Any]:
         """What leaves the process has its intervals, and never the training rows."""

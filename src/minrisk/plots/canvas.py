@@ -76,7 +76,7 @@ def draw_each(ax: Axes, series: Mapping[str, Array], **style: Any) -> None:
 def tidy_dates(ax: Axes, values: Array) -> None:
     if values.dtype.kind == "M":
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))
 
 
 def named(given: Item | Mapping[str, Item]) -> Mapping[str, Item]:

@@ -44,8 +44,9 @@ def residuals(result: Scorecard, ax: Axes | None = None, *, target: int = 0) -> 
 
 
 def forecast(result: Scorecard, ax: Axes | None = None, *, target: int = 0) -> Axes:
-    """Actual and predicted values with their band, over time or else in order of prediction."""
-    name, time, outcomes = _target_name(result, target), result.sample.time, result.outcomes
+    """Actual and predicted values with their band: over time, or else in order of prediction."""
+    name, outcomes = _target_name(result, target), result.outcomes
+    time = result.sample.time if is_series(result) else None
     ax, keys = axes(ax), outcomes.predicted[:, target] if time is None else time
     rows = np.argsort(keys, kind="stable")[:: -(-len(keys) // MOST_POINTS)]
     places = np.linspace(0, 100, len(rows)) if time is None else time[rows]
@@ -60,7 +61,10 @@ def forecast(result: Scorecard, ax: Axes | None = None, *, target: int = 0) -> A
         drawn[f"{100 * result.coverage:g}% band, held {held:.0%}"] = band  # type: ignore[assignment]
     tidy_dates(ax, places)
     legend(ax, list(drawn.values()), drawn, **ABOVE)
-    return label(ax, "percentile of the prediction" if time is None else "", name)
+    if time is None:
+        return label(ax, "percentile of the prediction", name)
+    first, last = (str(end).removesuffix("T00:00:00.000") for end in places[[0, -1]])
+    return label(ax, f"{first} to {last}", name)
 
 
 def confusion(result: Scorecard, ax: Axes | None = None) -> Axes:
@@ -98,6 +102,12 @@ def calibration(result: Scorecard, ax: Axes | None = None) -> Axes:
     ax.plot(found.stated, list(map(float, found.observed)), "o-", color=BLUE)
     subject = classes[positive_place(result.model)] if len(classes) == 2 else "the likeliest class"
     return label(ax, f"probability of {subject}", "share that came true")
+
+
+def is_series(result: Scorecard) -> bool:
+    """Whether each scored row has a time of its own."""
+    time = result.sample.time
+    return time is not None and len(np.unique(time)) == len(time)
 
 
 def _target_name(result: Scorecard, target: int) -> str:

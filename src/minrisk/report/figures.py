@@ -16,6 +16,7 @@ from minrisk.estimators.evaluation import Evaluation
 from minrisk.estimators.evaluation.metrics import positive_place
 from minrisk.plots.boundaries import plane_of
 from minrisk.plots.columns import MOST_BARS
+from minrisk.plots.errors import is_series
 from minrisk.report.svg import Easel, Picture
 
 MOST_EFFECTS, MOST_TARGETS, MOST_CLASS_CURVES, MOST_REGIONS = 6, 3, 5, 30
@@ -23,7 +24,7 @@ MOST_EFFECTS, MOST_TARGETS, MOST_CLASS_CURVES, MOST_REGIONS = 6, 3, 5, 30
 
 def lead_figure(easel: Easel, result: Evaluation) -> Iterator[Picture]:
     """A forecast is what its reader came for."""
-    if result.sample.time is not None and not is_classifier(result.model):
+    if is_series(result) and not is_classifier(result.model):
         caption = "The scored rows, as predicted from earlier ones."
         yield easel.draw(caption, partial(plots.forecast, result), "whole")
 
@@ -60,7 +61,7 @@ def error_figures(easel: Easel, result: Evaluation) -> Iterator[Picture]:
     if not is_classifier(model):
         for target in range(min(result.outcomes.truth.shape[1], MOST_TARGETS)):
             caption = "Errors should lie evenly about 0, with no curve."
-            alone = sample.time is not None and not target
+            alone = is_series(result) and not target
             residuals = partial(plots.residuals, result, target=target)
             yield easel.draw(caption, residuals, "whole" if alone else "half")
             if not alone:

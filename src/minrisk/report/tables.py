@@ -66,6 +66,8 @@ def score_table(result: Evaluation) -> Table:
     note = (
         "In brackets are 95% confidence intervals. The constant is the best for the training rows."
     )
+    if result.outcomes.truth.shape[1:] > (1,):
+        note += " Each score is a mean over the targets, so those in larger units weigh more."
     if result.validation:
         losses = ", ".join(f"{name} {loss:.4g}" for name, loss in result.validation.items())
         note += f" Validation within the training rows chose {result.chosen} (loss: {losses})."
@@ -105,10 +107,20 @@ def weight_table(model: Any, sample: Sample) -> Table | None:
     }
     numbers = {name: title for name, title in numbers.items() if frame[name].count()}
     rows = [
-        [*(str(row[name]) for name in labels), *(_number(row[name], name) for name in numbers)]
+        [
+            *(str(row[name]) for name in labels[:-1]),
+            _term(row),
+            *(_number(row[name], name) for name in numbers),
+        ]
         for row in frame.head(MOST_ROWS).iter_rows(named=True)
     ]
-    notes = [_scale_of_weights(model), "Categories are compared with their first level."]
+    notes = [
+        _scale_of_weights(model),
+    ]
+    if any(column.spline for column in getattr(model.encoder_, "columns_", ())):
+        notes.append(
+            "A column with a spline has all its terms together as its effect: see its curve."
+        )
     notes += [text for method, text in METHODS.items() if method in frame["method"]]
     if "not identified" in frame["method"]:
         notes.append("A weight with no interval cannot be told apart from others.")
@@ -118,6 +130,10 @@ def weight_table(model: Any, sample: Sample) -> Table | None:
         )
     note = " ".join([*notes, _rest(frame.height, "weight")])
     return Table([*map(str.capitalize, labels), *numbers.values()], rows, len(labels), note)
+
+
+def _term(row: dict[str, Any]) -> str:
+    return str(row["term"]) + (f" (against {row['against']})" if row["against"] else "")
 
 
 def _bare_weights(model: Any, reason: str) -> Table:

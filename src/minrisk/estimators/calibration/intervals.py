@@ -28,6 +28,8 @@ class Intervals:
     levels: Array
     quantiles: Array
     rows: int
+    # Whether the targets are counts under the Poisson loss.
+    whole: bool = False
 
     @classmethod
     def of(cls, task: Task, X: Matrix, scores: Array) -> Intervals:
@@ -42,7 +44,8 @@ class Intervals:
             _calibrate(task, X, *target) for target in zip(predictions.T, errors.T, strict=True)
         ]
         noises, quantiles = zip(*pairs, strict=True)
-        return cls(list(noises), LEVELS, np.array(quantiles), len(errors))
+        whole = isinstance(task.loss, Poisson) and not (task.y % 1).any()
+        return cls(list(noises), LEVELS, np.array(quantiles), len(errors), whole)
 
     def bounds(
         self, X: Matrix, predictions: Array, coverage: float, loss: Loss
@@ -60,6 +63,10 @@ class Intervals:
             predictions + spread * [np.interp(level, self.levels, row) for row in self.quantiles]
             for level in ((1 - coverage) / 2, (1 + coverage) / 2)
         )
+        if self.whole:
+            # For a rare event, the quantiles may both lie between two counts, and below the mean.
+            upper = np.maximum(upper, predictions)
+            lower = np.minimum(lower, np.floor(upper))
         least = 0.0 if isinstance(loss, Poisson) else -np.inf
         return np.maximum(lower, least), np.maximum(upper, least)
 

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from minrisk.arrays import Array
 from minrisk.encoding.categorical import match
 from minrisk.encoding.values import label_of
-from minrisk.errors import listing
+from minrisk.errors import listing, option
 from minrisk.estimators.calibration.out_of_fold import Rehearsal, quietly
 from minrisk.estimators.task import Task
 from minrisk.piece import Piece, require_number
@@ -57,7 +57,10 @@ class Threshold(Piece):
 
     def validate(self) -> None:
         if sum(way is not None for way in (self.value, self.false_positive_rate, self.costs)) != 1:
-            raise ValueError("A threshold takes one of: a value, a false-positive rate, or costs.")
+            raise ValueError(
+                f"A threshold takes one of: a value, as in {option('threshold', 0.5)}, a "
+                "false-positive rate, or costs."
+            )
         bounds: dict[str, dict[str, Any]] = {
             "value": {},
             "false_positive_rate": {"above": 0, "below": 1},

@@ -11,7 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from minrisk.arrays import Array
 from minrisk.encoding.columns import CATEGORICAL, Column
-from minrisk.estimators.diagnostics.covariance import find_covariance, significant_product
+from minrisk.errors import option
+from minrisk.estimators.diagnostics.covariance import (
+    NotApplicableError,
+    find_covariance,
+    significant_product,
+)
 from minrisk.estimators.features import fitted_feature_names
 
 INTERCEPT = "(intercept)"
@@ -61,8 +66,8 @@ def coefficient_table(
 
     Each `term` has its `estimate` in the user's units, `std_error`, `robust_std_error`, the `lower`
     and `upper` end of its interval at `level`, and a `p_value`. `method` says where those three
-    come from: "classical", "robust", or with L2 the "posterior". Categories are compared with their
-    first level, and under softmax classes with the first class. What does not apply is null.
+    come from: "classical", "robust", or with L2 the "posterior". A category is compared
+    `against` its first level, and under softmax a class with the first. The inapplicable is null.
 
     Further arguments are those of `fit`. With `groups`, intervals use errors that are robust to
     dependence within a group.
@@ -81,9 +86,9 @@ def coefficient_table(
     found = find_covariance(model, X, y, **fit_arguments)
     robust = robust or found.classical is None or fit_arguments.get("groups") is not None
     if robust and found.robust is None:
-        raise ValueError(
-            "Robust errors, which groups need too, do not apply: L2 biases the weights. Fit with "
-            "regularizer=None."
+        raise NotApplicableError(
+            "L2 biases the weights, so there are no robust errors, which groups need too. Fit with "
+            f"{option('regularizer', None)}."
         )
     names, picks = _terms(model, contrasts=True)
     across = np.eye(outputs := found.theta.shape[1])
@@ -112,10 +117,22 @@ def coefficient_table(
         "p_value": chances * np.nan if found.is_posterior else chances,
         "method": ["not identified" if hidden else method for hidden in unknown],
     }
-    if outputs > 1:
+    references = _references(model)
+    columns["against"] = [references.get(name) for name in names] * len(across)
+    if is_classifier(model) and outputs == 1:
+        columns["class"] = model.classes_.tolist()[1:] * len(names)
+    elif outputs > 1:
         kind, labels = _outputs(model, outputs)
         columns = {kind: [label for label in labels[-len(across) :] for _ in names]} | columns
-    return pl.DataFrame(columns, nan_to_null=True, strict=False)
+    return pl.DataFrame(columns, nan_to_null=True, strict=False).cast({"against": pl.String})
+
+
+def _references(model: Any) -> dict[str, str]:
+    """For each indicator of a nominal column, the level that it is compared with."""
+    columns = model.encoder_.columns_ if model.encoder_ and model.hypothesis_.intercept else []
+    parts = (part for column in columns for part in (column, *column.calendar))
+    nominal = (part for part in parts if part.kind == "nominal" and part.levels)
+    return {name: part.levels[0] for part in nominal for name in part.outputs}
 
 
 def _outputs(model: Any, count: int) -> tuple[str, list[Any]]:

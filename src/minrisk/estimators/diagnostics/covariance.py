@@ -11,7 +11,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array, as_dense
 from minrisk.encoding.weights import check_weights
-from minrisk.errors import DataWarning
+from minrisk.errors import DataWarning, option
 from minrisk.estimators.diagnostics.fitted_problem import restate
 from minrisk.estimators.setup import Setup
 from minrisk.estimators.summary import regularizers_of
@@ -27,6 +27,7 @@ from minrisk.threads import teamwork
 LIKELIHOODS = (Logistic, Softmax, Poisson)
 # The weights count as the optimum if they are within this many standard errors of it.
 NEAR = 0.2
+SHRUNK = 0.8
 
 
 class NotApplicableError(ValueError):
@@ -122,6 +123,8 @@ def _at(model: Any, setup: Setup, theta: Array, repeats: Array) -> Covariance:
             "L2 gives a posterior only if the loss is a likelihood: squared, logistic or poisson, "
             "with no class weights. With no regularizer there are robust errors."
         )
+    if penalty.l2 and model.validation_ is not None:
+        _mention_shrinkage(np.linalg.eigvalsh(root.T @ curved @ root))
     if penalty.l2 and loss.quadratic:
         dispersion = _noise_variance(regularizers_of(model)[0], model.regularizer, dispersion)
     if unweighted and (is_likelihood or by_residuals):
@@ -181,6 +184,20 @@ def _require_the_optimum(
         )
     if model.result_.status == "max_iter" and distance > allowed:
         raise NotApplicableError("the solver stopped short of the optimum.")
+
+
+def _mention_shrinkage(factors: Array) -> None:
+    """A strength that was tuned to predict well is nobody's belief about any one weight."""
+    if len(factors := factors[(factors > 1e-9) & (factors < 1 - 1e-9)]) and (
+        (kept := float(np.median(factors))) < SHRUNK
+    ):
+        warnings.warn(
+            f"The tuned L2 shrinks a typical weight to {kept:.0%} of its size, and its interval "
+            "with it, so a real effect may lie outside. To judge single weights, fit with "
+            f"{option('regularizer', None)}.",
+            DataWarning,
+            stacklevel=5,
+        )
 
 
 def _noise_variance(fitted: Any, stated: Any, estimate: Array) -> Array:

@@ -115,7 +115,7 @@ def _examples(table: Table, place: int, column: Column) -> tuple[Array, Array]:
         known = np.flatnonzero(levels > MISSING)
         common = np.sort(known[np.argsort(-counts[known], kind="stable")[:MOST_LEVELS]])
         return np.array(column.levels, dtype=object)[levels[common]], rows[common]
-    cells = as_dense(read_numeric(table, [(place, column.kind)]))[:, 0]
+    cells = read_numeric(table, [(place, column.kind)])[:, 0]
     values, rows = np.unique(cells, return_index=True)
     values, rows = values[~np.isnan(values)], rows[~np.isnan(values)]
     if len(values) > POINTS:
@@ -166,6 +166,7 @@ def _shown(model: Any, scores: Array) -> Array:
 
 def _outputs(model: Any, count: int) -> tuple[list[str], str]:
     if not is_classifier(model):
-        return list(model.target_names_ or map("target {}".format, range(count))), "prediction"
+        unnamed = map("target {}".format, range(count)) if count > 1 else ["the target"]
+        return list(model.target_names_ or unnamed), "prediction"
     measure = "probability" if hasattr(model, "predict_proba") else "score"
     return list(map(str, model.classes_.tolist())), measure

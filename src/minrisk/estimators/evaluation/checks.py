@@ -57,7 +57,9 @@ def _with_range(score: Score) -> str:
 def _gain(result: Evaluation) -> Iterator[Check]:
     if (gain := result.gain) is None:
         yield Check(False, "A constant makes no error on these rows, so they test nothing.")
-    elif gain.low is not None and gain.low > 0:
+    elif gain.low is None:
+        yield Check(False, "The scored rows are of one moment or group, so no score has a range.")
+    elif gain.low > 0:
         yield Check(True, f"It beats a constant, removing {_with_range(gain)} of its loss.")
     elif gain.value > 0:
         yield Check(False, f"Its gain over a constant, {_with_range(gain)}, could be chance.")
@@ -114,6 +116,16 @@ def _fingerprints(model: Any, sample: Sample) -> Array:
 def _dates(result: Evaluation) -> Iterator[Check]:
     columns = getattr(result.model.encoder_, "columns_", ())
     dates = [column.name for column in columns if column.kind == "date"]
+    known, scored = result.whole.time, result.sample.time
+    if (
+        result.split == "test"
+        and known is not None
+        and scored is not None
+        and scored.min() <= known.max()
+    ):
+        yield Check(
+            False, "Not all test rows come after the training rows, so this is no forecast."
+        )
     if result.split == "random" and dates:
         yield Check(
             False,
@@ -125,8 +137,8 @@ def _dates(result: Evaluation) -> Iterator[Check]:
 def _size(result: Evaluation) -> Iterator[Check]:
     sample, model = result.sample, result.model
     groups = FEWEST_GROUPS if sample.groups is None else len(np.unique(sample.groups))
-    if groups < FEWEST_GROUPS or sample.count < FEWEST_ROWS:
-        few = counted(groups, "group") if groups < FEWEST_GROUPS else counted(sample.count, "row")
+    if groups < FEWEST_GROUPS or (rows := int(np.count_nonzero(sample.weights))) < FEWEST_ROWS:
+        few = counted(groups, "group") if groups < FEWEST_GROUPS else counted(rows, "row")
         yield Check(False, f"With only {few} to score on, even the intervals are rough.")
     elif is_classifier(model):
         counts = np.bincount(result.outcomes.truth + 1, minlength=len(model.classes_) + 1)[1:]

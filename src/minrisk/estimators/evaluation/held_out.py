@@ -14,7 +14,10 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from minrisk.arrays import Array
-from minrisk.errors import SurpriseWarning, counted
+from minrisk.encoding import as_table
+from minrisk.encoding.matching import find_columns
+from minrisk.encoding.values import factorize
+from minrisk.errors import DataWarning, SurpriseWarning, counted
 from minrisk.estimators.base import Estimator
 from minrisk.estimators.calibration.intervals import rows_needed
 from minrisk.estimators.calibration.out_of_fold import quietly
@@ -52,6 +55,13 @@ class Evaluation(Scorecard):
         """Reasons to trust or doubt the scores: each has `passed`, and a `text`."""
         return run_checks(self)
 
+    @property
+    def predictions(self) -> Any:
+        """As a scorecard's, after each `row`'s position in X."""
+        import polars as pl
+
+        return super().predictions.insert_column(0, pl.Series("row", self.rows))
+
     def refit(self) -> Any:
         """The chosen model, fitted on all of X. A separate test set stays out of it."""
         return self.model if self.split == "test" or self.folds else self.whole.fit(self.model)
@@ -65,7 +75,7 @@ class Evaluation(Scorecard):
         return f"Scores on {self.describe_rows()}"
 
     def describe_rows(self) -> str:
-        count, groups = self.sample.count, self.sample.groups
+        count, groups = int(np.count_nonzero(self.sample.weights)), self.sample.groups
         folds = f", in {self.folds} folds" if self.folds else ""
         if self.split == "groups" and groups is not None:
             return (
@@ -106,7 +116,8 @@ def evaluate(
         A column's name, or a value for each row. Whole groups are held out, or the latest rows,
         and all validation within the fit does the same. The groups' column is not an input.
     test
-        `(X, y)` to score on, in place of a part of the rows.
+        `(X, y)` to score on, in place of a part of the rows. It has weights, groups or a time only
+        if those are given as the names of columns.
     sample_weight, exposure
         Those of `fit`, or the names of columns that hold them.
     coverage
@@ -156,8 +167,7 @@ def evaluate(
         choice, rows = choose(candidates, whole, announce), np.arange(whole.count)
         with quietly():
             trial, *rest = (attempt(*parted(numbers == k))[1] for k in range(folds))
-        order = np.argsort(np.argsort(numbers, kind="stable"))
-        outcomes = pooled([trial, *rest], choice.model, whole, order)
+        outcomes = pooled([trial, *rest], choice.model, whole, numbers)
         card = Scorecard.of(choice.model, whole, outcomes, coverage)
     else:
         if test is None:
@@ -165,6 +175,15 @@ def evaluate(
             (choice, trial), rows = attempt(*parted(held)), np.flatnonzero(held)
         else:
             choice, trial = attempt(whole, _test_sample(test, extras, whole))
+            if isinstance(groups, str) and (
+                shared := _values(X, groups) & _values(test[0], groups)
+            ):
+                warnings.warn(
+                    f"The test rows share {counted(len(shared), 'group')} with the training rows, "
+                    "so the scores are not those of new groups.",
+                    DataWarning,
+                    stacklevel=2,
+                )
             rows, split = np.arange(trial.held_out.count), "test"
         card, others = _card(trial, coverage), _scores_of_the_others(choice, trial)
     return Evaluation(
@@ -210,6 +229,12 @@ def _test_sample(test: tuple[Any, Any], extras: dict[str, Any], whole: Sample) -
     if whole.exposure is not None and "exposure" not in named:
         raise ValueError("With a test set, the exposure must be the name of a column in both.")
     return Sample.of(*test, **named)
+
+
+def _values(X: Any, column: str) -> set[str]:
+    table = as_table(X)
+    (j,) = find_columns(column, [table.label(j) for j in range(table.shape[1])])
+    return set(factorize(table, j)[0])
 
 
 def _print(stage: str) -> None:

@@ -65,9 +65,9 @@ def _of_quantities(model: Any, outcomes: Outcomes, weights: Array, units: Units)
 def _of_two(model: Any, outcomes: Outcomes, weights: Array, units: Units) -> Scores:
     scores, truth, positive = {}, outcomes.truth, positive_place(model)
     sides = [weights * (truth == place) for place in (0, 1)]
-    if all(side.any() for side in sides):
-        assert outcomes.leads is not None
-        scores["auc"] = units.share(_area(outcomes.leads, *sides), of_rows=False)
+    assert outcomes.leads is not None
+    if area := _area(outcomes.leads, outcomes.folds, *sides):
+        scores["auc"] = units.share(area, of_rows=False)
     for name, place in (("true_positive_rate", positive), ("false_positive_rate", 1 - positive)):
         if sides[place].any():
             scores[name] = units.share(Mean.of(outcomes.predicted == positive, sides[place]))
@@ -77,14 +77,22 @@ def _of_two(model: Any, outcomes: Outcomes, weights: Array, units: Units) -> Sco
     return scores
 
 
-def _area(leads: Array, first: Array, second: Array) -> Mean:
-    """The chance that a row of the second class leads one of the first, with DeLong's influence."""
-    places = np.unique(leads, return_inverse=True)[1]
+def _area(leads: Array, folds: Array | None, first: Array, second: Array) -> Mean | None:
+    """The chance that a row of the second class leads one of the first, with DeLong's influence.
 
-    def share_below(weights: Array) -> Array:
-        totals = np.bincount(places, weights)
-        return np.asarray((np.cumsum(totals) - totals / 2)[places] / weights.sum())
-
-    ahead, behind = Mean.of(share_below(first), second), Mean.of(1 - share_below(second), first)
-    rarer = min(first, second, key=np.count_nonzero)
-    return Mean(ahead.value, ahead.influence + behind.influence, rarer)
+    Only the scores of one fold compare.
+    """
+    shares = np.zeros((2, len(leads)))
+    weights = np.array([first, second])
+    for rows in [slice(None)] if folds is None else (folds == k for k in np.unique(folds)):
+        if not weights[:, rows].any(axis=1).all():
+            weights[:, rows] = 0
+            continue
+        places = np.unique(leads[rows], return_inverse=True)[1]
+        for below, side in zip(shares, weights[:, rows], strict=True):
+            totals = np.bincount(places, side)
+            below[rows] = (np.cumsum(totals) - totals / 2)[places] / side.sum()
+    if not weights.any():
+        return None
+    ahead, behind = Mean.of(shares[0], weights[1]), Mean.of(1 - shares[1], weights[0])
+    return Mean(ahead.value, ahead.influence + behind.influence, min(weights, key=np.count_nonzero))

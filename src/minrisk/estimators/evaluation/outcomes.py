@@ -19,6 +19,7 @@ from minrisk.estimators.targets import (
     read_exposure,
     read_labels,
     read_numeric_targets,
+    target_names,
     weigh_classes,
 )
 from minrisk.losses import Loss, Poisson
@@ -46,6 +47,8 @@ class Outcomes:
     # For quantities: the prediction intervals.
     lower: Array | None = None
     upper: Array | None = None
+    # Each row's fold, if several models spoke.
+    folds: Array | None = None
 
     @classmethod
     def of(cls, model: Any, scores: Array, truth: Array, exposure: Array | None) -> Outcomes:
@@ -97,6 +100,9 @@ def truth_of(model: Any, sample: Sample, *, warn: bool = True) -> Array:
         targets = read_numeric_targets(sample.y, sample.count).reshape(sample.count, -1)
         if targets.shape[1] != (outputs := len(model._parameters()[0].biases[-1])):
             raise ValueError(f"The model has {counted(outputs, 'target')}, not {targets.shape[1]}.")
+        names, trained = target_names(sample.y), model.target_names_
+        if names and trained and sorted(names) == sorted(trained):
+            targets = targets[:, list(map(names.index, trained))]
         if model.has_exposure_ != (sample.exposure is not None):
             raise ValueError("Give an exposure if the model was fitted with one, and only then.")
         if sample.exposure is not None:

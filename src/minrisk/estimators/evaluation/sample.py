@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from minrisk.encoding import as_table
 from minrisk.encoding.matching import find_columns
 from minrisk.encoding.matrix import read_numeric
 from minrisk.encoding.weights import check_weights
-from minrisk.errors import counted
+from minrisk.errors import DataWarning, counted
 from minrisk.estimators.targets import read_groups
 from minrisk.estimators.tuning.folds import LaterRows
 
@@ -37,6 +38,7 @@ class Sample:
         count, known = table.shape[0], {}
         if (targets := np.shape(y)[:1]) != (count,):
             raise ValueError(f"X has {counted(count, 'row')}, but y has shape {np.shape(y)}.")
+        _mention_other_orders(X, y, *extras.values())
         for role, given in extras.items():
             if isinstance(given, str):
                 (j,) = find_columns(given, [table.label(j) for j in range(table.shape[1])])
@@ -78,11 +80,30 @@ class Sample:
     def fit(self, model: Any) -> Any:
         """A fitted copy. If the rows have a time, it is validated on later rows only."""
         model, ordered = clone(model), self.in_order()
-        if self.time is not None and model.cv is None:
-            model.set_params(cv=LaterRows())
+        if ordered.time is not None and (model.cv is None or isinstance(model.cv, LaterRows)):
+            model.set_params(cv=LaterRows.by(ordered.time))
         if self.exposure is not None and is_classifier(model):
             raise ValueError("An exposure is for the poisson loss, not for a classifier.")
         return model.fit(ordered.X, ordered.y, **ordered.extras)
+
+
+def _mention_other_orders(X: Any, *others: Any) -> None:
+    index = X.index if nw.dependencies.is_pandas_dataframe(X) else None
+    for other in others if index is not None else ():
+        own = getattr(other, "index", None)
+        if (
+            own is not None
+            and hasattr(own, "isin")
+            and not own.equals(index)
+            and own.isin(index).all()
+        ):
+            warnings.warn(
+                "X has its index in another order than the values given with it. Rows are paired "
+                "by position.",
+                DataWarning,
+                stacklevel=4,
+            )
+            return
 
 
 def _read_time(values: Any, count: int) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from minrisk.arrays import Array
+from minrisk.errors import DataWarning
 from minrisk.estimators.calibration.intervals import rows_needed
 from minrisk.estimators.calibration.out_of_fold import quietly
 from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of
@@ -33,29 +35,29 @@ class Trial:
             with quietly():
                 lower, upper = model.predict_interval(held_out.X, coverage, exposure)
             own = replace(own, lower=lower.reshape(truth.shape), upper=upper.reshape(truth.shape))
-        constants = (
-            Outcomes.of_constant(model, training, truth, exposure, tilted=way)
-            for way in (False, True)
-        )
-        return cls(model, training, held_out, (own, *constants))
+        return cls(model, training, held_out, (own, *constants(model, training, truth, exposure)))
 
 
-def pooled(trials: list[Trial], model: Any, rows: Sample, order: Array) -> tuple[Outcomes, ...]:
-    """The outcomes of all folds, put in `order`, over the classes of a `model` of all `rows`."""
-    truth = truth_of(model, rows)
+def pooled(trials: list[Trial], model: Any, rows: Sample, folds: Array) -> tuple[Outcomes, ...]:
+    """The outcomes of all `folds` in the rows' order, over the classes of a `model` of them all.
 
-    def join(parts: list[Outcomes]) -> Outcomes:
-        columns = ([getattr(part, field.name) for part in parts] for field in fields(Outcomes))
-        joined = (
-            None if any(one is None for one in column) else np.concatenate(column)[order]
-            for column in columns
-        )
-        return replace(Outcomes(*joined), truth=truth)  # type: ignore[arg-type]
+    The constant is one for all rows: each fold's own would lean against the rows that it lacks.
+    """
+    truth, order = truth_of(model, rows), np.argsort(np.argsort(folds, kind="stable"))
+    parts = [_over_classes(trial.outcomes[0], trial.model, model) for trial in trials]
+    columns = ([getattr(part, field.name) for part in parts] for field in fields(Outcomes))
+    joined: list[Any] = [
+        None if any(one is None for one in column) else np.concatenate(column)[order]
+        for column in columns
+    ]
+    own = replace(Outcomes(*joined), truth=truth, folds=folds)
+    return own, *constants(model, rows, truth, rows.exposure)
 
-    return tuple(
-        join([_over_classes(trial.outcomes[k], trial.model, model) for trial in trials])
-        for k in range(len(trials[0].outcomes))
-    )
+
+def constants(model: Any, known: Sample, truth: Array, exposure: Array | None) -> list[Outcomes]:
+    return [
+        Outcomes.of_constant(model, known, truth, exposure, tilted=way) for way in (False, True)
+    ]
 
 
 def _over_classes(outcomes: Outcomes, own: Any, model: Any) -> Outcomes:
@@ -75,4 +77,11 @@ def _has_intervals(model: Any, coverage: float) -> bool:
         return False
     needed = rows_needed(coverage)
     model._settle()
+    if model.intervals_ and model.intervals_.rows < needed:
+        warnings.warn(
+            f"Intervals of {100 * coverage:g}% are not measured: they need the errors of "
+            f"{needed:,} rows, and there are {model.intervals_.rows:,}.",
+            DataWarning,
+            stacklevel=5,
+        )
     return model.intervals_ is not None and model.intervals_.rows >= needed

@@ -11,7 +11,7 @@ from minrisk.arrays import Array
 
 UPPER_LEVEL = 0.975
 # Neighbours in time have like errors, so they form a few long blocks.
-MOST_BLOCKS = 15
+FEWEST_BLOCKS, MOST_BLOCKS = 4, 15
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Units:
     def of(cls, count: int, groups: Array | None = None, time: Array | None = None) -> Units:
         if time is not None:
             moments, places = np.unique(time, return_inverse=True)
-            blocks = min(round(len(moments) ** 0.5), MOST_BLOCKS)
+            blocks = min(max(round(len(moments) ** 0.5), FEWEST_BLOCKS), MOST_BLOCKS)
             return cls(places * blocks // len(moments))
         return cls(np.arange(count) if groups is None else groups)
 

@@ -1,6 +1,7 @@
 """The splits of all internal validation."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -20,18 +21,33 @@ STOPPING_ROWS, STOPPING_SHARE = 3200, 0.03
 FEWEST_ROWS = 10
 
 
+@dataclass(frozen=True, repr=False)
 class LaterRows:
     """A splitter for rows in time order: each tenth of the later half, after the rows before it."""
 
+    # Where the parts start, if not evenly.
+    starts: tuple[int, ...] = ()
+
+    @classmethod
+    def by(cls, time: Array) -> "LaterRows":
+        """Keeps the rows of each moment together, unless all are of one."""
+        starts = np.unique(np.searchsorted(time, time[_tenths(len(time))]))
+        later = np.searchsorted(time, time[:1], "right")
+        return cls(tuple((starts[starts > 0].tolist()) or later[later < len(time)].tolist()))
+
     def split(self, X: Any, y: Any, groups: Any = None) -> Iterator[Split]:
-        edges = np.linspace(len(y) // 2, len(y), FOLDS + 1).round().astype(np.int64)
+        edges = [*(self.starts or _tenths(len(y))), len(y)]
         return ((np.arange(start), np.arange(start, stop)) for start, stop in pairwise(edges))
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        return FOLDS
+        return len(self.starts) or FOLDS
 
     def __repr__(self) -> str:
         return "LaterRows()"
+
+
+def _tenths(count: int) -> Array:
+    return np.linspace(count // 2, count, FOLDS, endpoint=False).astype(np.int64)
 
 
 def count_units(task: Task) -> int:
