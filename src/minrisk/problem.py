@@ -63,7 +63,7 @@ class Problem:
         """The best intercept when all weights are 0."""
         if not self.hypothesis.intercept:
             return np.zeros(self.rows.outputs)
-        return self.loss.best_constant(self.rows.y, self.rows.shares)
+        return self.loss.best_constant(*self.rows.targets)
 
     @cached_property
     def floor(self) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minrisk.arrays import Array, Matrix
+from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.design import CHUNK_ENTRIES, MIN_CHUNK_ROWS, Block, Design
 from minrisk.threads import Team
 
@@ -47,12 +47,14 @@ class Chunk:
         return replace(self, X=self.X.select(columns))
 
 
-@dataclass(frozen=True)
 class Rows:
     """Encoded columns, and targets `y` with a column per output."""
 
-    design: Design
-    y: Array
+    # If so, there is no `X`, `y` or `shares`, and nothing that takes or gives a value per row.
+    is_streamed = False
+
+    def __init__(self, design: Design, y: Array) -> None:
+        self.design, self.y = design, y
 
     @classmethod
     def of(cls, X: Matrix, y: Array, shares: Array, team: Team) -> Rows:
@@ -105,8 +107,34 @@ class Rows:
         slices = (slice(start, start + size) for start in range(0, self.count, size))
         return float(sum((self.shares[rows] @ function(self.y[rows])).sum() for rows in slices))
 
+    @property
+    def targets(self) -> tuple[Array, Array]:
+        """Targets and shares that have the same best constant as these rows."""
+        return self.y, self.shares
+
+    def sample(self, size: int) -> Rows:
+        """In memory, for statistics: all rows if they are there, and otherwise about this many."""
+        return self
+
+    def with_targets(self, function: Callable[[Array], Array]) -> Rows:
+        """With a function of each row's targets in their place."""
+        return Rows(self.design, function(self.y))
+
+    def less(self, offset: Callable[[Matrix], Array]) -> Rows:
+        """With a function of each row's columns taken off its targets."""
+        return Rows(self.design, self.y - offset(self.X))
+
+    def extremes(self) -> Array:
+        """Each column's least value, and in a second row its greatest."""
+        bounds = self.X.min(axis=0), self.X.max(axis=0)
+        return np.array([as_dense(bound, np.float64).ravel() for bound in bounds])
+
     def select_output(self, output: int) -> Rows:
-        return replace(self, y=self.y[:, [output]])
+        return self.with_targets(lambda y: y[:, [output]])
+
+    def scale_columns(self, factors: Array) -> Rows:
+        scaled = self.X * factors
+        return self.with_columns(scaled.tocsr() if self.design.is_sparse else scaled)
 
     def select_columns(self, columns: Array) -> Rows:
         return self.with_columns(self.X[:, columns])

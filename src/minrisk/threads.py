@@ -6,11 +6,13 @@ is held to one thread, and our own threads share out pieces of work whose bounda
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import joblib
@@ -28,7 +30,7 @@ class Team:
     def __init__(self, size: int = 1) -> None:
         self.size = size
         self.pool = ThreadPoolExecutor(size, thread_name_prefix="minrisk")
-        self._abandoned = threading.Event()
+        self._abandoned, self.belongings = threading.Event(), ExitStack()
 
     def lead(self, work: Callable[[], Outcome]) -> Outcome:
         """Do work in another thread, so that Ctrl-C need not wait for a long factorization.
@@ -63,6 +65,14 @@ class Team:
         share.size = max(1, self.size // parts)
         return share
 
+    def at_most(self, size: int) -> "Team":
+        return self.part(-(-self.size // size))
+
+    def scratch(self) -> Path:
+        """A new temporary folder, which is removed when the work ends."""
+        folder = TemporaryDirectory(prefix="minrisk-", ignore_cleanup_errors=True)
+        return Path(self.belongings.enter_context(folder))
+
     def abandon(self) -> None:
         self._abandoned.set()
 
@@ -70,15 +80,18 @@ class Team:
         if self._abandoned.is_set():
             raise KeyboardInterrupt
 
-    def map(self, function: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
+    def map(self, function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
         """Yield outcomes in order, with only a few of them in memory at once."""
         self.check()
-        if self.size == 1 or len(items) == 1:
-            yield from map(function, items)
+        if self.size == 1 or (isinstance(items, Sized) and len(items) == 1):
+            for item in items:
+                yield function(item)
+                self.check()
             return
         run = np.errstate(**np.geterr())(function)
         pending: deque[Future[Outcome]] = deque()
         for item in items:
+            self.check()
             pending.append(self.pool.submit(run, item))
             if len(pending) > 2 * self.size:
                 yield pending.popleft().result()
@@ -117,7 +130,7 @@ def teamwork(n_jobs: int | None) -> Iterator[Team]:
     """None or -1 uses every core, and -2 all but one."""
     wanted = -1 if n_jobs is None else n_jobs
     team = Team(wanted if wanted > 0 else max(1, _cores() + 1 + wanted))
-    with _single_threaded_blas, team.pool:
+    with _single_threaded_blas, team.belongings, team.pool:
         try:
             yield team
         finally:

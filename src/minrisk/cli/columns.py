@@ -1,12 +1,11 @@
 """What `minrisk fit` took each column to be, and which ones it doubts."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
-import minrisk as mr
-from minrisk.cli.messages import warn
 from minrisk.encoding import as_table
 from minrisk.encoding.columns import LEFT_OUT, Column
 from minrisk.encoding.description import detail
@@ -17,20 +16,20 @@ from minrisk.estimators.diagnostics.leakage import leakage_notices
 MOST_LINES = 40
 
 
-def survey(X: pl.DataFrame, roles: dict[str, Any]) -> tuple[mr.TableEncoder, dict[str, Any]]:
-    """An encoder, and roles that make a fit on any part of the rows take them the same way."""
-    encoder = mr.TableEncoder(**roles).fit(X)
-    stated = {
-        role: [column.name for column in encoder.columns_ if column.kind in kinds]
-        for role, kinds in {"drop": LEFT_OUT, "nominal": ("nominal",), "real": ("real",)}.items()
-    }
-    return encoder, roles | stated
+def fixed_roles(columns: list[Column]) -> dict[str, Any]:
+    """Roles that make a fit on any part of the rows take the columns in the same way."""
+    kinds = {"drop": LEFT_OUT, "nominal": ("nominal",), "real": ("real",)}
+    return {role: [c.name for c in columns if c.kind in kinds[role]] for role in kinds}
 
 
-def describe(columns: list[Column], X: pl.DataFrame) -> list[dict[str, Any]]:
-    gaps = X.null_count().row(0)
+def describe(columns: list[Column], gaps: Sequence[int]) -> list[dict[str, Any]]:
     return [
-        {"name": column.name, "kind": column.kind, "missing": missing, "detail": detail(column)}
+        {
+            "name": column.name,
+            "kind": column.kind,
+            "missing": int(missing),
+            "detail": detail(column),
+        }
         for column, missing in zip(columns, gaps, strict=True)
     ]
 
@@ -52,12 +51,11 @@ def format_columns(described: list[dict[str, Any]]) -> str:
     )
 
 
-def warn_of_leakage(
+def leakage(
     columns: list[Column], X: pl.DataFrame, y: pl.DataFrame, *, by_class: bool
-) -> None:
+) -> list[str]:
     targets = {
         target.name: (target.rank("dense") if by_class else target).cast(pl.Float64).to_numpy()
         for target in y
     }
-    for notice in leakage_notices(as_table(X), columns, targets, by_class=by_class):
-        warn(notice)
+    return leakage_notices(as_table(X), columns, targets, by_class=by_class)

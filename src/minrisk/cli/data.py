@@ -9,6 +9,7 @@ from minrisk.arrays import Array
 from minrisk.cli.messages import warn
 from minrisk.encoding.disguises import disguise, near_twins
 from minrisk.encoding.entries import entry_columns
+from minrisk.encoding.labels import Labels
 from minrisk.encoding.matching import by_name, find_columns
 from minrisk.encoding.spellings import loosely
 from minrisk.encoding.table import as_table
@@ -17,6 +18,7 @@ from minrisk.errors import counted, listing
 from minrisk.estimators.targets import check_class_count
 from minrisk.io.reading.cells import is_empty
 from minrisk.losses import LOSSES
+from minrisk.partitions import Partitions
 
 # A numeric target is taken as classes only if it has this few values.
 MAX_NUMERIC_CLASSES = 2
@@ -112,7 +114,7 @@ def guess_task(target: pl.DataFrame, loss: Any) -> str:
                 "a quantity. If they are classes, pass --task classification."
             )
         return "regression"
-    if column.dtype == pl.String and (found := disguise(*_labels_of(column))):
+    if column.dtype == pl.String and (found := disguise(Labels.of(*_labels_of(column)))):
         raise ValueError(
             f"The target {column.name!r} holds {found}, or pass --task classification."
         )
@@ -169,3 +171,17 @@ def _require_numbers(column: pl.Series) -> None:
 
 def _labels_of(column: pl.Series) -> tuple[list[str], Array]:
     return factorize(as_table(column.to_frame()), 0)
+
+
+def only_with_targets(frames: Partitions, targets: list[str]) -> Partitions:
+    """The rows that have a target, with its columns last."""
+
+    def kept(frame: pl.DataFrame, position: int) -> pl.DataFrame | None:
+        X, y, rows = with_targets(frame, targets)
+        return X.hstack(y) if len(rows) else None
+
+    return frames.map(kept)
+
+
+def as_names(targets: list[str]) -> list[str] | str:
+    return targets if len(targets) > 1 else targets[0]

@@ -6,13 +6,22 @@ from typing import Annotated, Any
 from typer import Option
 
 from minrisk.cli.messages import plain_errors
-from minrisk.cli.options import Group, Json, ModelFile, TableFile, reading_options, with_options
+from minrisk.cli.options import (
+    Capacity,
+    Group,
+    Json,
+    ModelFile,
+    TableFile,
+    reading_options,
+    with_options,
+)
 
 
-@with_options(reading=reading_options)
+@with_options(capacity=Capacity, reading=reading_options)
 def evaluate(
     model_file: ModelFile,
     file: TableFile,
+    capacity: Capacity,
     reading: dict[str, Any],
     target: Annotated[
         list[str] | None,
@@ -25,20 +34,41 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a saved model on a table with known targets, beside the best constant for them."""
+    import polars as pl
+
     import minrisk as mr
     from minrisk.cli import data
+    from minrisk.cli.large_files import streaming
     from minrisk.cli.summary import score_summary
+    from minrisk.io.reading import Options, TableReader
+    from minrisk.threads import Team
 
     warnings: list[str] = []
-    with plain_errors(shown=warnings):
-        model = mr.load(model_file)
-        model.target_names_ = data.targets_to_score(model, target)
-        table = mr.read_table(file, like=model, **reading)
-    with plain_errors(file, warnings):
-        X, y, _ = data.split_off_target(table, model.target_names_)
-        if isinstance(model, mr.Regressor):
-            data.check_target(y, "regression")
-        card = mr.score_model(model, X, data.as_target(y), groups=group, coverage=interval or None)
+    with streaming(capacity) as streamer:
+        with plain_errors(shown=warnings):
+            model = mr.load(model_file)
+            model.target_names_ = targets = data.targets_to_score(model, target)
+            reader = TableReader(file, Options(**reading), model)
+            frames = streamer.frames(file, reader) if streamer.is_needed(file) else None
+            table = next(frames.each(pl.DataFrame.clear, Team())) if frames else reader.read()
+        with plain_errors(file, warnings):
+            if frames:
+                data.with_targets(table, targets)
+                rows: tuple[Any, Any] = (
+                    data.only_with_targets(frames, targets),
+                    data.as_names(targets),
+                )
+            else:
+                X, y, _ = data.split_off_target(table, targets)
+                if isinstance(model, mr.Regressor):
+                    data.check_target(y, "regression")
+                rows = X, data.as_target(y)
+            card = mr.score_model(model, *rows, groups=group, coverage=interval or None)
     scores, ranges = score_summary(card)
-    summary = {"rows": y.height, "scores": scores, "confidence": ranges, "warnings": warnings}
+    summary = {
+        "rows": card.sample.count,
+        "scores": scores,
+        "confidence": ranges,
+        "warnings": warnings,
+    }
     print(json.dumps(summary, indent=2) if as_json else card)

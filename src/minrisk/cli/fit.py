@@ -8,7 +8,7 @@ from typer import BadParameter
 
 from minrisk.cli.fit_options import Deciding, Outputs, Pieces, Roles, Scoring
 from minrisk.cli.messages import check_outputs, plain_errors
-from minrisk.cli.options import Json, TableFile, reading_options, repeated, with_options
+from minrisk.cli.options import Capacity, Json, TableFile, reading_options, repeated, with_options
 
 
 @with_options(
@@ -17,6 +17,7 @@ from minrisk.cli.options import Json, TableFile, reading_options, repeated, with
     scoring=Scoring,
     deciding=Deciding,
     outputs=Outputs,
+    capacity=Capacity,
     reading=reading_options,
 )
 def fit(
@@ -26,6 +27,7 @@ def fit(
     scoring: Scoring,
     deciding: Deciding,
     outputs: Outputs,
+    capacity: Capacity,
     reading: dict[str, Any],
     target: Annotated[
         list[str] | None,
@@ -39,6 +41,7 @@ def fit(
 
     import minrisk as mr
     from minrisk.cli.candidates import Choices
+    from minrisk.cli.large_files import streaming
     from minrisk.cli.summary import fit_summary, format_fit
     from minrisk.cli.training import train
     from minrisk.cli.training_file import TrainingFile
@@ -53,9 +56,15 @@ def fit(
         for path in tables:
             check_suffix(path)
         choices = Choices.parse(pieces, deciding, linear=bool(roles.spline or outputs.coefficients))
-    data = TrainingFile.read(file, reading, target, roles, scoring, choices, warnings)
+    with streaming(capacity) as streamer:
+        with plain_errors(file, warnings):
+            if is_large := streamer.is_needed(file):
+                _refuse_what_needs_memory(roles, scoring, deciding, outputs)
+        arguments = file, reading, target, roles, scoring, choices
+        data = TrainingFile.read(*arguments, streamer if is_large else None, warnings)
+        with plain_errors(file, warnings):
+            name, model, result = train(choices, data, scoring)
     with plain_errors(file, warnings):
-        name, model, result = train(choices, data, scoring)
         model.reading_ = data.spelling
         summary = fit_summary(model, name, result)
         written = {}
@@ -72,6 +81,19 @@ def fit(
             write_table([table], path)
         mr.save(model, output)
 
-    summary |= {"task": data.task, "rows": data.X.height, "skipped_rows": data.skipped_rows}
+    summary |= {"task": data.task, "rows": data.survey.rows, "skipped_rows": data.skipped_rows}
     summary |= {"columns": data.described, "model": str(output), "warnings": warnings}
     print(json.dumps(summary, indent=2) if as_json else format_fit(summary, model, result, others))
+
+
+def _refuse_what_needs_memory(
+    roles: Roles, scoring: Scoring, deciding: Deciding, outputs: Outputs
+) -> None:
+    given = vars(roles) | vars(scoring) | vars(deciding) | vars(outputs)
+    names = ["spline", "time", "folds", "report", "predictions", "coefficients"]
+    names += ["false_positive_rate", "false_positive_cost", "false_negative_cost"]
+    if flags := [f"--{name.replace('_', '-')}" for name in names if given[name]]:
+        raise ValueError(
+            f"This table is streamed, and {' and '.join(flags)} would need all its rows in memory. "
+            "Leave that out, or raise --memory."
+        )

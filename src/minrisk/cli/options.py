@@ -3,26 +3,45 @@
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from minrisk.limits import DEFAULT_MEMORY
+
 Command = Callable[..., None]
 TableFile = Annotated[
     Path,
     Argument(
-        metavar="FILE", help="A CSV, TSV, Parquet, xlsx or svmlight table, or - for standard input."
+        metavar="FILE",
+        help="CSV, TSV, xlsx, svmlight, Parquet or a folder of it; - for standard input.",
     ),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit saved.")]
 Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
+Scheduler = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS", help="A Dask cluster to work on, whose workers can read the Parquet."
+    ),
+]
 Group = Annotated[
     str | None,
     Option(metavar="COLUMN", help="Rows that share this column's value belong together."),
 ]
+
+
+@dataclass(frozen=True)
+class Capacity:
+    memory: Annotated[
+        str, Option(metavar="SIZE", help="A table that would need more is streamed in parts.")
+    ] = DEFAULT_MEMORY
+    scheduler: Scheduler = None
+
 
 Ragged = StrEnum("Ragged", "fill drop")
 Decimal = StrEnum("Decimal", "point comma")

@@ -1,5 +1,6 @@
 """Lays out predictions as a table."""
 
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,13 @@ import polars as pl
 import minrisk as mr
 from minrisk.cli.data import inputs_for
 from minrisk.encoding.matching import find_columns
-from minrisk.encoding.surprises import gathered
+from minrisk.encoding.surprises import Surprises, withheld
 from minrisk.errors import listing
-from minrisk.estimators.calibration.out_of_fold import quietly
 from minrisk.estimators.evaluation.frames import class_columns, quantity_columns
 from minrisk.io.reading.labels import without
 from minrisk.io.reading.reader import Batch
+from minrisk.partitions import Partitions
+from minrisk.threads import Team
 
 # Rows are predicted this many at a time, since a column may be encoded as hundreds.
 ROWS = 20_000
@@ -35,11 +37,23 @@ def prediction_table(
     return pl.DataFrame([*carried, *predicted])
 
 
+def on_the_cluster(
+    model: Any, frames: Partitions, ids: list[str], coverage: float | None
+) -> Generator[pl.DataFrame]:
+    def predict(frame: pl.DataFrame) -> tuple[pl.DataFrame, Surprises]:
+        with withheld() as surprises:
+            return prediction_table(model, Batch(frame, frame), ids, coverage), surprises
+
+    for table, surprises in frames.each(predict, Team()):
+        surprises.report()
+        yield table
+
+
 def _predictions(model: Any, X: pl.DataFrame, coverage: float | None) -> pl.DataFrame:
     if isinstance(model, mr.Regressor):
         parts = {"prediction": model.predict(X)}
         if coverage is not None:
-            with quietly(), gathered():
+            with withheld():
                 parts["lower"], parts["upper"] = model.predict_interval(X, coverage)
         return pl.DataFrame(quantity_columns(model, **parts))
     scores, probabilities = model.decision_function(X), None

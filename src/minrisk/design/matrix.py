@@ -1,8 +1,7 @@
 """All rows of X, cut into blocks, with the sums that do not depend on the targets."""
 
-import operator
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.design.blocks import Block, DenseBlock
+from minrisk.partitions.base import added
 from minrisk.threads import Team
 
 # A chunk stays in cache while a pass works on it, yet is large enough to hide Python's overhead.
@@ -33,7 +33,16 @@ class Design:
     def reduce(self, function: Callable[[slice, Block], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Apply a function to every block, and add up its results item by item, in order."""
         results = self.team.map(lambda part: function(*part), self.parts)
-        return reduce(lambda a, b: tuple(map(operator.add, a, b)), results)
+        return added(results)
+
+    def sum(self, function: Callable[[Block, Array], Array]) -> Array:
+        """Add up a function of each block and its rows' shares."""
+        return np.asarray(self.reduce(lambda span, block: (function(block, self.shares[span]),))[0])
+
+    @cached_property
+    def total(self) -> float:
+        """Of the shares."""
+        return float(self.shares.sum())
 
     @cached_property
     def density(self) -> float:
@@ -70,22 +79,19 @@ class Design:
     @cached_property
     def gram(self) -> Array:
         """`AᵀWA` for `A = [X, 1]`."""
-        return _finite(*self.reduce(lambda span, block: (block.gram(self.shares[span]),)))
+        return _finite(self.sum(lambda block, shares: block.gram(shares)))
 
     @cached_property
     def sizes(self) -> Array:
         """The root mean square of each column of `[X, 1]`."""
         if "gram" in vars(self):
             return np.sqrt(self.gram.diagonal())
-        (squares,) = self.reduce(
-            lambda span, block: (block.gather_squares(self.shares[span, None]),)
-        )
-        return np.asarray(np.sqrt(np.append(_finite(squares), self.shares.sum())))
+        squares = self.sum(lambda block, shares: block.gather_squares(shares[:, None]))
+        return np.asarray(np.sqrt(np.append(_finite(squares), self.total)))
 
     @cached_property
     def means(self) -> Array:
-        (sums,) = self.reduce(lambda span, block: (block.gather(self.shares[span, None]),))
-        return np.asarray(sums[:, 0] / self.shares.sum())
+        return self.sum(lambda block, shares: block.gather(shares[:, None]))[:, 0] / self.total
 
     @cached_property
     def by_columns(self) -> Matrix:

@@ -18,11 +18,20 @@ CYCLES = {
 FEWEST_TURNS = 1.5
 # With fewer distinct moments in each phase, the phases would do little more than name the rows.
 FEWEST_MOMENTS = 1.5
+ENOUGH_DAYS = 500
+
+
+def telling_days(days: Array) -> Array:
+    """In order, as few of the distinct dates as decide the calendar."""
+    days = np.unique(days[~np.isnan(days)])
+    if len(days) <= ENOUGH_DAYS:
+        return days
+    firsts = (np.unique(_phases(cycle, days), return_index=True)[1] for cycle in CYCLES)
+    return np.unique(days[np.concatenate([np.arange(ENOUGH_DAYS), *firsts, [-1]])])
 
 
 def learn_calendar(name: str, days: Array, *, reference: bool) -> tuple[Column, ...]:
-    """The cycles that these dates cover well enough."""
-    days = np.unique(days[~np.isnan(days)])
+    """The cycles that some `telling_days` cover well enough."""
     columns = []
     for cycle, (length, labels) in CYCLES.items():
         seen = np.unique(_phases(cycle, days))

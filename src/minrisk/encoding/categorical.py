@@ -9,43 +9,35 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.columns import Column
+from minrisk.encoding.labels import Labels
 from minrisk.encoding.spellings import GAP_WORDS, level_key, loosely
 from minrisk.encoding.surprises import Surprises
-from minrisk.encoding.values import is_plain_number
+from minrisk.encoding.values import is_plain_number, label_of
 from minrisk.errors import listing
 
 MISSING, UNSEEN = -1, -2
 
 
-def learn_nominal(
-    name: str, labels: list[str], codes: Array, weights: Array, *, limit: int, reference: bool
-) -> Column:
-    totals = np.bincount(codes + 1, weights, len(labels) + 1)[1:]
-    # Ties go by label, so that the order of the rows does not matter.
-    by_frequency = sorted(
-        np.flatnonzero(totals), key=lambda i: (-float(f"{totals[i]:.9g}"), labels[i])
-    )
+def learn_nominal(name: str, labels: Labels, *, limit: int, reference: bool) -> Column:
+    ranked = [label_of(labels.keys[i]) for i in labels.by_frequency()]
     common, rare = (
-        tuple(sorted((labels[i] for i in part), key=_natural_order))
-        for part in (by_frequency[:limit], by_frequency[limit:])
+        tuple(sorted(part, key=_natural_order)) for part in (ranked[:limit], ranked[limit:])
     )
-    has_missing = bool((codes == MISSING).any())
+    has_missing = labels.has_missing
     return Column(
         name, "nominal", levels=common, rare=rare, reference=reference, has_missing=has_missing
     )
 
 
-def learn_ordinal(
-    name: str, labels: list[str], codes: Array, order: list[str], *, reference: bool
-) -> Column:
+def learn_ordinal(name: str, labels: Labels, order: list[str], *, reference: bool) -> Column:
     if len(set(order)) < len(order):
         raise ValueError(f"The order given for column {name!r} repeats a level.")
-    ranks = match(labels, order)[codes]
-    if strays := [labels[code] for code in np.unique(codes[ranks == UNSEEN])]:
+    ranks = match(labels.keys, order)[:-1]
+    if strays := [labels.keys[i] for i in np.flatnonzero(ranks == UNSEEN)]:
         raise ValueError(
             f"Column {name!r} has {listing(strays)}, which its order ({listing(order, 10)}) lacks."
         )
-    has_missing = bool((ranks == MISSING).any())
+    has_missing = labels.has_missing or bool((ranks == MISSING).any())
     return Column(
         name, "ordinal", levels=tuple(order), reference=reference, has_missing=has_missing
     )

@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.encoding.labels import Labels
 from minrisk.encoding.spellings import GAP_WORDS, loosely
 from minrisk.encoding.values import is_iso_date, is_plain_number
 from minrisk.errors import counted, listing
@@ -35,16 +36,16 @@ def holds_iso_dates(labels: list[str]) -> bool:
     return bool(present) and all(map(is_iso_date, present))
 
 
-def disguise(labels: list[str], codes: Array) -> str | None:
+def disguise(found: Labels) -> str | None:
     """Describe numbers or dates held as text, which one stray word is enough to cause."""
     forms = [
         (DATE_LIKE, is_iso_date, "dates", "Write them all as YYYY-MM-DD"),
         (NUMBER_LIKE, is_plain_number, "numbers", "Make them all plain numbers"),
     ]
+    labels, counts = found.keys, found.rows
     spellings = [loosely(label) for label in labels]
     if any(label.isdigit() and re.match(LEADING_ZERO, label) for label in spellings):
         return None
-    counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
     for pattern, is_clean, what, remedy in forms:
         alike = np.array([pattern.fullmatch(text) is not None for text in spellings], dtype=bool)
         if not are_strays(counts[alike], counts[~alike]):
@@ -52,10 +53,10 @@ def disguise(labels: list[str], codes: Array) -> str | None:
         odd = [i for i, label in enumerate(labels) if not is_clean(label)]
         if not odd:
             return f"{what} stored as text. {remedy}"
-        rows = np.flatnonzero(np.isin(codes, odd))
         return (
             f"{what}, but cannot be read as such because of {listing((labels[i] for i in odd), 3)} "
-            f"({counted(len(rows), 'row')}, from row {rows[0] + 1}). {remedy}"
+            f"({counted(int(counts[odd].sum()), 'row')}, from row {found.firsts[odd].min() + 1}). "
+            f"{remedy}"
         )
     return None
 

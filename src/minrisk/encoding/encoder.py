@@ -16,14 +16,16 @@ from minrisk.arrays import Array, Matrix
 from minrisk.encoding import categorical, guessing, numeric
 from minrisk.encoding.calendar import learn_calendar
 from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, Kind
+from minrisk.encoding.labels import Labels
 from minrisk.encoding.matching import find_columns, remember_columns
 from minrisk.encoding.matrix import encode, read_numeric
 from minrisk.encoding.splines import learn_spline
 from minrisk.encoding.table import Table, as_table, is_sparse
-from minrisk.encoding.values import factorize, label_of
+from minrisk.encoding.tally import Tally
+from minrisk.encoding.values import label_of
 from minrisk.encoding.weights import check_weights
 from minrisk.encoding.words import learn_words
-from minrisk.errors import DataWarning, listing
+from minrisk.errors import DataWarning, listing, option
 from minrisk.piece import require_choice, require_number
 from minrisk.regularizers import Columns
 
@@ -107,26 +109,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> TableEncoder:
         """Learn from the rows of positive weight. `y` is ignored."""
-        for name in ("max_levels", "max_words"):
-            require_number(self, name, at_least=1, whole=True)
-        require_number(self, "knots", at_least=3, at_most=20, whole=True)
-        require_choice(self, "calendar", (True, False))
-        require_choice(self, "scale", (True, False, "shared"))
         table = as_table(X)
         weights = check_weights(sample_weight, table.shape[0])
-        labels = [table.label(j) for j in range(table.shape[1])]
-        kinds, orders = self._stated_kinds(labels)
-        if is_sparse(table):
-            if kinds or self.splines is True or self._named_splines(labels):
-                raise ValueError("A sparse matrix is used as it is: its columns cannot take roles.")
-            columns = {j: Column(label, "real") for j, label in enumerate(labels)}
-        else:
-            columns = self._learn(table, weights, kinds, orders)
-            columns |= self._with_splines(table, weights, columns, self._named_splines(labels))
-        if all(column.kind in LEFT_OUT for column in columns.values()):
-            raise ValueError(f"No column is left to learn from: {listing(labels)} cannot be used.")
-        self.columns_ = [columns[j] for j in range(len(labels))]
-        remember_columns(self, table)
+        self._conclude(table, self._tally(table, weights))
+        self._add_splines(table, weights)
         return self
 
     def fit_transform(
@@ -194,97 +180,107 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         positions = find_columns(list(ordinal), labels)
         return kinds, dict(zip(positions, map(list, ordinal.values()), strict=True))
 
-    def _named_splines(self, labels: list[str]) -> list[int]:
-        return [] if isinstance(self.splines, bool) else find_columns(self.splines, labels)
+    def _tally(self, table: Table, weights: Array) -> Tally | None:
+        """None for a sparse matrix, about which there is nothing to learn."""
+        for name in ("max_levels", "max_words"):
+            require_number(self, name, at_least=1, whole=True)
+        require_number(self, "knots", at_least=3, at_most=20, whole=True)
+        require_choice(self, "calendar", (True, False))
+        require_choice(self, "scale", (True, False, "shared"))
+        kinds = self._stated_kinds([table.label(j) for j in range(table.shape[1])])[0]
+        if not is_sparse(table):
+            return Tally.of(table, weights, kinds)
+        if kinds or self._wants_splines():
+            raise ValueError("A sparse matrix is used as it is: its columns cannot take roles.")
+        return None
 
-    def _with_splines(
-        self, table: Table, weights: Array, columns: dict[int, Column], named: list[int]
-    ) -> dict[int, Column]:
-        curved, used = {}, weights > 0
-        real = [j for j, column in columns.items() if column.kind == "real"]
-        for j in real if self.splines is True else named:
-            column, spline = columns[j], None
+    def _conclude(self, table: Table, tally: Tally | None) -> None:
+        """`table` gives the names, and need have no rows."""
+        labels = [table.label(j) for j in range(table.shape[1])]
+        columns = (
+            [Column(label, "real") for label in labels] if tally is None else self._learn(tally)
+        )
+        if all(column.kind in LEFT_OUT for column in columns):
+            raise ValueError(f"No column is left to learn from: {listing(labels)} cannot be used.")
+        self.columns_ = columns
+        remember_columns(self, table)
+
+    def _wants_splines(self) -> bool:
+        return self.splines is not False and self.splines is not None and np.size(self.splines) > 0
+
+    def _add_splines(self, table: Table, weights: Array) -> None:
+        if not self._wants_splines():
+            return
+        places = [j for j, column in enumerate(self.columns_) if column.kind == "real"]
+        if self.splines is not True:
+            places = find_columns(self.splines, [column.name for column in self.columns_])
+        for j in places:
+            column, spline = self.columns_[j], None
             if column.kind in NUMERIC:
-                values = read_numeric(table, [(j, column.kind)])[used, 0]
-                spline = learn_spline(values, weights[used], self.knots)
-            if spline is None and named:
+                values = read_numeric(table, [(j, column.kind)])[weights > 0, 0]
+                spline = learn_spline(values, weights[weights > 0], self.knots)
+            if spline is None and self.splines is not True:
                 raise ValueError(
                     f"A spline needs three different numbers or more, and column {column.name!r} "
                     f"({column.kind}) does not have them."
                 )
-            curved[j] = replace(column, spline=spline)
-        return curved
+            self.columns_[j] = replace(column, spline=spline)
 
-    def _learn(
-        self, table: Table, weights: Array, stated: dict[int, Kind], orders: dict[int, list[Any]]
-    ) -> dict[int, Column]:
-        used = slice(None) if weights.all() else weights > 0
+    def _learn(self, tally: Tally) -> list[Column]:
+        orders = tally.orders | self._stated_kinds(tally.names)[1]
         columns: dict[int, Column] = {}
         numeric_kinds: dict[int, Kind | None] = {}
-        for j in range(table.shape[1]):
-            name, kind = table.label(j), stated.get(j)
-            storage = None if kind else table.storage(j)
+        for j, (name, storage) in enumerate(zip(tally.names, tally.storages, strict=True)):
+            kind = tally.stated.get(j)
             if storage == "text":
-                labels, codes = factorize(table, j)
-                kind = guessing.kind_of_text(name, labels, codes[used])
+                kind = guessing.kind_of_text(name, tally.labels[j])
             elif storage == "number":
-                kind = guessing.kind_of_numbers(table, j, used) if table.names else None
-            elif storage:
-                kind = KIND_OF_STORAGE[storage]
+                kind = (
+                    guessing.kind_of_numbers(name, tally.labels[j]) if j in tally.labels else None
+                )
+            elif not kind:
+                kind = KIND_OF_STORAGE[storage] if storage else "empty"
 
             if kind is None or kind in NUMERIC:
                 numeric_kinds[j] = kind
             elif kind in LEFT_OUT:
-                columns[j] = _left_out(name, kind, storage) if storage else Column(name, kind)
-            else:
-                if storage != "text":
-                    labels, codes = factorize(table, j)
-                order = table.order(j) if storage == "ordered" else orders.get(j, [])
-                columns[j] = self._learn_labels(
-                    name, kind, labels, codes[used], weights[used], order
+                columns[j] = (
+                    Column(name, kind) if kind == "dropped" else _left_out(name, kind, storage)
                 )
+            else:
+                columns[j] = self._learn_labels(name, kind, tally.labels_of(j), orders.get(j, []))
         if numeric_kinds:
-            values = read_numeric(table, list(numeric_kinds.items()))[used]
             learnt = numeric.learn_numeric(
-                [table.label(j) for j in numeric_kinds],
+                [tally.names[j] for j in numeric_kinds],
                 list(numeric_kinds.values()),
-                values,
-                weights[used],
+                tally.moments.only(list(numeric_kinds)),
                 center=self.center,
                 scale=bool(self.scale),
                 shared=self.scale == "shared",
             )
-            for j, column, cells in zip(numeric_kinds, learnt, values.T, strict=True):
-                columns[j] = column
-                if j not in stated and column.has_missing and np.isnan(cells).all():
-                    columns[j] = _left_out(column.name, "empty", "number")
-                elif column.kind == "date" and self.calendar:
-                    parts = learn_calendar(column.name, cells, reference=self.drop_reference)
-                    columns[j] = replace(column, calendar=parts)
-        return columns
+            columns |= zip(numeric_kinds, learnt, strict=True)
+        for j, days in tally.days.items() if self.calendar else ():
+            parts = learn_calendar(tally.names[j], days, reference=self.drop_reference)
+            columns[j] = replace(columns[j], calendar=parts)
+        return [columns[j] for j in range(len(tally.names))]
 
-    def _learn_labels(
-        self,
-        name: str,
-        kind: Kind,
-        labels: list[str],
-        codes: Array,
-        weights: Array,
-        order: list[Any],
-    ) -> Column:
+    def _learn_labels(self, name: str, kind: Kind, labels: Labels, order: list[Any]) -> Column:
+        if not labels.is_whole:
+            raise ValueError(
+                f"Column {name!r} has too many categories to stream. Group them, or leave it out "
+                f"with {option('drop', [name])}."
+            )
         if kind == "text":
-            return learn_words(name, labels, codes, weights, self.max_words)
+            return learn_words(name, labels, self.max_words)
         if kind == "ordinal":
             levels = list(map(label_of, order))
-            return categorical.learn_ordinal(
-                name, labels, codes, levels, reference=self.drop_reference
-            )
+            return categorical.learn_ordinal(name, labels, levels, reference=self.drop_reference)
         return categorical.learn_nominal(
-            name, labels, codes, weights, limit=self.max_levels, reference=self.drop_reference
+            name, labels, limit=self.max_levels, reference=self.drop_reference
         )
 
 
-def _left_out(name: str, kind: Kind, storage: str) -> Column:
+def _left_out(name: str, kind: Kind, storage: str | None) -> Column:
     notice = guessing.left_out_notice(name, kind, is_number=storage == "number")
     warnings.warn(notice, DataWarning, stacklevel=4)
     return Column(name, kind)

@@ -5,10 +5,9 @@ import warnings
 
 import numpy as np
 
-from minrisk.arrays import Array
 from minrisk.encoding import disguises
 from minrisk.encoding.columns import Kind
-from minrisk.encoding.table import Table
+from minrisk.encoding.labels import Labels
 from minrisk.errors import ON_COMMAND_LINE, DataWarning, option
 
 # Fewer distinct values than this are categories, whatever else they look like.
@@ -22,27 +21,28 @@ CODE_NAME = re.compile(r"(.* )?(id|uuid|guid)|id .*|(user|customer|row)id")
 ROW_NAME = re.compile(r".* (no|nr|number|key)|index|row|rownames|unnamed \d+")
 
 
-def kind_of_numbers(table: Table, column: int, used: Array | slice) -> Kind | None:
-    """Only its name can tell a count from a code. None leaves the column a number."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", table.label(column))
-    name = " ".join(re.findall(r"[^\W_]+", spaced.lower()))
-    is_code = CODE_NAME.fullmatch(name)
-    if not (is_code or ROW_NAME.fullmatch(name)):
+def may_be_a_code(name: str) -> bool:
+    """Only its name can tell a count from a code."""
+    return bool(CODE_NAME.fullmatch(words := _words_of(name)) or ROW_NAME.fullmatch(words))
+
+
+def kind_of_numbers(name: str, values: Labels) -> Kind | None:
+    """For a column that may be a code. None leaves it a number."""
+    if (np.array(values.keys) % 1).any():
         return None
-    values = table.numbers([column])[used, 0]
-    values = values[np.isfinite(values)]
-    if (values % 1).any():
-        return None
-    distinct = len(np.unique(values))
-    if distinct >= max(FEWEST_VALUES, UNIQUE * len(values)):
+    distinct, rows = len(values.keys), values.rows.sum()
+    if distinct >= max(FEWEST_VALUES, UNIQUE * rows):
         return "identifier"
-    return "nominal" if is_code and 2 < distinct < len(values) else None
+    return "nominal" if CODE_NAME.fullmatch(_words_of(name)) and 2 < distinct < rows else None
 
 
-def kind_of_text(name: str, labels: list[str], codes: Array) -> Kind:
-    if disguises.holds_iso_dates(labels):
-        return "date"
-    if found := disguises.disguise(labels, codes):
+def _words_of(name: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def kind_of_text(name: str, texts: Labels) -> Kind:
+    labels, counts = texts.keys, texts.rows
+    if found := disguises.disguise(texts):
         role = "date" if found.startswith("dates") else "real"
         # The command line reads any spelling once it has the role. The encoder reads plain ones.
         stated = f", give {option(role, [name])}" if ON_COMMAND_LINE.get() else ""
@@ -50,7 +50,6 @@ def kind_of_text(name: str, labels: list[str], codes: Array) -> Kind:
             f"Column {name!r} holds {found}{stated}, or declare it nominal: "
             f"{option('nominal', [name])}."
         )
-    counts = np.bincount(codes + 1)[1:]
     if (distinct := np.count_nonzero(counts)) >= FEWEST_VALUES:
         words = np.mean([len(label.split()) for label in labels[:: 1 + len(labels) // 1000]])
         if words >= SENTENCE_WORDS and distinct >= FRESH * counts.sum():

@@ -1,58 +1,35 @@
 """Scaling of real columns, all at once, so that wide arrays stay fast."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding.columns import Column, Kind
+from minrisk.encoding.moments import Moments, row_blocks
 from minrisk.encoding.surprises import Surprises
 from minrisk.errors import counted
 
-BLOCK_ENTRIES = 2**17
 # Variation below this share of a column's size is rounding, as between 0.1 + 0.2 and 0.3.
 CONSTANT = 1e-15
 # A constant column may differ by this share at prediction, as it does in float32.
 ROUNDING = 1e-6
 
 
-def row_blocks(values: Array) -> Iterator[slice]:
-    size = max(16, BLOCK_ENTRIES // max(values.shape[1], 1))
-    return (slice(start, start + size) for start in range(0, len(values), size))
-
-
 def learn_numeric(
     names: Sequence[str],
     kinds: Sequence[Kind | None],
-    values: Array,
-    weights: Array,
+    moments: Moments,
     *,
     center: bool,
     scale: bool,
     shared: bool,
 ) -> list[Column]:
     """A kind of None stands for "indicator" if the column holds only 0 and 1, else "real"."""
-    lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
-    refuse_infinite(names, values, np.isinf(lowest) | np.isinf(highest))
-    # Sums are taken from the lowest value, and over the range, so that none overflows or cancels.
-    origin = np.nan_to_num(lowest).astype(np.float64)
-    span = np.nan_to_num(highest) - origin
-    varies = span > CONSTANT * np.abs(origin)
-    span[~varies] = 1.0
-
-    present, total, squares = np.zeros((3, len(names)))
-    has_missing, binary = np.zeros(len(names), dtype=bool), np.ones(len(names), dtype=bool)
-    for rows in row_blocks(values):
-        block, missing = values[rows], np.isnan(values[rows])
-        has_missing |= missing.any(axis=0)
-        binary &= ((block == 0) | (block == 1) | missing).all(axis=0)
-        present += weights[rows] @ ~missing
-        total += weights[rows] @ np.where(missing, 0.0, (block - origin) / span)
-    present[present == 0] = 1.0
-    mean = origin + span * total / present
-    for rows in row_blocks(values):
-        squares += weights[rows] @ np.fmax(np.square((values[rows] - mean) / span), 0.0)
-    deviation = np.where(varies, span * np.sqrt(squares / present), np.maximum(np.abs(origin), 1.0))
+    lowest, highest, mean, binary = moments.lowest, moments.highest, moments.mean, moments.is_binary
+    size = np.abs(np.nan_to_num(lowest))
+    varies = highest - lowest > CONSTANT * size
+    deviation = np.where(varies, moments.deviation, np.maximum(size, 1.0))
     centers = mean
     lows, highs = np.where(binary, 0, lowest), np.where(binary, 1, highest)
     if shared:
@@ -73,7 +50,7 @@ def learn_numeric(
                 fill=float(mean[j]),
                 low=float(lows[j]),
                 high=float(highs[j]),
-                has_missing=bool(has_missing[j]),
+                has_missing=bool(moments.has_missing[j]),
             )
         )
     return columns

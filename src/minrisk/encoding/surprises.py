@@ -67,13 +67,19 @@ class Surprises:
 @contextmanager
 def gathered() -> Iterator[None]:
     """Report the surprises of many batches once, at the end."""
-    total = Surprises()
-    token = _GATHERING.set(total)
-    try:
+    with withheld() as total:
         yield
+    total.report()
+
+
+@contextmanager
+def withheld() -> Iterator[Surprises]:
+    """Count surprises, and leave it to the caller to report them."""
+    token = _GATHERING.set(total := Surprises())
+    try:
+        yield total
     finally:
         _GATHERING.reset(token)
-    total.report()
 
 
 def _treatment(column: Column) -> str:

@@ -170,8 +170,11 @@ def as_table(X: Any, width: int | None = None) -> Table:
         if 0 in table.shape:
             raise ValueError(f"X has {table.shape[0]} rows and {table.shape[1]} columns.")
         return table
-    if hasattr(X, "collect"):
-        raise TypeError("X is a lazy frame. Collect it first.")
+    if hasattr(X, "collect") or hasattr(X, "__dask_graph__"):
+        raise TypeError(
+            "X is lazy, and this needs its rows in memory. Only fit, the predictions, evaluate "
+            "and score_model stream a polars LazyFrame or a Dask collection."
+        )
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "SU":

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.columns import Column
+from minrisk.encoding.labels import Labels
 from minrisk.encoding.spellings import loosely
 
 # Chinese and Japanese have no spaces, so each character counts. So do the signs that spam favours.
@@ -17,16 +18,24 @@ _MARKS = r"\u0300-\u036f\u0900-\u0963\u0970-\u0dff"
 WORD = re.compile(rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])+|[{_UNSPACED}$€£!%]")
 
 
-def learn_words(name: str, texts: list[str], codes: Array, weights: Array, limit: int) -> Column:
+def count_words(texts: Labels) -> Labels:
+    """The rows that hold each word."""
+    place: dict[str, int] = {}
+    pairs = [
+        (place.setdefault(word, len(place)), text)
+        for text, key in enumerate(texts.keys)
+        for word in _words(key)
+    ]
+    words, holders = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
+    rows, weights = (np.bincount(words, of[holders]) for of in (texts.rows, texts.weights))
+    return Labels(
+        list(place), rows.astype(np.int64), weights, np.zeros(len(place), int), texts.count
+    )
+
+
+def learn_words(name: str, words: Labels, limit: int) -> Column:
     """The commonest words. One that a single row holds teaches nothing, and is left out."""
-    totals, repeats = (np.bincount(codes + 1, w, len(texts) + 1)[1:] for w in (weights, None))
-    found: dict[str, list[int]] = {}
-    for code in np.flatnonzero(repeats).tolist():
-        for word in _words(texts[code]):
-            found.setdefault(word, []).append(code)
-    shared = [word for word, held in found.items() if len(held) > 1 or repeats[held[0]] > 1]
-    # Ties go by spelling, so that the order of the rows does not matter.
-    shared.sort(key=lambda word: (-float(f"{totals[found[word]].sum():.9g}"), word))
+    shared = [words.keys[i] for i in words.by_frequency() if words.rows[i] > 1]
     if not shared:
         raise ValueError(f"Column {name!r} has no word that occurs in two rows. Drop it.")
     return Column(name, "text", levels=tuple(sorted(shared[:limit])))

@@ -25,6 +25,9 @@ from minrisk.estimators.pieces import is_named
 from minrisk.estimators.regularized import Fit, fit_regularized
 from minrisk.estimators.selection import fit_selected, used_inputs
 from minrisk.estimators.setup import Setup
+from minrisk.estimators.streaming.budget import in_bytes
+from minrisk.estimators.streaming.source import Source, collected
+from minrisk.estimators.streaming.task import StreamedTask
 from minrisk.estimators.task import Task
 from minrisk.estimators.tuning.folds import check_cv_argument
 from minrisk.hypotheses import MLP, Linear, Parameters
@@ -53,6 +56,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     warm_start: bool
     tol: float
     max_iter: int | None
+    memory: Any
     n_jobs: int | None
     random_state: Any
     verbose: bool | notices.Reporter
@@ -92,8 +96,22 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 self.regularizer[int(position)] = listed[key]
         return self
 
+    def _fit_lazily(self, X: Any, y: Any, **extras: Any) -> Self:
+        if y is None and not isinstance(X, Source):
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        if arguments := collected(X, self.memory, y=y, **extras):
+            return self.fit(**arguments)  # type: ignore[no-any-return]
+        self._controls()
+        with teamwork(self.n_jobs) as team:
+            task = StreamedTask.of(self, Source.of(X, self.memory, y=y, **extras), team)
+        return self._learn(task, task.survey.target_names)
+
+    def _learn(self, task: Task, names: list[str] | None) -> Self:
+        """Fit, and keep what is particular to the kind of target."""
+        raise NotImplementedError
+
     def _fit(self, task: Task, *, one_epoch: bool = False) -> bool:
-        """Returns whether the model comes from this task alone, as a refit would."""
+        """Returns whether fits on parts of this task could repeat this one."""
         controls = replace(self._controls(), one_epoch=one_epoch)
         with teamwork(self.n_jobs) as team:
             setup, controls = resuming.prepare(self, task, team, controls)
@@ -101,7 +119,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if doubt := notices.doubt(fit.solution, task.table, setup.encoder):
             warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
         self._keep(setup, fit)
-        return not one_epoch and (controls.start is None or setup.is_exact)
+        return not (one_epoch or task.is_streamed) and (controls.start is None or setup.is_exact)
 
     def _solve(self, setup: Setup, controls: Controls) -> Fit:
         if self.max_columns is None and not self.refit:
@@ -189,6 +207,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         for name in ("refit", "warm_start"):
             require_choice(self, name, (True, False))
         check_cv_argument(self.cv)
+        in_bytes(self.memory)
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
             raise ValueError(f"n_jobs must be None or a whole number but 0, not {self.n_jobs!r}.")
         if isinstance(self.random_state, np.random.Generator):

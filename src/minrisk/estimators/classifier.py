@@ -15,6 +15,9 @@ from minrisk.errors import listing
 from minrisk.estimators.base import Estimator, trains_by_descent
 from minrisk.estimators.calibration.threshold import Cutoff, find_cutoff, resolve_threshold
 from minrisk.estimators.notices import Reporter
+from minrisk.estimators.streaming.predicting import by_partition
+from minrisk.estimators.streaming.scoring import streamed_accuracy
+from minrisk.estimators.streaming.source import is_lazy
 from minrisk.estimators.targets import (
     check_class_count,
     places_among,
@@ -85,6 +88,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         warm_start: bool = False,
         tol: float = 1e-6,
         max_iter: int | None = None,
+        memory: float | str | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: bool | Reporter = False,
@@ -103,6 +107,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.warm_start = warm_start
         self.tol = tol
         self.max_iter = max_iter
+        self.memory = memory
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -116,9 +121,12 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     ) -> Self:
         """Learn from a frame, array or sparse matrix. A weight of 2 equals a repeated row.
 
-        Internal validation keeps the rows of each of the `groups` together.
+        Internal validation keeps the rows of each of the `groups` together. X may be a polars
+        LazyFrame or a Dask collection, and the others may then name its columns.
         """
-        return self._learn(self._task(X, y, sample_weight, groups), y, sample_weight)
+        if is_lazy(X):
+            return self._fit_lazily(X, y, sample_weight=sample_weight, groups=groups)
+        return self._learn(self._task(X, y, sample_weight, groups), target_names(y), sample_weight)
 
     @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -137,34 +145,40 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
                 raise ValueError(f"classes must stay {listing(labels.tolist(), 10)}.")
             labels = given
         task = self._task(X, y, sample_weight, None, labels)
-        return self._learn(task, y, sample_weight, one_epoch=True)
+        return self._learn(task, target_names(y), sample_weight, one_epoch=True)
 
     @property
     def threshold_(self) -> float | None:
         as_probability = hasattr(self, "predict_proba")
         return self.cutoff_.shown(as_probability=as_probability) if self.cutoff_ else None
 
+    @by_partition
     def decision_function(self, X: Any) -> Array:
         """A score per class, or for two classes one score that is positive for `classes_[1]`."""
         return self._decisions(self._scores(X))
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The label with the largest score, unless there is a threshold."""
         positions = self._positions(self.decision_function(X))
         return np.asarray(self.classes_[positions])
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    @by_partition
     def predict_proba(self, X: Any) -> Array:
         """A probability per class. One-vs-all probabilities are scaled to sum to 1."""
         return np.asarray(np.exp(self.predict_log_proba(X)))
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
+    @by_partition
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, finite for scores of any size."""
         return self._log_probabilities(self.decision_function(X))
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
         """The share of rows that are predicted rightly."""
+        if is_lazy(X):
+            return streamed_accuracy(self, X, y, sample_weight=sample_weight)
         predicted = self.predict(X)
         labels, codes = read_labels(y, len(predicted))
         if set(labels.tolist()).isdisjoint(self.classes_.tolist()) and (
@@ -193,14 +207,23 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return np.asarray(log_softmax(scores if self.loss_.coupled else log_expit(scores), axis=1))
 
     def _learn(
-        self, task: Task, y: Any, sample_weight: ArrayLike | None, *, one_epoch: bool = False
+        self,
+        task: Task,
+        names: list[str] | None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        one_epoch: bool = False,
     ) -> Self:
         assert task.labels is not None
         probabilities = task.loss.name in (Logistic.name, Softmax.name)
         threshold = resolve_threshold(self.threshold, task.labels, probabilities=probabilities)
+        if threshold and threshold.value is None and task.is_streamed:
+            raise ValueError(
+                "A threshold for a rate or for costs needs all rows in memory. Give it as a number."
+            )
         with self._all_or_nothing():
             repeatable = self._fit(task, one_epoch=one_epoch)
-            self.classes_, self.target_names_ = task.labels, target_names(y)
+            self.classes_, self.target_names_ = task.labels, names
             self.cutoff_: Cutoff | None = None
             if threshold and threshold.value is None and not repeatable:
                 raise ValueError(

@@ -17,6 +17,9 @@ from minrisk.estimators.calibration.intervals import Intervals, rows_needed
 from minrisk.estimators.calibration.out_of_fold import OutOfFold
 from minrisk.estimators.calibration.pending import PendingIntervals, intervals_from
 from minrisk.estimators.notices import Reporter
+from minrisk.estimators.streaming.predicting import by_partition
+from minrisk.estimators.streaming.scoring import streamed_r2
+from minrisk.estimators.streaming.source import is_lazy
 from minrisk.estimators.targets import (
     read_exposure,
     read_groups,
@@ -65,6 +68,8 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         An exact solver stops once it proves a gap of at most `tol` times the constant model's
         objective, or after `max_iter` iterations. An automatic descent runs `max_iter` epochs at
         most. `GD`, `SGD` and `Adam` state their own length.
+    memory
+        A polars LazyFrame that would need more, such as "4GB", the default, is streamed.
     n_jobs
         The number of threads. None is all cores. It never changes the result.
     random_state
@@ -115,6 +120,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         warm_start: bool = False,
         tol: float = 1e-6,
         max_iter: int | None = None,
+        memory: float | str | None = None,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: bool | Reporter = False,
@@ -131,6 +137,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self.warm_start = warm_start
         self.tol = tol
         self.max_iter = max_iter
+        self.memory = memory
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -147,8 +154,14 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
         Internal validation keeps the rows of each of the `groups` together. With the Poisson loss,
         a row's mean is its `exposure` times the model's rate.
+
+        X may be a polars LazyFrame or a Dask collection. The others may then name its columns.
         """
-        return self._learn(self._task(X, y, sample_weight, groups, exposure), y, one_epoch=False)
+        if is_lazy(X):
+            return self._fit_lazily(
+                X, y, sample_weight=sample_weight, groups=groups, exposure=exposure
+            )
+        return self._learn(self._task(X, y, sample_weight, groups, exposure), target_names(y))
 
     @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -159,8 +172,10 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         exposure: ArrayLike | None = None,
     ) -> Self:
         """Run one more epoch, on these rows. The first call fixes how columns are encoded."""
-        return self._learn(self._task(X, y, sample_weight, None, exposure), y, one_epoch=True)
+        task = self._task(X, y, sample_weight, None, exposure)
+        return self._learn(task, target_names(y), one_epoch=True)
 
+    @by_partition
     def predict(self, X: Any, exposure: ArrayLike | None = None) -> Array:
         """One prediction per row, or a row of them if `y` had columns.
 
@@ -168,6 +183,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """
         return self._shaped(self._predictions(self._scores(X), exposure))
 
+    @by_partition
     def predict_interval(
         self, X: Any, coverage: float = 0.9, exposure: ArrayLike | None = None
     ) -> tuple[Array, Array]:
@@ -181,8 +197,8 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self._settle()
         if self.intervals_ is None:
             raise ValueError(
-                "This model has no intervals: it was fitted without them, on too few rows, or in "
-                "several calls. In Python, calibrate gives it some, from rows that it has not seen."
+                "This model has no intervals: it was fitted without them, on too few rows, or on "
+                "rows in parts. In Python, calibrate gives it some, from rows that it has not seen."
             )
         if self.has_exposure_ and exposure is None:
             raise ValueError("The model was fitted with an exposure, so intervals need one too.")
@@ -213,16 +229,20 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         exposure: ArrayLike | None = None,
     ) -> float:
         """R², the share of the target's variance that the predictions explain."""
+        if is_lazy(X):
+            return streamed_r2(self, X, y, sample_weight=sample_weight, exposure=exposure)
         predictions = self.predict(X, exposure)
         if self.has_exposure_ and exposure is None:
             raise ValueError("The model was fitted with an exposure, so score needs one too.")
         return float(r2_score(y, predictions, sample_weight=sample_weight))
 
-    def _learn(self, task: Task, y: Any, *, one_epoch: bool) -> Self:
+    def _learn(self, task: Task, names: list[str] | None, *, one_epoch: bool = False) -> Self:
         require_choice(self, "intervals", ("auto", True, False))
+        if self.intervals is True and task.is_streamed:
+            raise ValueError("A streamed fit makes no intervals. Call calibrate with other rows.")
         with self._all_or_nothing():
             repeatable = self._fit(task, one_epoch=one_epoch)
-            self.target_names_, self.target_ndim_ = target_names(y), 1 if task.is_flat else 2
+            self.target_names_, self.target_ndim_ = names, 1 if task.is_flat else 2
             self.has_exposure_ = task.exposure is not None
             self._drop_calibration()
             if self.intervals and repeatable and task.counted.sum() >= FEWEST_ROWS:

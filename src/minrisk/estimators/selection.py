@@ -57,9 +57,7 @@ def _by_merit(setup: Setup, selector: Norm, controls: Controls) -> Setup:
     ).solution.parameters.weights
     effects = np.sqrt(np.bincount(sources, np.square(pilot).sum(axis=1)))[sources]
     factors = np.maximum(effects / (effects.max() or 1.0), LEAST_MERIT)
-    scaled = problem.rows.X * factors
-    rows = problem.rows.with_columns(scaled.tocsr() if problem.rows.design.is_sparse else scaled)
-    return replace(setup, problem=replace(problem, rows=rows))
+    return replace(setup, problem=replace(problem, rows=problem.rows.scale_columns(factors)))
 
 
 def _count(setup: Setup, fit: Fit) -> int:

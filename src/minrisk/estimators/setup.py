@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.special import xlogy
 
 from minrisk.arrays import Array, Matrix
-from minrisk.encoding import TableEncoder
+from minrisk.encoding import Table, TableEncoder
 from minrisk.encoding.matching import locate_columns
 from minrisk.encoding.matrix import encode
 from minrisk.encoding.values import finite_numbers
@@ -25,7 +24,6 @@ from minrisk.hypotheses import Linear, Parameters
 from minrisk.problem import Controls, Problem, Solution, Split
 from minrisk.regularizers import Norm, Penalty, Regularizer, Setting
 from minrisk.regularizers.augmentation import ImageAugmentation
-from minrisk.rows import Rows
 from minrisk.solvers import Adam, choose_solver
 from minrisk.solvers.convex.solvers import Exact
 from minrisk.threads import Team
@@ -54,30 +52,42 @@ class Setup:
         """A `resumed` fit keeps what the estimator has learnt about the columns."""
         hypothesis = pieces.resolve_hypothesis(estimator.hypothesis)
         regularizers = pieces.resolve_regularizers(estimator, hypothesis, task)
+        is_linear = isinstance(hypothesis, Linear)
+        if (
+            task.is_streamed
+            and task.loss.kinked
+            and is_linear
+            and isinstance(estimator.solver, str)
+        ):
+            raise ValueError(
+                f"The exact solver for the {task.loss.name} loss needs all rows in memory. Allow "
+                "more memory, or stream with SGD or Adam, or with huber or squared_hinge."
+            )
         regularized = bool(regularizers) or estimator.max_columns is not None
         images = any(isinstance(piece, ImageAugmentation) for piece in regularizers)
         if resumed:
             encoder = estimator.encoder_
         elif encoder := pieces.resolve_encoder(estimator.encoder, hypothesis, regularized, images):
-            encoder.fit(task.table, sample_weight=task.weights)
+            task.teach(encoder, team)
         features = Features.of(task.table, encoder, estimator if resumed else None)
 
         # Least squares does not depend on units, and standardising would round its data.
         exact = isinstance(estimator.solver, str) and Exact.takes(hypothesis, task.loss)
         unscaled = exact and task.loss.quadratic and not (regularized or resumed)
-        if encoder is None:
-            places = (
-                locate_columns(estimator, task.table) if resumed else range(task.table.shape[1])
-            )
-            X = finite_numbers(task.table, places)
-        else:
-            dtype = hypothesis.training_dtype
-            X, surprises = encode(
-                encoder, task.table, scaled=not unscaled, dtype=dtype, compact=True
-            )
+        places: Sequence[int] = range(task.table.shape[1])
+        if encoder is None and resumed:
+            places = locate_columns(estimator, task.table)
+        dtype = hypothesis.training_dtype
+
+        def matrix_of(table: Table) -> Matrix:
+            if encoder is None:
+                return finite_numbers(table, places)
+            X, surprises = encode(encoder, table, scaled=not unscaled, dtype=dtype, compact=True)
             if resumed:
                 surprises.report()
-        rows, units = _rows(X, task, team), features.scales if unscaled else None
+            return X
+
+        rows, units = task.rows(matrix_of, team), features.scales if unscaled else None
         features = features.unscaled() if unscaled else features
 
         recipe = None
@@ -147,7 +157,7 @@ class Setup:
         if self.recipe or (is_automatic and not self.is_linear):
             controls = replace(controls, from_best_constant=True)
         tuned = self.task.classes is None and (self.recipe or is_automatic) and not self.is_exact
-        if tuned and is_of_the_residual(problem.loss, problem.rows.y):
+        if tuned and is_of_the_residual(problem.loss, self.task.y[self.task.counted]):
             return solve_standardised(problem, solver, controls)
         return solver.solve(problem, controls)
 
@@ -160,8 +170,7 @@ class Setup:
             )
         if task.exposure is None:
             return solution
-        terms = xlogy(task.y, task.exposure[:, None]).sum(axis=1)
-        constant = -float(np.average(np.where(task.counted, terms, 0.0), weights=task.weights))
+        constant = task.exposure_terms() / task.weights.sum()
         history = {name: values + constant for name, values in result.history.items()}
         return replace(
             solution, result=replace(result, objective=result.objective + constant, history=history)
@@ -179,13 +188,3 @@ class Setup:
         ]:
             return None
         return self.features.in_encoded_units(parameters) if self.is_linear else parameters
-
-
-def _rows(X: Matrix, task: Task, team: Team) -> Rows:
-    y, shares, counted = task.y, task.weights / task.weights.sum(), task.counted
-    if not counted.all():
-        X, y, shares = X[counted], y[counted], shares[counted]
-    if task.exposure is not None:
-        # Up to a constant, a count over an exposure is a rate with that much more weight.
-        y, shares = y / task.exposure[counted, None], shares * task.exposure[counted]
-    return Rows.of(X, y, shares, team)

@@ -10,19 +10,21 @@ from minrisk.hypotheses import Parameters, TableNetwork
 from minrisk.losses import Loss
 from minrisk.losses.base import FunctionLoss, weighted_mean
 from minrisk.problem import Controls, Problem, Solution
+from minrisk.rows import Rows
 from minrisk.solvers import Solver
 
 # Under a robust loss, targets count towards their unit up to this many typical deviations.
 WIDEST = 10.0
 # Targets are on another scale if their unit has changed by more than this factor.
 DRIFT = 4.0
+SAMPLE_ROWS = 100_000
 
 
 def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> Solution:
     """For a loss of the residual. The result is in the targets' unit, or the mean of several."""
-    y, restraints = _left_by_trend(problem), problem.restraints
+    rows, restraints = _left_by_trend(problem), problem.restraints
     resumed = controls.progress and controls.progress.units
-    offset, spread = resumed or _units(problem, y)
+    offset, spread = resumed or _units(problem, rows)
     unit = np.where(spread > 0, spread, 1.0)
     loss, factor = _in_units(problem.loss, unit)
     penalties = tuple(penalty.scaled(1 / factor) for penalty in restraints.penalties)
@@ -31,7 +33,7 @@ def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> 
         loss=loss,
         penalty=problem.penalty.scaled(1 / factor),
         restraints=replace(restraints, penalties=penalties),
-        rows=replace(problem.rows, y=(y - offset) / unit),
+        rows=rows.with_targets(lambda y: (y - offset) / unit),
         output_unit=float(unit[0]),
     )
 
@@ -79,21 +81,22 @@ def is_of_the_residual(loss: Loss, y: Array) -> bool:
 
 def have_moved(problem: Problem, units: tuple[Array, Array]) -> bool:
     """Whether the targets are too far from those of an earlier fit to go on in its `units`."""
-    (offset, unit), own_spread = units, _units(problem, problem.rows.y)[1]
+    (offset, unit), own_spread = units, _units(problem, problem.rows)[1]
     centre, spread = _units(problem, _left_by_trend(problem))
     grown = np.maximum(spread, np.abs(centre - offset)) > DRIFT * unit
     return bool((grown | (DRIFT * own_spread < unit)).any())
 
 
-def _left_by_trend(problem: Problem) -> Array:
+def _left_by_trend(problem: Problem) -> Rows:
     hypothesis, rows = problem.hypothesis, problem.rows
     if isinstance(hypothesis, TableNetwork) and hypothesis.trend is not None:
-        return np.asarray(rows.y - hypothesis.trend(rows.X))
-    return rows.y
+        return rows.less(hypothesis.trend)
+    return rows
 
 
-def _units(problem: Problem, y: Array) -> tuple[Array, Array]:
-    shares = problem.rows.shares
+def _units(problem: Problem, rows: Rows) -> tuple[Array, Array]:
+    sample = (rows.select_columns(np.arange(0)) if rows.is_streamed else rows).sample(SAMPLE_ROWS)
+    y, shares = sample.y, sample.shares
     if not problem.loss.quadratic:
         # A few wild targets would otherwise shrink all the others to nothing.
         middle = np.median(y, axis=0)

@@ -23,7 +23,7 @@ MANY_CLASSES, FEWEST_ROWS_PER_CLASS = 50, 1.5
 
 def target_names(y: Any) -> list[str] | None:
     names: Any = y.columns if nw.dependencies.is_into_dataframe(y) else [getattr(y, "name", None)]
-    return list(names) if all(isinstance(name, str) and name for name in names) else None
+    return list(names) if all(isinstance(name, str) and name.strip() for name in names) else None
 
 
 def read_numeric_targets(y: Any, rows: int) -> Array:
@@ -54,12 +54,7 @@ def read_labels(y: Any, rows: int) -> tuple[Array, Array]:
             stacklevel=3,
         )
         labels = labels[:, 0]
-    if labels.dtype == object:
-        classes, codes = _factorize_objects(with_none(labels.tolist()))
-    else:
-        if labels.dtype.kind in "fMm":
-            _refuse_gaps(~np.isfinite(labels))
-        classes, codes = np.unique(labels, return_inverse=True)
+    classes, codes = distinct_labels(labels)
     many = len(classes) > max(2, min(MAX_FRACTIONAL_CLASSES, rows // 2))
     if many and any(isinstance(label, float) and label % 1 for label in classes.tolist()):
         raise ValueError(
@@ -67,6 +62,14 @@ def read_labels(y: Any, rows: int) -> tuple[Array, Array]:
             "fractional values. Use a regressor, or give the labels as text."
         )
     return classes, codes
+
+
+def distinct_labels(labels: Array) -> tuple[Array, Array]:
+    if labels.dtype == object:
+        return _factorize_objects(with_none(labels.tolist()))
+    if labels.dtype.kind in "fMm":
+        _refuse_gaps(~np.isfinite(labels))
+    return np.unique(labels, return_inverse=True)
 
 
 def check_class_count(classes: int, rows: int | None) -> None:

@@ -1,17 +1,23 @@
 """What a user hands to `fit`, once it has been read and checked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import xlogy
 
-from minrisk.arrays import Array
-from minrisk.encoding import Table
+from minrisk.arrays import Array, Matrix
+from minrisk.encoding import Table, TableEncoder
 from minrisk.losses import Loss
+from minrisk.rows import Rows
+from minrisk.threads import Team
 
 
 @dataclass(frozen=True)
 class Task:
+    is_streamed: ClassVar[bool] = False
+
     # As the user gave it, for a splitter to look at.
     X: Any
     table: Table
@@ -48,3 +54,29 @@ class Task:
         """A copy that shares only the cells of X with the user."""
         table = self.table.take(None)
         return replace(self.select(np.arange(len(self.y))), X=table.native, table=table)
+
+    def teach(self, encoder: TableEncoder, team: Team) -> None:
+        encoder.fit(self.table, sample_weight=self.weights)
+
+    def rows(self, matrix_of: Callable[[Table], Matrix], team: Team) -> Rows:
+        """Those that count, with their shares in the objective."""
+        return Rows.of(*self.arrays(matrix_of, self.weights.sum()), team)
+
+    def arrays(
+        self, matrix_of: Callable[[Table], Matrix], total: float
+    ) -> tuple[Matrix, Array, Array]:
+        """`total` is the weight of all rows, of which these may be a part."""
+        X, y, shares, counted = matrix_of(self.table), self.y, self.weights / total, self.counted
+        if not counted.all():
+            X, y, shares = X[counted], y[counted], shares[counted]
+        if self.exposure is None:
+            return X, y, shares
+        # Up to a constant, a count over an exposure is a rate with that much more weight.
+        return X, y / self.exposure[counted, None], shares * self.exposure[counted]
+
+    def exposure_terms(self) -> float:
+        """The weighted sum of the constants that `arrays` leaves out of the losses."""
+        if self.exposure is None:
+            return 0.0
+        terms = xlogy(self.y, self.exposure[:, None]).sum(axis=1)
+        return -float(self.weights @ np.where(self.counted, terms, 0.0))

@@ -57,6 +57,10 @@ class Hypothesis(Piece, ABC):
         return X if self.expansion is None else self.expansion(X, np.float64)
 
     def scores(self, X: Matrix, *members: Parameters) -> Array:
+        """Those of the whole model, with any part that is not trained."""
+        return self.own_scores(X, *members)
+
+    def own_scores(self, X: Matrix, *members: Parameters) -> Array:
         """Evaluate the graph in float64. An ensemble's scores are the mean of its members'."""
         leaves = [
             [

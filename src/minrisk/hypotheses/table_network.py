@@ -46,7 +46,7 @@ class TableNetwork(MLP):
         self.trend = trend
 
     def scores(self, X: Matrix, *members: Parameters) -> Array:
-        scores = super().scores(X, *members)
+        scores = self.own_scores(X, *members)
         return scores if self.trend is None else np.asarray(scores + self.trend(X))
 
     def __repr__(self) -> str:

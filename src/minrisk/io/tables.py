@@ -41,7 +41,7 @@ def read_table(
     Parameters
     ----------
     path
-        A path, "-" for standard input, or a file opened in binary mode.
+        A path, a folder of Parquet files, "-" for standard input, or a file opened in binary mode.
     like
         A fitted model. Its columns are read as in training, and the others stay text.
     sheet

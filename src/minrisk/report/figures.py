@@ -12,7 +12,7 @@ from minrisk import plots
 from minrisk.encoding.columns import CATEGORICAL, NUMERIC
 from minrisk.estimators import summary
 from minrisk.estimators.diagnostics.effects import Effect, column_effect, column_importance
-from minrisk.estimators.evaluation import Evaluation
+from minrisk.estimators.evaluation import EvaluationInMemory
 from minrisk.estimators.evaluation.metrics import positive_place
 from minrisk.plots.boundaries import plane_of
 from minrisk.plots.columns import MOST_BARS
@@ -22,14 +22,14 @@ from minrisk.report.svg import Easel, Picture
 MOST_EFFECTS, MOST_TARGETS, MOST_CLASS_CURVES, MOST_REGIONS = 6, 3, 5, 30
 
 
-def lead_figure(easel: Easel, result: Evaluation) -> Iterator[Picture]:
+def lead_figure(easel: Easel, result: EvaluationInMemory) -> Iterator[Picture]:
     """A forecast is what its reader came for."""
     if is_series(result) and not is_classifier(result.model):
         caption = "The scored rows, as predicted from earlier ones."
         yield easel.draw(caption, partial(plots.forecast, result), "whole")
 
 
-def column_figures(easel: Easel, result: Evaluation, model: Any) -> Iterator[Picture]:
+def column_figures(easel: Easel, result: EvaluationInMemory, model: Any) -> Iterator[Picture]:
     trial = result.trial
     held_out = trial.held_out
     rises = column_importance(trial.model, held_out.X, held_out.y, **held_out.extras)
@@ -56,7 +56,7 @@ def column_figures(easel: Easel, result: Evaluation, model: Any) -> Iterator[Pic
         yield easel.draw("", partial(on_one_scale, effect, outputs), width, 2.4)
 
 
-def error_figures(easel: Easel, result: Evaluation) -> Iterator[Picture]:
+def error_figures(easel: Easel, result: EvaluationInMemory) -> Iterator[Picture]:
     model, sample = result.model, result.sample
     if not is_classifier(model):
         for target in range(min(result.outcomes.truth.shape[1], MOST_TARGETS)):

@@ -13,7 +13,7 @@ from minrisk import __version__
 from minrisk.errors import counted
 from minrisk.estimators import summary
 from minrisk.estimators.calibration.out_of_fold import quietly
-from minrisk.estimators.evaluation import Evaluation
+from minrisk.estimators.evaluation import Evaluation, EvaluationInMemory
 from minrisk.estimators.evaluation.checks import Check
 from minrisk.io.atomic import replacing
 from minrisk.regularizers import Norm
@@ -41,6 +41,8 @@ def write_report(
         raise TypeError(
             f"write_report takes what evaluate returns, not {type(evaluation).__name__}."
         )
+    if not isinstance(evaluation, EvaluationInMemory):
+        raise ValueError("A report needs all rows in memory. Make it from a sample of them.")
     with warnings.catch_warnings(record=True, action="always") as caught:
         model = evaluation.refit() if model is None else model
         weights = tables.weight_table(model, evaluation.whole)
@@ -82,7 +84,7 @@ def write_report(
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _subtitle(result: Evaluation, model: Any, source: str | None) -> str:
+def _subtitle(result: EvaluationInMemory, model: Any, source: str | None) -> str:
     kind = "A linear" if hasattr(model, "coef_") else "A neural"
     kind += " classifier" if is_classifier(model) else " regression"
     rows = counted(result.whole.count, "row") + (f" of {source}" if source else "")

@@ -13,7 +13,7 @@ from minrisk.encoding.table import is_sparse
 from minrisk.errors import counted
 from minrisk.estimators.diagnostics.coefficients import coefficient_table
 from minrisk.estimators.diagnostics.covariance import NotApplicableError
-from minrisk.estimators.evaluation import Evaluation
+from minrisk.estimators.evaluation import EvaluationInMemory
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.evaluation.scorecard import rounded, shown
 from minrisk.estimators.evaluation.uncertainty import Score
@@ -38,7 +38,7 @@ class Table:
     note: str = ""
 
 
-def headline_scores(result: Evaluation) -> list[dict[str, str]]:
+def headline_scores(result: EvaluationInMemory) -> list[dict[str, str]]:
     order = ["rmse", "loss", "r2", "coverage", "mae", "accuracy", "auc", "log_loss"]
     if getattr(result.model, "cutoff_", None):
         order = ["true_positive_rate", "false_positive_rate", "cost", "auc", "accuracy"]
@@ -57,7 +57,7 @@ def headline_scores(result: Evaluation) -> list[dict[str, str]]:
     return cards
 
 
-def score_table(result: Evaluation) -> Table:
+def score_table(result: EvaluationInMemory) -> Table:
     columns = result.columns()
     rows = [
         [result.heading(metric), *(shown(scores.get(metric)) for scores in columns.values())]

@@ -16,7 +16,8 @@ from minrisk.encoding.matching import find_columns, locate_columns
 from minrisk.encoding.matrix import read_numeric
 from minrisk.encoding.values import factorize
 from minrisk.estimators.calibration.out_of_fold import quietly
-from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of, with_class_weights
+from minrisk.estimators.evaluation.choosing import mean_loss
+from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.features import input_names
 
@@ -56,11 +57,11 @@ def column_importance(model: Any, X: Any, y: Any, **fit_arguments: Any) -> dict[
     rng, whole = np.random.default_rng(0), Sample.of(X, y, **fit_arguments)
     sample = whole.take(np.sort(rng.permutation(np.flatnonzero(whole.weights))[:SHUFFLED_ROWS]))
     encoded, truth = model._encoded(sample.X), truth_of(model, sample)
-    weights, sources = with_class_weights(model, truth, sample.weights), _sources(model)
+    sources = _sources(model)
 
     def loss(matrix: Matrix) -> float:
         outcomes = Outcomes.of(model, model._scores_of(matrix), truth, sample.exposure)
-        return float(np.average(outcomes.losses, weights=weights))
+        return mean_loss(model, outcomes, sample.weights)
 
     repeats = min(10, -(-SHUFFLED_IN_ALL // sample.count))
     donors, own = [encoded[rng.permutation(sample.count)] for _ in range(repeats)], loss(encoded)

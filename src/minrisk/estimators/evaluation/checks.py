@@ -20,7 +20,7 @@ from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.evaluation.uncertainty import Score
 
 if TYPE_CHECKING:
-    from minrisk.estimators.evaluation.held_out import Evaluation
+    from minrisk.estimators.evaluation.evaluation import Evaluation, EvaluationInMemory
 
 FEWEST_ROWS, FEWEST_GROUPS, FEWEST_OF_A_CLASS = 30, 5, 5
 # Probabilities are doubted if they are off by this much on average, and that is this unlikely.
@@ -37,10 +37,14 @@ class Check:
     text: str
 
 
-def run_checks(result: Evaluation) -> list[Check]:
-    checks = _gain, _leakage, _repeats, _dates, _size, _coverage, _false_positives, _calibration
+def check_scores(result: Evaluation) -> list[Check]:
+    checks = _gain, _size, _coverage, _false_positives, _calibration
+    return [found for check in checks for found in check(result)]
+
+
+def check_rows(result: EvaluationInMemory) -> list[Check]:
     with quietly():
-        return [found for check in checks for found in check(result)]
+        return [found for check in (_leakage, _repeats, _dates) for found in check(result)]
 
 
 def percent(share: float) -> str:
@@ -67,7 +71,7 @@ def _gain(result: Evaluation) -> Iterator[Check]:
         yield Check(False, "It predicts these rows no better than a constant does.")
 
 
-def _leakage(result: Evaluation) -> Iterator[Check]:
+def _leakage(result: EvaluationInMemory) -> Iterator[Check]:
     model, training = result.trial.model, result.trial.training
     if model.encoder_ is None:
         return
@@ -84,7 +88,7 @@ def _leakage(result: Evaluation) -> Iterator[Check]:
         yield Check(True, "No single column gives the target away.")
 
 
-def _repeats(result: Evaluation) -> Iterator[Check]:
+def _repeats(result: EvaluationInMemory) -> Iterator[Check]:
     trial = result.trial
     known, scored = (_fingerprints(trial.model, rows) for rows in (trial.training, trial.held_out))
     repeated, distinct = np.isin(scored, known), np.unique(known)
@@ -113,7 +117,7 @@ def _fingerprints(model: Any, sample: Sample) -> Array:
     return np.asarray(inputs + targets @ (2 * rng.integers(2**62, size=y.shape[1], dtype="u8") + 1))
 
 
-def _dates(result: Evaluation) -> Iterator[Check]:
+def _dates(result: EvaluationInMemory) -> Iterator[Check]:
     columns = getattr(result.model.encoder_, "columns_", ())
     dates = [column.name for column in columns if column.kind == "date"]
     known, scored = result.whole.time, result.sample.time

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from minrisk.arrays import Array
 from minrisk.errors import DataWarning, DivergenceError, counted
 from minrisk.estimators.calibration.out_of_fold import OutOfFold, Rehearsal
 from minrisk.estimators.evaluation.outcomes import (
@@ -36,19 +37,28 @@ class Choice:
         return self.fitted[self.best]
 
 
-def choose(candidates: Mapping[str, Any], sample: Sample, announce: Announcer) -> Choice:
-    """The first candidate wins a tie, and is taken if the rows are too few to tell."""
-    sample, fitted = sample.in_order(), {}
+def fit_each(
+    candidates: Mapping[str, Any], fit: Callable[[Any], Any], rows: str, announce: Announcer
+) -> dict[str, Any]:
+    """One that diverges is left out, unless all do."""
+    fitted: dict[str, Any] = {}
     for name, candidate in candidates.items():
-        announce(f"Fitting {name} on {counted(sample.count, 'row')}")
+        announce(f"Fitting {name} on {rows}")
         try:
-            fitted[name] = sample.fit(candidate)
+            fitted[name] = fit(candidate)
         except DivergenceError as error:
             if not fitted and name == list(candidates)[-1]:
                 raise
-            warnings.warn(f"The {name} model is left out. {error}", DataWarning, stacklevel=3)
+            warnings.warn(f"The {name} model is left out. {error}", DataWarning, stacklevel=4)
     if len({_yardstick(model) for model in fitted.values()}) > 1:
         raise ValueError("The models to choose among must share their loss and class weights.")
+    return fitted
+
+
+def choose(candidates: Mapping[str, Any], sample: Sample, announce: Announcer) -> Choice:
+    """The first candidate wins a tie, and is taken if the rows are too few to tell."""
+    sample = sample.in_order()
+    fitted = fit_each(candidates, sample.fit, counted(sample.count, "row"), announce)
     first = next(iter(fitted))
     if len(fitted) == 1 or sample.count < FEWEST_ROWS:
         return Choice(fitted, {}, first)
@@ -81,7 +91,9 @@ def _yardstick(model: Any) -> str:
 def _loss(model: Any, sample: Sample, unseen: OutOfFold) -> float:
     part = sample.take(unseen.rows)
     truth = truth_of(model, part, warn=False)
-    outcomes = Outcomes.of(model, unseen.scores, truth, part.exposure)
-    return float(
-        np.average(outcomes.losses, weights=with_class_weights(model, truth, part.weights))
-    )
+    return mean_loss(model, Outcomes.of(model, unseen.scores, truth, part.exposure), part.weights)
+
+
+def mean_loss(model: Any, outcomes: Outcomes, weights: Array) -> float:
+    favoured = with_class_weights(model, outcomes.truth, weights)
+    return float(np.average(outcomes.losses, weights=favoured))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
 
 from minrisk.arrays import Array
 from minrisk.encoding import as_table
@@ -21,69 +21,16 @@ from minrisk.errors import DataWarning, SurpriseWarning, counted
 from minrisk.estimators.base import Estimator
 from minrisk.estimators.calibration.intervals import rows_needed
 from minrisk.estimators.calibration.out_of_fold import quietly
-from minrisk.estimators.evaluation.checks import Check, run_checks
 from minrisk.estimators.evaluation.choosing import Announcer, Choice, choose
+from minrisk.estimators.evaluation.evaluation import Evaluation, EvaluationInMemory
 from minrisk.estimators.evaluation.metrics import Scores
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.evaluation.scorecard import Scorecard
 from minrisk.estimators.evaluation.splits import fold_of_each_row, held_out_rows
+from minrisk.estimators.evaluation.streamed import evaluate_streamed, score_streamed
 from minrisk.estimators.evaluation.trial import Trial, pooled
-
-
-@dataclass(frozen=True, repr=False)
-class Evaluation(Scorecard):
-    """The scorecard of the `chosen` candidate on the held-out `rows`, by their positions in X.
-
-    `model` is that candidate as fitted on the training rows, or with folds on all rows.
-    `validation` has the out-of-fold losses that decided among the candidates, and `others` the
-    held-out scores of those that lost.
-    """
-
-    chosen: str
-    validation: dict[str, float]
-    others: dict[str, Scores]
-    # "random", "groups", "time" or "test".
-    split: str
-    folds: int | None
-    rows: Array
-    # With folds, the first.
-    trial: Trial
-    whole: Sample
-
-    @cached_property
-    def checks(self) -> list[Check]:
-        """Reasons to trust or doubt the scores: each has `passed`, and a `text`."""
-        return run_checks(self)
-
-    @property
-    def predictions(self) -> Any:
-        """As a scorecard's, after each `row`'s position in X."""
-        import polars as pl
-
-        return super().predictions.insert_column(0, pl.Series("row", self.rows))
-
-    def refit(self) -> Any:
-        """The chosen model, fitted on all of X. A separate test set stays out of it."""
-        return self.model if self.split == "test" or self.folds else self.whole.fit(self.model)
-
-    def columns(self) -> dict[str, Scores]:
-        # Each fold has made its own choice.
-        name = "model" if self.folds and self.validation else self.chosen
-        return {name: self.scores, **self.others, "constant": self.baseline}
-
-    def title(self) -> str:
-        return f"Scores on {self.describe_rows()}"
-
-    def describe_rows(self) -> str:
-        count, groups = int(np.count_nonzero(self.sample.weights)), self.sample.groups
-        folds = f", in {self.folds} folds" if self.folds else ""
-        if self.split == "groups" and groups is not None:
-            return (
-                f"{counted(count, 'row')} of {counted(len(set(groups)), 'held-out group')}{folds}"
-            )
-        if self.split == "time":
-            return f"the last {counted(count, 'row')}"
-        return counted(count, "test row" if self.split == "test" else "held-out row") + folds
+from minrisk.estimators.streaming.source import Source, collected, is_lazy
+from minrisk.partitions import LocalPartitions
 
 
 def evaluate(
@@ -103,6 +50,8 @@ def evaluate(
     verbose: bool | Announcer = False,
 ) -> Evaluation:
     """Fit a copy of a model on some rows, and score it on the others, which it learns nothing from.
+
+    X may be a polars LazyFrame or a Dask collection, as in `fit`.
 
     Parameters
     ----------
@@ -140,8 +89,20 @@ def evaluate(
     if coverage is not None:
         rows_needed(coverage)
     extras = {"groups": groups, "time": time, "sample_weight": sample_weight, "exposure": exposure}
-    whole, by_class = Sample.of(X, y, **extras), is_classifier(next(iter(candidates.values())))
+    first = next(iter(candidates.values()))
     announce = verbose if callable(verbose) else _print if verbose else lambda stage: None
+    if test is not None:
+        _check_test(test, extras)
+    X, y, extras = _in_memory_if_it_fits(first, X, y, extras)
+    if is_lazy(X):
+        if folds is not None:
+            raise ValueError("Folds need all rows in memory. On this many, one split is enough.")
+        source = _source(first, X, y, extras, random_state)
+        tested = _source(first, *test, _named(extras), random_state) if test else None
+        return evaluate_streamed(candidates, source, tested, holdout, coverage, announce)
+    if test is not None:
+        test = _in_memory_if_it_fits(first, *test, {})[:2]
+    whole, by_class = Sample.of(X, y, **extras), is_classifier(first)
     split = "time" if time is not None else "random" if groups is None else "groups"
 
     def attempt(training: Sample, held_out: Sample) -> tuple[Choice, Trial]:
@@ -174,7 +135,7 @@ def evaluate(
             held = held_out_rows(whole, holdout, by_class=by_class, seed=random_state)
             (choice, trial), rows = attempt(*parted(held)), np.flatnonzero(held)
         else:
-            choice, trial = attempt(whole, _test_sample(test, extras, whole))
+            choice, trial = attempt(whole, Sample.of(*test, **_named(extras)))
             if isinstance(groups, str) and (
                 shared := _values(X, groups) & _values(test[0], groups)
             ):
@@ -186,7 +147,7 @@ def evaluate(
                 )
             rows, split = np.arange(trial.held_out.count), "test"
         card, others = _card(trial, coverage), _scores_of_the_others(choice, trial)
-    return Evaluation(
+    return EvaluationInMemory(
         **vars(card),
         chosen=choice.best,
         validation=choice.losses,
@@ -197,6 +158,37 @@ def evaluate(
         trial=trial,
         whole=whole,
     )
+
+
+def score_model(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    time: Any = None,
+    sample_weight: Any = None,
+    exposure: Any = None,
+    coverage: float | None = 0.9,
+) -> Scorecard:
+    """Score a fitted model on rows with known targets, beside the best constant for them.
+
+    The other arguments are those of `evaluate`. `groups` and `time` only say which rows are not
+    independent, and so widen the confidence intervals.
+
+    >>> from minrisk import Classifier
+    >>> model = Classifier().fit([[0], [1], [4], [5]], ["low", "low", "high", "high"])
+    >>> card = score_model(model, [[0], [2], [2], [5]], ["low", "low", "high", "high"])
+    >>> card.scores["accuracy"].value, card.baseline["accuracy"].value
+    (0.75, 0.5)
+    """
+    check_is_fitted(model)
+    extras = {"groups": groups, "time": time, "sample_weight": sample_weight, "exposure": exposure}
+    X, y, extras = _in_memory_if_it_fits(model, X, y, extras)
+    if is_lazy(X):
+        return score_streamed(model, _source(model, X, y, extras, 0), coverage)
+    sample = replace(Sample.of(X, y, **extras), X=X)
+    return Scorecard.of(model, sample, Trial.of(model, sample, sample, coverage).outcomes, coverage)
 
 
 def _card(trial: Trial, coverage: float | None) -> Scorecard:
@@ -222,13 +214,34 @@ def _check_candidates(candidates: dict[str, Any]) -> None:
             raise ValueError("A list of splits cannot apply to a part of the rows. Use a splitter.")
 
 
-def _test_sample(test: tuple[Any, Any], extras: dict[str, Any], whole: Sample) -> Sample:
+def _check_test(test: tuple[Any, Any], extras: dict[str, Any]) -> None:
     if not (isinstance(test, tuple | list) and len(test) == 2):
         raise ValueError("test must be a pair (X, y).")
-    named = {role: given for role, given in extras.items() if isinstance(given, str)}
-    if whole.exposure is not None and "exposure" not in named:
+    if extras["exposure"] is not None and "exposure" not in _named(extras):
         raise ValueError("With a test set, the exposure must be the name of a column in both.")
-    return Sample.of(*test, **named)
+
+
+def _named(extras: dict[str, Any]) -> dict[str, Any]:
+    return {role: given for role, given in extras.items() if isinstance(given, str)}
+
+
+def _in_memory_if_it_fits(
+    model: Any, X: Any, y: Any, extras: dict[str, Any]
+) -> tuple[Any, Any, dict[str, Any]]:
+    values = {role: given for role, given in extras.items() if not isinstance(given, str)}
+    if (found := collected(X, model.memory, y=y, **values)) is None:
+        return X, y, extras
+    return found.pop("X"), found.pop("y"), extras | found
+
+
+def _source(model: Any, X: Any, y: Any, extras: dict[str, Any], seed: int | None) -> Source:
+    if extras.get("time") is not None:
+        raise ValueError(
+            "A split by time needs all rows in memory. Give the later rows as a test set instead."
+        )
+    lazy = X if is_lazy(X) else LocalPartitions.of(lambda: [X])
+    others = {role: given for role, given in extras.items() if role != "time"}
+    return Source.of(lazy, model.memory, seed or 0, y=y, **others)
 
 
 def _values(X: Any, column: str) -> set[str]:

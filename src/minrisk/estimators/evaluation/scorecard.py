@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
-
-from sklearn.utils.validation import check_is_fitted
 
 from minrisk.errors import counted
 from minrisk.estimators.evaluation.metrics import HEADINGS, Scores, measure, positive_place
 from minrisk.estimators.evaluation.outcomes import Outcomes, with_class_weights
 from minrisk.estimators.evaluation.sample import Sample
-from minrisk.estimators.evaluation.trial import Trial
 from minrisk.estimators.evaluation.uncertainty import Mean, Score, Units
 
 
@@ -76,34 +73,6 @@ class Scorecard:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
         return "\n".join([f"{self.title()}, with 95% confidence intervals:", *lines])
-
-
-def score_model(
-    model: Any,
-    X: Any,
-    y: Any,
-    *,
-    groups: Any = None,
-    time: Any = None,
-    sample_weight: Any = None,
-    exposure: Any = None,
-    coverage: float | None = 0.9,
-) -> Scorecard:
-    """Score a fitted model on rows with known targets, beside the best constant for them.
-
-    The other arguments are those of `evaluate`. `groups` and `time` only say which rows are not
-    independent, and so widen the confidence intervals.
-
-    >>> from minrisk import Classifier
-    >>> model = Classifier().fit([[0], [1], [4], [5]], ["low", "low", "high", "high"])
-    >>> card = score_model(model, [[0], [2], [2], [5]], ["low", "low", "high", "high"])
-    >>> card.scores["accuracy"].value, card.baseline["accuracy"].value
-    (0.75, 0.5)
-    """
-    check_is_fitted(model)
-    extras = {"groups": groups, "time": time, "sample_weight": sample_weight, "exposure": exposure}
-    sample = replace(Sample.of(X, y, **extras), X=X)
-    return Scorecard.of(model, sample, Trial.of(model, sample, sample, coverage).outcomes, coverage)
 
 
 def shown(score: Score | None) -> str:

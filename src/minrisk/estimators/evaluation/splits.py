@@ -12,15 +12,7 @@ from minrisk.estimators.targets import read_labels
 
 def held_out_rows(sample: Sample, holdout: float, *, by_class: bool, seed: int | None) -> Array:
     """A mask. `holdout` is a share below 1, or else a number of rows."""
-    is_valid = isinstance(holdout, Real) and not isinstance(holdout, bool) and holdout > 0
-    if not is_valid or (holdout >= 1 and holdout % 1):
-        raise ValueError(f"holdout must be a share below 1 or a number of rows, not {holdout!r}.")
-    wanted = max(1, round(holdout * sample.count) if holdout < 1 else int(holdout))
-    if wanted >= sample.count:
-        raise ValueError(
-            f"{option('holdout', holdout if holdout < 1 else wanted)} leaves none of the "
-            f"{counted(sample.count, 'row')} to learn from."
-        )
+    wanted = rows_to_hold_out(holdout, sample.count)
     rng = np.random.default_rng(seed)
     if sample.time is not None:
         return _latest(sample.time, wanted)
@@ -28,6 +20,19 @@ def held_out_rows(sample: Sample, holdout: float, *, by_class: bool, seed: int |
         return _whole_groups(sample.groups, wanted, rng)
     strata = read_labels(sample.y, sample.count)[1] if by_class else np.zeros(sample.count, int)
     return _from_each_stratum(strata, wanted, rng)
+
+
+def rows_to_hold_out(holdout: float, count: int) -> int:
+    is_valid = isinstance(holdout, Real) and not isinstance(holdout, bool) and holdout > 0
+    if not is_valid or (holdout >= 1 and holdout % 1):
+        raise ValueError(f"holdout must be a share below 1 or a number of rows, not {holdout!r}.")
+    wanted = max(1, round(holdout * count) if holdout < 1 else int(holdout))
+    if wanted >= count:
+        raise ValueError(
+            f"{option('holdout', holdout if holdout < 1 else wanted)} leaves none of the "
+            f"{counted(count, 'row')} to learn from."
+        )
+    return wanted
 
 
 def fold_of_each_row(sample: Sample, folds: int, *, by_class: bool, seed: int | None) -> Array:

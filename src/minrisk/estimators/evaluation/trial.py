@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -10,9 +11,9 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from minrisk.arrays import Array
+from minrisk.encoding.surprises import withheld
 from minrisk.errors import DataWarning
 from minrisk.estimators.calibration.intervals import rows_needed
-from minrisk.estimators.calibration.out_of_fold import quietly
 from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.targets import places_among
@@ -30,12 +31,26 @@ class Trial:
     @classmethod
     def of(cls, model: Any, training: Sample, held_out: Sample, coverage: float | None) -> Trial:
         truth, exposure = truth_of(model, held_out), held_out.exposure
-        own = Outcomes.of(model, model._scores(held_out.X), truth, exposure)
-        if coverage is not None and _has_intervals(model, coverage):
-            with quietly():
-                lower, upper = model.predict_interval(held_out.X, coverage, exposure)
-            own = replace(own, lower=lower.reshape(truth.shape), upper=upper.reshape(truth.shape))
+        own = observe(model, held_out, truth, measurable(model, coverage))
         return cls(model, training, held_out, (own, *constants(model, training, truth, exposure)))
+
+
+def observe(model: Any, rows: Sample, truth: Array, coverage: float | None) -> Outcomes:
+    own = Outcomes.of(model, model._scores(rows.X), truth, rows.exposure)
+    if coverage is None:
+        return own
+    with withheld():
+        lower, upper = model.predict_interval(rows.X, coverage, rows.exposure)
+    return replace(own, lower=lower.reshape(truth.shape), upper=upper.reshape(truth.shape))
+
+
+def joined(parts: Sequence[Outcomes], order: Array | slice = slice(None)) -> Outcomes:
+    columns = ([getattr(part, field.name) for part in parts] for field in fields(Outcomes))
+    arrays: list[Any] = [
+        None if any(one is None for one in column) else np.concatenate(column)[order]
+        for column in columns
+    ]
+    return Outcomes(*arrays)
 
 
 def pooled(trials: list[Trial], model: Any, rows: Sample, folds: Array) -> tuple[Outcomes, ...]:
@@ -45,12 +60,7 @@ def pooled(trials: list[Trial], model: Any, rows: Sample, folds: Array) -> tuple
     """
     truth, order = truth_of(model, rows), np.argsort(np.argsort(folds, kind="stable"))
     parts = [_over_classes(trial.outcomes[0], trial.model, model) for trial in trials]
-    columns = ([getattr(part, field.name) for part in parts] for field in fields(Outcomes))
-    joined: list[Any] = [
-        None if any(one is None for one in column) else np.concatenate(column)[order]
-        for column in columns
-    ]
-    own = replace(Outcomes(*joined), truth=truth, folds=folds)
+    own = replace(joined(parts, order), truth=truth, folds=folds)
     return own, *constants(model, rows, truth, rows.exposure)
 
 
@@ -72,9 +82,10 @@ def _over_classes(outcomes: Outcomes, own: Any, model: Any) -> Outcomes:
     return replace(outcomes, predicted=predicted, probabilities=probabilities, leads=None)
 
 
-def _has_intervals(model: Any, coverage: float) -> bool:
-    if is_classifier(model):
-        return False
+def measurable(model: Any, coverage: float | None) -> float | None:
+    """The coverage, if the model has intervals for it."""
+    if coverage is None or is_classifier(model):
+        return None
     needed = rows_needed(coverage)
     model._settle()
     if model.intervals_ and model.intervals_.rows < needed:
@@ -84,4 +95,4 @@ def _has_intervals(model: Any, coverage: float) -> bool:
             DataWarning,
             stacklevel=5,
         )
-    return model.intervals_ is not None and model.intervals_.rows >= needed
+    return coverage if model.intervals_ and model.intervals_.rows >= needed else None

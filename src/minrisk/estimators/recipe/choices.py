@@ -33,6 +33,7 @@ MAX_WEIGHTS = 16e6
 MIN_EPOCHS, MAX_EPOCHS, MIN_STEPS = 8, 40, 600
 FEW_ROWS, MANY_ROWS, MANY_OUTPUTS = 50, 20_000, 10
 SMOOTHING, TREND_FOLDS = 0.05, 5
+SAMPLE_ENTRIES, FEWEST_SAMPLED = 2**21, 2000
 
 
 class _Optimiser(Adam):
@@ -62,7 +63,8 @@ class Recipe:
         network: TableNetwork | None,
     ) -> Recipe:
         """`stated` are the user's regularizers, and `network` is that of a fit to resume."""
-        network = network or _network(estimator.cv, task, rows, features, stated)
+        sample = rows.sample(max(FEWEST_SAMPLED, SAMPLE_ENTRIES // rows.columns))
+        network = network or _network(estimator.cv, task, rows, sample, features, stated)
         regularizers = stated
         # Only the recipe's own optimiser calibrates the smoothing out of the probabilities again.
         is_automatic = is_named(estimator.regularizer, "auto") and is_named(
@@ -72,7 +74,7 @@ class Recipe:
             # More of it than there are rows of a rare class would drown them out.
             rest = 1 - np.bincount(task.classes, task.weights).max() / task.weights.sum()
             regularizers = [LabelSmoothing(min(SMOOTHING, float(rest) / 2))]
-        if rows.count > FEW_ROWS and rows.shares.max() > rows.shares.sum() / 2:
+        if rows.count > FEW_ROWS and sample.shares.max() > sample.shares.sum() / 2:
             warnings.warn(
                 "One row has more weight than all the others together, so the network will learn "
                 "little from those. Check sample_weight.",
@@ -94,7 +96,7 @@ def takes_a_trend(task: Task, stated: list[Regularizer]) -> bool:
 
 
 def _network(
-    cv: Any, task: Task, rows: Rows, features: Features, stated: list[Regularizer]
+    cv: Any, task: Task, rows: Rows, sample: Rows, features: Features, stated: list[Regularizer]
 ) -> TableNetwork:
     hidden = 96 if rows.count < MANY_ROWS else 128, 128 if rows.outputs < MANY_OUTPUTS else 256
     trend = None
@@ -102,10 +104,11 @@ def _network(
         # Rows that are related must be held out together, or the trend would learn them by heart.
         related = task.groups is not None or not (cv is None or isinstance(cv, Integral))
         splits = member_splits(cv, task, TREND_FOLDS, 0) if related else []
-        trend = fit_trend(rows, features.is_real, task.loss, splits)
+        trend = fit_trend(sample, features.is_real, task.loss, splits)
     scales = features.scales
     shared = len(scales) > 1 and scales[0] != 1 and not np.ptp(scales) + np.ptp(features.centers)
-    return TableNetwork(hidden, "silu", choose_expansion(rows.X, shared=bool(shared)), trend)
+    expansion = choose_expansion(sample.X, rows.extremes(), shared=bool(shared))
+    return TableNetwork(hidden, "silu", expansion, trend)
 
 
 def _length(network: TableNetwork, rows: Rows, batch_size: int) -> tuple[int, int]:

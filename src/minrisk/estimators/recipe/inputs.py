@@ -20,14 +20,15 @@ BUSY = 0.2
 SOFT_LIMIT, FAR = 2.0, 1e4
 
 
-def choose_expansion(X: Matrix, *, shared: bool) -> Expansion:
+def choose_expansion(X: Matrix, extremes: Array, *, shared: bool) -> Expansion:
     """A measurement enters smoothly, and again as a ramp over each of its quantile bins.
 
     Any other column that varies is one ramp over its range. With `shared`, the measurements have
-    one unit, as pixels do. Inputs are centred, unless that would fill in a sparse matrix.
+    one unit, as pixels do. Inputs are centred, unless that would fill in a sparse matrix. `X`
+    may be a sample of the rows whose `extremes` are given.
     """
     is_sparse = sparse.issparse(X)
-    lows, highs = (as_dense(bound, np.float64).ravel() for bound in (X.min(axis=0), X.max(axis=0)))
+    lows, highs = extremes
     if (highs == lows).all():
         highs[0] += 1 + abs(highs[0])  # A network needs an input.
     busy = highs > lows

@@ -44,7 +44,7 @@ def fit_trend(rows: Rows, is_real: Array, loss: Loss, splits: list[Split]) -> Tr
     splits = [(np.isin(picked, one), np.isin(picked, other)) for one, other in splits]
     X = as_dense(sample.X[:, columns], np.float64)
     spread = sample.y.std(axis=0)
-    sample = replace(sample, y=sample.y / np.where(spread > 0, spread, 1.0))
+    sample = sample.with_targets(lambda y: y / np.where(spread > 0, spread, 1.0))
     lows, highs = np.quantile(X, [TAIL, 1 - TAIL], axis=0)
     lows, highs = (
         np.where(is_real[columns], lows, -np.inf),

@@ -1,21 +1,22 @@
 """Chooses a regularizer's strength by the loss on held-out rows."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
+from itertools import pairwise
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.errors import DivergenceError
 from minrisk.estimators.setup import Setup
-from minrisk.estimators.tuning.folds import FOLDS, make_splits, member_splits
+from minrisk.estimators.tuning.folds import make_splits
 from minrisk.estimators.tuning.leave_one_out import leave_one_out
-from minrisk.hypotheses import Parameters
-from minrisk.problem import Controls, Problem, Split
+from minrisk.estimators.tuning.trials import Fold, ListedFold, StreamedFold
+from minrisk.problem import Controls, Problem
 from minrisk.regularizers import Penalty
-from minrisk.solvers.convex.routes import is_wide, minimise
+from minrisk.solvers.convex.routes import is_wide
 from minrisk.solvers.convex.row_space import RowSpace
 from minrisk.solvers.convex.strengths import StrengthRange, strength_range
+from minrisk.streamed_rows import StreamedRows
 
 MAX_DECADES = 24
 # The search goes down a decade at a time, with this many strengths in each.
@@ -26,6 +27,8 @@ LOOSE_TOL = 1e-4
 LEAVE_ONE_OUT_COLUMNS = 2000
 # By default, networks use no further fold once about this many rows have been held out.
 ENOUGH_FOR_NETWORKS = 500
+# Of streamed rows: the size of the sample, and by default the share of it that is held out.
+SAMPLE_ENTRIES, HELD_OUT_SHARE = 2**22, 0.25
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Validation:
 def validate_strengths(setup: Setup, shape: Penalty, controls: Controls) -> Validation | None:
     """None if the rows are too few to hold any out."""
     problem, cv = setup.problem.penalized(shape), setup.estimator.cv
+    if isinstance(problem.rows, StreamedRows):
+        return _on_a_sample(setup, problem, problem.rows, controls)
     span = strength_range(problem, _on_columns(problem, shape))
     if setup.is_exact and is_wide(problem) and not problem.rows.design.is_sparse:
         problem = RowSpace(problem).reduced
@@ -61,12 +66,39 @@ def validate_strengths(setup: Setup, shape: Penalty, controls: Controls) -> Vali
     splits = make_splits(cv, setup.task, seed)
     if cv is None and not setup.is_linear:
         splits = splits[: -(-ENOUGH_FOR_NETWORKS * len(splits) // problem.rows.count)]
-    folds = [_Fold(setup, problem, split) for split in splits]
-    if folds := [fold for fold in folds if len(fold.held_out)]:
+    folds: list[Fold] = [ListedFold(setup, problem, split) for split in splits]
+    if folds := [fold for fold in folds if fold.weight]:
         return _descend(setup, problem, folds, span, controls)
     if cv is not None:
         raise ValueError("cv has no split with rows to learn from and rows to hold out.")
     return None
+
+
+def _on_a_sample(
+    setup: Setup, whole: Problem, rows: StreamedRows, controls: Controls
+) -> Validation | None:
+    """A path takes a hundred passes, so it is run on few rows, and its strengths scaled to all.
+
+    The best L2 strength falls as 1/rows, as a fixed prior's does, and the best L1 as 1/√rows.
+    """
+    if not setup.is_exact:
+        raise ValueError(
+            "A streamed fit tunes a strength only with an exact solver. Give the regularizer a "
+            "number, or allow more memory."
+        )
+    sample = rows.thinned(max(SAMPLE_ENTRIES // (rows.columns + rows.outputs), rows.columns))
+    problem, cv = replace(whole, rows=sample), setup.estimator.cv
+    edges = np.linspace(0, 1, cv + 1) if cv else [0, HELD_OUT_SHARE]
+    sides = (sample.parted(*pair) for pair in pairwise(edges))
+    folds: list[Fold] = [StreamedFold(setup, problem, a, b) for a, b in sides if a and b]
+    if not (folds := [fold for fold in folds if fold.weight]):
+        return None
+    # The sample may lack a rare class, and then has no best constant.
+    has_all = np.isfinite(problem.best_intercept).all()
+    problem = problem if has_all else whole
+    found = _descend(setup, problem, folds, strength_range(problem, problem.penalty), controls)
+    factor = (sample.count / rows.count) ** (0.5 if problem.penalty.l1 else 1.0)
+    return replace(found, strengths=found.strengths * factor)
 
 
 def _on_columns(problem: Problem, shape: Penalty) -> Penalty:
@@ -77,12 +109,12 @@ def _on_columns(problem: Problem, shape: Penalty) -> Penalty:
 
 
 def _descend(
-    setup: Setup, problem: Problem, folds: list["_Fold"], span: StrengthRange, controls: Controls
+    setup: Setup, problem: Problem, folds: list[Fold], span: StrengthRange, controls: Controls
 ) -> Validation:
     count = PER_DECADE_SPARSE if problem.penalty.l1 else PER_DECADE_L2
     count = count if setup.is_exact else PER_DECADE_DESCENT
     quiet = Controls(max(controls.tol, LOOSE_TOL), controls.max_iter, controls.seed)
-    held_out = sum(problem.rows.shares[fold.held_out].sum() for fold in folds)
+    held_out = sum(fold.weight for fold in folds)
     strengths, losses = np.empty(0), np.empty(0)
     for decade in range(MAX_DECADES):
         batch = span.largest * 0.1 ** (decade + np.arange(count) / count)
@@ -90,8 +122,8 @@ def _descend(
         before = losses.min(initial=np.inf)
         strengths, losses = np.append(strengths, batch), np.append(losses, scores)
         controls.report(len(strengths), None, float(losses.min()))
-        scale = min(problem.null, losses.min() * problem.rows.shares.sum() - problem.floor)
-        scale = max(scale, 1e-4 * problem.null) / problem.rows.shares.sum()
+        scale = min(problem.null, losses.min() * problem.rows.design.total - problem.floor)
+        scale = max(scale, 1e-4 * problem.null) / problem.rows.design.total
         rising = losses[-2:].min() > losses.min() + CLEAR_RISE * scale and losses[-1] > losses[-2]
         level = batch[-1] < span.slight and not before - losses.min() > SLIGHT_GAIN * scale
         # Columns in far smaller units than others have their effect only much further down.
@@ -100,52 +132,3 @@ def _descend(
     if not np.isfinite(losses).any():
         raise DivergenceError("Training diverged at every strength. Lower the learning rate.")
     return Validation(strengths, losses)
-
-
-class _Fold:
-    """One split, with the last solution on it. Its rows are copied only while they are in use."""
-
-    def __init__(self, setup: Setup, problem: Problem, split: Split) -> None:
-        self.setup, self.problem = setup, problem
-        self.training, self.held_out = split
-        self.theta: Array | None = None
-        # A class that training lacks has the same loss at every strength, so it is left out.
-        y = problem.rows.y
-        self.outputs = np.arange(y.shape[1])
-        if setup.task.classes is not None:
-            self.outputs = np.flatnonzero(np.ptp(y[self.training], axis=0))
-            known = (y[self.held_out][:, self.outputs] > 0).any(axis=1) | (y.shape[1] == 1)
-            self.held_out = self.held_out[known & bool(len(self.outputs))]
-
-    def losses(self, strengths: Array, controls: Controls) -> Array:
-        """The held-out rows' part of the mean loss, at each strength."""
-        problem, rows = self.problem, self.problem.rows
-        rows = replace(rows, y=rows.y[:, self.outputs])
-        part = replace(problem, rows=rows.select_rows(self.training))
-        controls = replace(controls, splits=self._inner_splits)
-        X, y, shares = rows.X[self.held_out], rows.y[self.held_out], rows.shares[self.held_out]
-        losses = np.full(len(strengths), np.inf)
-        for position, strength in enumerate(strengths):
-            penalized = part.penalized(problem.penalty.scaled(strength))
-            if (parameters := self._solve(penalized, controls)) is not None:
-                scores = problem.hypothesis.scores(X, parameters)
-                losses[position] = (shares @ problem.loss.values(y, scores)).sum()
-        return np.where(np.isnan(losses), np.inf, losses)
-
-    def _inner_splits(self, members: int, seed: int) -> list[Split]:
-        """A descent that stops early does so on some of this fold's training rows."""
-        task, rows = self.setup.task, self.training
-        inner = task.select(np.flatnonzero(task.counted)[rows])
-        if self.setup.estimator.cv is None or isinstance(self.setup.estimator.cv, Integral):
-            return member_splits(None, inner, members, seed)
-        cut, order = len(rows) - len(rows) // FOLDS, np.arange(len(rows))
-        return [(order[:cut], order[cut:])] * (cut < len(rows))
-
-    def _solve(self, problem: Problem, controls: Controls) -> Parameters | None:
-        if self.setup.is_exact:
-            self.theta = minimise(problem, controls, self.theta).theta
-            return Parameters([self.theta[:-1]], [self.theta[-1]])
-        try:
-            return self.setup.solve(problem, controls).parameters
-        except DivergenceError:
-            return None

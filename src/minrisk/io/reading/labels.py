@@ -79,6 +79,10 @@ def with_one_spelling(name: str, cells: pl.Series) -> pl.Series:
     # So it does where nothing else varies, as in the genotypes AA, Aa and aa.
     if not twins or len(groups) == 1:
         return cells
+    return respelt(name, cells, twins)
+
+
+def respelt(name: str, cells: pl.Series, twins: dict[str, str]) -> pl.Series:
     warnings.warn(
         f"Column {name!r} has {listing(twins, 3)}, taken as {listing(twins.values(), 3)}. To keep "
         f"such spellings apart, give {option('nominal', [name])}.",

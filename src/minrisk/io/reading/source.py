@@ -39,11 +39,14 @@ def name_of(source: Source) -> str:
 
 
 @contextmanager
-def opened(source: Source) -> Iterator[tuple[IO[bytes], Format]]:
-    """The unpacked bytes, in a stream that can be rewound."""
+def opened(source: Source) -> Iterator[tuple[Any, Format]]:
+    """The unpacked bytes, in a stream that can be rewound. A folder stays a path."""
     with ExitStack() as stack:
         stream: Any = source
         is_path = isinstance(source, str | os.PathLike)
+        if is_path and os.fspath(stream) != "-" and Path(stream).is_dir():
+            yield Path(stream), "parquet"
+            return
         if is_path:
             path = os.fspath(stream)
             stream = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))

@@ -49,6 +49,7 @@ def is_wide(problem: Problem) -> bool:
     """Whether the problem is better stated in the space of its rows."""
     rows = problem.rows
     wide = rows.columns > max(FEW_COLUMNS, 1.2 * rows.count) and rows.count <= MAX_UNKNOWNS
+    wide &= not rows.is_streamed
     return wide and not problem.penalty.l1 and problem.penalty.excluded.sum() < rows.count
 
 
@@ -78,7 +79,7 @@ def _smooth_methods(problem: Problem) -> list[Method]:
             return [_in_row_space, *exact, conjugate_gradient]
         return [conjugate_gradient, _in_row_space]
     # Conjugate gradients gain where a product costs far less than the Hessian does.
-    cheap_products = rows.design.is_sparse or problem.loss.coupled
+    cheap_products = (rows.design.is_sparse or problem.loss.coupled) and not rows.is_streamed
     small = unknowns <= (FEW_COLUMNS if sampling_stride(problem) else SMALL)
     if exact and (small or unpenalized or not cheap_products):
         return exact

@@ -1,5 +1,7 @@
 """The exact solvers: which problems they take, and how their outcome becomes a result."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from minrisk.arrays import Array
@@ -11,6 +13,9 @@ from minrisk.solvers.base import Solver
 from minrisk.solvers.convex.constrained import minimise_within
 from minrisk.solvers.convex.outcome import Outcome, widen
 from minrisk.solvers.convex.routes import minimise
+from minrisk.streamed_rows import StreamedRows
+
+SAMPLE_ENTRIES, SAMPLE_PER_UNKNOWN, SAMPLE_TOL, SAMPLE_ITERATIONS = 2**23, 200, 1e-4, 10
 
 
 class Exact(Solver):
@@ -29,6 +34,7 @@ class Exact(Solver):
     @np.errstate(all="ignore")  # A trial step may overflow. It is then rejected.
     def solve(self, problem: Problem, controls: Controls) -> Solution:
         start = _usable_start(problem, controls.start)
+        start = _start_from_a_sample(problem) if start is None else start
         if problem.constraint is None:
             outcome, strength, free = minimise(problem, controls, start), None, problem.penalty.free
         else:
@@ -62,9 +68,24 @@ def _usable_start(problem: Problem, start: Parameters | None) -> Array | None:
     return theta if loss <= problem.floor + problem.null else None
 
 
+def _start_from_a_sample(problem: Problem) -> Array | None:
+    """Newton's first steps need few rows, and a pass over streamed ones is dear."""
+    rows, one_step = problem.rows, problem.loss.quadratic and not problem.penalty.l1
+    size = int(np.clip(SAMPLE_ENTRIES // (rows.columns + rows.outputs), 1, rows.count // 5 + 1))
+    enough = size > SAMPLE_PER_UNKNOWN * (rows.columns + 1) * rows.outputs
+    if not (isinstance(rows, StreamedRows) and enough) or one_step or problem.constraint:
+        return None
+    sampled = replace(problem, rows=rows.thinned(size))
+    if not np.isfinite(sampled.best_intercept).all():
+        return None
+    outcome = minimise(sampled, Controls(SAMPLE_TOL, SAMPLE_ITERATIONS))
+    settled = outcome.runaway is None and len(outcome.trace) < SAMPLE_ITERATIONS
+    return outcome.theta if settled else None
+
+
 def _runaway_of_free_columns(problem: Problem, free: Array) -> Array | None:
     """Only unpenalized columns can run away, and whether they do is independent of the others."""
-    if not free.any() and problem.rows.y.any(axis=0).all():
+    if not free.any() and problem.rows.targets[0].any(axis=0).all():
         return None
     columns = np.flatnonzero(free)
     reduced = problem.penalized(Penalty.none(len(free))).select_columns(columns)

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
 from minrisk.regularizers import Penalty
+from minrisk.rows import Chunk
 from minrisk.solvers.convex.routes import minimise
 
 
@@ -19,15 +21,16 @@ class StrengthRange:
 
 def strength_range(problem: Problem, shape: Penalty) -> StrengthRange:
     """Read off the slopes of the model that has only the unpenalized columns."""
-    design = problem.rows.design
-    bare = problem.penalized(shape).select_columns(np.flatnonzero(shape.excluded))
-    if problem.loss.smooth or problem.loss.kinked:
-        slopes = bare.rows.collect(minimise(bare, Controls()).dual)
-    else:
-        slopes = problem.loss.slopes(problem.rows.y, np.zeros_like(problem.rows.y))[1]
-    square = float((problem.rows.shares @ np.square(slopes)).sum())
+    design, loss, columns = problem.rows.design, problem.loss, np.flatnonzero(shape.excluded)
+    bare = problem.penalized(shape).select_columns(columns)
+    dual = minimise(bare, Controls()).dual if loss.smooth or loss.kinked else None
 
-    squares = np.square(design.sizes[:-1]) / design.shares.sum()
+    def sums(chunk: Chunk) -> tuple[float, Array | float]:
+        slopes = dual(chunk.select(columns)) if dual else loss.slopes(chunk.y, 0 * chunk.y)[1]
+        return chunk.mean(np.square(slopes)), chunk.gather(slopes) if shape.l1 else 0.0
+
+    square, gradient = problem.rows.reduce(sums)
+    squares = np.square(design.sizes[:-1]) / design.total
     variances = squares - np.square(design.means) * problem.hypothesis.intercept
     variances = variances[~shape.excluded & (variances > 1e-14 * squares)]
     if not (len(variances) and square > 0 and problem.null > 0):
@@ -36,7 +39,7 @@ def strength_range(problem: Problem, shape: Penalty) -> StrengthRange:
         curvature = square / problem.null
         return StrengthRange(10 * curvature * variances.sum(), 0.01 * curvature * variances.min())
     # At the very strength where the first weight would enter, a kinked loss has a tie.
-    pull = 1.001 * shape.norms(problem.rows.gather(slopes)[:-1]).max()
+    pull = 1.001 * shape.norms(gradient[:-1]).max()
     noise = np.sqrt(square * variances.min() / problem.rows.count)
     largest = pull if pull > 1e-6 * noise else noise
     return StrengthRange(largest / shape.l1, min(0.1 * noise, 0.1 * largest) / shape.l1)

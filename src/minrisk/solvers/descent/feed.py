@@ -25,12 +25,14 @@ SPARSE_DENSITY = 0.08
 class Store:
     """A problem's rows in the training dtype. The members of an ensemble share one."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, *, is_reused: bool = True) -> None:
         rows, expansion, restraints = problem.rows, problem.hypothesis.expansion, problem.restraints
         self.dtype, self.variations = problem.hypothesis.training_dtype, restraints.variations
         self.X, self.expansion, self.count = rows.X, expansion, rows.count
         self.width = len(problem.hypothesis.sources(rows.columns))
-        small = rows.design.is_sparse or rows.count * self.width <= MAX_EXPANDED_ENTRIES
+        small = rows.design.is_sparse or (
+            is_reused and rows.count * self.width <= MAX_EXPANDED_ENTRIES
+        )
         self.inputs: Source | None = None
         self.stays_sparse = False
         if expansion is None or (small and not self.variations):

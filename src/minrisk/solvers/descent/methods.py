@@ -39,9 +39,12 @@ class Descent(Solver):
         """The steps to take on this many rows."""
 
     def solve(self, problem: Problem, controls: Controls) -> Solution:
-        from minrisk.solvers.descent.training import train  # imports Numba
+        # These import Numba.
+        from minrisk.solvers.descent.streamed import train_streamed
+        from minrisk.solvers.descent.training import train
 
-        return train(problem, self.plan(problem.rows.count), controls)
+        run = train_streamed if problem.rows.is_streamed else train
+        return run(problem, self.plan(problem.rows.count), controls)
 
     def _plan(self, rule: Rule, batch_size: int, epochs: int) -> Plan:
         stop = EarlyStopping(monitor=self.stop) if isinstance(self.stop, str) else self.stop

@@ -51,12 +51,20 @@ class Plan:
     # Whether the last layer starts at 0.
     starts_constant: bool = False
 
-    def coefficients(self, epoch: int, count: int, steps_before: int) -> list[Array | float]:
-        """For each of an epoch's steps: the update kernel's arguments, then the average's gain."""
+    def coefficients(
+        self, epoch: int, count: int, steps_before: int, within: tuple[int, int] | None = None
+    ) -> list[Array | float]:
+        """For each of some steps: the update kernel's arguments, then the average's gain.
+
+        If they are only part of an epoch, `within` has its steps before them, and its steps in all.
+        """
+        done, per_epoch = within or (0, count)
         steps = steps_before + np.arange(count, dtype=np.float64)
         # A schedule with an end belongs to one fit. The others carry on from fit to fit.
-        position = steps - steps_before + epoch * count if self.schedule in FINITE else steps
-        factors = SCHEDULES[self.schedule](position, self.epochs * count)
+        position = (
+            steps - steps_before + epoch * per_epoch + done if self.schedule in FINITE else steps
+        )
+        factors = SCHEDULES[self.schedule](position, self.epochs * per_epoch)
         decay = float(self.average)
         gain = 1 / (steps + 1) if decay == 1 else (1 - decay) / (1 - decay ** (steps + 1))
         return [*self.rule.coefficients(self.learning_rate * factors, steps), gain]

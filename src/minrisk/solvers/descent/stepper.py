@@ -1,5 +1,7 @@
 """One model's parameters and optimiser state, and the steps that change them."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -40,9 +42,8 @@ class Stepper:
         self.table = np.zeros((-(-len(rows) // self.batch_size), updates.COEFFICIENTS), store.dtype)
         self.update = self._update_calls()
         self.averaging = [updates.average(self.shown, self.theta, self.table)] * bool(plan.average)
-        native = self.batch_size <= store.part_rows and not (plan.sam or self.projector)
         # Otherwise, Python has a hand in each step.
-        self.tapes = [] if native else [Tape(c) for c in (self.update, self.averaging) if c]
+        self.is_native = self.batch_size <= store.part_rows and not (plan.sam or self.projector)
 
     def resume(self, steps: int, vectors: dict[str, Array]) -> None:
         """Take up a saved state, if it comes from the same kind of run."""
@@ -60,34 +61,52 @@ class Stepper:
         for name, vector in vectors.items():
             self.vectors[name][:] = vector
 
-    def run_epoch(self, epoch: int, rng: np.random.Generator) -> float:
+    def run_epoch(
+        self, epoch: int, rng: np.random.Generator, within: tuple[int, int] | None = None
+    ) -> float:
         """Use every row once. Returns the mean loss that the rows had when they were used."""
         size, count = self.batch_size, len(self.table)
         order = self.rows if count == 1 else rng.permutation(self.rows)
-        *coefficients, gain = self.plan.coefficients(epoch, count, self.steps)
-        for column, values in enumerate(coefficients):
-            self.table[:, column] = values
-        self.table[:, -1] = gain
-        self.steps += count
-        keys = rng.integers(2**32, size=count if self.tapes else 1).tolist()
-        if not self.tapes:
+        self._schedule(epoch, count, within)
+        keys = rng.integers(2**32, size=1 if self.is_native else count).tolist()
+        if self.is_native:
             total = self.passes.descend(order, size, keys[0], self.update + self.averaging)
         else:
-            total = sum(self._step(s, order[s * size :][:size], keys[s]) for s in range(count))
+            differentiate = self.passes.differentiate
+            total = sum(
+                self._step(s, partial(differentiate, order[s * size :][:size], keys[s]))
+                for s in range(count)
+            )
         return total / len(order)
+
+    def step_by(self, differentiate: Callable[[], float], epoch: int) -> float:
+        """An epoch of one step, along the gradient that a function leaves in `passes.gradient`."""
+        self._schedule(epoch, 1, None)
+        return self._step(0, differentiate)
+
+    def _schedule(self, epoch: int, count: int, within: tuple[int, int] | None) -> None:
+        *coefficients, gain = self.plan.coefficients(epoch, count, self.steps, within)
+        for column, values in enumerate(coefficients):
+            self.table[:count, column] = values
+        self.table[:count, -1] = gain
+        self.steps += count
+
+    @cached_property
+    def tapes(self) -> list[Tape]:
+        return [Tape(calls) for calls in (self.update, self.averaging) if calls]
 
     @property
     def _is_shown_whole(self) -> bool:
         return self.shown is self.theta and not self.layout.has_gains
 
-    def _step(self, step: int, batch: Array, key: int) -> float:
+    def _step(self, step: int, differentiate: Callable[[], float]) -> float:
         passes, theta = self.passes, self.theta
-        total = passes.differentiate(batch, key)
+        total = differentiate()
         if self.plan.sam and (slope := float(np.linalg.norm(passes.gradient))):
             # The step is taken from here, along the gradient of the highest point nearby.
             here = theta.copy()
             theta += self.plan.sam / slope * passes.gradient
-            passes.differentiate(batch, key)
+            differentiate()
             theta[:] = here
         self.projector.add_subgradients(theta, passes.gradient)
         self.tapes[0].run(passes.team, step, step + 1)

@@ -30,14 +30,14 @@ def train(problem: Problem, plan: Plan, controls: Controls) -> Solution:
     if validates and not splits:
         plan = replace(plan, stop=None)
     controls = replace(controls, seed=seed)
-    run = _Run(problem, plan, controls, splits)
+    run = Run(problem, plan, controls, splits)
     solution = run.finish()
     unseen = np.full(problem.rows.count, bool(splits))
     for training, _ in splits:
         unseen[training] = False
     if not (plan.retrains and run.best and unseen.any()):
         return solution
-    again = _Run(problem, replace(plan, stop=None), controls, []).finish(like=run.best)
+    again = Run(problem, replace(plan, stop=None), controls, []).finish(like=run.best)
     return replace(again, result=replace(solution.result, objective=again.result.objective))
 
 
@@ -49,10 +49,18 @@ class _Snapshot:
     vectors: list[dict[str, Array]]
 
 
-class _Run:
+class Run:
+    """`problem` has the rows in memory. It is the `whole` problem, unless that is streamed."""
+
     def __init__(
-        self, problem: Problem, plan: Plan, controls: Controls, splits: list[Split]
+        self,
+        problem: Problem,
+        plan: Plan,
+        controls: Controls,
+        splits: list[Split],
+        whole: Problem | None = None,
     ) -> None:
+        self.whole = whole or problem
         self.problem, self.plan, self.controls, self.splits = problem, plan, controls, splits
         self.store, self.earlier = (
             Store(problem),
@@ -72,7 +80,7 @@ class _Run:
         """`like` is the best of another run, whose length and calibration this one takes."""
         plan, count = self.plan, self.problem.rows.count
         sample = np.linspace(0, count - 1, min(SAMPLE_ROWS, count)).round().astype(np.int64)
-        watch = Watch(self.problem, plan, self._objective(sample))
+        watch = Watch(self.whole, plan, self._objective(sample))
         status: Status = "completed"
         for epoch in (epochs := self._epochs()[: like.epochs - self.earlier if like else None]):
             objective = self._run_epoch(epoch)
@@ -87,9 +95,13 @@ class _Run:
             stepper.restore(vectors)
         finite = all(np.isfinite(flat).all() for one in kept.vectors for flat in one.values())
         sharpness = (like or kept).sharpness
-        if plan.proximal and plan.batch_size < count and not self.controls.one_epoch:
+        if (
+            plan.proximal
+            and plan.batch_size < self.whole.rows.count
+            and not self.controls.one_epoch
+        ):
             self._prune()
-        objective = self._objective(np.arange(count), sharpness)
+        objective = self._whole_objective(sharpness)
         # The epochs' objectives are no yardstick if they come from other weights or rows.
         settled = not (
             self.best or plan.average or self.splits or self.problem.restraints.variations
@@ -131,7 +143,7 @@ class _Run:
         if self.plan.starts_constant:
             start.weights[-1][:] = 0
         if self.controls.from_best_constant:
-            start.biases[-1][:] = np.nan_to_num(self.problem.best_intercept, posinf=0, neginf=0)
+            start.biases[-1][:] = np.nan_to_num(self.whole.best_intercept, posinf=0, neginf=0)
         return start
 
     def _epochs(self) -> range:
@@ -151,7 +163,7 @@ class _Run:
         def run(member: int) -> tuple[float, Array | None]:
             stepper = self.steppers[member]
             rng = np.random.default_rng([self.controls.seed, member, number + 1])
-            loss = stepper.run_epoch(epoch, rng)
+            loss = self._advance(member, epoch, rng)
             return loss, stepper.passes.scores(self.splits[member][1]) if self.splits else None
 
         losses, scores = zip(*self._each(run), strict=True)
@@ -162,8 +174,14 @@ class _Run:
             self.history.setdefault("validation_loss", []).append(self.held_out.measure(scores))
             self._note(self.history["validation_loss"][-1] - self.held_out.floor)
         elif self.plan.stop:
-            self._note(self._objective(np.arange(self.problem.rows.count)) - self.problem.floor)
+            self._note(self._whole_objective() - self.whole.floor)
         return loss + penalty
+
+    def _advance(self, member: int, epoch: int, rng: np.random.Generator) -> float:
+        return self.steppers[member].run_epoch(epoch, rng)
+
+    def _whole_objective(self, sharpness: float = 1.0) -> float:
+        return self._objective(np.arange(self.problem.rows.count), sharpness)
 
     def _prune(self) -> None:
         layers = [stepper.layout.weights(stepper.shown)[0] for stepper in self.steppers]
@@ -174,7 +192,7 @@ class _Run:
     def _judge(self) -> float:
         """The objective, with the loss on held-out rows if there are any."""
         if not self.held_out:
-            return self._objective(np.arange(self.problem.rows.count))
+            return self._whole_objective()
         scores = self._each(lambda m: self.steppers[m].passes.scores(self.splits[m][1]))
         return self.held_out.measure(scores) + self._penalty("shown")
 

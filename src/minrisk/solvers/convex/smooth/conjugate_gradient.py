@@ -26,7 +26,8 @@ def sampling_stride(problem: Problem) -> int:
     """A Hessian of every so many rows preconditions softmax. 0 if it would not pay."""
     rows = problem.rows
     unknowns = (rows.columns + 1) * rows.outputs
-    if not problem.loss.coupled or rows.design.is_sparse or unknowns > MAX_SAMPLED_UNKNOWNS:
+    is_plain = not (rows.design.is_sparse or rows.is_streamed)
+    if not (problem.loss.coupled and is_plain) or unknowns > MAX_SAMPLED_UNKNOWNS:
         return 0
     stride = rows.count // (SAMPLE_PER_UNKNOWN * max(unknowns, 200))
     return stride if stride > 2 else 0

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,9 @@ class RowwiseSteps(Steps):
     """Keeps each chunk's curvature, in place of a Hessian."""
 
     def model_at(self, theta: Array, damping: float) -> Model:
+        if self.problem.rows.is_streamed:
+            model = self._expand(theta, damping, lambda chunk, curvature: 0)
+            return replace(model, second=Recomputed(self.problem.loss, theta, damping))
         return self._expand(theta, damping, lambda chunk, curvature: ByChunk.of(chunk, curvature))
 
     def settle_free_rows(self, model: Model, step: Array) -> Array:
@@ -109,6 +112,18 @@ class ByChunk(dict[int, Curvature]):
     def __add__(self, other: "ByChunk") -> "ByChunk":
         self.update(other)
         return self
+
+
+@dataclass(frozen=True)
+class Recomputed:
+    """Stands for `ByChunk` where nothing may be kept for each row."""
+
+    loss: Loss
+    theta: Array
+    damping: float
+
+    def at(self, chunk: Chunk) -> Curvature:
+        return expand(self.loss, chunk.y, chunk.times(self.theta), self.damping)[2]
 
 
 def expand(loss: Loss, y: Array, z: Array, damping: float) -> tuple[Array, Array, Curvature]:

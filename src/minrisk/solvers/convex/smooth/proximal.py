@@ -35,7 +35,7 @@ class _Steps(RowwiseSteps):
         super().__init__(problem)
         rows, self.tol = problem.rows, tol
         self.all_at_once = rows.columns * rows.outputs <= ALL_AT_ONCE
-        self.hessian_limit = BY_HESSIAN
+        self.hessian_limit = MAX_UNKNOWNS if rows.is_streamed else BY_HESSIAN
 
     def model_at(self, theta: Array, damping: float) -> Model:
         if not self.all_at_once:
@@ -64,6 +64,11 @@ class _Steps(RowwiseSteps):
             matrix = model.second[np.ix_(entries, entries)]
         elif theta.size <= self.hessian_limit:
             (matrix,) = problem.rows.reduce(lambda chunk: (_hessian_of(chunk, chosen, model),))
+        elif problem.rows.is_streamed:
+            raise ValueError(
+                f"A streamed fit with a sparse penalty takes up to {MAX_UNKNOWNS:,} weights in "
+                "play. Raise the strength, or use L2."
+            )
         else:
             moved, converged = minimise_by_columns(
                 problem, chosen, theta, gradient, model.second, accuracy, self.tol

@@ -1,0 +1,92 @@
+"""Between Dask's collections and parts. Importing this imports Dask."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.estimators.streaming.part import is_name
+from minrisk.partitions import LocalPartitions, Partitions
+
+
+def bundles_of(given: dict[str, Any]) -> Partitions:
+    """For each partition of X, a dict like the one given. They go to the current client, if any."""
+    blocks = _blocks(given["X"])
+    spread = {role: _in_line(at, given["X"], role) for role, at in given.items() if role != "X"}
+    bundles = [
+        dask.delayed(dict)(X=block, **{role: parts[i] for role, parts in spread.items()})
+        for i, block in enumerate(blocks)
+    ]
+    return on_the_cluster(bundles)
+
+
+def on_the_cluster(delayed: list[Any]) -> Partitions:
+    import distributed
+
+    from minrisk.partitions.cluster import ClusterPartitions
+
+    try:
+        return ClusterPartitions(distributed.get_client(), delayed)
+    except ValueError:
+        return LocalPartitions(lambda: (partial(one.compute, scheduler="sync") for one in delayed))
+
+
+def lazily(predict: Callable[..., Any], X: Any, like: Any, **others: Any) -> Any:
+    """A Dask array of the predictions, or a pair of them. `like` is those for no rows."""
+    spread = {role: _in_line(at, X, role) for role, at in others.items()}
+    shared = dask.delayed(predict, traverse=False)
+    results = [
+        shared(block, **{role: parts[i] for role, parts in spread.items()})
+        for i, block in enumerate(_blocks(X))
+    ]
+    lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(results)
+
+    def joined(parts: list[Any], empty: Array) -> Any:
+        pairs = zip(parts, lengths, strict=True)
+        arrays = [da.from_delayed(part, (n, *empty.shape[1:]), empty.dtype) for part, n in pairs]
+        return da.concatenate(arrays)
+
+    if isinstance(like, tuple):
+        return tuple(joined([pair[k] for pair in results], like[k]) for k in range(len(like)))
+    return joined(results, like)
+
+
+def _blocks(collection: Any) -> list[Any]:
+    if not isinstance(collection, da.Array):
+        return list(collection.to_delayed())
+    whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+    return list(whole_rows.to_delayed().ravel())
+
+
+def _in_line(values: Any, X: Any, role: str) -> list[Any]:
+    """The values for each partition of X."""
+    count = X.numblocks[0] if isinstance(X, da.Array) else X.npartitions
+    if values is None or is_name(values) or np.isscalar(values):
+        return [values] * count
+    is_eager = not dask.is_dask_collection(values)
+    if is_eager or (isinstance(values, da.Array) and not np.isnan(values.shape[0])):
+        lengths = _lengths(X)
+        if sum(lengths) != len(values):
+            raise ValueError(f"X has {sum(lengths):,} rows, but {role} has {len(values):,}.")
+        if is_eager:
+            return np.split(np.asarray(values), np.cumsum(lengths)[:-1])
+        # Rechunking drops the empty chunks that would keep the two in line.
+        ends = np.cumsum(lengths).tolist()
+        if values.chunks[0] != lengths:
+            return [
+                _blocks(values[end - n : end].rechunk(-1))[0]
+                for end, n in zip(ends, lengths, strict=True)
+            ]
+    if len(blocks := _blocks(values)) != count:
+        raise ValueError(f"X has {count} partitions, but {role} has {len(blocks)}.")
+    return blocks
+
+
+def _lengths(X: Any) -> tuple[int, ...]:
+    if isinstance(X, da.Array) and not np.isnan(X.shape[0]):
+        return tuple(X.chunks[0])
+    return tuple(dask.compute(*(block.shape[0] for block in _blocks(X))))

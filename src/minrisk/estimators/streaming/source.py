@@ -1,0 +1,132 @@
+"""What a user hands over lazily, as parts."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from minrisk.estimators.streaming import budget
+from minrisk.estimators.streaming.part import Part, is_name, naming, with_columns_taken
+from minrisk.estimators.targets import target_names
+from minrisk.partitions import LocalPartitions, Partitions
+from minrisk.threads import Team
+
+
+@dataclass(frozen=True)
+class Source:
+    parts: Partitions
+    has_groups: bool = False
+
+    @classmethod
+    def of(cls, X: Any, memory: Any, seed: int = 0, **others: Any) -> Source:
+        """`others` are `y` and the further arguments of `fit`."""
+        if isinstance(X, Source):
+            return X
+        given = {"X": X} | {role: at for role, at in others.items() if at is not None}
+        if isinstance(X, Partitions):
+            bundles = X.map(lambda frame, _: others | {"X": frame})
+        elif is_dask(X):
+            from minrisk.estimators.streaming.from_dask import bundles_of
+
+            bundles = bundles_of(given)
+        else:
+            bundles = _LazyBundle(given).in_parts(memory)
+
+        def as_part(bundle: dict[str, Any], position: int) -> Part | None:
+            with naming(position):
+                return Part.of(bundle, position, seed)
+
+        return cls(bundles.map(as_part), "groups" in given)
+
+    def count(self) -> int:
+        return int(sum(self.parts.each(lambda part: part.count, Team())))
+
+    def held(self) -> Source:
+        return replace(self, parts=self.parts.held())
+
+    def between(self, low: float, high: float) -> Source:
+        if (low, high) == (0, 1):
+            return self
+        return replace(self, parts=self.parts.map(lambda part, _: part.between(low, high)))
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
+
+
+def is_lazy_frame(X: Any) -> bool:
+    return "polars" in sys.modules and isinstance(X, sys.modules["polars"].LazyFrame)
+
+
+def is_lazy(X: Any) -> bool:
+    return isinstance(X, Source | Partitions) or is_dask(X) or is_lazy_frame(X)
+
+
+def collected(X: Any, memory: Any, **others: Any) -> dict[str, Any] | None:
+    """The arguments of an ordinary fit, if X is a LazyFrame that fits in memory."""
+    if not is_lazy_frame(X):
+        return None
+    bundle = _LazyBundle({"X": X} | {role: at for role, at in others.items() if at is not None})
+    return bundle.collected(memory)
+
+
+class _LazyBundle:
+    """One query for X and all that comes with it, so that their rows stay in line."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        import polars as pl
+
+        self.given, self.names, frames = given, {}, {}
+        for role, values in given.items():
+            if not (is_name(values) or np.isscalar(values)):
+                frames[role] = frame = values if is_lazy_frame(values) else _as_frame(values).lazy()
+                self.names[role] = frame.collect_schema().names()
+        heights = {role: frame.select(pl.len()).collect().item() for role, frame in frames.items()}
+        self.height = heights["X"]
+        for role, height in heights.items():
+            if height != self.height:
+                raise ValueError(f"X has {self.height:,} rows, but {role} has {height:,}.")
+        apart = [
+            frame.rename(
+                {name: f"(minrisk {role}) {name}" for name in self.names[role] if role != "X"}
+            )
+            for role, frame in frames.items()
+        ]
+        self.query = pl.concat(apart, how="horizontal") if len(apart) > 1 else apart[0]
+        self.width = sum(map(len, self.names.values()))
+
+    def in_parts(self, memory: Any) -> Partitions:
+        size = budget.rows_per_part(self.width, memory)
+        return LocalPartitions.of(
+            lambda: map(self._split, self.query.collect_batches(chunk_size=size))
+        )
+
+    def collected(self, memory: Any) -> dict[str, Any] | None:
+        if not budget.fits(self.height * self.width, memory):
+            return None
+        return with_columns_taken(self._split(self.query.collect()))
+
+    def _split(self, batch: Any) -> dict[str, Any]:
+        bundle, start = dict(self.given), 0
+        for role, names in self.names.items():
+            bundle[role] = frame = batch[:, start : (start := start + len(names))]
+            if role != "X":
+                frame.columns = names
+                bundle[role] = frame.to_series() if len(names) == 1 else frame
+        return bundle
+
+
+def _as_frame(values: Any) -> Any:
+    import polars as pl
+
+    if isinstance(values, pl.DataFrame | pl.Series):
+        return values if isinstance(values, pl.DataFrame) else values.to_frame()
+    array = np.asarray(values)
+    columns = array.reshape(len(array), -1).T
+    names = target_names(values) or [" " * j for j in range(len(columns))]
+    return pl.DataFrame(
+        {n: c.tolist() if c.dtype == object else c for n, c in zip(names, columns, strict=True)}
+    )

@@ -1,0 +1,110 @@
+"""Fits on one split at a series of strengths, and their losses on its held-out rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.errors import DivergenceError
+from minrisk.estimators.setup import Setup
+from minrisk.estimators.tuning.folds import FOLDS, member_splits
+from minrisk.hypotheses import Parameters
+from minrisk.problem import Controls, Problem, Split
+from minrisk.rows import Chunk, Rows
+from minrisk.solvers.convex.routes import minimise
+
+Judge = Callable[[Parameters], float]
+
+
+class Fold(ABC):
+    """Keeps its last solution, to start the next from. `weight` is that of its held-out rows."""
+
+    weight: float
+
+    def __init__(self, setup: Setup, problem: Problem, targets: Array) -> None:
+        """`targets` are those of the training rows."""
+        self.setup, self.problem = setup, problem
+        self.theta: Array | None = None
+        # A class that training lacks has the same loss at every strength, so it is left out.
+        is_real = setup.task.classes is None
+        self.outputs = np.flatnonzero(is_real | (np.ptp(targets, axis=0) > 0))
+        self.all_known = is_real or (targets.shape[1] == 1 and len(self.outputs) == 1)
+
+    @abstractmethod
+    def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
+        """The training rows, and what gives the held-out rows' part of the mean loss."""
+
+    def losses(self, strengths: Array, controls: Controls) -> Array:
+        rows, judge, controls = self.prepare(controls)
+        part, losses = replace(self.problem, rows=rows), np.full(len(strengths), np.inf)
+        for position, strength in enumerate(strengths):
+            penalized = part.penalized(self.problem.penalty.scaled(strength))
+            if (parameters := self._solve(penalized, controls)) is not None:
+                losses[position] = judge(parameters)
+        return np.where(np.isnan(losses), np.inf, losses)
+
+    def _solve(self, problem: Problem, controls: Controls) -> Parameters | None:
+        if self.setup.is_exact:
+            self.theta = minimise(problem, controls, self.theta).theta
+            return Parameters([self.theta[:-1]], [self.theta[-1]])
+        try:
+            return self.setup.solve(problem, controls).parameters
+        except DivergenceError:
+            return None
+
+
+class ListedFold(Fold):
+    """Its rows are copied only while they are in use."""
+
+    def __init__(self, setup: Setup, problem: Problem, split: Split) -> None:
+        (self.training, held_out), y = split, problem.rows.y
+        super().__init__(setup, problem, y[self.training])
+        self.held_out = held_out[self.all_known | (y[held_out][:, self.outputs] > 0).any(axis=1)]
+        self.weight = float(problem.rows.shares[self.held_out].sum())
+
+    def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
+        problem, rows = self.problem, self.problem.rows.with_targets(lambda y: y[:, self.outputs])
+        X, y, shares = rows.X[self.held_out], rows.y[self.held_out], rows.shares[self.held_out]
+
+        def judge(parameters: Parameters) -> float:
+            scores = problem.hypothesis.scores(X, parameters)
+            return float((shares @ problem.loss.values(y, scores)).sum())
+
+        return rows.select_rows(self.training), judge, replace(controls, splits=self._inner_splits)
+
+    def _inner_splits(self, members: int, seed: int) -> list[Split]:
+        """A descent that stops early does so on some of this fold's training rows."""
+        task, rows = self.setup.task, self.training
+        inner = task.select(np.flatnonzero(task.counted)[rows])
+        if self.setup.estimator.cv is None or isinstance(self.setup.estimator.cv, Integral):
+            return member_splits(None, inner, members, seed)
+        cut, order = len(rows) - len(rows) // FOLDS, np.arange(len(rows))
+        return [(order[:cut], order[cut:])] * (cut < len(rows))
+
+
+class StreamedFold(Fold):
+    """For a linear model. Its rows stay where they are."""
+
+    def __init__(self, setup: Setup, problem: Problem, training: Rows, held_out: Rows) -> None:
+        super().__init__(setup, problem, training.targets[0])
+        outputs, self.weight = self.outputs, held_out.design.total * bool(len(self.outputs))
+        self.training, self.held_out = (
+            rows.with_targets(lambda y: y[:, outputs]) for rows in (training, held_out)
+        )
+
+    def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
+        loss, all_known = self.problem.loss, self.all_known
+
+        def judge(parameters: Parameters) -> float:
+            theta = np.vstack([*parameters.weights, *parameters.biases])
+
+            def part(chunk: Chunk) -> tuple[float]:
+                known = all_known | (chunk.y > 0).any(axis=1, keepdims=True)
+                return (chunk.mean(known * loss.values(chunk.y, chunk.times(theta))),)
+
+            return float(self.held_out.reduce(part)[0])
+
+        return self.training, judge, controls

@@ -1,0 +1,112 @@
+"""A file that is too large for memory, as frames that agree on types and spellings."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import polars as pl
+
+from minrisk.encoding.guessing import FEWEST_VALUES, FRESH
+from minrisk.encoding.spellings import loosely
+from minrisk.errors import option
+from minrisk.io.reading import parquet
+from minrisk.io.reading.labels import respelt
+from minrisk.io.reading.reader import TableReader
+from minrisk.io.reading.source import Format, opened
+
+# Text takes few bytes for a cell, and a packed file fewer.
+BYTES_PER_CELL, PACKING = 5, 4
+MOST_SPELLINGS = 100_000
+
+
+def size_up(path: Path) -> tuple[Format | None, float]:
+    """The format and about how many cells there are, if the file can be read in parts."""
+    if not (path.is_file() or path.is_dir()):
+        return None, 0
+    is_packed = path.suffix.lower() == ".gz"
+    if is_packed and ".svm" not in path.name and ".libsvm" not in path.name:
+        return "text", path.stat().st_size * PACKING / BYTES_PER_CELL
+    try:
+        with opened(path) as (stream, kind):
+            if kind == "parquet":
+                height, width = parquet.shape_of(parquet.scan(stream))
+                return kind, height * width
+    except (OSError, ValueError, pl.exceptions.PolarsError):
+        return None, 0  # Reading it will say what is wrong.
+    return (kind, path.stat().st_size / BYTES_PER_CELL) if kind == "text" else (None, 0)
+
+
+def frames_of(reader: TableReader, kind: Format, cells: int) -> Iterator[pl.DataFrame]:
+    """Each has about this many cells."""
+    frames: Iterable[pl.DataFrame] = (batch.table for batch in reader.batches())
+    if kind == "text":
+        frames = map(_Harmony(reader).adjust, frames)
+    waiting: list[pl.DataFrame] = []
+    for frame in frames:
+        size = max(16, cells // frame.width)
+        for piece in frame.iter_slices(size):
+            waiting.append(piece)
+            if 4 * sum(part.height for part in waiting) > 3 * size:
+                yield _joined(waiting)
+                waiting = []
+    if waiting:
+        yield _joined(waiting)
+
+
+def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    return pl.concat(frames, how="vertical_relaxed").cast({pl.Null: pl.String})
+
+
+class _Harmony:
+    """Each batch of text is typed from its own rows. They must come out as all rows would."""
+
+    def __init__(self, reader: TableReader) -> None:
+        options, self.is_trained = reader.options, reader.model is not None
+        self.verbatim = {loosely(name) for name in (*options.text, *options.nominal)}
+        self.kinds: dict[str, str] = {}
+        self.spellings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        self.rows = 0
+
+    def adjust(self, frame: pl.DataFrame) -> pl.DataFrame:
+        columns = [self._column(column) for column in frame]
+        self.rows += frame.height
+        return pl.DataFrame(columns)
+
+    def _column(self, column: pl.Series) -> pl.Series:
+        if not column.count():
+            return pl.Series(column.name, [None] * len(column))
+        name, dtype = column.name, column.dtype
+        kind = "text" if dtype in (pl.String, pl.Categorical) else "numbers"
+        kind = (
+            "dates"
+            if dtype in (pl.Date, pl.Datetime)
+            else "yes and no"
+            if dtype == pl.Boolean
+            else kind
+        )
+        if (before := self.kinds.setdefault(name, kind)) != kind and not self.is_trained:
+            raise ValueError(
+                f"Column {name!r} holds {before} in its first rows, but {kind} somewhere after row "
+                f"{self.rows:,}. Settle it with {option('nominal', [name])}, "
+                f"{option('date' if 'dates' in (before, kind) else 'real', [name])} or "
+                f"{option('missing', ['WORD'])}."
+            )
+        is_guessed = (
+            dtype == pl.String and not self.is_trained and loosely(name) not in self.verbatim
+        )
+        return self._as_spelt_before(column) if is_guessed else column
+
+    def _as_spelt_before(self, column: pl.Series) -> pl.Series:
+        labels, known = column.drop_nulls().unique().sort(), self.spellings[column.name]
+        if len(labels) > max(FEWEST_VALUES, FRESH * column.count()) or len(known) > MOST_SPELLINGS:
+            return column
+        own: dict[str, set[str]] = defaultdict(set)
+        for label in labels:
+            own[loosely(label)].add(label)
+        twins = {}
+        for key, spelt in own.items():
+            if len(spelt) == len(known[key]) == 1 and spelt != known[key]:
+                twins[min(spelt)] = min(known[key])
+            else:
+                known[key] |= spelt
+        return respelt(column.name, column, twins) if twins else column

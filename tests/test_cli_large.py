@@ -1,0 +1,83 @@
+"""The command line on tables that are given too little memory."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import minrisk as mr
+from commands import run
+from minrisk.io.reading import delimited
+from partitioned import INPUTS, assert_same_optimum, awkward_table
+
+pytestmark = pytest.mark.usefixtures("folder")
+TABLE = pl.from_pandas(awkward_table()).select(*INPUTS, "bought")
+EXACT = "--target bought --hypothesis linear --regularizer l1:0.005 --holdout 0"
+LITTLE = "--memory 400kB"
+
+
+@pytest.fixture(autouse=True)
+def short_batches(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.parquet", "rows", "messy.csv"])
+def test_a_file_or_a_folder_gives_the_model_of_the_table_in_memory(name):
+    TABLE.write_parquet("rows.parquet")
+    TABLE.write_csv("rows.csv")
+    TABLE.write_parquet("rows", partition_by="bought")
+    Path("rows/_SUCCESS").touch()
+    messy = pl.concat(
+        [TABLE[:1200], TABLE[1200:].with_columns(pl.col("colour").str.replace("red", "RED"))]
+    )
+    messy = pl.concat([messy, TABLE[:300].with_columns(bought=None)], how="vertical_relaxed")
+    messy.write_csv("messy.csv", separator=";", decimal_comma=True, null_value="n/a")
+
+    whole = json.loads(run(f"fit rows.parquet {EXACT} -o whole --json").stdout)
+    result = run(f"fit {name} {EXACT} {LITTLE} -o parts --json")
+    summary = json.loads(result.stdout)
+    assert "streamed in parts" in result.stderr
+    assert_same_optimum(mr.load("parts"), mr.load("whole"))
+    assert (summary["rows"], summary["columns"]) == (whole["rows"], whole["columns"])
+    assert summary["skipped_rows"] == 300 * (name == "messy.csv")
+    streamed, in_memory = (
+        json.loads(run(f"evaluate whole {table} --json").stdout)["scores"]["model"]
+        for table in (f"{name} {LITTLE}", "rows.parquet")
+    )
+    assert streamed == pytest.approx(in_memory)
+
+
+def test_a_streamed_regression_is_chosen_scored_and_given_intervals():
+    table = pl.from_pandas(awkward_table()).select(*INPUTS, "amount")
+    table.write_parquet("rows.parquet")
+    table[:500].write_csv("test.csv")
+    options = f"--target amount {LITTLE} --solver adam:0.02,epochs=3 --json"
+    summary = json.loads(run(f"fit rows.parquet {options}").stdout)
+    assert set(summary["held_out"]) == {"linear", "mlp", "constant"}
+    assert summary["held_out"][summary["hypothesis"]]["r2"] > 0.2
+    lower, upper = mr.load("rows.minrisk").predict_interval(table)
+    assert table["amount"].is_between(lower, upper).mean() == pytest.approx(0.9, abs=0.04)
+    tested = json.loads(
+        run(f"fit rows.parquet {options} --hypothesis linear --test test.csv").stdout
+    )
+    assert tested["held_out_rows"] == 500
+
+
+def test_a_column_that_changes_its_type_far_down_is_named():
+    codes = [*map(str, range(2000)), *(f"A{i % 7}" for i in range(2000))]
+    pl.DataFrame({"code": codes, "y": range(4000)}).write_csv("rows.csv")
+    assert "--nominal code" in run("fit rows.csv --target y --memory 10kB", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (f"{LITTLE} --report r.html --time day", "--time and --report would need all its rows"),
+        (f"{LITTLE} --loss hinge", "hinge loss needs all rows in memory"),
+        ("--memory lots", "a size such as '2GB'"),
+    ],
+)
+def test_what_cannot_be_streamed_is_refused_by_name(options, message):
+    TABLE.write_parquet("rows.parquet")
+    assert message in run(f"fit rows.parquet --target bought {options}", status=1).stderr

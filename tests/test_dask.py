@@ -1,0 +1,187 @@
+"""Fits on a real cluster: worker processes that talk over loopback."""
+
+import json
+import os
+import signal
+from itertools import pairwise
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import polars as pl
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minrisk as mr
+from commands import run
+from partitioned import (
+    EDGES,
+    INPUTS,
+    REGULARIZERS,
+    TARGETS,
+    assert_same_optimum,
+    awkward_table,
+    model_for,
+)
+
+TABLE = awkward_table()
+X = TABLE[INPUTS]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    options |= {"scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        client.wait_for_workers(2, timeout=120)
+        yield client
+
+
+def in_parts(table):
+    parts = [dask.delayed(table[start:stop]) for start, stop in pairwise(EDGES)]
+    return dd.from_delayed(parts, meta=table[:0])
+
+
+# Each loss and each regularizer once. The streamed fits on one machine try all pairs.
+@pytest.mark.parametrize(("loss", "regularizer"), list(zip(TARGETS, REGULARIZERS, strict=True)))
+def test_awkward_partitions_give_the_optimum_of_the_fit_in_memory(loss, regularizer, client):
+    frame, y = in_parts(TABLE), TARGETS[loss]
+    extras = {"sample_weight": "weight", **({"exposure": "years"} if loss == "poisson" else {})}
+    spread, in_memory = (
+        model_for(loss, REGULARIZERS[regularizer]).fit(
+            table[INPUTS], table[y], **{role: table[name] for role, name in extras.items()}
+        )
+        for table in (frame, TABLE)
+    )
+    assert_same_optimum(spread, in_memory)
+    assert "colour=violet" in spread.encoder_.get_feature_names_out()
+
+
+def test_predictions_stay_lazy_and_in_order(client):
+    frame = in_parts(TABLE[[*INPUTS, "bought"]])
+    model = mr.Classifier().fit(frame, "bought")
+    assert isinstance(model.predict(frame), da.Array)
+    assert_array_equal(model.predict(frame).compute(), model.predict(X))
+    assert_allclose(model.predict_proba(frame).compute(), model.predict_proba(X))
+    assert model.score(frame, "bought") == pytest.approx(model.score(X, TABLE["bought"]))
+    tuned = mr.Classifier().fit(X, TABLE["bought"]).result_.history["training_loss"][-1]
+    assert model.result_.history["training_loss"][-1] == pytest.approx(tuned, rel=0.02)
+
+    model = mr.Regressor().fit(X, TABLE["amount"])
+    assert_allclose(
+        dask.compute(*model.predict_interval(frame, 0.8)), model.predict_interval(X, 0.8)
+    )
+
+
+@pytest.mark.parametrize("chunks", [None, 700, "same"])
+def test_arrays_with_targets_in_other_chunks(chunks, client, rng):
+    A, y, rows = (
+        rng.normal(size=(EDGES[-1], 4)),
+        TABLE["grade"].to_numpy(),
+        tuple(np.diff(EDGES).tolist()),
+    )
+    spread = da.from_array(A, (rows, (3, 1)))
+    targets = y if chunks is None else da.from_array(y, (rows,) if chunks == "same" else chunks)
+    model = mr.Classifier(regularizer=mr.L2(0.1), encoder=None)
+    assert_same_optimum(
+        model.fit(spread, targets), mr.Classifier(**model.get_params(False)).fit(A, y)
+    )
+    assert model.decision_function(spread).shape == (EDGES[-1], 3)
+
+
+def test_without_a_client_dask_collections_stream_on_this_machine(rng):
+    A, y = rng.normal(size=(2, 500, 2))
+    model = mr.Regressor(regularizer=None).fit(da.from_array(A, (200, 2)), y)
+    assert_allclose(model.coef_, mr.Regressor(regularizer=None).fit(A, y).coef_)
+
+
+def test_no_rows_of_a_linear_fit_leave_their_worker(client):
+    def traffic(dask_worker):
+        return dask_worker.transfer_outgoing_bytes_total
+
+    with dask.config.set({"distributed.scheduler.work-stealing": False}):
+        A = da.random.default_rng(0).normal(size=(400_000, 10), chunks=(50_000, 10)).persist()
+        y = A.map_blocks(
+            lambda block: np.sin(50 * block[:, 1]) < block[:, 0], drop_axis=1, dtype=bool
+        )
+        before = sum(client.run(traffic).values())
+        assert mr.Classifier(regularizer=mr.L2(1e-3)).fit(A, y).result_.status == "optimal"
+    assert sum(client.run(traffic).values()) - before < 0.03 * A.nbytes
+
+
+def network_data(rng):
+    A = rng.normal(size=(26_000, 3))
+    y = np.digitize(A[:, 0] * A[:, 1] + A[:, 2] + rng.normal(size=26_000), [-0.7, 0.7])
+    order = np.argsort(y[:6000], kind="stable")
+    return A[order], y[order], A[6000:], y[6000:]
+
+
+def test_members_train_on_separate_workers_as_well_as_in_memory(client, rng):
+    A, y, new, truth = network_data(rng)
+
+    def note_the_worker(rows, rng):
+        from distributed import get_worker
+
+        get_worker().has_trained = True
+        return rows
+
+    model = mr.Classifier("mlp", max_iter=6, random_state=0)
+    in_memory = 1 - model.fit(A, y).score(new, truth)
+    spread = da.from_array(A, ((0, 500, 3500, 2000), 3))
+    assert 1 - model.fit(spread, y).score(new, truth) == pytest.approx(in_memory, rel=0.03)
+    model.set_params(regularizer=mr.Augment(note_the_worker), max_iter=1).fit(spread, y)
+    assert all(client.run(lambda dask_worker: dask_worker.has_trained).values())
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        mr.Classifier(regularizer=mr.L1(0.001)),
+        mr.Classifier(mr.MLP(8), solver=mr.Adam(epochs=3), random_state=0),
+    ],
+    ids=["linear", "network"],
+)
+def test_a_worker_that_is_killed_during_the_fit_changes_nothing(model, client):
+    frame, killed = in_parts(TABLE), []
+
+    def kill_the_fullest(done, planned, objective):
+        if done == 2 and not killed:
+            held, ids = client.has_what(), client.run(os.getpid)
+            killed.append(max(held, key=lambda worker: len(held[worker])))
+            os.kill(ids[killed[0]], signal.SIGKILL)
+
+    calm = model.set_params(verbose=False).fit(frame[INPUTS], frame["grade"]).predict_proba(X)
+    model.set_params(verbose=kill_the_fullest).fit(frame[INPUTS], frame["grade"])
+    assert killed[0] not in client.nthreads()
+    assert_array_equal(model.predict_proba(X), calm)
+
+
+def test_a_workers_error_names_its_partition(client):
+    spoilt = in_parts(TABLE.assign(size=np.where(TABLE.index == 1000, np.inf, 1.0)))
+    with pytest.raises(ValueError, match="In partition 6: Column 'size' holds infinity"):
+        mr.Regressor().fit(spoilt[INPUTS], spoilt["amount"])
+    with pytest.raises(ValueError, match="X has 7 partitions, but y has 2"):
+        mr.Regressor().fit(spoilt[INPUTS], spoilt["amount"].repartition(npartitions=2))
+
+
+@pytest.mark.usefixtures("folder")
+def test_the_command_line_works_on_the_cluster(cluster):
+    pl.from_pandas(TABLE[[*INPUTS, "bought"]]).write_parquet("rows.parquet")
+    there = f"--scheduler {cluster.scheduler_address}"
+    fit = "fit rows.parquet --target bought --hypothesis linear --regularizer l2:0.01"
+    summary = json.loads(run(f"{fit} {there} --memory 300kB -o there --json").stdout)
+    run(f"{fit} -o here")
+    assert_same_optimum(mr.load("there"), mr.load("here"))
+    assert summary["held_out"]["linear"]["auc"] > 0.7
+    assert (
+        run(f"predict here rows.parquet {there}").stdout == run("predict here rows.parquet").stdout
+    )
+    assert "needs Parquet" in run(f"fit penguins.csv --target sex {there}", status=1).stderr
