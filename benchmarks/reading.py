@@ -5,8 +5,6 @@
 The yardstick is polars reading every column as text, and then casting those that allow it.
 """
 
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,16 +13,7 @@ import numpy as np
 import polars as pl
 
 import minrisk as mr
-
-# A child's own figure would include the memory of the process that started it.
-PEAK = """
-import atexit, re
-from pathlib import Path
-from minrisk.cli import main
-status = Path("/proc/self/status").read_text
-atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", status())[1]))
-main()
-"""
+from peak_memory import measured
 
 
 def table(rows):
@@ -71,10 +60,7 @@ def main(folder):
         for suffix in ("csv", "parquet"):
             source, output = folder / f"rows.{suffix}", folder / f"output.{suffix}"
             getattr(pl.concat([frame] * 4)[:rows], f"write_{suffix}")(source)
-            start = time.perf_counter()
-            command = [sys.executable, "-c", PEAK, "predict", model, source, "-o", output]
-            peak = int(subprocess.check_output(command)) / 1000
-            taken = time.perf_counter() - start
+            taken, peak, _ = measured("predict", model, source, "-o", output)
             print(f"predict, {rows:9,} rows of {suffix:7} {taken:5.1f} s {peak:5.0f} MB")
 
 

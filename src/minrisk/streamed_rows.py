@@ -22,7 +22,7 @@ TARGET_BINS = 64
 
 @dataclass(frozen=True)
 class Slab:
-    """A partition's encoded rows, in random order.
+    """A partition's encoded rows.
 
     `keys` are uniform between 0 and 1, and alike within a group. A range of them is a fold.
     """
@@ -31,22 +31,37 @@ class Slab:
     y: Array
     shares: Array
     keys: Array
+    # If so, consecutive rows are a random sample, which on disk is far quicker to read.
+    is_shuffled: bool = False
 
     @classmethod
     def joined(cls, slabs: list[Slab]) -> Slab:
-        X, *others = zip(*(vars(slab).values() for slab in slabs), strict=True)
-        if any(map(sparse.issparse, X)):
-            return cls(
-                sparse.vstack(list(map(sparse.csr_array, X)), "csr"), *map(np.concatenate, others)
-            )
-        return cls(*map(np.concatenate, (X, *others)))
+        X, y, shares, keys = zip(*(slab._arrays for slab in slabs), strict=True)
+        is_sparse = any(map(sparse.issparse, X))
+        rows = sparse.vstack(list(map(sparse.csr_array, X)), "csr") if is_sparse else np.vstack(X)
+        return cls(rows, np.vstack(y), np.concatenate(shares), np.concatenate(keys))
 
     def take(self, rows: Array | slice) -> Slab | None:
-        taken = Slab(*(values[rows] for values in vars(self).values()))
-        return taken if len(taken.y) else None
+        X, y, shares, keys = (values[rows] for values in self._arrays)
+        return Slab(X, y, shares, keys) if len(y) else None
+
+    def shuffled(self) -> Slab | None:
+        taken = self.take(self._order())
+        return taken and replace(taken, is_shuffled=True)
+
+    def drawn(self, start: int, stop: int) -> Slab | None:
+        """The rows at these places in a fixed random order."""
+        return self.take(slice(start, stop) if self.is_shuffled else self._order()[start:stop])
 
     def piece(self, number: int, count: int) -> Slab | None:
-        return self.take(slice(number * len(self.y) // count, (number + 1) * len(self.y) // count))
+        return self.drawn(number * len(self.y) // count, (number + 1) * len(self.y) // count)
+
+    @property
+    def _arrays(self) -> tuple[Matrix, Array, Array, Array]:
+        return self.X, self.y, self.shares, self.keys
+
+    def _order(self) -> Array:
+        return np.random.default_rng(len(self.y)).permutation(len(self.y))
 
     def rows(self, team: Team | None = None) -> Rows:
         # A plain view spares each operation the overhead of a mapped array.
@@ -78,14 +93,17 @@ class StreamedRows(Rows):
     def over(cls, slabs: Partitions, team: Team, total: float | None = None) -> StreamedRows | None:
         """None if there are no rows. With a `total`, their shares grow to sum to it."""
         sums = slabs.reduce(
-            lambda s: (len(s.y), float(s.shares.sum()), _First([s.X.shape[1], s.y.shape[1]])), team
+            lambda s: (len(s.y), float(s.shares.sum()), [s.X.shape[1]], _Digest.of(s)), team
         )
         if not sums:
             return None
-        count, own, (columns, outputs) = sums
+        count, own, (columns, *_), digest = sums
+        growth = 1.0 if total is None else total / own
         if total is not None:
-            slabs = slabs.map(lambda slab, _: replace(slab, shares=slab.shares * (total / own)))
-        return cls(StreamedDesign(slabs, total or own, team), (count, columns, outputs))
+            slabs = slabs.map(lambda slab, _: replace(slab, shares=slab.shares * growth))
+        rows = cls(StreamedDesign(slabs, total or own, team), (count, columns, digest.y.shape[1]))
+        rows._digest = replace(digest, shares=digest.shares * growth)
+        return rows
 
     def __getstate__(self) -> dict[str, Any]:
         """A function that goes to the workers may refer to its problem, but takes no rows along."""
@@ -111,16 +129,20 @@ class StreamedRows(Rows):
         return self.slabs.reduce(lambda slab: slab.rows().reduce(function), self.team)
 
     def mean_over_targets(self, function: Callable[[Array], Array]) -> float:
-        return float(
-            self.slabs.reduce(lambda s: (s.rows().mean_over_targets(function),), self.team)[0]
-        )
+        if self._digest.is_exact:
+            return float((self._digest.shares @ function(self._digest.y)).sum())
+        (mean,) = self.slabs.reduce(lambda s: (s.rows().mean_over_targets(function),), self.team)
+        return float(mean)
 
-    @cached_property
+    @property
     def targets(self) -> tuple[Array, Array]:
         """Exact for classes and for means. A robust centre comes out close."""
-        (digests,) = self.slabs.reduce(lambda slab: ([_digest(slab.y, slab.shares)],), self.team)
-        y, shares = map(np.concatenate, zip(*digests, strict=True))
-        return y, shares
+        return self._digest.y, self._digest.shares
+
+    @cached_property
+    def _digest(self) -> _Digest:
+        digest: _Digest = self.slabs.reduce(lambda slab: (_Digest.of(slab),), self.team)[0]
+        return digest
 
     def sample(self, size: int) -> Rows:
         thinned = self.thinned(size)
@@ -129,7 +151,7 @@ class StreamedRows(Rows):
     def thinned(self, size: int) -> StreamedRows:
         """About this many rows, which stay where they are."""
         share = min(1.0, size / self.count)
-        heads = self.slabs.map(lambda slab, _: slab.take(slice(int(np.ceil(share * len(slab.y))))))
+        heads = self.slabs.map(lambda slab, _: slab.drawn(0, int(np.ceil(share * len(slab.y)))))
         thinned = StreamedRows.over(
             heads.compacted(Slab.joined, self.team), self.team, self.design.total
         )
@@ -179,25 +201,35 @@ class StreamedRows(Rows):
         return StreamedRows(design, (self.count, columns, outputs))
 
 
-class _First(list[Any]):
-    """An item of a reduction that is the same for all parts."""
+@dataclass(frozen=True)
+class _Digest:
+    """A few weighted targets that stand for all: exactly, if they are classes."""
 
-    def __add__(self, other: Any) -> _First:
-        return self
+    y: Array
+    shares: Array
+    is_exact: bool
 
+    @classmethod
+    def of(cls, slab: Slab) -> _Digest:
+        y, shares = np.asarray(slab.y), np.asarray(slab.shares)
+        if (np.abs(y) == 1).all() and ((y > 0).sum(axis=1) <= 1).all():
+            return cls._of_classes(y, shares)
+        edges, means = np.linspace(0, shares.sum(), TARGET_BINS + 1), []
+        for column in y.T:
+            order = np.argsort(column)
+            # Measured from the lowest, so that a constant stays exact.
+            rises = np.append(0.0, np.cumsum(shares[order] * (column[order] - column.min())))
+            sums = np.interp(edges, np.append(0.0, np.cumsum(shares[order])), rises)
+            means.append(column.min() + np.diff(sums) / edges[1])
+        return cls(np.column_stack(means), np.full(TARGET_BINS, edges[1]), False)
 
-def _digest(y: Array, shares: Array) -> tuple[Array, Array]:
-    y, shares = np.asarray(y), np.asarray(shares)
-    are_classes = (np.abs(y) == 1).all() and ((y > 0).sum(axis=1) <= 1).all()
-    if are_classes:
+    @classmethod
+    def _of_classes(cls, y: Array, shares: Array) -> _Digest:
         numbers = (y > 0) @ np.arange(1, y.shape[1] + 1)
         _, examples, codes = np.unique(numbers, return_index=True, return_inverse=True)
-        return y[examples], np.bincount(codes, shares)
-    edges, means = np.linspace(0, shares.sum(), TARGET_BINS + 1), []
-    for column in y.T:
-        order = np.argsort(column)
-        # Measured from the lowest, so that a constant stays exact.
-        rises = np.append(0.0, np.cumsum(shares[order] * (column[order] - column.min())))
-        sums = np.interp(edges, np.append(0.0, np.cumsum(shares[order])), rises)
-        means.append(column.min() + np.diff(sums) / edges[1])
-    return np.column_stack(means), np.full(TARGET_BINS, edges[1])
+        return cls(y[examples], np.bincount(codes, shares), True)
+
+    def __add__(self, other: _Digest) -> _Digest:
+        y, shares = np.vstack([self.y, other.y]), np.append(self.shares, other.shares)
+        both = self.is_exact and other.is_exact
+        return self._of_classes(y, shares) if both else _Digest(y, shares, False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
@@ -72,10 +73,15 @@ class DenseBlock(Block):
         return total
 
     def gram(self, weights: Array) -> Array:
-        scaled = np.empty((self.shape[0], self.shape[1] + 1))
-        scaled[:, -1] = roots = np.sqrt(weights)
-        np.multiply(self.values, roots[:, None], out=scaled[:, :-1])
-        return scaled.T @ scaled
+        width, roots = self.shape[1] + 1, np.sqrt(weights)[:, None]
+        size, total = max(CACHED_ENTRIES // width, 8 * width), np.zeros((width, width))
+        for start in range(0, self.shape[0], size):
+            values = self.values[start : start + size]
+            scaled = _workspace(len(values) * width).reshape(len(values), width)
+            scaled[:, -1:] = factors = roots[start : start + size]
+            np.multiply(values, factors, out=scaled[:, :-1])
+            total += scaled.T @ scaled
+        return total
 
     def select(self, columns: Array) -> Block:
         return DenseBlock(self.values[:, columns])
@@ -92,3 +98,15 @@ class DenseBlock(Block):
             piece, whole = slice(start, start + size), slice(None)
             rows, columns = (whole, piece) if axis else (piece, whole)
             yield rows, columns, np.square(self.values[rows, columns], dtype=np.float64)
+
+
+_per_thread = threading.local()
+
+
+def _workspace(entries: int) -> Array:
+    """Dask's workers hand freed memory straight back, so a new array would fault in every page."""
+    if entries > CACHED_ENTRIES:
+        return np.empty(entries)
+    if not hasattr(_per_thread, "space"):
+        _per_thread.space = np.empty(CACHED_ENTRIES)
+    return np.asarray(_per_thread.space[:entries])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -33,11 +33,7 @@ class Features:
         """The input columns are those of a `fitted` estimator, if there is one."""
         count = table.shape[1] if fitted is None else fitted.n_features_in_
         label = table.label if fitted is None else partial(_trained_label, fitted)
-        finder = cache(lambda: column_finder([label(j) for j in range(count)]))
-
-        def find(columns: Columns) -> list[int]:
-            return [] if isinstance(columns, tuple) and not columns else finder()(columns)
-
+        find = _Finder(label, count)
         if encoder is None:
             return cls(
                 find, np.arange(count), np.zeros(count), np.ones(count), np.ones(count, bool)
@@ -75,6 +71,21 @@ class Features:
     def in_encoded_units(self, linear: Parameters) -> Parameters:
         (weights,), (bias,) = linear.weights, linear.biases
         return Parameters([weights * self.scales[:, None]], [bias + self.centers @ weights])
+
+
+@dataclass(frozen=True)
+class _Finder:
+    """A million sparse columns are labelled only if one is asked for."""
+
+    label: Callable[[int], str]
+    count: int
+
+    def __call__(self, columns: Columns) -> list[int]:
+        return [] if isinstance(columns, tuple) and not columns else self._find(columns)
+
+    @cached_property
+    def _find(self) -> Callable[[Columns], list[int]]:
+        return column_finder([self.label(j) for j in range(self.count)])
 
 
 def _trained_label(fitted: Any, column: int) -> str:

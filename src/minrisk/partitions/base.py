@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from minrisk.threads import Team
 
@@ -17,6 +17,8 @@ Step: TypeAlias = Callable[[Any, int], Any]
 
 class Partitions(ABC):
     """Parts in a fixed order. Steps are lazy, and must give the same result when they run again."""
+
+    keeps_on_disk: ClassVar[bool] = False
 
     @abstractmethod
     def map(self, step: Step) -> Partitions:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import joblib
 
@@ -22,6 +22,8 @@ MIXED_PARTS = 64
 @dataclass(frozen=True)
 class LocalPartitions(Partitions):
     """`loaders` starts a pass: it gives a function for each part, which returns it."""
+
+    keeps_on_disk: ClassVar[bool] = True
 
     loaders: Callable[[], Iterable[Loader]]
     steps: tuple[Step, ...] = ()

@@ -100,13 +100,13 @@ class StreamedTask(Task):
         encoder._conclude(self.table, next(iter(self.parts.reduce(count, team)), None))
 
     def rows(self, matrix_of: Callable[[Table], Matrix], team: Team) -> Rows:
-        read, total = self.read, float(self.weights.sum())
+        read, total, on_disk = self.read, float(self.weights.sum()), self.parts.keeps_on_disk
 
         def as_slab(part: Part, position: int) -> Slab | None:
             with naming(position):
                 task = read(part)
                 slab = Slab(*task.arrays(matrix_of, total), part.keys[task.counted])
-            return slab.take(np.random.default_rng(position).permutation(len(slab.y)))
+            return slab.shuffled() if on_disk else slab if len(slab.y) else None
 
         rows = StreamedRows.over(self.parts.map(as_slab).kept(team), team)
         assert rows is not None
