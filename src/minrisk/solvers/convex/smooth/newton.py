@@ -31,6 +31,8 @@ def newton(steps: Steps, controls: Controls, start: Array) -> Outcome:
     may_run_away = problem.loss.asymptotic and problem.penalty.free.all()
     model = steps.model_at(start, damping=1.0)
     accuracy, unmeasurable = 0.1, 0
+    # A step squares the error. Where a pass is dear, the proof is tried once on that expectation.
+    hope = np.sqrt(controls.tol) if problem.rows.is_streamed else 0.0
     while True:
         trace.add(model.loss, model.objective)
         step = steps.step(model, accuracy)
@@ -38,8 +40,8 @@ def newton(steps: Steps, controls: Controls, start: Array) -> Outcome:
         unmeasurable += not promised > UNMEASURABLE * problem.null
         last = len(trace) >= (controls.max_iter or MAX_ITERATIONS)
         last |= unmeasurable >= MAX_UNMEASURABLE_STEPS
-        if last or steps.name == "normal" or promised <= controls.tol * problem.null:
-            outcome = _conclude(steps, model, step, trace)
+        if last or steps.name == "normal" or promised <= max(controls.tol, hope) * problem.null:
+            outcome, hope = _conclude(steps, model, step, trace), 0.0
             settled = not may_run_away or _is_small(problem, step)
             if not settled and (last or promised <= FAINT * problem.null):
                 suspects = chain([step, model.theta], steps.flat_directions(model, step))
