@@ -1,20 +1,11 @@
 import shutil
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
 import minrisk as mr
-
-matplotlib.use("agg")
-
-
-@pytest.fixture(autouse=True)
-def repeatable():
-    """An estimator with no `random_state` draws from NumPy's global generator."""
-    np.random.seed(0)  # noqa: NPY002
 
 
 @pytest.fixture

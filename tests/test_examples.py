@@ -51,6 +51,5 @@ def test_an_example_prints_its_result_and_draws_its_figure(name, rng, monkeypatc
     monkeypatch.setattr(sys, "argv", arguments)
     monkeypatch.syspath_prepend(EXAMPLES)
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-    plt.close("all")
     assert PRINTED[name] in capsys.readouterr().out
     assert plt.imread("figure.png").std() > 0.05

@@ -7,7 +7,7 @@ import pytest
 
 import minrisk as mr
 from commands import run
-from minrisk.io.reading import Options, TableReader, delimited, parquet
+from minrisk.io.reading import Options, TableReader, cells, delimited, parquet, svmlight
 
 
 def test_a_parquet_file_of_too_many_cells_is_read_only_in_batches(tmp_path, monkeypatch):
@@ -25,10 +25,19 @@ def test_a_parquet_file_of_too_many_cells_is_read_only_in_batches(tmp_path, monk
 def test_a_line_past_the_limit_is_refused(end, read, monkeypatch):
     # The limit applies to what a block leaves of its last line, so blocks must be small too.
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 10)
-    monkeypatch.setattr(delimited, "MAX_LINE_CHARACTERS", 1000)
+    monkeypatch.setattr(cells, "MAX_LINE_CHARACTERS", 1000)
     assert read("a,b\n1," + "x" * 900 + end)["b"][0] == "x" * 900
     with pytest.raises(ValueError, match="A line has over 1,000 characters"):
         read("a,b\n1," + "x" * 1100 + end)
+
+
+def test_a_sparse_line_past_the_limit_is_refused_and_not_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr(svmlight, "BLOCK_BYTES", 10)
+    monkeypatch.setattr(cells, "MAX_LINE_CHARACTERS", 100)
+    path = tmp_path / "rows.svm"
+    path.write_text("1 " + " ".join(f"{j}:1" for j in range(1, 60)) + "\n0 1:1\n")
+    with pytest.raises(ValueError, match="A line has over 100 characters"):
+        mr.read_table(path)
 
 
 @pytest.mark.usefixtures("folder")

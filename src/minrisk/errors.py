@@ -9,11 +9,26 @@ ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
 
 class DivergenceError(ArithmeticError):
-    """Training moved away from the minimum instead of towards it."""
+    """Training moved away from the minimum instead of towards it.
+
+    >>> import minrisk as mr
+    >>> try:
+    ...     mr.Regressor(solver=mr.GD(learning_rate=50)).fit([[0], [1], [2]], [0, 1, 2])
+    ... except mr.DivergenceError:
+    ...     print("The rate is too high.")
+    The rate is too high.
+    """
 
 
 class DataWarning(UserWarning):
-    """Some values could not be used as they were, such as categories not seen in training."""
+    """Some values could not be used as they were, such as categories not seen in training.
+
+    >>> import warnings, minrisk as mr
+    >>> model = mr.Regressor().fit([["red"], ["blue"]] * 3, [1, 2] * 3)
+    >>> with warnings.catch_warnings(action="ignore", category=mr.DataWarning):
+    ...     model.predict([["green"]]).round(1)
+    array([1.5])
+    """
 
 
 class SurpriseWarning(DataWarning):

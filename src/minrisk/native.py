@@ -9,15 +9,24 @@ import numba.extending
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def has_a_cache(function: Callable[..., Any]) -> bool:
+    """Numba refuses to compile with `cache=True` if it can write to none of its folders."""
+    try:
+        numba.njit(function, cache=True)
+    except RuntimeError:
+        return False
+    return True
+
+
 def compiled(function: Function) -> Function:
     """Compile on first call, cache on disk, and run without the GIL. Sums may be reordered."""
     options = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
-    return cast(Function, numba.njit(function, nogil=True, cache=True, **options))
+    return cast(Function, numba.njit(function, nogil=True, cache=has_a_cache(function), **options))
 
 
 def compiled_exactly(function: Function) -> Function:
     """As `compiled`, for code that depends on how each operation rounds."""
-    return cast(Function, numba.njit(function, nogil=True, cache=True))
+    return cast(Function, numba.njit(function, nogil=True, cache=has_a_cache(function)))
 
 
 def helper(function: Function) -> Function:

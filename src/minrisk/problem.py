@@ -90,6 +90,11 @@ class Result:
     is "optimal", "no_minimizer", "max_iter", "completed" or "early_stopped". `history` maps
     "objective", "training_loss" and, if rows were held out, "validation_loss" to arrays with an
     entry per iteration or epoch.
+
+    >>> import minrisk as mr
+    >>> result = mr.Regressor(regularizer=None).fit([[0], [0], [1]], [1, 3, 5]).result_
+    >>> result.status, round(result.objective, 3), result.gap < 1e-12
+    ('optimal', 0.333, True)
     """
 
     objective: float
@@ -100,6 +105,7 @@ class Result:
 
     @property
     def iterations(self) -> int:
+        """Or epochs, for a descent."""
         return len(self.history["objective"])
 
 

@@ -3,15 +3,13 @@
 from collections.abc import Generator
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-import minrisk as mr
 from minrisk.cli.data import inputs_for
 from minrisk.encoding.matching import find_columns
 from minrisk.encoding.surprises import Surprises, withheld
 from minrisk.errors import listing
-from minrisk.estimators.evaluation.frames import class_columns, quantity_columns
+from minrisk.estimators.evaluation.frames import predicted_rows
 from minrisk.io.reading.labels import without
 from minrisk.io.reading.reader import Batch
 from minrisk.partitions import Partitions
@@ -28,7 +26,7 @@ def prediction_table(
     places = dict.fromkeys(find_columns(ids, batch.table.columns))
     carried = [batch.verbatim.to_series(j) for j in places]
     X = inputs_for(model, batch.table, [column.name for column in carried])
-    predicted = pl.concat(_predictions(model, rows, coverage) for rows in X.iter_slices(ROWS))
+    predicted = pl.concat(predicted_rows(model, rows, coverage) for rows in X.iter_slices(ROWS))
     if clashes := [column.name for column in carried if column.name in predicted.columns]:
         raise ValueError(
             f"The output has its own column {listing(clashes)}. Rename the --id column."
@@ -47,16 +45,3 @@ def on_the_cluster(
     for table, surprises in frames.each(predict, Team()):
         surprises.report()
         yield table
-
-
-def _predictions(model: Any, X: pl.DataFrame, coverage: float | None) -> pl.DataFrame:
-    if isinstance(model, mr.Regressor):
-        parts = {"prediction": model.predict(X)}
-        if coverage is not None:
-            with withheld():
-                parts["lower"], parts["upper"] = model.predict_interval(X, coverage)
-        return pl.DataFrame(quantity_columns(model, **parts))
-    scores, probabilities = model.decision_function(X), None
-    if hasattr(model, "predict_proba"):
-        probabilities = np.exp(model._log_probabilities(scores))
-    return pl.DataFrame(class_columns(model, model._positions(scores), probabilities))

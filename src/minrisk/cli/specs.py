@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import minrisk as mr
+from minrisk.losses import LOSSES
 from minrisk.regularizers import REGULARIZERS
 from minrisk.regularizers.augmentation import ImageAugmentation
 
@@ -21,7 +22,7 @@ def parse_hypothesis(text: str) -> Any:
 def parse_loss(text: str) -> Any:
     if ":" not in text:
         return text.lower()
-    return _parse("--loss", text, {"quantile": mr.Quantile, "huber": mr.Huber}, ())
+    return _parse("--loss", text, LOSSES, ())
 
 
 def parse_regularizers(texts: list[str]) -> Any:

@@ -149,6 +149,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     @property
     def threshold_(self) -> float | None:
+        """The probability, or without any the score, at which the positive class is chosen."""
         as_probability = hasattr(self, "predict_proba")
         return self.cutoff_.shown(as_probability=as_probability) if self.cutoff_ else None
 

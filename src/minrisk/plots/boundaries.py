@@ -35,7 +35,13 @@ def plane_of(model: Any) -> list[int] | None:
 
 
 def decision_regions(model: Any, X: Any, y: Any = None, ax: Axes | None = None) -> Axes:
-    """The classes that are predicted over the range of X. With `y`, its rows are drawn too."""
+    """The classes that are predicted over the range of X. With `y`, its rows are drawn too.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = mr.plots.decision_regions(mr.Classifier().fit(X[:, :2], y), X[:, :2], y)
+    """
     check_is_fitted(model)
     if (plane := plane_of(model)) is None:
         raise ValueError("Decision regions need a classifier whose inputs are two real columns.")

@@ -23,7 +23,13 @@ MOST_BARS = 15
 
 
 def importance(rises: Mapping[str, float], ax: Axes | None = None) -> Axes:
-    """The leading columns in the result of `minrisk.column_importance`."""
+    """The leading columns in the result of `minrisk.column_importance`.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ax = mr.plots.importance(mr.column_importance(mr.Regressor().fit(X, y), X, y))
+    """
     ax, names = axes(ax), list(rises)[:MOST_BARS]
     ax.barh(range(len(names)), [rises[name] for name in names], height=0.65, color=BLUE)
     name_ticks(ax.yaxis, names)
@@ -32,7 +38,13 @@ def importance(rises: Mapping[str, float], ax: Axes | None = None) -> Axes:
 
 
 def effect(effect: Effect, ax: Axes | None = None, *, outputs: Sequence[int] | None = None) -> Axes:
-    """The result of `minrisk.column_effect`, for all its outputs or those at some positions."""
+    """The result of `minrisk.column_effect`, for all its outputs or those at some positions.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ax = mr.plots.effect(mr.column_effect(mr.Regressor().fit(X, y), X, 2))
+    """
     ax, by_level = axes(ax), effect.values.dtype == object
     chosen = list(range(len(effect.outputs)) if outputs is None else outputs)
     places = np.arange(len(effect.values)) if by_level else effect.values
@@ -54,7 +66,13 @@ def effect(effect: Effect, ax: Axes | None = None, *, outputs: Sequence[int] | N
 
 
 def coefficients(table: Any, ax: Axes | None = None) -> Axes:
-    """The estimates and intervals in rows of `minrisk.coefficient_table`, but for intercepts."""
+    """The estimates and intervals in rows of `minrisk.coefficient_table`, but for intercepts.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ax = mr.plots.coefficients(mr.coefficient_table(mr.Regressor().fit(X, y), X, y))
+    """
     rows = [row for row in table.iter_rows(named=True) if row["term"] != INTERCEPT]
     ax, places = axes(ax), range(len(rows))
     lower, upper = (np.array([row[end] for row in rows], float) for end in ("lower", "upper"))

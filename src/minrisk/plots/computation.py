@@ -21,6 +21,10 @@ def graph(
     """The nodes that lead to a scalar: each with its value, and the scalar's gradient by it.
 
     `names` labels nodes, as in `{"w": w}`.
+
+    >>> import minrisk as mr
+    >>> w = mr.autodiff.variable(2.0)
+    >>> ax = mr.plots.graph(mr.autodiff.sigmoid(3 * w), {"w": w})
     """
     nodes = ad.topological_order([output])
     if len(nodes) > MOST_NODES:

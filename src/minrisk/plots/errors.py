@@ -27,10 +27,16 @@ ENDS = "low", "high"
 ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
 
 
-def residuals(result: Scorecard, ax: Axes | None = None, *, target: int = 0) -> Axes:
-    """Each row's error against its prediction. Rows outside their interval stand out."""
-    name, rows = _target_name(result, target), some_rows(result.sample.count)
-    ax, outcomes = axes(ax), result.outcomes
+def residuals(evaluation: Scorecard, ax: Axes | None = None, *, target: int = 0) -> Axes:
+    """Each row's error against its prediction. Rows outside their interval stand out.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ax = mr.plots.residuals(mr.evaluate(mr.Regressor(), X, y))
+    """
+    name, rows = _target_name(evaluation, target), some_rows(evaluation.sample.count)
+    ax, outcomes = axes(ax), evaluation.outcomes
     predicted, outside = outcomes.predicted[rows, target], ~outcomes.inside()[rows, target]
     errors = outcomes.truth[rows, target] - predicted
     ax.axhline(0, color=GREY, linewidth=0.8)
@@ -38,15 +44,23 @@ def residuals(result: Scorecard, ax: Axes | None = None, *, target: int = 0) -> 
         ax.scatter(predicted[some], errors[some], s=12, color=colour, alpha=0.6, linewidths=0)
         for some, colour in ((~outside, BLUE), (outside, RED))
     ]
-    if result.coverage:
-        legend(ax, dots, [f"inside the {100 * result.coverage:g}% interval", "outside"], **ABOVE)
+    if evaluation.coverage:
+        legend(
+            ax, dots, [f"inside the {100 * evaluation.coverage:g}% interval", "outside"], **ABOVE
+        )
     return label(ax, f"predicted {name}", "actual less predicted")
 
 
-def forecast(result: Scorecard, ax: Axes | None = None, *, target: int = 0) -> Axes:
-    """Actual and predicted values with their band: over time, or else in order of prediction."""
-    name, outcomes = _target_name(result, target), result.outcomes
-    time = result.sample.time if is_series(result) else None
+def forecast(evaluation: Scorecard, ax: Axes | None = None, *, target: int = 0) -> Axes:
+    """Actual and predicted values with their band: over time, or else in order of prediction.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ax = mr.plots.forecast(mr.evaluate(mr.Regressor(), X, y, coverage=0.8))
+    """
+    name, outcomes = _target_name(evaluation, target), evaluation.outcomes
+    time = evaluation.sample.time if is_series(evaluation) else None
     ax, keys = axes(ax), outcomes.predicted[:, target] if time is None else time
     rows = np.argsort(keys, kind="stable")[:: -(-len(keys) // MOST_POINTS)]
     places = np.linspace(0, 100, len(rows)) if time is None else time[rows]
@@ -54,11 +68,11 @@ def forecast(result: Scorecard, ax: Axes | None = None, *, target: int = 0) -> A
         "actual": ax.plot(places, outcomes.truth[rows, target], ".", color="black", zorder=3)[0],
         "predicted": ax.plot(places, outcomes.predicted[rows, target], color=BLUE)[0],
     }
-    if outcomes.lower is not None and outcomes.upper is not None and result.coverage:
+    if outcomes.lower is not None and outcomes.upper is not None and evaluation.coverage:
         ends = outcomes.lower[rows, target], outcomes.upper[rows, target]
         band = ax.fill_between(places, *ends, color=BLUE, alpha=0.2, linewidth=0)
-        held = np.average(outcomes.inside()[:, target], weights=result.sample.weights)
-        drawn[f"{100 * result.coverage:g}% band, held {held:.0%}"] = band  # type: ignore[assignment]
+        held = np.average(outcomes.inside()[:, target], weights=evaluation.sample.weights)
+        drawn[f"{100 * evaluation.coverage:g}% band, held {held:.0%}"] = band  # type: ignore[assignment]
     tidy_dates(ax, places)
     legend(ax, list(drawn.values()), drawn, **ABOVE)
     if time is None:
@@ -67,14 +81,20 @@ def forecast(result: Scorecard, ax: Axes | None = None, *, target: int = 0) -> A
     return label(ax, f"{first} to {last}", name)
 
 
-def confusion(result: Scorecard, ax: Axes | None = None) -> Axes:
-    """The rows of each class by what they were taken for. Of many classes, the most mistaken."""
-    if not is_classifier(result.model):
+def confusion(evaluation: Scorecard, ax: Axes | None = None) -> Axes:
+    """The rows of each class by what they were taken for. Of many classes, the most mistaken.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = mr.plots.confusion(mr.evaluate(mr.Classifier(), X, y))
+    """
+    if not is_classifier(evaluation.model):
         raise ValueError("A confusion matrix needs a classifier.")
-    outcomes, classes = result.outcomes, result.model.classes_
+    outcomes, classes = evaluation.outcomes, evaluation.model.classes_
     known, counts = outcomes.truth >= 0, np.zeros((len(classes),) * 2)
     cells = outcomes.truth[known], outcomes.predicted[known]
-    np.add.at(counts, cells, result.sample.weights[known])
+    np.add.at(counts, cells, evaluation.sample.weights[known])
     totals = counts.sum(axis=1)
     shown = np.sort(np.argsort(counts.diagonal() - totals, kind="stable")[:MOST_CLASSES])
     counts = counts[np.ix_(shown, shown)]
@@ -92,25 +112,35 @@ def confusion(result: Scorecard, ax: Axes | None = None) -> Axes:
     return label(ax, "predicted", "actual")
 
 
-def calibration(result: Scorecard, ax: Axes | None = None) -> Axes:
-    """How often rows of like probability came true, with 95% intervals."""
-    found, classes = Reliability.of(result), result.model.classes_.tolist()
+def calibration(evaluation: Scorecard, ax: Axes | None = None) -> Axes:
+    """How often rows of like probability came true, with 95% intervals.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = mr.plots.calibration(mr.evaluate(mr.Classifier(), X, y))
+    """
+    found, classes = Reliability.of(evaluation), evaluation.model.classes_.tolist()
     ax = axes(ax)
     ax.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=0.8)
     lows, highs = (np.array([getattr(s, end) for s in found.observed], float) for end in ENDS)
     ax.vlines(found.stated, lows, highs, color=BLUE, alpha=0.5)
     ax.plot(found.stated, list(map(float, found.observed)), "o-", color=BLUE)
-    subject = classes[positive_place(result.model)] if len(classes) == 2 else "the likeliest class"
+    subject = (
+        classes[positive_place(evaluation.model)] if len(classes) == 2 else "the likeliest class"
+    )
     return label(ax, f"probability of {subject}", "share that came true")
 
 
-def is_series(result: Scorecard) -> bool:
+def is_series(evaluation: Scorecard) -> bool:
     """Whether each scored row has a time of its own."""
-    time = result.sample.time
+    time = evaluation.sample.time
     return time is not None and len(np.unique(time)) == len(time)
 
 
-def _target_name(result: Scorecard, target: int) -> str:
-    if is_classifier(result.model):
+def _target_name(evaluation: Scorecard, target: int) -> str:
+    if is_classifier(evaluation.model):
         raise ValueError("This figure needs a regressor. See confusion and calibration.")
-    return str(result.model.target_names_[target]) if result.model.target_names_ else "target"
+    return (
+        str(evaluation.model.target_names_[target]) if evaluation.model.target_names_ else "target"
+    )

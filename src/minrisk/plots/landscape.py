@@ -14,7 +14,14 @@ Layers = LayerStatistics | Mapping[str, LayerStatistics]
 
 
 def layer_gradients(statistics: Layers, ax: Axes | None = None) -> Axes:
-    """The size of each layer's gradient, from `minrisk.layer_statistics`."""
+    """The size of each layer's gradient, from `minrisk.layer_statistics`.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = mr.Classifier(mr.MLP((8, 8), "tanh"), solver=mr.Adam(0.05, epochs=20)).fit(X, y)
+    >>> ax = mr.plots.layer_gradients(mr.layer_statistics(model, X, y))
+    """
     ax = axes(ax)
     draw_each(ax, {name: one.gradients for name, one in named(statistics).items()}, marker="o")
     ax.set_yscale("log")
@@ -22,7 +29,14 @@ def layer_gradients(statistics: Layers, ax: Axes | None = None) -> Axes:
 
 
 def saturation(statistics: Layers, ax: Axes | None = None) -> Axes:
-    """Each hidden layer's saturated activations and dead units, from `minrisk.layer_statistics`."""
+    """Each hidden layer's saturated activations and dead units, from `minrisk.layer_statistics`.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = mr.Classifier(mr.MLP((8, 8), "tanh"), solver=mr.Adam(0.05, epochs=20)).fit(X, y)
+    >>> ax = mr.plots.saturation(mr.layer_statistics(model, X, y))
+    """
     ax = axes(ax)
     shares = {
         f"{name} {kind}".strip(): getattr(one, kind)
@@ -35,7 +49,14 @@ def saturation(statistics: Layers, ax: Axes | None = None) -> Axes:
 
 
 def hessian_eigenvalues(values: Array | Mapping[str, Array], ax: Axes | None = None) -> Axes:
-    """The result of `minrisk.hessian_eigenvalues`."""
+    """The result of `minrisk.hessian_eigenvalues`.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = mr.Classifier(mr.MLP((8, 8), "tanh"), solver=mr.Adam(0.05, epochs=20)).fit(X, y)
+    >>> ax = mr.plots.hessian_eigenvalues(mr.hessian_eigenvalues(model, X, y, count=3))
+    """
     ax = axes(ax)
     draw_each(ax, named(values), marker="o")
     if all(np.min(some) > 0 for some in named(values).values()):
@@ -44,7 +65,14 @@ def hessian_eigenvalues(values: Array | Mapping[str, Array], ax: Axes | None = N
 
 
 def loss_slice(losses: Array, distances: ArrayLike, ax: Axes | None = None) -> Axes:
-    """The result of `minrisk.loss_slice` at these distances, as contours around the model."""
+    """The result of `minrisk.loss_slice` at these distances, as contours around the model.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = mr.Classifier(mr.MLP((8, 8), "tanh"), solver=mr.Adam(0.05, epochs=20)).fit(X, y)
+    >>> ax = mr.plots.loss_slice(mr.loss_slice(model, X, y, [-1, 0, 1]), [-1, 0, 1])
+    """
     ax, steps = axes(ax), np.ravel(distances)
     filled = ax.contourf(steps, steps, np.transpose(losses), levels=14, cmap="Blues")
     ax.figure.colorbar(filled, ax=ax, label="mean loss")

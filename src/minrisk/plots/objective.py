@@ -15,7 +15,11 @@ MARGIN_LOSSES = ("zero_one", "hinge", "squared_hinge", "logistic", "exponential"
 
 
 def margin_losses(losses: Sequence[Any] = MARGIN_LOSSES, ax: Axes | None = None) -> Axes:
-    """Classification losses against the margin. The logistic is in bits, to bound the 0/1 loss."""
+    """Classification losses against the margin. The logistic is in bits, to bound the 0/1 loss.
+
+    >>> import minrisk as mr
+    >>> ax = mr.plots.margin_losses(["zero_one", "hinge"])
+    """
     ax, margins, lines, names = axes(ax), np.linspace(-2, 3, 501)[:, None], [], []
     for choice, colour in zip(losses, colours(len(losses)), strict=True):
         is_metric = choice == "zero_one"
@@ -35,6 +39,12 @@ def regularization_path(path: RegularizationPath, ax: Axes | None = None) -> Axe
     """The weights along the result of `minrisk.regularization_path`, with the first few named.
 
     They are those of the standardised columns, which compare. Several outputs show as their norm.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> path = mr.regularization_path(mr.Regressor(regularizer=mr.L1()), X, y)
+    >>> ax = mr.plots.regularization_path(path)
     """
     ax, weights = axes(ax), path.coefs * path.scales
     if weights.ndim == 3:
@@ -55,7 +65,14 @@ def regularization_path(path: RegularizationPath, ax: Axes | None = None) -> Axe
 
 
 def l2_shrinkage(shrinkage: Shrinkage, ax: Axes | None = None) -> Axes:
-    """The result of `minrisk.l2_shrinkage`: what is left along each eigenvector of the Hessian."""
+    """The result of `minrisk.l2_shrinkage`: what is left along each eigenvector of the Hessian.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = mr.Regressor(regularizer=mr.L2(0.1)).fit(X, y)
+    >>> ax = mr.plots.l2_shrinkage(mr.l2_shrinkage(model, X, y))
+    """
     ax, curved = axes(ax), shrinkage.curvatures > 1e-12 * shrinkage.curvatures.max(initial=0)
     curvatures, factors = shrinkage.curvatures[curved], shrinkage.factors[curved]
     ax.vlines(curvatures, 0, factors, color=BLUE, alpha=0.3)

@@ -11,7 +11,14 @@ from minrisk.plots.canvas import BLUE, GREY, axes, colours, draw_each, label, le
 
 
 def loss_curves(model: Any, ax: Axes | None = None) -> Axes:
-    """A fitted model's training loss over time, and its validation loss if rows were held out."""
+    """A fitted model's training loss over time, and its validation loss if rows were held out.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = mr.Classifier(mr.MLP((8, 8), "tanh"), solver=mr.Adam(0.05, epochs=20)).fit(X, y)
+    >>> ax = mr.plots.loss_curves(model)
+    """
     check_is_fitted(model)
     history, ax = model.result_.history, axes(ax)
     parts = [part for part in ("training", "validation") if f"{part}_loss" in history]
@@ -24,6 +31,13 @@ def solvers(models: Mapping[str, Any], ax: Axes | None = None) -> Axes:
     """The objective over time, for named models that were fitted to the same problem.
 
     A proven optimum, such as the closed form's, is a level line.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> kinds = {"GD": mr.GD(0.1, 100), "closed form": "normal"}
+    >>> fits = {n: mr.Regressor(regularizer=None, solver=s).fit(X, y) for n, s in kinds.items()}
+    >>> ax = mr.plots.solvers(fits)
     """
     ax, lines = axes(ax), []
     for model, colour in zip(models.values(), colours(len(models)), strict=True):
@@ -41,7 +55,13 @@ def solvers(models: Mapping[str, Any], ax: Axes | None = None) -> Axes:
 
 
 def validation_curve(model: Any, ax: Axes | None = None) -> Axes:
-    """The held-out loss at each strength that a fit tried for its regularizer."""
+    """The held-out loss at each strength that a fit tried for its regularizer.
+
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ax = mr.plots.validation_curve(mr.Regressor().fit(X, y))
+    """
     check_is_fitted(model)
     if (validation := model.validation_) is None:
         raise ValueError("This model did not tune a strength. Give its regularizer no number.")

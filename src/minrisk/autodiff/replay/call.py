@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minrisk.arrays import Array, Shape
-from minrisk.native import intrinsic
+from minrisk.native import has_a_cache, intrinsic
 
 # A raw pointer inside compiled code: indexed like an array, with no bounds.
 Pointer: TypeAlias = Any
@@ -88,7 +88,7 @@ def kernel_address(
             buffers = pointer(pointer(numba.from_dtype(np.dtype(dtype))))
             _compiled[name] = numba.cfunc(
                 numba.void(buffers, pointer(integer), integer, integer, integer),
-                cache=True,
+                cache=has_a_cache(named),
                 error_model="numpy",
                 fastmath={"contract", "reassoc"} if any_sum_order else {"contract"},
             )(named)

@@ -8,6 +8,7 @@ import polars as pl
 from sklearn.base import is_classifier
 
 from minrisk.arrays import Array
+from minrisk.encoding.surprises import withheld
 from minrisk.estimators.evaluation.outcomes import Outcomes
 from minrisk.estimators.evaluation.sample import Sample
 
@@ -31,6 +32,19 @@ def class_columns(model: Any, places: Array, probabilities: Array | None) -> dic
         for name, column in zip(classes.cast(pl.String), probabilities.T, strict=True):
             columns[f"probability_{name}"] = column
     return columns
+
+
+def predicted_rows(model: Any, X: Any, coverage: float | None) -> pl.DataFrame:
+    if not is_classifier(model):
+        parts = {"prediction": model.predict(X)}
+        if coverage is not None:
+            with withheld():
+                parts["lower"], parts["upper"] = model.predict_interval(X, coverage)
+        return pl.DataFrame(quantity_columns(model, **parts))
+    scores, probabilities = model.decision_function(X), None
+    if hasattr(model, "predict_proba"):
+        probabilities = np.exp(model._log_probabilities(scores))
+    return pl.DataFrame(class_columns(model, model._positions(scores), probabilities))
 
 
 def scored_rows(model: Any, sample: Sample, outcomes: Outcomes) -> pl.DataFrame:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import IO, AnyStr
 
 import numpy as np
 import polars as pl
 
 from minrisk.arrays import Array
-from minrisk.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS
+from minrisk.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, MAX_LINE_CHARACTERS
 
 # Besides white space: a zero-width space and a byte-order mark.
 PADDING = " \t\n\r\v\f\xa0\u2002\u2003\u2009\u202f\u3000\u200b\ufeff"
@@ -72,3 +73,9 @@ def oversized(row: int) -> ValueError:
         f"Row {row} has a cell of over {MAX_CELL_CHARACTERS:,} characters, which is the limit. "
         "A quotation mark that is never closed has this effect too."
     )
+
+
+def rest_of_line(stream: IO[AnyStr]) -> AnyStr:
+    if len(line := stream.readline(MAX_LINE_CHARACTERS)) == MAX_LINE_CHARACTERS:
+        raise ValueError(f"A line has over {MAX_LINE_CHARACTERS:,} characters, the limit.")
+    return line

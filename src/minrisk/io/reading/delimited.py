@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 
 from minrisk.errors import DataWarning, counted, option, rows_named
-from minrisk.io.reading.cells import PADDING, Cells
+from minrisk.io.reading.cells import PADDING, Cells, rest_of_line
 from minrisk.io.reading.header import find_header, usual_width
 from minrisk.io.reading.options import Options
 from minrisk.io.reading.records import Dialect, likely_separator, lines_of
-from minrisk.limits import MAX_CELL_CHARACTERS, MAX_LINE_CHARACTERS
+from minrisk.limits import MAX_CELL_CHARACTERS
 
 BLOCK_CHARACTERS = 2**22
 # Excel's way to name the separator, on a line of its own.
@@ -51,7 +51,7 @@ class Delimited:
         """Whole lines. Those of a wide table are taken many at a time."""
         size = max(BLOCK_CHARACTERS, 2000 * len(getattr(self, "names", ())))
         block = self.text.read(size)
-        block += "" if block.endswith("\n") else self._next_line()
+        block += "" if block.endswith("\n") else rest_of_line(self.text)
         # Fixed-width exports pad cells with NUL, but no text has it before a letter.
         if "\0" in block and re.search(r"\0\w", block):
             raise ValueError(
@@ -59,11 +59,6 @@ class Delimited:
                 f"{option('encoding', 'utf-16-le')}."
             )
         return block.replace("\0", "").removesuffix("\x1a")  # how DOS ends a file
-
-    def _next_line(self) -> str:
-        if len(line := self.text.readline(MAX_LINE_CHARACTERS)) == MAX_LINE_CHARACTERS:
-            raise ValueError(f"A line has over {MAX_LINE_CHARACTERS:,} characters, the limit.")
-        return line
 
     def _split_quickly(self, block: str) -> tuple[pl.DataFrame, Any] | None:
         """By polars, if that is sure to be right: it would pad a short row in silence."""
@@ -109,7 +104,8 @@ class Delimited:
     def _split_carefully(self, block: str) -> tuple[pl.DataFrame, Any]:
         """By the csv module, which reads on if the block ends within a quoted cell."""
         lines, width = list(lines_of(block)), len(self.names)
-        records = self.dialect.records(chain(lines, iter(self._next_line, "")))
+        further = iter(lambda: rest_of_line(self.text), "")
+        records = self.dialect.records(chain(lines, further))
         rows, numbers, ragged = [], [], {}
         while records.line_num < len(lines):
             self.row += 1

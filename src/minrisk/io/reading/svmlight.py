@@ -10,7 +10,8 @@ import polars as pl
 from sklearn.datasets import load_svmlight_file
 
 from minrisk.errors import DataWarning, counted, option
-from minrisk.limits import MAX_LINE_CHARACTERS, MAX_SPARSE_COLUMNS
+from minrisk.io.reading.cells import rest_of_line
+from minrisk.limits import MAX_SPARSE_COLUMNS
 
 LABEL, FEATURES = "label", "features"
 BLOCK_BYTES = 2**22
@@ -19,7 +20,7 @@ BLOCK_BYTES = 2**22
 def read_blocks(stream: IO[bytes]) -> Iterator[pl.DataFrame]:
     """The labels, and each row's entries with the indices that the file has."""
     line = 1
-    while block := stream.read(BLOCK_BYTES) + stream.readline(MAX_LINE_CHARACTERS):
+    while block := stream.read(BLOCK_BYTES) + rest_of_line(stream):
         matrix, labels = _parse(block.removeprefix(b"\xef\xbb\xbf"), line)
         line += block.count(b"\n")
         if matrix.shape[1] > MAX_SPARSE_COLUMNS + 1:
