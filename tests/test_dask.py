@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import signal
 from itertools import pairwise
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -12,10 +14,13 @@ import numpy as np
 import polars as pl
 import pytest
 from distributed import Client, LocalCluster
+from distributed.cli import dask_scheduler
+from distributed.cli import dask_worker as worker_command
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minrisk as mr
 from commands import run
+from manual import shell_lines
 from partitioned import (
     EDGES,
     INPUTS,
@@ -25,6 +30,7 @@ from partitioned import (
     awkward_table,
     model_for,
 )
+from stand_ins import stand_in
 
 TABLE = awkward_table()
 X = TABLE[INPUTS]
@@ -185,3 +191,15 @@ def test_the_command_line_works_on_the_cluster(cluster):
         run(f"predict here rows.parquet {there}").stdout == run("predict here rows.parquet").stdout
     )
     assert "needs Parquet" in run(f"fit penguins.csv --target sex {there}", status=1).stderr
+
+
+@pytest.mark.usefixtures("folder")
+def test_the_manuals_commands_for_a_cluster(cluster, rng):
+    scheduler, worker, fit = shell_lines("large-data.md")[-3:]
+    # Dask's own commands are only parsed, since the cluster is already there.
+    assert dask_scheduler.main.make_context("", scheduler.split()[2:]).params["host"]
+    assert worker_command.main.make_context("", worker.split()[2:]).params["n_workers"] == "auto"
+    pl.LazyFrame(stand_in("sales", rng)).sink_parquet("sales/first.parquet", mkdir=True)
+    fit = re.sub(r"tcp://\S+", cluster.scheduler_address, fit.removeprefix("minrisk "))
+    run(fit.replace("/data", Path.cwd().as_posix()))
+    assert mr.load("sales.minrisk").predict(pl.DataFrame({"price": [2.0], "weight": [0.0]}))[0]

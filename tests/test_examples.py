@@ -3,9 +3,9 @@ import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-import numpy as np
-import polars as pl
 import pytest
+
+from stand_ins import stand_in
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Each script, with something that it must print.
@@ -22,21 +22,6 @@ PRINTED = {
 }
 
 
-def stand_in(name, rng):
-    """A small table with the columns of the real one."""
-    a, b, noise = rng.normal(size=(3, 300))
-    if name == "electricity":
-        days = np.arange(300).astype("datetime64[D]")
-        return {"Date": days, "Demand": a**2 + noise, "WorkDay": 1 * (b > 0), "Temperature": a}
-    if name == "spam":
-        return {"free": a, "money": b, "type": np.where(a + noise > 0.5, "spam", "nonspam")}
-    if name == "vowels":
-        vowels = np.where(a > b, "heed", "had")
-        return {"speaker": np.arange(300) // 15, "f1": a, "f2": b, "vowel": vowels}
-    letters = {f"p{j}": rng.choice(list("ACGT"), 300) for j in range(8)}
-    return letters | {"junction": np.where(letters["p3"] == "G", "ei", "n")}
-
-
 def test_every_example_is_run():
     assert {path.stem for path in EXAMPLES.glob("*.py")} == {*PRINTED, "common"}
 
@@ -46,7 +31,7 @@ def test_every_example_is_run():
 def test_an_example_prints_its_result_and_draws_its_figure(name, rng, monkeypatch, capsys):
     arguments = [name, "--quick", "--output", "figure.png"]
     if name in ("dna", "electricity", "spam", "vowels"):
-        pl.DataFrame(stand_in(name, rng)).write_csv("table.csv")
+        stand_in(name, rng).write_csv("table.csv")
         arguments.append("table.csv")
     monkeypatch.setattr(sys, "argv", arguments)
     monkeypatch.syspath_prepend(EXAMPLES)
