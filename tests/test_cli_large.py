@@ -1,6 +1,10 @@
 """The command line on tables that are given too little memory."""
 
 import json
+import os
+import subprocess
+import sys
+from datetime import date
 from pathlib import Path
 
 import polars as pl
@@ -81,3 +85,60 @@ def test_a_column_that_changes_its_type_far_down_is_named():
 def test_what_cannot_be_streamed_is_refused_by_name(options, message):
     TABLE.write_parquet("rows.parquet")
     assert message in run(f"fit rows.parquet --target bought {options}", status=1).stderr
+
+
+def sorted_table(rows=6000):
+    """Each column's first or last 2,000 rows alone would be read in another way."""
+    days = [date(2020, 1, 1 + row // 200) for row in range(rows)]
+    return pl.DataFrame(
+        {
+            "region": ["APAC"] * 1000 + ["EMEA"] * 500 + ["NA"] * (rows - 1500),
+            "paid": ["no"] * 4500 + ["yes"] * (rows - 4500),
+            "zip": [f"{2000 + 3000 * (row // 600):05}" for row in range(rows)],
+            "day": [day.strftime("%d/%m/%Y") for day in days],
+            "y": [row % 7 + row / 1000 for row in range(rows)],
+        }
+    )
+
+
+def test_a_sorted_file_is_read_as_it_would_be_whole():
+    sorted_table().write_csv("rows.csv")
+    command = "fit rows.csv --target y --hypothesis linear --regularizer l2:0.1 --holdout 0 --json"
+    whole, parts = (json.loads(run(f"{command} {more}").stdout) for more in ("", LITTLE))
+    assert parts["columns"] == whole["columns"]
+    assert parts["objective"] == pytest.approx(whole["objective"])
+
+
+def test_a_code_that_only_one_far_row_explains_is_asked_about():
+    regions = ["west", "NA"] * 3000
+    regions[-2] = "EMEA"
+    pl.DataFrame({"region": regions, "y": range(6000)}).write_csv("rows.csv")
+    assert "--missing NA" in run("fit rows.csv --target y --memory 10kB", status=1).stderr
+
+
+@pytest.mark.parametrize("label", ["", "All"])
+@pytest.mark.parametrize("rows", [3000, 4000, 4001])
+def test_totals_are_found_below_many_batches(rows, label):
+    table = pl.DataFrame({"shop": ["a", "b"] * 3000, "x": range(6000), "y": [1, 5, 3] * 2000})[
+        :rows
+    ]
+    pl.concat([table, table.sum().with_columns(shop=pl.lit(label))]).write_csv("rows.csv")
+    result = run("fit rows.csv --target y --memory 10kB", status=1)
+    assert f"totals in row {rows + 2}" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_terminated_fit_leaves_no_rows_on_disk(tmp_path):
+    TABLE.write_csv("rows.csv")
+    (scratch := tmp_path / "scratch").mkdir()
+    command = f"-m minrisk fit rows.csv --target bought --solver sgd:epochs=99999 {LITTLE}"
+    with subprocess.Popen(
+        [sys.executable, *command.split()],
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+    ) as process:
+        next(line for line in process.stderr if line.startswith(b"Read "))
+        assert list(scratch.glob("minrisk-*/*"))
+        process.terminate()
+        process.communicate()
+    assert (process.returncode, list(scratch.glob("minrisk-*"))) == (143, [])

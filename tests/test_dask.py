@@ -203,3 +203,18 @@ def test_the_manuals_commands_for_a_cluster(cluster, rng):
     fit = re.sub(r"tcp://\S+", cluster.scheduler_address, fit.removeprefix("minrisk "))
     run(fit.replace("/data", Path.cwd().as_posix()))
     assert mr.load("sales.minrisk").predict(pl.DataFrame({"price": [2.0], "weight": [0.0]}))[0]
+
+
+def test_columns_of_one_frame_stay_in_line_however_it_is_read(tmp_path):
+    table = TABLE[["size", "amount", "grade", "years"]].assign(key=range(len(TABLE)))
+    frame, model = dd.from_pandas(table, npartitions=12), mr.Regressor(regularizer=None)
+    frame.to_parquet(tmp_path)
+    few = frame.repartition(npartitions=3)
+    merged = few[["key", "size"]].merge(few[["key", "amount"]], on="key")
+    expected = model.fit(table[["size"]], table["amount"]).coef_
+    for rows in (dd.read_parquet(tmp_path), merged, merged, merged):
+        assert_allclose(model.fit(rows[["size"]], rows["amount"]).coef_, expected)
+    assert model.fit(frame[["size"]], table["amount"]).target_names_ == ["amount"]
+    assert_allclose(model.coef_, expected)
+    with pytest.raises(ValueError, match="y cannot be a polars LazyFrame"):
+        model.fit(frame, pl.LazyFrame({"y": [1]}))

@@ -275,3 +275,58 @@ def test_held_out_scores_are_streamed_and_keep_groups_whole(rng):
         assert vars(streamed.scores[name]) == pytest.approx(vars(score))
     with pytest.raises(ValueError, match="A report needs all rows"):
         mr.write_report(result, "report.html")
+
+
+def test_no_training_row_is_scored_if_each_pass_has_another_order(rng):
+    noise = pl.DataFrame(rng.normal(size=(200, 81))).rename({"column_0": "y"})
+    shuffled = noise.lazy().sort(pl.int_range(pl.len()).shuffle())
+    model = mr.Regressor(regularizer=None, memory="300kB")
+    # Least squares explains half of the noise that it has seen, and less than none of the rest.
+    result = mr.evaluate(model, shuffled, "y", coverage=None)
+    assert result.scores["r2"].value < -0.2
+    assert_same_optimum(result.refit(), clone(model).fit(noise.drop("y"), noise["y"]))
+
+
+def test_rows_in_no_fixed_order_are_not_silently_paired_by_position():
+    table, model = TABLE.select("size", "amount"), mr.Regressor(regularizer=None, **SMALL)
+    model.fit(table.lazy().unique(), "amount")
+    joined = table.lazy().join(table.lazy().select("size"), on="size").select("size")
+    with pytest.warns(mr.DataWarning, match="the predictions may not be in line"):
+        model.predict(joined)
+    with pytest.warns(mr.DataWarning, match="the values of y may not be in line"):
+        clone(model).fit(joined, table["amount"])
+    assert_allclose(model.predict(joined.sort("size")), model.predict(table.sort("size")))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_five_groups_are_enough_to_score_and_calibrate(seed):
+    table = TABLE.select("size", "amount", site=pl.int_range(pl.len()) % 5)
+    model = mr.Regressor(memory="100kB")
+    result = mr.evaluate(model, table.lazy(), "amount", groups="site", random_state=seed)
+    assert len(result.predictions) == table.height / 5
+    assert result.scores["coverage"].value == pytest.approx(0.9, abs=0.06)
+
+
+def test_too_few_groups_and_shared_groups_are_named():
+    table = TABLE.select("size", "bought", site=pl.int_range(pl.len()) % 2)
+    model = mr.Classifier(regularizer=None, memory="50kB")
+    with pytest.raises(ValueError, match="too few groups to hold some out: 1 group"):
+        mr.evaluate(model, table.lazy().filter(site=0), "bought", groups="site")
+    with pytest.warns(mr.DataWarning, match="share 2 groups"):
+        mr.evaluate(model, table[-300:], "bought", groups="site", test=(table.lazy(), "bought"))
+
+
+def test_a_part_may_have_no_exposure_at_all():
+    later = pl.int_range(pl.len()) >= 1200
+    table = TABLE.select("size", pl.col("visits") * later, pl.col("years") * later)
+    model = mr.Regressor(loss="poisson", regularizer=None, memory="100kB")
+    in_memory = clone(model).fit(table[["size"]], table["visits"], exposure=table["years"])
+    assert_same_optimum(model.fit(table.lazy(), "visits", exposure="years"), in_memory)
+    for rows in (table[:1200].lazy(), table[:20].lazy()):
+        with pytest.raises(ValueError, match="Every exposure is zero"):
+            model.fit(rows, "visits", exposure="years")
+
+
+def test_a_column_of_targets_keeps_its_shape():
+    model = mr.Regressor(regularizer=None, **SMALL).fit(X.lazy(), TABLE[["amount"]].to_numpy())
+    assert model.predict(X).shape == (X.height, 1)

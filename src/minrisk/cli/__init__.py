@@ -1,5 +1,6 @@
 """The command line. Commands import the library only when they run, so `--help` is quick."""
 
+import signal
 import sys
 from typing import Annotated
 
@@ -35,4 +36,6 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         # A name that the terminal's encoding lacks must not end a command that has done its work.
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # As an exception, so that temporary files are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     app(prog_name="minrisk")

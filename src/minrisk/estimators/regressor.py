@@ -240,6 +240,8 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         require_choice(self, "intervals", ("auto", True, False))
         if self.intervals is True and task.is_streamed:
             raise ValueError("A streamed fit makes no intervals. Call calibrate with other rows.")
+        if not task.has_rows:
+            raise ValueError("Every exposure is zero, so there is nothing to fit.")
         with self._all_or_nothing():
             repeatable = self._fit(task, one_epoch=one_epoch)
             self.target_names_, self.target_ndim_ = names, 1 if task.is_flat else 2

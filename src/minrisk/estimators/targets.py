@@ -121,8 +121,6 @@ def read_exposure(exposure: Any, rows: int, loss: Loss, counts: Array | None = N
         raise ValueError(f"exposure is negative, missing or infinite in {counted(wrong, 'row')}.")
     if counts is not None and (impossible := int(counts[values == 0].any(axis=1).sum())):
         raise ValueError(f"exposure is 0 in {counted(impossible, 'row')} with a count above 0.")
-    if counts is not None and not values.any():
-        raise ValueError("Every exposure is zero, so there is nothing to fit.")
     return values
 
 

@@ -39,6 +39,10 @@ class Task:
         """Marks the rows that enter the objective."""
         return self.weights * (1.0 if self.exposure is None else self.exposure) > 0
 
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.counted.any())
+
     def select(self, rows: Array) -> "Task":
         """What is known about some rows, for splitting them. The table stays as it is."""
         names = ("y", "weights", "groups", "classes", "exposure")

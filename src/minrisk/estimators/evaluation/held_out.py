@@ -17,7 +17,7 @@ from minrisk.arrays import Array
 from minrisk.encoding import as_table
 from minrisk.encoding.matching import find_columns
 from minrisk.encoding.values import factorize
-from minrisk.errors import DataWarning, SurpriseWarning, counted
+from minrisk.errors import SurpriseWarning
 from minrisk.estimators.base import Estimator
 from minrisk.estimators.calibration.intervals import rows_needed
 from minrisk.estimators.calibration.out_of_fold import quietly
@@ -26,7 +26,11 @@ from minrisk.estimators.evaluation.evaluation import Evaluation, EvaluationInMem
 from minrisk.estimators.evaluation.metrics import Scores
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.evaluation.scorecard import Scorecard
-from minrisk.estimators.evaluation.splits import fold_of_each_row, held_out_rows
+from minrisk.estimators.evaluation.splits import (
+    fold_of_each_row,
+    held_out_rows,
+    warn_of_shared_groups,
+)
 from minrisk.estimators.evaluation.streamed import evaluate_streamed, score_streamed
 from minrisk.estimators.evaluation.trial import Trial, pooled
 from minrisk.estimators.streaming.source import Source, collected, is_lazy
@@ -94,14 +98,14 @@ def evaluate(
     if test is not None:
         _check_test(test, extras)
     X, y, extras = _in_memory_if_it_fits(first, X, y, extras)
-    if is_lazy(X):
+    if test is not None:
+        test = _in_memory_if_it_fits(first, *test, {})[:2]
+    if is_lazy(X) or (test and is_lazy(test[0])):
         if folds is not None:
             raise ValueError("Folds need all rows in memory. On this many, one split is enough.")
         source = _source(first, X, y, extras, random_state)
         tested = _source(first, *test, _named(extras), random_state) if test else None
         return evaluate_streamed(candidates, source, tested, holdout, coverage, announce)
-    if test is not None:
-        test = _in_memory_if_it_fits(first, *test, {})[:2]
     whole, by_class = Sample.of(X, y, **extras), is_classifier(first)
     split = "time" if time is not None else "random" if groups is None else "groups"
 
@@ -136,15 +140,8 @@ def evaluate(
             (choice, trial), rows = attempt(*parted(held)), np.flatnonzero(held)
         else:
             choice, trial = attempt(whole, Sample.of(*test, **_named(extras)))
-            if isinstance(groups, str) and (
-                shared := _values(X, groups) & _values(test[0], groups)
-            ):
-                warnings.warn(
-                    f"The test rows share {counted(len(shared), 'group')} with the training rows, "
-                    "so the scores are not those of new groups.",
-                    DataWarning,
-                    stacklevel=2,
-                )
+            if isinstance(groups, str):
+                warn_of_shared_groups(len(_values(X, groups) & _values(test[0], groups)))
             rows, split = np.arange(trial.held_out.count), "test"
         card, others = _card(trial, coverage), _scores_of_the_others(choice, trial)
     return EvaluationInMemory(

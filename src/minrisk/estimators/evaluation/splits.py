@@ -1,11 +1,12 @@
 """Which rows are held out: at random, whole groups, or the latest."""
 
+import warnings
 from numbers import Integral, Real
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.errors import counted, option
+from minrisk.errors import DataWarning, counted, option
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.targets import read_labels
 
@@ -81,3 +82,13 @@ def _from_each_stratum(strata: Array, wanted: int, rng: np.random.Generator) -> 
     if not held.any():
         raise ValueError("No row can be held out without losing a class.")
     return held
+
+
+def warn_of_shared_groups(count: int) -> None:
+    if count:
+        warnings.warn(
+            f"The test rows share {counted(count, 'group')} with the training rows, "
+            "so the scores are not those of new groups.",
+            DataWarning,
+            stacklevel=3,
+        )

@@ -18,12 +18,12 @@ from minrisk.estimators.evaluation.evaluation import Evaluation
 from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.evaluation.scorecard import Scorecard
-from minrisk.estimators.evaluation.splits import rows_to_hold_out
+from minrisk.estimators.evaluation.splits import rows_to_hold_out, warn_of_shared_groups
 from minrisk.estimators.evaluation.trial import constants, joined, measurable, observe
 from minrisk.estimators.streaming.part import Part, naming
 from minrisk.estimators.streaming.predicting import for_travel
 from minrisk.estimators.streaming.source import Source
-from minrisk.threads import Team
+from minrisk.threads import Team, teamwork
 
 # With this many rows a share is known to a tenth of a point, so more are better used for training.
 MOST_SCORED, MOST_OUTCOMES = 1_000_000, 10_000_000
@@ -63,20 +63,23 @@ class Selection:
         intervals = intervals and not is_classifier(first) and bool(first.intervals)
         validates = intervals or len(candidates) > 1
         share = min(VALIDATING_SHARE, MOST_VALIDATING / count) * validates
-        learning, validation = training.between(share, 1), training.between(0, share)
-        rows = f"about {round(count * (1 - share)):,} rows"
+        validation, learning = training.split(share, fewest_groups=1 + intervals)
+        aside = validation.count() if share and training.has_groups else share * count
+        rows = f"about {round(count - aside):,} rows"
         fitted = fit_each(candidates, lambda model: _fit(model, learning), rows, announce)
         losses = {}
         for name, model in fitted.items() if len(fitted) > 1 else ():
             announce(f"Validating {name}")
             with withheld():
-                sample, outcomes = _observe_all(model, validation, None)
+                sample, outcomes = _observe_all(
+                    model, validation.thinned(MOST_VALIDATING / aside), None
+                )
             losses[name] = mean_loss(model, outcomes, sample.weights)
         choice = Choice(fitted, losses, min(fitted, key=lambda name: losses.get(name, 0.0)))
         unseen = None
         if intervals:
             announce("Calibrating intervals")
-            unseen = _fetch(validation.between(0, min(1.0, MOST_CALIBRATING / (share * count))))
+            unseen = _fetch(validation.thinned(MOST_CALIBRATING / aside))
         selection = cls(choice, whole, unseen)
         selection._calibrate(choice.model)
         return selection
@@ -103,12 +106,31 @@ def evaluate_streamed(
     coverage: float | None,
     announce: Announcer,
 ) -> Evaluation:
-    source = source.held()
+    whole = source.held()
+    with teamwork(next(iter(candidates.values())).n_jobs) as team:
+        source = whole.in_fixed_order(team)
+        return _evaluate(candidates, whole, source, test, holdout, coverage, announce)
+
+
+def _evaluate(
+    candidates: Mapping[str, Any],
+    whole: Source,
+    source: Source,
+    test: Source | None,
+    holdout: float,
+    coverage: float | None,
+    announce: Announcer,
+) -> Evaluation:
+    """`source` has the rows of the `whole` in a fixed order, but only until this returns."""
     count, split = source.count(), "test" if test else "groups" if source.has_groups else "random"
     held = 0 if test else min(rows_to_hold_out(holdout, count), MOST_SCORED)
-    training, scored = source.between(held / count, 1), test or source.between(0, held / count)
+    scored, training = (test, source) if test else source.split(held / count)
+    if source.has_groups and not test:
+        held = scored.count()
+    elif test and test.has_groups:
+        warn_of_shared_groups(len(np.intersect1d(source.first_groups(), test.first_groups())))
     selection = Selection.of(
-        candidates, source, training, count - held, coverage is not None, announce
+        candidates, whole, training, count - held, coverage is not None, announce
     )
     choice, known = selection.choice, None if test else held
     announce("Scoring")
@@ -135,8 +157,8 @@ def score_streamed(
 ) -> Scorecard:
     """Of very many rows, a random part is scored. The constant is the best for those."""
     most = min(MOST_SCORED, MOST_OUTCOMES // len(model._parameters()[0].biases[-1]))
-    share = min(1.0, most / max(source.count() if count is None else count, 1))
-    sample, own = _observe_all(model, source.between(0, share), measurable(model, coverage))
+    share = most / max(source.count() if count is None else count, 1)
+    sample, own = _observe_all(model, source.thinned(share), measurable(model, coverage))
     truth_of(model, sample)  # names any unknown classes
     outcomes = own, *constants(model, sample, own.truth, sample.exposure)
     return Scorecard.of(model, sample, outcomes, coverage)
@@ -159,9 +181,7 @@ def _observe_all(model: Any, source: Source, coverage: float | None) -> tuple[Sa
 
     found = list(source.parts.each(of_part, Team()))
     if not found:
-        raise ValueError(
-            "There are no rows to score on. With groups, there may be too few of them."
-        )
+        raise ValueError("There are no rows to score on.")
     parts, outcomes, surprises = zip(*found, strict=True)
     with gathered():
         for some in surprises:

@@ -10,6 +10,8 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.estimators.streaming.part import is_name
+from minrisk.estimators.streaming.source import is_lazy_frame
+from minrisk.estimators.targets import target_names
 from minrisk.partitions import LocalPartitions, Partitions
 
 
@@ -57,7 +59,8 @@ def lazily(predict: Callable[..., Any], X: Any, like: Any, **others: Any) -> Any
 
 def _blocks(collection: Any) -> list[Any]:
     if not isinstance(collection, da.Array):
-        return list(collection.to_delayed())
+        # Optimised apart, X and y would get other partitions, and each a shuffle of its own.
+        return list(collection.to_delayed(optimize_graph=False))
     whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
     return list(whole_rows.to_delayed().ravel())
 
@@ -67,15 +70,18 @@ def _in_line(values: Any, X: Any, role: str) -> list[Any]:
     count = X.numblocks[0] if isinstance(X, da.Array) else X.npartitions
     if values is None or is_name(values) or np.isscalar(values):
         return [values] * count
+    if is_lazy_frame(values):
+        raise ValueError(f"X is a Dask collection, so {role} cannot be a polars LazyFrame.")
     is_eager = not dask.is_dask_collection(values)
     if is_eager or (isinstance(values, da.Array) and not np.isnan(values.shape[0])):
         lengths = _lengths(X)
         if sum(lengths) != len(values):
             raise ValueError(f"X has {sum(lengths):,} rows, but {role} has {len(values):,}.")
-        if is_eager:
-            return np.split(np.asarray(values), np.cumsum(lengths)[:-1])
-        # Rechunking drops the empty chunks that would keep the two in line.
         ends = np.cumsum(lengths).tolist()
+        if is_eager:
+            rows = getattr(values, "iloc", values if target_names(values) else np.asarray(values))
+            return [rows[end - n : end] for end, n in zip(ends, lengths, strict=True)]
+        # Rechunking drops the empty chunks that would keep the two in line.
         if values.chunks[0] != lengths:
             return [
                 _blocks(values[end - n : end].rechunk(-1))[0]

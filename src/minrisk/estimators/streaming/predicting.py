@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from minrisk.encoding.surprises import gathered
 from minrisk.estimators.streaming.part import Part
-from minrisk.estimators.streaming.source import Source, is_dask, is_lazy
+from minrisk.estimators.streaming.source import Source, is_dask, is_lazy, warn_if_unordered
 from minrisk.threads import Team
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -41,6 +41,7 @@ def by_partition(method: Method) -> Method:
         def of_part(part: Part) -> Any:
             return own(part.X, **part.extras)
 
+        warn_if_unordered(X, "the predictions")
         with gathered():
             results = [*Source.of(X, self.memory, **by_row).parts.each(of_part, Team())]
         results = results or [own.of_no_rows()]

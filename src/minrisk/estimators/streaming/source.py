@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import re
 import sys
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from minrisk.arrays import Array
+from minrisk.errors import DataWarning, counted
 from minrisk.estimators.streaming import budget
 from minrisk.estimators.streaming.part import Part, is_name, naming, with_columns_taken
 from minrisk.estimators.targets import target_names
 from minrisk.partitions import LocalPartitions, Partitions
 from minrisk.threads import Team
 
+# Past this many groups, a range of the keys holds very nearly its share of them.
+MANY_GROUPS = 1000
+# The steps of a polars plan that set the order of the rows, or give it up.
+ORDERING = re.compile(r"^ *(SORT BY|(AGGREGATE|UNIQUE)\[maintain_order: false|\w+ JOIN:)", re.M)
+
 
 @dataclass(frozen=True)
 class Source:
     parts: Partitions
     has_groups: bool = False
+    # Whether each pass runs a user's query again, which may give the rows in another order.
+    is_query: bool = False
 
     @classmethod
     def of(cls, X: Any, memory: Any, seed: int = 0, **others: Any) -> Source:
@@ -39,7 +50,8 @@ class Source:
             with naming(position):
                 return Part.of(bundle, position, seed)
 
-        return cls(bundles.map(as_part), "groups" in given)
+        is_query = bundles.keeps_on_disk and not isinstance(X, Partitions)
+        return cls(bundles.map(as_part), "groups" in given, is_query)
 
     def count(self) -> int:
         return int(sum(self.parts.each(lambda part: part.count, Team())))
@@ -47,7 +59,42 @@ class Source:
     def held(self) -> Source:
         return replace(self, parts=self.parts.held())
 
-    def between(self, low: float, high: float) -> Source:
+    def in_fixed_order(self, team: Team) -> Source:
+        """Rows are split by their position, so each pass must find them in the same place."""
+        return Source(self.parts.kept(team), self.has_groups) if self.is_query else self
+
+    def split(self, share: float, fewest_groups: int = 1) -> tuple[Source, Source]:
+        """About this share of the rows, or of the groups, and the rest."""
+        if self.has_groups and share:
+            keys = self.first_groups()
+            if len(keys) <= fewest_groups:
+                raise ValueError(
+                    f"There are too few groups to hold some out: {counted(len(keys), 'group')} "
+                    f"would have to be split, and that takes {fewest_groups + 1}."
+                )
+            if len(keys) < MANY_GROUPS:
+                share = keys[np.clip(round(share * len(keys)), fewest_groups, len(keys) - 1)]
+            share = max(share, keys[fewest_groups])
+        return self._between(0, share), self._between(share, 1)
+
+    def first_groups(self) -> Array:
+        """The lowest distinct keys."""
+        keys = np.empty(0)
+        for found in self.parts.each(lambda part: np.unique(part.keys)[:MANY_GROUPS], Team()):
+            keys = np.union1d(keys, found)[:MANY_GROUPS]
+        return keys
+
+    def thinned(self, share: float) -> Source:
+        """About this share of the rows, from all groups alike."""
+        if share >= 1 or not self.has_groups:
+            return self._between(0, min(share, 1))
+
+        def thin(part: Part, position: int) -> Part | None:
+            return part.take(np.random.default_rng(position).random(part.count) < share)
+
+        return replace(self, parts=self.parts.map(thin))
+
+    def _between(self, low: float, high: float) -> Source:
         if (low, high) == (0, 1):
             return self
         return replace(self, parts=self.parts.map(lambda part, _: part.between(low, high)))
@@ -65,6 +112,18 @@ def is_lazy(X: Any) -> bool:
     return isinstance(X, Source | Partitions) or is_dask(X) or is_lazy_frame(X)
 
 
+def warn_if_unordered(X: Any, paired: str) -> None:
+    """For a LazyFrame whose rows are about to be paired with something by their position."""
+    last = is_lazy_frame(X) and ORDERING.search(X.explain(optimized=False))
+    if last and last[1] != "SORT BY":
+        warnings.warn(
+            f"After a join, group_by or unique, polars gives rows in no fixed order, so {paired} "
+            "may not be in line with X. End the query with a sort by a unique key.",
+            DataWarning,
+            stacklevel=2,
+        )
+
+
 def collected(X: Any, memory: Any, **others: Any) -> dict[str, Any] | None:
     """The arguments of an ordinary fit, if X is a LazyFrame that fits in memory."""
     if not is_lazy_frame(X):
@@ -80,10 +139,16 @@ class _LazyBundle:
         import polars as pl
 
         self.given, self.names, frames = given, {}, {}
+        self.single = set()
         for role, values in given.items():
             if not (is_name(values) or np.isscalar(values)):
                 frames[role] = frame = values if is_lazy_frame(values) else _as_frame(values).lazy()
-                self.names[role] = frame.collect_schema().names()
+                self.names[role] = names = frame.collect_schema().names()
+                if not is_lazy_frame(values):
+                    warn_if_unordered(given["X"], f"the values of {role}")
+                is_matrix = role == "y" and not is_lazy_frame(values) and np.ndim(values) == 2
+                if len(names) == 1 and not is_matrix:
+                    self.single.add(role)
         heights = {role: frame.select(pl.len()).collect().item() for role, frame in frames.items()}
         self.height = heights["X"]
         for role, height in heights.items():
@@ -115,7 +180,7 @@ class _LazyBundle:
             bundle[role] = frame = batch[:, start : (start := start + len(names))]
             if role != "X":
                 frame.columns = names
-                bundle[role] = frame.to_series() if len(names) == 1 else frame
+                bundle[role] = frame.to_series() if role in self.single else frame
         return bundle
 
 

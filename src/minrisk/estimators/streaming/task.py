@@ -86,6 +86,10 @@ class StreamedTask(Task):
         own = vars(digest) | {"X": None, "table": survey.heading}
         return cls(**own, parts=parts, read=read, survey=survey)
 
+    @property
+    def has_rows(self) -> bool:
+        return self.survey.has_rows
+
     def teach(self, encoder: TableEncoder, team: Team) -> None:
         if encoder._wants_splines():
             raise ValueError("Splines need all rows in memory, to place their knots.")
@@ -126,6 +130,7 @@ class _Survey:
     has_exposure: bool
     count: int
     exposure_terms: float
+    has_rows: bool
     labels: list[Array]
     weights: list[Any]
 
@@ -142,7 +147,9 @@ class _Survey:
                 terms = reader._task(table, part.y, **part.extras).exposure_terms()
                 totals = weights.sum()
         targets = target_names(part.y), np.shape(part.y)[1:], part.exposure is not None
-        return cls(table.take(np.arange(0)), *targets, part.count, terms, labels, [totals])
+        has_rows = part.exposure is None or bool(part.exposure.any())
+        heading = table.take(np.arange(0))
+        return cls(heading, *targets, part.count, terms, has_rows, labels, [totals])
 
     def __add__(self, later: _Survey) -> _Survey:
         if (self.heading.names, self.heading.shape) != (later.heading.names, later.heading.shape):
@@ -151,6 +158,7 @@ class _Survey:
             self,
             count=self.count + later.count,
             exposure_terms=self.exposure_terms + later.exposure_terms,
+            has_rows=self.has_rows or later.has_rows,
             labels=self.labels + later.labels,
             weights=self.weights + later.weights,
         )

@@ -137,7 +137,8 @@ def _moment(order: str) -> pl.Expr:
         zone.str.slice(k, 2).cast(pl.Int64, strict=False).fill_null(0) for k in (1, 3)
     )
     ahead = (60 * hours + minutes) * pl.when(zone.str.starts_with("-")).then(-1).otherwise(1)
-    return midnight + pl.duration(microseconds=_clock_microseconds() - 60_000_000 * ahead)
+    since = _clock_microseconds() - 60_000_000 * ahead
+    return midnight + since.cast(pl.Int64).cast(pl.Duration("us"))
 
 
 def _clock_microseconds() -> pl.Expr:

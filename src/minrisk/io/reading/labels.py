@@ -11,6 +11,7 @@ from minrisk.encoding.spellings import GAP_WORDS, MISSING_WORDS, TRUTH, loosely
 from minrisk.errors import DataWarning, listing, option
 
 # NA is Namibia among two-letter codes. Beside these it is North America, and Na is sodium.
+CODES = ("NA", "Na")
 REGIONS, IONS = ["EMEA", "APAC", "LATAM", "EU"], ["K", "Cl", "Ca", "Mg"]
 # The spellings that may meet in one column. T, F and N together are three categories.
 ALIKE = [
@@ -41,8 +42,8 @@ def read_labels(cells: pl.Series, known: Collection[str] | None = None) -> pl.Se
         return labels
     others = labels.drop_nulls().unique()
     is_country = len(others) and others.str.contains("^[A-Z]{2}$").all()
-    codes = {"NA": is_country or others.is_in(REGIONS).any(), "Na": others.is_in(IONS).any()}
-    for code, is_meant in codes.items():
+    meant = is_country or others.is_in(REGIONS).any(), others.is_in(IONS).any()
+    for code, is_meant in zip(CODES, meant, strict=True):
         if is_meant:
             labels = labels.scatter((cells == code).arg_true(), code)
     return labels

@@ -10,8 +10,8 @@ from minrisk.encoding.guessing import FEWEST_VALUES, FRESH
 from minrisk.encoding.spellings import loosely
 from minrisk.errors import option
 from minrisk.io.reading import parquet
-from minrisk.io.reading.labels import respelt
-from minrisk.io.reading.reader import TableReader
+from minrisk.io.reading.labels import CODES, respelt
+from minrisk.io.reading.reader import Batch, TableReader
 from minrisk.io.reading.source import Format, opened
 
 # Text takes few bytes for a cell, and a packed file fewer.
@@ -38,9 +38,11 @@ def size_up(path: Path) -> tuple[Format | None, float]:
 
 def frames_of(reader: TableReader, kind: Format, cells: int) -> Iterator[pl.DataFrame]:
     """Each has about this many cells."""
-    frames: Iterable[pl.DataFrame] = (batch.table for batch in reader.batches())
+    frames: Iterable[pl.DataFrame]
     if kind == "text":
-        frames = map(_Harmony(reader).adjust, frames)
+        frames = map(_Harmony(reader).adjust, reader.batches_as_one_table())
+    else:
+        frames = (batch.table for batch in reader.batches())
     waiting: list[pl.DataFrame] = []
     for frame in frames:
         size = max(16, cells // frame.width)
@@ -58,19 +60,36 @@ def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 class _Harmony:
-    """Each batch of text is typed from its own rows. They must come out as all rows would."""
+    """A batch is typed from its own rows and a few others. It must come out as all rows would."""
 
     def __init__(self, reader: TableReader) -> None:
         options, self.is_trained = reader.options, reader.model is not None
         self.verbatim = {loosely(name) for name in (*options.text, *options.nominal)}
         self.kinds: dict[str, str] = {}
         self.spellings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        self.is_code: dict[tuple[str, str], bool] = {}
         self.rows = 0
 
-    def adjust(self, frame: pl.DataFrame) -> pl.DataFrame:
-        columns = [self._column(column) for column in frame]
-        self.rows += frame.height
+    def adjust(self, batch: Batch) -> pl.DataFrame:
+        columns = [self._column(column) for column in batch.table]
+        for column, cells in zip(batch.table, batch.verbatim, strict=True):
+            if column.dtype in (pl.String, pl.Categorical) and not self.is_trained:
+                self._check_codes(column, cells)
+        self.rows += batch.table.height
         return pl.DataFrame(columns)
+
+    def _check_codes(self, column: pl.Series, cells: pl.Series) -> None:
+        for code in CODES:
+            if not len(read := column.filter(cells == code)):
+                continue
+            if self.is_code.setdefault((column.name, code), bool(read.count())) != bool(
+                read.count()
+            ):
+                raise ValueError(
+                    f"In column {column.name!r}, {code!r} looks like a code in some rows, and like "
+                    f"a missing value in others. If it is missing, give {option('missing', [code])}. "
+                    f"If not, give enough {option('memory', 'SIZE')} to read the file whole."
+                )
 
     def _column(self, column: pl.Series) -> pl.Series:
         if not column.count():

@@ -22,6 +22,7 @@ from minrisk.io.reading.header import distinct_names
 from minrisk.io.reading.options import Options
 from minrisk.io.reading.roles import roles_of
 from minrisk.io.reading.source import Format, Source, as_text, name_of, opened
+from minrisk.io.reading.witnesses import with_witnesses, witnesses_of
 
 NO_ROWS = "There are no rows below the header."
 
@@ -58,18 +59,30 @@ class TableReader:
         """In bounded memory, except that a workbook's sheet is one batch."""
         return self._batches(whole=False)
 
+    def batches_as_one_table(self) -> Iterator[Batch]:
+        """For a text file, which is read twice: each batch is judged with the others in view."""
+        with (
+            self._naming_the_file(),
+            opened(self.source) as (stream, kind),
+            ExitStack() as stack,
+            warnings.catch_warnings(action="ignore", category=DataWarning),
+        ):
+            blocks = self._blocks(stream, kind, False, stack)[0]
+            witnesses = witnesses_of(cells for cells, _ in self._cleaned(blocks, kind))
+        return self._batches(whole=False, witnesses=witnesses)
+
     def to_remember(self) -> dict[str, Any]:
         """How this file was spelt, for a model to keep as its `reading_`."""
         return self.conventions.to_remember() | {"first_index": self.first_index}
 
-    def _batches(self, *, whole: bool) -> Iterator[Batch]:
+    def _batches(self, *, whole: bool, witnesses: Cells | None = None) -> Iterator[Batch]:
         with self._naming_the_file(), opened(self.source) as (stream, kind), ExitStack() as stack:
             if self.options.sheet is not None and kind != "workbook":
                 raise ValueError("It is not a workbook, so it has no sheets to choose from.")
             if kind == "svmlight":
                 batches = self._sparse(stream, whole)
             else:
-                batches = self._dense(stream, kind, whole, stack)
+                batches = self._dense(stream, kind, whole, stack, witnesses)
             if (first := next(batches, None)) is None:
                 raise ValueError(NO_ROWS)
             yield first
@@ -88,23 +101,41 @@ class TableReader:
             yield Batch(frame, frame)
 
     def _dense(
-        self, stream: IO[bytes], kind: Format, whole: bool, stack: ExitStack
+        self,
+        stream: IO[bytes],
+        kind: Format,
+        whole: bool,
+        stack: ExitStack,
+        witnesses: Cells | None,
     ) -> Iterator[Batch]:
-        usual_point = True
-        if kind == "parquet":
-            blocks = parquet.read_blocks(stream, whole=whole)
-        elif kind == "workbook":
-            from minrisk.io.reading.workbook import read_sheet
-
-            blocks = iter([read_sheet(stream.read(), self.options)])
-        else:
-            text = Delimited(
-                stack.enter_context(as_text(stream, self.options.encoding)), self.options
-            )
-            blocks, usual_point = text.blocks(), text.separator == ","
-        typist = Typist(self.conventions, self.missing, usual_point)
+        blocks, usual_point = self._blocks(stream, kind, whole, stack)
+        typist, kept = Typist(self.conventions, self.missing, usual_point), self.options.keep_rows
         if whole and (parts := list(blocks)):
             blocks = iter([Cells.joined(parts)])
+        earlier: dict[str, totals.Sum] = {}
+        for cells, is_last in self._cleaned(blocks, kind):
+            batch = self._typed(cells, typist, kind, is_last, witnesses)
+            if kind != "parquet" and (whole or witnesses):
+                totals.refuse_sums(batch.table.get_columns(), cells.rows, kept, earlier)
+            if witnesses:
+                earlier = totals.sums_after(earlier, batch.table.get_columns())
+            yield batch
+
+    def _blocks(
+        self, stream: IO[bytes], kind: Format, whole: bool, stack: ExitStack
+    ) -> tuple[Iterator[Cells], bool]:
+        """With whether 1.234 is by custom a decimal in such a file."""
+        if kind == "parquet":
+            return parquet.read_blocks(stream, whole=whole), True
+        if kind == "workbook":
+            from minrisk.io.reading.workbook import read_sheet
+
+            return iter([read_sheet(stream.read(), self.options)]), True
+        text = Delimited(stack.enter_context(as_text(stream, self.options.encoding)), self.options)
+        return text.blocks(), text.separator == ","
+
+    def _cleaned(self, blocks: Iterator[Cells], kind: Format) -> Iterator[tuple[Cells, bool]]:
+        """Each with whether it is the last."""
         for cells, following in pairwise(chain(blocks, [None])):
             assert cells is not None
             cells = cells.only(~np.isin(cells.rows, list(self.options.drop_rows)))
@@ -112,7 +143,7 @@ class TableReader:
                 cells = self._without_repeated_headers(cells)
                 cells = self._without_blank_rows(cells, is_last=following is None)
             if len(cells.rows):
-                yield self._typed(cells, typist, kind, is_last=following is None, whole=whole)
+                yield cells, following is None
 
     def _without_repeated_headers(self, cells: Cells) -> Cells:
         repeated = cells.repeated_headers() & ~np.isin(cells.rows, list(self.options.keep_rows))
@@ -141,8 +172,10 @@ class TableReader:
         return cells.only(~tail)
 
     def _typed(
-        self, cells: Cells, typist: Typist, kind: Format, *, is_last: bool, whole: bool
+        self, cells: Cells, typist: Typist, kind: Format, is_last: bool, witnesses: Cells | None
     ) -> Batch:
+        own = len(cells.rows)
+        cells = with_witnesses(cells, witnesses) if witnesses else cells
         used = [
             j for j, name in enumerate(cells.names) if name or not is_empty(cells.columns[j]).all()
         ]
@@ -155,11 +188,10 @@ class TableReader:
             columns = typist.restate(verbatim, roles, cells.rows)
         else:
             if is_last:
-                totals.refuse_labelled_total(verbatim, cells.rows, kept)
+                totals.refuse_labelled_total([c[:own] for c in verbatim], cells.rows[:own], kept)
             columns = typist.type_columns(verbatim, roles, cells.rows)
-            if whole:
-                totals.refuse_sums(columns, cells.rows, kept)
-        return Batch(*(pl.DataFrame(dict(zip(names, c, strict=True))) for c in (columns, verbatim)))
+        frames = (pl.DataFrame(dict(zip(names, c, strict=True))) for c in (columns, verbatim))
+        return Batch(*(frame.head(own) for frame in frames))
 
     @contextmanager
     def _naming_the_file(self) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """Refuses rows that sum up other rows, which a fit would take for huge observations."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,41 @@ FEWEST_ROWS, LAST_ROWS, MOST_COLUMNS = 4, 4, 100
 ROUNDED, EXACT = 5e-3, 1e-4
 
 
+@dataclass(frozen=True)
+class Sum:
+    """Of some of a column's values. `terms` counts those that are not 0."""
+
+    total: float = 0.0
+    count: int = 0
+    terms: int = 0
+    is_signed: bool = False
+
+    def plus(self, values: pl.Series) -> "Sum":
+        return Sum(
+            self.total + float(values.cast(pl.Float64).sum()),
+            self.count + values.count(),
+            self.terms + int((values != 0).sum()),
+            self.is_signed or (values < 0).any(),
+        )
+
+    def matches(self, value: float | None, tolerance: float) -> bool:
+        if not (value and math.isfinite(value)):
+            return False
+        return self.terms > 1 and math.isclose(self.total, value, rel_tol=tolerance)
+
+    def has_mean(self, value: float | None) -> bool:
+        """To the decimals that it is shown with."""
+        if not (value and self.count):
+            return False
+        decimals = len(f"{value:.12f}".rstrip("0").partition(".")[2])
+        return math.isclose(self.total / self.count, value, abs_tol=0.5 * 10.0**-decimals)
+
+
+def sums_after(earlier: Mapping[str, Sum], columns: list[pl.Series]) -> dict[str, Sum]:
+    own = {c.name: earlier.get(c.name, Sum()).plus(c) for c in _numeric(columns)}
+    return {**earlier, **own}
+
+
 def refuse_labelled_total(columns: list[pl.Series], rows: Array, kept: Collection[int]) -> None:
     """For the cells of a table's last rows, before they have types."""
     if len(rows) < FEWEST_ROWS or rows[-1] in kept:
@@ -27,52 +63,51 @@ def refuse_labelled_total(columns: list[pl.Series], rows: Array, kept: Collectio
             raise _total(rows[-1:], f"it has {cells[-1]!r} in column {cells.name!r}")
 
 
-def refuse_sums(columns: list[pl.Series], rows: Array, kept: Collection[int]) -> None:
-    """For typed columns. A row with a label, or one near the end, must not sum others."""
-    if len(rows) < FEWEST_ROWS:
+def refuse_sums(
+    columns: list[pl.Series], rows: Array, kept: Collection[int], earlier: Mapping[str, Sum]
+) -> None:
+    """For typed columns, below `earlier` batches. A labelled or late row must not sum others."""
+    if len(rows) < FEWEST_ROWS and not earlier:
         return
-    numeric = [column for column in columns if column.dtype.is_numeric()][:MOST_COLUMNS]
+    numeric = [(column, earlier.get(column.name, Sum())) for column in _numeric(columns)]
     for cells in (column for column in columns[:MOST_COLUMNS] if column.dtype == pl.String):
         labels = cells.unique()
         marked = (
             cells.is_in(labels.filter(labels.str.contains(SUMMARY)).to_list()).arg_true().to_numpy()
         )
         marked = marked[~np.isin(rows[marked], list(kept))]
-        if not 0 < len(marked) <= len(rows) / 2:
+        if not 0 < len(marked) <= max(len(rows) / 2, 1):
             continue
         first, following = int(marked[0]), int(marked[1]) if len(marked) > 1 else len(rows)
-        for column in numeric:
-            others = column[:first] if first else column[1:following]
-            is_sum = _is_sum(column[first], others, ROUNDED)
-            if is_sum or (len(marked) == 1 and _is_mean(column[first], others)):
+        for column, before in numeric:
+            value, others = (
+                column[first],
+                column[:first] if first or earlier else column[1:following],
+            )
+            ways = [before.plus(others), Sum().plus(others)]
+            is_mean = len(marked) == 1 and ways[0].has_mean(value) and value not in others
+            if is_mean or any(way.matches(value, ROUNDED) for way in ways):
                 raise _total(rows[marked], f"{cells[first]!r} sums up column {column.name!r}")
     # Notes may follow the totals.
-    for row in range(max(FEWEST_ROWS - 1, len(rows) - LAST_ROWS), len(rows)):
-        summed = [column for column in numeric if _is_sum(column[row], column[:row], EXACT)]
+    start = max(0 if earlier else FEWEST_ROWS - 1, len(rows) - LAST_ROWS)
+    numeric = [(column, before.plus(column[:start])) for column, before in numeric]
+    for row in range(start, len(rows)):
+        above = ((column, before.plus(column[start:row])) for column, before in numeric)
+        summed = {
+            column.name: found for column, found in above if found.matches(column[row], EXACT)
+        }
         # Among many columns, a few add up by chance.
         if rows[row] in kept or 10 * len(summed) < len(numeric):
             continue
         # Few terms, or terms of either sign, may add up to the next by chance.
-        terms = [(column[:row] != 0).sum() for column in summed if (column[:row] >= 0).all()]
+        terms = sum(found.terms for found in summed.values() if not found.is_signed)
         has_gap = any(column[row] is None for column in columns)
-        if sum(terms) > 20 or (len(summed) > 1 and has_gap):
-            raise _total(rows[row : row + 1], f"it sums column {summed[0].name!r}")
+        if terms > 20 or (len(summed) > 1 and has_gap):
+            raise _total(rows[row : row + 1], f"it sums column {next(iter(summed))!r}")
 
 
-def _is_sum(value: float | None, others: pl.Series, tolerance: float) -> bool:
-    if not (value and math.isfinite(value)):
-        return False
-    if not math.isclose(others.cast(pl.Float64).sum(), value, rel_tol=tolerance):
-        return False
-    return bool((others != 0).sum() > 1)
-
-
-def _is_mean(value: float | None, others: pl.Series) -> bool:
-    """To the decimals that it is shown with."""
-    if not value or not others.count() or value in others:
-        return False
-    decimals = len(f"{value:.12f}".rstrip("0").partition(".")[2])
-    return math.isclose(others.to_frame().mean().item(), value, abs_tol=0.5 * 10.0**-decimals)
+def _numeric(columns: list[pl.Series]) -> list[pl.Series]:
+    return [column for column in columns if column.dtype.is_numeric()][:MOST_COLUMNS]
 
 
 def _total(rows: Array, reason: str) -> ValueError:
