@@ -61,8 +61,9 @@ def test_a_regression_skips_rows_with_no_target_and_is_refitted_on_the_rest():
 def test_auto_keeps_the_better_hypothesis_and_the_seed_fixes_the_file(rng):
     x = rng.uniform(-1, 1, 300)
     pl.DataFrame({"x": x, "y": x**2}).write_csv("curve.csv")
-    assert json.loads(run("fit curve.csv --target y --json").stdout)["hypothesis"] == "mlp"
-    run("fit curve.csv --target y --jobs 1 -o again")
+    command = "fit curve.csv --target y --interval 0"
+    assert json.loads(run(f"{command} --json").stdout)["hypothesis"] == "mlp"
+    run(f"{command} --jobs 1 -o again")
     assert run("predict again curve.csv").stdout == run("predict curve.minrisk curve.csv").stdout
 
 

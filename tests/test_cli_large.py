@@ -61,7 +61,8 @@ def test_a_streamed_regression_is_chosen_scored_and_given_intervals():
     assert set(summary["held_out"]) == {"linear", "mlp", "constant"}
     assert summary["held_out"][summary["hypothesis"]]["r2"] > 0.2
     lower, upper = mr.load("rows.minrisk").predict_interval(table)
-    assert table["amount"].is_between(lower, upper).mean() == pytest.approx(0.9, abs=0.04)
+    amounts = table["amount"].to_numpy()
+    assert ((lower <= amounts) & (amounts <= upper)).mean() == pytest.approx(0.9, abs=0.04)
     tested = json.loads(
         run(f"fit rows.parquet {options} --hypothesis linear --test test.csv").stdout
     )

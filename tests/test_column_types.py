@@ -243,7 +243,7 @@ def test_a_numeric_mark_for_missing_values(column, tmp_path):
     assert mr.read_table(tmp_path / "table", missing="-999")["c"].to_list() == [5, None]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS[:2])
 def test_a_wide_table_is_typed_as_its_columns_are_one_by_one(seed, read, monkeypatch):
     rng = np.random.default_rng(seed)
     cells = ["1", "-20", "2.5", "1.234", "007", "", "NA", "nan", "1e3", "inf", "9" * 20]

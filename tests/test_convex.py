@@ -99,7 +99,7 @@ def test_merging_the_rows_far_from_the_kink(loss, regularizer, monkeypatch):
 @pytest.mark.parametrize("regularizer", [mr.L1(3e-4), mr.L2(1e-4)])
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
 def test_documents_are_solved_at_the_default_tol(loss, regularizer, rng):
-    X = sparse.random_array((1500, 5000), density=0.004, rng=rng, format="csr")
+    X = sparse.random_array((1500, 5000), density=0.004, random_state=rng, format="csr")
     y = X @ rng.normal(size=5000) + rng.normal(size=1500) > 0
     if loss == "hinge" and isinstance(regularizer, mr.L1):
         regularizer = mr.L1(1.5e-3)

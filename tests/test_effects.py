@@ -1,5 +1,7 @@
 """Splines, and what each column is seen to do."""
 
+import inspect
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -61,6 +63,10 @@ def test_a_linear_model_shows_a_u_shaped_effect(rng):
     assert_allclose(effect.means[:, 0], (effect.values - 21) ** 2, atol=15)
 
 
+@pytest.mark.skipif(
+    "custom_values" not in inspect.signature(partial_dependence).parameters,
+    reason="needs scikit-learn 1.7",
+)
 def test_an_effect_is_scikit_learns_partial_dependence(penguins_csv):
     table = pd.read_csv(penguins_csv).dropna()[::2]
     X = table.drop(columns="species")

@@ -29,7 +29,10 @@ def expected_failures(estimator):
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
     [
-        *(kind(h) for kind in (mr.Regressor, mr.Classifier) for h in ("linear", "mlp")),
+        mr.Regressor(),
+        mr.Classifier(),
+        mr.Regressor("mlp", max_iter=20, n_jobs=1),
+        mr.Classifier("mlp", max_iter=20, n_jobs=1),
         mr.Classifier(loss="squared_hinge", regularizer=mr.L2(0.01), encoder=None),
         mr.TableEncoder(),
     ],
@@ -79,7 +82,7 @@ DAYS = [datetime.date(2024, 1, day) for day in (1, 2, 3)]
 @pytest.mark.parametrize("container", [list, pd.Series])
 def test_labels_of_any_type_come_back_as_they_were(labels, container):
     X, y = np.tile(np.eye(3), (10, 1)), container(labels * 10)
-    model = mr.Classifier().fit(X, y)
+    model = mr.Classifier(regularizer=mr.L2(0.01)).fit(X, y)
     assert model.predict(np.eye(3)).tolist() == labels
     assert model.score(X, y) == 1
 

@@ -63,7 +63,7 @@ def test_even_noise_gives_the_normal_interval_and_skewed_noise_a_skewed_one(rng)
 
 def test_the_noise_of_a_category_is_found_among_many_sparse_columns(rng):
     X = sparse.random_array(
-        (6000, 200), density=0.1, rng=rng, data_sampler=lambda size: np.ones(size)
+        (6000, 200), density=0.1, random_state=rng, data_sampler=lambda size: np.ones(size)
     )
     loud = X.toarray()[:, 170] > 0
     y = np.where(loud, 5, 1) * rng.normal(size=6000)

@@ -110,7 +110,7 @@ def test_an_array_is_one_float32_matrix(hypothesis, encoder, rng):
 
 
 def test_a_model_of_sparse_rows_takes_them_dense(rng):
-    X = sparse.random_array((100, 20), density=0.2, rng=rng, dtype=np.float32)
+    X = sparse.random_array((100, 20), density=0.2, random_state=rng, dtype=np.float32)
     check(mr.Classifier().fit(X, X.sum(axis=1) > 2), X.toarray())
 
 

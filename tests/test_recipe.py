@@ -140,15 +140,17 @@ def test_expanding_block_by_block_changes_nothing(rng, monkeypatch):
 @pytest.mark.parametrize("batch_size", [64, 2000])
 @pytest.mark.parametrize("hypothesis", ["linear", mr.MLP((9, 5))])
 def test_very_sparse_rows_give_the_dense_fit(hypothesis, batch_size, rng):
-    X = sparse.random_array((1300, 300), density=0.02, rng=rng, format="csr")
+    X = sparse.random_array((1300, 300), density=0.02, random_state=rng, format="csr")
     y = X @ rng.normal(size=(300, 2))
     model = estimator_for("squared", hypothesis=hypothesis, solver=mr.SGD(0.5, batch_size, 3))
     assert_allclose(model.fit(X, y).predict(X), model.fit(X.toarray(), y).predict(X), atol=1e-5)
 
 
 def test_it_learns_from_sparse_counts(rng):
-    X = sparse.random_array((1500, 3000), density=0.003, rng=rng, format="csr").ceil() * 50
-    X = sparse.hstack([X, sparse.random_array((1500, 2), density=0.5, rng=rng)], format="csr")
+    X = sparse.random_array((1500, 3000), density=0.003, random_state=rng, format="csr").ceil() * 50
+    X = sparse.hstack(
+        [X, sparse.random_array((1500, 2), density=0.5, random_state=rng)], format="csr"
+    )
     y = (X[:, [3000]].toarray() > X[:, [3001]].toarray()).ravel()
     model = mr.Classifier("mlp", max_iter=8, random_state=0).fit(X[:1200], y[:1200])
     assert model.score(X[1200:], y[1200:]) > 0.88

@@ -121,7 +121,9 @@ def test_layers_on_a_processor_without_wide_vectors(tmp_path):
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     test = f"{__file__}::test_layers_of_any_shape[float32]"
     run = subprocess.run(
-        [sys.executable, "-m", "pytest", test], env=os.environ | settings, capture_output=True
+        [sys.executable, "-m", "pytest", "-n0", test],
+        env=os.environ | settings,
+        capture_output=True,
     )
     assert run.returncode == 0, run.stdout.decode()
 

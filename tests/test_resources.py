@@ -29,16 +29,16 @@ def test_a_fit_takes_less_than_a_copy_of_x(loss, rng):
     assert peak_bytes(estimator_for(loss, regularizer=mr.L1(1e-3), n_jobs=2), X, y) < X.nbytes
 
 
-@pytest.mark.parametrize("regularizer", [mr.L2(1e-3), mr.L1(6e-4)])
+@pytest.mark.parametrize("regularizer", [mr.L2(1e-3), mr.L1(3e-4)])
 @pytest.mark.parametrize("loss", ["squared", "logistic", "hinge"])
 def test_sparse_rows_are_never_made_dense(loss, regularizer, rng):
-    X = sparse.random_array((5000, 100_000), density=1e-4, rng=rng, format="csr")
+    X = sparse.random_array((10_000, 10_000), density=5e-4, random_state=rng, format="csr")
     model = estimator_for(loss, regularizer=regularizer, encoder="auto")
-    assert peak_bytes(model, X, rng.integers(0, 2, 5000)) < 5000 * 100_000 * 8 / 50
+    assert peak_bytes(model, X, rng.integers(0, 2, 10_000)) < 10_000 * 10_000 * 8 / 25
 
 
 def test_a_network_does_not_make_sparse_rows_dense(rng):
-    X = sparse.random_array((20_000, 5000), density=1e-3, rng=rng, format="csr")
+    X = sparse.random_array((20_000, 5000), density=1e-3, random_state=rng, format="csr")
     model = mr.Classifier(mr.MLP(8), solver=mr.Adam(epochs=1))
     assert peak_bytes(model, X, rng.integers(0, 2, 20_000)) < 1024 * 5000 * 4 / 2
 

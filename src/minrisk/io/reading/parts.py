@@ -87,7 +87,7 @@ class _Harmony:
             ):
                 raise ValueError(
                     f"In column {column.name!r}, {code!r} looks like a code in some rows, and like "
-                    f"a missing value in others. If it is missing, give {option('missing', [code])}. "
+                    f"a gap in others. If it is missing, give {option('missing', [code])}. "
                     f"If not, give enough {option('memory', 'SIZE')} to read the file whole."
                 )
 
