@@ -103,12 +103,11 @@ def _write_tile(builder: Any, places: list[Any], sizes: list[Any], halves: range
                 terms = entry, factor, builder.load(total)
                 builder.store(vectors.call(f"fmuladd.v{LANES}f32", _VECTOR, *terms), total)
 
-    for kind in (NOTHING, RELU, GATE):
-        with builder.if_then(builder.icmp_signed("==", ending, _INDEX(kind))):
-            for row, row_sums in zip(tile_rows, sums, strict=True):
-                offset = [builder.mul(row, width)]
-                for half, mask in enumerate(masks):
-                    total = builder.load(row_sums[half])
+    def finish(half: int, mask: Any) -> None:
+        for kind in (NOTHING, RELU, GATE):
+            with builder.if_then(builder.icmp_signed("==", ending, _INDEX(kind))):
+                for row, row_sums in zip(tile_rows, sums, strict=True):
+                    offset, total = [builder.mul(row, width)], builder.load(row_sums[half])
                     if kind == RELU:
                         blocked = builder.fcmp_ordered("<", total, _ZEROS)
                         total = builder.select(blocked, _ZEROS, total)
@@ -117,6 +116,15 @@ def _write_tile(builder: Any, places: list[Any], sizes: list[Any], halves: range
                         passes = builder.fcmp_ordered(">", keys, _ZEROS)
                         total = builder.select(passes, total, _ZEROS)
                     vectors.store(total, builder.gep(out, offset), half, mask)
+
+    for half, mask in enumerate(masks):
+        # Without AVX-512, a masked store can cost as much as twenty plain ones.
+        is_full = builder.icmp_signed(">=", columns, _INDEX((half + 1) * LANES))
+        with builder.if_else(is_full) as (full, partial):
+            with full:
+                finish(half, None)
+            with partial:
+                finish(half, mask)
 
 
 @intrinsic

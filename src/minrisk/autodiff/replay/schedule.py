@@ -14,10 +14,11 @@ from numpy.lib.array_utils import byte_bounds
 
 from minrisk.arrays import Array
 from minrisk.autodiff.replay.call import Call
+from minrisk.autodiff.replay.dense import TILE_ROWS
 
 # Smaller tasks cost more to hand over than they save.
 MIN_TASK_CYCLES = 50_000
-BLOCK_ROWS = 32
+BLOCK_ROWS = 4 * TILE_ROWS
 MAX_BLOCKS = 32
 
 
