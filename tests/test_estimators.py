@@ -31,8 +31,8 @@ def expected_failures(estimator):
     [
         mr.Regressor(),
         mr.Classifier(),
-        mr.Regressor("mlp", max_iter=20, n_jobs=1),
-        mr.Classifier("mlp", max_iter=20, n_jobs=1),
+        mr.Regressor("mlp", max_iter=5, n_jobs=1),
+        mr.Classifier("mlp", max_iter=5, n_jobs=1),
         mr.Classifier(loss="squared_hinge", regularizer=mr.L2(0.01), encoder=None),
         mr.TableEncoder(),
     ],

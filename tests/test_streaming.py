@@ -330,3 +330,17 @@ def test_a_part_may_have_no_exposure_at_all():
 def test_a_column_of_targets_keeps_its_shape():
     model = mr.Regressor(regularizer=None, **SMALL).fit(X.lazy(), TABLE[["amount"]].to_numpy())
     assert model.predict(X).shape == (X.height, 1)
+
+
+@pytest.mark.parametrize("oddity", ["none", "rare column", "twin columns", "far row"])
+def test_a_fit_that_starts_from_a_sample_is_not_misled_by_it(oddity, rng):
+    A = rng.normal(size=(20_000, 3))
+    y = A[:, 0] + rng.logistic(size=len(A)) > 0
+    if oddity == "rare column":
+        A[:, 2], A[:2, 2], y[:2] = 0, 1, [True, False]
+    elif oddity == "twin columns":
+        A[:, 2] = A[:, 1]
+    elif oddity == "far row":
+        A[0, 1:] = 1e6
+    model = mr.Classifier(regularizer=None, encoder=None, memory="10MB")
+    assert_same_optimum(model.fit(pl.LazyFrame(A), y), clone(model).fit(A, y))

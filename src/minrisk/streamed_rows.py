@@ -226,8 +226,9 @@ class _Digest:
     @classmethod
     def _of_classes(cls, y: Array, shares: Array) -> _Digest:
         numbers = (y > 0) @ np.arange(1, y.shape[1] + 1)
-        _, examples, codes = np.unique(numbers, return_index=True, return_inverse=True)
-        return cls(y[examples], np.bincount(codes, shares), True)
+        present, examples = np.flatnonzero(np.bincount(numbers)), np.zeros(y.shape[1] + 1, int)
+        examples[numbers] = np.arange(len(y))
+        return cls(y[examples[present]], np.bincount(numbers, shares)[present], True)
 
     def __add__(self, other: _Digest) -> _Digest:
         y, shares = np.vstack([self.y, other.y]), np.append(self.shares, other.shares)

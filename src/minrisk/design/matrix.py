@@ -22,6 +22,9 @@ COMPRESSED_DENSITY, COMPRESSED_ENTRIES = 0.2, 1_000_000
 class Design:
     """`X` with each row's share in the objective. `outputs` only helps to size the blocks."""
 
+    # The `gram` of some of the rows, where that of all would take a dear pass.
+    sampled_gram: Array | None = None
+
     def __init__(self, X: Matrix, shares: Array, outputs: int, team: Team) -> None:
         self.is_sparse: bool = sparse.issparse(X)
         if self.is_sparse:

@@ -5,16 +5,17 @@ Every task can be run again from its inputs, so the scheduler replaces whatever 
 
 from __future__ import annotations
 
-from collections import deque
+from collections import ChainMap, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import cloudpickle
 import numpy as np
-from distributed import Client, wait
+from distributed import Client, Future, wait
 
 from minrisk.partitions.base import (
     Outcome,
@@ -28,7 +29,7 @@ from minrisk.partitions.base import (
 )
 from minrisk.threads import Team, teamwork
 
-# Workers add up this many results at a time, so that the client receives just one.
+# Workers add up this many results at a time, so that the client receives only a few.
 FAN_IN, MIXED_PARTS, PARTS_AHEAD = 16, 32, 16
 
 
@@ -53,10 +54,17 @@ class ClusterPartitions(Partitions):
 
     def reduce(self, function: Callable[[Any], Sums], team: Team) -> Sums:
         team.check()
-        results = self.map(lambda part, _: function(part))._submit()
+        task = _Task(partial(_results_by_position, (*self.steps, lambda part, _: function(part))))
+        parts, groups = self._futures(range(len(self.parts))), self._errands()
+        errands = list(chain.from_iterable(groups))
+        loads = [[parts[position] for position in errand] for errand in errands]
+        futures = iter(self.client.map(task, loads, errands, pure=False))
+        results = [[next(futures) for _ in group] for group in groups]
+        if len(errands) <= FAN_IN:
+            return added(map(_added_in_order, self.client.gather(results)))
+        results = self.client.map(_added_in_order, results, pure=False)
         while len(results) > FAN_IN:
-            groups = [results[first : first + FAN_IN] for first in range(0, len(results), FAN_IN)]
-            results = self.client.map(added, groups, pure=False)
+            results = self.client.map(added, _in_runs(results), pure=False)
         return added(self.client.gather(results))
 
     def held(self) -> Partitions:
@@ -113,6 +121,25 @@ class ClusterPartitions(Partitions):
         with ThreadPoolExecutor(lanes) as pool:
             return list(pool.map(np.errstate(**np.geterr())(work), range(lanes)))
 
+    def _errands(self) -> list[list[list[int]]]:
+        """Each run of positions, shared out among the threads of the workers that hold them.
+
+        A task costs the scheduler as much as a small part's arithmetic, so each takes several.
+        """
+        runs = _in_runs(list(range(len(self.parts))))
+        if not all(isinstance(part, Future) for part in self.parts):
+            return [[[position] for position in run] for run in runs]
+        wait(self.parts)
+        holders, threads = self.client.who_has(self.parts), self.client.nthreads()
+        groups = []
+        for run in runs:
+            held = defaultdict(list)
+            for position in run:
+                held[min(holders.get(self.parts[position].key) or [""])].append(position)
+            shares = ((own, min(len(own), threads.get(at, FAN_IN))) for at, own in held.items())
+            groups.append([own[first::count] for own, count in shares for first in range(count)])
+        return groups
+
     def _futures(self, positions: range) -> list[Any]:
         return list(self.client.compute([self.parts[position] for position in positions]))
 
@@ -120,6 +147,22 @@ class ClusterPartitions(Partitions):
         positions = range(len(self.parts)) if positions is None else positions
         task = _Task(partial(after, self.steps))
         return list(self.client.map(task, self._futures(positions), list(positions), pure=False))
+
+
+def _in_runs(items: list[Any]) -> list[list[Any]]:
+    return [items[first : first + FAN_IN] for first in range(0, len(items), FAN_IN)]
+
+
+def _results_by_position(
+    steps: Sequence[Step], parts: list[Any], positions: list[int]
+) -> dict[int, Sums | None]:
+    return {at: after(steps, part, at) for part, at in zip(parts, positions, strict=True)}
+
+
+def _added_in_order(found: list[dict[int, Sums | None]]) -> Sums:
+    """So that the sum does not depend on which worker held what."""
+    results = ChainMap(*found)
+    return added(results[position] for position in sorted(results))
 
 
 class _Task:

@@ -43,16 +43,16 @@ def schedule(calls: Sequence[Call]) -> list[list[Chain]]:
     """Put each call in the earliest stage where it sees the same data as in the given order."""
     accesses = [(i, *access) for i, call in enumerate(calls) for access in _accesses(call)]
     owner, low, high, writes, own_rows = np.array(accesses, dtype=np.int64).T
-    stage_of = np.zeros(len(calls), dtype=np.int64)
-    for mine, call in enumerate(owner):
-        clash = (owner < call) & (low < high[mine]) & (low[mine] < high)
-        clash &= (writes | writes[mine]) > 0
-        if clash.any():
-            chained = (low == low[mine]) & (high == high[mine]) & (own_rows == own_rows[mine])
-            chained &= own_rows > 0
-            stage_of[call] = max(stage_of[call], (stage_of[owner] + ~chained)[clash].max())
+    clash = (owner < owner[:, None]) & (low < high[:, None]) & (low[:, None] < high)
+    mine, earlier = np.nonzero(clash & ((writes | writes[:, None]) > 0))
+    chained = own_rows[mine] > 0
+    for known in (low, high, own_rows):
+        chained &= known[mine] == known[earlier]
+    stage_of = [0] * len(calls)
+    for later, before, gap in np.column_stack([owner[mine], owner[earlier], ~chained]).tolist():
+        stage_of[later] = max(stage_of[later], stage_of[before] + gap)
 
-    stages: list[dict[int, list[Call]]] = [defaultdict(list) for _ in range(stage_of.max() + 1)]
+    stages: list[dict[int, list[Call]]] = [defaultdict(list) for _ in range(max(stage_of) + 1)]
     for call, stage in zip(calls, stage_of, strict=True):
         stages[stage][call.rows].append(call)
     return [[Chain(chain) for chain in stage.values()] for stage in stages]

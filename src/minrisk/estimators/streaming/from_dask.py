@@ -20,10 +20,14 @@ def bundles_of(given: dict[str, Any]) -> Partitions:
     blocks = _blocks(given["X"])
     spread = {role: _in_line(at, given["X"], role) for role, at in given.items() if role != "X"}
     bundles = [
-        dask.delayed(dict)(X=block, **{role: parts[i] for role, parts in spread.items()})
+        dask.delayed(_bundle)(["X", *spread], block, *(parts[i] for parts in spread.values()))
         for i, block in enumerate(blocks)
     ]
     return on_the_cluster(bundles)
+
+
+def _bundle(roles: list[str], *values: Any) -> dict[str, Any]:
+    return dict(zip(roles, values, strict=True))
 
 
 def on_the_cluster(delayed: list[Any]) -> Partitions:

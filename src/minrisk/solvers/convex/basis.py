@@ -45,11 +45,8 @@ def find_basis(rows: Rows, ridge: Array, active: Array, units: Array | None = No
         return full
 
     correlations = products[np.ix_(used, used)] / np.outer(sizes, sizes)
-    factor, failed = linalg.lapack.dpotrf(correlations)
-    if not failed:
-        vectors = linalg.lapack.dtrtri(factor)[0]
-        if (condition := float(np.linalg.norm(vectors))) < DELICATE:
-            return Basis(embed(vectors), condition)
+    if found := _by_cholesky(correlations):
+        return Basis(embed(found.vectors), found.condition)
 
     values, vectors = np.linalg.eigh(correlations)
     vectors /= np.sqrt(np.maximum(values, 1e-14))
@@ -74,6 +71,32 @@ def find_basis(rows: Rows, ridge: Array, active: Array, units: Array | None = No
     idle[np.abs(idle).max(axis=1) < 1e-11] = 0
     shortest = _shorten(embed(spanning), embed(idle), units)
     return Basis(shortest, float(np.linalg.norm(shortest[used] * sizes[:, None], 2)))
+
+
+def rough_basis(rows: Rows, ridge: Array, active: Array) -> Basis | None:
+    """Nearly orthonormal, from a sample. Columns that are independent in it are so in all rows."""
+    if rows.design.sampled_gram is None:
+        return None
+    products = (rows.design.sampled_gram + np.diag(ridge))[np.ix_(active, active)]
+    sizes, whole = np.sqrt(products.diagonal()), np.sqrt(rows.design.sizes**2 + ridge)[active]
+    # A column that is far larger outside the sample may be collinear there.
+    if not (active.any() and (whole < 2 * sizes).all()):
+        return None
+    if (found := _by_cholesky(products / np.outer(sizes, sizes))) is None:
+        return None
+    vectors = np.zeros((len(ridge), len(sizes)))
+    vectors[active] = found.vectors / sizes[:, None]
+    return Basis(vectors, found.condition)
+
+
+def _by_cholesky(correlations: Array) -> Basis | None:
+    """None unless the columns are well conditioned."""
+    factor, failed = linalg.lapack.dpotrf(correlations)
+    if failed:
+        return None
+    vectors = linalg.lapack.dtrtri(factor)[0]
+    condition = float(np.linalg.norm(vectors))
+    return Basis(vectors, condition) if condition < DELICATE else None
 
 
 def _shorten(vectors: Array, idle: Array, units: Array | None) -> Array:

@@ -79,6 +79,7 @@ def _start_from_a_sample(problem: Problem) -> Array | None:
     if not np.isfinite(sampled.best_intercept).all():
         return None
     outcome = minimise(sampled, Controls(SAMPLE_TOL, SAMPLE_ITERATIONS))
+    rows.design.sampled_gram = vars(sampled.rows.design).get("gram")
     settled = outcome.runaway is None and len(outcome.trace) < SAMPLE_ITERATIONS
     return outcome.theta if settled else None
 

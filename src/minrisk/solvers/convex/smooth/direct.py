@@ -10,7 +10,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
-from minrisk.solvers.convex.basis import find_basis
+from minrisk.solvers.convex.basis import find_basis, rough_basis
 from minrisk.solvers.convex.factor import cholesky
 from minrisk.solvers.convex.hessian import hessian, in_coordinates
 from minrisk.solvers.convex.outcome import Outcome
@@ -42,7 +42,8 @@ class DirectSteps(Steps):
         super().__init__(problem)
         self.name = "normal" if problem.loss.quadratic else "newton"
         active = np.append(np.ones(problem.rows.columns, dtype=bool), problem.hypothesis.intercept)
-        self.basis = find_basis(problem.rows, self.ridge, active, problem.units)
+        rough = None if problem.loss.quadratic else rough_basis(problem.rows, self.ridge, active)
+        self.basis = rough or find_basis(problem.rows, self.ridge, active, problem.units)
 
     def model_at(self, theta: Array, damping: float) -> Model:
         if self.problem.loss.quadratic:
