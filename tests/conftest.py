@@ -38,3 +38,10 @@ def folder(tmp_path, monkeypatch, penguins_csv):
     """Work in an empty folder that has penguins.csv."""
     monkeypatch.chdir(tmp_path)
     shutil.copy(penguins_csv, tmp_path)
+
+
+@pytest.fixture
+def brief_training(monkeypatch):
+    """For tests of what is done with the default network, and not of how well it learns."""
+    for name, value in {"MIN_EPOCHS": 2, "MAX_EPOCHS": 2, "MIN_STEPS": 0}.items():
+        monkeypatch.setattr(f"minrisk.estimators.recipe.choices.{name}", value)

@@ -25,7 +25,7 @@ COMMANDS = {
 
 
 @pytest.mark.parametrize("page", [page for page in COMMANDS if COMMANDS[page]])
-@pytest.mark.usefixtures("folder")
+@pytest.mark.usefixtures("folder", "brief_training")
 def test_a_pages_commands_run_and_write_their_files(page, rng):
     shutil.copytree(ROOT / "examples", "examples")
     for name in ("electricity", "spam", "vowels", "credit_data"):

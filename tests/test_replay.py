@@ -112,8 +112,8 @@ with numba.core.event.install_recorder("numba:run_pass") as passes:
         mr.Classifier(hypothesis, solver=mr.Adam(epochs=2)).fit(X, numpy.arange(50) % 3)
 print(len(passes.buffer))
 """
-    outputs = [subprocess.check_output([sys.executable, "-c", script]) for _ in range(2)]
-    assert outputs[1].strip() == b"0"
+    exec(script, {})
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"0"
 
 
 @pytest.mark.skipif(os.environ.get("NUMBA_CPU_NAME") == "generic", reason="this is that run")

@@ -57,7 +57,7 @@ def test_groups_keep_copies_of_a_row_from_vouching_for_each_other(rng):
 def test_noise_is_regularized_more_than_signal(loss, regularizer, rng):
     X, y, _ = sample(loss, rng, rows=600, columns=8)
     signal, noise = (
-        estimator_for(loss, regularizer=regularizer).fit(rows, y) for rows in (X, X[::-1])
+        estimator_for(loss, regularizer=regularizer, cv=2).fit(rows, y) for rows in (X, X[::-1])
     )
     assert signal.result_.status == noise.result_.status == "optimal"
     assert noise.regularizer_.radius < signal.regularizer_.radius / 2
