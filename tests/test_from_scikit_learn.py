@@ -20,6 +20,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:.*`disp` and `iprint` options:DeprecationWarning"),
     # scikit-learn 1.8 warns of an infinite C.
     pytest.mark.filterwarnings("ignore:Setting penalty=None will ignore:UserWarning"),
+    pytest.mark.filterwarnings("ignore:The solver 'liblinear' was deprecated:FutureWarning"),
 ]
 
 PAGE = (Path(__file__).parents[1] / "docs" / "scikit-learn.md").read_text(encoding="utf-8")
@@ -56,6 +57,11 @@ def build(call, **wanted):
     """The estimator of a row, with those of `wanted` that it takes and the row leaves open."""
     model = eval(call if "(" in call else f"{call}()", dict(ESTIMATORS))
     taken = model.get_params()
+    if taken.get("C") == "deprecated":
+        wanted["alpha"] = 1 / wanted.pop("C", 1.0)
+    if taken.get("Cs") == "deprecated":
+        wanted.pop("Cs", None)
+    taken = [name for name, default in taken.items() if default != "deprecated"]
     return model.set_params(**{k: v for k, v in wanted.items() if k in taken and k not in call})
 
 
@@ -112,8 +118,10 @@ def check(call, theirs, weighted=False, classes=2, penalty=None):
     chosen = {
         name: float(np.ravel(getattr(theirs, f"{name}_"))[0] or 0)
         for name in ("alpha", "C", "l1_ratio")
-        if hasattr(theirs, f"{name}_")
+        if f"{name}_" in vars(theirs)
     }
+    if call == "LogisticRegression" and hasattr(theirs, "alphas" if chosen else "alpha"):
+        chosen["C"] = 1 / ((chosen or vars(theirs))["alpha"] or 1e-300)
     ours = convert(call, theirs, W=weights.sum(), **chosen)
     ours.set_params(**argument("fit_intercept", theirs))
     if class_weight:
