@@ -134,8 +134,9 @@ def check(call, theirs, weighted=False, classes=2, penalty=None):
     liblinear = call.startswith("LinearSV") or getattr(theirs, "solver", None) == "liblinear"
     if liblinear and theirs.fit_intercept:
         ours.set_params(hypothesis=mr.Linear(intercept=False))
-        ours.fit(np.c_[X, np.full(N, theirs.intercept_scaling)], y, **options)
-        coef, intercept = ours.coef_[..., :-1], ours.coef_[..., -1] * theirs.intercept_scaling
+        scaling = 1 if theirs.intercept_scaling == "deprecated" else theirs.intercept_scaling
+        ours.fit(np.c_[X, np.full(N, scaling)], y, **options)
+        coef, intercept = ours.coef_[..., :-1], ours.coef_[..., -1] * scaling
     else:
         coef, intercept = ours.fit(X, y, **options).coef_, ours.intercept_
 
