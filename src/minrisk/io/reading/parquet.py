@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from minrisk.errors import listing
+from minrisk.io.reading import folders
 from minrisk.io.reading.cells import Cells, check_width
 from minrisk.limits import MAX_PARQUET_CELLS
 
@@ -19,24 +19,11 @@ INDEXES = r"^__index_level_\d+__$|^__null_dask_index__$"
 
 
 def scan(source: IO[bytes] | Path) -> pl.LazyFrame:
-    """In a folder, names such as `year=2024` on the way to a file give it columns."""
     if not isinstance(source, Path):
         return pl.scan_parquet(source).drop(INDEXES)
     if not source.is_dir():
         return pl.scan_parquet(source.resolve(), glob=False).drop(INDEXES)
-    # Writers leave files such as _SUCCESS and .crc, and unfinished ones under _temporary.
-    found = (path.relative_to(source) for path in source.rglob("*") if path.is_file())
-    files = sorted(path for path in found if not any(part[0] in "._" for part in path.parts))
-    if others := [
-        path for path in files if path.suffix.lower() not in (".parquet", ".parq", ".pq")
-    ]:
-        raise ValueError(
-            f"A folder is read as Parquet files, but it holds {listing(map(str, others))}."
-        )
-    if not files:
-        raise ValueError("This folder has no Parquet file.")
-    paths, is_hive = [source.resolve() / path for path in files], "=" in str(files[0].parent)
-    return pl.scan_parquet(paths, glob=False, hive_partitioning=is_hive).drop(INDEXES)
+    return folders.scan(source).drop(INDEXES)
 
 
 def shape_of(table: pl.LazyFrame) -> tuple[int, int]:

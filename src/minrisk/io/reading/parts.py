@@ -17,6 +17,13 @@ from minrisk.io.reading.source import Format, opened
 # Text takes few bytes for a cell, and a packed file fewer.
 BYTES_PER_CELL, PACKING = 5, 4
 MOST_SPELLINGS = 100_000
+KINDS: dict[object, str] = {
+    pl.String: "text",
+    pl.Categorical: "text",
+    pl.Date: "dates",
+    pl.Datetime: "dates",
+    pl.Boolean: "yes and no",
+}
 
 
 def size_up(path: Path) -> tuple[Format | None, float]:
@@ -82,9 +89,8 @@ class _Harmony:
         for code in CODES:
             if not len(read := column.filter(cells == code)):
                 continue
-            if self.is_code.setdefault((column.name, code), bool(read.count())) != bool(
-                read.count()
-            ):
+            is_code = bool(read.count())
+            if self.is_code.setdefault((column.name, code), is_code) != is_code:
                 raise ValueError(
                     f"In column {column.name!r}, {code!r} looks like a code in some rows, and like "
                     f"a gap in others. If it is missing, give {option('missing', [code])}. "
@@ -95,14 +101,7 @@ class _Harmony:
         if not column.count():
             return pl.Series(column.name, [None] * len(column))
         name, dtype = column.name, column.dtype
-        kind = "text" if dtype in (pl.String, pl.Categorical) else "numbers"
-        kind = (
-            "dates"
-            if dtype in (pl.Date, pl.Datetime)
-            else "yes and no"
-            if dtype == pl.Boolean
-            else kind
-        )
+        kind = KINDS.get(dtype.base_type(), "numbers")
         if (before := self.kinds.setdefault(name, kind)) != kind and not self.is_trained:
             raise ValueError(
                 f"Column {name!r} holds {before} in its first rows, but {kind} somewhere after row "
@@ -110,6 +109,9 @@ class _Harmony:
                 f"{option('date' if 'dates' in (before, kind) else 'real', [name])} or "
                 f"{option('missing', ['WORD'])}."
             )
+        if dtype == pl.Datetime:
+            # Times with a zone are in UTC by now, and only some batches may have had one.
+            return column.dt.replace_time_zone(None)
         is_guessed = (
             dtype == pl.String and not self.is_trained and loosely(name) not in self.verbatim
         )
