@@ -46,16 +46,16 @@ def test_a_file_or_a_folder_gives_the_model_of_the_table_in_memory(name):
     assert (summary["rows"], summary["columns"]) == (whole["rows"], whole["columns"])
     assert summary["skipped_rows"] == 300 * (name == "messy.csv")
     streamed, in_memory = (
-        json.loads(run(f"evaluate whole {table} --json").stdout)["scores"]["model"]
+        json.loads(run(f"evaluate whole {table} --json").stdout)
         for table in (f"{name} {LITTLE}", "rows.parquet")
     )
-    assert streamed == pytest.approx(in_memory)
+    assert streamed["scores"]["model"] == pytest.approx(in_memory["scores"]["model"])
+    assert ("Skipped 300 rows with no 'bought'." in streamed["warnings"]) == (name == "messy.csv")
 
 
 def test_a_streamed_regression_is_chosen_scored_and_given_intervals():
     table = pl.from_pandas(awkward_table()).select(*INPUTS, "amount")
     table.write_parquet("rows.parquet")
-    table[:500].write_csv("test.csv")
     options = f"--target amount {LITTLE} --solver adam:0.02,epochs=3 --json"
     summary = json.loads(run(f"fit rows.parquet {options}").stdout)
     assert set(summary["held_out"]) == {"linear", "mlp", "constant"}
@@ -63,10 +63,32 @@ def test_a_streamed_regression_is_chosen_scored_and_given_intervals():
     lower, upper = mr.load("rows.minrisk").predict_interval(table)
     amounts = table["amount"].to_numpy()
     assert ((lower <= amounts) & (amounts <= upper)).mean() == pytest.approx(0.9, abs=0.04)
-    tested = json.loads(
-        run(f"fit rows.parquet {options} --hypothesis linear --test test.csv").stdout
+
+
+def test_with_a_test_file_the_saved_model_has_every_training_row():
+    table = pl.from_pandas(awkward_table()).select("size", "amount")
+    table.write_parquet("rows.parquet")
+    pl.concat(
+        [table[:1000], table[:500].with_columns(amount=None)], how="vertical_relaxed"
+    ).write_csv("test.csv")
+    fit = "fit rows.parquet --target amount --hypothesis linear --regularizer none --test test.csv"
+    whole, parts = (
+        json.loads(run(f"{fit} --json {more}").stdout) for more in ("", "--memory 50kB")
     )
-    assert tested["held_out_rows"] == 500
+    assert parts["objective"] == pytest.approx(whole["objective"], rel=1e-9)
+    assert parts["held_out_rows"] == 1000
+    assert "Skipped 500 rows with no 'amount'." in parts["warnings"]
+
+
+def test_one_time_with_a_zone_far_down_is_read_as_it_would_be_whole():
+    times = [f"2024-01-{1 + row % 28:02} 10:00:00" for row in range(6000)]
+    times[-2] += "+05:00"
+    pl.DataFrame({"at": times, "y": [row % 5 for row in range(6000)]}).write_csv("rows.csv")
+    command = "fit rows.csv --target y --hypothesis linear --regularizer l2:0.1 --holdout 0 --json"
+    whole, parts = (
+        json.loads(run(f"{command} --interval 0 {more}").stdout) for more in ("", "--memory 300kB")
+    )
+    assert parts["objective"] == pytest.approx(whole["objective"], rel=1e-9)
 
 
 def test_a_column_that_changes_its_type_far_down_is_named():

@@ -221,3 +221,28 @@ def test_columns_of_one_frame_stay_in_line_however_it_is_read(tmp_path):
     assert_allclose(model.coef_, expected)
     with pytest.raises(ValueError, match="y cannot be a polars LazyFrame"):
         model.fit(frame, pl.LazyFrame({"y": [1]}))
+
+
+def test_shuffled_rows_are_not_silently_paired_by_position():
+    table = TABLE[["size", "amount", "grade"]]
+    frame, model = dd.from_pandas(table, npartitions=3), mr.Regressor(regularizer=None)
+    with pytest.warns(mr.DataWarning, match="the values of y may not be in line"):
+        model.fit(frame.sort_values("grade")[["size"]], table["amount"])
+    for rows in (
+        frame.set_index("grade"),
+        frame.merge(frame[["size"]], on="size"),
+        frame.shuffle("grade"),
+        frame.drop_duplicates(),
+        frame.groupby("grade").mean(),
+    ):
+        with pytest.warns(mr.DataWarning, match="the predictions may not be in line"):
+            model.predict(rows)
+    for rows in (frame.sort_values("grade").persist(), frame[frame.amount > frame.amount.mean()]):
+        assert_allclose(model.predict(rows).compute(), model.predict(rows.compute()))
+
+
+def test_labels_must_have_one_type_in_all_partitions():
+    table = TABLE[["size", "grade"]]
+    parts = [dask.delayed(table), dask.delayed(table.astype({"grade": str}))]
+    with pytest.raises(ValueError, match="y holds both numbers and text"):
+        mr.Classifier().fit(dd.from_delayed(parts, table[:0], verify_meta=False), "grade")

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn import metrics
+from sklearn.model_selection import TimeSeriesSplit
 from statsmodels.stats.proportion import proportion_confint
 
 import minrisk as mr
@@ -202,3 +203,19 @@ def test_checks_name_what_is_wrong_and_only_that(rng):
 def test_a_split_that_makes_no_sense_is_refused(options, message, rng):
     with pytest.raises(ValueError, match=message):
         mr.evaluate(LINE, *line(rng, 20), **options)
+
+
+def test_candidates_are_never_compared_on_different_rows(rng):
+    models = {"a": mr.Regressor(), "b": mr.Regressor(cv=TimeSeriesSplit())}
+    with pytest.raises(ValueError, match="must share their cv"):
+        mr.evaluate(models, rng.normal(size=(50, 1)), rng.normal(size=50))
+
+
+def test_a_class_of_weight_0_and_a_threshold_that_was_never_fitted(rng):
+    y = np.arange(150) % 3
+    X = 10.0 * y[:, None] + rng.normal(size=(150, 1))
+    with pytest.warns(mr.DataWarning, match="not trained on count as errors: 2"):
+        result = mr.evaluate(mr.Classifier(regularizer=mr.L2(0.01), class_weight={2: 0}), X, y)
+    assert result.scores["accuracy"].value == pytest.approx(2 / 3)
+    model = result.model.set_params(threshold=mr.Threshold(false_negative_cost=5))
+    assert "cost" not in mr.score_model(model, X[y < 2], y[y < 2]).scores

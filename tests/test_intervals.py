@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -172,3 +173,20 @@ def test_an_exact_fit_has_no_width():
         assert_allclose(
             mr.Regressor(regularizer=None).fit(X, y).predict_interval(X), [y, y], atol=1e-9
         )
+
+
+def test_several_targets_are_matched_by_name(rng):
+    X = pl.DataFrame({"x": rng.normal(size=400)})
+    Y = X.select(a=pl.col("x") + rng.normal(size=400), b=pl.col("x") + 100 + rng.normal(size=400))
+
+    def results(later):
+        model = mr.Regressor(regularizer=None, solver=mr.GD(0.5, 60)).fit(X, Y)
+        return [
+            model.score(X, later),
+            model.score(X.lazy(), later),
+            *np.ravel(model.calibrate(X, later).predict_interval(X[:1])),
+            *mr.coefficient_table(model, X, later)["std_error"],
+            *model.partial_fit(X, later).intercept_,
+        ]
+
+    assert results(Y.select("b", "a")) == pytest.approx(results(Y))

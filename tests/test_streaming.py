@@ -296,6 +296,16 @@ def test_rows_in_no_fixed_order_are_not_silently_paired_by_position():
     with pytest.warns(mr.DataWarning, match="the values of y may not be in line"):
         clone(model).fit(joined, table["amount"])
     assert_allclose(model.predict(joined.sort("size")), model.predict(table.sort("size")))
+    days = table.with_columns(day=pl.int_range(pl.len()) % 30)
+    for rows in (days.lazy().sort("day"), days.lazy().unique().sort("day", maintain_order=True)):
+        with pytest.warns(mr.DataWarning, match="a sort with ties"):
+            model.predict(rows)
+    in_order = days.sort("day", "size")
+    for rows in (
+        days.lazy().unique().sort("day", "size"),
+        days.lazy().sort("size").sort("day", maintain_order=True),
+    ):
+        assert_allclose(model.predict(rows), model.predict(in_order))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -344,3 +354,41 @@ def test_a_fit_that_starts_from_a_sample_is_not_misled_by_it(oddity, rng):
         A[0, 1:] = 1e6
     model = mr.Classifier(regularizer=None, encoder=None, memory="10MB")
     assert_same_optimum(model.fit(pl.LazyFrame(A), y), clone(model).fit(A, y))
+
+
+@pytest.mark.parametrize("memory", ["100kB", None])
+def test_with_a_test_set_the_refit_has_every_training_row(memory):
+    table = TABLE.select("size", "amount", site=pl.int_range(pl.len()) % 4)
+    model, test = mr.Regressor(regularizer=None, memory=memory), table[:100].with_columns(site=9)
+    result = mr.evaluate(model, table.lazy(), "amount", groups="site", test=(test, "amount"))
+    assert_same_optimum(result.refit(), clone(model).fit(table[["size"]], table["amount"]))
+
+
+def test_a_column_may_be_both_an_input_and_the_groups():
+    table = TABLE.select("size", "grade", "amount")
+    model = mr.Regressor(regularizer=None, **SMALL).fit(table.drop("amount"), table["amount"])
+    streamed, whole = (
+        mr.score_model(model, rows, table["amount"], groups="grade", coverage=None).scores["rmse"]
+        for rows in (table.lazy(), table)
+    )
+    assert vars(streamed) == pytest.approx(vars(whole))
+
+
+@pytest.mark.parametrize("memory", ["1kB", None])
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (np.ma.masked_equal([1, 2, 999, 1], 999), "y is missing"),
+        (np.array(["a", "b", np.nan, "a"], dtype=object), "y is missing"),
+        ([1, "a", 1, "a"], "cannot mix numbers and text"),
+    ],
+)
+def test_targets_beside_a_lazy_frame_are_not_altered(y, message, memory):
+    with pytest.raises(ValueError, match=message):
+        mr.Classifier(memory=memory).fit(pl.LazyFrame({"x": [1, 2, 3, 4]}), y)
+
+
+def test_a_random_split_of_dated_rows_is_doubted():
+    model = mr.Regressor(regularizer=None, **SMALL)
+    result = mr.evaluate(model, TABLE.lazy().select("day", "amount"), "amount", coverage=None)
+    assert any("held out at random" in check.text for check in result.checks)

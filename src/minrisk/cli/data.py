@@ -19,6 +19,7 @@ from minrisk.estimators.targets import check_class_count
 from minrisk.io.reading.cells import is_empty
 from minrisk.losses import LOSSES
 from minrisk.partitions import Partitions
+from minrisk.threads import Team
 
 # A numeric target is taken as classes only if it has this few values.
 MAX_NUMERIC_CLASSES = 2
@@ -181,6 +182,16 @@ def only_with_targets(frames: Partitions, targets: list[str]) -> Partitions:
         return X.hstack(y) if len(rows) else None
 
     return frames.map(kept)
+
+
+def split_off_streamed_target(frames: Partitions, targets: list[str]) -> tuple[Partitions, Any]:
+    """The rows and the target as `score_model` takes them. This counts those that have none."""
+
+    def count(frame: pl.DataFrame) -> tuple[int, int]:
+        return len(with_targets(frame, targets)[2]), frame.height
+
+    mention_skipped(targets, *frames.reduce(count, Team()))
+    return only_with_targets(frames, targets), as_names(targets)
 
 
 def as_names(targets: list[str]) -> list[str] | str:

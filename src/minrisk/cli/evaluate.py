@@ -34,14 +34,11 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a saved model on a table with known targets, beside the best constant for them."""
-    import polars as pl
-
     import minrisk as mr
     from minrisk.cli import data
     from minrisk.cli.large_files import streaming
     from minrisk.cli.summary import score_summary
     from minrisk.io.reading import Options, TableReader
-    from minrisk.threads import Team
 
     warnings: list[str] = []
     with streaming(capacity) as streamer:
@@ -49,15 +46,11 @@ def evaluate(
             model = mr.load(model_file)
             model.target_names_ = targets = data.targets_to_score(model, target)
             reader = TableReader(file, Options(**reading), model)
-            frames = streamer.frames(file, reader) if streamer.is_needed(file) else None
-            table = next(frames.each(pl.DataFrame.clear, Team())) if frames else reader.read()
+            is_large = streamer.is_needed(file)
+            table: Any = streamer.frames(file, reader) if is_large else reader.read()
         with plain_errors(file, warnings):
-            if frames:
-                data.with_targets(table, targets)
-                rows: tuple[Any, Any] = (
-                    data.only_with_targets(frames, targets),
-                    data.as_names(targets),
-                )
+            if is_large:
+                rows: tuple[Any, Any] = data.split_off_streamed_target(table, targets)
             else:
                 X, y, _ = data.split_off_target(table, targets)
                 if isinstance(model, mr.Regressor):

@@ -62,7 +62,7 @@ def _fit_streamed(
     source = Source.of(data.X, None, first.random_state, y=data.y, groups=scoring.group)
     selection = Selection.of(candidates, source, source, data.survey.rows, True, announce)
     choice = selection.choice
-    if not (choice.losses or selection.unseen):
+    if not selection.validates:
         return choice.best, choice.model
     announce(f"Fitting {choice.best} on all rows")
     return choice.best, selection.refit()

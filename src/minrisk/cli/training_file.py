@@ -136,10 +136,10 @@ class TrainingFile:
             is_number = self.X.dtypes[find_columns(scoring.time, self.X.columns)[0]].is_numeric()
             options = replace(options, **{"real" if is_number else "date": [scoring.time]})  # type: ignore[arg-type]
         reader = TableReader(scoring.test, options, trained)
-        frames = None
+        test = None
         if streamer and streamer.is_needed(scoring.test):
-            frames = data.only_with_targets(streamer.frames(scoring.test, reader), targets)
-        table = next(frames.each(pl.DataFrame.head, Team())) if frames else reader.read()
+            test = data.split_off_streamed_target(streamer.frames(scoring.test, reader), targets)
+        table = next(test[0].each(pl.DataFrame.head, Team())) if test else reader.read()
         X, y, kept = data.split_off_target(table, targets)
         if self.task == Task.regression:
             data.check_target(y, self.task)
@@ -147,8 +147,7 @@ class TrainingFile:
             unused = [j for j, column in enumerate(encoder.columns_) if column.kind in LEFT_OUT]
             locate_columns(encoder, as_table(X), unused)
         find_columns(scoring.group, X.columns)
-        test = (frames, data.as_names(targets)) if frames else (X, data.as_target(y))
-        return replace(self, test=test, positions=kept)
+        return replace(self, test=test or (X, data.as_target(y)), positions=kept)
 
 
 def _checked_task(y: pl.DataFrame, choices: Choices) -> str:

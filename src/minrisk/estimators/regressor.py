@@ -21,6 +21,7 @@ from minrisk.estimators.streaming.predicting import by_partition
 from minrisk.estimators.streaming.scoring import streamed_r2
 from minrisk.estimators.streaming.source import is_lazy
 from minrisk.estimators.targets import (
+    in_trained_order,
     read_exposure,
     read_groups,
     read_numeric_targets,
@@ -172,6 +173,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         exposure: ArrayLike | None = None,
     ) -> Self:
         """Run one more epoch, on these rows. The first call fixes how columns are encoded."""
+        y = in_trained_order(y, self)
         task = self._task(X, y, sample_weight, None, exposure)
         return self._learn(task, target_names(y), one_epoch=True)
 
@@ -214,6 +216,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         exposure: ArrayLike | None = None,
     ) -> Self:
         """Set the intervals from the errors on rows that the model has not been fitted to."""
+        y = in_trained_order(y, self)
         scores, task = self._scores(X), self._task(X, y, sample_weight, None, exposure, self.loss_)
         if task.y.shape != scores.shape or self.has_exposure_ != (exposure is not None):
             raise ValueError("calibrate needs the same targets as fit, and an exposure if it had.")
@@ -234,7 +237,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         predictions = self.predict(X, exposure)
         if self.has_exposure_ and exposure is None:
             raise ValueError("The model was fitted with an exposure, so score needs one too.")
-        return float(r2_score(y, predictions, sample_weight=sample_weight))
+        return float(r2_score(in_trained_order(y, self), predictions, sample_weight=sample_weight))
 
     def _learn(self, task: Task, names: list[str] | None, *, one_epoch: bool = False) -> Self:
         require_choice(self, "intervals", ("auto", True, False))

@@ -26,6 +26,22 @@ def target_names(y: Any) -> list[str] | None:
     return list(names) if all(isinstance(name, str) and name.strip() for name in names) else None
 
 
+def in_trained_order(y: Any, model: Any) -> Any:
+    """A frame of a fitted model's targets is matched to them by name."""
+    names, trained = target_names(y), getattr(model, "target_names_", None)
+    if not (names and trained) or names == trained or sorted(names) != sorted(trained):
+        return y
+    return nw.from_native(y, eager_only=True)[:, list(map(names.index, trained))].to_native()
+
+
+def as_given(values: Any) -> Array:
+    """NumPy would drop a mask, and turn the numbers in a mixed list into text."""
+    if isinstance(values, np.ma.MaskedArray):
+        return values
+    mixed = isinstance(values, list | tuple) and len({isinstance(at, str) for at in values}) > 1
+    return np.asarray(values, dtype=object if mixed else None)
+
+
 def read_numeric_targets(y: Any, rows: int) -> Array:
     values = _as_array(y, rows)
     if values.dtype.kind not in "biuf":
@@ -154,9 +170,7 @@ def _as_array(y: Any, rows: int) -> Array:
         raise TypeError("The target y must be dense, not sparse.")
     if isinstance(y, np.ma.MaskedArray):
         _refuse_gaps(np.ma.getmaskarray(y).reshape(len(y), -1).sum(axis=1) > 0)
-    # NumPy would turn the numbers in a mixed list into text.
-    mixed = isinstance(y, list | tuple) and len({isinstance(cell, str) for cell in y}) > 1
-    values = np.asarray(y, dtype=object if mixed else None)
+    values = np.asarray(as_given(y))
     if values.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
     if values.ndim not in (1, 2) or len(values) != rows or not values.size:

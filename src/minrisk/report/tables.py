@@ -114,9 +114,7 @@ def weight_table(model: Any, sample: Sample) -> Table | None:
         ]
         for row in frame.head(MOST_ROWS).iter_rows(named=True)
     ]
-    notes = [
-        _scale_of_weights(model),
-    ]
+    notes = [_scale_of_weights(model)]
     if any(column.spline for column in getattr(model.encoder_, "columns_", ())):
         notes.append(
             "A column with a spline has all its terms together as its effect: see its curve."

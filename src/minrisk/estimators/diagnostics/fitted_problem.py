@@ -6,6 +6,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from minrisk.estimators.setup import Setup
+from minrisk.estimators.targets import in_trained_order
 from minrisk.hypotheses import Parameters
 from minrisk.threads import Team
 
@@ -14,7 +15,9 @@ def restate(model: Any, X: Any, y: Any, team: Team, **extras: Any) -> tuple[Setu
     """With the columns encoded as in training, and the weights as the solver held them."""
     check_is_fitted(model)
     known = {"classes": model.classes_} if is_classifier(model) else {}
-    setup = Setup.of(model, model._task(X, y, **extras, **known), team, resumed=True)
+    setup = Setup.of(
+        model, model._task(X, in_trained_order(y, model), **extras, **known), team, resumed=True
+    )
     parameters = setup.as_start(model._parameters()[0])
     if parameters is None:
         raise ValueError("The model's arguments or targets have changed since it was fitted.")

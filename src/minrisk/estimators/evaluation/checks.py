@@ -38,13 +38,13 @@ class Check:
 
 
 def check_scores(result: Evaluation) -> list[Check]:
-    checks = _gain, _size, _coverage, _false_positives, _calibration
+    checks = _gain, _size, _coverage, _false_positives, _calibration, _dates
     return [found for check in checks for found in check(result)]
 
 
 def check_rows(result: EvaluationInMemory) -> list[Check]:
     with quietly():
-        return [found for check in (_leakage, _repeats, _dates) for found in check(result)]
+        return [found for check in (_leakage, _repeats, _forecast) for found in check(result)]
 
 
 def percent(share: float) -> str:
@@ -117,9 +117,7 @@ def _fingerprints(model: Any, sample: Sample) -> Array:
     return np.asarray(inputs + targets @ (2 * rng.integers(2**62, size=y.shape[1], dtype="u8") + 1))
 
 
-def _dates(result: EvaluationInMemory) -> Iterator[Check]:
-    columns = getattr(result.model.encoder_, "columns_", ())
-    dates = [column.name for column in columns if column.kind == "date"]
+def _forecast(result: EvaluationInMemory) -> Iterator[Check]:
     known, scored = result.whole.time, result.sample.time
     if (
         result.split == "test"
@@ -130,11 +128,17 @@ def _dates(result: EvaluationInMemory) -> Iterator[Check]:
         yield Check(
             False, "Not all test rows come after the training rows, so this is no forecast."
         )
+
+
+def _dates(result: Evaluation) -> Iterator[Check]:
+    columns = getattr(result.model.encoder_, "columns_", ())
+    dates = [column.name for column in columns if column.kind == "date"]
     if result.split == "random" and dates:
+        way = option("test", "LATER") if result.is_streamed else option("time", dates[0])
         yield Check(
             False,
             "The rows have dates, but were held out at random. If you will predict later rows, "
-            f"score on those, with {option('time', dates[0])}.",
+            f"score on those, with {way}.",
         )
 
 

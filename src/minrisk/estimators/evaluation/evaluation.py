@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Evaluation(Scorecard, ABC):
     `validation` has the out-of-fold losses that decided among the candidates, and `others` the
     held-out scores of those that lost.
     """
+
+    is_streamed: ClassVar[bool] = False
 
     chosen: str
     validation: dict[str, float]

@@ -33,6 +33,7 @@ from minrisk.estimators.evaluation.splits import (
 )
 from minrisk.estimators.evaluation.streamed import evaluate_streamed, score_streamed
 from minrisk.estimators.evaluation.trial import Trial, pooled
+from minrisk.estimators.streaming.part import is_name, with_columns_taken
 from minrisk.estimators.streaming.source import Source, collected, is_lazy
 from minrisk.partitions import LocalPartitions
 
@@ -97,9 +98,11 @@ def evaluate(
     announce = verbose if callable(verbose) else _print if verbose else lambda stage: None
     if test is not None:
         _check_test(test, extras)
-    X, y, extras = _in_memory_if_it_fits(first, X, y, extras)
-    if test is not None:
+        if is_lazy(X) and not is_lazy(test[0]) and is_name(y) and is_name(test[1]):
+            named = with_columns_taken({"X": test[0], "y": test[1]})
+            test = named["X"], named["y"]
         test = _in_memory_if_it_fits(first, *test, {})[:2]
+    X, y, extras = _in_memory_if_it_fits(first, X, y, extras)
     if is_lazy(X) or (test and is_lazy(test[0])):
         if folds is not None:
             raise ValueError("Folds need all rows in memory. On this many, one split is enough.")
@@ -183,7 +186,9 @@ def score_model(
     extras = {"groups": groups, "time": time, "sample_weight": sample_weight, "exposure": exposure}
     X, y, extras = _in_memory_if_it_fits(model, X, y, extras)
     if is_lazy(X):
-        return score_streamed(model, _source(model, X, y, extras, 0), coverage)
+        return score_streamed(
+            model, Source.for_model(model, X, y=y, **_without_time(extras)), coverage
+        )
     sample = replace(Sample.of(X, y, **extras), X=X)
     return Scorecard.of(model, sample, Trial.of(model, sample, sample, coverage).outcomes, coverage)
 
@@ -209,6 +214,8 @@ def _check_candidates(candidates: dict[str, Any]) -> None:
     for one in candidates.values():
         if not (one.cv is None or isinstance(one.cv, Integral) or hasattr(one.cv, "split")):
             raise ValueError("A list of splits cannot apply to a part of the rows. Use a splitter.")
+    if len({repr(one.cv) for one in candidates.values()}) > 1:
+        raise ValueError("The models to choose among must share their cv, which compares them.")
 
 
 def _check_test(test: tuple[Any, Any], extras: dict[str, Any]) -> None:
@@ -232,13 +239,16 @@ def _in_memory_if_it_fits(
 
 
 def _source(model: Any, X: Any, y: Any, extras: dict[str, Any], seed: int | None) -> Source:
+    lazy = X if is_lazy(X) else LocalPartitions.of(lambda: [X])
+    return Source.of(lazy, model.memory, seed or 0, y=y, **_without_time(extras))
+
+
+def _without_time(extras: dict[str, Any]) -> dict[str, Any]:
     if extras.get("time") is not None:
         raise ValueError(
             "A split by time needs all rows in memory. Give the later rows as a test set instead."
         )
-    lazy = X if is_lazy(X) else LocalPartitions.of(lambda: [X])
-    others = {role: given for role, given in extras.items() if role != "time"}
-    return Source.of(lazy, model.memory, seed or 0, y=y, **others)
+    return {role: given for role, given in extras.items() if role != "time"}
 
 
 def _values(X: Any, column: str) -> set[str]:

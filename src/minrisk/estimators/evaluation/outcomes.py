@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +17,10 @@ from minrisk.encoding.values import label_of
 from minrisk.errors import DataWarning, counted, listing
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.targets import (
+    in_trained_order,
     read_exposure,
     read_labels,
     read_numeric_targets,
-    target_names,
     weigh_classes,
 )
 from minrisk.losses import Loss, Poisson
@@ -97,12 +98,10 @@ class Outcomes:
 
 def truth_of(model: Any, sample: Sample, *, warn: bool = True) -> Array:
     if not is_classifier(model):
-        targets = read_numeric_targets(sample.y, sample.count).reshape(sample.count, -1)
+        targets = read_numeric_targets(in_trained_order(sample.y, model), sample.count)
+        targets = targets.reshape(sample.count, -1)
         if targets.shape[1] != (outputs := len(model._parameters()[0].biases[-1])):
             raise ValueError(f"The model has {counted(outputs, 'target')}, not {targets.shape[1]}.")
-        names, trained = target_names(sample.y), model.target_names_
-        if names and trained and sorted(names) == sorted(trained):
-            targets = targets[:, list(map(names.index, trained))]
         if model.has_exposure_ != (sample.exposure is not None):
             raise ValueError("Give an exposure if the model was fitted with one, and only then.")
         if sample.exposure is not None:
@@ -126,15 +125,20 @@ def with_class_weights(model: Any, truth: Array, weights: Array) -> Array:
     """A model that was asked to favour a class is judged with the same favour."""
     if getattr(model, "class_weight", None) is None or not weights[known := truth >= 0].any():
         return weights
-    tilted = weights.copy()
-    tilted[known] = weigh_classes(model.class_weight, model.classes_, truth[known], weights[known])
+    tilted, favour = weights.copy(), model.class_weight
+    if isinstance(favour, Mapping):
+        # A class of weight 0 is not among the model's.
+        favour = {label: favour.get(label, 1.0) for label in model.classes_.tolist()}
+    tilted[known] = weigh_classes(favour, model.classes_, truth[known], weights[known])
     return tilted
 
 
 def costs_by_class(model: Any) -> tuple[float, float] | None:
     """What it costs to miss each of two classes, if the threshold says."""
     costs: tuple[float, float] | None = getattr(model.threshold, "costs", None)
-    return costs if costs is None or model.cutoff_.positive else (costs[1], costs[0])
+    if costs is None or model.cutoff_ is None:
+        return None
+    return costs if model.cutoff_.positive else (costs[1], costs[0])
 
 
 def loss_to_score(model: Any) -> Loss:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -33,10 +33,13 @@ VALIDATING_SHARE, MOST_VALIDATING, MOST_CALIBRATING = 0.15, 50_000, 5000
 
 @dataclass(frozen=True, repr=False)
 class StreamedEvaluation(Evaluation):
+    is_streamed: ClassVar[bool] = True
+
     selection: Selection
 
     def refit(self) -> Any:
-        return self.model if self.split == "test" else self.selection.refit()
+        has_seen_all = self.split == "test" and not self.selection.validates
+        return self.model if has_seen_all else self.selection.refit()
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Selection:
     whole: Source
     # Rows that those fits did not see, if intervals are wanted.
     unseen: Sample | None
+    # Whether some of the training rows were set aside.
+    validates: bool
 
     @classmethod
     def of(
@@ -80,7 +85,7 @@ class Selection:
         if intervals:
             announce("Calibrating intervals")
             unseen = _fetch(validation.thinned(MOST_CALIBRATING / aside))
-        selection = cls(choice, whole, unseen)
+        selection = cls(choice, whole, unseen, validates)
         selection._calibrate(choice.model)
         return selection
 

@@ -9,9 +9,10 @@ import dask.array as da
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.estimators.streaming.order import warn_if_unordered
 from minrisk.estimators.streaming.part import is_name
 from minrisk.estimators.streaming.source import is_lazy_frame
-from minrisk.estimators.targets import target_names
+from minrisk.estimators.targets import as_given, target_names
 from minrisk.partitions import LocalPartitions, Partitions
 
 
@@ -78,12 +79,13 @@ def _in_line(values: Any, X: Any, role: str) -> list[Any]:
         raise ValueError(f"X is a Dask collection, so {role} cannot be a polars LazyFrame.")
     is_eager = not dask.is_dask_collection(values)
     if is_eager or (isinstance(values, da.Array) and not np.isnan(values.shape[0])):
+        warn_if_unordered(X, f"the values of {role}")
         lengths = _lengths(X)
         if sum(lengths) != len(values):
             raise ValueError(f"X has {sum(lengths):,} rows, but {role} has {len(values):,}.")
         ends = np.cumsum(lengths).tolist()
         if is_eager:
-            rows = getattr(values, "iloc", values if target_names(values) else np.asarray(values))
+            rows = getattr(values, "iloc", values if target_names(values) else as_given(values))
             return [rows[end - n : end] for end, n in zip(ends, lengths, strict=True)]
         # Rechunking drops the empty chunks that would keep the two in line.
         if values.chunks[0] != lengths:

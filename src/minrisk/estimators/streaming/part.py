@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,11 +30,13 @@ class Part:
     exposure: Array | None = None
 
     @classmethod
-    def of(cls, given: dict[str, Any], position: int, seed: int) -> Part | None:
+    def of(
+        cls, given: dict[str, Any], position: int, seed: int, inputs: Collection[str]
+    ) -> Part | None:
         """`given` has `X`, and others as values or as names of its columns. None if it is empty."""
         if not (count := given["X"].shape[0]):
             return None
-        known = with_columns_taken(given)
+        known = with_columns_taken(given, inputs)
         for role, values in known.items():
             if values is not None and len(np.shape(values)) and np.shape(values)[0] != count:
                 raise ValueError(
@@ -72,19 +74,19 @@ class Part:
         return part and replace(part, keys=(part.keys - low) / (high - low))
 
 
-def with_columns_taken(given: dict[str, Any]) -> dict[str, Any]:
-    """Names give way to their columns, which leave X."""
+def with_columns_taken(given: dict[str, Any], inputs: Collection[str] = ()) -> dict[str, Any]:
+    """Names give way to their columns, which leave X unless they are among a model's `inputs`."""
     if not (named := {role: at for role, at in given.items() if is_name(at)}):
         return given
     if not nw.dependencies.is_into_dataframe(given["X"]):
         raise ValueError(f"{next(iter(named))} names a column, but those of X have no names.")
-    frame, known, taken = nw.from_native(given["X"], eager_only=True), dict(given), set()
+    frame, known, taken = nw.from_native(given["X"], eager_only=True), dict(given), set[int]()
     for role, names in named.items():
         columns = find_columns(names, list(map(str, frame.columns)))
         known[role] = (
             frame[:, columns[0]] if isinstance(names, str) else frame[:, columns]
         ).to_native()
-        taken.update(columns)
+        taken.update(j for j in columns if frame.columns[j] not in inputs)
     return known | {"X": frame[:, [j for j in range(frame.shape[1]) if j not in taken]].to_native()}
 
 

@@ -10,7 +10,7 @@ from minrisk.encoding.weights import check_weights
 from minrisk.estimators.streaming.part import Part
 from minrisk.estimators.streaming.predicting import for_travel
 from minrisk.estimators.streaming.source import Source
-from minrisk.estimators.targets import read_numeric_targets
+from minrisk.estimators.targets import in_trained_order, read_numeric_targets
 from minrisk.threads import Team
 
 
@@ -31,7 +31,9 @@ def streamed_r2(model: Any, X: Any, y: Any, **extras: Any) -> float:
     light = for_travel(model)
 
     def sums(part: Part) -> tuple[Any, ...]:
-        truth = read_numeric_targets(part.y, part.count).reshape(part.count, -1)
+        truth = read_numeric_targets(in_trained_order(part.y, light), part.count).reshape(
+            part.count, -1
+        )
         errors = truth - light.predict(part.X, part.exposure).reshape(truth.shape)
         weights = check_weights(part.sample_weight, part.count)
         return weights @ np.square(errors), Moments.of(truth, weights, truth.min(0), truth.max(0))
@@ -45,7 +47,7 @@ def streamed_r2(model: Any, X: Any, y: Any, **extras: Any) -> float:
 
 def _reduce(function: Any, model: Any, X: Any, y: Any, extras: dict[str, Any]) -> tuple[Any, ...]:
     with gathered():
-        sums = Source.of(X, model.memory, y=y, **extras).parts.reduce(function, Team())
+        sums = Source.for_model(model, X, y=y, **extras).parts.reduce(function, Team())
     if not sums:
         raise ValueError("X has no rows, or none with any weight.")
     return sums

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import re
 import sys
-import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.errors import DataWarning, counted
+from minrisk.encoding.table import with_none
+from minrisk.errors import counted
 from minrisk.estimators.streaming import budget
+from minrisk.estimators.streaming.order import warn_if_unordered
 from minrisk.estimators.streaming.part import Part, is_name, naming, with_columns_taken
-from minrisk.estimators.targets import target_names
+from minrisk.estimators.targets import as_given, target_names
 from minrisk.partitions import LocalPartitions, Partitions
 from minrisk.threads import Team
 
 # Past this many groups, a range of the keys holds very nearly its share of them.
 MANY_GROUPS = 1000
-# The steps of a polars plan that set the order of the rows, or give it up.
-ORDERING = re.compile(r"^ *(SORT BY|(AGGREGATE|UNIQUE)\[maintain_order: false|\w+ JOIN:)", re.M)
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,10 @@ class Source:
     is_query: bool = False
 
     @classmethod
-    def of(cls, X: Any, memory: Any, seed: int = 0, **others: Any) -> Source:
-        """`others` are `y` and the further arguments of `fit`."""
+    def of(
+        cls, X: Any, memory: Any, seed: int = 0, inputs: Collection[str] = (), **others: Any
+    ) -> Source:
+        """`others` are `y` and the further arguments of `fit`. The `inputs` always stay in X."""
         if isinstance(X, Source):
             return X
         given = {"X": X} | {role: at for role, at in others.items() if at is not None}
@@ -48,10 +49,14 @@ class Source:
 
         def as_part(bundle: dict[str, Any], position: int) -> Part | None:
             with naming(position):
-                return Part.of(bundle, position, seed)
+                return Part.of(bundle, position, seed, inputs)
 
         is_query = bundles.keeps_on_disk and not isinstance(X, Partitions)
         return cls(bundles.map(as_part), "groups" in given, is_query)
+
+    @classmethod
+    def for_model(cls, model: Any, X: Any, **others: Any) -> Source:
+        return cls.of(X, model.memory, 0, list(getattr(model, "feature_names_in_", ())), **others)
 
     def count(self) -> int:
         return int(sum(self.parts.each(lambda part: part.count, Team())))
@@ -110,18 +115,6 @@ def is_lazy_frame(X: Any) -> bool:
 
 def is_lazy(X: Any) -> bool:
     return isinstance(X, Source | Partitions) or is_dask(X) or is_lazy_frame(X)
-
-
-def warn_if_unordered(X: Any, paired: str) -> None:
-    """For a LazyFrame whose rows are about to be paired with something by their position."""
-    last = is_lazy_frame(X) and ORDERING.search(X.explain(optimized=False))
-    if last and last[1] != "SORT BY":
-        warnings.warn(
-            f"After a join, group_by or unique, polars gives rows in no fixed order, so {paired} "
-            "may not be in line with X. End the query with a sort by a unique key.",
-            DataWarning,
-            stacklevel=2,
-        )
 
 
 def collected(X: Any, memory: Any, **others: Any) -> dict[str, Any] | None:
@@ -189,9 +182,18 @@ def _as_frame(values: Any) -> Any:
 
     if isinstance(values, pl.DataFrame | pl.Series):
         return values if isinstance(values, pl.DataFrame) else values.to_frame()
-    array = np.asarray(values)
+    array = as_given(values)
     columns = array.reshape(len(array), -1).T
     names = target_names(values) or [" " * j for j in range(len(columns))]
-    return pl.DataFrame(
-        {n: c.tolist() if c.dtype == object else c for n, c in zip(names, columns, strict=True)}
-    )
+    return pl.DataFrame(dict(zip(names, map(_as_series, columns), strict=True)))
+
+
+def _as_series(column: Array) -> Any:
+    import polars as pl
+
+    if column.dtype != object and not np.ma.is_masked(column):
+        return pl.Series(np.asarray(column))
+    cells = with_none(column.tolist())
+    if len({isinstance(cell, str) for cell in cells if cell is not None}) > 1:
+        raise ValueError("Values that come with a LazyFrame cannot mix numbers and text.")
+    return pl.Series(cells, strict=False)

@@ -59,6 +59,8 @@ class StreamedTask(Task):
             raise ValueError("X has no rows, or none with any weight.")
         survey, known = found[0], {}
         if is_classifier(reader):
+            if len({isinstance(label, str) for some in survey.labels for label in some}) > 1:
+                raise ValueError("y holds both numbers and text. Give all partitions one type.")
             labels, codes = distinct_labels(np.concatenate(survey.labels))
             check_class_count(len(labels), survey.count)
             totals, every = (

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from minrisk.arrays import Array
+from minrisk.arrays import Array, as_dense
 from minrisk.problem import Problem
 from minrisk.regularizers import Penalty
 
@@ -32,8 +32,7 @@ class RowSpace:
         kept = values > 1e-14 * values[-1]
         self.to_rows = vectors[:, kept] / np.sqrt(values[kept])
         self.basis = vectors[:, kept] * np.sqrt(values[kept])
-        apart = rows.X[:, self.apart]
-        X = np.hstack([self.basis, apart.toarray() if rows.design.is_sparse else apart])
+        X = np.hstack([self.basis, as_dense(rows.X[:, self.apart])])
         restraint = Penalty(np.arange(X.shape[1]) >= kept.sum(), l2=penalty.l2)
         self.reduced = replace(problem, rows=rows.with_columns(X), penalty=restraint, units=None)
 
