@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -192,20 +192,31 @@ def evaluate(outputs: Sequence[Node]) -> list[Array]:
     >>> evaluate([x + 1, x * x])
     [array([2., 3.]), array([1., 4.])]
     """
+    return as_function(outputs, ())()
+
+
+def as_function(outputs: Sequence[Node], leaves: Sequence[Node]) -> Callable[..., list[Array]]:
+    """Evaluates the outputs for any arrays in place of some leaves, on any number of threads."""
     order = topological_order(outputs)
     readers = count_readers(order, outputs)
-    values: dict[Node, Array] = {}
+    constants: dict[Node, Array] = {node: node.data for node in order if isinstance(node, Leaf)}
+    steps = []
     for node in order:
-        if isinstance(node, Leaf):
-            values[node] = node.data
-            continue
-        assert node.operation is not None
-        values[node] = node.operation.forward(*(values[source] for source in node.inputs))
-        for source in node.inputs:
-            readers[source] -= 1
-            if not readers[source]:
+        if node.operation is not None:
+            for source in node.inputs:
+                readers[source] -= 1
+            spent = {source for source in node.inputs if not readers[source]}
+            steps.append((node, node.operation.forward, spent))
+
+    def function(*arrays: Array) -> list[Array]:
+        values = constants | dict(zip(leaves, arrays, strict=True))
+        for node, forward, spent in steps:
+            values[node] = forward(*map(values.__getitem__, node.inputs))
+            for source in spent:
                 del values[source]
-    return [values[node] for node in outputs]
+        return [values[node] for node in outputs]
+
+    return function
 
 
 def gradients(output: Node, by: Sequence[Node]) -> list[Node]:

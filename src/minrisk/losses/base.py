@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from minrisk import autodiff as ad
-from minrisk.arrays import Array
+from minrisk.arrays import Array, Shape
+from minrisk.autodiff.graph import Leaf, as_function
 from minrisk.piece import Piece
 
+# On this few scores, building a graph takes about as long as evaluating it, so it is kept.
+FEW_ENTRIES = 2**14
 LOSSES: dict[str, type[Loss]] = {}
 LossClass = TypeVar("LossClass", bound="type[Loss]")
 
@@ -115,19 +120,17 @@ class Loss(Piece):
         return self
 
     def values(self, y: Array, z: Array) -> Array:
-        return self.graph(ad.variable(y), ad.variable(z)).value
+        return self._derivatives(y, z, 0)[0]
 
     def slopes(self, y: Array, z: Array) -> tuple[Array, Array]:
         """The values, and their derivative by each score."""
-        values, slope, _ = self._derivative_nodes(y, z)
-        first, second = ad.evaluate([values, slope])
-        return first, second
+        values, slopes = self._derivatives(y, z, 1)
+        return values, slopes
 
     def expand(self, y: Array, z: Array) -> tuple[Array, Array, Curvature]:
         """The values, slopes and curvature."""
-        values, slope, scores = self._derivative_nodes(y, z)
-        first, second, third = ad.evaluate([values, slope, *ad.gradients(ad.sum(slope), [scores])])
-        return first, second, Curvature(third)
+        values, slopes, curvature = self._derivatives(y, z, 2)
+        return values, slopes, Curvature(curvature)
 
     def graph(self, y: ad.Node, z: ad.Node) -> ad.Node:
         """`self(y, z)`, checked: a loss that has lost its rows would ignore their weights."""
@@ -159,10 +162,29 @@ class Loss(Piece):
         if slope.operation is None and not slope.value.any():
             raise ValueError("The loss has no slope by the scores z, so there is nothing to learn.")
 
-    def _derivative_nodes(self, y: Array, z: Array) -> tuple[ad.Node, ad.Node, ad.Node]:
-        scores = ad.variable(z)
-        values = self.graph(ad.variable(y), scores)
-        return values, ad.gradients(ad.sum(values), [scores])[0], scores
+    def _derivatives(self, y: Array, z: Array, order: int) -> list[Array]:
+        targets, scores = ad.variable(y), ad.variable(z)
+        # A user's own loss may depend on more than its arguments.
+        if LOSSES.get(self.name) is type(self) and scores.data.size <= FEW_ENTRIES:
+            function = _recorded(pickle.dumps(self), targets.shape, scores.shape, order)
+            return function(targets.data, scores.data)
+        return ad.evaluate(self._derivative_nodes(targets, scores, order))
+
+    def _derivative_nodes(self, y: ad.Node, z: ad.Node, order: int) -> list[ad.Node]:
+        nodes = [self.graph(y, z)]
+        for _ in range(order):
+            nodes += ad.gradients(ad.sum(nodes[-1]), [z])
+        return nodes
+
+
+@lru_cache(maxsize=256)
+def _recorded(loss: bytes, y: Shape, z: Shape, order: int) -> Callable[..., list[Array]]:
+    leaves = [ad.variable(np.broadcast_to(0.0, shape)) for shape in (y, z)]
+    outputs = pickle.loads(loss)._derivative_nodes(*leaves, order)
+    for node in ad.topological_order(outputs):
+        if isinstance(node, Leaf):
+            node.data.flags.writeable = False  # A constant may be handed out as a result.
+    return as_function(outputs, leaves)
 
 
 class FunctionLoss(Loss):

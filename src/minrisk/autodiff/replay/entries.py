@@ -175,6 +175,8 @@ def _softplus(x: Any, _: Any) -> Any:
 def map_entries(name: str, result: Array, first: Array, second: Array) -> Call:
     """Apply a formula to two matrices of any strides that broadcast to the result."""
     formula = FORMULAS[name]
+    # A constant to Numba, which then has two loops fewer to compile.
+    is_binary = formula.__code__.co_varnames[1] != "_"
 
     def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
         out, a, b = buffers[0], buffers[1], buffers[2]
@@ -188,11 +190,11 @@ def map_entries(name: str, result: Array, first: Array, second: Array) -> Call:
             if a_column == 1 and b_column == 1:
                 for k in range(length):
                     out[o + k] = formula(a[i + k], b[j + k])
-            elif a_column == 1 and b_column == 0:
+            elif is_binary and a_column == 1 and b_column == 0:
                 right = b[j]
                 for k in range(length):
                     out[o + k] = formula(a[i + k], right)
-            elif a_column == 0 and b_column == 1:
+            elif is_binary and a_column == 0 and b_column == 1:
                 left = a[i]
                 for k in range(length):
                     out[o + k] = formula(left, b[j + k])

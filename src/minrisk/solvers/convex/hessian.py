@@ -1,5 +1,6 @@
 """The Hessian of the mean loss by theta, with theta's entries taken row by row."""
 
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -10,6 +11,7 @@ from minrisk.losses import Curvature
 from minrisk.rows import Chunk
 
 PAIRED_ENTRIES = 2**17
+_triangle = lru_cache(maxsize=8)(np.triu_indices)
 
 
 def gram(chunk: Chunk, weights: Array, transform: Array | None = None) -> Array:
@@ -52,7 +54,7 @@ def _coupled(block: Block, weights: Array, shares: Array) -> Array:
     with the others, which avoids the cancellation in `p − p²`."""
     width, outputs = block.shape[1] + 1, shares.shape[1]
     result = np.zeros((width, outputs, width, outputs))
-    first, second = np.triu_indices(outputs, 1)
+    first, second = _triangle(outputs, 1)
     if width == 1:
         grams = ((shares.T * weights) @ shares)[first, second, None, None]
     elif isinstance(block, DenseBlock) and width <= 2 * outputs:
@@ -74,7 +76,7 @@ def _many_small_grams(values: Array, weights: Array, shares: Array) -> Array:
     spans = (slice(start, start + size) for start in range(0, len(values), size))
     packed = sum(_pairs(outputs[:, span], 1) @ _pairs(columns[:, span], 0).T for span in spans)
     place = np.zeros((len(columns),) * 2, dtype=np.intp)
-    upper = np.triu_indices(len(columns))
+    upper = _triangle(len(columns), 0)
     place[upper] = place[upper[::-1]] = np.arange(len(upper[0]))
     return np.asarray(packed)[:, place]
 

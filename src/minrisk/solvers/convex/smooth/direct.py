@@ -5,6 +5,7 @@ For the squared loss the first step is the closed form, and any later ones refin
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -52,10 +53,14 @@ class DirectSteps(Steps):
         transform = vectors if self.basis.delicate else None
         model = self._expand(theta, damping, lambda chunk, bend: hessian(chunk, bend, transform))
         matrix = model.second if self.basis.delicate else in_coordinates(model.second, vectors)
-        if self.ridge.any():
-            ridge = vectors.T @ (self.ridge[:, None] * vectors)
-            matrix = matrix + np.kron(ridge, np.eye(theta.shape[1]))
-        return replace(model, second=self._anchored(matrix))
+        return replace(model, second=self._anchored(matrix + self._penalty_curvature))
+
+    @cached_property
+    def _penalty_curvature(self) -> Array | float:
+        if not self.ridge.any():
+            return 0.0
+        vectors, each = self.basis.vectors, np.eye(self.problem.rows.outputs)
+        return np.kron(vectors.T @ (self.ridge[:, None] * vectors), each)
 
     def step(self, model: Model, accuracy: float) -> Array:
         change = self.basis.vectors.T @ model.gradient
@@ -78,5 +83,6 @@ class DirectSteps(Steps):
         if not (self.problem.loss.coupled and matrix.size):
             return matrix
         outputs = self.problem.rows.outputs
-        shift = np.full((outputs, outputs), matrix.diagonal().mean() / outputs)
-        return np.asarray(matrix + np.kron(np.eye(len(matrix) // outputs), shift))
+        coordinate = np.arange(len(matrix)) // outputs
+        shift = (coordinate[:, None] == coordinate) * (matrix.diagonal().mean() / outputs)
+        return np.asarray(matrix + shift)
