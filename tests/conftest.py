@@ -41,13 +41,7 @@ def folder(tmp_path, monkeypatch, penguins_csv):
 
 
 @pytest.fixture
-def two_members(monkeypatch):
-    """The default network's smallest ensemble, for tests that do not depend on its size."""
-    monkeypatch.setattr("minrisk.estimators.recipe.choices.MAX_WEIGHTS", 0)
-
-
-@pytest.fixture
-def brief_training(monkeypatch, two_members):
+def brief_training(monkeypatch):
     """For tests of what is done with the default network, and not of how well it learns."""
-    for name, value in {"MIN_EPOCHS": 2, "MAX_EPOCHS": 2, "MIN_STEPS": 0}.items():
+    for name, value in {"MIN_EPOCHS": 2, "MAX_EPOCHS": 2, "MIN_STEPS": 0, "MAX_WEIGHTS": 0}.items():
         monkeypatch.setattr(f"minrisk.estimators.recipe.choices.{name}", value)

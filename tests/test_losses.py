@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import minrisk as mr
 from minrisk import autodiff as ad
 from minrisk.losses import LOSSES
+from minrisk.losses.base import FEW_ENTRIES
 from problems import FORMULAS, SMOOTH, TRAINABLE, loss_named, sample
 
 
@@ -27,6 +28,21 @@ def test_slopes_equal_finite_differences(name, rng):
     change = 1e-6 * rng.normal(size=z.shape)
     rise = (FORMULAS[name](y, z + change) - FORMULAS[name](y, z - change)).sum(axis=1) / 2
     assert_allclose((loss_named(name).slopes(y, z)[1] * change).sum(axis=1), rise, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", TRAINABLE)
+def test_few_rows_give_the_same_slopes_as_many(name, rng):
+    y, z = targets_and_scores(name, rng)
+    many = (np.tile(each, (FEW_ENTRIES // z.size + 1, 1)) for each in (y, z))
+    loss = loss_named(name)
+    for of_few, of_many in zip(loss.slopes(y, z), loss.slopes(*many), strict=True):
+        assert_allclose(of_few, of_many[: len(z)])
+
+
+def test_a_loss_follows_an_argument_that_is_changed_after_use():
+    loss, y, z = mr.Huber(delta=1.0), np.zeros((1, 1)), np.full((1, 1), 5.0)
+    assert_allclose(loss.slopes(y, z)[1], 1.0)
+    assert_allclose(loss.set_params(delta=2.0).slopes(y, z)[1], 2.0)
 
 
 @pytest.mark.parametrize("name", SMOOTH)
