@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import minrisk as mr
 from minrisk import autodiff as ad
 from minrisk.io import model_file
+from model_files import cases
 from model_files.make import answers
 
 
@@ -220,6 +221,14 @@ def test_files_of_every_format_version_still_predict_the_same(version, hypothesi
     assert_allclose(
         answers(model, rows), np.loadtxt(path.with_suffix(".txt")), rtol=1e-9, atol=1e-12
     )
+
+
+@pytest.mark.parametrize("name", [*cases.cases(), *cases.files()])
+@pytest.mark.parametrize("version", range(1, model_file.FORMAT_VERSION + 1))
+def test_each_kind_of_column_and_calibration_keeps_its_meaning(version, name, tmp_path):
+    model = mr.load(path := cases.HERE / f"v{version}" / f"{name}.minrisk")
+    found = cases.answers(model, *cases.rows_for(name, model, tmp_path))[::4]
+    assert_allclose(found, np.loadtxt(path.with_suffix(".txt")), rtol=1e-9, atol=1e-12)
 
 
 def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):

@@ -1,0 +1,169 @@
+"""Models that cover each kind of column, target and calibration, with the rows that they score.
+
+`python cases.py` saves those that the current format's folder lacks, with their answers. A file
+that is there already is never written again.
+"""
+
+import datetime
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from scipy import sparse
+
+import minrisk as mr
+from minrisk import autodiff as ad
+from minrisk.io.model_file import FORMAT_VERSION
+
+HERE = Path(__file__).parent
+STEP = np.arange(120)
+# Formulas stand in for random numbers, whose streams a later NumPy may change.
+NOISE, X1, X2 = (np.sin(STEP**2 * rate) for rate in (0.37, 0.71, 1.13))
+EXPOSURE = 1.0 + STEP % 7
+# Every 11 hours across the spring's change of clocks, so that a zone changes hours and weekdays.
+MOMENTS = pd.date_range("2023-03-01", periods=120, freq="11h", tz="UTC")
+ZONED = MOMENTS.tz_convert("America/New_York")
+BY_CLOCK = X1 + 3.0 * (ZONED.day_of_week == 6) + ZONED.hour / 8 + NOISE / 4
+
+
+def cycle(*values):
+    return [values[step % len(values)] for step in STEP]
+
+
+def every_kind():
+    sizes, doses = cycle("S", "XL", "M"), cycle("placebo", "low", "high", "low", None)
+    return pd.DataFrame(
+        {
+            "real": np.where(STEP % 11 == 0, np.nan, X1),
+            "curved": X2,
+            "indicator": STEP % 2 == 0,
+            "day": pd.date_range("2020-01-01", periods=120, freq="9D"),
+            "town": cycle("Rome", "Köln", "Rome", "Oslo", "Köln", "Bern", "Graz"),
+            "dose": pd.Categorical(doses, ["placebo", "low", "high", "unused"]),
+            "size": pd.Categorical(sizes, ["S", "M", "L", "XL"], ordered=True),
+            "remark": cycle("very good", "good", "not good", "very bad"),
+            "spent": pd.to_timedelta(STEP % 13, unit="h"),
+            "opens": [datetime.time(6 + step % 9, 30) for step in STEP],
+            "closes": cycle("17:00", "18:30", "20:00"),
+            "month": pd.PeriodIndex(cycle("2024-01", "2024-02", "2024-03", "2024-04"), freq="M"),
+            "quarter": cycle("2023-10", "2024-01", "2024-04"),
+            "store_id": 100 + STEP % 6,
+            "id": [f"r{step}x" for step in STEP],
+            "story": [f"the tale of row {step}" for step in STEP],
+            "empty": np.nan,
+            "dropped": NOISE,
+        }
+    )
+
+
+def numbers():
+    return pd.DataFrame({"a": X1, "b": X2, "c": np.cos(STEP)})
+
+
+def in_a_file(frame, suffix):
+    def write(folder):
+        path = Path(folder) / f"table{suffix}"
+        frame.write_csv(path) if suffix == ".csv" else frame.write_parquet(path)
+        return path
+
+    return write
+
+
+def lopsided(y, z):
+    return ad.softplus(2 * (z - y)) - (z - y) / 2
+
+
+def cases():
+    """By name: a model, its X and y, and further arguments of `fit`."""
+    y = 2 * X1 + X2**2 + STEP % 3 + NOISE * (1 + X2) / 2
+    good = np.where(y > np.quantile(y, 0.7), "good", "poor")
+    roles = {"text": "remark", "drop": "dropped", "splines": "curved", "max_levels": 4}
+    counts, ridge = np.floor(EXPOSURE * np.exp(X1 + NOISE / 2)), mr.L2(0.01)
+    zoned = pd.DataFrame({"when": ZONED, "x": X1})
+    rate = mr.Threshold(false_positive_rate=0.1, positive="good")
+    return {
+        "kinds": (mr.Regressor(encoder=mr.TableEncoder(**roles)), every_kind(), y),
+        "references": (
+            mr.Classifier(encoder=mr.TableEncoder(**roles, drop_reference=True)),
+            every_kind(),
+            good,
+        ),
+        "zoned": (mr.Regressor(regularizer=ridge), zoned, BY_CLOCK),
+        "zoned_polars": (mr.Regressor(regularizer=ridge), pl.from_pandas(zoned), BY_CLOCK),
+        "zoned_text": (mr.Regressor(regularizer=ridge), zoned.astype({"when": str}), BY_CLOCK),
+        "exposure": (mr.Regressor(loss="poisson"), numbers(), counts, {"exposure": EXPOSURE}),
+        "two_targets": (mr.Regressor(), numbers(), pd.DataFrame({"u": y, "v": X2 - NOISE})),
+        "quantile": (mr.Regressor(loss=mr.Quantile(0.8), regularizer=mr.L1(0.01)), numbers(), y),
+        "huber": (mr.Regressor(loss=mr.Huber(0.5), regularizer=mr.L2(radius=1)), numbers(), y),
+        "own_loss": (mr.Regressor(loss=lopsided, solver=mr.Adam(0.1, epochs=9)), numbers(), y),
+        "selected": (mr.Regressor(max_columns=1, refit=True), numbers(), y),
+        "unencoded": (mr.Regressor(mr.Linear(False), encoder=None), numbers().to_numpy(), y),
+        "numbered": (mr.Regressor(), pd.DataFrame(numbers().to_numpy()), y),
+        "sparse": (mr.Classifier(), sparse.csr_array(numbers().clip(lower=0)), STEP % 3),
+        "rate": (mr.Classifier(threshold=rate), numbers(), good),
+        "value": (mr.Classifier(threshold=0.3), numbers(), good == "good"),
+        "hinge": (mr.Classifier(loss="hinge", regularizer=ridge, threshold=0.2), numbers(), good),
+        "one_vs_all": (mr.Classifier(multiclass="ova"), numbers(), np.round(y).clip(0, 2)),
+    }
+
+
+def files():
+    """By name: what writes the file that `minrisk fit` is given, whose target is y."""
+    zoned = pl.from_pandas(pd.DataFrame({"when": ZONED, "x": X1, "y": BY_CLOCK}))
+    offsets = zoned.with_columns(when=pl.Series([moment.isoformat() for moment in ZONED]))
+    spelt = pl.DataFrame(
+        {
+            "day": [f"{1 + step % 28:02}/{1 + step % 12:02}/2023" for step in STEP],
+            "price": [f"{1000 + 37.5 * step:.2f} €".replace(".", ",") for step in STEP],
+            "paid": cycle("yes", "no", "no"),
+            "opens": cycle("08:00", "09:30", "11:15", "12:00"),
+            "quarter": cycle("2023-10", "2024-01", "2024-04"),
+            "y": X1 + STEP / 50,
+        }
+    )
+    return {
+        "file_offsets": in_a_file(offsets, ".csv"),
+        "file_zoned": in_a_file(zoned, ".parquet"),
+        "file_spelt": in_a_file(spelt, ".csv"),
+    }
+
+
+def rows_for(name, model, folder):
+    """X, and the further arguments of a prediction."""
+    if name in files():
+        return mr.read_table(files()[name](folder), like=model), {}
+    _, X, _, *extras = cases()[name]
+    return X, (extras or [{}])[0]
+
+
+def answers(model, X, extras):
+    if isinstance(model, mr.Regressor):
+        bounds = model.predict_interval(X, 0.8, **extras)
+        return np.column_stack([model.predict(X, **extras), *bounds])
+    scores = getattr(model, "predict_proba", model.decision_function)(X)
+    return np.column_stack([scores, model.predict(X) == model.classes_[0]])
+
+
+def save(name, path, scratch):
+    if name in files():
+        options = "--target", "y", "--hypothesis", "linear", "--output", path
+        command = sys.executable, "-m", "minrisk", "fit", files()[name](scratch), *options
+        subprocess.run(command, check=True)
+    else:
+        model, X, y, *extras = cases()[name]
+        mr.save(model.set_params(random_state=0).fit(X, y, **(extras or [{}])[0]), path)
+    model = mr.load(path)
+    np.savetxt(path.with_suffix(".txt"), answers(model, *rows_for(name, model, scratch))[::4])
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", mr.DataWarning)
+    for name in [*cases(), *files()]:
+        if not (path := HERE / f"v{FORMAT_VERSION}" / f"{name}.minrisk").exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                save(name, path, scratch)
