@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from copy import copy
 from functools import cache
 from pathlib import Path
@@ -16,7 +17,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import joblib
-import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
 from threadpoolctl import ThreadpoolController
 
@@ -50,7 +50,7 @@ class Team:
             running.release()
 
         try:
-            threading.Thread(target=run, name="minrisk", daemon=True).start()
+            threading.Thread(None, copy_context().run, "minrisk", (run,), daemon=True).start()
             # Some systems deliver no signal to a wait that has no end.
             while not running.acquire(timeout=0.2):
                 pass
@@ -88,11 +88,11 @@ class Team:
                 yield function(item)
                 self.check()
             return
-        run = np.errstate(**np.geterr())(function)
         pending: deque[Future[Outcome]] = deque()
         for item in items:
             self.check()
-            pending.append(self.pool.submit(run, item))
+            # The context holds NumPy's error state, and the warnings that are silenced.
+            pending.append(self.pool.submit(copy_context().run, function, item))
             if len(pending) > 2 * self.size:
                 yield pending.popleft().result()
         while pending:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
@@ -25,9 +24,10 @@ from minrisk.encoding.tally import Tally
 from minrisk.encoding.values import label_of
 from minrisk.encoding.weights import check_weights
 from minrisk.encoding.words import learn_words
-from minrisk.errors import DataWarning, listing, option
+from minrisk.errors import listing, option
 from minrisk.piece import require_choice, require_number
 from minrisk.regularizers import Columns
+from minrisk.warning import warn
 
 KIND_OF_STORAGE: dict[str, Kind] = {"date": "date", "ordered": "ordinal", "category": "nominal"}
 
@@ -282,7 +282,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
 def _left_out(name: str, kind: Kind, storage: str | None) -> Column:
     notice = guessing.left_out_notice(name, kind, is_number=storage == "number")
-    warnings.warn(notice, DataWarning, stacklevel=4)
+    warn(notice)
     return Column(name, kind)
 
 

@@ -1,14 +1,14 @@
 """Decides the kind of a column that the user gave no role."""
 
 import re
-import warnings
 
 import numpy as np
 
 from minrisk.encoding import disguises
 from minrisk.encoding.columns import Kind
 from minrisk.encoding.labels import Labels
-from minrisk.errors import ON_COMMAND_LINE, DataWarning, option
+from minrisk.errors import ON_COMMAND_LINE, option
+from minrisk.warning import warn
 
 # Fewer distinct values than this are categories, whatever else they look like.
 FEWEST_VALUES = 20
@@ -57,7 +57,7 @@ def kind_of_text(name: str, texts: Labels) -> Kind:
         if distinct >= UNIQUE * counts.sum():
             return "identifier"
     if twins := disguises.near_twins(name, labels):
-        warnings.warn(twins, DataWarning, stacklevel=5)
+        warn(twins)
     return "nominal"
 
 

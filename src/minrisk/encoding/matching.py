@@ -1,6 +1,5 @@
 """Finds columns: those that a user names, and at prediction those that training saw."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from difflib import get_close_matches
@@ -12,7 +11,8 @@ import numpy as np
 
 from minrisk.encoding.spellings import loosely, name_key
 from minrisk.encoding.table import Table
-from minrisk.errors import DataWarning, listing
+from minrisk.errors import listing
+from minrisk.warning import warn
 
 
 def find_columns(wanted: Any, labels: Sequence[str]) -> list[int]:
@@ -71,11 +71,9 @@ def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -
             f"{estimator.n_features_in_} features as input."
         )
     if trained is not None:
-        warnings.warn(
+        warn(
             "X has no column names, though training had. Its columns are taken to be in the same "
-            "order.",
-            DataWarning,
-            stacklevel=3,
+            "order."
         )
     return list(range(table.shape[1]))
 

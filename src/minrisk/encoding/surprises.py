@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from dataclasses import dataclass, field
 
 from minrisk.encoding.columns import NUMERIC, Column
 from minrisk.errors import SurpriseWarning, counted
+from minrisk.warning import warn
 
 SHOWN, REMEMBERED_VALUES = 5, 1000
 _GATHERING: ContextVar[Surprises | None] = ContextVar("gathering", default=None)
@@ -29,7 +29,7 @@ class Surprises:
         """Warn, or add to the counts that are being `gathered`."""
         if (total := _GATHERING.get()) is None:
             for notice in self._notices():
-                warnings.warn(notice, SurpriseWarning, stacklevel=4)
+                warn(notice, SurpriseWarning)
             return
         total.gaps.update(self.gaps)
         total.far.update(self.far)

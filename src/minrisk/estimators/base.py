@@ -1,7 +1,6 @@
 """What `Regressor` and `Classifier` share: from table to problem, and from weights to scores."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -35,6 +34,7 @@ from minrisk.piece import Piece, require_choice, require_number
 from minrisk.problem import Controls
 from minrisk.solvers import Descent
 from minrisk.threads import teamwork
+from minrisk.warning import warn
 
 
 def trains_by_descent(estimator: "Estimator") -> bool:
@@ -117,7 +117,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             setup, controls = resuming.prepare(self, task, team, controls)
             fit = setup.interruptibly(lambda: self._solve(setup, controls))
         if doubt := notices.doubt(fit.solution, task.table, setup.encoder):
-            warnings.warn(doubt, ConvergenceWarning, stacklevel=3)
+            warn(doubt, ConvergenceWarning)
         self._keep(setup, fit)
         return not (one_epoch or task.is_streamed) and (controls.start is None or setup.is_exact)
 

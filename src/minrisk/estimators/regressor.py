@@ -1,6 +1,5 @@
 """The estimator for numeric targets."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +30,7 @@ from minrisk.estimators.task import Task
 from minrisk.estimators.tuning.folds import FEWEST_ROWS
 from minrisk.losses import Loss, resolve_loss
 from minrisk.piece import require_choice
+from minrisk.warning import warn
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -283,7 +283,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         try:
             self._settle()
         except (ArithmeticError, ValueError) as error:
-            warnings.warn(f"The model is stored without intervals. {error}", stacklevel=2)
+            warn(f"The model is stored without intervals. {error}", UserWarning)
         return {name: item for name, item in super().__getstate__().items() if name != "_pending"}
 
     def _task(

@@ -1,6 +1,5 @@
 """Reads `y`, as numbers or as class labels, and what comes with each row's target."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from minrisk.encoding.table import with_none
 from minrisk.errors import counted, listing
 from minrisk.limits import MAX_CLASSES
 from minrisk.losses import Loss, Poisson
+from minrisk.warning import warn
 
 # Fractional labels are taken for a measurement once there are more kinds than this.
 MAX_FRACTIONAL_CLASSES = 10
@@ -64,11 +64,7 @@ def read_labels(y: Any, rows: int) -> tuple[Array, Array]:
     if labels.ndim == 2:
         if labels.shape[1] > 1:
             raise ValueError(f"A classifier takes one column of labels, not {labels.shape[1]}.")
-        warnings.warn(
-            "A column-vector y was passed when a 1d array was expected.",
-            DataConversionWarning,
-            stacklevel=3,
-        )
+        warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning)
         labels = labels[:, 0]
     classes, codes = distinct_labels(labels)
     many = len(classes) > max(2, min(MAX_FRACTIONAL_CLASSES, rows // 2))

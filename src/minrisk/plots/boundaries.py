@@ -15,11 +15,11 @@ from minrisk.encoding import as_table
 from minrisk.encoding.columns import LEFT_OUT
 from minrisk.encoding.matching import locate_columns
 from minrisk.encoding.values import read_numbers
-from minrisk.estimators.calibration.out_of_fold import quietly
 from minrisk.estimators.evaluation.outcomes import truth_of
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.features import input_names
 from minrisk.plots.canvas import GREY, axes, colours, label, legend_beside, some_rows
+from minrisk.warning import silenced
 
 CELLS, MARGIN = 200, 0.05
 
@@ -54,7 +54,7 @@ def decision_regions(model: Any, X: Any, y: Any = None, ax: Axes | None = None) 
     grid = np.zeros((CELLS**2, len(names)))
     grid[:, plane] = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
     has_names = hasattr(model, "feature_names_in_")
-    with quietly():
+    with silenced():
         scores = model.decision_function(pl.DataFrame(grid, names) if has_names else grid)
 
     ax, paints = axes(ax), to_rgba_array([*colours(len(model.classes_)), GREY])

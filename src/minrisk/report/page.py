@@ -1,7 +1,6 @@
 """Puts the page together."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +11,13 @@ from sklearn.base import is_classifier
 from minrisk import __version__
 from minrisk.errors import counted
 from minrisk.estimators import summary
-from minrisk.estimators.calibration.out_of_fold import quietly
 from minrisk.estimators.evaluation import Evaluation, EvaluationInMemory
 from minrisk.estimators.evaluation.checks import Check
 from minrisk.io.atomic import replacing
 from minrisk.regularizers import Norm
 from minrisk.report import figures, tables
 from minrisk.report.svg import Easel
+from minrisk.warning import silenced
 
 
 def write_report(
@@ -43,13 +42,13 @@ def write_report(
         )
     if not isinstance(evaluation, EvaluationInMemory):
         raise ValueError("A report needs all rows in memory. Make it from a sample of them.")
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with silenced() as caught:
         model = evaluation.refit() if model is None else model
         weights = tables.weight_table(model, evaluation.whole)
     checks = [*evaluation.checks, _solver_check(model)]
-    said = [*notes, *(str(warning.message) for warning in caught)]
+    said = [*notes, *caught]
     easel = Easel()
-    with quietly():
+    with silenced():
         content = {
             "lead": list(figures.lead_figure(easel, evaluation)),
             "column_figures": list(figures.column_figures(easel, evaluation, model)),

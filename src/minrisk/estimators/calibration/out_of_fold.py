@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 from minrisk.arrays import Array
-from minrisk.errors import DataWarning
 from minrisk.estimators import pieces
 from minrisk.estimators.task import Task
 from minrisk.estimators.tuning.folds import (
@@ -27,6 +22,7 @@ from minrisk.estimators.tuning.folds import (
 )
 from minrisk.problem import Split
 from minrisk.regularizers import Norm
+from minrisk.warning import silenced
 
 # Exact fits are quick, so they take more folds, each of which is more like the whole fit.
 EXACT_FOLDS, MOST_FOLDS, FEW_ROWS = 10, 50, 2000
@@ -70,7 +66,7 @@ class Rehearsal:
         numbers, scores = np.flatnonzero(task.counted), []
         for training, held_out in splits:
             model = clone(self.blueprint).set_params(cv=LaterRows() if in_order else None)
-            with quietly():
+            with silenced():
                 model._fit(task.take(numbers[training]))
                 scores.append(model._scores(task.table.take(numbers[held_out])))
         return OutOfFold(numbers[np.concatenate([part for _, part in splits])], np.vstack(scores))
@@ -90,14 +86,6 @@ class Rehearsal:
             present = len(np.unique(task.classes[task.counted]))
             splits = [s for s in splits if len(set(task.classes[task.counted][s[0]])) == present]
         return [split for split in splits if len(split[1])]
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """The fit on all rows has said what there is to say, and a part of them lacks categories."""
-    with warnings.catch_warnings(action="ignore", category=DataWarning):
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        yield
 
 
 def _at_the_tuned_strength(fitted: Any, task: Task) -> list[Any]:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from minrisk.estimators.calibration.intervals import MOST_ROWS, Intervals
-from minrisk.estimators.calibration.out_of_fold import OutOfFold, Rehearsal, quietly
+from minrisk.estimators.calibration.out_of_fold import OutOfFold, Rehearsal
 from minrisk.estimators.task import Task
+from minrisk.warning import silenced
 
 PROBED_ROWS = 32
 
@@ -21,7 +22,7 @@ class PendingIntervals:
 
     def settle(self, fitted: Any) -> Intervals:
         table = self.rehearsal.task.table
-        with quietly():
+        with silenced():
             then, now = map(fitted._scores, (self.probe, table.take(self.probed)))
         if not np.allclose(then, now, rtol=1e-9, atol=0):
             raise ValueError(
@@ -34,5 +35,5 @@ class PendingIntervals:
 def intervals_from(fitted: Any, task: Task, unseen: OutOfFold) -> Intervals:
     kept = np.sort(np.random.default_rng(0).permutation(len(unseen.rows))[:MOST_ROWS])
     part = task.take(unseen.rows[kept])
-    with quietly():
+    with silenced():
         return Intervals.of(part, fitted._encoded(part.table), unseen.scores[kept])

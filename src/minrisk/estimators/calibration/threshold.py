@@ -11,9 +11,10 @@ from minrisk.arrays import Array
 from minrisk.encoding.categorical import match
 from minrisk.encoding.values import label_of
 from minrisk.errors import listing, option
-from minrisk.estimators.calibration.out_of_fold import Rehearsal, quietly
+from minrisk.estimators.calibration.out_of_fold import Rehearsal
 from minrisk.estimators.task import Task
 from minrisk.piece import Piece, require_number
+from minrisk.warning import silenced
 
 ENOUGH_ROWS, ENOUGH_FALSE_POSITIVES = 20_000, 400
 # The best cut on held-out rows replaces the one that theory gives if it gains this many errors.
@@ -126,7 +127,7 @@ def find_cutoff(threshold: Threshold, fitted: Any, task: Task, weights: Array) -
     rows, scores = unseen.rows, oriented(unseen.scores)
     if rate is not None:
         rows, scores = rows[~is_positive[rows]], scores[~is_positive[rows]]
-        with quietly():
+        with silenced():
             own = oriented(fitted._scores(task.table.take(rows)))
         # Rows that tie under the final model do not across folds, and would all be let through.
         cuts = (_exceeded_by(rate, some, weights[rows]) for some in (scores, own))

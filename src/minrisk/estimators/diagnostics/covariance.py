@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array, as_dense
 from minrisk.encoding.weights import check_weights
-from minrisk.errors import DataWarning, option
+from minrisk.errors import option
 from minrisk.estimators.diagnostics.fitted_problem import restate
 from minrisk.estimators.setup import Setup
 from minrisk.estimators.summary import regularizers_of
@@ -23,6 +22,7 @@ from minrisk.solvers.convex.basis import find_basis
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS, inverse_root
 from minrisk.solvers.convex.hessian import hessian
 from minrisk.threads import teamwork
+from minrisk.warning import warn
 
 LIKELIHOODS = (Logistic, Softmax, Poisson)
 # The weights count as the optimum if they are within this many standard errors of it.
@@ -60,11 +60,9 @@ def find_covariance(model: Any, X: Any, y: Any, **extras: Any) -> Covariance:
         setup, parameters = restate(model, X, y, team, **extras)
         repeats = check_weights(extras.get("sample_weight"), len(setup.task.y))[setup.task.counted]
         if (repeats % 1).any():
-            warnings.warn(
+            warn(
                 "Standard errors count a weight as that many rows, so these are those of "
-                f"{repeats.sum():,.6g} rows. Scale the weights to sum to the number of real ones.",
-                DataWarning,
-                stacklevel=3,
+                f"{repeats.sum():,.6g} rows. Scale the weights to sum to the number of real ones."
             )
         return _at(model, setup, np.vstack([*parameters.weights, *parameters.biases]), repeats)
 
@@ -191,12 +189,10 @@ def _mention_shrinkage(factors: Array) -> None:
     if len(factors := factors[(factors > 1e-9) & (factors < 1 - 1e-9)]) and (
         (kept := float(np.median(factors))) < SHRUNK
     ):
-        warnings.warn(
+        warn(
             f"The tuned L2 shrinks a typical weight to {kept:.0%} of its size, and its interval "
             "with it, so a real effect may lie outside. To judge single weights, fit with "
-            f"{option('regularizer', None)}.",
-            DataWarning,
-            stacklevel=5,
+            f"{option('regularizer', None)}."
         )
 
 
@@ -207,11 +203,9 @@ def _noise_variance(fitted: Any, stated: Any, estimate: Array) -> Array:
         return estimate
     ratios = np.sqrt(estimate) / (scale := float(fitted.noise_scale))
     if ((ratios < 2 / 3) | (ratios > 3 / 2)).any():
-        warnings.warn(
+        warn(
             f"The posterior takes the noise's scale as {fitted.noise_scale:g}, as L2 states it, "
-            f"but the residuals' is {np.sqrt(estimate.mean()):.3g}. Give L2 that noise_scale.",
-            DataWarning,
-            stacklevel=5,
+            f"but the residuals' is {np.sqrt(estimate.mean()):.3g}. Give L2 that noise_scale."
         )
     return np.full(len(estimate), scale**2)
 

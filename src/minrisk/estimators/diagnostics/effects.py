@@ -15,11 +15,11 @@ from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column
 from minrisk.encoding.matching import find_columns, locate_columns
 from minrisk.encoding.matrix import read_numeric
 from minrisk.encoding.values import factorize
-from minrisk.estimators.calibration.out_of_fold import quietly
 from minrisk.estimators.evaluation.choosing import mean_loss
 from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.features import input_names
+from minrisk.warning import silenced
 
 # Each column is shuffled within this many rows, and as often as makes up this many.
 SHUFFLED_ROWS, SHUFFLED_IN_ALL = 2000, 3000
@@ -97,7 +97,7 @@ def column_effect(model: Any, X: Any, column: str | int) -> Effect:
         raise ValueError(f"Column {names[j]!r} has no known value in these rows.")
 
     background = np.random.default_rng(0).permutation(table.shape[0])[:BACKGROUND_ROWS]
-    with quietly():
+    with silenced():
         rows, donors = (model._encoded(table.take(some)) for some in (background, examples))
     marked = _sources(model) == j
     cycles = sum(len(part.outputs) for part in columns[j].calendar)

@@ -1,6 +1,5 @@
 """A linear model at many strengths of its regularizer."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from minrisk.estimators.setup import Setup
 from minrisk.problem import Controls, Result, Solution
 from minrisk.solvers.convex.strengths import strength_range
 from minrisk.threads import teamwork
+from minrisk.warning import warn
 
 STRENGTHS = 50
 
@@ -61,7 +61,7 @@ def regularization_path(
         solutions = setup.interruptibly(lambda: _follow(setup, chosen, controls))
     doubts = (notices.doubt(solution, task.table, setup.encoder) for solution in solutions)
     if doubt := next(filter(None, doubts), None):
-        warnings.warn(doubt, ConvergenceWarning, stacklevel=2)
+        warn(doubt, ConvergenceWarning)
     coefs = np.array([solution.parameters.weights[0].T for solution in solutions])
     intercepts = np.array([solution.parameters.biases[0] for solution in solutions])
     if task.is_flat:

@@ -12,12 +12,12 @@ from sklearn.base import is_classifier
 from minrisk.arrays import Array
 from minrisk.encoding import as_table
 from minrisk.errors import counted, listing, option
-from minrisk.estimators.calibration.out_of_fold import quietly
 from minrisk.estimators.diagnostics.leakage import leakage_notices
 from minrisk.estimators.evaluation.outcomes import truth_of
 from minrisk.estimators.evaluation.reliability import Reliability
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.evaluation.uncertainty import Score
+from minrisk.warning import silenced
 
 if TYPE_CHECKING:
     from minrisk.estimators.evaluation.evaluation import Evaluation, EvaluationInMemory
@@ -43,7 +43,7 @@ def check_scores(result: Evaluation) -> list[Check]:
 
 
 def check_rows(result: EvaluationInMemory) -> list[Check]:
-    with quietly():
+    with silenced():
         return [found for check in (_leakage, _repeats, _forecast) for found in check(result)]
 
 
@@ -75,7 +75,7 @@ def _leakage(result: EvaluationInMemory) -> Iterator[Check]:
     model, training = result.trial.model, result.trial.training
     if model.encoder_ is None:
         return
-    truth = truth_of(model, training, warn=False).reshape(training.count, -1)
+    truth = truth_of(model, training, quiet=True).reshape(training.count, -1)
     names = model.target_names_ or [f"y{k}" for k in range(truth.shape[1])]
     notices = leakage_notices(
         as_table(training.X),
@@ -107,7 +107,7 @@ def _repeats(result: EvaluationInMemory) -> Iterator[Check]:
 def _fingerprints(model: Any, sample: Sample) -> Array:
     """Two random sums of each row, in single precision so that rounding does not tell."""
     X = model._encoded(sample.X)
-    y = truth_of(model, sample, warn=False).reshape(sample.count, -1)
+    y = truth_of(model, sample, quiet=True).reshape(sample.count, -1)
     columns = getattr(model.encoder_, "columns_", None)
     scales = [c.scale for c in columns for _ in c.outputs] if columns else [1.0] * X.shape[1]
     rng = np.random.default_rng(0)

@@ -1,6 +1,5 @@
 """Chooses among models by validation within the rows that they are fitted on."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from minrisk.arrays import Array
-from minrisk.errors import DataWarning, DivergenceError, counted
+from minrisk.errors import DivergenceError, counted
 from minrisk.estimators.calibration.out_of_fold import OutOfFold, Rehearsal
 from minrisk.estimators.evaluation.outcomes import (
     Outcomes,
@@ -19,6 +18,7 @@ from minrisk.estimators.evaluation.outcomes import (
 )
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.tuning.folds import FEWEST_ROWS, FOLDS
+from minrisk.warning import warn
 
 # Hears what is about to be done.
 Announcer = Callable[[str], None]
@@ -49,7 +49,7 @@ def fit_each(
         except DivergenceError as error:
             if not fitted and name == list(candidates)[-1]:
                 raise
-            warnings.warn(f"The {name} model is left out. {error}", DataWarning, stacklevel=4)
+            warn(f"The {name} model is left out. {error}")
     if len({_yardstick(model) for model in fitted.values()}) > 1:
         raise ValueError("The models to choose among must share their loss and class weights.")
     return fitted
@@ -90,7 +90,7 @@ def _yardstick(model: Any) -> str:
 
 def _loss(model: Any, sample: Sample, unseen: OutOfFold) -> float:
     part = sample.take(unseen.rows)
-    truth = truth_of(model, part, warn=False)
+    truth = truth_of(model, part, quiet=True)
     return mean_loss(model, Outcomes.of(model, unseen.scores, truth, part.exposure), part.weights)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -20,7 +20,6 @@ from minrisk.encoding.values import factorize
 from minrisk.errors import SurpriseWarning
 from minrisk.estimators.base import Estimator
 from minrisk.estimators.calibration.intervals import rows_needed
-from minrisk.estimators.calibration.out_of_fold import quietly
 from minrisk.estimators.evaluation.choosing import Announcer, Choice, choose
 from minrisk.estimators.evaluation.evaluation import Evaluation, EvaluationInMemory
 from minrisk.estimators.evaluation.metrics import Scores
@@ -36,6 +35,7 @@ from minrisk.estimators.evaluation.trial import Trial, pooled
 from minrisk.estimators.streaming.part import is_name, with_columns_taken
 from minrisk.estimators.streaming.source import Source, collected, is_lazy
 from minrisk.partitions import LocalPartitions
+from minrisk.warning import silenced
 
 
 def evaluate(
@@ -118,10 +118,8 @@ def evaluate(
         choice = choose(candidates, training, announce)
         if coverage is not None and getattr(choice.model, "_pending", None):
             announce("Calibrating intervals")
-        with warnings.catch_warnings():
-            if test is None:
-                # What only the held-out rows have is part of the test, and a refit will know it.
-                warnings.simplefilter("ignore", SurpriseWarning)
+        # What only the held-out rows have is part of the test, and a refit will know it.
+        with silenced(SurpriseWarning) if test is None else nullcontext():
             return choice, Trial.of(choice.model, training, held_out, coverage)
 
     def parted(held: Array) -> tuple[Sample, Sample]:
@@ -133,7 +131,7 @@ def evaluate(
             raise ValueError("Score in folds or on a test set, not both.")
         numbers = fold_of_each_row(whole, folds, by_class=by_class, seed=random_state)
         choice, rows = choose(candidates, whole, announce), np.arange(whole.count)
-        with quietly():
+        with silenced():
             trial, *rest = (attempt(*parted(numbers == k))[1] for k in range(folds))
         outcomes = pooled([trial, *rest], choice.model, whole, numbers)
         card = Scorecard.of(choice.model, whole, outcomes, coverage)
@@ -198,7 +196,7 @@ def _card(trial: Trial, coverage: float | None) -> Scorecard:
 
 
 def _scores_of_the_others(choice: Choice, trial: Trial) -> dict[str, Scores]:
-    with quietly():
+    with silenced():
         return {
             name: _card(Trial.of(other, trial.training, trial.held_out, None), None).scores
             for name, other in choice.fitted.items()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from sklearn.base import is_classifier
 from minrisk.arrays import Array
 from minrisk.encoding.categorical import match
 from minrisk.encoding.values import label_of
-from minrisk.errors import DataWarning, counted, listing
+from minrisk.errors import counted, listing
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.targets import (
     in_trained_order,
@@ -26,6 +25,7 @@ from minrisk.estimators.targets import (
 from minrisk.losses import Loss, Poisson
 from minrisk.losses.base import FunctionLoss
 from minrisk.losses.regression import Squared
+from minrisk.warning import warn
 
 # A class that the model never saw is scored as if it had this probability.
 LEAST_PROBABILITY = 1e-15
@@ -68,7 +68,7 @@ class Outcomes:
         cls, model: Any, known: Sample, truth: Array, exposure: Array | None, *, tilted: bool
     ) -> Outcomes:
         """The best constant for the `known` rows, with class weights if it is to be `tilted`."""
-        seen, count = truth_of(model, known, warn=False), len(truth)
+        seen, count = truth_of(model, known, quiet=True), len(truth)
         if not is_classifier(model):
             times = np.ones(known.count) if known.exposure is None else known.exposure
             used, loss = known.weights * times > 0, loss_to_score(model)
@@ -96,7 +96,7 @@ class Outcomes:
         return np.asarray((self.lower - slack <= self.truth) & (self.truth <= self.upper + slack))
 
 
-def truth_of(model: Any, sample: Sample, *, warn: bool = True) -> Array:
+def truth_of(model: Any, sample: Sample, *, quiet: bool = False) -> Array:
     if not is_classifier(model):
         targets = read_numeric_targets(in_trained_order(sample.y, model), sample.count)
         targets = targets.reshape(sample.count, -1)
@@ -111,12 +111,10 @@ def truth_of(model: Any, sample: Sample, *, warn: bool = True) -> Array:
     labels, codes = read_labels(sample.y, sample.count)
     given, classes = (list(map(label_of, some.tolist())) for some in (labels, model.classes_))
     places = np.maximum(match(given, classes)[:-1], -1)
-    if warn and (unknown := labels[places < 0].tolist()):
-        warnings.warn(
+    if not quiet and (unknown := labels[places < 0].tolist()):
+        warn(
             f"Classes that the model was not trained on count as errors: {listing(unknown)} "
-            f"({counted(int((places[codes] < 0).sum()), 'row')}).",
-            DataWarning,
-            stacklevel=4,
+            f"({counted(int((places[codes] < 0).sum()), 'row')})."
         )
     return np.asarray(places[codes])
 

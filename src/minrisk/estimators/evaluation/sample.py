@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -16,9 +15,10 @@ from minrisk.encoding import as_table
 from minrisk.encoding.matching import find_columns
 from minrisk.encoding.matrix import read_numeric
 from minrisk.encoding.weights import check_weights
-from minrisk.errors import DataWarning, counted
+from minrisk.errors import counted
 from minrisk.estimators.targets import read_groups
 from minrisk.estimators.tuning.folds import LaterRows
+from minrisk.warning import warn
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,9 @@ def _mention_other_orders(X: Any, *others: Any) -> None:
             and not own.equals(index)
             and own.isin(index).all()
         ):
-            warnings.warn(
+            warn(
                 "X has its index in another order than the values given with it. Rows are paired "
-                "by position.",
-                DataWarning,
-                stacklevel=4,
+                "by position."
             )
             return
 

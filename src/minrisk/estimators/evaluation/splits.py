@@ -1,14 +1,14 @@
 """Which rows are held out: at random, whole groups, or the latest."""
 
-import warnings
 from numbers import Integral, Real
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.errors import DataWarning, counted, option
+from minrisk.errors import counted, option
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.targets import read_labels
+from minrisk.warning import warn
 
 
 def held_out_rows(sample: Sample, holdout: float, *, by_class: bool, seed: int | None) -> Array:
@@ -86,9 +86,7 @@ def _from_each_stratum(strata: Array, wanted: int, rng: np.random.Generator) -> 
 
 def warn_of_shared_groups(count: int) -> None:
     if count:
-        warnings.warn(
+        warn(
             f"The test rows share {counted(count, 'group')} with the training rows, "
-            "so the scores are not those of new groups.",
-            DataWarning,
-            stacklevel=3,
+            "so the scores are not those of new groups."
         )

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 
 from minrisk.encoding.surprises import gathered, withheld
-from minrisk.estimators.calibration.out_of_fold import OutOfFold, quietly
+from minrisk.estimators.calibration.out_of_fold import OutOfFold
 from minrisk.estimators.evaluation.choosing import Announcer, Choice, fit_each, mean_loss
 from minrisk.estimators.evaluation.evaluation import Evaluation
 from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of
@@ -24,6 +24,7 @@ from minrisk.estimators.streaming.part import Part, naming
 from minrisk.estimators.streaming.predicting import for_travel
 from minrisk.estimators.streaming.source import Source
 from minrisk.threads import Team, teamwork
+from minrisk.warning import silenced
 
 # With this many rows a share is known to a tenth of a point, so more are better used for training.
 MOST_SCORED, MOST_OUTCOMES = 1_000_000, 10_000_000
@@ -95,7 +96,7 @@ class Selection:
     def _calibrate(self, model: Any) -> Any:
         """By the errors of the chosen model, which has not seen these rows."""
         if (rows := self.unseen) is not None:
-            with quietly():
+            with silenced():
                 scores = self.choice.model._scores(rows.X)
             task = model._task(rows.X, rows.y, **rows.extras)
             counted = np.flatnonzero(task.counted)
@@ -141,7 +142,7 @@ def _evaluate(
     announce("Scoring")
     with gathered() if test else withheld():
         card = score_streamed(choice.model, scored, coverage, known)
-    with quietly(), withheld():
+    with silenced(), withheld():
         others = {
             name: score_streamed(other, scored, None, known).scores
             for name, other in choice.fitted.items()
@@ -180,7 +181,7 @@ def _observe_all(model: Any, source: Source, coverage: float | None) -> tuple[Sa
     def of_part(part: Part) -> tuple[Any, ...]:
         rows = Sample(part.X, part.y, **part.extras)
         with naming(part.position), withheld() as surprises:
-            outcomes = observe(light, rows, truth_of(light, rows, warn=False), coverage)
+            outcomes = observe(light, rows, truth_of(light, rows, quiet=True), coverage)
         y = np.asarray(part.y) if is_classifier(light) else outcomes.truth
         return replace(part, X=None, y=y), outcomes, surprises
 

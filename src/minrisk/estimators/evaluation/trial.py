@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -12,11 +11,11 @@ from sklearn.base import is_classifier
 
 from minrisk.arrays import Array
 from minrisk.encoding.surprises import withheld
-from minrisk.errors import DataWarning
 from minrisk.estimators.calibration.intervals import rows_needed
 from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.targets import places_among
+from minrisk.warning import warn
 
 
 @dataclass(frozen=True)
@@ -89,10 +88,8 @@ def measurable(model: Any, coverage: float | None) -> float | None:
     needed = rows_needed(coverage)
     model._settle()
     if model.intervals_ and model.intervals_.rows < needed:
-        warnings.warn(
+        warn(
             f"Intervals of {100 * coverage:g}% are not measured: they need the errors of "
-            f"{needed:,} rows, and there are {model.intervals_.rows:,}.",
-            DataWarning,
-            stacklevel=5,
+            f"{needed:,} rows, and there are {model.intervals_.rows:,}."
         )
     return coverage if model.intervals_ and model.intervals_.rows >= needed else None

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from minrisk.errors import DataWarning
 from minrisk.estimators.features import Features
 from minrisk.estimators.pieces import is_named
 from minrisk.estimators.recipe.inputs import choose_expansion
@@ -23,6 +21,7 @@ from minrisk.regularizers import L2, Dropout, LabelSmoothing, MaxNorm, Norm, Reg
 from minrisk.rows import Rows
 from minrisk.solvers import Adam, EarlyStopping
 from minrisk.solvers.descent.plan import Paces, Plan
+from minrisk.warning import warn
 
 # Members and epochs are cut down once their forward passes would take more multiplications.
 WORK = 3e11
@@ -75,11 +74,9 @@ class Recipe:
             rest = 1 - np.bincount(task.classes, task.weights).max() / task.weights.sum()
             regularizers = [LabelSmoothing(min(SMOOTHING, float(rest) / 2))]
         if rows.count > FEW_ROWS and sample.shares.max() > sample.shares.sum() / 2:
-            warnings.warn(
+            warn(
                 "One row has more weight than all the others together, so the network will learn "
-                "little from those. Check sample_weight.",
-                DataWarning,
-                stacklevel=2,
+                "little from those. Check sample_weight."
             )
         batch_size = int(np.clip(2 ** np.round(np.log2(1.4 * rows.count**0.5)), 16, 512))
         members, epochs = _length(network, rows, batch_size)

@@ -1,10 +1,9 @@
 """Notices lazy rows that may come in another order each time their query runs."""
 
 import re
-import warnings
 from typing import Any
 
-from minrisk.errors import DataWarning
+from minrisk.warning import warn
 
 # The steps of a polars plan that set the order of the rows, or give it up. The latest comes first.
 POLARS_STEPS = re.compile(
@@ -32,11 +31,9 @@ def warn_if_unordered(X: Any, paired: str) -> None:
         cause, remedy = "a merge, groupby, shuffle or sort, Dask", "Persist the frame first."
     else:
         return
-    warnings.warn(
+    warn(
         f"After {cause} gives rows in no fixed order, so {paired} may not be in line with X. "
-        f"{remedy}",
-        DataWarning,
-        stacklevel=2,
+        f"{remedy}"
     )
 
 

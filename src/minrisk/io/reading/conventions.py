@@ -1,6 +1,5 @@
 """Chooses among the readings of a column such as 1.234 or 01/02/2024, or asks the user to."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,8 +8,9 @@ from typing import Any
 import polars as pl
 
 from minrisk.arrays import Array
-from minrisk.errors import DataWarning, option
+from minrisk.errors import option
 from minrisk.io.reading.options import Options
+from minrisk.warning import warn
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,9 @@ class Conventions:
             choice = str(fallback)
             why = "as in training" if topic in self.trained else "as is usual"
             other = next(key for key in ways if ways[key] != ways[choice])
-            warnings.warn(
+            warn(
                 f"{cell}, which is read as {ways[choice]}, {why}. For {ways[other]}, give "
-                f"{option(topic, other)}.",
-                DataWarning,
-                stacklevel=2,
+                f"{option(topic, other)}."
             )
         if choice not in values:
             offers = " or ".join(f"{way} ({option(topic, key)})" for key, way in ways.items())
@@ -97,11 +95,9 @@ class Conventions:
                 f"Column {name!r} is in {unit!r}, where it was in {expected!r} before."
             )
         if unit and not expected and self.trained:
-            warnings.warn(
+            warn(
                 f"Column {name!r} is in {unit!r}, where training had no unit. "
-                f"{'5% is read as 0.05' if unit == '%' else 'The unit is ignored'}.",
-                DataWarning,
-                stacklevel=2,
+                f"{'5% is read as 0.05' if unit == '%' else 'The unit is ignored'}."
             )
         if unit:
             self.units[name] = unit

@@ -1,7 +1,6 @@
 """Splits delimited text into blocks of cells."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -10,12 +9,13 @@ from typing import Any, TextIO
 import numpy as np
 import polars as pl
 
-from minrisk.errors import DataWarning, counted, option, rows_named
+from minrisk.errors import counted, option, rows_named
 from minrisk.io.reading.cells import PADDING, Cells, rest_of_line
 from minrisk.io.reading.header import find_header, usual_width
 from minrisk.io.reading.options import Options
 from minrisk.io.reading.records import Dialect, likely_separator, lines_of
 from minrisk.limits import MAX_CELL_CHARACTERS
+from minrisk.warning import warn
 
 BLOCK_CHARACTERS = 2**22
 # Excel's way to name the separator, on a line of its own.
@@ -126,9 +126,7 @@ class Delimited:
 
     def _deal_with_ragged(self, widths: dict[int, int]) -> None:
         if self.options.ragged == "drop":
-            warnings.warn(
-                f"Left out, for their lengths: {rows_named(widths)}.", DataWarning, stacklevel=2
-            )
+            warn(f"Left out, for their lengths: {rows_named(widths)}.")
             return
         row, width = next(iter(widths.items()))
         others = f", here {rows_named(widths)}" if len(widths) > 1 else ""

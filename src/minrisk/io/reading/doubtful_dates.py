@@ -1,17 +1,17 @@
 """Dates that are read on less than proof, each with a notice: numbers, and short years."""
 
 import re
-import warnings
 from typing import Any
 
 import polars as pl
 
 from minrisk.arrays import Array
 from minrisk.encoding.disguises import MAX_LEVELS_IN_DISGUISE
-from minrisk.errors import DataWarning, option
+from minrisk.errors import option
 from minrisk.io.reading import dates
 from minrisk.io.reading.roles import Role
 from minrisk.io.reading.strays import stray_error
+from minrisk.warning import warn
 
 DATE_NAME = re.compile(r"(?i:(^|[^a-z])(date|datum|datetime|timestamp)($|[^a-z]))|Date$")
 
@@ -33,11 +33,9 @@ def numbers_or_dates(name: str, numbers: pl.Series, role: Role, rows: Array) -> 
     ):
         return numbers
     day = moments.filter(numbers == first)[0].date()
-    warnings.warn(
+    warn(
         f"Column {name!r} is read as dates: {first} is {day}. To "
-        f"read it as numbers, give {option('real', [name])}.",
-        DataWarning,
-        stacklevel=2,
+        f"read it as numbers, give {option('real', [name])}."
     )
     return moments
 
@@ -46,9 +44,7 @@ def mention_century(cells: pl.Series, moments: pl.Series) -> None:
     """Years from 30 to 68 are where programs disagree."""
     doubtful = moments.dt.year().is_between(2030, 2049) | moments.dt.year().is_between(1950, 1968)
     if not cells.filter(doubtful).str.contains("[0-9]{4}").all():
-        warnings.warn(
+        warn(
             f"Column {cells.name!r} has years of two digits, which are read as {dates.FIRST_YEAR} "
-            f"to {dates.FIRST_YEAR + 99}.",
-            DataWarning,
-            stacklevel=2,
+            f"to {dates.FIRST_YEAR + 99}."
         )

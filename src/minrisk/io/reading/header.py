@@ -1,16 +1,16 @@
 """Finds the header among a table's first rows, and takes the columns' names from it."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
 from minrisk.encoding.spellings import GAP_WORDS, loosely
-from minrisk.errors import DataWarning, listing, option, rows_named
+from minrisk.errors import listing, option, rows_named
 from minrisk.io.reading.cells import check_width
 from minrisk.io.reading.options import Options
+from minrisk.warning import warn
 
 Row: TypeAlias = Sequence[str]
 
@@ -48,11 +48,9 @@ def find_header(head: Sequence[Row], options: Options) -> tuple[int, list[str]]:
     is_title = all(_filled(rows[n]) == 1 for n in above)
     is_title &= number - 1 not in rows or _filled(header) > 2
     if options.header_row is None and above and not is_title:
-        warnings.warn(
+        warn(
             f"Row {number} is taken as the header, which leaves out {rows_named(above)}. To choose "
-            f"another, give its number, as in {option('header_row', above[0])}.",
-            DataWarning,
-            stacklevel=2,
+            f"another, give its number, as in {option('header_row', above[0])}."
         )
     first = next((n for n in rows if n > number), None)
     if first is not None and first not in options.keep_rows:

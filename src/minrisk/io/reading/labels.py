@@ -1,6 +1,5 @@
 """Reads a column of words: as truth values, or as categories with one spelling each."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -8,7 +7,8 @@ import polars as pl
 
 from minrisk.encoding.guessing import FEWEST_VALUES, FRESH
 from minrisk.encoding.spellings import GAP_WORDS, MISSING_WORDS, TRUTH, loosely
-from minrisk.errors import DataWarning, listing, option
+from minrisk.errors import listing, option
+from minrisk.warning import warn
 
 # NA is Namibia among two-letter codes. Beside these it is North America, and Na is sodium.
 CODES = ("NA", "Na")
@@ -84,10 +84,8 @@ def with_one_spelling(name: str, cells: pl.Series) -> pl.Series:
 
 
 def respelt(name: str, cells: pl.Series, twins: dict[str, str]) -> pl.Series:
-    warnings.warn(
+    warn(
         f"Column {name!r} has {listing(twins, 3)}, taken as {listing(twins.values(), 3)}. To keep "
-        f"such spellings apart, give {option('nominal', [name])}.",
-        DataWarning,
-        stacklevel=2,
+        f"such spellings apart, give {option('nominal', [name])}."
     )
     return cells.replace(twins)

@@ -1,7 +1,6 @@
 """Reads a table of any format, whole or a batch at a time."""
 
 import gzip
-import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from minrisk.errors import DataWarning, option, rows_named
+from minrisk.errors import option, rows_named
 from minrisk.io.reading import parquet, svmlight, totals
 from minrisk.io.reading.cells import Cells, is_empty
 from minrisk.io.reading.column_types import Typist
@@ -23,6 +22,7 @@ from minrisk.io.reading.options import Options
 from minrisk.io.reading.roles import roles_of
 from minrisk.io.reading.source import Format, Source, as_text, name_of, opened
 from minrisk.io.reading.witnesses import with_witnesses, witnesses_of
+from minrisk.warning import silenced, warn
 
 NO_ROWS = "There are no rows below the header."
 
@@ -65,7 +65,7 @@ class TableReader:
             self._naming_the_file(),
             opened(self.source) as (stream, kind),
             ExitStack() as stack,
-            warnings.catch_warnings(action="ignore", category=DataWarning),
+            silenced(),
         ):
             blocks = self._blocks(stream, kind, False, stack)[0]
             witnesses = witnesses_of(cells for cells, _ in self._cleaned(blocks, kind))
@@ -148,11 +148,7 @@ class TableReader:
     def _without_repeated_headers(self, cells: Cells) -> Cells:
         repeated = cells.repeated_headers() & ~np.isin(cells.rows, list(self.options.keep_rows))
         if repeated.any():
-            warnings.warn(
-                f"The header stands again in {rows_named(cells.rows[repeated])}, and is left out.",
-                DataWarning,
-                stacklevel=2,
-            )
+            warn(f"The header stands again in {rows_named(cells.rows[repeated])}, and is left out.")
         return cells.only(~repeated)
 
     def _without_blank_rows(self, cells: Cells, *, is_last: bool) -> Cells:
@@ -163,11 +159,9 @@ class TableReader:
         tail = np.logical_and.accumulate(blank[::-1])[::-1]
         tail &= is_last and tail.sum() > 1
         if (blank & ~tail).any() and len(cells.names) > 1:
-            warnings.warn(
+            warn(
                 f"Every cell is empty in {rows_named(cells.rows[blank & ~tail])}. Such a row is "
-                "kept, with all its values missing.",
-                DataWarning,
-                stacklevel=2,
+                "kept, with all its values missing."
             )
         return cells.only(~tail)
 

@@ -8,7 +8,6 @@ import re
 import shutil
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,8 +15,9 @@ from typing import IO, Any, Literal, TypeAlias
 
 import charset_normalizer
 
-from minrisk.errors import DataWarning, option
+from minrisk.errors import option
 from minrisk.limits import UNPACKED_BYTES, UNPACKING_RATIO
+from minrisk.warning import warn
 
 Source: TypeAlias = str | os.PathLike[str] | IO[bytes]
 Format: TypeAlias = Literal["text", "parquet", "workbook", "svmlight"]
@@ -90,11 +90,9 @@ def as_text(stream: IO[bytes], encoding: str | None) -> io.TextIOWrapper:
             )
         encoding = min((match.encoding for match in found), key=ENCODINGS.index)
         if encoding == "cp1252":
-            warnings.warn(
+            warn(
                 f"The text is taken to be in {encoding}. If its letters come out wrong, name "
-                f"the encoding, as in {option('encoding', 'cp1250')}.",
-                DataWarning,
-                stacklevel=2,
+                f"the encoding, as in {option('encoding', 'cp1250')}."
             )
     return io.TextIOWrapper(stream, encoding)
 

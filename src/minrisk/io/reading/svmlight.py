@@ -1,7 +1,6 @@
 """Reads svmlight files: on each line a label, and then `index:value` for each nonzero entry."""
 
 import io
-import warnings
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -9,9 +8,10 @@ import numpy as np
 import polars as pl
 from sklearn.datasets import load_svmlight_file
 
-from minrisk.errors import DataWarning, counted, option
+from minrisk.errors import counted, option
 from minrisk.io.reading.cells import rest_of_line
 from minrisk.limits import MAX_SPARSE_COLUMNS
+from minrisk.warning import warn
 
 LABEL, FEATURES = "label", "features"
 BLOCK_BYTES = 2**22
@@ -61,11 +61,9 @@ def from_zero(frame: pl.DataFrame, first_index: int, width: int | None) -> pl.Da
     if (indices < first_index).any():
         raise ValueError(f"It has the index 0, so it needs {option('first_index', 0)}.")
     if width is not None and (beyond := int((indices >= width + first_index).sum())):
-        warnings.warn(
+        warn(
             f"Indices above {width + first_index - 1} were not seen in training, and are ignored "
-            f"({counted(beyond, 'value')}).",
-            DataWarning,
-            stacklevel=2,
+            f"({counted(beyond, 'value')})."
         )
     shifted = pl.element().struct.with_fields(pl.field("index") - first_index)
     return frame.with_columns(pl.col(FEATURES).list.eval(shifted))

@@ -3,7 +3,6 @@
 import io
 import logging
 import re
-import warnings
 import zipfile
 from functools import cache
 from itertools import islice
@@ -13,7 +12,7 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from minrisk.errors import DataWarning, listing, option
+from minrisk.errors import listing, option
 from minrisk.io.reading import dates
 from minrisk.io.reading.cells import PADDING, Cells
 from minrisk.io.reading.header import HEAD_ROWS, find_header
@@ -21,6 +20,7 @@ from minrisk.io.reading.numbers import TWOFOLD
 from minrisk.io.reading.options import Options
 from minrisk.io.reading.source import check_unpacked_size
 from minrisk.limits import MAX_SHEET_CELLS
+from minrisk.warning import warn
 
 # The place of a cell that has content, and not just a format.
 FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)><[vfi]')
@@ -78,11 +78,7 @@ def _choose_sheet(book: Any, wanted: str | int | None) -> tuple[str, pl.DataFram
             f"{option('sheet', tables[0])}."
         )
     if len(grids) > 1:
-        warnings.warn(
-            f"Of the sheets {listing(grids, 20)}, only {tables[0]!r} holds a table, and is read.",
-            DataWarning,
-            stacklevel=2,
-        )
+        warn(f"Of the sheets {listing(grids, 20)}, only {tables[0]!r} holds a table, and is read.")
     return tables[0], grids[tables[0]]
 
 
