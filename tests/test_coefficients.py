@@ -189,3 +189,26 @@ def test_a_tuned_prior_that_dominates_is_mentioned(rng):
     y = 0.25 * X[:, 0] + rng.normal(size=200)
     with pytest.warns(mr.DataWarning, match="a real effect may lie outside"):
         mr.coefficient_table(mr.Regressor().fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("regularizer", [None, mr.L2(1e-4)])
+def test_overdispersed_counts_are_mentioned_with_pearsons_ratio(regularizer, rng):
+    X, exposure = rng.normal(size=(400, 2)), rng.uniform(1, 5, 400)
+    y = 6 * rng.poisson(exposure * np.exp(X[:, 0] / 2))
+    design = sm.add_constant(X)
+    peer = sm.GLM(y, design, sm.families.Poisson(), exposure=exposure).fit(scale="X2")
+    model = mr.Regressor(loss="poisson", regularizer=regularizer).fit(X, y, exposure=exposure)
+    with pytest.warns(mr.DataWarning, match=f"vary {peer.scale:.2g} times as much.*robust=True"):
+        mr.coefficient_table(model, X, y, exposure=exposure)
+    model.set_params(regularizer=None).fit(X, y, exposure=exposure)
+    table = mr.coefficient_table(model, X, y, exposure=exposure, robust=True)
+    assert_allclose(table["robust_std_error"], peer.bse, rtol=0.2)
+
+
+@pytest.mark.parametrize("level", [-3, 0, 4])
+def test_true_poisson_counts_raise_no_alarm(level, rng, recwarn):
+    for _ in range(10):
+        X = rng.normal(size=(300, 2))
+        y = rng.poisson(np.exp(level + X[:, 0]))
+        mr.coefficient_table(mr.Regressor(loss="poisson", regularizer=None).fit(X, y), X, y)
+    assert not recwarn

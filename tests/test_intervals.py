@@ -6,7 +6,8 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.base import clone
+from sklearn.model_selection import RepeatedKFold, TimeSeriesSplit
 
 import minrisk as mr
 
@@ -134,19 +135,77 @@ def test_a_stored_model_has_the_intervals_and_not_the_rows(rng, tmp_path):
     assert sizes[1] < 1.2 * sizes[0]
 
 
-def test_changing_the_rows_after_the_fit_does_no_silent_harm(rng):
+@pytest.mark.parametrize("regularizer", [mr.L2(), mr.L1(), None])
+def test_changing_the_rows_after_the_fit_does_no_silent_harm(regularizer, rng):
     X, y, _ = noisy(rng, 200)
-    frame = pd.DataFrame(X.copy(), columns=list("abcd"))
-    expected = mr.Regressor(intervals=True).fit(frame, y).predict_interval(frame)
-    of_frame, of_array = mr.Regressor().fit(frame, y), mr.Regressor().fit(X, y)
-    frame["prediction"], y[:] = of_frame.predict(frame), 0
-    of_frame.set_params(loss="absolute")
-    assert_array_equal(of_frame.predict_interval(frame), expected)
-    X *= 2
+    frame, model = (
+        pd.DataFrame(X.copy(), columns=list("abcd")),
+        mr.Regressor(regularizer=regularizer),
+    )
+    expected = clone(model).set_params(intervals=True).fit(frame, y).predict_interval(frame)
+    model.fit(frame, y)
+    frame["prediction"], y[:] = model.predict(frame), 0
+    model.set_params(loss="absolute")
+    assert_array_equal(model.predict_interval(frame), expected)
+
+
+@pytest.mark.parametrize("encoder", ["auto", None])
+@pytest.mark.parametrize("form", [np.array, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("value", [0.5, np.nan])
+def test_one_changed_cell_is_noticed_before_further_fits(form, encoder, value, rng):
+    X, y, _ = noisy(rng, 2000)
+    model = mr.Regressor(regularizer=None, encoder=encoder).fit(rows := form(X), y)
+    rows[1234, 3] = value
     with pytest.raises(ValueError, match="changed in place"):
-        of_array.predict_interval(X)
+        model.predict_interval(X)
     with pytest.warns(UserWarning, match="stored without intervals"):
-        pickle.dumps(of_array)
+        pickle.dumps(model)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"cv": 3}, {"loss": "huber"}])
+def test_a_tuned_model_needs_neither_x_nor_further_fits(arguments, rng, monkeypatch):
+    X, y, _ = noisy(rng, 200)
+    expected = mr.Regressor(**arguments, intervals=True).fit(X, y).predict_interval(X)
+    model = mr.Regressor(**arguments).fit(rows := X.copy(), y)
+    rows[:] = 0
+    monkeypatch.delattr("minrisk.solvers.convex.solvers.Exact.solve")
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict_interval(X), expected)
+
+
+@pytest.mark.parametrize("columns", [60, 400])
+@pytest.mark.parametrize("regularizer", [mr.L2(), mr.L1()])
+def test_the_scores_from_tuning_do_not_flatter_a_wide_model(regularizer, columns, rng):
+    shares = []
+    for _ in range(4):
+        model = mr.Regressor(regularizer=regularizer).fit(*noisy(rng, 150, columns)[:2])
+        shares.append(inside(model, *noisy(rng, 1000, columns)[:2]).mean())
+    assert np.mean(shares) == pytest.approx(0.9, abs=0.04)
+
+
+def test_a_row_that_is_held_out_many_times_counts_once(rng):
+    X, y, _ = noisy(rng, 50)
+    for regularizer in (mr.L2(), None):
+        model = mr.Regressor(regularizer=regularizer, cv=RepeatedKFold(n_repeats=5)).fit(X, y)
+        with pytest.raises(ValueError, match="has those of 50"):
+            model.predict_interval(X, 0.99)
+
+
+def grouped(rng, count, size):
+    """Two columns and most of the noise belong to the group."""
+    groups = np.repeat(np.arange(count), size)
+    X = np.column_stack([rng.normal(size=(count, 2))[groups], rng.normal(size=len(groups))])
+    y = X.sum(axis=1) + rng.normal(size=count)[groups] + 0.3 * rng.normal(size=len(groups))
+    return X, y, groups
+
+
+def test_few_groups_widen_the_intervals_and_are_mentioned(rng):
+    shares = []
+    for _ in range(25):
+        X, y, groups = grouped(rng, 20, 20)
+        model = mr.Regressor().fit(X, y, groups=groups)
+        with pytest.warns(mr.DataWarning, match="only 20 groups"):
+            shares.append(inside(model, *grouped(rng, 1000, 1)[:2]).mean())
+    assert np.mean(shares) == pytest.approx(0.9, abs=0.03)
 
 
 def test_a_model_that_was_fitted_in_pieces_is_calibrated_on_other_rows(rng):

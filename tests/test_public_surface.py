@@ -21,7 +21,7 @@ NAMES = {
     for name in module.__all__
     if not inspect.ismodule(getattr(module, name))
 }
-METHODS = r"(partial_)?fit\w*|predict\w*|decision_function|score|calibrate|transform|describe"
+METHODS = r"(partial_)?fit\w*|predict\w*|decision_function|score|calibrate|transform\w*|describe"
 COMMANDS = typer.main.get_command(app).commands
 
 

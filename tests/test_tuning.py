@@ -1,9 +1,12 @@
 """Strengths chosen by validation, paths, and the choice of columns."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.linear_model import Lasso, PoissonRegressor, Ridge, lasso_path
 from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit
 
@@ -154,3 +157,96 @@ def test_an_exposure_multiplies_the_mean(rng):
         model.fit(X, counts, exposure=years * (counts < 3))
     with pytest.raises(ValueError, match="for the poisson loss"):
         mr.Regressor().fit(X, counts, exposure=years)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e8, 1e30])
+@pytest.mark.parametrize(
+    ("loss", "regularizer"),
+    [
+        ("squared", mr.ElasticNet()),
+        ("squared", mr.ElasticNet(l1_ratio=0.99)),
+        ("squared", mr.L1()),
+        ("squared", mr.L2()),
+        ("absolute", mr.ElasticNet()),
+        ("poisson", mr.ElasticNet()),
+    ],
+)
+def test_the_targets_unit_does_not_spoil_a_tuned_fit(loss, regularizer, unit, rng):
+    X = rng.normal(size=(150, 4))
+    y = 30 + X @ [1, 2, 3, 0] + 2 * rng.normal(size=150)
+    model = mr.Regressor(loss=loss, regularizer=regularizer, cv=3)
+    assert model.fit(X, unit * y).score(X, unit * y) > model.fit(X, y).score(X, y) - 0.03
+
+
+def test_nor_a_tuned_network(rng):
+    X = rng.normal(size=(200, 2))
+    y = np.abs(X[:, 0]) + 0.1 * rng.normal(size=200)
+    model = mr.Regressor(mr.MLP(8), regularizer=mr.L2(), max_iter=25, cv=2, random_state=0)
+    plain, *others = (model.fit(X, unit * y).score(X, unit * y) for unit in (1, 1e-7, 1e7))
+    assert min(others) > plain - 0.03 > 0.4
+
+
+def test_the_default_path_of_an_elastic_net_reaches_the_full_weights(rng):
+    X = rng.normal(size=(100, 2))
+    path = mr.regularization_path(mr.Regressor(regularizer=mr.ElasticNet()), X, X @ [1e8, 2e8])
+    assert not path.coefs[0].any()
+    assert_allclose(path.coefs[-1], [1e8, 2e8], rtol=0.05)
+
+
+@pytest.mark.parametrize("regularizer", [mr.L2(), mr.L1(), mr.ElasticNet()])
+def test_a_model_that_is_tuned_to_a_constant_says_so(regularizer):
+    X, y = np.tile([[-1], [1]], (20, 1)), np.repeat(np.arange(20.0), 2)
+    with pytest.warns(mr.DataWarning, match="nearly a constant"):
+        model = mr.Regressor(regularizer=regularizer).fit(X, y)
+    assert_allclose(model.predict(X), 9.5)
+
+
+def test_a_generator_of_splits_works_as_its_list_does(rng):
+    X = rng.normal(size=(60, 2))
+    y, splits = X[:, 0] + rng.normal(size=60), list(KFold(3).split(X))
+    for regularizer in (mr.L1(), None):
+        expected = mr.Regressor(regularizer=regularizer, cv=splits).fit(X, y).predict_interval(X)
+        model = mr.Regressor(regularizer=regularizer, cv=(split for split in splits))
+        for again in (clone(model), model, model):
+            assert_allclose(again.fit(X, y).predict_interval(X), expected)
+        assert_allclose(pickle.loads(pickle.dumps(model)).predict_interval(X), expected)
+
+
+@pytest.mark.parametrize(
+    ("cv", "message"),
+    [
+        (iter(()), "used up before"),
+        ([(range(20), [])], "no split with rows to learn from"),
+        ((np.arange(10), np.arange(10, 20)), "in pairs"),
+        ([0, 1] * 10, "in pairs"),
+        ([([0.5], [1.5])], "in pairs"),
+        (KFold(2), "sorted by class"),
+    ],
+)
+def test_a_degenerate_cv_is_refused_with_its_cause(cv, message):
+    with pytest.raises(ValueError, match=message):
+        mr.Classifier(cv=cv).fit(np.arange(20)[:, None], np.arange(20) // 10)
+
+
+def test_splits_that_leak_are_mentioned():
+    X, rows = np.arange(20.0)[:, None], np.arange(20)
+    with pytest.warns(mr.DataWarning, match="5 rows on both sides"):
+        mr.Regressor(cv=[(rows[:15], rows[10:])]).fit(X, rows)
+    with pytest.warns(mr.DataWarning, match="4 groups on both sides"):
+        mr.Regressor(cv=[(rows[:15], rows[15:])]).fit(X, rows, groups=rows % 4)
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"solver": mr.GD(0.3, 99)}, {"regularizer": mr.L2(prior_scale=1)}]
+)
+def test_weights_that_sum_to_1_make_a_prior_heavy_and_say_so(arguments, rng):
+    X, weights = rng.normal(size=(200, 1)), np.full(200, 1 / 200)
+    with pytest.warns(mr.DataWarning, match="sum to 1, .* to a mean of 1"):
+        light = mr.Regressor(**arguments).fit(X, X[:, 0], weights)
+    scaled = mr.Regressor(**arguments).fit(X, X[:, 0], weights / weights.mean())
+    assert_allclose([light.coef_[0], scaled.coef_[0]], [1 / 2, 200 / 201], rtol=1e-5)
+
+
+def test_so_does_a_first_partial_fit_of_few_rows():
+    with pytest.warns(mr.DataWarning, match="one over its 2 rows"):
+        mr.Regressor(solver=mr.SGD()).partial_fit([[0], [1]], [0, 1])

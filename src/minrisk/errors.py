@@ -35,6 +35,10 @@ class SurpriseWarning(DataWarning):
     """Rows to predict for hold what the training rows did not."""
 
 
+class ConstantWarning(DataWarning):
+    """Tuning found no use for the columns."""
+
+
 def listing(items: Iterable[object], limit: int = 5) -> str:
     """Quote the first few items for a message, and count the rest."""
     shown = [repr(item) for item in items]

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NoReturn
 
 from sklearn.base import BaseEstimator
 
@@ -42,4 +43,17 @@ def require_choice(owner: object, name: str, choices: Collection[object]) -> Non
     if value not in list(choices):
         raise ValueError(
             f"{type(owner).__name__}'s {name} must be one of {listing(choices, 20)}, not {value!r}."
+        )
+
+
+@dataclass(frozen=True)
+class Omitted:
+    """Stands in a loaded model for the user's own code, which only its training needed."""
+
+    name: str
+
+    def __call__(self, *arguments: Any) -> NoReturn:
+        raise ValueError(
+            f"This model was trained with {self.name}, and a model file holds no code. Give it "
+            "again with set_params."
         )

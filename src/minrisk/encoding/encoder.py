@@ -127,6 +127,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         surprises.report()
         return matrix
 
+    def transform_unscaled(self, X: Any) -> Matrix:
+        """As `transform`, but with numbers in their own units: the matrix that `coef_` is for."""
+        check_is_fitted(self)
+        matrix, surprises = encode(self, as_table(X, self.n_features_in_), scaled=False)
+        surprises.report()
+        return matrix
+
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The name of each encoded column, such as "age", "colour=red" or "size>=medium"."""
         check_is_fitted(self)

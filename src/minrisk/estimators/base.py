@@ -1,6 +1,7 @@
 """What `Regressor` and `Classifier` share: from table to problem, and from weights to scores."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -20,6 +21,7 @@ from minrisk.encoding.matching import locate_columns, remember_columns
 from minrisk.encoding.matrix import encode
 from minrisk.encoding.values import finite_numbers
 from minrisk.estimators import notices, resuming, summary
+from minrisk.estimators.features import Features, is_one_to_one
 from minrisk.estimators.pieces import is_named
 from minrisk.estimators.regularized import Fit, fit_regularized
 from minrisk.estimators.selection import fit_selected, used_inputs
@@ -60,6 +62,41 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     n_jobs: int | None
     random_state: Any
     verbose: bool | notices.Reporter
+
+    @property
+    def coef_(self) -> Array:
+        """A linear model's weights: one for each encoded column, in the units of the inputs."""
+        if "coef_" not in vars(self):
+            raise AttributeError("Only a fitted linear model has coef_.")
+        # scikit-learn's selectors take coef_ for one weight per input column without checking,
+        # and turn to feature_importances_ only if there is none.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if caller.startswith("sklearn.feature_selection") and not is_one_to_one(self.encoder_):
+            raise AttributeError(
+                "coef_ has a weight for each encoded column, and not for each input column. Give "
+                "importance_getter='feature_importances_'."
+            )
+        coef: Array = vars(self)["coef_"]
+        return coef
+
+    @coef_.setter
+    def coef_(self, coef: Array) -> None:
+        self.__dict__["coef_"] = coef
+
+    @coef_.deleter
+    def coef_(self) -> None:
+        del self.__dict__["coef_"]
+
+    @property
+    def feature_importances_(self) -> Array:
+        """For each input column of a linear model, the norm of its weights as they are penalized.
+
+        Real columns are standardised by then, so their units do not matter.
+        """
+        weights = np.atleast_2d(self.coef_)
+        features = Features.of_inputs(self.encoder_, self.n_features_in_, str)
+        squares = np.square(weights * features.scales).sum(axis=0)
+        return np.sqrt(np.bincount(features.sources, squares, self.n_features_in_))
 
     @property
     def members_(self) -> list[Self]:
@@ -116,10 +153,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         with teamwork(self.n_jobs) as team:
             setup, controls = resuming.prepare(self, task, team, controls)
             fit = setup.interruptibly(lambda: self._solve(setup, controls))
-        if doubt := notices.doubt(fit.solution, task.table, setup.encoder):
-            warn(doubt, ConvergenceWarning)
-        self._keep(setup, fit)
-        return not (one_epoch or task.is_streamed) and (controls.start is None or setup.is_exact)
+            if doubt := notices.doubt(fit.solution, task.table, setup.encoder):
+                warn(doubt, ConvergenceWarning)
+            self._keep(setup, fit)
+            is_repeatable = not (one_epoch or task.is_streamed)
+            is_repeatable &= controls.start is None or setup.is_exact
+            self._after_fitting(setup, fit, is_repeatable=is_repeatable)
+        return is_repeatable
+
+    def _after_fitting(self, setup: Setup, fit: Fit, *, is_repeatable: bool) -> None:
+        """Keep what later calibration needs, while the rows are at hand."""
 
     def _solve(self, setup: Setup, controls: Controls) -> Fit:
         if self.max_columns is None and not self.refit:
@@ -177,6 +220,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """A failed fit leaves the estimator as it was."""
+        self._list_the_splits()
         before = dict(vars(self))
         try:
             yield
@@ -207,6 +251,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         for name in ("refit", "warm_start"):
             require_choice(self, name, (True, False))
         check_cv_argument(self.cv)
+        self._list_the_splits()
         in_bytes(self.memory)
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
             raise ValueError(f"n_jobs must be None or a whole number but 0, not {self.n_jobs!r}.")
@@ -215,6 +260,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         else:
             seed = check_random_state(self.random_state).randint(2**31 - 1)
         return Controls(self.tol, self.max_iter, int(seed), notices.reporter(self.verbose))
+
+    def _list_the_splits(self) -> None:
+        """A generator can be neither read twice nor copied, so its list takes its place."""
+        if isinstance(self.cv, Iterator):
+            self.cv = list(self.cv)
+
+    def __sklearn_clone__(self) -> Self:
+        self._list_the_splits()
+        return super().__sklearn_clone__()  # type: ignore[no-any-return]
 
     def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:

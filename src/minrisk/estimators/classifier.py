@@ -10,16 +10,20 @@ from sklearn.utils.metaestimators import available_if
 
 from minrisk.arrays import Array
 from minrisk.encoding import as_table
+from minrisk.encoding.disguises import near_twins
 from minrisk.encoding.weights import check_weights
 from minrisk.errors import listing
 from minrisk.estimators.base import Estimator, trains_by_descent
 from minrisk.estimators.calibration.threshold import Cutoff, find_cutoff, resolve_threshold
 from minrisk.estimators.notices import Reporter
+from minrisk.estimators.pairing import mention_other_orders
 from minrisk.estimators.streaming.predicting import by_partition
 from minrisk.estimators.streaming.scoring import streamed_accuracy
 from minrisk.estimators.streaming.source import is_lazy
 from minrisk.estimators.targets import (
     check_class_count,
+    class_of_each_row,
+    match_labels,
     places_among,
     read_groups,
     read_labels,
@@ -29,6 +33,7 @@ from minrisk.estimators.targets import (
 from minrisk.estimators.task import Task
 from minrisk.losses import Logistic, Loss, Softmax, resolve_loss
 from minrisk.piece import require_choice
+from minrisk.warning import warn
 
 
 def _gives_probabilities(classifier: "Classifier") -> bool:
@@ -180,17 +185,19 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         """The share of rows that are predicted rightly."""
         if is_lazy(X):
             return streamed_accuracy(self, X, y, sample_weight=sample_weight)
-        predicted = self.predict(X)
-        labels, codes = read_labels(y, len(predicted))
-        if set(labels.tolist()).isdisjoint(self.classes_.tolist()) and (
-            isinstance(labels[0], str) != isinstance(self.classes_[0], str)
-        ):
+        mention_other_orders(X=X, y=y, sample_weight=sample_weight)
+        predicted = self._positions(self.decision_function(X))
+        labels = read_labels(y, len(predicted))[0]
+        is_of_another_type = isinstance(labels[0], str) != isinstance(self.classes_[0], str)
+        if is_of_another_type and (match_labels(self.classes_, labels) < 0).all():
             raise ValueError(
                 f"y has labels such as {labels.tolist()[0]!r}, but the classes are "
                 f"{listing(self.classes_.tolist())}."
             )
-        weights = check_weights(sample_weight, len(codes))
-        return float(np.average(predicted == labels[codes], weights=weights))
+        truth = class_of_each_row(self.classes_, y, len(predicted))
+        return float(
+            np.average(predicted == truth, weights=check_weights(sample_weight, len(truth)))
+        )
 
     def _decisions(self, scores: Array) -> Array:
         if len(self.classes_) > 2:
@@ -216,6 +223,9 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         one_epoch: bool = False,
     ) -> Self:
         assert task.labels is not None
+        texts = [label for label in task.labels.tolist() if isinstance(label, str)]
+        if twins := near_twins(names[0] if names else "y", texts):
+            warn(twins)
         probabilities = task.loss.name in (Logistic.name, Softmax.name)
         threshold = resolve_threshold(self.threshold, task.labels, probabilities=probabilities)
         if threshold and threshold.value is None and task.is_streamed:
@@ -244,6 +254,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         groups: ArrayLike | None = None,
         classes: Array | None = None,
     ) -> Task:
+        mention_other_orders(X=X, y=y, sample_weight=sample_weight, groups=groups)
         table = as_table(X)
         labels, codes = read_labels(y, table.shape[0])
         if classes is not None:
@@ -270,5 +281,5 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             raise ValueError(
                 "Softmax is not one-vs-all. Use loss='logistic' with multiclass='ova'."
             )
-        by_softmax = isinstance(loss, Logistic) and classes > 2 and self.multiclass == "auto"
+        by_softmax = loss.name == Logistic.name and classes > 2 and self.multiclass == "auto"
         return Softmax() if by_softmax else loss

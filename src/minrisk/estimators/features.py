@@ -33,6 +33,12 @@ class Features:
         """The input columns are those of a `fitted` estimator, if there is one."""
         count = table.shape[1] if fitted is None else fitted.n_features_in_
         label = table.label if fitted is None else partial(_trained_label, fitted)
+        return cls.of_inputs(encoder, count, label)
+
+    @classmethod
+    def of_inputs(
+        cls, encoder: TableEncoder | None, count: int, label: Callable[[int], str]
+    ) -> Features:
         find = _Finder(label, count)
         if encoder is None:
             return cls(
@@ -92,6 +98,11 @@ def _trained_label(fitted: Any, column: int) -> str:
     return (
         fitted.feature_names_in_[column] if hasattr(fitted, "feature_names_in_") else f"x{column}"
     )
+
+
+def is_one_to_one(encoder: TableEncoder | None) -> bool:
+    """Whether each input column is encoded as exactly one."""
+    return encoder is None or all(len(column.outputs) == 1 for column in encoder.columns_)
 
 
 def feature_names(table: Table, encoder: TableEncoder | None) -> list[str]:

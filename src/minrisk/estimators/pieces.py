@@ -26,6 +26,11 @@ def resolve_hypothesis(choice: object) -> Hypothesis:
             f"Unknown hypothesis {choice!r}. Choose 'linear', 'mlp', Linear(...) or MLP(...)."
         )
     choice.validate()
+    if isinstance(choice, Linear) and type(choice).graph is not Linear.graph:
+        raise ValueError(
+            f"{type(choice).__name__} changes the formula of Linear, whose solvers and proof "
+            "would not hold for it."
+        )
     hypothesis: Hypothesis = clone(choice)
     return hypothesis
 

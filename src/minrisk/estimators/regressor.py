@@ -11,26 +11,38 @@ from sklearn.utils.metaestimators import available_if
 from minrisk.arrays import Array
 from minrisk.encoding import as_table
 from minrisk.encoding.weights import check_weights
+from minrisk.errors import ON_COMMAND_LINE
 from minrisk.estimators.base import Estimator, trains_by_descent
 from minrisk.estimators.calibration.intervals import Intervals, rows_needed
-from minrisk.estimators.calibration.out_of_fold import OutOfFold
-from minrisk.estimators.calibration.pending import PendingIntervals, intervals_from
+from minrisk.estimators.calibration.pending import FurtherFits, HeldOutRows, pending_intervals
 from minrisk.estimators.notices import Reporter
+from minrisk.estimators.pairing import mention_other_orders
+from minrisk.estimators.regularized import Fit
+from minrisk.estimators.setup import Setup
 from minrisk.estimators.streaming.predicting import by_partition
 from minrisk.estimators.streaming.scoring import streamed_r2
 from minrisk.estimators.streaming.source import is_lazy
 from minrisk.estimators.targets import (
     in_trained_order,
+    mention_a_missing_exposure,
     read_exposure,
     read_groups,
     read_numeric_targets,
     target_names,
 )
 from minrisk.estimators.task import Task
-from minrisk.estimators.tuning.folds import FEWEST_ROWS
+from minrisk.estimators.tuning.folds import FEWEST_ROWS, OutOfFold
 from minrisk.losses import Loss, resolve_loss
 from minrisk.piece import require_choice
 from minrisk.warning import warn
+
+RATES = "The model was fitted with an exposure, so these predictions are rates per unit of it."
+ROUTING = (
+    "scikit-learn's named scorers never pass it. In a search or cross-validation, leave scoring "
+    "at None, call sklearn.set_config(enable_metadata_routing=True), and give the model "
+    ".set_fit_request(exposure=True).set_score_request(exposure=True)."
+)
+NO_EXPOSURE = f"{RATES} Give exposure= for counts, or exposure=1 if you want rates. {ROUTING}"
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -56,9 +68,9 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         The splits that tune a strength and stop a descent: a number of folds, a splitter such as
         `TimeSeriesSplit()`, or a list of splits. None picks folds by the number of rows.
     intervals
-        When to make the further fits that `predict_interval` needs. "auto" waits until it is first
-        called, or the model is saved or pickled, and refers to X until then. True makes them in
-        `fit`, and False never.
+        When to prepare `predict_interval`. "auto" waits until it is first called, or the model is
+        saved or pickled. True does it in `fit`, and False never. Unless a strength was tuned, it
+        takes further fits, and until then the model refers to X.
     max_columns, refit
         A linear model uses at most `max_columns` input columns. With `refit`, the columns that a
         sparse regularizer keeps are fitted again without it.
@@ -104,7 +116,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     (array([2.]), 1.0, 'optimal')
     """
 
-    _pending: PendingIntervals | None = None
+    _pending: HeldOutRows | FurtherFits | None = None
 
     def __init__(
         self,
@@ -174,6 +186,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     ) -> Self:
         """Run one more epoch, on these rows. The first call fixes how columns are encoded."""
         y = in_trained_order(y, self)
+        mention_a_missing_exposure(self, exposure)
         task = self._task(X, y, sample_weight, None, exposure)
         return self._learn(task, target_names(y), one_epoch=True)
 
@@ -181,9 +194,13 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     def predict(self, X: Any, exposure: ArrayLike | None = None) -> Array:
         """One prediction per row, or a row of them if `y` had columns.
 
-        A Poisson model predicts the mean at the given `exposure`, which is 1 by default.
+        A Poisson model predicts the mean at the given `exposure`, and without one the rate.
         """
-        return self._shaped(self._predictions(self._scores(X), exposure))
+        mention_other_orders(X=X, exposure=exposure)
+        scores = self._scores(X)
+        if self.has_exposure_ and exposure is None:
+            warn(RATES if ON_COMMAND_LINE.get() else NO_EXPOSURE)
+        return self._shaped(self._predictions(scores, exposure))
 
     @by_partition
     def predict_interval(
@@ -195,6 +212,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         The share holds for rows that are like the training rows.
         """
         rows_needed(coverage)
+        mention_other_orders(X=X, exposure=exposure)
         encoded = self._encoded(X)
         self._settle()
         if self.intervals_ is None:
@@ -214,10 +232,14 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         y: Any,
         sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Set the intervals from the errors on rows that the model has not been fitted to."""
         y = in_trained_order(y, self)
-        scores, task = self._scores(X), self._task(X, y, sample_weight, None, exposure, self.loss_)
+        scores, task = (
+            self._scores(X),
+            self._task(X, y, sample_weight, groups, exposure, self.loss_),
+        )
         if task.y.shape != scores.shape or self.has_exposure_ != (exposure is not None):
             raise ValueError("calibrate needs the same targets as fit, and an exposure if it had.")
         rows = np.flatnonzero(task.counted)
@@ -234,9 +256,13 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """R², the share of the target's variance that the predictions explain."""
         if is_lazy(X):
             return streamed_r2(self, X, y, sample_weight=sample_weight, exposure=exposure)
-        predictions = self.predict(X, exposure)
+        mention_other_orders(X=X, y=y, sample_weight=sample_weight, exposure=exposure)
+        scores = self._scores(X)
         if self.has_exposure_ and exposure is None:
-            raise ValueError("The model was fitted with an exposure, so score needs one too.")
+            raise ValueError(
+                f"The model was fitted with an exposure, so score needs one too. {ROUTING}"
+            )
+        predictions = self._shaped(self._predictions(scores, exposure))
         return float(r2_score(in_trained_order(y, self), predictions, sample_weight=sample_weight))
 
     def _learn(self, task: Task, names: list[str] | None, *, one_epoch: bool = False) -> Self:
@@ -246,15 +272,17 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         if not task.has_rows:
             raise ValueError("Every exposure is zero, so there is nothing to fit.")
         with self._all_or_nothing():
-            repeatable = self._fit(task, one_epoch=one_epoch)
+            self._fit(task, one_epoch=one_epoch)
             self.target_names_, self.target_ndim_ = names, 1 if task.is_flat else 2
             self.has_exposure_ = task.exposure is not None
-            self._drop_calibration()
-            if self.intervals and repeatable and task.counted.sum() >= FEWEST_ROWS:
-                self._pending = PendingIntervals(self, task)
             if self.intervals != "auto":
                 self._settle()
         return self
+
+    def _after_fitting(self, setup: Setup, fit: Fit, *, is_repeatable: bool) -> None:
+        self._drop_calibration()
+        if self.intervals and is_repeatable and setup.task.counted.sum() >= FEWEST_ROWS:
+            self._pending = pending_intervals(self, setup, fit.unseen)
 
     def _predictions(self, scores: Array, exposure: ArrayLike | None) -> Array:
         predictions = self.loss_.predict(scores)
@@ -270,7 +298,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self.__dict__.pop("_pending", None)
 
     def _calibrate_on(self, task: Task, unseen: OutOfFold) -> None:
-        self.intervals_ = intervals_from(self, task, unseen)
+        self.intervals_ = HeldOutRows.of(task, unseen).settle(self)
         self.__dict__.pop("_pending", None)
 
     def _settle(self) -> None:
@@ -295,6 +323,9 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         exposure: ArrayLike | None = None,
         loss: Loss | None = None,
     ) -> Task:
+        mention_other_orders(
+            X=X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure
+        )
         loss, table = loss or resolve_loss(self.loss, "regression"), as_table(X)
         targets = read_numeric_targets(y, count := table.shape[0])
         weights, columns = check_weights(sample_weight, count), targets.reshape(count, -1)

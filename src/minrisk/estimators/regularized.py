@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from minrisk.estimators.setup import Setup
-from minrisk.estimators.tuning.strength import Validation, validate_strengths
+from minrisk.estimators.tuning.folds import OutOfFold
+from minrisk.estimators.tuning.strength import Validation, tune_strength
 from minrisk.problem import Controls, Solution
 from minrisk.regularizers import Norm
 
@@ -14,21 +15,25 @@ class Fit:
     # With its strength, radius and prior filled in.
     regularizer: Norm | None = None
     validation: Validation | None = None
+    # The scores that tuning gave rows that it left out, numbered among the rows that count.
+    unseen: OutOfFold | None = None
 
 
 def fit_regularized(setup: Setup, regularizer: Norm | None, controls: Controls) -> Fit:
     if regularizer is None:
         return Fit(setup.solve(setup.problem, controls))
-    setting, validation = setup.setting, None
+    setting = setup.setting
     strength = regularizer.stated_strength(setting)
     if constraint := regularizer.constraint(setting):
         solution = setup.solve(replace(setup.problem, constraint=constraint), controls)
         weights = solution.parameters.weights
         return Fit(solution, regularizer.as_fitted(setting, solution.strength, weights))
-    if strength is None:
-        validation = validate_strengths(setup, regularizer.shape(setting), controls)
-        strength = 1 / setting.total_weight if validation is None else validation.best
-    return replace(fit_at(setup, regularizer, strength, controls), validation=validation)
+    if strength is not None:
+        return fit_at(setup, regularizer, strength, controls)
+    if (tuning := tune_strength(setup, regularizer.shape(setting), controls)) is None:
+        return fit_at(setup, regularizer, 1 / setting.total_weight, controls)
+    fit = fit_at(setup, regularizer, tuning.validation.best, controls)
+    return replace(fit, validation=tuning.validation, unseen=tuning.unseen)
 
 
 def fit_at(setup: Setup, regularizer: Norm, strength: float, controls: Controls) -> Fit:

@@ -14,6 +14,10 @@ from minrisk.hypotheses import Linear, TableNetwork
 from minrisk.problem import Controls, Progress, Solution
 from minrisk.regularizers import L2
 from minrisk.threads import Team
+from minrisk.warning import warn
+
+# A prior that is set by fewer rows than this shrinks the weights by over 5%.
+FEWEST_ROWS = 20
 
 
 def prepare(estimator: Any, task: Task, team: Team, controls: Controls) -> tuple[Setup, Controls]:
@@ -90,8 +94,14 @@ def _for_one_epoch(setup: Setup) -> Setup:
         raise ValueError("partial_fit runs one epoch, so its solver cannot have a stop.")
     if setup.regularizer and setup.regularizer.is_tuned:
         raise ValueError(f"partial_fit cannot tune {setup.regularizer}. Give it a number.")
-    if setup.resumed and setup.is_linear and pieces.is_named(estimator.regularizer, "auto"):
+    is_automatic = pieces.is_named(estimator.regularizer, "auto")
+    if setup.resumed and setup.is_linear and is_automatic:
         # Otherwise the strength would follow the size of each chunk.
         strength = getattr(estimator.regularizer_, "strength", 0.0)
         return replace(setup, regularizers=[L2(strength)])
+    if setup.is_linear and is_automatic and (total := setup.setting.total_weight) < FEWEST_ROWS:
+        warn(
+            f"The first partial_fit sets the strength of L2 for all later ones, to one over its "
+            f"{total:.3g} rows. If many more will follow, state it, as in L2(0.001)."
+        )
     return setup

@@ -13,6 +13,7 @@ from minrisk.encoding import Table, TableEncoder
 from minrisk.encoding.matching import locate_columns
 from minrisk.encoding.matrix import encode
 from minrisk.encoding.values import finite_numbers
+from minrisk.errors import counted
 from minrisk.estimators import pieces
 from minrisk.estimators.combination import leading_norm, restrained
 from minrisk.estimators.features import Features
@@ -21,16 +22,20 @@ from minrisk.estimators.standardised import is_of_the_residual, solve_standardis
 from minrisk.estimators.task import Task
 from minrisk.estimators.tuning.folds import member_splits
 from minrisk.hypotheses import Linear, Parameters
+from minrisk.losses.checks import check_formula
 from minrisk.problem import Controls, Problem, Solution, Split
 from minrisk.regularizers import Norm, Penalty, Regularizer, Setting
 from minrisk.regularizers.augmentation import ImageAugmentation
 from minrisk.solvers import Adam, choose_solver
 from minrisk.solvers.convex.solvers import Exact
 from minrisk.threads import Team
+from minrisk.warning import warn
 
 Outcome = TypeVar("Outcome")
 # With fewer rows and columns than these, no single call keeps Ctrl-C waiting.
 QUICK_ROWS, QUICK_COLUMNS = 10_000, 200
+# A prior of scale 1 shrinks a standardised weight by about one part in the rows' total weight.
+AMPLE_WEIGHT, LIGHT_ROW = 100, 0.25
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Setup:
     features: Features
     recipe: Recipe | None
     resumed: bool
+    matrix_of: Callable[[Table], Matrix]
 
     @classmethod
     def of(cls, estimator: Any, task: Task, team: Team, *, resumed: bool = False) -> Setup:
@@ -88,6 +94,8 @@ class Setup:
             return X
 
         rows, units = task.rows(matrix_of, team), features.scales if unscaled else None
+        check_formula(task.loss, rows.targets[0])
+        _mention_a_heavy_prior(estimator, task, regularizers, rows.count)
         features = features.unscaled() if unscaled else features
 
         recipe = None
@@ -98,7 +106,9 @@ class Setup:
         inputs = features.subset(hypothesis.sources(rows.columns))
         problem = Problem(hypothesis, task.loss, Penalty.none(len(inputs.sources)), rows, units)
         problem = restrained(problem, regularizers, features.setting(task), inputs.setting(task))
-        return cls(estimator, task, problem, regularizers, encoder, inputs, recipe, resumed)
+        return cls(
+            estimator, task, problem, regularizers, encoder, inputs, recipe, resumed, matrix_of
+        )
 
     @property
     def regularizer(self) -> Norm | None:
@@ -188,3 +198,22 @@ class Setup:
         ]:
             return None
         return self.features.in_encoded_units(parameters) if self.is_linear else parameters
+
+
+def _mention_a_heavy_prior(
+    estimator: Any, task: Task, regularizers: list[Regularizer], count: int
+) -> None:
+    """A prior counts a weight as that many rows, so weights that sum to 1 stand for one row."""
+    is_automatic = pieces.is_named(estimator.regularizer, "auto")
+    has_prior = any(
+        isinstance(piece, Norm)
+        and not piece.is_tuned
+        and (is_automatic or getattr(piece, "prior_scale", None) is not None)
+        for piece in regularizers
+    )
+    if has_prior and (total := float(task.weights.sum())) < min(AMPLE_WEIGHT, LIGHT_ROW * count):
+        warn(
+            f"The weights of the {counted(count, 'row')} sum to {total:.3g}, so the regularizer's "
+            "prior is as strong as it would be on that many rows. Scale the weights to a mean of "
+            "1, or state a strength, as in L2(0.001)."
+        )

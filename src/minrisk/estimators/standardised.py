@@ -65,9 +65,8 @@ def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> 
 
 def is_of_the_residual(loss: Loss, y: Array) -> bool:
     """A user's loss is tried out: does it stay the same when target and score shift alike?"""
-    if loss.name != "custom":
+    if loss.is_built_in or loss.degree is not None:
         return loss.degree is not None
-    loss.check_formula(y)
     targets, errors = y[:8], np.array([-2.0, -0.5, 0.25, 3.0])[:, None, None]
     with np.errstate(all="ignore"):
         return all(

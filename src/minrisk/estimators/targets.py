@@ -9,7 +9,10 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from minrisk.arrays import Array
+from minrisk.encoding.categorical import match
+from minrisk.encoding.matching import by_name
 from minrisk.encoding.table import with_none
+from minrisk.encoding.values import label_of
 from minrisk.errors import counted, listing
 from minrisk.limits import MAX_CLASSES
 from minrisk.losses import Loss, Poisson
@@ -28,10 +31,21 @@ def target_names(y: Any) -> list[str] | None:
 
 def in_trained_order(y: Any, model: Any) -> Any:
     """A frame of a fitted model's targets is matched to them by name."""
-    names, trained = target_names(y), getattr(model, "target_names_", None)
-    if not (names and trained) or names == trained or sorted(names) != sorted(trained):
+    if not nw.dependencies.is_into_dataframe(y) or len(labels := list(y.columns)) < 2:
         return y
-    return nw.from_native(y, eager_only=True)[:, list(map(names.index, trained))].to_native()
+    names, trained = target_names(y), getattr(model, "target_names_", None)
+    places = list(map(by_name(names, distinct=trained), trained)) if names and trained else []
+    if sorted(places) == list(range(len(labels))):
+        return nw.from_native(y, eager_only=True)[:, places].to_native()
+    is_shuffled = set(labels) == set(range(len(labels))) and labels != sorted(labels)
+    if hasattr(model, "result_") and (
+        is_shuffled or any(0 <= at != k for k, at in enumerate(places))
+    ):
+        warn(
+            f"The columns of y, {listing(labels)}, cannot be matched to the model's targets by "
+            "name, and are taken in their order."
+        )
+    return y
 
 
 def as_given(values: Any) -> Array:
@@ -98,14 +112,34 @@ def check_class_count(classes: int, rows: int | None) -> None:
         )
 
 
-def places_among(classes: Array, labels: Array) -> Array:
-    place = {label: position for position, label in enumerate(classes.tolist())}
-    if strays := [label for label in labels.tolist() if label not in place]:
-        raise ValueError(
-            f"y has {listing(strays)}, but the classes are {listing(place, 10)}. Name them all in "
-            "the first call, with classes=."
+def match_labels(classes: Array, labels: Array) -> Array:
+    """Each label's place among the classes, or -1. Spelling and type count as for a category."""
+    exact = {label: place for place, label in enumerate(classes.tolist())}
+    loose = match(*(list(map(label_of, some.tolist())) for some in (labels, classes)))
+    pairs = zip(labels.tolist(), loose.tolist(), strict=False)
+    return np.array([exact.get(label, max(place, -1)) for label, place in pairs], dtype=np.int64)
+
+
+def class_of_each_row(classes: Array, y: Any, rows: int, *, quiet: bool = False) -> Array:
+    """Places among a fitted model's classes, with -1 for a class that it does not know."""
+    labels, codes = read_labels(y, rows)
+    places = match_labels(classes, labels)
+    if not quiet and (unknown := labels[places < 0].tolist()):
+        warn(
+            f"Classes that the model was not trained on count as errors: {listing(unknown)} "
+            f"({counted(int((places[codes] < 0).sum()), 'row')})."
         )
-    return np.array([place[label] for label in labels.tolist()])
+    return np.asarray(places[codes])
+
+
+def places_among(classes: Array, labels: Array) -> Array:
+    places = match_labels(classes, labels)
+    if strays := labels[places < 0].tolist():
+        raise ValueError(
+            f"y has {listing(strays)}, but the classes are {listing(classes.tolist(), 10)}. Name "
+            "them all in the first call, with classes=."
+        )
+    return places
 
 
 def read_groups(groups: Any, rows: int) -> Array | None:
@@ -123,7 +157,7 @@ def read_groups(groups: Any, rows: int) -> Array | None:
 
 def read_exposure(exposure: Any, rows: int, loss: Loss, counts: Array | None = None) -> Array:
     """`counts` are the weighted targets, if the exposure is for a fit."""
-    if not isinstance(loss, Poisson):
+    if loss.name != Poisson.name:
         raise ValueError(f"An exposure is for the poisson loss, not {loss.name}.")
     values = np.asarray(exposure, dtype=np.float64)
     if values.shape not in ((), (rows,)):
@@ -134,6 +168,14 @@ def read_exposure(exposure: Any, rows: int, loss: Loss, counts: Array | None = N
     if counts is not None and (impossible := int(counts[values == 0].any(axis=1).sum())):
         raise ValueError(f"exposure is 0 in {counted(impossible, 'row')} with a count above 0.")
     return values
+
+
+def mention_a_missing_exposure(model: Any, exposure: Any) -> None:
+    if getattr(model, "has_exposure_", False) and exposure is None:
+        warn(
+            "The model was fitted with an exposure, and these rows have none, so it is taken as "
+            "1. Give exposure=."
+        )
 
 
 def weigh_classes(class_weight: Any, classes: Array, codes: Array, weights: Array) -> Array:

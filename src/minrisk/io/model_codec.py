@@ -19,9 +19,10 @@ from minrisk.estimators.calibration.noise import Noise
 from minrisk.estimators.calibration.threshold import Cutoff, Threshold
 from minrisk.estimators.tuning.strength import Validation
 from minrisk.hypotheses import MLP, Expansion, Linear, Parameters, TableNetwork, Trend
-from minrisk.io.omitted import Omitted, stand_in
+from minrisk.io.omitted import stand_in
 from minrisk.losses import LOSSES
 from minrisk.losses.base import FunctionLoss
+from minrisk.piece import Omitted
 from minrisk.problem import Progress, Result
 from minrisk.regularizers import REGULARIZERS
 from minrisk.solvers import GD, SGD, Adam, EarlyStopping

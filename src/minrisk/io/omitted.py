@@ -1,23 +1,12 @@
-"""Stands in a loaded model for the user's own code, which only its training needed."""
+"""What a model file keeps in place of the user's own code."""
 
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from minrisk.losses import Loss
 from minrisk.losses.base import FunctionLoss
+from minrisk.piece import Omitted
 from minrisk.regularizers import Regularizer
 from minrisk.solvers import Solver
-
-
-@dataclass(frozen=True)
-class Omitted:
-    name: str
-
-    def __call__(self, *arguments: Any) -> NoReturn:
-        raise ValueError(
-            f"This model was trained with {self.name}, and a model file holds no code. Give it "
-            "again with set_params."
-        )
 
 
 def stand_in(value: Any) -> Any:

@@ -17,6 +17,13 @@ from minrisk.piece import Piece
 
 # On this few scores, building a graph takes about as long as evaluating it, so it is kept.
 FEW_ENTRIES = 2**14
+# The members of a loss that hold only for the formula that they were written for.
+OF_THE_FORMULA = (
+    *("name", "formula", "smooth", "kinked", "quadratic", "asymptotic", "degree"),
+    *("best_constant", "floor", "cancellation", "gain_along", "dual_bounds", "conjugate"),
+    *("in_units", "expand", "smoothed"),
+)
+
 LOSSES: dict[str, type[Loss]] = {}
 LossClass = TypeVar("LossClass", bound="type[Loss]")
 
@@ -74,6 +81,18 @@ class Loss(Piece):
     asymptotic: ClassVar[bool] = False
     # For a function of the residual: the power of the target's unit that the loss is measured in.
     degree: ClassVar[int | None] = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A class with a new formula inherits nothing that was derived from its parent's."""
+        super().__init_subclass__(**options)
+        ancestors = cls.__mro__[: cls.__mro__.index(Loss)]
+        authors = [
+            k for k, kind in enumerate(ancestors) if {"__call__", "graph"} & vars(kind).keys()
+        ]
+        if len(authors) > 1:
+            own = {name for kind in ancestors[: authors[1]] for name in vars(kind)}
+            for name in set(OF_THE_FORMULA) - own:
+                setattr(cls, name, vars(Loss)[name])
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         """The loss of each entry, or of each row as one column."""
@@ -149,23 +168,14 @@ class Loss(Piece):
             return self.graph(y, z)
         return (1 - share / 2) * self.graph(y, z) + share / 2 * self.graph(-y, z)
 
-    def check_formula(self, y: Array) -> None:
-        """Refuse a formula that a replay would get wrong, or could learn nothing from."""
-        targets, scores = ad.variable(y[:2]), ad.variable(np.zeros_like(y[:2]))
-        total = ad.sum(self.graph(targets, scores))
-        if targets not in set(ad.topological_order([total])):
-            raise ValueError(
-                "The loss does not use its argument y as a node. Reading y.value would fix one "
-                "batch's targets for all batches: write it with minrisk.autodiff operations."
-            )
-        (slope,) = ad.gradients(total, [scores])
-        if slope.operation is None and not slope.value.any():
-            raise ValueError("The loss has no slope by the scores z, so there is nothing to learn.")
+    @property
+    def is_built_in(self) -> bool:
+        return LOSSES.get(self.name) is type(self)
 
     def _derivatives(self, y: Array, z: Array, order: int) -> list[Array]:
         targets, scores = ad.variable(y), ad.variable(z)
         # A user's own loss may depend on more than its arguments.
-        if LOSSES.get(self.name) is type(self) and scores.data.size <= FEW_ENTRIES:
+        if self.is_built_in and scores.data.size <= FEW_ENTRIES:
             function = _recorded(pickle.dumps(self), targets.shape, scores.shape, order)
             return function(targets.data, scores.data)
         return ad.evaluate(self._derivative_nodes(targets, scores, order))

@@ -8,12 +8,15 @@ from numbers import Real
 
 import numpy as np
 from scipy.special import expit
+from scipy.stats import rankdata
 
 from minrisk.arrays import Array, Matrix
+from minrisk.errors import counted
 from minrisk.estimators.calibration.noise import Noise, fit_noise
 from minrisk.estimators.task import Task
 from minrisk.estimators.tuning.folds import FOLDS, assign_folds, count_units
 from minrisk.losses import Loss, Poisson
+from minrisk.warning import warn
 
 # The quantiles that are kept: closest in the tails, and as many for any number of rows.
 LEVELS = expit(np.linspace(-10, 10, 201))
@@ -30,6 +33,8 @@ class Intervals:
     rows: int
     # Whether the targets are counts under the Poisson loss.
     whole: bool = False
+    # The number of groups that the rows fall into, if they do.
+    groups: int | None = None
 
     @classmethod
     def of(cls, task: Task, X: Matrix, scores: Array) -> Intervals:
@@ -45,7 +50,8 @@ class Intervals:
         ]
         noises, quantiles = zip(*pairs, strict=True)
         whole = isinstance(task.loss, Poisson) and not (task.y % 1).any()
-        return cls(list(noises), LEVELS, np.array(quantiles), len(errors), whole)
+        groups = None if task.groups is None else count_units(task)
+        return cls(list(noises), LEVELS, np.array(quantiles), len(errors), whole, groups)
 
     def bounds(
         self, X: Matrix, predictions: Array, coverage: float, loss: Loss
@@ -55,6 +61,12 @@ class Intervals:
             raise ValueError(
                 f"A coverage of {coverage:g} needs the errors of {needed:,} rows or more, and this "
                 f"model has those of {self.rows:,}. Ask for less, or fit on more rows."
+            )
+        if self.groups is not None and self.groups < min(2 * needed, self.rows):
+            warn(
+                f"The intervals rest on the errors of only {counted(self.groups, 'group')}, so "
+                f"for new groups they may hold well under {100 * coverage:g}%. That coverage "
+                f"needs about {2 * needed:,} groups."
             )
         spread = _natural_spread(loss, predictions) * np.column_stack(
             [noise(X, column) for noise, column in zip(self.noises, predictions.T, strict=True)]
@@ -80,7 +92,10 @@ def rows_needed(coverage: float) -> int:
 
 def _calibrate(task: Task, X: Matrix, predictions: Array, errors: Array) -> tuple[Noise, Array]:
     def noise_of(rows: Array | slice) -> Noise:
-        return fit_noise(X[rows], predictions[rows], np.abs(errors[rows]), task.weights[rows])
+        return fit_noise(X[rows], predictions[rows], sizes[rows], task.weights[rows], inflation)
+
+    sizes = np.abs(errors)
+    inflation = design_effect(sizes, task.groups)
 
     # The noise too must be judged on rows that it was not fitted to.
     noise, ratios = noise_of(slice(None)), np.empty(len(errors))
@@ -89,10 +104,22 @@ def _calibrate(task: Task, X: Matrix, predictions: Array, errors: Array) -> tupl
         held = np.flatnonzero(folds == fold)
         ratios[held] = errors[held] / noise_of(folds != fold)(X[held], predictions[held])
     order = np.argsort(ratios)
-    weights = task.weights[order] / task.weights.mean()
+    # Rows of one group that err alike tell no more than a few independent ones would.
+    count = len(order) / max(
+        design_effect(ratios, task.groups), design_effect(abs(ratios), task.groups)
+    )
+    weights = task.weights[order] * (count / task.weights.sum())
     # A new row falls below the k-th of n with the chance k / (n + 1).
-    places = (np.cumsum(weights) - weights / 2 + 0.5) / (len(order) + 1)
+    places = (np.cumsum(weights) - weights / 2 + 0.5) / (count + 1)
     return noise, np.interp(LEVELS, places, ratios[order])
+
+
+def design_effect(values: Array, groups: Array | None) -> float:
+    """How many rows it takes to tell as much as one independent row does (Kish, 1965)."""
+    if groups is None or not np.ptp(values):
+        return 1.0
+    ranks = rankdata(values) - (len(values) + 1) / 2
+    return max(1.0, float(np.sum(np.square(np.bincount(groups, ranks))) / (ranks @ ranks)))
 
 
 def _natural_spread(loss: Loss, predictions: Array) -> Array | float:

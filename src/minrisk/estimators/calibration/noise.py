@@ -33,8 +33,13 @@ class Noise:
         return np.asarray(np.exp(self.level + ramps @ self.weights))
 
 
-def fit_noise(X: Matrix, predictions: Array, sizes: Array, weights: Array) -> Noise:
-    """Gamma regression of the errors' `sizes`, which takes in one column at a time."""
+def fit_noise(
+    X: Matrix, predictions: Array, sizes: Array, weights: Array, inflation: float
+) -> Noise:
+    """Gamma regression of the errors' `sizes`, which takes in one column at a time.
+
+    Dependence among the rows multiplies the variance of their sums by `inflation`.
+    """
     weights = weights / weights.mean()
     unit = float(np.average(sizes, weights=weights)) or 1.0
     sizes, candidates = sizes / unit, [PREDICTION, *_likeliest(X, sizes / unit)]
@@ -53,7 +58,7 @@ def fit_noise(X: Matrix, predictions: Array, sizes: Array, weights: Array) -> No
         features = np.hstack([np.ones((len(sizes), 1)), *(ramps[j] for j in chosen)])
         theta, misfit = _gamma_regression(features, sizes, weights)
         misfit = roots[:, 0] * (misfit - np.average(misfit, weights=weights))
-        variance = float(weights @ misfit**2 / weights.sum()) or np.inf
+        variance = inflation * float(weights @ misfit**2 / weights.sum()) or np.inf
         chances = {
             j: special.chdtrc(axes.shape[1], np.sum(np.square(misfit @ axes)) / variance)
             for j, axes in open_ones.items()

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from minrisk.arrays import Array
 from minrisk.estimators import pieces
 from minrisk.estimators.task import Task
 from minrisk.estimators.tuning.folds import (
     FOLDS,
     LaterRows,
+    OutOfFold,
     assign_folds,
     count_units,
     make_splits,
@@ -31,14 +31,6 @@ ENOUGH = 4000
 
 
 @dataclass(frozen=True)
-class OutOfFold:
-    """Each of the `rows` has its `scores` from a fit that left it out."""
-
-    rows: Array
-    scores: Array
-
-
-@dataclass(frozen=True)
 class Rehearsal:
     """An unfitted `blueprint` of a model, with the rows that the model was fitted on."""
 
@@ -50,6 +42,8 @@ class Rehearsal:
     @classmethod
     def of(cls, fitted: Any, task: Task) -> Rehearsal:
         arguments = fitted.get_params(deep=False) | {"cv": None, "verbose": False}
+        if "intervals" in arguments:
+            arguments["intervals"] = False
         if not isinstance(fitted.random_state, Integral):
             arguments["random_state"] = 0
         if fitted.validation_ is not None:
@@ -63,13 +57,16 @@ class Rehearsal:
         if not splits:
             raise ValueError("No split has both rows to learn from and rows to hold out.")
         in_order = all(training.max() < held_out.min() for training, held_out in splits)
-        numbers, scores = np.flatnonzero(task.counted), []
+        numbers, folds = np.flatnonzero(task.counted), []
         for training, held_out in splits:
             model = clone(self.blueprint).set_params(cv=LaterRows() if in_order else None)
             with silenced():
                 model._fit(task.take(numbers[training]))
-                scores.append(model._scores(task.table.take(numbers[held_out])))
-        return OutOfFold(numbers[np.concatenate([part for _, part in splits])], np.vstack(scores))
+                rows = numbers[held_out]
+                folds.append(OutOfFold(rows, model._scores(task.table.take(rows))))
+        unseen = OutOfFold.pooled(folds)
+        assert unseen is not None
+        return unseen
 
     def _splits(self, enough: float) -> list[Split]:
         task = self.task

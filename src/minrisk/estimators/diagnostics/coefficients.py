@@ -50,6 +50,7 @@ def laplace_posterior(model: Any, X: Any, y: Any, **fit_arguments: Any) -> Poste
     found = find_covariance(model, X, y, **fit_arguments)
     if not found.is_posterior or found.classical is None:
         raise ValueError("A posterior needs a prior. Fit with L2, at a strength above 0.")
+    found.mention_overdispersion()
     names, picks = _terms(model, contrasts=False)
     outputs = found.theta.shape[1]
     factor = _applied(picks, found.classical, np.eye(outputs))
@@ -90,6 +91,8 @@ def coefficient_table(
             "L2 biases the weights, so there are no robust errors, which groups need too. Fit with "
             f"{option('regularizer', None)}."
         )
+    if not robust:
+        found.mention_overdispersion()
     names, picks = _terms(model, contrasts=True)
     across = np.eye(outputs := found.theta.shape[1])
     if model.loss_.coupled:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array, as_dense
 from minrisk.encoding.weights import check_weights
-from minrisk.errors import option
+from minrisk.errors import ON_COMMAND_LINE, option
 from minrisk.estimators.diagnostics.fitted_problem import restate
 from minrisk.estimators.setup import Setup
 from minrisk.estimators.summary import regularizers_of
@@ -24,10 +24,12 @@ from minrisk.solvers.convex.hessian import hessian
 from minrisk.threads import teamwork
 from minrisk.warning import warn
 
-LIKELIHOODS = (Logistic, Softmax, Poisson)
+LIKELIHOODS = (Logistic.name, Softmax.name, Poisson.name)
 # The weights count as the optimum if they are within this many standard errors of it.
 NEAR = 0.2
 SHRUNK = 0.8
+# Overdispersion is mentioned from this many of its standard errors on, and from this size.
+CLEAR_EXCESS, SLIGHT_EXCESS = 3.0, 0.2
 
 
 class NotApplicableError(ValueError):
@@ -51,6 +53,20 @@ class Covariance:
     freedom: tuple[float, float]
     # Has a column for each change of a column of theta that neither rows nor prior can detect.
     blind: Array
+    # For counts that clearly vary more than the Poisson's: by what factor.
+    overdispersion: float | None
+
+    def mention_overdispersion(self) -> None:
+        """For whoever is about to be given the classical errors."""
+        if self.overdispersion:
+            remedy = f"fit with {option('regularizer', None)} and " if self.is_posterior else ""
+            source = "read robust_std_error" if ON_COMMAND_LINE.get() else "give robust=True"
+            warn(
+                f"The counts vary {self.overdispersion:.2g} times as much as the poisson loss "
+                "assumes (overdispersion), so these errors are about "
+                f"{self.overdispersion**0.5:.2g} times too small. For errors that allow for it, "
+                f"{remedy}{source}."
+            )
 
 
 def find_covariance(model: Any, X: Any, y: Any, **extras: Any) -> Covariance:
@@ -114,7 +130,7 @@ def _at(model: Any, setup: Setup, theta: Array, repeats: Array) -> Covariance:
     )
 
     classical = robust = None
-    is_likelihood = isinstance(loss, LIKELIHOODS) or (loss.quadratic and task.classes is None)
+    is_likelihood = loss.name in LIKELIHOODS or (loss.quadratic and task.classes is None)
     unweighted = getattr(model, "class_weight", None) is None
     if penalty.l2 and not (is_likelihood and unweighted):
         raise NotApplicableError(
@@ -146,9 +162,22 @@ def _at(model: Any, setup: Setup, theta: Array, repeats: Array) -> Covariance:
     freedom = left if by_residuals and not penalty.l2 else np.inf
     blind = _blind_directions(rows.design.gram + np.diag(ridge), active, basis.shape[1])
     blind = significant_product(to_user, blind)
-    return Covariance(
-        to_user @ theta, classical, robust, bool(penalty.l2), (freedom, min(freedom, units)), blind
-    )
+    excess = _overdispersion(setup, slopes, repeats, left) if loss.name == Poisson.name else None
+    freedoms = freedom, min(freedom, units)
+    return Covariance(to_user @ theta, classical, robust, bool(penalty.l2), freedoms, blind, excess)
+
+
+def _overdispersion(setup: Setup, slopes: Array, repeats: Array, left: float) -> float | None:
+    """Pearson's statistic over its `left` degrees of freedom, if that is beyond chance."""
+    rows = setup.problem.rows
+    exposures = (rows.shares * setup.task.weights.sum() / repeats)[:, None]
+    means = np.maximum((slopes + rows.y) * exposures, 1e-12)
+    squares = np.square(slopes * exposures)
+    ratios = repeats @ (squares / means) / max(left, 1.0)
+    # Dean and Lawless's score test (1989), which one rare count cannot sway as it can Pearson's.
+    evidence = repeats @ (squares - rows.y * exposures) / np.sqrt(2 * repeats @ np.square(means))
+    clear = (evidence > CLEAR_EXCESS) & (ratios > 1 + SLIGHT_EXCESS)
+    return float(ratios[clear].max()) if clear.any() else None
 
 
 def significant_product(left: Array, right: Array) -> Array:

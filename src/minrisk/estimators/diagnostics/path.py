@@ -85,6 +85,8 @@ def _strengths(setup: Setup, given: ArrayLike | None) -> Array:
     shape, rows = setup.regularizer.shape(setup.setting), setup.problem.rows
     span = strength_range(setup.problem, shape)
     sparse_end = span.largest * (1e-2 if rows.columns > rows.count else 1e-3)
+    if shape.l2 and sparse_end > 1e-3 * span.smothering:
+        sparse_end = span.slight
     return np.geomspace(span.largest, sparse_end if shape.l1 else span.slight / 100, STRENGTHS)
 
 

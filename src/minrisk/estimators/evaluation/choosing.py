@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from minrisk.arrays import Array
 from minrisk.errors import DivergenceError, counted
-from minrisk.estimators.calibration.out_of_fold import OutOfFold, Rehearsal
+from minrisk.estimators.calibration.out_of_fold import Rehearsal
 from minrisk.estimators.evaluation.outcomes import (
     Outcomes,
     loss_to_score,
@@ -17,7 +17,7 @@ from minrisk.estimators.evaluation.outcomes import (
     with_class_weights,
 )
 from minrisk.estimators.evaluation.sample import Sample
-from minrisk.estimators.tuning.folds import FEWEST_ROWS, FOLDS
+from minrisk.estimators.tuning.folds import FEWEST_ROWS, FOLDS, OutOfFold
 from minrisk.warning import warn
 
 # Hears what is about to be done.
@@ -50,8 +50,10 @@ def fit_each(
             if not fitted and name == list(candidates)[-1]:
                 raise
             warn(f"The {name} model is left out. {error}")
-    if len({_yardstick(model) for model in fitted.values()}) > 1:
-        raise ValueError("The models to choose among must share their loss and class weights.")
+    if _differ(fitted):
+        if not all(map(_goes_by_squared_error, fitted.values())):
+            raise ValueError("The models to choose among must share their loss and class weights.")
+        warn("The models have different losses, so the one with the least squared error is chosen.")
     return fitted
 
 
@@ -69,7 +71,7 @@ def choose(candidates: Mapping[str, Any], sample: Sample, announce: Announcer) -
         rehearsals[name] = Rehearsal.of(model, model._task(sample.X, sample.y, **sample.extras))
         try:
             unseen[name] = replace(rehearsals[name], folds=FOLDS).run()
-            losses[name] = _loss(model, sample, unseen[name])
+            losses[name] = _loss(model, sample, unseen[name], fitted)
         except DivergenceError:
             losses[name] = np.inf
     best = min(losses, key=lambda name: np.nan_to_num(losses[name], nan=np.inf))
@@ -82,16 +84,33 @@ def choose(candidates: Mapping[str, Any], sample: Sample, announce: Announcer) -
     return Choice(fitted, losses, best)
 
 
+def _differ(models: Mapping[str, Any]) -> bool:
+    return len(set(map(_yardstick, models.values()))) > 1
+
+
+def _goes_by_squared_error(model: Any) -> bool:
+    return not is_classifier(model) and (model.loss_.quadratic or not model.loss_.is_built_in)
+
+
 def _yardstick(model: Any) -> str:
     if is_classifier(model):
         return repr((hasattr(model, "predict_proba"), model.class_weight))
     return repr(loss_to_score(model))
 
 
-def _loss(model: Any, sample: Sample, unseen: OutOfFold) -> float:
+def _loss(model: Any, sample: Sample, unseen: OutOfFold, rivals: Mapping[str, Any]) -> float:
     part = sample.take(unseen.rows)
     truth = truth_of(model, part, quiet=True)
-    return mean_loss(model, Outcomes.of(model, unseen.scores, truth, part.exposure), part.weights)
+    outcomes = Outcomes.of(model, unseen.scores, truth, part.exposure)
+    return loss_among(rivals, model, outcomes, part.weights)
+
+
+def loss_among(rivals: Mapping[str, Any], model: Any, outcomes: Outcomes, weights: Array) -> float:
+    """The mean loss by which a model is compared with its rivals."""
+    if _differ(rivals):
+        squares = np.square(outcomes.truth - outcomes.predicted).sum(axis=1) / 2
+        outcomes = replace(outcomes, losses=squares)
+    return mean_loss(model, outcomes, weights)
 
 
 def mean_loss(model: Any, outcomes: Outcomes, weights: Array) -> float:

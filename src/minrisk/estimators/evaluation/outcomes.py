@@ -11,20 +11,20 @@ from scipy.special import xlogy
 from sklearn.base import is_classifier
 
 from minrisk.arrays import Array
-from minrisk.encoding.categorical import match
-from minrisk.encoding.values import label_of
-from minrisk.errors import counted, listing
+from minrisk.errors import counted
 from minrisk.estimators.evaluation.sample import Sample
 from minrisk.estimators.targets import (
+    class_of_each_row,
     in_trained_order,
     read_exposure,
-    read_labels,
     read_numeric_targets,
     weigh_classes,
 )
-from minrisk.losses import Loss, Poisson
+from minrisk.losses import Loss
 from minrisk.losses.base import FunctionLoss
+from minrisk.losses.numerical import Searched
 from minrisk.losses.regression import Squared
+from minrisk.piece import Omitted
 from minrisk.warning import warn
 
 # A class that the model never saw is scored as if it had this probability.
@@ -54,7 +54,7 @@ class Outcomes:
     @classmethod
     def of(cls, model: Any, scores: Array, truth: Array, exposure: Array | None) -> Outcomes:
         if not is_classifier(model):
-            return _of_quantities(model, model._predictions(scores, exposure), truth)
+            return _of_quantities(model, scores, truth, exposure)
         decisions = model._decisions(scores)
         has_odds = hasattr(model, "predict_proba")
         probabilities = np.exp(model._log_probabilities(decisions)) if has_odds else None
@@ -73,9 +73,8 @@ class Outcomes:
             times = np.ones(known.count) if known.exposure is None else known.exposure
             used, loss = known.weights * times > 0, loss_to_score(model)
             rates, weights = seen[used] / times[used, None], (known.weights * times)[used]
-            constant = np.tile(loss.predict(loss.best_constant(rates, weights)), (count, 1))
-            constant *= 1.0 if exposure is None else exposure[:, None]
-            return _of_quantities(model, constant, truth)
+            constant = np.tile(loss.best_constant(rates, weights), (count, 1))
+            return _of_quantities(model, constant, truth, exposure)
         weights = with_class_weights(model, seen, known.weights) if tilted else known.weights
         totals = np.bincount(seen + 1, weights, len(model.classes_) + 1)
         shares = np.broadcast_to(totals[1:] / totals.sum(), (count, len(model.classes_)))
@@ -106,17 +105,14 @@ def truth_of(model: Any, sample: Sample, *, quiet: bool = False) -> Array:
             raise ValueError("Give an exposure if the model was fitted with one, and only then.")
         if sample.exposure is not None:
             read_exposure(sample.exposure, sample.count, model.loss_)
+        if not quiet and _lacks_its_code(model.loss_):
+            warn(
+                "A model file holds no code, so the gain is in squared error, and not in the "
+                "loss that the model was trained on."
+            )
         loss_to_score(model).check_targets(targets)
         return targets
-    labels, codes = read_labels(sample.y, sample.count)
-    given, classes = (list(map(label_of, some.tolist())) for some in (labels, model.classes_))
-    places = np.maximum(match(given, classes)[:-1], -1)
-    if not quiet and (unknown := labels[places < 0].tolist()):
-        warn(
-            f"Classes that the model was not trained on count as errors: {listing(unknown)} "
-            f"({counted(int((places[codes] < 0).sum()), 'row')})."
-        )
-    return np.asarray(places[codes])
+    return class_of_each_row(model.classes_, sample.y, sample.count, quiet=quiet)
 
 
 def with_class_weights(model: Any, truth: Array, weights: Array) -> Array:
@@ -140,19 +136,24 @@ def costs_by_class(model: Any) -> tuple[float, float] | None:
 
 
 def loss_to_score(model: Any) -> Loss:
-    """A loss of the user's own has no known floor or best constant."""
     loss: Loss = model.loss_
-    return Squared() if isinstance(loss, FunctionLoss) or loss.name == Loss.name else loss
+    if _lacks_its_code(loss):
+        return Squared()
+    return loss if loss.is_built_in or loss.smooth or loss.kinked else Searched(loss)
 
 
-def _of_quantities(model: Any, predicted: Array, truth: Array) -> Outcomes:
-    loss = loss_to_score(model)
-    if isinstance(loss, Poisson):
+def _lacks_its_code(loss: Loss) -> bool:
+    return isinstance(loss, FunctionLoss) and isinstance(loss.function, Omitted)
+
+
+def _of_quantities(model: Any, scores: Array, truth: Array, exposure: Array | None) -> Outcomes:
+    loss, predicted = loss_to_score(model), model._predictions(scores, exposure)
+    if exposure is None:
+        values = loss.values(truth, scores)
+    else:
         # At an exposure of 0 the mean is 0, which has no score.
         values = predicted - xlogy(truth, np.maximum(predicted, 1e-300))
-    else:
-        values = loss.values(truth, loss.link(predicted))
-    return Outcomes(truth, predicted, (values - loss.floor(truth)).sum(axis=1))
+    return Outcomes(truth, predicted, values.sum(axis=1) - loss.floor(truth).sum(axis=1))
 
 
 def _class_losses(truth: Array, likeliest: Array, probabilities: Array | None) -> Array:

@@ -16,9 +16,9 @@ from minrisk.encoding.matching import find_columns
 from minrisk.encoding.matrix import read_numeric
 from minrisk.encoding.weights import check_weights
 from minrisk.errors import counted
+from minrisk.estimators.pairing import has_an_index, mention_other_orders
 from minrisk.estimators.targets import read_groups
 from minrisk.estimators.tuning.folds import LaterRows
-from minrisk.warning import warn
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class Sample:
         count, known = table.shape[0], {}
         if (targets := np.shape(y)[:1]) != (count,):
             raise ValueError(f"X has {counted(count, 'row')}, but y has shape {np.shape(y)}.")
-        _mention_other_orders(X, y, *extras.values())
+        mention_other_orders(X=X, y=y, **extras)
+        # Once is enough: each fit on a part of the rows would say it again.
+        y = y.set_axis(X.index) if has_an_index(X) and has_an_index(y) else y
         for role, given in extras.items():
             if isinstance(given, str):
                 (j,) = find_columns(given, [table.label(j) for j in range(table.shape[1])])
@@ -85,23 +87,6 @@ class Sample:
         if self.exposure is not None and is_classifier(model):
             raise ValueError("An exposure is for the poisson loss, not for a classifier.")
         return model.fit(ordered.X, ordered.y, **ordered.extras)
-
-
-def _mention_other_orders(X: Any, *others: Any) -> None:
-    index = X.index if nw.dependencies.is_pandas_dataframe(X) else None
-    for other in others if index is not None else ():
-        own = getattr(other, "index", None)
-        if (
-            own is not None
-            and hasattr(own, "isin")
-            and not own.equals(index)
-            and own.isin(index).all()
-        ):
-            warn(
-                "X has its index in another order than the values given with it. Rows are paired "
-                "by position."
-            )
-            return
 
 
 def _read_time(values: Any, count: int) -> Array:

@@ -12,8 +12,7 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier
 
 from minrisk.encoding.surprises import gathered, withheld
-from minrisk.estimators.calibration.out_of_fold import OutOfFold
-from minrisk.estimators.evaluation.choosing import Announcer, Choice, fit_each, mean_loss
+from minrisk.estimators.evaluation.choosing import Announcer, Choice, fit_each, loss_among
 from minrisk.estimators.evaluation.evaluation import Evaluation
 from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of
 from minrisk.estimators.evaluation.sample import Sample
@@ -23,6 +22,7 @@ from minrisk.estimators.evaluation.trial import constants, joined, measurable, o
 from minrisk.estimators.streaming.part import Part, naming
 from minrisk.estimators.streaming.predicting import for_travel
 from minrisk.estimators.streaming.source import Source
+from minrisk.estimators.tuning.folds import OutOfFold
 from minrisk.threads import Team, teamwork
 from minrisk.warning import silenced
 
@@ -80,7 +80,7 @@ class Selection:
                 sample, outcomes = _observe_all(
                     model, validation.thinned(MOST_VALIDATING / aside), None
                 )
-            losses[name] = mean_loss(model, outcomes, sample.weights)
+            losses[name] = loss_among(fitted, model, outcomes, sample.weights)
         choice = Choice(fitted, losses, min(fitted, key=lambda name: losses.get(name, 0.0)))
         unseen = None
         if intervals:

@@ -148,7 +148,7 @@ def _optimiser(
     gains = 0.0 if bounded or (rows.design.is_sparse and rows.design.density < 0.01) else 6.0
     optimiser.options = {
         "paces": Paces(by_width=True, first=0.3, last=1.5, biases=0.5, gains=gains),
-        "calibrated": isinstance(task.loss, Logistic | Softmax) and not bounded,
+        "calibrated": task.loss.name in (Logistic.name, Softmax.name) and not bounded,
         "starts_constant": not bounded,
         "retrains": True,
     }

@@ -1,17 +1,19 @@
 """The splits of all internal validation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.model_selection import GroupKFold
 
 from minrisk.arrays import Array
+from minrisk.errors import counted
 from minrisk.estimators.task import Task
 from minrisk.problem import Split
+from minrisk.warning import warn
 
 FOLDS = 5
 # By default, no further fold is used once this many rows have been held out.
@@ -19,6 +21,22 @@ ENOUGH_HELD_OUT = 10_000
 # By default, the members of a descent hold out this many rows in all, or this share if it is more.
 STOPPING_ROWS, STOPPING_SHARE = 3200, 0.03
 FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """Each of the `rows` has its `scores` from a fit that left it out."""
+
+    rows: Array
+    scores: Array
+
+    @classmethod
+    def pooled(cls, folds: Sequence["OutOfFold | None"]) -> "OutOfFold | None":
+        """A row that several folds hold out counts once. None if a fold has no scores."""
+        if len(known := [fold for fold in folds if fold]) < len(folds):
+            return None
+        rows, firsts = np.unique(np.concatenate([fold.rows for fold in known]), return_index=True)
+        return cls(rows, np.vstack([fold.scores for fold in known])[firsts])
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,8 +70,8 @@ def _tenths(count: int) -> Array:
 
 def count_units(task: Task) -> int:
     """How many groups, or else rows, can be held out independently."""
-    counted = task.counted
-    return int(counted.sum()) if task.groups is None else len(np.unique(task.groups[counted]))
+    used = task.counted
+    return int(used.sum()) if task.groups is None else len(np.unique(task.groups[used]))
 
 
 def check_cv_argument(cv: Any) -> None:
@@ -68,7 +86,6 @@ def check_cv_argument(cv: Any) -> None:
 
 def make_splits(cv: Any, task: Task, seed: int) -> list[Split]:
     """Training and held-out rows, numbered among the rows that count."""
-    counted = task.counted
     if cv is None or isinstance(cv, Integral):
         folds = assign_folds(task, None if cv is None else int(cv), seed)
         splits = [
@@ -77,22 +94,42 @@ def make_splits(cv: Any, task: Task, seed: int) -> list[Split]:
         if cv is None:
             held = np.cumsum([len(held_out) for _, held_out in splits])
             splits = splits[: np.searchsorted(held, ENOUGH_HELD_OUT) + 1]
-    else:
-        target = (
-            (task.y[:, 0] if task.y.shape[1] == 1 else task.y)
-            if task.classes is None
-            else task.classes
-        )
-        numbers = np.where(counted, np.cumsum(counted) - 1, -1)
+        return [split for split in splits if all(map(len, split))]
+    return _stated_splits(cv, task)
+
+
+def _stated_splits(cv: Any, task: Task) -> list[Split]:
+    y = task.y[:, 0] if task.y.shape[1] == 1 else task.y
+    if hasattr(cv, "split"):
+        cv = cv.split(task.X, y if task.classes is None else task.classes, task.groups)
+    numbers = np.where(task.counted, np.cumsum(task.counted) - 1, -1)
+    splits = []
+    for pair in cv:
         try:
-            pairs = check_cv(cv).split(task.X, target, task.groups)
-            chosen = [
-                (numbers[np.asarray(one)], numbers[np.asarray(other)]) for one, other in pairs
-            ]
-        except IndexError as error:
-            raise ValueError(f"cv must list rows of X, but: {error}.") from None
-        splits = [(one[one >= 0], other[other >= 0]) for one, other in chosen]
-    return [split for split in splits if all(map(len, split))]
+            training, held_out = (numbers[np.asarray(part) if len(part) else []] for part in pair)
+        except (IndexError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"cv must list rows of X, in pairs of (training, held out), but: {error}."
+            ) from None
+        splits.append((training[training >= 0], held_out[held_out >= 0]))
+    if not splits:
+        raise ValueError("cv has no splits. If it was a generator, it has been used up before.")
+    if not (splits := [split for split in splits if all(map(len, split))]):
+        raise ValueError("cv has no split with rows to learn from and rows to hold out.")
+    _mention_leaks(splits, None if task.groups is None else task.groups[task.counted])
+    return splits
+
+
+def _mention_leaks(splits: list[Split], groups: Array | None) -> None:
+    for training, held_out in splits:
+        units = (training, held_out) if groups is None else (groups[training], groups[held_out])
+        if shared := len(np.intersect1d(*units)):
+            warn(
+                f"A split of cv has {counted(shared, 'row' if groups is None else 'group')} on "
+                "both sides, so validation flatters the model: it will be regularized too little, "
+                "and its intervals will be too narrow."
+            )
+            return
 
 
 def member_splits(cv: Any, task: Task, members: int, seed: int) -> list[Split]:
@@ -114,7 +151,7 @@ def member_splits(cv: Any, task: Task, members: int, seed: int) -> list[Split]:
         splits = [with_every_class(task.classes[task.counted], *split) for split in splits]
     splits = [split for split in splits if len(split[1])]
     if cv is not None and not splits:
-        raise ValueError("cv has no split with rows to learn from and rows to hold out.")
+        raise ValueError("No split of cv holds out a class that its training rows have.")
     return [splits[member % len(splits)] for member in range(members)] if splits else []
 
 
@@ -126,20 +163,18 @@ def with_every_class(classes: Array, training: Array, held_out: Array) -> Split:
 
 def assign_folds(task: Task, wanted: int | None, seed: int) -> Array:
     """At random, but with each group in one fold, or else each class spread over all."""
-    counted = task.counted
-    count, units = int(counted.sum()), count_units(task)
+    used = task.counted
+    count, units = int(used.sum()), count_units(task)
     if units < (wanted or 0) or (task.groups is not None and units < 2):
         noun = "rows" if task.groups is None else "groups"
         raise ValueError(f"Validation needs {wanted or 2} {noun} or more, but there are {units}.")
     folds, number = np.empty(count, dtype=np.int64), wanted or min(FOLDS, units)
     if task.groups is not None:
-        for k, (_, held_out) in enumerate(
-            GroupKFold(number).split(folds, None, task.groups[counted])
-        ):
+        for k, (_, held_out) in enumerate(GroupKFold(number).split(folds, None, task.groups[used])):
             folds[held_out] = k
         return folds
     order = np.random.default_rng(seed).permutation(count)
     if task.classes is not None:
-        order = order[np.argsort(task.classes[counted][order], kind="stable")]
+        order = order[np.argsort(task.classes[used][order], kind="stable")]
     folds[order] = np.arange(count) % number
     return folds

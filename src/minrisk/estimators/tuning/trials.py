@@ -10,13 +10,14 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.errors import DivergenceError
 from minrisk.estimators.setup import Setup
-from minrisk.estimators.tuning.folds import FOLDS, member_splits
+from minrisk.estimators.tuning.folds import FOLDS, OutOfFold, member_splits
 from minrisk.hypotheses import Parameters
 from minrisk.problem import Controls, Problem, Split
 from minrisk.rows import Chunk, Rows
 from minrisk.solvers.convex.routes import minimise
 
-Judge = Callable[[Parameters], float]
+# Gives the held-out rows' part of the mean loss, and their scores if those are to be kept.
+Judge = Callable[[Parameters], tuple[float, Array | None]]
 
 
 class Fold(ABC):
@@ -28,6 +29,7 @@ class Fold(ABC):
         """`targets` are those of the training rows."""
         self.setup, self.problem = setup, problem
         self.theta: Array | None = None
+        self.scores: dict[float, Array | None] = {}
         # A class that training lacks has the same loss at every strength, so it is left out.
         is_real = setup.task.classes is None
         self.outputs = np.flatnonzero(is_real | (np.ptp(targets, axis=0) > 0))
@@ -35,7 +37,7 @@ class Fold(ABC):
 
     @abstractmethod
     def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
-        """The training rows, and what gives the held-out rows' part of the mean loss."""
+        """The training rows, the judge of a fit to them, and its controls."""
 
     def losses(self, strengths: Array, controls: Controls) -> Array:
         rows, judge, controls = self.prepare(controls)
@@ -43,8 +45,12 @@ class Fold(ABC):
         for position, strength in enumerate(strengths):
             penalized = part.penalized(self.problem.penalty.scaled(strength))
             if (parameters := self._solve(penalized, controls)) is not None:
-                losses[position] = judge(parameters)
+                losses[position], self.scores[strength] = judge(parameters)
         return np.where(np.isnan(losses), np.inf, losses)
+
+    def keep_only(self, best: float) -> None:
+        """Forget the held-out scores at all other strengths."""
+        self.scores = {best: self.scores.get(best)}
 
     def _solve(self, problem: Problem, controls: Controls) -> Parameters | None:
         if self.setup.is_exact:
@@ -69,11 +75,16 @@ class ListedFold(Fold):
         problem, rows = self.problem, self.problem.rows.with_targets(lambda y: y[:, self.outputs])
         X, y, shares = rows.X[self.held_out], rows.y[self.held_out], rows.shares[self.held_out]
 
-        def judge(parameters: Parameters) -> float:
+        def judge(parameters: Parameters) -> tuple[float, Array | None]:
             scores = problem.hypothesis.scores(X, parameters)
-            return float((shares @ problem.loss.values(y, scores)).sum())
+            loss = float((shares @ problem.loss.values(y, scores)).sum())
+            return loss, scores if self.setup.task.classes is None else None
 
         return rows.select_rows(self.training), judge, replace(controls, splits=self._inner_splits)
+
+    def scores_at_best(self) -> OutOfFold | None:
+        (scores,) = self.scores.values()
+        return None if scores is None else OutOfFold(self.held_out, scores)
 
     def _inner_splits(self, members: int, seed: int) -> list[Split]:
         """A descent that stops early does so on some of this fold's training rows."""
@@ -98,13 +109,13 @@ class StreamedFold(Fold):
     def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
         loss, all_known = self.problem.loss, self.all_known
 
-        def judge(parameters: Parameters) -> float:
+        def judge(parameters: Parameters) -> tuple[float, None]:
             theta = np.vstack([*parameters.weights, *parameters.biases])
 
             def part(chunk: Chunk) -> tuple[float]:
                 known = all_known | (chunk.y > 0).any(axis=1, keepdims=True)
                 return (chunk.mean(known * loss.values(chunk.y, chunk.times(theta))),)
 
-            return float(self.held_out.reduce(part)[0])
+            return float(self.held_out.reduce(part)[0]), None
 
         return self.training, judge, controls

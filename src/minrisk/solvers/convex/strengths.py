@@ -17,6 +17,8 @@ class StrengthRange:
     largest: float
     # Below this, even the column with the smallest unit is hardly held back.
     slight: float
+    # Down to this, the L2 part of a penalty leaves almost no weight, whatever its L1 part does.
+    smothering: float = np.inf
 
 
 def strength_range(problem: Problem, shape: Penalty) -> StrengthRange:
@@ -35,11 +37,17 @@ def strength_range(problem: Problem, shape: Penalty) -> StrengthRange:
     variances = variances[~shape.excluded & (variances > 1e-14 * squares)]
     if not (len(variances) and square > 0 and problem.null > 0):
         return StrengthRange(1.0, 1.0)
+    curvature = square / problem.null / (shape.l2 or 1.0)
+    ridge = StrengthRange(10 * curvature * variances.sum(), 0.01 * curvature * variances.min())
     if not shape.l1:
-        curvature = square / problem.null
-        return StrengthRange(10 * curvature * variances.sum(), 0.01 * curvature * variances.min())
+        return ridge
     # At the very strength where the first weight would enter, a kinked loss has a tie.
     pull = 1.001 * shape.norms(gradient[:-1]).max()
     noise = np.sqrt(square * variances.min() / problem.rows.count)
     largest = pull if pull > 1e-6 * noise else noise
-    return StrengthRange(largest / shape.l1, min(0.1 * noise, 0.1 * largest) / shape.l1)
+    lasso = StrengthRange(largest / shape.l1, min(0.1 * noise, 0.1 * largest) / shape.l1)
+    if not shape.l2:
+        return lasso
+    # The L1 part's range follows the target's unit and the L2 part's need not, so the two can lie
+    # many decades apart.
+    return StrengthRange(lasso.largest, min(lasso.slight, ridge.slight), ridge.largest)

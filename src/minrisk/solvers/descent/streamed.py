@@ -24,7 +24,6 @@ STOPPING_SHARE, STOPPING_ROWS, STOPPING_ENTRIES = 0.03, 3200, 2**21
 
 @np.errstate(all="ignore")  # Overflow is divergence, and `Watch` reports it as that.
 def train_streamed(problem: Problem, plan: Plan, controls: Controls) -> Solution:
-    problem.loss.check_formula(problem.rows.targets[0])
     seed = controls.progress.seed if controls.progress else controls.seed
     return _StreamedRun(problem, plan, replace(controls, seed=seed)).finish()
 

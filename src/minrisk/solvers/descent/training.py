@@ -23,7 +23,6 @@ SAMPLE_ROWS = 1024
 
 @np.errstate(all="ignore")  # Overflow is divergence, and `Watch` reports it as that.
 def train(problem: Problem, plan: Plan, controls: Controls) -> Solution:
-    problem.loss.check_formula(problem.rows.y)
     seed = controls.progress.seed if controls.progress else controls.seed
     validates = plan.stop is not None and plan.stop.monitor == "validation"
     splits = controls.splits(controls.members, seed) if validates else []

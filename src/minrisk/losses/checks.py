@@ -1,0 +1,70 @@
+"""Tries out a user's loss, and refuses one that the solvers would get wrong."""
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.losses.base import Loss
+
+ROWS = 8
+
+
+@np.errstate(all="ignore")
+def check_formula(loss: Loss, y: Array) -> None:
+    """`y` has the targets of some rows."""
+    if loss.is_built_in:
+        return
+    spread = np.linspace(0, len(y) - 1, ROWS).round().astype(np.int64)
+    y = np.asarray(y[np.argsort(y[:, 0])[spread]], dtype=np.float64)
+    z = np.random.default_rng(0).uniform(0.1, 1.0, y.shape)
+    _require_a_graph(loss, y, z)
+    _require_separate_rows(loss, y, z)
+    if loss.smooth or loss.kinked:
+        _require_a_true_conjugate(loss, y, z)
+
+
+def _require_a_graph(loss: Loss, y: Array, z: Array) -> None:
+    targets, scores = ad.variable(y), ad.variable(z)
+    total = ad.sum(loss.graph(targets, scores))
+    if targets not in set(ad.topological_order([total])):
+        raise ValueError(
+            "The loss does not use its argument y as a node. Reading y.value would fix one "
+            "batch's targets for all batches: write it with minrisk.autodiff operations."
+        )
+    (slope,) = ad.gradients(total, [scores])
+    if slope.operation is None and not slope.value.any():
+        raise ValueError("The loss has no slope by the scores z, so there is nothing to learn.")
+
+
+def _require_separate_rows(loss: Loss, y: Array, z: Array) -> None:
+    """Solvers take the rows in batches, so a row's loss must not depend on its neighbours."""
+    together = np.hstack(loss.slopes(y, z))
+    for row in range(ROWS):
+        copies = np.full(ROWS, row)
+        alone = np.hstack(loss.slopes(y[copies], z[copies]))
+        if not np.allclose(alone[row], together[row], rtol=1e-12, atol=0, equal_nan=True):
+            raise ValueError(
+                "The loss of one row depends on the other rows, as it does after a sum or mean "
+                "over them. Rows are taken in batches, so each row's loss must come from its own "
+                "y and z alone. Work out any statistic of the targets beforehand, as a number."
+            )
+
+
+def _require_a_true_conjugate(loss: Loss, y: Array, z: Array) -> None:
+    """The proof rests on it. At a score's own slope, Fenchel's inequality is an equality."""
+    near = np.nan_to_num(loss.link(y), posinf=0, neginf=0)
+    for scores in (z, -z, *(near + size * z for size in (-30, -3, -0.01, 0.01, 3, 30))):
+        values, slopes = loss.slopes(y, scores)
+        try:
+            terms = np.hstack([values, loss.conjugate(y, slopes), -slopes * scores])
+        except NotImplementedError:
+            raise ValueError(
+                f"{type(loss).__name__} is declared smooth or kinked, but has no conjugate to "
+                "prove a fit with. Write one, or leave that declaration out to train by descent."
+            ) from None
+        sizes = 1 + np.abs(np.hstack([terms, y * slopes, loss.cancellation(y)])).sum(axis=1)
+        if (np.abs(terms.sum(axis=1)) > 1e-7 * sizes).any():
+            raise ValueError(
+                f"The conjugate of {type(loss).__name__} is not that of its formula, so a proof "
+                "would be false."
+            )

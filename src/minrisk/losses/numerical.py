@@ -1,0 +1,81 @@
+"""The floor and the best constant of a user's loss, which it need not state, found by search."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.losses.base import Loss, weighted_mean
+
+STEPS, GROWTH, SHRINKAGE = 120, 1.5, 0.5
+# The best constant is sought on at most this many rows, evenly spread over the sorted targets.
+MOST_ROWS = 20_000
+
+
+class Searched(Loss):
+    """A user's `loss`, which keeps any floor and best constant that it does state."""
+
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return self.loss.graph(y, z)
+
+    def predict(self, z: Array) -> Array:
+        return self.loss.predict(z)
+
+    def check_targets(self, y: Array) -> None:
+        self.loss.check_targets(y)
+
+    def floor(self, y: Array) -> Array:
+        """For each row, as one column."""
+        if type(self.loss).floor is not Loss.floor:
+            return np.asarray(self.loss.floor(y).sum(axis=1, keepdims=True))
+        distinct, places = np.unique(y, axis=0, return_inverse=True)
+        least = _descend(lambda z: self.slopes(distinct, z), self._starts(distinct))[1]
+        return np.asarray(least[places.reshape(-1), None])
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        if type(self.loss).best_constant is not Loss.best_constant:
+            return self.loss.best_constant(y, weights)
+        rows = np.argsort(y[:, 0])[:: -(-len(y) // MOST_ROWS)]
+        y, shares = y[rows], weights[None, rows] / weights[rows].sum()
+
+        def mean(score: Array) -> tuple[Array, Array]:
+            values, slopes = self.slopes(y, np.broadcast_to(score, y.shape))
+            return shares @ values, shares @ slopes
+
+        centres = np.median(y, axis=0), weighted_mean(y, shares[0])
+        starts = [start for centre in centres for start in self._starts(centre[None])]
+        return np.asarray(_descend(mean, starts)[0][0])
+
+    @np.errstate(all="ignore")
+    def _starts(self, y: Array) -> list[Array]:
+        """A loss may take its score for the prediction's logarithm, and not say so."""
+        return [np.nan_to_num(at, posinf=0, neginf=0) for at in (self.loss.link(y), np.log(y))]
+
+
+@np.errstate(all="ignore")
+def _descend(
+    function: Callable[[Array], tuple[Array, Array]], starts: list[Array]
+) -> tuple[Array, Array]:
+    """Each row's best scores and least value, by Rprop (Riedmiller and Braun, 1993).
+
+    It follows only the signs of the slopes, so neither units nor kinks matter.
+    """
+    totals = np.nan_to_num([function(start)[0].sum(axis=1) for start in starts], nan=np.inf)
+    z = np.array(starts)[totals.argmin(axis=0), np.arange(len(starts[0]))]
+    best, least = z.copy(), totals.min(axis=0)
+    steps, before = 1e-3 * (1 + np.abs(z)), np.zeros_like(z)
+    for _ in range(STEPS):
+        values, slopes = function(z)
+        better = (total := values.sum(axis=1)) < least
+        best[better], least[better] = z[better], total[better]
+        # From where the loss is not defined, the way leads back.
+        signs = np.where(np.isfinite(total)[:, None], np.sign(np.nan_to_num(slopes)), -before)
+        if not signs.any():
+            break
+        steps *= np.where(signs * before < 0, SHRINKAGE, np.where(signs * before > 0, GROWTH, 1))
+        z, before = z - signs * steps, np.where(signs * before < 0, 0, signs)
+    return best, least
