@@ -140,8 +140,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return self.fit(**arguments)  # type: ignore[no-any-return]
         self._controls()
         with teamwork(self.n_jobs) as team:
-            task = StreamedTask.of(self, Source.of(X, self.memory, y=y, **extras), team)
-        return self._learn(task, task.survey.target_names)
+            source = Source.of(X, self.memory, y=y, **extras).in_fixed_order(team)
+            task = StreamedTask.of(self, source, team)
+            return self._learn(task, task.survey.target_names)
 
     def _learn(self, task: Task, names: list[str] | None) -> Self:
         """Fit, and keep what is particular to the kind of target."""

@@ -114,7 +114,7 @@ def evaluate_streamed(
 ) -> Evaluation:
     whole = source.held()
     with teamwork(next(iter(candidates.values())).n_jobs) as team:
-        source = whole.in_fixed_order(team)
+        source, test = whole.in_fixed_order(team), test and test.in_fixed_order(team)
         return _evaluate(candidates, whole, source, test, holdout, coverage, announce)
 
 

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.estimators.streaming.order import warn_if_unordered
+from minrisk.estimators.streaming.dask_order import Lineage, check_index
 from minrisk.estimators.streaming.part import is_name
 from minrisk.estimators.streaming.source import is_lazy_frame
 from minrisk.estimators.targets import as_given, target_names
@@ -18,16 +18,20 @@ from minrisk.partitions import LocalPartitions, Partitions
 
 def bundles_of(given: dict[str, Any]) -> Partitions:
     """For each partition of X, a dict like the one given. They go to the current client, if any."""
-    blocks = _blocks(given["X"])
-    spread = {role: _in_line(at, given["X"], role) for role, at in given.items() if role != "X"}
-    bundles = [
+    return on_the_cluster(_bundles(**given))
+
+
+def _bundles(X: Any, **others: Any) -> list[Any]:
+    spread = {role: _in_line(at, X, role) for role, at in others.items()}
+    return [
         dask.delayed(_bundle)(["X", *spread], block, *(parts[i] for parts in spread.values()))
-        for i, block in enumerate(blocks)
+        for i, block in enumerate(_blocks(X))
     ]
-    return on_the_cluster(bundles)
 
 
 def _bundle(roles: list[str], *values: Any) -> dict[str, Any]:
+    for role, partner in zip(roles[1:], values[1:], strict=True):
+        check_index(values[0], partner, role)
     return dict(zip(roles, values, strict=True))
 
 
@@ -44,12 +48,9 @@ def on_the_cluster(delayed: list[Any]) -> Partitions:
 
 def lazily(predict: Callable[..., Any], X: Any, like: Any, **others: Any) -> Any:
     """A Dask array of the predictions, or a pair of them. `like` is those for no rows."""
-    spread = {role: _in_line(at, X, role) for role, at in others.items()}
-    shared = dask.delayed(predict, traverse=False)
-    results = [
-        shared(block, **{role: parts[i] for role, parts in spread.items()})
-        for i, block in enumerate(_blocks(X))
-    ]
+    _lineage(X).warn_if_apart(None, "the predictions")
+    shared = dask.delayed(partial(_called_with, predict), traverse=False)
+    results = list(map(shared, _bundles(X, **others)))
     lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(results)
 
     def joined(parts: list[Any], empty: Array) -> Any:
@@ -60,6 +61,14 @@ def lazily(predict: Callable[..., Any], X: Any, like: Any, **others: Any) -> Any
     if isinstance(like, tuple):
         return tuple(joined([pair[k] for pair in results], like[k]) for k in range(len(like)))
     return joined(results, like)
+
+
+def _called_with(function: Callable[..., Any], bundle: dict[str, Any]) -> Any:
+    return function(**bundle)
+
+
+def _lineage(collection: Any) -> Lineage:
+    return Lineage(_blocks(collection), isinstance(collection, da.Array))
 
 
 def _blocks(collection: Any) -> list[Any]:
@@ -78,8 +87,8 @@ def _in_line(values: Any, X: Any, role: str) -> list[Any]:
     if is_lazy_frame(values):
         raise ValueError(f"X is a Dask collection, so {role} cannot be a polars LazyFrame.")
     is_eager = not dask.is_dask_collection(values)
+    _lineage(X).warn_if_apart(None if is_eager else _lineage(values), f"the values of {role}")
     if is_eager or (isinstance(values, da.Array) and not np.isnan(values.shape[0])):
-        warn_if_unordered(X, f"the values of {role}")
         lengths = _lengths(X)
         if sum(lengths) != len(values):
             raise ValueError(f"X has {sum(lengths):,} rows, but {role} has {len(values):,}.")

@@ -1,65 +1,79 @@
-"""Notices lazy rows that may come in another order each time their query runs."""
+"""Notices a polars query whose rows cannot be paired with anything by their position.
 
-import re
+polars itself is asked whether it keeps an order. If it does, the rows that were used are compared
+with those of another run, since a sort with ties or a user's function can still move them.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+import polars as pl
 
 from minrisk.warning import warn
 
-# The steps of a polars plan that set the order of the rows, or give it up. The latest comes first.
-POLARS_STEPS = re.compile(
-    r"^ *(SORT BY.*|(?:AGGREGATE|UNIQUE)\[maintain_order: false|(?!ASOF)\w+ JOIN:)", re.M
-)
-SORT_KEYS = re.compile(r' \[(col\("[^"]*"\)(?:, )?)+\]$')
-# Dask's classes for the same, which it does not export.
-DASK_STEPS = {
-    "BaseSetIndexSortValues",
-    "GroupByApply",
-    "GroupByApplyConcatApply",
-    "GroupByReduction",
-    "Merge",
-    "ShuffleBase",
-    "Unique",
-}
+
+@dataclass(frozen=True)
+class Pairing:
+    """The rows of the query for `role`, which stand beside those of a `partner`."""
+
+    query: pl.LazyFrame
+    role: str
+    partner: str
+
+    def watch(self, batches: Iterable[dict[str, Any]], size: int) -> Iterator[dict[str, Any]]:
+        """Pass on one run's batches, of about `size` rows, and warn if their order is open."""
+        if is_open := not _keeps_an_order(self.query):
+            self._warn()
+        used = _Digest()
+        for batch in batches:
+            if not is_open:
+                used.add(pl.DataFrame(batch[self.role]))
+            yield batch
+        if not is_open:
+            again = _Digest()
+            for rows in self.query.collect_batches(chunk_size=size):
+                again.add(rows)
+            if again != used:
+                self._warn()
+
+    def _warn(self) -> None:
+        naming = "" if self.partner == "the predictions" else "Name columns of X instead. Or "
+        remedy = f"{naming}end the query with a sort by a unique key, or collect it first."
+        warn(
+            f"The query for {self.role} gives its rows in no fixed order, or other rows each time, "
+            f"so {self.partner} may not be in line with {self.role}. "
+            f"{remedy[0].upper()}{remedy[1:]}"
+        )
 
 
-def warn_if_unordered(X: Any, paired: str) -> None:
-    """For lazy rows that are about to be paired with something by their position."""
-    if hasattr(X, "collect_schema") and _is_open_in_polars(X):
-        cause = "a join, group_by, unique or a sort with ties, polars"
-        remedy = "End the query with a sort by a unique key, and keep that column."
-    elif hasattr(X, "npartitions") and _is_open_in_dask(X):
-        cause, remedy = "a merge, groupby, shuffle or sort, Dask", "Persist the frame first."
-    else:
-        return
-    warn(
-        f"After {cause} gives rows in no fixed order, so {paired} may not be in line with X. "
-        f"{remedy}"
+def _keeps_an_order(query: pl.LazyFrame) -> bool:
+    """polars drops a request to maintain the order of rows that have none. The plans then agree."""
+    # The filter needs the order, so the steps before it are planned alike.
+    rows = query.select(pl.last().is_null()).filter(pl.first().cum_count() > 1)
+    # Shared steps would get new names in each plan.
+    flags = pl.QueryOptFlags(comm_subplan_elim=False)
+    asked, not_asked = (
+        rows.unique(maintain_order=choice).explain(optimizations=flags) for choice in (True, False)
     )
+    return asked != not_asked
 
 
-def _is_open_in_polars(frame: Any) -> bool:
-    for step in POLARS_STEPS.findall(frame.explain(optimized=False)):
-        if not step.startswith("SORT BY"):
-            return True
-        listed = SORT_KEYS.search(step)
-        keys = re.findall(r'col\("([^"]*)"\)', listed[0]) if listed else []
-        if not keys or not set(keys) <= set(frame.collect_schema()):
-            continue
-        if not _has_ties(frame, keys):
-            return False
-        if "maintain_order: true" not in step:
-            return True
-    return False
+@dataclass
+class _Digest:
+    """A checksum of rows and their positions, however they are cut into batches."""
 
+    count: int = 0
+    value: int = 0
 
-def _has_ties(frame: Any, keys: list[str]) -> bool:
-    import polars as pl
-
-    tied = pl.all_horizontal(pl.col(key).eq_missing(pl.col(key).shift()) for key in keys)
-    return bool(frame.select(tied.slice(1).any()).collect().item())
-
-
-def _is_open_in_dask(collection: Any) -> bool:
-    # An array has the order of its chunks.
-    steps = collection.expr.walk() if hasattr(collection, "divisions") else ()
-    return any(kind.__name__ in DASK_STEPS for step in steps for kind in type(step).__mro__)
+    def add(self, rows: pl.DataFrame) -> None:
+        # The last digits of a sum vary between runs, and so do the codes of categories.
+        settled = rows.select(
+            pl.int_range(self.count, self.count + rows.height).alias("(minrisk) position"),
+            pl.selectors.float().cast(pl.Float32),
+            pl.selectors.categorical().cast(pl.String),
+            ~(pl.selectors.float() | pl.selectors.categorical() | pl.selectors.by_dtype(pl.Object)),
+        )
+        total = int(settled.hash_rows().to_numpy().sum(dtype=np.uint64))
+        self.count, self.value = self.count + rows.height, (self.value + total) % 2**64

@@ -12,7 +12,6 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from minrisk.encoding.surprises import gathered
-from minrisk.estimators.streaming.order import warn_if_unordered
 from minrisk.estimators.streaming.part import Part
 from minrisk.estimators.streaming.source import Source, is_dask, is_lazy
 from minrisk.threads import Team
@@ -34,7 +33,6 @@ def by_partition(method: Method) -> Method:
         if method.__name__ == "predict_interval":
             self._settle()
         own = _Predictor(for_travel(self), method.__name__, options)
-        warn_if_unordered(X, "the predictions")
         if is_dask(X):
             from minrisk.estimators.streaming.from_dask import lazily
 
@@ -44,7 +42,8 @@ def by_partition(method: Method) -> Method:
             return own(part.X, **part.extras)
 
         with gathered():
-            results = [*Source.for_model(self, X, **by_row).parts.each(of_part, Team())]
+            source = Source.for_model(self, X, to_predict=True, **by_row)
+            results = [*source.parts.each(of_part, Team())]
         results = results or [own.of_no_rows()]
         is_pair = isinstance(results[0], tuple)
         return (

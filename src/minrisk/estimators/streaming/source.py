@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,6 @@ from minrisk.arrays import Array
 from minrisk.encoding.table import with_none
 from minrisk.errors import counted
 from minrisk.estimators.streaming import budget
-from minrisk.estimators.streaming.order import warn_if_unordered
 from minrisk.estimators.streaming.part import Part, is_name, naming, with_columns_taken
 from minrisk.estimators.targets import as_given, target_names
 from minrisk.partitions import LocalPartitions, Partitions
@@ -27,12 +26,18 @@ MANY_GROUPS = 1000
 class Source:
     parts: Partitions
     has_groups: bool = False
-    # Whether each pass runs a user's query again, which may give the rows in another order.
+    # Whether each pass runs a user's query again, which may give other rows, or another order.
     is_query: bool = False
 
     @classmethod
     def of(
-        cls, X: Any, memory: Any, seed: int = 0, inputs: Collection[str] = (), **others: Any
+        cls,
+        X: Any,
+        memory: Any,
+        seed: int = 0,
+        inputs: Collection[str] = (),
+        to_predict: bool = False,
+        **others: Any,
     ) -> Source:
         """`others` are `y` and the further arguments of `fit`. The `inputs` always stay in X."""
         if isinstance(X, Source):
@@ -45,7 +50,7 @@ class Source:
 
             bundles = bundles_of(given)
         else:
-            bundles = _LazyBundle(given).in_parts(memory)
+            bundles = _LazyBundle(given, to_predict).in_parts(memory)
 
         def as_part(bundle: dict[str, Any], position: int) -> Part | None:
             with naming(position):
@@ -65,7 +70,7 @@ class Source:
         return replace(self, parts=self.parts.held())
 
     def in_fixed_order(self, team: Team) -> Source:
-        """Rows are split by their position, so each pass must find them in the same place."""
+        """Run a query once and keep its rows, so that each pass finds the same in each place."""
         return Source(self.parts.kept(team), self.has_groups) if self.is_query else self
 
     def split(self, share: float, fewest_groups: int = 1) -> tuple[Source, Source]:
@@ -128,8 +133,10 @@ def collected(X: Any, memory: Any, **others: Any) -> dict[str, Any] | None:
 class _LazyBundle:
     """One query for X and all that comes with it, so that their rows stay in line."""
 
-    def __init__(self, given: dict[str, Any]) -> None:
+    def __init__(self, given: dict[str, Any], to_predict: bool = False) -> None:
         import polars as pl
+
+        from minrisk.estimators.streaming.order import Pairing
 
         self.given, self.names, frames = given, {}, {}
         self.single = set()
@@ -137,8 +144,6 @@ class _LazyBundle:
             if not (is_name(values) or np.isscalar(values)):
                 frames[role] = frame = values if is_lazy_frame(values) else _as_frame(values).lazy()
                 self.names[role] = names = frame.collect_schema().names()
-                if not is_lazy_frame(values):
-                    warn_if_unordered(given["X"], f"the values of {role}")
                 is_matrix = role == "y" and not is_lazy_frame(values) and np.ndim(values) == 2
                 if len(names) == 1 and not is_matrix:
                     self.single.add(role)
@@ -147,6 +152,13 @@ class _LazyBundle:
         for role, height in heights.items():
             if height != self.height:
                 raise ValueError(f"X has {self.height:,} rows, but {role} has {height:,}.")
+        partners = ["the predictions"] * to_predict
+        partners += [f"the values of {role}" for role in frames if role != "X"]
+        self.pairings = [
+            Pairing(frame, role, partners[0] if role == "X" else "X")
+            for role, frame in frames.items()
+            if partners and self.height > 1 and is_lazy_frame(given[role])
+        ]
         apart = [
             frame.rename(
                 {name: f"(minrisk {role}) {name}" for name in self.names[role] if role != "X"}
@@ -159,13 +171,20 @@ class _LazyBundle:
     def in_parts(self, memory: Any) -> Partitions:
         size = budget.rows_per_part(self.width, memory)
         return LocalPartitions.of(
-            lambda: map(self._split, self.query.collect_batches(chunk_size=size))
+            lambda: self._bundles(self.query.collect_batches(chunk_size=size), memory)
         )
 
     def collected(self, memory: Any) -> dict[str, Any] | None:
         if not budget.fits(self.height * self.width, memory):
             return None
-        return with_columns_taken(self._split(self.query.collect()))
+        (whole,) = self._bundles([self.query.collect()], memory)
+        return with_columns_taken(whole)
+
+    def _bundles(self, batches: Iterable[Any], memory: Any) -> Iterable[dict[str, Any]]:
+        bundles: Iterable[dict[str, Any]] = map(self._split, batches)
+        for pairing in self.pairings:
+            bundles = pairing.watch(bundles, budget.rows_per_part(self.width, memory))
+        return bundles
 
     def _split(self, batch: Any) -> dict[str, Any]:
         bundle, start = dict(self.given), 0
