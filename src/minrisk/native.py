@@ -6,6 +6,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numba.extending
 
+from minrisk.warning import in_turn
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -21,12 +23,18 @@ def has_a_cache(function: Callable[..., Any]) -> bool:
 def compiled(function: Function) -> Function:
     """Compile on first call, cache on disk, and run without the GIL. Sums may be reordered."""
     options = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
-    return cast(Function, numba.njit(function, nogil=True, cache=has_a_cache(function), **options))
+    return _jit(function, **options)
 
 
 def compiled_exactly(function: Function) -> Function:
     """As `compiled`, for code that depends on how each operation rounds."""
-    return cast(Function, numba.njit(function, nogil=True, cache=has_a_cache(function)))
+    return _jit(function)
+
+
+def _jit(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(function, nogil=True, cache=has_a_cache(function), **options)
+    dispatcher.compile = in_turn(dispatcher.compile)
+    return cast(Function, dispatcher)
 
 
 def helper(function: Function) -> Function:

@@ -4,21 +4,22 @@ BLAS splits its sums differently for each number of threads, which changes their
 is held to one thread, and our own threads share out pieces of work whose boundaries are fixed.
 """
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from copy import copy
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import joblib
-import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
-from threadpoolctl import ThreadpoolController
+
+from minrisk import blas
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -29,7 +30,7 @@ class Team:
 
     def __init__(self, size: int = 1) -> None:
         self.size = size
-        self.pool = ThreadPoolExecutor(size, thread_name_prefix="minrisk")
+        self.pool = ThreadPoolExecutor(size, "minrisk", blas.limit_this_thread)
         self._abandoned, self.belongings = threading.Event(), ExitStack()
 
     def lead(self, work: Callable[[], Outcome]) -> Outcome:
@@ -44,6 +45,7 @@ class Team:
 
         def run() -> None:
             try:
+                blas.limit_this_thread()
                 outcome.set_result(work())
             except BaseException as error:
                 outcome.set_exception(error)
@@ -99,38 +101,28 @@ class Team:
             yield pending.popleft().result()
 
 
-class _SingleThreadedBlas:
-    """The limit is process-wide, so only the last of several overlapping fits lifts it."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._limit: Any = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._limit = _controller().limit(limits=1, user_api="blas")
-            self._holders += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._limit.restore_original_limits()
-
-
-_controller = cache(ThreadpoolController)
 _cores = cache(joblib.cpu_count)
-_single_threaded_blas = _SingleThreadedBlas()
+# Inside a fit, OpenMP's limit may be the one that holds BLAS.
+_ALLOWED: ContextVar[int] = ContextVar("allowed", default=0)
+
+
+def allowed_threads() -> int:
+    """Every core, or fewer under OpenMP's limit, which joblib and Dask set for their workers."""
+    if allowed := _ALLOWED.get():
+        return allowed
+    stated = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    limits = [library.num_threads for library in blas.libraries("openmp")]
+    return int(min(filter(None, [_cores(), stated.isdecimal() and int(stated), *limits])))
 
 
 @contextmanager
 def teamwork(n_jobs: int | None) -> Iterator[Team]:
-    """None or -1 uses every core, and -2 all but one."""
-    wanted = -1 if n_jobs is None else n_jobs
+    """None uses the threads that are allowed, -1 every core, and -2 all but one."""
+    allowed = allowed_threads()
+    wanted = allowed if n_jobs is None else n_jobs
     team = Team(wanted if wanted > 0 else max(1, _cores() + 1 + wanted))
-    with _single_threaded_blas, team.belongings, team.pool:
+    with blas.single_threaded(), team.belongings, team.pool:
+        team.belongings.callback(_ALLOWED.reset, _ALLOWED.set(allowed))
         try:
             yield team
         finally:

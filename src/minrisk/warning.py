@@ -1,16 +1,45 @@
 """Gives warnings, and holds them back without touching the filters that all threads share."""
 
 import inspect
+import logging  # noqa: F401  (so that a fork takes its lock after ours, whose holder may log)
+import os
+import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 from minrisk.errors import DataWarning
 
 _Catcher = tuple[tuple[type[Warning], ...], list[str]]
 # The innermost comes first.
 _CATCHERS: ContextVar[tuple[_Catcher, ...]] = ContextVar("catchers", default=())
+Arguments = ParamSpec("Arguments")
+Outcome = TypeVar("Outcome")
+
+# scikit-learn, pandas, Numba and Matplotlib swap the filters for a moment, and put back what they
+# found. If two threads overlap in that, a swapped set stays for good. So such calls hold this lock.
+# Whoever holds it must not wait for a team.
+FILTERS_LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=FILTERS_LOCK.acquire,
+        after_in_parent=FILTERS_LOCK.release,
+        after_in_child=FILTERS_LOCK.release,
+    )
+
+
+def in_turn(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+    """The function, holding `FILTERS_LOCK`."""
+
+    @wraps(function)
+    def locked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Outcome:
+        with FILTERS_LOCK:
+            return function(*arguments, **options)
+
+    return locked
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
@@ -22,7 +51,8 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("minrisk."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    with FILTERS_LOCK:
+        warnings.warn(message, category, stacklevel=level)
 
 
 @contextmanager
@@ -34,3 +64,16 @@ def silenced(*categories: type[Warning]) -> Iterator[list[str]]:
         yield messages
     finally:
         _CATCHERS.reset(token)
+
+
+@contextmanager
+def ignored(pattern: str) -> Iterator[None]:
+    """Drop a library's warnings that start so, by one filter that is taken out again."""
+    with FILTERS_LOCK:
+        warnings.filterwarnings("ignore", pattern)
+        filters = warnings.filters
+        own = filters[0]
+        try:
+            yield
+        finally:
+            filters.remove(own)  # type: ignore[attr-defined]

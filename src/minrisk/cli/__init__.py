@@ -12,6 +12,8 @@ from minrisk.cli.export import export
 from minrisk.cli.fit import fit
 from minrisk.cli.predict import predict
 
+HANGUP = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -32,10 +34,20 @@ def _options(
         raise typer.Exit
 
 
+def _end(number: int, _: object) -> None:
+    """By an exception, so that temporary files are removed."""
+    # A terminal that closes may hang up twice, and the second must not cut that short.
+    for hangup in HANGUP:
+        signal.signal(hangup, lambda *_: None)
+    sys.exit(128 + number)
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         # A name that the terminal's encoding lacks must not end a command that has done its work.
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # As an exception, so that temporary files are removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for number in (signal.SIGTERM, *HANGUP):
+        # nohup asks that a hangup be ignored.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _end)
     app(prog_name="minrisk")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
+from minrisk.cli.jobs import limit_threads
 from minrisk.cli.options import Group, repeated
 
 
@@ -68,7 +69,10 @@ class Pieces:
     ] = False
     seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Fixes the result.")] = 0
     jobs: Annotated[
-        int | None, Option(min=1, metavar="N", help="Threads. The default is all cores.")
+        int | None,
+        Option(
+            min=1, metavar="N", callback=limit_threads, help="Threads. The default is all cores."
+        ),
     ] = None
 
 

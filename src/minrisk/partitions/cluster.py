@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import ChainMap, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -119,7 +120,8 @@ class ClusterPartitions(Partitions):
         """The lanes only wait for workers, so they need no core here."""
         team.check()
         with ThreadPoolExecutor(lanes) as pool:
-            return list(pool.map(np.errstate(**np.geterr())(work), range(lanes)))
+            futures = [pool.submit(copy_context().run, work, lane) for lane in range(lanes)]
+            return [future.result() for future in futures]
 
     def _errands(self) -> list[list[list[int]]]:
         """Each run of positions, shared out among the threads of the workers that hold them.

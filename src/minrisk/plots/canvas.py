@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from minrisk.arrays import Array
+from minrisk.warning import FILTERS_LOCK
 
 Item = TypeVar("Item")
 # Told apart with any kind of colour vision, as far as ten can be.
@@ -47,7 +48,8 @@ def label(ax: Axes, x: object = "", y: object = "") -> Axes:
 
 def name_ticks(axis: Any, names: Iterable[object], **style: Any) -> None:
     texts = list(map(plain, names))
-    axis.set_ticks(range(len(texts)), texts, parse_math=False, **style)
+    with FILTERS_LOCK:
+        axis.set_ticks(range(len(texts)), texts, parse_math=False, **style)
 
 
 def legend(ax: Axes, handles: Sequence[Any], names: Iterable[object], **options: Any) -> None:

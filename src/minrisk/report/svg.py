@@ -2,8 +2,9 @@
 
 import io
 import re
-import warnings
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 from markupsafe import Markup
 from matplotlib import style
 from matplotlib.figure import Figure
+
+from minrisk.warning import FILTERS_LOCK, ignored
 
 INK = "#2b323b"
 STYLE = {
@@ -23,6 +26,10 @@ STYLE = {
 }
 # Widths in inches, by how many figures share a line.
 WIDTHS = {"whole": 9.0, "half": 4.4, "third": 2.9}
+# The browser draws the words, in its own fonts.
+HARMLESS = "Glyph .* missing|Matplotlib currently does not|constrained_layout not applied"
+# Matplotlib has one style for all threads.
+_drawing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -43,14 +50,14 @@ class Easel:
     ) -> Picture:
         """`plot` is called with `ax`."""
         text = io.StringIO()
-        with style.context(["default", STYLE]), warnings.catch_warnings():
-            # The browser draws the words, in its own fonts.
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-            warnings.filterwarnings("ignore", "constrained_layout not applied")
+        with _drawing, ExitStack() as styled:
+            with FILTERS_LOCK:
+                styled.enter_context(style.context(["default", STYLE]))
             figure = Figure((WIDTHS[width], height), layout="constrained")
             plot(ax=figure.subplots())
             blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-            figure.savefig(text, format="svg", metadata=blank, dpi=110)
+            with ignored(HARMLESS):
+                figure.savefig(text, format="svg", metadata=blank, dpi=110)
         svg, prefix = text.getvalue(), f"f{next(self._numbers)}-"
 
         def inside_a_page(tag: re.Match[str]) -> str:

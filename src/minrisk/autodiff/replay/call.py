@@ -6,7 +6,6 @@ Every kernel has the signature `(buffers, sizes, start, stop, step)`. It compute
 
 import ctypes
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -18,6 +17,7 @@ from numpy.typing import DTypeLike
 
 from minrisk.arrays import Array, Shape
 from minrisk.native import has_a_cache, intrinsic
+from minrisk.warning import FILTERS_LOCK
 
 # A raw pointer inside compiled code: indexed like an array, with no bounds.
 Pointer: TypeAlias = Any
@@ -67,7 +67,6 @@ class Callback:
 
 
 _compiled: dict[str, Any] = {}
-_compiling = threading.Lock()
 
 
 def kernel_address(
@@ -78,7 +77,7 @@ def kernel_address(
     Closures over the same code need a `variant` each.
     """
     name = f"{kernel.__qualname__.partition('.')[0]}_{variant}{np.dtype(dtype).itemsize * 8}"
-    with _compiling:
+    with FILTERS_LOCK:
         if name not in _compiled:
             # Numba names symbols and cache files after the function. With a name of its own, no
             # variant can be mistaken for another, even when two processes compile at once.
