@@ -6,10 +6,10 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from minrisk.errors import DataWarning
 
@@ -18,6 +18,7 @@ _Catcher = tuple[tuple[type[Warning], ...], list[str]]
 _CATCHERS: ContextVar[tuple[_Catcher, ...]] = ContextVar("catchers", default=())
 Arguments = ParamSpec("Arguments")
 Outcome = TypeVar("Outcome")
+Class = TypeVar("Class", bound=type)
 
 # scikit-learn, pandas, Numba and Matplotlib swap the filters for a moment, and put back what they
 # found. If two threads overlap in that, a swapped set stays for good. So such calls hold this lock.
@@ -40,6 +41,24 @@ def in_turn(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outco
             return function(*arguments, **options)
 
     return locked
+
+
+def in_turn_for_pandas(table: Class) -> Class:
+    """Each method of a class holds `FILTERS_LOCK`, if its narwhals `frame` is one of pandas."""
+
+    def guard(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def guarded(self: Any, *arguments: Any, **options: Any) -> Any:
+            is_pandas = self.frame.implementation.is_pandas_like()
+            with FILTERS_LOCK if is_pandas else nullcontext():
+                return method(self, *arguments, **options)
+
+        return guarded
+
+    for name, method in inspect.getmembers(table, inspect.isfunction):
+        if not name.startswith("_"):
+            setattr(table, name, guard(method))
+    return table
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:

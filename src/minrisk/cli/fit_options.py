@@ -70,9 +70,7 @@ class Pieces:
     seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Fixes the result.")] = 0
     jobs: Annotated[
         int | None,
-        Option(
-            min=1, metavar="N", callback=limit_threads, help="Threads. The default is all cores."
-        ),
+        Option(min=1, metavar="N", callback=limit_threads, help="Threads. By default, all cores."),
     ] = None
 
 

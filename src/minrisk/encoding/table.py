@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_array
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.entries import entry_columns, to_matrix
 from minrisk.errors import listing
+from minrisk.warning import in_turn, in_turn_for_pandas
 
 Storage: TypeAlias = Literal["number", "date", "ordered", "category", "text"]
 SECONDS_PER_DAY = 86_400
@@ -98,6 +99,7 @@ class _MatrixTable(Table):
         return with_none(values.tolist())
 
 
+@in_turn_for_pandas
 class _FrameTable(Table):
     def __init__(self, frame: nw.DataFrame[Any]) -> None:
         self.frame, self.shape, self.native = frame, frame.shape, frame.to_native()
@@ -157,6 +159,13 @@ def as_table(X: Any, width: int | None = None) -> Table:
     """
     if isinstance(X, Table):
         return X
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
+        return _MatrixTable(X)
+    return _checked_table(X, width)
+
+
+@in_turn
+def _checked_table(X: Any, width: int | None) -> Table:
     if listed := entry_columns(X):
         if X.width > 1:
             raise ValueError(f"{listed[0]!r} holds sparse rows, so it must be X's only column.")

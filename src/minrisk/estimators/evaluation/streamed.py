@@ -24,7 +24,7 @@ from minrisk.estimators.streaming.predicting import for_travel
 from minrisk.estimators.streaming.source import Source
 from minrisk.estimators.tuning.folds import OutOfFold
 from minrisk.threads import Team, teamwork
-from minrisk.warning import silenced
+from minrisk.warning import in_turn, silenced
 
 # With this many rows a share is known to a tenth of a point, so more are better used for training.
 MOST_SCORED, MOST_OUTCOMES = 1_000_000, 10_000_000
@@ -209,6 +209,7 @@ def _as_sample(parts: list[Part], has_groups: bool) -> Sample:
     return Sample(X, y, weights, groups, exposure)
 
 
+@in_turn
 def _stacked(pieces: list[Any]) -> Any:
     if (first := pieces[0]) is None:
         return None

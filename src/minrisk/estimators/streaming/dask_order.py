@@ -23,8 +23,11 @@ class Lineage:
 
     def __init__(self, blocks: list[Any], is_array: bool) -> None:
         graph = dict(blocks[0].__dask_graph__())
-        needs = {key: graph.keys() & get_dependencies(graph, key) - {key} for key in graph}
-        order = toposort(graph, needs)
+        needs = {key: get_dependencies(graph, key) - {key} for key in graph}
+        # What a cluster already holds need not be in the graph.
+        for key in {block.key for block in blocks}.union(*needs.values()):
+            needs.setdefault(key, set())
+        order = toposort(needs, needs)
         # The position of the one block that needs a task.
         owners = {block.key: position for position, block in enumerate(blocks)}
         for key in reversed(order):

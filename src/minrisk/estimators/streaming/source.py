@@ -111,7 +111,7 @@ class Source:
 
 
 def is_dask(X: Any) -> bool:
-    return hasattr(X, "__dask_graph__")
+    return hasattr(type(X), "__dask_graph__")
 
 
 def is_lazy_frame(X: Any) -> bool:
