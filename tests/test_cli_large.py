@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from datetime import date
@@ -151,17 +152,24 @@ def test_totals_are_found_below_many_batches(rows, label):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_a_terminated_fit_leaves_no_rows_on_disk(tmp_path):
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="needs POSIX signals")
+@pytest.mark.parametrize(
+    ("on_hangup", "signals", "status"),
+    [("SIG_DFL", ["SIGHUP", "SIGHUP"], 129), ("SIG_IGN", ["SIGHUP", "SIGTERM"], 143)],
+)
+def test_a_terminated_fit_leaves_no_rows_on_disk(on_hangup, signals, status, tmp_path):
     TABLE.write_csv("rows.csv")
     (scratch := tmp_path / "scratch").mkdir()
-    command = f"-m minrisk fit rows.csv --target bought --solver sgd:epochs=99999 {LITTLE}"
+    command = f"fit rows.csv --target bought --solver sgd:epochs=99999 {LITTLE}"
+    start = f"import signal as s; s.signal(s.SIGHUP, s.{on_hangup}); from minrisk.cli import main; main()"
     with subprocess.Popen(
-        [sys.executable, *command.split()],
+        [sys.executable, "-c", start, *command.split()],
         env=os.environ | {"TMPDIR": str(scratch)},
         stderr=subprocess.PIPE,
     ) as process:
         next(line for line in process.stderr if line.startswith(b"Read "))
         assert list(scratch.glob("minrisk-*/*"))
-        process.terminate()
+        for name in signals:
+            process.send_signal(getattr(signal, name))
         process.communicate()
-    assert (process.returncode, list(scratch.glob("minrisk-*"))) == (143, [])
+    assert (process.returncode, list(scratch.glob("minrisk-*"))) == (status, [])

@@ -297,9 +297,10 @@ def test_rows_in_no_fixed_order_are_not_silently_paired_by_position():
         clone(model).fit(joined, table["amount"])
     assert_allclose(model.predict(joined.sort("size")), model.predict(table.sort("size")))
     days = table.with_columns(day=pl.int_range(pl.len()) % 30)
-    for rows in (days.lazy().sort("day"), days.lazy().unique().sort("day", maintain_order=True)):
-        with pytest.warns(mr.DataWarning, match="a sort with ties"):
-            model.predict(rows)
+    with pytest.warns(mr.DataWarning, match="the predictions may not be in line"):
+        model.predict(days.lazy().unique().sort("day", maintain_order=True))
+    tied = days.lazy().sort("day")
+    assert_allclose(model.predict(tied), model.predict(tied.collect()))
     in_order = days.sort("day", "size")
     for rows in (
         days.lazy().unique().sort("day", "size"),

@@ -34,7 +34,7 @@ from minrisk.estimators.task import Task
 from minrisk.estimators.tuning.folds import FEWEST_ROWS, OutOfFold
 from minrisk.losses import Loss, resolve_loss
 from minrisk.piece import require_choice
-from minrisk.warning import warn
+from minrisk.warning import in_turn, warn
 
 RATES = "The model was fitted with an exposure, so these predictions are rates per unit of it."
 ROUTING = (
@@ -84,7 +84,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     memory
         A polars LazyFrame that would need more, such as "4GB", the default, is streamed.
     n_jobs
-        The number of threads. None is all cores. It never changes the result.
+        The number of threads, which never changes the result. None is all cores or OpenMP's limit.
     random_state
         Fixes a network's first weights and the order of batches, and varies the folds.
     verbose
@@ -263,7 +263,8 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
                 f"The model was fitted with an exposure, so score needs one too. {ROUTING}"
             )
         predictions = self._shaped(self._predictions(scores, exposure))
-        return float(r2_score(in_trained_order(y, self), predictions, sample_weight=sample_weight))
+        truth = in_trained_order(y, self)
+        return float(in_turn(r2_score)(truth, predictions, sample_weight=sample_weight))
 
     def _learn(self, task: Task, names: list[str] | None, *, one_epoch: bool = False) -> Self:
         require_choice(self, "intervals", ("auto", True, False))

@@ -13,6 +13,7 @@ import distributed
 from dask.core import get_dependencies, toposort
 
 from minrisk.errors import DataWarning
+from minrisk.estimators.pairing import has_an_index
 from minrisk.warning import warn
 
 SHARED = -1
@@ -71,17 +72,22 @@ class Lineage:
             )
 
 
-def check_index(X: Any, values: Any, role: str) -> None:
-    """Of one partition. Two indexes that rise are taken to number the same rows differently."""
-    ours, theirs = (one.index if hasattr(type(one), "iloc") else None for one in (X, values))
-    if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
-        return
-    if ours.is_monotonic_increasing and theirs.is_monotonic_increasing:
-        return
-    message = (
-        f"X and {role} have different indexes, but their rows are paired by position. Make {role} "
-        "a column of X and name it, or if the positions are right, give its `.values`."
-    )
+def with_index_checked(X: Any, values: Any, role: str) -> Any:
+    """One partition's values, under X's index. Two that rise only number the rows differently."""
+    if not (has_an_index(X) and has_an_index(values)) or len(X) != len(values):
+        return values
+    ours, theirs = X.index, values.index
+    if ours.equals(theirs):
+        return values
+    if not (ours.is_monotonic_increasing and theirs.is_monotonic_increasing):
+        _warn_the_client(
+            f"X and {role} have different indexes, but their rows are paired by position. Make "
+            f"{role} a column of X and name it, or if the positions are right, give its `.values`."
+        )
+    return values.set_axis(ours)
+
+
+def _warn_the_client(message: str) -> None:
     try:
         distributed.get_worker()
     except ValueError:

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.estimators.streaming.dask_order import Lineage, check_index
+from minrisk.estimators.streaming.dask_order import Lineage, with_index_checked
 from minrisk.estimators.streaming.part import is_name
 from minrisk.estimators.streaming.source import is_lazy_frame
 from minrisk.estimators.targets import as_given, target_names
@@ -30,9 +30,8 @@ def _bundles(X: Any, **others: Any) -> list[Any]:
 
 
 def _bundle(roles: list[str], *values: Any) -> dict[str, Any]:
-    for role, partner in zip(roles[1:], values[1:], strict=True):
-        check_index(values[0], partner, role)
-    return dict(zip(roles, values, strict=True))
+    pairs = zip(roles, values, strict=True)
+    return {role: with_index_checked(values[0], one, role) for role, one in pairs}
 
 
 def on_the_cluster(delayed: list[Any]) -> Partitions:

@@ -13,7 +13,7 @@ from minrisk.arrays import Array
 from minrisk.errors import counted
 from minrisk.estimators.task import Task
 from minrisk.problem import Split
-from minrisk.warning import warn
+from minrisk.warning import in_turn, warn
 
 FOLDS = 5
 # By default, no further fold is used once this many rows have been held out.
@@ -98,6 +98,7 @@ def make_splits(cv: Any, task: Task, seed: int) -> list[Split]:
     return _stated_splits(cv, task)
 
 
+@in_turn
 def _stated_splits(cv: Any, task: Task) -> list[Split]:
     y = task.y[:, 0] if task.y.shape[1] == 1 else task.y
     if hasattr(cv, "split"):
@@ -161,6 +162,7 @@ def with_every_class(classes: Array, training: Array, held_out: Array) -> Split:
     return np.concatenate([training, held_out[~known]]), held_out[known]
 
 
+@in_turn
 def assign_folds(task: Task, wanted: int | None, seed: int) -> Array:
     """At random, but with each group in one fold, or else each class spread over all."""
     used = task.counted

@@ -15,6 +15,7 @@ from minrisk.io.reading.doubtful_dates import mention_century, numbers_or_dates
 from minrisk.io.reading.numbers import MARKS, TWOFOLD, as_whole, looks_grouped, read_numbers
 from minrisk.io.reading.roles import Role
 from minrisk.io.reading.strays import are_codes, has_strays, have_leading_zeros, stray_error
+from minrisk.threads import allowed_threads
 
 ATTEMPTS = {
     "guess": ("numbers", "dates", "times"),
@@ -95,7 +96,7 @@ class Typist:
 
         if len(rows) < MANY_ROWS:
             return list(map(read, range(len(columns))))
-        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        with ThreadPoolExecutor(min(pl.thread_pool_size(), allowed_threads())) as pool:
             futures = [pool.submit(copy_context().run, read, j) for j in range(len(columns))]
             return [future.result() for future in futures]
 
