@@ -161,7 +161,7 @@ def test_a_terminated_fit_leaves_no_rows_on_disk(on_hangup, signals, status, tmp
     TABLE.write_csv("rows.csv")
     (scratch := tmp_path / "scratch").mkdir()
     command = f"fit rows.csv --target bought --solver sgd:epochs=99999 {LITTLE}"
-    start = f"import signal as s; s.signal(s.SIGHUP, s.{on_hangup}); from minrisk.cli import main; main()"
+    start = f"import minrisk.cli as c, signal as s; s.signal(s.SIGHUP, s.{on_hangup}); c.main()"
     with subprocess.Popen(
         [sys.executable, "-c", start, *command.split()],
         env=os.environ | {"TMPDIR": str(scratch)},

@@ -94,6 +94,11 @@ def test_scanned_files_are_paired_with_arrays(tmp_path):
         assert slope(rows, TABLE["y"].to_numpy(), "4kB") == pytest.approx(2)
 
 
+def test_rows_with_python_objects_can_be_kept():
+    words = pl.Series("word", ["a", "b"] * (ROWS // 2), pl.Object)
+    assert slope(TABLE["x", "y"].with_columns(words).lazy(), "y", "4kB") == pytest.approx(2)
+
+
 def test_a_fit_sees_one_run_of_a_query_that_changes():
     runs = count()
     rows = LAZY.select("x", "y").map_batches(

@@ -44,7 +44,7 @@ class Lineage:
         own = [key for key, owner in owners.items() if owner != SHARED]
         self.gathering = {(key, owners[key]) for key in own if sources[key].bit_count() > 1}
         # What each block's own tasks take in. A filter by a mean takes the mean, and one partition.
-        intake = defaultdict(set)
+        intake = defaultdict[int, set[int]](set)
         for key in own:
             taken = [k for k in needs[key] if owners[k] == SHARED] if needs[key] else [key]
             intake[owners[key]].update(sources[k] for k in taken)

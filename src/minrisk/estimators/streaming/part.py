@@ -53,6 +53,9 @@ class Part:
         part = cls(known["X"], known.get("y"), keys, position, weights, exposure)
         return part if weights is None or weights.all() else part.take(weights != 0)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Part, tuple(_Objects(at) if _has_objects(at) else at for at in vars(self).values())
+
     @property
     def count(self) -> int:
         return len(self.keys)
@@ -72,6 +75,25 @@ class Part:
         """The rows with keys in a range, which is stretched so that they can be split again."""
         part = self.take((low <= self.keys) & (self.keys < high))
         return part and replace(part, keys=(part.keys - low) / (high - low))
+
+
+@dataclass(frozen=True)
+class _Objects:
+    """Is unpickled as a polars frame or series of Python objects, which polars cannot pickle."""
+
+    native: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        native = self.native
+        if nw.dependencies.is_polars_series(native):
+            return type(native), (native.name, native.to_list(), native.dtype)
+        return type(native), ([_Objects(one) if _has_objects(one) else one for one in native],)
+
+
+def _has_objects(values: Any) -> bool:
+    if nw.dependencies.is_polars_dataframe(values):
+        return any(dtype.is_object() for dtype in values.dtypes)
+    return nw.dependencies.is_polars_series(values) and values.dtype.is_object()
 
 
 def with_columns_taken(given: dict[str, Any], inputs: Collection[str] = ()) -> dict[str, Any]:
