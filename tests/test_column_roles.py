@@ -122,7 +122,8 @@ def test_a_bag_of_words_marks_the_words_that_rows_share():
         matrix.toarray(),
         [[1, 0, 1, 1, 0], [0, 1, 0, 1, 0], [0, 1, 0, 0, 1], [1, 0, 1, 0, 1], [0] * 5],
     )
-    assert mr.TableEncoder(text="t", max_words=2).fit_transform(frame).shape == (5, 2)
+    with pytest.warns(mr.DataWarning, match="The rarest 3, with 55% of all uses, are left out"):
+        assert mr.TableEncoder(text="t", max_words=2).fit_transform(frame).shape == (5, 2)
 
 
 @pytest.mark.parametrize("hypothesis", ["linear", "mlp"])

@@ -142,7 +142,8 @@ def test_surprises_are_named_with_their_row_counts():
 def test_rare_levels_share_one_column():
     table = column("a", "a", "b", "b", *(f"id{i}" for i in range(1000)))
     encoder = mr.TableEncoder(nominal="c", max_levels=2)
-    assert_array_equal(encoder.fit_transform(table).sum(axis=0), [2, 2, 1000])
+    with pytest.warns(mr.DataWarning, match="pooled"):
+        assert_array_equal(encoder.fit_transform(table).sum(axis=0), [2, 2, 1000])
     assert encoder.get_feature_names_out()[-1] == "c is rare"
 
 

@@ -45,7 +45,9 @@ def fit(
     from minrisk.cli.summary import fit_summary, format_fit
     from minrisk.cli.training import train
     from minrisk.cli.training_file import TrainingFile
+    from minrisk.encoding.truncation import TruncationWarning
     from minrisk.io.writing import check_suffix, write_table
+    from minrisk.warning import silenced
 
     stem = "model" if str(file) == "-" else Path(file.name.removesuffix(".gz")).stem
     output = outputs.output or Path(f"{stem}.minrisk")
@@ -62,7 +64,8 @@ def fit(
                 _refuse_what_needs_memory(roles, scoring, deciding, outputs)
         arguments = file, reading, target, roles, scoring, choices
         data = TrainingFile.read(*arguments, streamer if is_large else None, warnings)
-        with plain_errors(file, warnings):
+        # Reading told of it for all rows, and each fit on some of them would give other counts.
+        with plain_errors(file, warnings), silenced(TruncationWarning):
             name, model, result = train(choices, data, scoring)
     with plain_errors(file, warnings):
         model.reading_ = data.spelling

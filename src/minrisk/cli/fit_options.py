@@ -29,6 +29,10 @@ def _number(text: str) -> Any:
     return Option(metavar="NUMBER", help=text)
 
 
+def _limit(text: str) -> Any:
+    return Option(min=1, metavar="N", help=text)
+
+
 def _file(text: str) -> Any:
     return Option(metavar="FILE", help=text)
 
@@ -85,6 +89,13 @@ class Roles:
         list[str] | None, _columns("Order a column's levels, as in size=small,medium,large.")
     ] = None
     spline: Annotated[list[str] | None, _columns("Let a column's linear effect curve.")] = None
+    max_levels: Annotated[
+        int | None,
+        _limit("A column's rarest categories beyond this many are pooled. 500 by default."),
+    ] = None
+    max_words: Annotated[
+        int | None, _limit("A bag of words keeps this many. 10,000 by default.")
+    ] = None
 
 
 @dataclass(frozen=True)

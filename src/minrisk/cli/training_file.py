@@ -81,7 +81,8 @@ class TrainingFile:
             named = {"drop": stated.drop, "nominal": stated.nominal, "real": stated.real}
             named |= {"text": stated.text, "splines": stated.spline}
             roles: dict[str, Any] = data.roles_of_inputs(table, y, groups, **named)
-            roles["ordinal"] = orders
+            limits = {"max_levels": stated.max_levels, "max_words": stated.max_words}
+            roles |= {"ordinal": orders} | {name: n for name, n in limits.items() if n}
             if is_sparse and any(roles.values()):
                 raise ValueError("Sparse rows are used as they are: their columns take no roles.")
             if frames and streamer:

@@ -26,7 +26,7 @@ def telling_days(days: Array) -> Array:
     days = np.unique(days[~np.isnan(days)])
     if len(days) <= ENOUGH_DAYS:
         return days
-    firsts = (np.unique(_phases(cycle, days), return_index=True)[1] for cycle in CYCLES)
+    firsts = (np.unique(phases(cycle, days), return_index=True)[1] for cycle in CYCLES)
     return np.unique(days[np.concatenate([np.arange(ENOUGH_DAYS), *firsts, [-1]])])
 
 
@@ -34,7 +34,7 @@ def learn_calendar(name: str, days: Array, *, reference: bool) -> tuple[Column, 
     """The cycles that some `telling_days` cover well enough."""
     columns = []
     for cycle, (length, labels) in CYCLES.items():
-        seen = np.unique(_phases(cycle, days))
+        seen = np.unique(phases(cycle, days))
         if len(seen) < 2 or len(days) < FEWEST_MOMENTS * len(seen):
             continue
         # The weekday on which a monthly or yearly figure falls means nothing.
@@ -49,14 +49,14 @@ def calendar_values(column: Column, days: Array) -> Iterator[tuple[Column, list[
     """Each calendar column, with its labels and each date's position among them."""
     for part in column.calendar:
         cycle = cycle_of(part)
-        yield part, CYCLES[cycle][1], _phases(cycle, days)
+        yield part, CYCLES[cycle][1], phases(cycle, days)
 
 
 def cycle_of(part: Column) -> str:
     return part.name.rpartition(" ")[2]
 
 
-def _phases(cycle: str, days: Array) -> Array:
+def phases(cycle: str, days: Array) -> Array:
     # Rounded to milliseconds first, since a whole hour is no exact fraction of a day.
     hours = np.round(days * 86_400_000).astype(np.int64) // 3_600_000
     if cycle == "month":

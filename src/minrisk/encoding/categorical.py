@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,27 +10,38 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.columns import Column
+from minrisk.encoding.equivalence import value_key
 from minrisk.encoding.labels import Labels
 from minrisk.encoding.spellings import GAP_WORDS, level_key, loosely
 from minrisk.encoding.surprises import Surprises
-from minrisk.encoding.values import is_plain_number, label_of
+from minrisk.encoding.values import Printed, is_plain_number, label_of
 from minrisk.errors import listing
 
 MISSING, UNSEEN = -1, -2
 
 
-def learn_nominal(name: str, labels: Labels, *, limit: int, reference: bool) -> Column:
+def learn_nominal(
+    name: str, labels: Labels, order: list[str], *, limit: int, reference: bool
+) -> Column:
+    """The levels follow the `order` that the column declares, if it has one."""
     ranked = [label_of(labels.keys[i]) for i in labels.by_frequency()]
-    common, rare = (
-        tuple(sorted(part, key=_natural_order)) for part in (ranked[:limit], ranked[limit:])
-    )
-    has_missing = labels.has_missing
-    return Column(
-        name, "nominal", levels=common, rare=rare, reference=reference, has_missing=has_missing
-    )
+    places = {label: place for place, label in enumerate(order)}
+
+    def key(label: str) -> tuple[object, ...]:
+        return places.get(label, len(places)), *_natural_order(label)
+
+    if order and ranked:
+        # The reference is never pooled, however rare it is.
+        ranked.insert(0, ranked.pop(ranked.index(min(ranked, key=key))))
+    common, rare = (tuple(sorted(part, key=key)) for part in (ranked[:limit], ranked[limit:]))
+    column = Column(name, "nominal", levels=common, rare=rare, reference=reference)
+    return replace(column, has_missing=labels.has_missing, by_value=_are_values(labels))
 
 
-def learn_ordinal(name: str, labels: Labels, order: list[str], *, reference: bool) -> Column:
+def learn_ordinal(
+    name: str, labels: Labels, order: list[str], *, reference: bool, keep_unused: bool
+) -> Column:
+    """A level with no rows would repeat the next one's indicator, or have one that is constant."""
     if len(set(order)) < len(order):
         raise ValueError(f"The order given for column {name!r} repeats a level.")
     ranks = match(labels.keys, order)[:-1]
@@ -38,9 +50,11 @@ def learn_ordinal(name: str, labels: Labels, order: list[str], *, reference: boo
             f"Column {name!r} has {listing(strays)}, which its order ({listing(order, 10)}) lacks."
         )
     has_missing = labels.has_missing or bool((ranks == MISSING).any())
-    return Column(
-        name, "ordinal", levels=tuple(order), reference=reference, has_missing=has_missing
-    )
+    used = [order[rank] for rank in np.unique(ranks[ranks >= 0])]
+    column = Column(name, "ordinal", levels=tuple(order), reference=reference)
+    if 0 < len(used) < len(order) and not keep_unused:
+        column = replace(column, levels=tuple(used), order=tuple(order))
+    return replace(column, has_missing=has_missing, by_value=_are_values(labels))
 
 
 def write_levels(column: Column, positions: Array, out: Array) -> None:
@@ -58,26 +72,36 @@ def one_hot(column: Column, positions: Array, dtype: DTypeLike) -> Matrix:
 
 def locate_levels(column: Column, labels: list[str], codes: Array, surprises: Surprises) -> Array:
     """Each row's place among the column's outputs, or below 0 for none."""
-    found = match(labels, column.levels + column.rare)[codes]
+    found = match(labels, column.known, by_value=column.by_value)[codes]
+    is_new = found == UNSEEN
+    if column.order:
+        ranks, is_used = np.flatnonzero(found >= 0), np.isin(column.order, column.levels)
+        is_new[ranks] = ~is_used[found[ranks]]
+        found[ranks] = np.maximum(np.cumsum(is_used) - 1, 0)[found[ranks]]
     positions = np.minimum(found, len(column.levels)) - column.reference
     if column.has_missing:
         positions[found == MISSING] = len(column.outputs) - 1
     elif gaps := int((found == MISSING).sum()):
         surprises.gaps[column] += gaps
-    if unseen := codes[found == UNSEEN].tolist():
+    if unseen := codes[is_new].tolist():
         surprises.unseen[column].update(labels[code] for code in unseen)
     return positions
 
 
-def match(labels: Sequence[str], known: Sequence[str]) -> Array:
+def match(labels: Sequence[str], known: Sequence[str], *, by_value: bool = False) -> Array:
     """Each label's position among the known ones, with a last entry for the code -1.
 
     Differences of spelling, such as letter case, are ignored unless they tell known levels apart.
+    As text, "1.10" is not "1.1". They are one if either was a number: a `Printed` label, or a known
+    one that goes `by_value`.
     """
     exact = {label: position for position, label in enumerate(known)}
     positions = np.array([*(exact.get(label, UNSEEN) for label in labels), MISSING], dtype=np.int64)
-    for key in (loosely, level_key):
-        if not (open_ones := np.flatnonzero(positions == UNSEEN).tolist()):
+    for key in (loosely, level_key, value_key):
+        open_ones = np.flatnonzero(positions == UNSEEN).tolist()
+        if key is value_key and not by_value:
+            open_ones = [i for i in open_ones if isinstance(labels[i], Printed)]
+        if not open_ones:
             break
         spellings = Counter(map(key, known))
         loose = dict.fromkeys(GAP_WORDS, MISSING) | {
@@ -86,6 +110,10 @@ def match(labels: Sequence[str], known: Sequence[str]) -> Array:
         }
         positions[open_ones] = [loose.get(key(labels[i]), UNSEEN) for i in open_ones]
     return positions
+
+
+def _are_values(labels: Labels) -> bool:
+    return all(isinstance(key, Printed) for key in labels.keys)
 
 
 def _natural_order(label: str) -> tuple[bool, float, str, str]:

@@ -32,6 +32,10 @@ class Column:
     its `levels`, less the first if it is the `reference`, and a text has its words as levels. The
     `rare` levels share one indicator. Another marks missing values, if training had any. Last
     come the terms of a `spline`, and a date's `calendar` columns, which are nominal.
+
+    Dates are on the clock of a named `zone`. If that is "", each is on its own, and `offsets` has
+    the pairs of a month and minutes ahead of UTC that training saw. The defaults of the fields
+    from `zone` on are what a model file without them means: times in UTC, and nothing else known.
     """
 
     name: str
@@ -47,6 +51,19 @@ class Column:
     has_missing: bool = False
     calendar: tuple["Column", ...] = ()
     spline: Spline | None = None
+    zone: str | None = None
+    offsets: tuple[tuple[int, int], ...] = ()
+    # Whether the numbers were durations or times of day.
+    in_seconds: bool | None = None
+    # An ordinal column's whole order, if some of its levels had no rows.
+    order: tuple[str, ...] = ()
+    # Whether the levels were values such as numbers or dates, whose spelling does not matter.
+    by_value: bool = False
+
+    @property
+    def known(self) -> tuple[str, ...]:
+        """All the labels that have a place."""
+        return self.order or self.levels + self.rare
 
     @property
     def outputs(self) -> list[str]:

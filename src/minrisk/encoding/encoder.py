@@ -15,12 +15,13 @@ from minrisk.arrays import Array, Matrix
 from minrisk.encoding import categorical, guessing, numeric
 from minrisk.encoding.calendar import learn_calendar
 from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, Kind
-from minrisk.encoding.labels import Labels
 from minrisk.encoding.matching import find_columns, remember_columns
-from minrisk.encoding.matrix import encode, read_numeric
+from minrisk.encoding.matrix import encode, read_as_trained
 from minrisk.encoding.splines import learn_spline
+from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import Table, as_table, is_sparse
 from minrisk.encoding.tally import Tally
+from minrisk.encoding.truncation import mention_pooled_levels
 from minrisk.encoding.values import label_of
 from minrisk.encoding.weights import check_weights
 from minrisk.encoding.words import learn_words
@@ -36,9 +37,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns a pandas or polars frame, or an array, into a matrix of numbers.
 
     Real columns are standardised. Columns of 0 and 1 and sparse matrices keep their scale. A date
-    becomes a trend, with indicators for its month, weekday and hour. Text and categoricals are
-    one-hot encoded, and ordered categoricals get a thermometer code. A column with missing values
-    gains an indicator. Identifiers and free text are left out, unless they are given a role.
+    becomes a trend, with indicators for its month, weekday and hour on its own clock. Text and
+    categoricals are one-hot encoded, and ordered categoricals get a thermometer code. A column with
+    missing values gains an indicator. Identifiers and free text are left out, unless they are given
+    a role.
 
     Parameters
     ----------
@@ -57,9 +59,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     drop_reference
         Leave out each column's first level, which an intercept makes redundant.
     max_levels
-        A nominal column's levels beyond this many, the rarest, share one indicator.
+        A nominal column's levels beyond this many, the rarest, share one indicator, with a warning.
     max_words
-        A bag of words has at most this many, the commonest.
+        A bag of words has at most this many, the commonest, and warns of the rest.
     calendar
         False leaves a date its trend alone.
 
@@ -224,7 +226,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         for j in places:
             column, spline = self.columns_[j], None
             if column.kind in NUMERIC:
-                values = read_numeric(table, [(j, column.kind)])[weights > 0, 0]
+                values = read_as_trained(table, [column], [j], Surprises())[weights > 0, 0]
                 spline = learn_spline(values, weights[weights > 0], self.knots)
             if spline is None and self.splines is not True:
                 raise ValueError(
@@ -242,9 +244,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             if storage == "text":
                 kind = guessing.kind_of_text(name, tally.labels[j])
             elif storage == "number":
-                kind = (
-                    guessing.kind_of_numbers(name, tally.labels[j]) if j in tally.labels else None
-                )
+                may_be_a_code = j in tally.labels and j not in tally.in_seconds
+                kind = guessing.kind_of_numbers(name, tally.labels[j]) if may_be_a_code else None
             elif not kind:
                 kind = KIND_OF_STORAGE[storage] if storage else "empty"
 
@@ -255,7 +256,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                     Column(name, kind) if kind == "dropped" else _left_out(name, kind, storage)
                 )
             else:
-                columns[j] = self._learn_labels(name, kind, tally.labels_of(j), orders.get(j, []))
+                columns[j] = self._learn_labels(tally, j, kind, orders.get(j, []))
         if numeric_kinds:
             learnt = numeric.learn_numeric(
                 [tally.names[j] for j in numeric_kinds],
@@ -265,13 +266,20 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 scale=bool(self.scale),
                 shared=self.scale == "shared",
             )
-            columns |= zip(numeric_kinds, learnt, strict=True)
-        for j, days in tally.days.items() if self.calendar else ():
-            parts = learn_calendar(tally.names[j], days, reference=self.drop_reference)
-            columns[j] = replace(columns[j], calendar=parts)
+            for j, column in zip(numeric_kinds, learnt, strict=True):
+                columns[j] = self._with_conventions(column, tally, j)
         return [columns[j] for j in range(len(tally.names))]
 
-    def _learn_labels(self, name: str, kind: Kind, labels: Labels, order: list[Any]) -> Column:
+    def _with_conventions(self, column: Column, tally: Tally, j: int) -> Column:
+        if j in tally.in_seconds:
+            return replace(column, kind="real", in_seconds=True)
+        if column.kind != "date":
+            return column
+        parts = learn_calendar(column.name, tally.days[j], reference=self.drop_reference)
+        return tally.clocks[j].given_to(replace(column, calendar=parts if self.calendar else ()))
+
+    def _learn_labels(self, tally: Tally, j: int, kind: Kind, order: list[Any]) -> Column:
+        name, labels, reference = tally.names[j], tally.labels_of(j), self.drop_reference
         if not labels.is_whole:
             raise ValueError(
                 f"Column {name!r} has too many categories to stream. Group them, or leave it out "
@@ -279,12 +287,18 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             )
         if kind == "text":
             return learn_words(name, labels, self.max_words)
+        levels = list(map(label_of, order))
         if kind == "ordinal":
-            levels = list(map(label_of, order))
-            return categorical.learn_ordinal(name, labels, levels, reference=self.drop_reference)
-        return categorical.learn_nominal(
-            name, labels, limit=self.max_levels, reference=self.drop_reference
+            # An order that is given fixes the layout, unless the columns must be independent.
+            keep_unused = j in tally.stated and not reference
+            return categorical.learn_ordinal(
+                name, labels, levels, reference=reference, keep_unused=keep_unused
+            )
+        column = categorical.learn_nominal(
+            name, labels, levels, limit=self.max_levels, reference=reference
         )
+        mention_pooled_levels(column, labels)
+        return column
 
 
 def _left_out(name: str, kind: Kind, storage: str | None) -> Column:

@@ -47,9 +47,12 @@ def _find(labels: Sequence[str], position_of: Callable[[str], int], wanted: Any)
 
 
 def remember_columns(estimator: Any, table: Table) -> None:
-    """Set scikit-learn's `n_features_in_` and `feature_names_in_`."""
+    """Set scikit-learn's `n_features_in_` and `feature_names_in_`, and `numbered_columns_`."""
     estimator.n_features_in_ = table.shape[1]
     vars(estimator).pop("feature_names_in_", None)
+    vars(estimator).pop("numbered_columns_", None)
+    if table.is_numbered:
+        estimator.numbered_columns_ = True
     if table.names is not None:
         estimator.feature_names_in_ = np.array(table.names, dtype=object)
 
@@ -60,6 +63,8 @@ def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -
     Columns that are `unused` may be absent, and are then given as -1.
     """
     trained = getattr(estimator, "feature_names_in_", None)
+    if (found := _by_number(estimator, table, unused)) is not None:
+        return found
     if trained is not None and table.names is not None:
         found = list(map(by_name(table.names, distinct=trained), trained))
         if absent := [trained[j] for j, at in enumerate(found) if at < 0 and j not in unused]:
@@ -75,7 +80,31 @@ def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -
             "X has no column names, though training had. Its columns are taken to be in the same "
             "order."
         )
+    elif any(number.isdecimal() and number != str(j) for j, number in enumerate(_numbers(table))):
+        warn(
+            f"X has the columns {listing(table.names or [])}, and the model knows its columns "
+            "only by position. They are taken in the order in which they stand."
+        )
     return list(range(table.shape[1]))
+
+
+def _by_number(estimator: Any, table: Table, unused: Collection[int]) -> list[int] | None:
+    """If one of two frames has just the labels 0, 1, 2, they count where they match the other's."""
+    if table.is_numbered and hasattr(estimator, "feature_names_in_"):
+        wanted, labels = list(estimator.feature_names_in_), list(map(str, range(table.shape[1])))
+    elif table.names is not None and hasattr(estimator, "numbered_columns_"):
+        wanted, labels = list(map(str, range(estimator.n_features_in_))), _numbers(table)
+    else:
+        return None
+    place_of = {label: place for place, label in enumerate(labels)}
+    found = [place_of.get(label, -1) for label in wanted]
+    # With as many columns as before and other labels, they may just have been renumbered.
+    spare = unused if len(labels) != len(wanted) else ()
+    return found if all(at >= 0 or j in spare for j, at in enumerate(found)) else None
+
+
+def _numbers(table: Table) -> list[str]:
+    return [name.removesuffix(".0") for name in table.names or ()]
 
 
 def by_name(names: Sequence[str], distinct: Collection[str] = ()) -> Callable[[str], int]:

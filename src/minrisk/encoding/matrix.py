@@ -9,6 +9,7 @@ from scipy import sparse
 from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.encoding import categorical, numeric
 from minrisk.encoding.calendar import calendar_values
+from minrisk.encoding.clocks import days_as_trained
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Kind
 from minrisk.encoding.matching import locate_columns
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
@@ -20,6 +21,7 @@ from minrisk.encoding.values import (
     is_plain_number,
     read_days,
     read_numbers,
+    read_times,
 )
 from minrisk.encoding.words import bag_of_words
 
@@ -55,7 +57,7 @@ def encode(
     out = np.zeros((count, starts[-1]), dtype=dtype)
     if scalars := [j for j, column in enumerate(columns) if column.kind in NUMERIC]:
         chosen = [columns[j] for j in scalars]
-        values = _read_as_trained(table, chosen, [places[j] for j in scalars], surprises)
+        values = read_as_trained(table, chosen, [places[j] for j in scalars], surprises)
         numeric.encode_numeric(chosen, values, out, starts[scalars], surprises, scaled=scaled)
         for j, cells in zip(scalars, values.T, strict=True):
             if columns[j].calendar or columns[j].spline:
@@ -88,23 +90,25 @@ def read_numeric(table: Table, kinds: list[tuple[int, Kind | None]]) -> Array:
     )
 
 
-def _read_as_trained(
+def read_as_trained(
     table: Table, columns: list[Column], places: list[int], surprises: Surprises
 ) -> Array:
-    pairs = list(zip(places, columns, strict=True))
-    worded = {
-        j for j, column in pairs if column.kind == "indicator" and not table.holds_numbers([j])
-    }
-    if not worded:
-        return read_numeric(table, [(j, column.kind) for j, column in pairs])
-    return np.column_stack(
-        [
-            _read_answers(column, *factorize(table, j), surprises)
-            if j in worded
-            else read_numeric(table, [(j, column.kind)])
-            for j, column in pairs
-        ]
-    )
+    """Numeric columns, under the conventions that they had in training."""
+    pairs, own = list(zip(places, columns, strict=True)), {}
+    for j, column in pairs:
+        if column.kind == "date":
+            own[j] = days_as_trained(column, read_times(table, j), surprises)
+        elif column.kind == "indicator" and not table.holds_numbers([j]):
+            own[j] = _read_answers(column, *factorize(table, j), surprises)
+    if own:
+        values = np.column_stack([own[j] if j in own else read_numbers(table, [j]) for j in places])
+    else:
+        values = as_dense(read_numbers(table, places))
+    for k, (j, column) in enumerate(pairs):
+        if column.in_seconds is not None and column.in_seconds != table.holds_seconds(j):
+            change = "numbers" if column.in_seconds else "seconds"
+            surprises.note(column, change, ~np.isnan(values[:, k]))
+    return values
 
 
 def _read_answers(column: Column, labels: list[str], codes: Array, surprises: Surprises) -> Array:

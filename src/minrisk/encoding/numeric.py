@@ -51,6 +51,7 @@ def learn_numeric(
                 low=float(lows[j]),
                 high=float(highs[j]),
                 has_missing=bool(moments.has_missing[j]),
+                in_seconds=None if kind == "date" else False,
             )
         )
     return columns

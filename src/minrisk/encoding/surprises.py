@@ -9,12 +9,26 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from minrisk.arrays import Array
 from minrisk.encoding.columns import NUMERIC, Column
 from minrisk.errors import SurpriseWarning, counted
 from minrisk.warning import warn
 
 SHOWN, REMEMBERED_VALUES = 5, 1000
 _GATHERING: ContextVar[Surprises | None] = ContextVar("gathering", default=None)
+# The ways in which rows can follow another convention than training did.
+CHANGES = {
+    "zoned": "has a time zone in {rows}, and had none in training. Each is read on its own clock.",
+    "naive": "has no time zone in {rows}, and had one in training. They are taken to be on "
+    "training's clock.",
+    "offset": "has an offset from UTC in {rows} that training did not have at that time of year. "
+    "Each is read on its own clock: if that is another place's, convert it first.",
+    "dates": "has no time of day in {rows}, and the model uses the hour. They count as midnight.",
+    "seconds": "has durations or times of day in {rows}, and had plain numbers in training. They "
+    "are read as seconds.",
+    "numbers": "has plain numbers in {rows}, and had durations or times of day in training. They "
+    "are read as seconds.",
+}
 
 
 @dataclass
@@ -24,6 +38,12 @@ class Surprises:
     gaps: Counter[Column] = field(default_factory=Counter)
     far: Counter[Column] = field(default_factory=Counter)
     unseen: dict[Column, Counter[str | None]] = field(default_factory=lambda: defaultdict(Counter))
+    changes: Counter[tuple[Column, str]] = field(default_factory=Counter)
+
+    def note(self, column: Column, change: str, marked: Array) -> None:
+        """Count the rows that show one of the `CHANGES`."""
+        if rows := int(marked.sum()):
+            self.changes[column, change] += rows
 
     def report(self) -> None:
         """Warn, or add to the counts that are being `gathered`."""
@@ -33,12 +53,15 @@ class Surprises:
             return
         total.gaps.update(self.gaps)
         total.far.update(self.far)
+        total.changes.update(self.changes)
         for column, values in self.unseen.items():
             known = total.unseen[column]
             for value, rows in values.most_common():
                 known[value if value in known or len(known) < REMEMBERED_VALUES else None] += rows
 
     def _notices(self) -> Iterator[str]:
+        for (column, change), rows in self.changes.items():
+            yield f"Column {column.name!r} {CHANGES[change].format(rows=counted(rows, 'row'))}"
         for column, rows in self.gaps.items():
             yield (
                 f"Column {column.name!r} is missing in {counted(rows, 'row')}, and never was in "
@@ -49,10 +72,13 @@ class Surprises:
             shown = ", ".join(f"{value!r} ({counted(rows, 'row')})" for value, rows in common)
             if rest := values.total() - sum(rows for _, rows in common):
                 shown += f" and others ({counted(rest, 'row')})"
-            yield (
-                f"Column {column.name!r} has values not seen in training: {shown}. "
-                f"{_treatment(column)}"
-            )
+            treatment = _treatment(column)
+            if column.order:
+                treatment = (
+                    "A level of its order counts as the nearest below it that had rows, or else "
+                    f"as the lowest. Any other {_fate(column)}."
+                )
+            yield f"Column {column.name!r} has values not seen in training: {shown}. {treatment}"
         if self.far:
             shown = ", ".join(
                 f"{column.name!r} ({counted(rows, 'row')}; training had "
@@ -85,9 +111,12 @@ def withheld() -> Iterator[Surprises]:
 def _treatment(column: Column) -> str:
     if column.kind in NUMERIC:
         return f"Its training mean, {shown_value(column, column.fill)}, is used there."
-    if column.reference and column.levels:
-        return f"There it counts as {column.levels[0]!r}."
-    return "There it matches no level."
+    return f"There it {_fate(column)}."
+
+
+def _fate(column: Column) -> str:
+    has_reference = column.reference and column.levels
+    return f"counts as {column.levels[0]!r}" if has_reference else "matches no level"
 
 
 def shown_value(column: Column, number: float) -> str:

@@ -17,11 +17,11 @@ from sklearn.utils.validation import check_array
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.entries import entry_columns, to_matrix
+from minrisk.encoding.times import Times, in_seconds, is_in_seconds, is_period
 from minrisk.errors import listing
 from minrisk.warning import in_turn, in_turn_for_pandas
 
 Storage: TypeAlias = Literal["number", "date", "ordered", "category", "text"]
-SECONDS_PER_DAY = 86_400
 
 
 class Table(ABC):
@@ -31,6 +31,8 @@ class Table(ABC):
     shape: tuple[int, int]
     # The frame or matrix itself.
     native: Any
+    # Whether it is a frame whose columns are labelled 0, 1, 2 and so on, in that order.
+    is_numbered = False
 
     def label(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]
@@ -55,12 +57,16 @@ class Table(ABC):
         """A column as Python objects, with None for missing cells."""
 
     def order(self, column: int) -> list[Any]:
-        """The levels of an ordered column, lowest first."""
-        raise NotImplementedError
+        """The levels that a column declares, in their order."""
+        return []
 
-    def days(self, column: int) -> Array | None:
-        """A column as days since 1970, if its type gives them without a look at each cell."""
+    def times(self, column: int) -> Times | None:
+        """A column of dates, if its type gives them without a look at each cell."""
         return None
+
+    def holds_seconds(self, column: int) -> bool:
+        """Whether a column that is read as numbers has durations or times of day."""
+        return any(map(is_in_seconds, set(self.cells(column))))
 
 
 class _MatrixTable(Table):
@@ -82,11 +88,14 @@ class _MatrixTable(Table):
     def holds_numbers(self, columns: Sequence[int]) -> bool:
         return self.matrix.dtype.kind in "biuf" or super().holds_numbers(columns)
 
+    def holds_seconds(self, column: int) -> bool:
+        return self.matrix.dtype.kind not in "biuf" and super().holds_seconds(column)
+
     def numbers(self, columns: Sequence[int]) -> Matrix:
         whole = columns == range(self.shape[1]) or list(columns) == list(range(self.shape[1]))
         block = self.matrix if whole else self.matrix[:, columns]
         if block.dtype.kind in "Om":
-            cells = [list(map(_in_seconds, self.cells(column))) for column in columns]
+            cells = [list(map(in_seconds, self.cells(column))) for column in columns]
             block = np.array(cells, dtype=np.float64).T
         return block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
 
@@ -104,8 +113,8 @@ class _FrameTable(Table):
     def __init__(self, frame: nw.DataFrame[Any]) -> None:
         self.frame, self.shape, self.native = frame, frame.shape, frame.to_native()
         self.keys, self.dtypes = frame.columns, frame.schema.dtypes()
-        numbered = list(self.keys) == list(range(len(self.keys)))  # type: ignore[comparison-overlap]
-        self.names = None if numbered else list(map(str, self.keys))
+        self.is_numbered = list(self.keys) == list(range(len(self.keys)))  # type: ignore[comparison-overlap]
+        self.names = None if self.is_numbered else list(map(str, self.keys))
 
     def take(self, rows: Array | None) -> Table:
         return _FrameTable(nw.from_native(self.native[:]) if rows is None else self.frame[rows, :])
@@ -114,10 +123,12 @@ class _FrameTable(Table):
         dtype = self.dtypes[column]
         if dtype.is_numeric() or dtype in (nw.Boolean, nw.Duration, nw.Time):
             return "number"
-        if dtype in (nw.Date, nw.Datetime):
+        if dtype in (nw.Date, nw.Datetime) or self._holds_periods(column):
             return "date"
         if dtype in (nw.Enum, nw.Categorical):
-            return "ordered" if dtype == nw.Enum else "category"
+            is_arrow = self.frame.implementation.is_pyarrow()
+            is_ordered = is_arrow and self._series(column).to_native().type.ordered
+            return "ordered" if dtype == nw.Enum or is_ordered else "category"
         if dtype == nw.String and self.frame.implementation.is_polars():
             return "text" if self._series(column).count() else "number"
         return _storage_of(self.cells(column))
@@ -131,7 +142,7 @@ class _FrameTable(Table):
             if dtype.is_float() or (dtype.is_integer() and dtype != nw.Int128) or whole_truth:
                 block[:, position] = self._series(column).to_numpy()
             else:
-                block[:, position] = list(map(_in_seconds, self.cells(column)))
+                block[:, position] = list(map(in_seconds, self.cells(column)))
         return block
 
     def cells(self, column: int) -> list[Any]:
@@ -139,14 +150,36 @@ class _FrameTable(Table):
 
     def order(self, column: int) -> list[Any]:
         dtype = self.dtypes[column]
-        assert isinstance(dtype, nw.Enum)
-        return list(dtype.categories)
+        if isinstance(dtype, nw.Enum):
+            return list(dtype.categories)
+        if dtype != nw.Categorical:
+            return []
+        # Those of polars and Arrow list their levels as they were met, unless they are ordered.
+        declared = self.frame.implementation.is_pandas_like() or self.storage(column) == "ordered"
+        return self._series(column).cat.get_categories().to_list() if declared else []
 
-    def days(self, column: int) -> Array | None:
-        if self.dtypes[column] not in (nw.Date, nw.Datetime):
+    def times(self, column: int) -> Times | None:
+        dtype, series = self.dtypes[column], self._series(column)
+        if self._holds_periods(column):
+            series = nw.from_native(series.to_native().dt.start_time, series_only=True)
+        elif dtype not in (nw.Date, nw.Datetime):
             return None
-        microseconds = self._series(column).dt.timestamp("us").cast(nw.Float64).to_numpy()
-        return np.asarray(microseconds / 1e6 / SECONDS_PER_DAY)
+        utc = _microseconds(series)
+        if zone := getattr(dtype, "time_zone", None):
+            clock = _microseconds(series.dt.replace_time_zone(None))
+            return Times(clock, clock - utc, zone)
+        return Times(utc, np.full(len(utc), np.nan), has_time_of_day=dtype != nw.Date)
+
+    def holds_seconds(self, column: int) -> bool:
+        dtype = self.dtypes[column]
+        if dtype.is_numeric() or dtype == nw.Boolean:
+            return False
+        return dtype in (nw.Duration, nw.Time) or super().holds_seconds(column)
+
+    def _holds_periods(self, column: int) -> bool:
+        if self.dtypes[column] != nw.Unknown:
+            return False
+        return str(getattr(self._series(column).to_native(), "dtype", "")).startswith("period[")
 
     def _series(self, column: int) -> nw.Series[Any]:
         return self.frame.get_column(self.keys[column])
@@ -209,11 +242,8 @@ def _is_nan(cell: Any) -> bool:
     return isinstance(cell, np.generic) and bool(cell != cell)
 
 
-def _in_seconds(cell: Any) -> Any:
-    """A duration or a time of day as a number. Any other cell stays as it is."""
-    if isinstance(cell, datetime.time):
-        return 3600 * cell.hour + 60 * cell.minute + cell.second + cell.microsecond / 1e6
-    return cell.total_seconds() if isinstance(cell, datetime.timedelta) else cell
+def _microseconds(moments: nw.Series[Any]) -> Array:
+    return np.asarray(moments.dt.timestamp("us").cast(nw.Float64).to_numpy(), np.float64)
 
 
 def _storage_of(cells: list[Any]) -> Storage:
@@ -221,7 +251,8 @@ def _storage_of(cells: list[Any]) -> Storage:
     numbers = Real | decimal.Decimal | np.bool_ | datetime.timedelta | datetime.time
     if all(issubclass(kind, numbers) for kind in kinds):
         return "number"
-    return "date" if all(issubclass(kind, datetime.date) for kind in kinds) else "text"
+    dates = (issubclass(kind, datetime.date | np.datetime64) or is_period(kind) for kind in kinds)
+    return "date" if all(dates) else "text"
 
 
 def _all_parse(cells: list[Any]) -> bool:

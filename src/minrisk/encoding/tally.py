@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from minrisk.arrays import Array
+from minrisk.arrays import Array, as_dense
 from minrisk.encoding import guessing
 from minrisk.encoding.calendar import telling_days
+from minrisk.encoding.clocks import Clock
 from minrisk.encoding.columns import NUMERIC, Kind
 from minrisk.encoding.disguises import holds_iso_dates
 from minrisk.encoding.labels import Labels
-from minrisk.encoding.matrix import read_numeric
 from minrisk.encoding.moments import Moments
 from minrisk.encoding.numeric import refuse_infinite
+from minrisk.encoding.orders import merged_order
+from minrisk.encoding.spellings import GAP_WORDS, loosely
 from minrisk.encoding.table import Storage, Table
-from minrisk.encoding.values import factorize
+from minrisk.encoding.times import are_seasons, is_in_seconds
+from minrisk.encoding.values import factorize, read_numbers, read_times
 from minrisk.encoding.words import count_words
 
 # Of a streamed column, only a sample is kept if it has this many labels in all, or this many in a
@@ -39,6 +42,9 @@ class Tally:
     labels: dict[int, Labels]
     days: dict[int, Array]
     orders: dict[int, list[Any]]
+    clocks: dict[int, Clock]
+    # The columns of durations or times of day.
+    in_seconds: frozenset[int]
 
     @classmethod
     def of(cls, table: Table, weights: Array, stated: Mapping[int, Kind]) -> Tally:
@@ -55,30 +61,42 @@ class Tally:
                 numeric[j] = "date" if storage == "date" else kind
             elif kind != "dropped":
                 found = Labels.of(*factorize(table, j), weights)
-                if storage == "text" and holds_iso_dates(found.keys):
-                    storages[j] = numeric[j] = "date"
-                else:
-                    labels[j] = count_words(found) if kind == "text" else found
-            if storage == "ordered":
-                orders[j] = table.order(j)
+                if storage == "text" and (spelt := _spelt_in(found.keys)):
+                    storages[j], numeric[j] = spelt, "date" if spelt == "date" else None
+                labels[j] = count_words(found) if kind == "text" else found
+                if order := table.order(j):
+                    orders[j] = order
 
-        values = read_numeric(table, list(numeric.items())) if numeric else np.empty((1, 0))
+        times = {j: read_times(table, j) for j, kind in numeric.items() if kind == "date"}
+        if times:
+            values = np.column_stack(
+                [
+                    times[j].clock / 1e6 / 86_400 if j in times else read_numbers(table, [j])
+                    for j in numeric
+                ]
+            )
+        else:
+            values = as_dense(read_numbers(table, list(numeric))) if numeric else np.empty((1, 0))
         lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
         refuse_infinite([names[j] for j in numeric], values, np.isinf(lowest) | np.isinf(highest))
-        moments, days = Moments.of(values, weights[: len(values)], lowest, highest), {}
+        moments = Moments.of(values, weights[: len(values)], lowest, highest)
+        days, clocks, in_seconds = {}, {}, set()
         for (j, kind), cells, is_empty in zip(
             numeric.items(), values.T, np.isnan(lowest), strict=True
         ):
             if is_empty:
                 storages[j] = None
             elif kind == "date":
-                days[j] = telling_days(cells)
+                days[j], clocks[j] = telling_days(cells), Clock.of(times[j])
+            elif table.holds_seconds(j):
+                in_seconds.add(j)
             elif table.names and j not in stated and guessing.may_be_a_code(names[j]):
                 keys, codes = np.unique(cells, return_inverse=True)
                 codes[np.isnan(cells)] = -1
                 labels[j] = Labels.of(keys[~np.isnan(keys)].tolist(), codes, weights)
         moments = moments.spread_over(list(numeric), len(names))
-        return cls(names, stated, storages, len(weights), moments, labels, days, orders)
+        learnt = moments, labels, days, orders, clocks, frozenset(in_seconds)
+        return cls(names, stated, storages, len(weights), *learnt)
 
     def labels_of(self, column: int) -> Labels:
         """Counting the rows of parts in which the column has no value at all."""
@@ -90,25 +108,51 @@ class Tally:
         return replace(self, labels={j: self._few(j, found) for j, found in self.labels.items()})
 
     def __add__(self, later: Tally) -> Tally:
-        for name, own, other in zip(self.names, self.storages, later.storages, strict=True):
-            held = [CONTENTS.get(storage, "text") for storage in (own, other) if storage]
-            if len(set(held)) > 1:
-                raise ValueError(
-                    f"Column {name!r} holds {held[0]} in some partitions and {held[1]} in others."
-                )
-        columns, dated = {*self.labels, *later.labels}, {*self.days, *later.days}
+        labels = {j: self.labels_of(j) + later.labels_of(j) for j in {*self.labels, *later.labels}}
+        storages = [self._joint_storage(later, j, labels.get(j)) for j in range(len(self.names))]
+        orders = dict(self.orders)
+        for j, order in later.orders.items():
+            is_ordinal = later.storages[j] == "ordered"
+            orders[j] = merged_order(self.names[j], orders.get(j, []), order, strict=is_ordinal)
+        dated = {*self.days, *later.days}
         return replace(
             self,
-            storages=[a or b for a, b in zip(self.storages, later.storages, strict=True)],
+            storages=storages,
             count=self.count + later.count,
             moments=self.moments + later.moments,
-            labels={j: self.labels_of(j) + later.labels_of(j) for j in columns},
+            labels=labels,
             days={
                 j: telling_days(np.append(self.days.get(j, []), later.days.get(j, [])))
                 for j in dated
             },
-            orders=later.orders | self.orders,
+            orders=orders,
+            clocks={j: self.clocks.get(j, Clock()) + later.clocks.get(j, Clock()) for j in dated},
+            in_seconds=self.in_seconds | later.in_seconds,
         ).bounded()
+
+    def _joint_storage(self, later: Tally, j: int, labels: Labels | None) -> Storage | None:
+        both = [tally for tally in (self, later) if tally.storages[j]]
+        held = [tally._contents(j) for tally in both]
+        # Text may spell dates or times in one part, and not as a whole.
+        if (
+            labels
+            and labels.is_whole
+            and all(j in t.labels for t in both)
+            and "numbers" not in held
+        ):
+            if len(set(held)) > 1 or ("dates" in held and are_seasons(labels.keys)):
+                return "text"
+        elif len(set(held)) > 1:
+            raise ValueError(
+                f"Column {self.names[j]!r} holds {held[0]} in some partitions and {held[1]} in "
+                "others."
+            )
+        return self.storages[j] or later.storages[j]
+
+    def _contents(self, column: int) -> str:
+        if column in self.in_seconds and self.storages[column] == "number":
+            return "durations or times of day"
+        return CONTENTS.get(self.storages[column] or "", "text")
 
     def _few(self, column: int, labels: Labels) -> Labels:
         distinct, kind = len(labels.keys), self.stated.get(column)
@@ -123,3 +167,12 @@ class Tally:
             sample = np.linspace(0, distinct - 1, SAMPLED_LABELS).astype(np.int64)
             return replace(labels.only(sample.tolist()), is_whole=False)
         return labels
+
+
+def _spelt_in(labels: list[str]) -> Storage | None:
+    """What text is to be read as, if it all spells dates, or all times of day or durations."""
+    if holds_iso_dates(labels):
+        return None if are_seasons(labels) else "date"
+    others = (label for label in labels if not is_in_seconds(label))
+    are_gaps = all(loosely(label) in GAP_WORDS for label in others)
+    return "number" if are_gaps and any(map(is_in_seconds, labels)) else None

@@ -11,8 +11,22 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
-from minrisk.encoding.table import SECONDS_PER_DAY, Table
+from minrisk.encoding.table import Table
+from minrisk.encoding.times import (
+    Times,
+    clock_and_offset,
+    in_seconds,
+    parse_moment,
+    parse_seconds,
+    written_out,
+)
 from minrisk.errors import counted, listing, option
+
+
+class Printed(str):
+    """The label of a value that is no text. How it is spelt was not the user's choice."""
+
+    __slots__ = ()
 
 
 def label_of(value: Any) -> str:
@@ -34,10 +48,11 @@ def is_plain_number(label: str) -> bool:
 
 def is_iso_date(label: str) -> bool:
     try:
-        _to_days(label)
+        parse_moment(label)
     except ValueError:
         return False
-    return label.strip()[4] == "-"
+    # Bare digits such as 20240131 may be a code.
+    return label.strip()[4] == "-" or "q" in label[:6].lower()
 
 
 def factorize(table: Table, column: int) -> tuple[list[str], Array]:
@@ -47,6 +62,7 @@ def factorize(table: Table, column: int) -> tuple[list[str], Array]:
     labels: dict[str, int] = {}
     for cell in code_of:
         if cell is not None and (label := label_of(cell)).strip():
+            label = label if isinstance(cell, str) else Printed(label)
             code_of[cell] = labels.setdefault(label, len(labels))
     return list(labels), np.fromiter(map(code_of.__getitem__, cells), np.int64, len(cells))
 
@@ -59,7 +75,7 @@ def read_numbers(table: Table, columns: Sequence[int]) -> Matrix:
         [
             table.numbers([column])
             if table.storage(column) == "number"
-            else _convert(table, column, _to_number, "numbers")
+            else _convert(table.cells(column), table.label(column), _to_number, np.nan, "numbers")
             for column in columns
         ]
     )
@@ -81,10 +97,20 @@ def finite_numbers(table: Table, columns: Sequence[int]) -> Matrix:
     )
 
 
+def read_times(table: Table, column: int) -> Times:
+    if (times := table.times(column)) is not None:
+        return times
+    cells = table.cells(column)
+    texts = [cell if cell is None or type(cell) is str else written_out(cell) for cell in cells]
+    found = _convert(texts, table.label(column), clock_and_offset, (np.nan, np.nan), "dates")
+    zones = {str(getattr(cell, "tzinfo", None) or "") for cell in cells if cell is not None}
+    has_time_of_day = any(":" in text for text in texts if text)
+    return Times(found[:, 0], found[:, 1], min(zones) if len(zones) == 1 else "", has_time_of_day)
+
+
 def read_days(table: Table, column: int) -> Array:
-    """A column of dates as days since 1970. Times with a zone are taken in UTC."""
-    days = table.days(column)
-    return _convert(table, column, _to_days, "dates") if days is None else days
+    """A column of dates as days since 1970 in UTC, which puts them in order."""
+    return read_times(table, column).utc / 1e6 / 86_400
 
 
 def _distinct(cells: list[Any], name: str) -> list[Any]:
@@ -98,30 +124,28 @@ def _distinct(cells: list[Any], name: str) -> list[Any]:
 
 
 def _to_number(cell: Any) -> float:
-    return float(TRUTH.get(loosely(cell), cell) if isinstance(cell, str) else cell)
+    if not isinstance(cell, str):
+        return float(in_seconds(cell))
+    seconds = parse_seconds(cell) if ":" in cell else None
+    return float(TRUTH.get(loosely(cell), cell)) if seconds is None else seconds
 
 
-def _as_utc(moment: datetime.datetime) -> datetime.datetime:
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).astimezone(datetime.UTC)
-
-
-def _to_days(cell: Any) -> float:
-    text = cell.strip() if isinstance(cell, str) else cell.isoformat()
-    return _as_utc(datetime.datetime.fromisoformat(text)).timestamp() / SECONDS_PER_DAY
-
-
-def _convert(table: Table, column: int, convert: Callable[[Any], float], wanted: str) -> Array:
-    cells, converted, failed = table.cells(column), {}, {}
-    for cell in _distinct(cells, table.label(column)):
+def _convert(
+    cells: list[Any], name: str, convert: Callable[[Any], Any], gap: Any, wanted: str
+) -> Array:
+    place_of = {cell: place for place, cell in enumerate(_distinct(cells, name))}
+    converted, failed = [gap] * (len(place_of) + 1), {}
+    for cell, place in place_of.items():
         try:
-            missing = cell is None or (isinstance(cell, str) and loosely(cell) in GAP_WORDS)
-            converted[cell] = np.nan if missing else convert(cell)
+            if cell is not None and not (isinstance(cell, str) and loosely(cell) in GAP_WORDS):
+                converted[place] = convert(cell)
         except (AttributeError, TypeError, ValueError):
             failed[cell] = True
     if failed:
         rows = [row for row, cell in enumerate(cells) if cell in failed]
         raise ValueError(
-            f"Column {table.label(column)!r} should hold {wanted}, but has {listing(failed, 3)} "
+            f"Column {name!r} should hold {wanted}, but has {listing(failed, 3)} "
             f"({counted(len(rows), 'row')}, from row {rows[0] + 1})."
         )
-    return np.fromiter(map(converted.__getitem__, cells), np.float64, len(cells))
+    places = np.fromiter(map(place_of.__getitem__, cells), np.int64, len(cells))
+    return np.array(converted, dtype=np.float64)[places]

@@ -10,6 +10,7 @@ from minrisk.arrays import Array, Matrix
 from minrisk.encoding.columns import Column
 from minrisk.encoding.labels import Labels
 from minrisk.encoding.spellings import loosely
+from minrisk.encoding.truncation import mention_lost_words
 
 # Chinese and Japanese have no spaces, so each character counts. So do the signs that spam favours.
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
@@ -35,10 +36,11 @@ def count_words(texts: Labels) -> Labels:
 
 def learn_words(name: str, words: Labels, limit: int) -> Column:
     """The commonest words. One that a single row holds teaches nothing, and is left out."""
-    shared = [words.keys[i] for i in words.by_frequency() if words.rows[i] > 1]
+    shared = [i for i in words.by_frequency() if words.rows[i] > 1]
     if not shared:
         raise ValueError(f"Column {name!r} has no word that occurs in two rows. Drop it.")
-    return Column(name, "text", levels=tuple(sorted(shared[:limit])))
+    mention_lost_words(name, words, shared, limit)
+    return Column(name, "text", levels=tuple(sorted(words.keys[i] for i in shared[:limit])))
 
 
 def bag_of_words(column: Column, texts: list[str], codes: Array, dtype: DTypeLike) -> Matrix:

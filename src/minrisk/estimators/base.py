@@ -273,7 +273,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_")]:
-            if name not in ("n_features_in_", "feature_names_in_"):
+            if name not in ("n_features_in_", "feature_names_in_", "numbered_columns_"):
                 delattr(self, name)
 
     def __sklearn_tags__(self) -> Any:

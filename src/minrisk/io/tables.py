@@ -76,4 +76,8 @@ def read_table(
     stated = {name: value for name, value in locals().items() if name not in ("path", "like")}
     if like is not None:
         check_is_fitted(like)
-    return TableReader(path, Options(**stated), like).read()
+    reader = TableReader(path, Options(**stated), like)
+    # A model that goes by each row's offset may have learnt from the clocks of several places.
+    trained = getattr(getattr(like, "encoder_", None), "columns_", ())
+    reader.offsets_as_text = any(column.offsets for column in trained)
+    return reader.read()

@@ -13,7 +13,8 @@ from minrisk.encoding import Table, as_table
 from minrisk.encoding.categorical import MISSING, match
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column
 from minrisk.encoding.matching import find_columns, locate_columns
-from minrisk.encoding.matrix import read_numeric
+from minrisk.encoding.matrix import read_as_trained
+from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.values import factorize
 from minrisk.estimators.evaluation.choosing import mean_loss
 from minrisk.estimators.evaluation.outcomes import Outcomes, truth_of
@@ -111,12 +112,12 @@ def _examples(table: Table, place: int, column: Column) -> tuple[Array, Array]:
     """Values that span the column, and a row that holds each."""
     if column.kind in CATEGORICAL:
         labels, codes = factorize(table, place)
-        found = match(labels, column.levels)[codes]
+        found = match(labels, column.levels, by_value=column.by_value)[codes]
         levels, rows, counts = np.unique(found, return_index=True, return_counts=True)
         known = np.flatnonzero(levels > MISSING)
         common = np.sort(known[np.argsort(-counts[known], kind="stable")[:MOST_LEVELS]])
         return np.array(column.levels, dtype=object)[levels[common]], rows[common]
-    cells = read_numeric(table, [(place, column.kind)])[:, 0]
+    cells = read_as_trained(table, [column], [place], Surprises())[:, 0]
     values, rows = np.unique(cells, return_index=True)
     values, rows = values[~np.isnan(values)], rows[~np.isnan(values)]
     if len(values) > POINTS:

@@ -91,7 +91,7 @@ class Sample:
 
 def _read_time(values: Any, count: int) -> Array:
     table = as_table(np.asarray(values)[:, None])
-    is_number = table.storage(0) == "number"
+    is_number = table.storage(0) == "number" or table.holds_seconds(0)
     try:
         numbers = read_numeric(table, [(0, "real" if is_number else "date")])[:, 0]
     except ValueError as error:

@@ -6,6 +6,7 @@ import numpy as np
 
 from minrisk.encoding import categorical
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, Column
+from minrisk.encoding.equivalence import value_key
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH
 from minrisk.encoding.splines import Spline
 from minrisk.encoding.surprises import Surprises
@@ -37,7 +38,7 @@ def encoded(graph: Graph, columns: list[Column], *, named: bool, scaled: bool) -
     """Add the inputs, and return the encoded matrix."""
     numeric = [j for j, column in enumerate(columns) if column.kind in ("real", "indicator")]
     labelled = [j for j, column in enumerate(columns) if column.kind in CATEGORICAL]
-    levels = (level for j in labelled for level in columns[j].levels + columns[j].rare)
+    levels = (level for j in labelled for level in columns[j].known)
     if named or not all(map(is_plain_number, levels)):
         inputs = {
             j: graph.input(
@@ -106,7 +107,7 @@ def _located(column: Column, labels: list[str]) -> list[int]:
 
 def _positions_of_text(graph: Graph, text: str, column: Column) -> str:
     """ONNX cannot ignore letter case, so the usual spellings of each level are listed."""
-    known = [*column.levels, *column.rare]
+    known = [*column.known, *map(value_key, column.known if column.by_value else ())]
     words = [*known, *GAP_WORDS, *TRUTH, *(f"{level}.0" for level in known if level.isdigit())]
     cases = (str, str.lower, str.upper, str.title, str.capitalize)
     labels = list(dict.fromkeys(["NaN", *(case(word) for word in words for case in cases)]))
@@ -117,8 +118,8 @@ def _positions_of_text(graph: Graph, text: str, column: Column) -> str:
 
 
 def _positions_of_codes(graph: Graph, codes: str, column: Column) -> str:
-    *positions, gap = _located(column, [*column.levels, *column.rare, ""])
-    keys = np.array([*column.levels, *column.rare], dtype=np.float64).astype(np.float32)
+    *positions, gap = _located(column, [*column.known, ""])
+    keys = np.array(column.known, dtype=np.float64).astype(np.float32)
     if len(set(keys.tolist())) < len(keys):
         raise ValueError(f"Cannot export {column.name!r}: float32 cannot tell its codes apart.")
     found = graph(

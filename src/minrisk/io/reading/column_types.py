@@ -9,7 +9,7 @@ import polars as pl
 from minrisk.arrays import Array
 from minrisk.encoding.spellings import GAP_WORDS, loosely
 from minrisk.encoding.values import is_plain_number
-from minrisk.io.reading import dates, labels, wide
+from minrisk.io.reading import dates, labels, wide, zones
 from minrisk.io.reading.conventions import Conventions, Readings
 from minrisk.io.reading.doubtful_dates import mention_century, numbers_or_dates
 from minrisk.io.reading.numbers import MARKS, TWOFOLD, as_whole, looks_grouped, read_numbers
@@ -37,6 +37,7 @@ class Typist:
     conventions: Conventions
     missing: list[str]
     usual_point: bool
+    offsets_as_text: bool
 
     def type_columns(
         self, columns: list[pl.Series], roles: list[Role], rows: Array
@@ -53,11 +54,9 @@ class Typist:
                 values = values.set(values.cast(pl.Float64).is_in(marks).fill_null(False), None)
             if values.dtype.is_numeric() and role.want in ("guess", "date"):
                 values = numbers_or_dates(cells.name, values, role, rows)
-            typed.append(
-                (dates.simplest(values) if values.dtype == pl.Datetime else values).alias(
-                    cells.name
-                )
-            )
+            if values.dtype == pl.Datetime:
+                values = zones.on_their_clock(cells, values, role, as_text=self.offsets_as_text)
+            typed.append(values.alias(cells.name))
         return typed
 
     def restate(self, columns: list[pl.Series], roles: list[Role], rows: Array) -> list[pl.Series]:

@@ -23,12 +23,16 @@ ISO_FORMATS = {
     r"^[0-9]{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?$": "%Y-%m-%d %H:%M:%S%.f",
     r"^[0-9]{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?$": "%Y-%m-%dT%H:%M:%S%.f",
 }
-# Forms that are first written out. A month stands for its first day.
+# Forms that are first written out. A month, a quarter or a span of days stands for its first day.
 REWRITTEN = {
     r"^([0-9]{4})[-/]([0-9]{2})$": "${1}-${2}-01",
     r"^([0-9]{2})[-/]((?:19|20)[0-9]{2})$": "${2}-${1}-01",
     r"^([a-z]{3,9})(?:[- ]([0-9]{4})|-([0-9]{2}))$": "1 ${1} ${2}${3}",
     r"^([0-9]{1,2})([a-z]{3})([0-9]{4})$": "${1} ${2} ${3}",
+    r"^([0-9]{4}-[0-9]{2}-[0-9]{2})/[0-9]{4}-[0-9]{2}-[0-9]{2}$": "${1}",
+} | {
+    rf"^(?:([0-9]{{4}})[- ]?q{n}|q{n}[- ]([0-9]{{4}}))$": f"${{1}}${{2}}-{3 * n - 2:02}-01"
+    for n in (1, 2, 3, 4)
 }
 DURATION = (
     r"^(?:(?<days>[0-9]{1,5}) days?,? )?"
@@ -110,6 +114,15 @@ def simplest(moments: pl.Series) -> pl.Series:
     return moments.dt.date() if (moments.dt.time() == datetime.time()).all() else moments
 
 
+def minutes_ahead(zone: pl.Expr) -> pl.Expr:
+    """Of UTC, for an offset such as +05:30. Anything else gives 0."""
+    zone = zone.str.replace(":", "")
+    hours, minutes = (
+        zone.str.slice(k, 2).cast(pl.Int64, strict=False).fill_null(0) for k in (1, 3)
+    )
+    return (60 * hours + minutes) * pl.when(zone.str.starts_with("-")).then(-1).otherwise(1)
+
+
 def _moment(order: str) -> pl.Expr:
     """A year of four digits in front, or a month's name, settles the order for its own cell."""
     a, b, c = map(pl.col, "abc")
@@ -132,12 +145,7 @@ def _moment(order: str) -> pl.Expr:
     date = pl.concat_str(full_year, month.replace(MONTHS), day, separator="-")
     midnight = pl.when(valid).then(date).str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)
 
-    zone = pl.col("zone").str.replace(":", "")
-    hours, minutes = (
-        zone.str.slice(k, 2).cast(pl.Int64, strict=False).fill_null(0) for k in (1, 3)
-    )
-    ahead = (60 * hours + minutes) * pl.when(zone.str.starts_with("-")).then(-1).otherwise(1)
-    since = _clock_microseconds() - 60_000_000 * ahead
+    since = _clock_microseconds() - 60_000_000 * minutes_ahead(pl.col("zone"))
     return midnight + since.cast(pl.Int64).cast(pl.Duration("us"))
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from minrisk.encoding.guessing import FEWEST_VALUES, FRESH
 from minrisk.encoding.spellings import loosely
 from minrisk.errors import option
-from minrisk.io.reading import parquet
+from minrisk.io.reading import parquet, zones
 from minrisk.io.reading.labels import CODES, respelt
 from minrisk.io.reading.reader import Batch, TableReader
 from minrisk.io.reading.source import Format, opened
@@ -75,6 +75,7 @@ class _Harmony:
         self.kinds: dict[str, str] = {}
         self.spellings: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         self.is_code: dict[tuple[str, str], bool] = {}
+        self.zones: dict[str, str | None] = {}
         self.rows = 0
 
     def adjust(self, batch: Batch) -> pl.DataFrame:
@@ -101,7 +102,7 @@ class _Harmony:
         if not column.count():
             return pl.Series(column.name, [None] * len(column))
         name, dtype = column.name, column.dtype
-        kind = KINDS.get(dtype.base_type(), "numbers")
+        kind = "dates" if zones.are_written_out(column) else KINDS.get(dtype.base_type(), "numbers")
         if (before := self.kinds.setdefault(name, kind)) != kind and not self.is_trained:
             raise ValueError(
                 f"Column {name!r} holds {before} in its first rows, but {kind} somewhere after row "
@@ -109,9 +110,9 @@ class _Harmony:
                 f"{option('date' if 'dates' in (before, kind) else 'real', [name])} or "
                 f"{option('missing', ['WORD'])}."
             )
-        if dtype == pl.Datetime:
-            # Times with a zone are in UTC by now, and only some batches may have had one.
-            return column.dt.replace_time_zone(None)
+        if isinstance(dtype, pl.Datetime):
+            # The zone is UTC or none, and only some batches may have had it.
+            return column.dt.replace_time_zone(self.zones.setdefault(name, dtype.time_zone))
         is_guessed = (
             dtype == pl.String and not self.is_trained and loosely(name) not in self.verbatim
         )

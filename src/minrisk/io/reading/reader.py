@@ -38,6 +38,9 @@ class Batch:
 class TableReader:
     """With a fitted `model`, columns are read as they were in training, and blank rows count."""
 
+    # Whether times with an offset from UTC come as ISO 8601, which keeps each row's own clock.
+    offsets_as_text = True
+
     def __init__(
         self, source: Source, options: Options, model: Any = None, *, with_targets: bool = True
     ) -> None:
@@ -109,7 +112,8 @@ class TableReader:
         witnesses: Cells | None,
     ) -> Iterator[Batch]:
         blocks, usual_point = self._blocks(stream, kind, whole, stack)
-        typist, kept = Typist(self.conventions, self.missing, usual_point), self.options.keep_rows
+        typist = Typist(self.conventions, self.missing, usual_point, self.offsets_as_text)
+        kept = self.options.keep_rows
         if whole and (parts := list(blocks)):
             blocks = iter([Cells.joined(parts)])
         earlier: dict[str, totals.Sum] = {}

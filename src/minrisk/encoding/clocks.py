@@ -1,0 +1,101 @@
+"""Learns the clock that a column of dates keeps, and puts later rows on the same one."""
+
+from __future__ import annotations
+
+import zoneinfo
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.encoding.calendar import cycle_of, phases
+from minrisk.encoding.columns import Column
+from minrisk.encoding.surprises import Surprises
+from minrisk.encoding.times import MICROSECONDS_PER_DAY, MICROSECONDS_PER_MINUTE, Times
+
+DAYLIGHT_SAVING = 60 * MICROSECONDS_PER_MINUTE
+# Times that all fall at midnight on this many days are dates.
+MANY_MIDNIGHTS = 3
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The zones that some rows declare, and their `offsets` as a `Column` has them."""
+
+    zones: frozenset[str] = frozenset()
+    offsets: frozenset[tuple[int, int]] = frozenset()
+
+    @classmethod
+    def of(cls, times: Times) -> Clock:
+        pairs = (divmod(code, 12) for code in np.unique(_offset_codes(times)).tolist())
+        offsets = frozenset((month, minutes) for minutes, month in pairs)
+        return cls(frozenset([times.zone] if offsets else []), offsets)
+
+    def __add__(self, other: Clock) -> Clock:
+        return Clock(self.zones | other.zones, self.offsets | other.offsets)
+
+    def given_to(self, column: Column) -> Column:
+        if len(self.zones) == 1 and _has_rules(zone := min(self.zones)):
+            return replace(column, zone=zone)
+        return replace(column, zone="", offsets=tuple(sorted(self.offsets)))
+
+
+def days_as_trained(column: Column, times: Times, surprises: Surprises) -> Array:
+    """Days since 1970 on the clock that the column kept in training."""
+    if column.zone is None:
+        return times.utc / 1e6 / 86_400
+    present, zoned = ~np.isnan(times.clock), ~np.isnan(times.ahead)
+    clock = times.clock
+    if not (column.zone or column.offsets):
+        surprises.note(column, "zoned", zoned)
+    else:
+        surprises.note(column, "naive", present & ~zoned)
+        if column.offsets:
+            clock = _by_offsets(column, times, surprises)
+        elif zoned.any() and times.zone != column.zone:
+            clock = np.where(zoned, _in_zone(times.utc, column.zone), clock)
+    if "hour" in map(cycle_of, column.calendar):
+        midnights = not (clock[present] % MICROSECONDS_PER_DAY).any()
+        many = midnights and len(np.unique(clock[present])) >= MANY_MIDNIGHTS
+        surprises.note(column, "dates", present & (many or not times.has_time_of_day))
+    return clock / 1e6 / 86_400
+
+
+def _has_rules(zone: str) -> bool:
+    """A bare offset does not say where the clock stands in another season."""
+    try:
+        zoneinfo.ZoneInfo(zone)
+    except (KeyError, OSError, ValueError):
+        return False
+    return not zone.startswith("Etc/GMT")
+
+
+def _in_zone(utc: Array, zone: str) -> Array:
+    import polars as pl
+
+    moments = pl.Series(np.nan_to_num(utc).astype(np.int64)).cast(pl.Datetime("us", "UTC"))
+    return moments.dt.convert_time_zone(zone).dt.replace_time_zone(None).to_physical().to_numpy()
+
+
+def _by_offsets(column: Column, times: Times, surprises: Surprises) -> Array:
+    """A row keeps its own clock, unless daylight saving cannot explain its offset."""
+    months, minutes = map(np.unique, np.array(column.offsets).T)
+    zoned, moved = ~np.isnan(times.ahead), np.zeros(len(times.ahead), dtype=bool)
+    usual = minutes[0] * MICROSECONDS_PER_MINUTE
+    if len(minutes) == 1:
+        moved = zoned if len(months) == 12 else np.abs(times.ahead - usual) > DAYLIGHT_SAVING
+    codes = _offset_codes(times)
+    is_known = np.isin(codes // 12, minutes)
+    if len(minutes) == 2:
+        # London's winter offset in July is no London time.
+        seen = [12 * offset + month for month, offset in column.offsets]
+        is_known &= np.isin(codes, seen) | ~np.isin(codes % 12, months)
+    surprises.note(column, "offset", ~is_known & ~moved[zoned])
+    return np.where(moved, times.utc + usual, times.clock)
+
+
+def _offset_codes(times: Times) -> Array:
+    """For each row with a zone: 12 times its minutes ahead of UTC, plus its month."""
+    zoned = ~np.isnan(times.ahead)
+    minutes = np.round(times.ahead[zoned] / MICROSECONDS_PER_MINUTE).astype(np.int64)
+    return 12 * minutes + phases("month", times.clock[zoned] / MICROSECONDS_PER_DAY)

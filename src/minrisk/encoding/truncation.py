@@ -1,0 +1,42 @@
+"""Tells the user what `max_levels` and `max_words` have cut off."""
+
+from minrisk.encoding.columns import Column
+from minrisk.encoding.labels import Labels
+from minrisk.errors import ON_COMMAND_LINE, DataWarning, option
+from minrisk.warning import warn
+
+
+class TruncationWarning(DataWarning):
+    """A column has more levels or words than the encoder keeps."""
+
+
+def mention_pooled_levels(column: Column, labels: Labels) -> None:
+    # One rare level has the shared indicator to itself.
+    if len(rare := set(column.rare)) > 1:
+        rows = sum(rows for key, rows in zip(labels.keys, labels.rows, strict=True) if key in rare)
+        warn(
+            f"Column {column.name!r} has {len(labels.keys):,} levels. The rarest {len(rare):,}, in "
+            f"{_share(rows, labels.count)} of the rows, are pooled into one. To keep them apart, "
+            f"give {_setting('max_levels', len(labels.keys))}.",
+            TruncationWarning,
+        )
+
+
+def mention_lost_words(name: str, words: Labels, shared: list[int], limit: int) -> None:
+    """`shared` has the positions of the words that two rows hold, commonest first."""
+    if lost := shared[limit:]:
+        warn(
+            f"Column {name!r} has {len(shared):,} words that two rows share. The rarest "
+            f"{len(lost):,}, with {_share(words.rows[lost].sum(), words.rows.sum())} of all uses, "
+            f"are left out. To keep them, give {_setting('max_words', len(shared))}.",
+            TruncationWarning,
+        )
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.0%}" if part >= whole / 100 else "under 1%"
+
+
+def _setting(name: str, value: int) -> str:
+    given = option(name, value)
+    return given if ON_COMMAND_LINE.get() else f"encoder=TableEncoder({given})"
