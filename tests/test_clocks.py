@@ -43,6 +43,7 @@ FORMS = {
     "polars": lambda moments: pl.from_pandas(frame(moments.as_unit("ms"))),
     "objects": lambda moments: objects(moments.to_pydatetime()),
     "text": as_text,
+    "polars text": lambda m: pl.DataFrame({"at": [t.isoformat() if t == t else None for t in m]}),
     "offsets": lambda m: objects(datetime.datetime.fromisoformat(t.isoformat()) for t in m),
 }
 

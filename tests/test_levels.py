@@ -146,6 +146,24 @@ def test_a_doubtful_match_is_named_instead(trained, later):
         assert not encoder.transform(frame([later])).any()
 
 
+def test_codes_that_float32_confuses_are_noticed():
+    codes = [20_000_000, 20_000_001]
+    encoder = mr.TableEncoder(nominal="c").fit(frame(codes))
+    with pytest.warns(mr.DataWarning, match="cannot tell its codes apart"):
+        encoder.transform(frame(np.float32(codes)))
+
+
+def test_an_array_of_bytes_is_text():
+    encoder = mr.TableEncoder().fit([["Köln"], ["Rome"]])
+    assert_array_equal(encoder.transform(np.array([["Köln".encode()]])), [[1, 0]])
+
+
+def test_numbers_that_their_name_makes_codes_are_pooled_and_matched_like_others():
+    with pytest.warns(mr.DataWarning, match="The rarest 2, in 25% of the rows"):
+        encoder = mr.TableEncoder(max_levels=1).fit(pd.DataFrame({"shop_id": [1] * 6 + [2, 3]}))
+    assert_array_equal(encoder.transform(pd.DataFrame({"shop_id": ["001", "003"]})), np.eye(2))
+
+
 def test_an_exported_model_knows_the_plain_spelling_of_a_value():
     X, encoder = frame(np.float32([0.1, 0.7] * 2)), mr.TableEncoder(nominal="c")
     model = mr.Regressor(regularizer=mr.L2(1e-9), encoder=encoder).fit(X, [1, 5] * 2)

@@ -88,6 +88,12 @@ def locate_levels(column: Column, labels: list[str], codes: Array, surprises: Su
     return positions
 
 
+def outgrows_float32(column: Column) -> bool:
+    """Whether float32 would round some level, a long whole number, to another one."""
+    codes = {int(level) for level in column.known if 8 <= len(level) <= 20 and level.isdecimal()}
+    return any((near := int(np.float32(code))) != code and near in codes for code in codes)
+
+
 def match(labels: Sequence[str], known: Sequence[str], *, by_value: bool = False) -> Array:
     """Each label's position among the known ones, with a last entry for the code -1.
 
@@ -113,7 +119,7 @@ def match(labels: Sequence[str], known: Sequence[str], *, by_value: bool = False
 
 
 def _are_values(labels: Labels) -> bool:
-    return all(isinstance(key, Printed) for key in labels.keys)
+    return all(isinstance(key, Printed | float) for key in labels.keys)
 
 
 def _natural_order(label: str) -> tuple[bool, float, str, str]:

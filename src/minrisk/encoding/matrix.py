@@ -68,7 +68,10 @@ def encode(
         if column.kind == "text":
             blocks[j] = bag_of_words(column, *factorize(table, places[j]), dtype)
         elif column.kind in CATEGORICAL:
-            positions = categorical.locate_levels(column, *factorize(table, places[j]), surprises)
+            labels, codes = factorize(table, places[j])
+            positions = categorical.locate_levels(column, labels, codes, surprises)
+            if table.is_float32(places[j]) and categorical.outgrows_float32(column):
+                surprises.note(column, "rounded", codes >= 0)
             if apart[j]:
                 blocks[j] = categorical.one_hot(column, positions, dtype)
             else:

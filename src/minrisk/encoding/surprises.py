@@ -24,6 +24,7 @@ CHANGES = {
     "offset": "has an offset from UTC in {rows} that training did not have at that time of year. "
     "Each is read on its own clock: if that is another place's, convert it first.",
     "dates": "has no time of day in {rows}, and the model uses the hour. They count as midnight.",
+    "rounded": "is float32 in {rows}, which cannot tell its codes apart. Store them as integers.",
     "seconds": "has durations or times of day in {rows}, and had plain numbers in training. They "
     "are read as seconds.",
     "numbers": "has plain numbers in {rows}, and had durations or times of day in training. They "

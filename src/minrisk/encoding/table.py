@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_array
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.entries import entry_columns, to_matrix
-from minrisk.encoding.times import Times, in_seconds, is_in_seconds, is_period
+from minrisk.encoding.times import Times, from_timestamps, in_seconds, is_in_seconds, is_period
 from minrisk.errors import listing
 from minrisk.warning import in_turn, in_turn_for_pandas
 
@@ -68,6 +68,9 @@ class Table(ABC):
         """Whether a column that is read as numbers has durations or times of day."""
         return any(map(is_in_seconds, set(self.cells(column))))
 
+    @abstractmethod
+    def is_float32(self, column: int) -> bool: ...
+
 
 class _MatrixTable(Table):
     def __init__(self, matrix: Matrix) -> None:
@@ -91,6 +94,9 @@ class _MatrixTable(Table):
     def holds_seconds(self, column: int) -> bool:
         return self.matrix.dtype.kind not in "biuf" and super().holds_seconds(column)
 
+    def is_float32(self, column: int) -> bool:
+        return bool(self.matrix.dtype == np.float32)
+
     def numbers(self, columns: Sequence[int]) -> Matrix:
         whole = columns == range(self.shape[1]) or list(columns) == list(range(self.shape[1]))
         block = self.matrix if whole else self.matrix[:, columns]
@@ -103,8 +109,10 @@ class _MatrixTable(Table):
         values = self.matrix[:, column]
         if sparse.issparse(values):
             values = values.toarray().ravel()
-        if kind := {"M": "datetime64[us]", "m": "timedelta64[us]", "S": "U"}.get(values.dtype.kind):
+        if kind := {"M": "datetime64[us]", "m": "timedelta64[us]"}.get(values.dtype.kind):
             values = values.astype(kind)
+        elif values.dtype.kind == "S":
+            values = np.char.decode(values)
         return with_none(values.tolist())
 
 
@@ -130,7 +138,9 @@ class _FrameTable(Table):
             is_ordered = is_arrow and self._series(column).to_native().type.ordered
             return "ordered" if dtype == nw.Enum or is_ordered else "category"
         if dtype == nw.String and self.frame.implementation.is_polars():
-            return "text" if self._series(column).count() else "number"
+            if not self._series(column).count():
+                return "number"
+            return "date" if self.times(column) else "text"
         return _storage_of(self.cells(column))
 
     def numbers(self, columns: Sequence[int]) -> Matrix:
@@ -160,6 +170,8 @@ class _FrameTable(Table):
 
     def times(self, column: int) -> Times | None:
         dtype, series = self.dtypes[column], self._series(column)
+        if dtype == nw.String and self.frame.implementation.is_polars():
+            return from_timestamps(series.to_native())
         if self._holds_periods(column):
             series = nw.from_native(series.to_native().dt.start_time, series_only=True)
         elif dtype not in (nw.Date, nw.Datetime):
@@ -175,6 +187,9 @@ class _FrameTable(Table):
         if dtype.is_numeric() or dtype == nw.Boolean:
             return False
         return dtype in (nw.Duration, nw.Time) or super().holds_seconds(column)
+
+    def is_float32(self, column: int) -> bool:
+        return self.dtypes[column] == nw.Float32
 
     def _holds_periods(self, column: int) -> bool:
         if self.dtypes[column] != nw.Unknown:

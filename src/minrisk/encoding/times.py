@@ -22,6 +22,7 @@ PERIODS = [
         rf"{_YEAR}-(?P<month>\d\d)-(?P<day>\d\d)/\d{{4}}-\d\d-\d\d",
     )
 ]
+TIMESTAMP = r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?[-+]\d\d:\d\d$"
 _SECOND = r"[0-5][0-9](?:[.,][0-9]+)?"
 TIME_OF_DAY = re.compile(rf"([0-9]{{1,2}}):([0-5][0-9])(?::({_SECOND}))?\s?([ap]m)?", re.IGNORECASE)
 DURATION = re.compile(rf"(?:(-?[0-9]+) days?,? \+?)?([0-9]+):([0-5][0-9]):({_SECOND})")
@@ -76,6 +77,20 @@ def clock_and_offset(text: str) -> tuple[float, float]:
         return (moment - EPOCH) / MICROSECOND, np.nan
     since = datetime.datetime.combine(moment, moment.time()) - EPOCH
     return since / MICROSECOND, offset / MICROSECOND
+
+
+def from_timestamps(cells: Any) -> Times | None:
+    """The quick way for a polars column of text, if it is all times with offsets in one layout."""
+    present = cells.drop_nulls()
+    if not all(len(some) and some.str.contains(TIMESTAMP).all() for some in (present[:1], present)):
+        return None
+    layout, options = "%Y-%m-%dT%H:%M:%S%.f", {"time_unit": "us", "strict": False}
+    clock = cells.str.head(-6).str.to_datetime(layout, **options)
+    utc = cells.str.to_datetime(f"{layout}%:z", **options)
+    if utc.count() < len(present):
+        return None
+    clock, utc = (moments.to_physical().cast(float).to_numpy() for moments in (clock, utc))
+    return Times(clock, clock - utc)
 
 
 def are_seasons(labels: Collection[str]) -> bool:

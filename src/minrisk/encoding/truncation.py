@@ -2,6 +2,7 @@
 
 from minrisk.encoding.columns import Column
 from minrisk.encoding.labels import Labels
+from minrisk.encoding.values import label_of
 from minrisk.errors import ON_COMMAND_LINE, DataWarning, option
 from minrisk.warning import warn
 
@@ -13,7 +14,7 @@ class TruncationWarning(DataWarning):
 def mention_pooled_levels(column: Column, labels: Labels) -> None:
     # One rare level has the shared indicator to itself.
     if len(rare := set(column.rare)) > 1:
-        rows = sum(rows for key, rows in zip(labels.keys, labels.rows, strict=True) if key in rare)
+        rows = labels.rows[[label_of(key) in rare for key in labels.keys]].sum()
         warn(
             f"Column {column.name!r} has {len(labels.keys):,} levels. The rarest {len(rare):,}, in "
             f"{_share(rows, labels.count)} of the rows, are pooled into one. To keep them apart, "
