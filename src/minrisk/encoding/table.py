@@ -178,6 +178,9 @@ class _FrameTable(Table):
             return None
         utc = _microseconds(series)
         if zone := getattr(dtype, "time_zone", None):
+            if hasattr(getattr(series.to_native(), "dtype", None), "pyarrow_dtype"):
+                # Without its zone, pandas 2 gives an Arrow column in UTC.
+                series = nw.from_native(series.to_arrow().to_pandas(), series_only=True)
             clock = _microseconds(series.dt.replace_time_zone(None))
             return Times(clock, clock - utc, zone)
         return Times(utc, np.full(len(utc), np.nan), has_time_of_day=dtype != nw.Date)
