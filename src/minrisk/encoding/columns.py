@@ -1,8 +1,9 @@
 """What the encoder learnt about each input column."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from minrisk.encoding.splines import Spline
 
@@ -80,3 +81,22 @@ class Column:
         if self.spline:
             names += [f"{self.name} spline {term + 1}" for term in range(self.spline.terms)]
         return names + [name for part in self.calendar for name in part.outputs]
+
+
+@dataclass(frozen=True, eq=False)
+class SparseColumns(Sequence[Column]):
+    """Those of a sparse matrix, which are used as they are. Each is made when it is asked for."""
+
+    width: int
+
+    def __len__(self) -> int:
+        return self.width
+
+    def __getitem__(self, index: Any) -> Any:
+        found = range(self.width)[index]
+        return [self[j] for j in found] if isinstance(found, range) else Column(f"x{found}", "real")
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, SparseColumns):
+            return self.width == other.width
+        return isinstance(other, list) and list(self) == other

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding import categorical, guessing, numeric
 from minrisk.encoding.calendar import learn_calendar
-from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, Kind
+from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, Kind, SparseColumns
 from minrisk.encoding.matching import find_columns, remember_columns
 from minrisk.encoding.matrix import encode, read_as_trained
 from minrisk.encoding.splines import learn_spline
@@ -196,20 +196,19 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         require_number(self, "knots", at_least=3, at_most=20, whole=True)
         require_choice(self, "calendar", (True, False))
         require_choice(self, "scale", (True, False, "shared"))
-        kinds = self._stated_kinds([table.label(j) for j in range(table.shape[1])])[0]
         if not is_sparse(table):
+            kinds = self._stated_kinds([table.label(j) for j in range(table.shape[1])])[0]
             return Tally.of(table, weights, kinds)
-        if kinds or self._wants_splines():
+        roles = self.real, self.nominal, list(self.ordinal or ()), self.text, self.drop
+        if any(role is not None and np.size(role) for role in roles) or self._wants_splines():
             raise ValueError("A sparse matrix is used as it is: its columns cannot take roles.")
         return None
 
     def _conclude(self, table: Table, tally: Tally | None) -> None:
         """`table` gives the names, and need have no rows."""
-        labels = [table.label(j) for j in range(table.shape[1])]
-        columns = (
-            [Column(label, "real") for label in labels] if tally is None else self._learn(tally)
-        )
+        columns: Any = SparseColumns(table.shape[1]) if tally is None else self._learn(tally)
         if all(column.kind in LEFT_OUT for column in columns):
+            labels = map(table.label, range(table.shape[1]))
             raise ValueError(f"No column is left to learn from: {listing(labels)} cannot be used.")
         self.columns_ = columns
         remember_columns(self, table)

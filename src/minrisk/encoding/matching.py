@@ -57,7 +57,7 @@ def remember_columns(estimator: Any, table: Table) -> None:
         estimator.feature_names_in_ = np.array(table.names, dtype=object)
 
 
-def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -> list[int]:
+def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -> Sequence[int]:
     """Where each training column is in a new table: by name if both have names, else by position.
 
     Columns that are `unused` may be absent, and are then given as -1.
@@ -85,7 +85,7 @@ def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -
             f"X has the columns {listing(table.names or [])}, and the model knows its columns "
             "only by position. They are taken in the order in which they stand."
         )
-    return list(range(table.shape[1]))
+    return range(table.shape[1])
 
 
 def _by_number(estimator: Any, table: Table, unused: Collection[int]) -> list[int] | None:

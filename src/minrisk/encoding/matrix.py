@@ -10,7 +10,7 @@ from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.encoding import categorical, numeric
 from minrisk.encoding.calendar import calendar_values
 from minrisk.encoding.clocks import days_as_trained
-from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Kind
+from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Kind, SparseColumns
 from minrisk.encoding.matching import locate_columns
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
 from minrisk.encoding.surprises import Surprises
@@ -42,7 +42,9 @@ def encode(
     A matrix with a bag of words is sparse. If `compact`, so is a large one that is mostly one-hot
     zeros.
     """
-    columns: list[Column] = encoder.columns_
+    if isinstance(encoder.columns_, SparseColumns) and is_sparse(table):
+        return finite_numbers(table, locate_columns(encoder, table)), Surprises()
+    columns: list[Column] = list(encoder.columns_)
     unused = {j for j, column in enumerate(columns) if column.kind in LEFT_OUT}
     places, surprises = locate_columns(encoder, table, unused), Surprises()
     if is_sparse(table):

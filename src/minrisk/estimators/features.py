@@ -11,7 +11,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding import Table, TableEncoder
-from minrisk.encoding.columns import NUMERIC
+from minrisk.encoding.columns import NUMERIC, SparseColumns
 from minrisk.encoding.matching import column_finder
 from minrisk.estimators.task import Task
 from minrisk.hypotheses import Parameters
@@ -40,7 +40,7 @@ class Features:
         cls, encoder: TableEncoder | None, count: int, label: Callable[[int], str]
     ) -> Features:
         find = _Finder(label, count)
-        if encoder is None:
+        if encoder is None or isinstance(encoder.columns_, SparseColumns):
             return cls(
                 find, np.arange(count), np.zeros(count), np.ones(count), np.ones(count, bool)
             )

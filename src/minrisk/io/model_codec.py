@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from minrisk.arrays import Array
 from minrisk.encoding import TableEncoder
-from minrisk.encoding.columns import Column
+from minrisk.encoding.columns import Column, SparseColumns
 from minrisk.encoding.splines import Spline
 from minrisk.estimators import Classifier, Regressor
 from minrisk.estimators.calibration.intervals import Intervals
@@ -29,7 +29,7 @@ from minrisk.solvers import GD, SGD, Adam, EarlyStopping
 
 _MODELS: list[type] = [Regressor, Classifier, TableEncoder, Column, Result, Validation]
 _MODELS += [TableNetwork, Expansion, Trend, Parameters, Progress, Omitted, FunctionLoss]
-_MODELS += [Spline, Intervals, Noise, Threshold, Cutoff]
+_MODELS += [Spline, Intervals, Noise, Threshold, Cutoff, SparseColumns]
 _PIECES: list[type] = [
     Linear,
     MLP,

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import safetensors
 import safetensors.numpy
 from sklearn.utils.validation import check_is_fitted
@@ -17,6 +18,9 @@ from minrisk.io.atomic import replacing
 from minrisk.io.model_codec import decode, encode
 
 FORMAT_VERSION = 1
+# safetensors allows a header of 100 MB, in which the document's quotes and backslashes count twice.
+LONGEST_DOCUMENT_IN_HEADER = 40_000_000
+DOCUMENT_TENSOR = "document"
 
 
 def save(model: Regressor | Classifier, path: str | os.PathLike[str]) -> None:
@@ -33,9 +37,12 @@ def save(model: Regressor | Classifier, path: str | os.PathLike[str]) -> None:
         "format": "minrisk",
         "format_version": str(FORMAT_VERSION),
         "written_by": __version__,
-        "model": document,
         "sha256": _digest(document, tensors),
     }
+    if len(document) <= LONGEST_DOCUMENT_IN_HEADER:
+        metadata["model"] = document
+    else:
+        tensors[DOCUMENT_TENSOR] = np.frombuffer(document.encode(), np.uint8)
     with replacing(path) as file:
         file.write(safetensors.numpy.save(tensors, metadata))
 
@@ -63,6 +70,8 @@ def load(path: str | os.PathLike[str]) -> Regressor | Classifier:
             f"{metadata.get('written_by')}. This minrisk reads up to {FORMAT_VERSION}: upgrade it."
         )
     document = metadata.get("model", "")
+    if not document and DOCUMENT_TENSOR in tensors:
+        document = tensors.pop(DOCUMENT_TENSOR).tobytes().decode(errors="replace")
     if _digest(document, tensors) != metadata.get("sha256"):
         raise ValueError(f"{path} has been damaged or altered: its checksum does not match.")
     try:
@@ -78,5 +87,5 @@ def _digest(document: str, tensors: Mapping[str, Array]) -> str:
     digest = hashlib.sha256(document.encode())
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name}{tensor.dtype.name}{tensor.shape}".encode())
-        digest.update(tensor.astype(tensor.dtype.newbyteorder("<")).tobytes())
+        digest.update(np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")).data)
     return digest.hexdigest()
