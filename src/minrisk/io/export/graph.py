@@ -8,7 +8,7 @@ import numpy as np
 
 from minrisk import __version__
 
-# Old enough for any runtime in use.
+# Those of ONNX 1.12. A network also needs onnxruntime 1.18, as docs/onnx.md explains.
 OPSETS, IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
 
 
