@@ -2,7 +2,17 @@
 
 import unicodedata
 
-SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+SPREADSHEET_ERRORS: tuple[str, ...] = (
+    "#n/a",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#name?",
+    "#num!",
+    "#null!",
+)
+SPREADSHEET_ERRORS += ("#spill!", "#calc!", "#getting_data", "#field!", "#blocked!", "#connect!")
+SPREADSHEET_ERRORS += ("#busy!", "#unknown!", "#python!", "#external!", "#timeout!", "#error!")
 MISSING_WORDS = ("", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n", "?", *SPREADSHEET_ERRORS)
 # Among numbers or dates these mark a gap too, but among words they may be a category.
 GAP_WORDS = (

@@ -43,7 +43,7 @@ class Cells:
     def repeated_headers(self) -> Array:
         """As there are where files have been joined."""
         return self._rows_where(
-            column.cast(pl.String).fill_null("") == name
+            as_strings(column).fill_null("") == name
             for name, column in zip(self.names, self.columns, strict=True)
         )
 
@@ -58,6 +58,11 @@ class Cells:
 
 def is_empty(column: pl.Series) -> pl.Series:
     return (column == "").fill_null(True) if column.dtype == pl.String else column.is_null()
+
+
+def as_strings(column: pl.Series) -> pl.Series:
+    """polars does not cast a duration to text."""
+    return column.dt.to_string() if column.dtype == pl.Duration else column.cast(pl.String)
 
 
 def check_width(columns: int) -> None:

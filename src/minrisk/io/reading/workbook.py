@@ -1,62 +1,83 @@
 """Reads the cells of one sheet of a workbook."""
 
-import io
 import logging
-import re
 import zipfile
-from functools import cache
+import zlib
+from collections import Counter
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import fastexcel
 import numpy as np
 import polars as pl
 
-from minrisk.errors import listing, option
-from minrisk.io.reading import dates
-from minrisk.io.reading.cells import PADDING, Cells
+from minrisk.errors import counted, listing, option, rows_named
+from minrisk.io.reading.cells import PADDING, Cells, is_empty
 from minrisk.io.reading.header import HEAD_ROWS, find_header
-from minrisk.io.reading.numbers import TWOFOLD
 from minrisk.io.reading.options import Options
-from minrisk.io.reading.source import check_unpacked_size
-from minrisk.limits import MAX_SHEET_CELLS
+from minrisk.io.reading.sheet_markup import Area, Markup, inspected, letters_of
+from minrisk.io.reading.sheet_types import with_types
 from minrisk.warning import warn
 
-# The place of a cell that has content, and not just a format.
-FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)><[vfi]')
-STATED_CORNER = re.compile(rb'<dimension ref="(?:\w+:)?([A-Z]+)(\d+)"')
-# A time of day is stored as a moment on one of these days.
-DAY_OF_TIMES = "^(1899-12-3[01]|1904-01-01) "
 # fastexcel logs each empty column, which Python would print if nothing handled it.
 logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 
 
 def read_sheet(content: bytes, options: Options) -> Cells:
     try:
-        if content.startswith(b"PK"):
-            _check_size(content)
+        content, markups = inspected(content)
         book = fastexcel.read_excel(content)
         sheet, grid = _choose_sheet(book, options.sheet)
+        markup = markups.get(sheet.name, Markup())
+        _mention_formulas(markup.uncalculated)
+        # The grid starts at the first row, but at the first column in use.
+        first = sheet.selected_columns[0].absolute_index + 1 if grid.width else 1
         texts = grid.select(pl.all().fill_null("").str.strip_chars(PADDING))
-        header, names = find_header(_head(texts), options)
-        rows = np.arange(header, grid.height) + 1
-        columns = _with_types(book, sheet, texts[header:], header) if len(rows) else list(texts[:0])
-    except (fastexcel.FastExcelError, zipfile.BadZipFile):
+        merged = _with_content(markup.merged, texts, first)
+        header, names = _header(texts, merged, first, options)
+        rows, load = np.arange(header, grid.height) + 1, partial(_load, book, sheet.name, header)
+        columns = (
+            with_types(load, texts[header:], options.missing) if len(rows) else list(texts[:0])
+        )
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, KeyError, ParseError):
         raise ValueError(
             "This is no workbook that can be read. It may be damaged, protected by a password, "
             "or another kind of archive."
         ) from None
-    return Cells(names, columns, rows)
+    _mention_merged(merged, header, options)
+    cells = Cells(names, _filled_down(columns, merged, header + 1, first), rows)
+    _mention_hidden(markup, cells, first, options)
+    if not markups and any(is_empty(column).any() for column in columns):
+        warn(
+            "Only in an xlsx file can merged cells be told from empty ones. If this sheet has "
+            "any, save it as xlsx."
+        )
+    return cells
 
 
-def _load(book: Any, sheet: str, start: int, dtypes: str | None) -> Any:
+def _load(
+    book: Any,
+    sheet: str,
+    start: int,
+    dtypes: str | None = None,
+    skip: int = 0,
+    count: int | None = None,
+) -> Any:
     # By default fastexcel would judge a column's type from its first 1,000 rows.
     return book.load_sheet(
-        sheet, header_row=None, skip_rows=start, schema_sample_rows=None, dtypes=dtypes
+        sheet,
+        header_row=None,
+        skip_rows=start + skip,
+        n_rows=count,
+        schema_sample_rows=None,
+        dtypes=dtypes,
     )
 
 
-def _choose_sheet(book: Any, wanted: str | int | None) -> tuple[str, pl.DataFrame]:
+def _choose_sheet(book: Any, wanted: str | int | None) -> tuple[Any, pl.DataFrame]:
     """With its cells as text. Unless one is wanted, only one visible sheet may hold a table."""
     names = book.sheet_names
     if wanted is not None:
@@ -64,7 +85,7 @@ def _choose_sheet(book: Any, wanted: str | int | None) -> tuple[str, pl.DataFram
         known |= {name.strip().casefold(): name for name in names}
         if (name := known.get(str(wanted).strip().casefold())) is None:
             raise ValueError(f"There is no sheet {wanted!r}. There are {listing(names, 20)}.")
-        return name, _load(book, name, 0, "string").to_polars()
+        return (sheet := _load(book, name, 0, "string")), sheet.to_polars()
     sheets = {name: _load(book, name, 0, "string") for name in names}
     grids = {
         name: s.to_polars() for name, s in sheets.items() if s.visible == "visible" and s.height
@@ -79,7 +100,7 @@ def _choose_sheet(book: Any, wanted: str | int | None) -> tuple[str, pl.DataFram
         )
     if len(grids) > 1:
         warn(f"Of the sheets {listing(grids, 20)}, only {tables[0]!r} holds a table, and is read.")
-    return tables[0], grids[tables[0]]
+    return sheets[tables[0]], grids[tables[0]]
 
 
 def _is_table(grid: pl.DataFrame) -> bool:
@@ -94,62 +115,85 @@ def _head(texts: pl.DataFrame) -> list[list[str]]:
     return list(map(list, islice(texts.iter_rows(), filled[-1] + 1 if len(filled) else 0)))
 
 
-def _with_types(book: Any, sheet: str, texts: pl.DataFrame, start: int) -> list[pl.Series]:
-    """A column whose cells have one type takes it. A mixed one stays text, to be typed later."""
-    loaded = cache(lambda dtypes: _load(book, sheet, start, dtypes).to_polars())
-    columns = []
-    for j, (text, column) in enumerate(zip(texts, loaded(None), strict=True)):
-        if column.dtype not in (pl.String, pl.Null):
-            columns.append(_simplest(column))
-            continue
-        # fastexcel's own choice of text has gaps for words such as "NA".
-        column, rounded = text.str.replace(DAY_OF_TIMES, ""), text.cast(pl.Float64, strict=False)
-        if rounded.count():
-            # As text, numbers have only nine decimals.
-            exact = loaded("float").to_series(j)
-            column = exact.cast(pl.String).zip_with((exact != rounded).fill_null(False), column)
-        if (twofold := column.str.contains(TWOFOLD)).any() and column.str.contains(",").any():
-            # Only a true number can be read as a date. A last 0 keeps its point from grouping.
-            is_number = loaded("datetime").to_series(j).is_not_null()
-            column = (column + "0").zip_with(twofold & is_number, column)
-        columns.append(column)
-    return columns
+def _with_content(merged: list[Area], texts: pl.DataFrame, first: int) -> list[Area]:
+    """An area's content is that of its top left cell."""
+    columns = texts.get_columns()
+    return sorted(
+        area
+        for area in merged
+        if area.top <= texts.height
+        and 0 <= area.left - first < texts.width
+        and columns[area.left - first][area.top - 1]
+    )
 
 
-def _simplest(column: pl.Series) -> pl.Series:
-    """A sheet has one type for all numbers, and one for dates and times."""
-    if column.dtype == pl.Float64 and ((column % 1 == 0) & (column.abs() < 2.0**63)).all():
-        return column.cast(pl.Int64)
-    if column.dtype != pl.Datetime:
-        return column
-    if column.cast(pl.String).str.contains(DAY_OF_TIMES).all():
-        return column.dt.time()
-    return dates.simplest(column.dt.cast_time_unit("us"))
+def _header(
+    texts: pl.DataFrame, merged: list[Area], first: int, options: Options
+) -> tuple[int, list[str]]:
+    """A header that is merged over several rows has its names in the last."""
+    filled = _head(pl.DataFrame(_filled_down(list(texts), merged, 1, first)))
+    head = [whole if any(own) else own for own, whole in zip(_head(texts), filled, strict=False)]
+    # The lower rows of such a header are not to be refused as a second one.
+    lower = {row for area in merged for row in range(area.top + 1, min(area.bottom, len(head)) + 1)}
+    number, names = find_header(head, replace(options, keep_rows={*options.keep_rows, *lower}))
+    last = max((area.bottom for area in merged if area.top <= number), default=0)
+    if options.header_row is None and number < last < len(head):
+        named = max(row for row in range(number, last + 1) if any(head[row - 1]))
+        number, names = last, find_header(head, replace(options, header_row=named))[1]
+    counts = Counter(names)
+    # Names such as "min" and "max" are told apart by the cell that spans them above.
+    for area in reversed(merged) if not options.rename_duplicates else ():
+        if area.bottom == number - 1:
+            for j in range(area.left - first, min(area.right - first + 1, len(names))):
+                if names[j] and counts[names[j]] > 1:
+                    names[j] = f"{head[area.top - 1][area.left - first]} {names[j]}"
+    return number, names
 
 
-def _check_size(content: bytes) -> None:
-    """A sheet is held as a full grid, so one stray cell far out would take all the memory."""
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        check_unpacked_size(sum(part.file_size for part in archive.infolist()), len(content))
-        for part in archive.namelist():
-            if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", part):
-                continue
-            with archive.open(part) as file:
-                start = file.read(4096)
-                stated = STATED_CORNER.search(start)
-                if stated and _column_number(stated[1]) * int(stated[2]) <= MAX_SHEET_CELLS:
-                    continue
-                letters, rows = set(), 0
-                for cell in FILLED_CELL.finditer(start + file.read()):
-                    letters.add(cell[1])
-                    rows = max(rows, int(cell[2]))
-            last = max(letters, key=_column_number, default=b"A")
-            if _column_number(last) * rows > MAX_SHEET_CELLS:
-                raise ValueError(
-                    f"A sheet reaches to column {last.decode()} and row {rows}, and the limit is "
-                    f"{MAX_SHEET_CELLS:,} cells. Clear any stray cells there, or save it as CSV."
-                )
+def _filled_down(
+    columns: list[pl.Series], merged: list[Area], top: int, first: int
+) -> list[pl.Series]:
+    """The columns start at the row `top` and at the column `first`."""
+    sources: dict[int, Any] = {}
+    for area in merged:
+        if top <= area.top < area.bottom:
+            if (j := area.left - first) not in sources:
+                sources[j] = np.arange(len(columns[j]))
+            sources[j][area.top - top : area.bottom - top + 1] = area.top - top
+    return [c.gather(sources[j]) if j in sources else c for j, c in enumerate(columns)]
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**k for k, letter in enumerate(reversed(letters)))
+def _mention_merged(merged: list[Area], header: int, options: Options) -> None:
+    kept = [a for a in merged if a.bottom >= header and a.top not in options.drop_rows]
+    if tall := [str(area) for area in kept if header < area.top < area.bottom]:
+        warn(f"Cells that are merged down give their value to each row: {listing(tall)}.")
+    if wide := [str(area) for area in kept if area.left < area.right]:
+        warn(
+            f"Cells that are merged across count for their first column, and leave the others "
+            f"empty: {listing(wide)}."
+        )
+
+
+def _mention_formulas(places: list[str]) -> None:
+    if places:
+        warn(
+            f"The workbook holds no result for {counted(len(places), 'formula')}, read as missing: "
+            f"{listing(places)}. Open it in a spreadsheet program, recalculate it, and save it."
+        )
+
+
+def _mention_hidden(markup: Markup, cells: Cells, first: int, options: Options) -> None:
+    hidden = np.isin(cells.rows, [n for n in markup.hidden_rows if n not in options.drop_rows])
+    rows = cells.rows[hidden & ~cells.blank_rows()]
+    names = [
+        name or letters_of(first + j)
+        for j, (name, column) in enumerate(zip(cells.names, cells.columns, strict=True))
+        if any(first + j in span for span in markup.hidden_columns) and not is_empty(column).all()
+    ]
+    found = [rows_named(rows)] if len(rows) else []
+    found += [f"{'column' if len(names) == 1 else 'columns'} {listing(names)}"] if names else []
+    if found:
+        warn(
+            f"The sheet hides {' and '.join(found)}. Hidden cells are read too: to leave them "
+            "out, copy the visible ones to a sheet of their own."
+        )
