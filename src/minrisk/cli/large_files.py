@@ -66,8 +66,9 @@ class Streamer:
             client = self.stack.enter_context(distributed.Client(self.capacity.scheduler))
         except OSError as error:
             raise ValueError(f"No Dask scheduler answers: {error}.") from None
-        table = parquet.scan(file)
-        height, width = parquet.shape_of(table)
+        table = parquet.ParquetTable(file)
+        table.prepare(options, is_trained=reader.model is not None)
+        height, width = table.shape
         size = parquet.BLOCKS_PER_READ * budget.rows_per_part(width, self.capacity.memory)
         read = dask.delayed(_Slices(table, size), traverse=False)
         return ClusterPartitions(client, [read(start) for start in range(0, height, size)])
@@ -75,11 +76,11 @@ class Streamer:
 
 @dataclass(frozen=True, eq=False)
 class _Slices:
-    table: pl.LazyFrame
+    table: parquet.ParquetTable
     size: int
 
     def __call__(self, start: int) -> pl.DataFrame:
-        return self.table.slice(start, self.size).collect()
+        return self.table.slice(start, self.size)
 
 
 @contextmanager

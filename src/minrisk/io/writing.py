@@ -52,7 +52,7 @@ def _write_csv(batches: Iterable[pl.DataFrame], file: Any, separator: str) -> No
 
 def _guarded(column: pl.Series) -> pl.Series:
     """Text that a spreadsheet would run gets a leading apostrophe."""
-    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+    if column.dtype.base_type() not in (pl.String, pl.Categorical, pl.Enum):
         return column
     text = column.cast(pl.String)
     risky = text.str.contains(FORMULA) & ~text.str.contains(NUMBER)

@@ -10,6 +10,7 @@ from minrisk.arrays import Array
 from minrisk.encoding.spellings import GAP_WORDS, loosely
 from minrisk.encoding.values import is_plain_number
 from minrisk.io.reading import dates, labels, wide, zones
+from minrisk.io.reading.cells import as_strings
 from minrisk.io.reading.conventions import Conventions, Readings
 from minrisk.io.reading.doubtful_dates import mention_century, numbers_or_dates
 from minrisk.io.reading.numbers import MARKS, TWOFOLD, as_whole, looks_grouped, read_numbers
@@ -101,9 +102,12 @@ class Typist:
 
     def _read(self, cells: pl.Series, role: Role, rows: Array) -> pl.Series | Readings:
         if cells.dtype != pl.String:
+            if isinstance(cells.dtype, pl.Categorical | pl.Enum) and self.missing:
+                kept = labels.without(as_strings(cells), list(map(loosely, self.missing)))
+                cells = kept.cast(cells.dtype)
             if role.want != "nominal":
                 return cells
-            return cells.cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical)
+            return as_strings(cells).str.strip_suffix(".0").cast(pl.Categorical)
         if role.want == "unused":
             return labels.without(cells, [""])
         cells = labels.without(cells, [loosely(word) for word in self.missing])

@@ -36,7 +36,7 @@ def size_up(path: Path) -> tuple[Format | None, float]:
     try:
         with opened(path) as (stream, kind):
             if kind == "parquet":
-                height, width = parquet.shape_of(parquet.scan(stream))
+                height, width = parquet.ParquetTable(stream).shape
                 return kind, height * width
     except (OSError, ValueError, pl.exceptions.PolarsError):
         return None, 0  # Reading it will say what is wrong.

@@ -130,7 +130,10 @@ class TableReader:
     ) -> tuple[Iterator[Cells], bool]:
         """With whether 1.234 is by custom a decimal in such a file."""
         if kind == "parquet":
-            return parquet.read_blocks(stream, whole=whole), True
+            is_trained = self.model is not None
+            return parquet.read_blocks(
+                stream, self.options, whole=whole, is_trained=is_trained
+            ), True
         if kind == "workbook":
             from minrisk.io.reading.workbook import read_sheet
 
