@@ -133,7 +133,6 @@ class ParquetFile:
 
 def _period_starts(column: pl.Series, unit: str, last: str | None) -> pl.Series:
     """pandas stores a period as its count from 1970. A year or a week ends with its `last` part."""
-    stored = column.ext.storage() if hasattr(column.dtype, "ext_storage") else column
     count = pl.first()
     if unit in MONTHS_IN:
         months = count * MONTHS_IN[unit] + MONTHS.index(last or "DEC") - 11
@@ -147,4 +146,4 @@ def _period_starts(column: pl.Series, unit: str, last: str | None) -> pl.Series:
         start = ((count + 3) // 5 * 7 + (count + 3) % 5 - 3).cast(pl.Date)
     else:
         start = count.cast(pl.Date if unit == "D" else pl.Datetime("ns"))
-    return stored.to_frame().select(start.alias(column.name)).to_series()
+    return column.ext.storage().to_frame().select(start.alias(column.name)).to_series()
