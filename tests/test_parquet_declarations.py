@@ -39,6 +39,7 @@ def frame():
         "store": pd.Categorical(rng.choice([2, 10, 31], 60)),
         "share": pd.Categorical(rng.choice([0.5, 1, np.nan], 60)),
         "^paid$": pd.Categorical(rng.choice([True, False], 60)),
+        "month": pd.period_range("2015-01", periods=60, freq="M"),
         "when": pd.date_range("2024-03-01", periods=60, freq="17h", tz="America/New_York"),
     }
     return pd.DataFrame(columns, index=rng.permutation(60))

@@ -16,6 +16,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_array
 
 from minrisk.arrays import Array, Matrix
+from minrisk.encoding.declared import declared_levels
 from minrisk.encoding.entries import entry_columns, to_matrix
 from minrisk.encoding.times import Times, from_timestamps, in_seconds, is_in_seconds, is_period
 from minrisk.errors import listing
@@ -164,7 +165,9 @@ class _FrameTable(Table):
             return list(dtype.categories)
         if dtype != nw.Categorical:
             return []
-        # Those of polars and Arrow list their levels as they were met, unless they are ordered.
+        if self.frame.implementation.is_polars():
+            return declared_levels(self._series(column).to_native().dtype)
+        # Those of Arrow list their levels as they were met, unless they are ordered.
         declared = self.frame.implementation.is_pandas_like() or self.storage(column) == "ordered"
         return self._series(column).cat.get_categories().to_list() if declared else []
 
