@@ -67,4 +67,10 @@ def option(name: str, value: object) -> str:
         return flag if value else f"--no-{flag[2:]}"
     if all(isinstance(item, int) for item in values):
         return f"{flag} {','.join(map(str, values))}"
-    return " ".join(f"{flag} {shlex.quote(str(item))}" for item in values)
+    return " ".join(f"{flag} {_quoted(str(item))}" for item in values)
+
+
+def _quoted(word: str) -> str:
+    """For a shell, and so that a word's own marks are not taken for the sentence's."""
+    quoted = shlex.quote(word)
+    return f"'{word}'" if quoted == word and (word.endswith(".") or "," in word) else quoted

@@ -50,4 +50,5 @@ def main() -> None:
         # nohup asks that a hangup be ignored.
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _end)
-    app(prog_name="minrisk")
+    # On Windows, Typer would take an argument such as ? or * for a pattern of file names.
+    app(prog_name="minrisk", windows_expand_args=False)

@@ -7,7 +7,7 @@ import polars as pl
 
 from minrisk.arrays import Array
 from minrisk.cli.messages import warn
-from minrisk.encoding.disguises import disguise, near_twins
+from minrisk.encoding.disguises import disguise, near_twins, reading_remedy
 from minrisk.encoding.entries import entry_columns
 from minrisk.encoding.labels import Labels
 from minrisk.encoding.matching import by_name, find_columns
@@ -109,16 +109,26 @@ def guess_task(target: pl.DataFrame, loss: Any) -> str:
         return LOSSES[name].tasks[0]
     column = target.to_series()
     if target.width > 1 or (column.dtype.is_numeric() and column.n_unique() > MAX_NUMERIC_CLASSES):
-        if target.width == 1 and column.dtype.is_integer() and column.n_unique() <= 30:
+        if (
+            target.width == 1
+            and column.dtype.is_integer()
+            and column.n_unique() <= min(30, _most_classes(target))
+        ):
             warn(
                 f"{column.name!r} has {column.n_unique()} distinct whole numbers, and is taken as "
                 "a quantity. If they are classes, pass --task classification."
             )
         return "regression"
     if column.dtype == pl.String and (found := disguise(Labels.of(*_labels_of(column)))):
-        raise ValueError(
-            f"The target {column.name!r} holds {found}, or pass --task classification."
+        stated = (
+            reading_remedy(column.name, _labels_of(column)[0], found)
+            if found.startswith("numbers")
+            else ""
         )
+        as_classes = ", or pass --task classification" * (
+            column.n_unique() <= _most_classes(target)
+        )
+        raise ValueError(f"The target {column.name!r} holds {found}{stated}{as_classes}.")
     return "classification"
 
 
@@ -132,11 +142,11 @@ def check_target(target: pl.DataFrame, task: str) -> None:
     name, classes = target.columns[0], target.n_unique()
     if classes == 1:
         raise ValueError(f"The target {name!r} has only one value, {target.item(0, 0)!r}.")
-    if classes > max(20, target.height / 2):
+    if classes > _most_classes(target):
+        other = ", or like a measurement for --task regression" * target.dtypes[0].is_numeric()
         raise ValueError(
             f"The target {name!r} has {classes:,} distinct values in {target.height:,} rows, which "
-            "is too many for classes. It looks like an identifier, or like a measurement for "
-            "--task regression."
+            f"is too many for classes. It looks like an identifier{other}."
         )
     check_class_count(classes, None)
     labels, codes = _labels_of(target.to_series())
@@ -144,6 +154,10 @@ def check_target(target: pl.DataFrame, task: str) -> None:
         warn(twins)
     if lone := [labels[code] for code in np.flatnonzero(np.bincount(codes) == 1)]:
         warn(f"These classes of {name!r} have only one row each: {listing(lone)}.")
+
+
+def _most_classes(target: pl.DataFrame) -> int:
+    return max(20, target.height // 2)
 
 
 def is_named(name: str, other: str | None) -> bool:

@@ -1,6 +1,7 @@
 """`minrisk fit`."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,7 +50,7 @@ def fit(
     from minrisk.io.writing import check_suffix, write_table
     from minrisk.warning import silenced
 
-    stem = "model" if str(file) == "-" else Path(file.name.removesuffix(".gz")).stem
+    stem = "model" if str(file) == "-" else Path(re.sub(r"\.(gz|bz2|xz)$", "", file.name)).stem
     output = outputs.output or Path(f"{stem}.minrisk")
     tables = [path for path in (outputs.predictions, outputs.coefficients) if path]
     others, warnings = [*filter(None, [outputs.report]), *tables], list[str]()

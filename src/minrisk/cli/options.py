@@ -17,7 +17,7 @@ TableFile = Annotated[
     Path,
     Argument(
         metavar="FILE",
-        help="CSV, TSV, xlsx, svmlight, Parquet or a folder of it; - for standard input.",
+        help="Text, ARFF, svmlight, xlsx, Parquet or a folder of it; - for standard input.",
     ),
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit saved.")]
@@ -67,7 +67,7 @@ def reading_options(
         str | None, Option(metavar="NAME", help="The encoding of a text file.")
     ] = None,
     separator: Annotated[
-        str | None, Option(metavar="MARK", help="The mark between cells, or tab.")
+        str | None, Option(metavar="MARK", help="The mark between cells, tab or space.")
     ] = None,
     quotes: Annotated[bool | None, Option(help="Whether quotation marks enclose cells.")] = None,
     header_row: Annotated[

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -106,7 +109,7 @@ class TrainingFile:
         found = cls(rows, to, survey, task, fixed, described, skipped, reader.to_remember(), kept)
         if scoring.test is None:
             return found
-        with plain_errors(scoring.test, warnings):
+        with plain_errors(scoring.test, warnings), _without_advice_on_rows():
             return found._with_test(scoring, reading, streamer)
 
     @property
@@ -149,6 +152,20 @@ class TrainingFile:
             locate_columns(encoder, as_table(X), unused)
         find_columns(scoring.group, X.columns)
         return replace(self, test=test or (X, data.as_target(y)), positions=kept)
+
+
+@contextmanager
+def _without_advice_on_rows() -> Iterator[None]:
+    """For the test table. Following such advice would take rows from the training table."""
+    try:
+        yield
+    except ValueError as error:
+        sentences = re.split(r"(?<=\.) (?=[A-Z])", str(error))
+        kept = [s for s in sentences if not re.search("--(drop-rows|keep-rows|header-row)", s)]
+        if kept == sentences:
+            raise
+        remedy = "Correct this file, since row numbers in options are those of the training file."
+        raise ValueError(" ".join([*kept, remedy])) from None
 
 
 def _checked_task(y: pl.DataFrame, choices: Choices) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from minrisk.encoding import disguises
 from minrisk.encoding.columns import Kind
 from minrisk.encoding.labels import Labels
-from minrisk.errors import ON_COMMAND_LINE, option
+from minrisk.errors import option
 from minrisk.warning import warn
 
 # Fewer distinct values than this are categories, whatever else they look like.
@@ -43,9 +43,7 @@ def _words_of(name: str) -> str:
 def kind_of_text(name: str, texts: Labels) -> Kind:
     labels, counts = texts.keys, texts.rows
     if found := disguises.disguise(texts):
-        role = "date" if found.startswith("dates") else "real"
-        # The command line reads any spelling once it has the role. The encoder reads plain ones.
-        stated = f", give {option(role, [name])}" if ON_COMMAND_LINE.get() else ""
+        stated = disguises.reading_remedy(name, labels, found)
         raise ValueError(
             f"Column {name!r} holds {found}{stated}, or declare it nominal: "
             f"{option('nominal', [name])}."

@@ -32,7 +32,7 @@ def read_table(
     nominal: Collection[str] = (),
     text: Collection[str] = (),
 ) -> pl.DataFrame:
-    """Read a CSV, TSV, Parquet, xlsx or svmlight file, gzipped or not, into a polars frame.
+    """Read delimited text, ARFF, svmlight, Parquet or xlsx, packed or not, into a polars frame.
 
     Each column is typed from all its rows. Where the file is ambiguous, the error names the option
     that settles it. An svmlight file gives the columns "label" and "features", and the estimators
@@ -47,7 +47,8 @@ def read_table(
     sheet
         A sheet's name, or its number from 1.
     encoding, separator
-        Those of a text file, in place of what it seems to have.
+        Those of a text file, in place of what it seems to have. The separator "space" stands for
+        any run of spaces and tabs.
     quotes
         Whether quotation marks enclose cells, and are not just text.
     header_row, drop_rows, keep_rows

@@ -29,7 +29,7 @@ def leakage_notices(
     return [
         f"The target {target!r} can be read off {listing(names)} alone. If such a column gives it "
         "away, and is not known when you predict, the scores mean nothing: leave it out with "
-        f"{option('drop', names[:5])}."
+        f"{option('drop', names)}."
         for target, y in targets.items()
         if (names := telltale_columns(sample, columns, y[rows], by_class=by_class))
     ]

@@ -29,7 +29,7 @@ class Cells:
     def joined(cls, blocks: list["Cells"]) -> "Cells":
         parts = zip(*(block.columns for block in blocks), strict=True)
         rows = np.concatenate([block.rows for block in blocks])
-        return cls(blocks[0].names, [pl.concat(part) for part in parts], rows)
+        return cls(blocks[0].names, list(map(_joined, parts)), rows)
 
     def only(self, kept: Array) -> "Cells":
         if kept.all():
@@ -54,6 +54,13 @@ class Cells:
             if not found.any():
                 break
         return found
+
+
+def _joined(parts: tuple[pl.Series, ...]) -> pl.Series:
+    """A declared column may be whole numbers in one block, and decimals or text in another."""
+    if len({part.dtype for part in parts}) == 1:
+        return pl.concat(parts)
+    return pl.concat([part.to_frame("") for part in parts], how="vertical_relaxed").to_series()
 
 
 def is_empty(column: pl.Series) -> pl.Series:

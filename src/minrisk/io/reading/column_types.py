@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from minrisk.arrays import Array
+from minrisk.encoding.disguises import are_dashed_codes
 from minrisk.encoding.spellings import GAP_WORDS, loosely
 from minrisk.encoding.values import is_plain_number
 from minrisk.io.reading import dates, labels, wide, zones
@@ -15,7 +16,13 @@ from minrisk.io.reading.conventions import Conventions, Readings
 from minrisk.io.reading.doubtful_dates import mention_century, numbers_or_dates
 from minrisk.io.reading.numbers import MARKS, TWOFOLD, as_whole, looks_grouped, read_numbers
 from minrisk.io.reading.roles import Role
-from minrisk.io.reading.strays import are_codes, has_strays, have_leading_zeros, stray_error
+from minrisk.io.reading.strays import (
+    are_codes,
+    has_mixed_orders,
+    has_strays,
+    have_leading_zeros,
+    stray_error,
+)
 from minrisk.threads import allowed_threads
 
 ATTEMPTS = {
@@ -92,7 +99,7 @@ class Typist:
                 plain[j] = values if values.dtype == pl.Int64 else pointed
 
         def read(j: int) -> pl.Series | Readings:
-            return plain[j] if j in plain else self._read(columns[j], roles[j], rows)
+            return plain[j] if j in plain else self._read(columns[j], roles[j], rows, columns)
 
         if len(rows) < MANY_ROWS:
             return list(map(read, range(len(columns))))
@@ -100,7 +107,9 @@ class Typist:
             futures = [pool.submit(copy_context().run, read, j) for j in range(len(columns))]
             return [future.result() for future in futures]
 
-    def _read(self, cells: pl.Series, role: Role, rows: Array) -> pl.Series | Readings:
+    def _read(
+        self, cells: pl.Series, role: Role, rows: Array, table: list[pl.Series]
+    ) -> pl.Series | Readings:
         if cells.dtype != pl.String:
             if isinstance(cells.dtype, pl.Categorical | pl.Enum) and self.missing:
                 kept = labels.without(as_strings(cells), list(map(loosely, self.missing)))
@@ -110,7 +119,9 @@ class Typist:
             return as_strings(cells).str.strip_suffix(".0").cast(pl.Categorical)
         if role.want == "unused":
             return labels.without(cells, [""])
-        cells = labels.without(cells, [loosely(word) for word in self.missing])
+        cells = labels.without(
+            cells, [f(word) for word in self.missing for f in (loosely, str.lower)]
+        )
         if role.want in ("text", "nominal"):
             words = labels.read_labels(cells, role.levels)
             return words.cast(pl.Categorical) if role.want == "nominal" else words
@@ -124,7 +135,7 @@ class Typist:
             ) is not None:
                 return truth
         present = labels.without(cells, GAP_WORDS)
-        if (figures := self._figures(present, role, rows)) is not None:
+        if (figures := self._figures(present, role, rows, table)) is not None:
             return figures
         words = labels.read_labels(cells)
         return words if role.want == "indicator" else labels.with_one_spelling(cells.name, words)
@@ -153,7 +164,9 @@ class Typist:
                 )
         return None if cells.str.contains(".", literal=True).any() else values
 
-    def _figures(self, cells: pl.Series, role: Role, rows: Array) -> Readings | pl.Series | None:
+    def _figures(
+        self, cells: pl.Series, role: Role, rows: Array, table: list[pl.Series]
+    ) -> Readings | pl.Series | None:
         """Numbers, dates or times, if the column holds them."""
         is_required = role.want in ("real", "date")
         if not cells.count():
@@ -167,8 +180,9 @@ class Typist:
             best = max(found.values(), key=pl.Series.count)
             # Times such as 25:10 are minutes and seconds, and an indicator's words are unseen ones.
             may_stray = what != "times" and role.want != "indicator"
-            if is_required or (may_stray and has_strays(cells, best)):
-                raise stray_error(cells, best, what, rows, role)
+            is_mixed = what == "dates" and has_mixed_orders(cells, best)
+            if is_required or is_mixed or (may_stray and has_strays(cells, best)):
+                raise stray_error(cells, best, what, rows, role, table)
             return None
         if what == "times":
             return whole[""]
@@ -193,6 +207,8 @@ class Typist:
                 likely = [key for key, values in found.items() if values.count() == count]
             if most == len(sample):
                 break
+        if best == "dates" and not is_required and are_dashed_codes(sample.unique()):
+            return None, []
         are_labels = {"numbers": have_leading_zeros, "dates": dates.are_seasons}.get(best or "")
         return (
             (None, []) if are_labels and not is_required and are_labels(cells) else (best, likely)

@@ -1,8 +1,8 @@
 """Splits delimited text into blocks of cells."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any, TextIO
 
@@ -11,9 +11,17 @@ import polars as pl
 
 from minrisk.errors import counted, option, rows_named
 from minrisk.io.reading.cells import PADDING, Cells, rest_of_line
-from minrisk.io.reading.header import find_header, usual_width
+from minrisk.io.reading.header import (
+    COMMENT_MARKS,
+    FIGURE,
+    find_header,
+    short_header,
+    starts_with_data,
+    usual_width,
+)
 from minrisk.io.reading.options import Options
-from minrisk.io.reading.records import Dialect, likely_separator, lines_of
+from minrisk.io.reading.records import DOUBLED, SPACES, Dialect, lines_of, with_doubled_quotes
+from minrisk.io.reading.separators import likely_separator
 from minrisk.limits import MAX_CELL_CHARACTERS
 from minrisk.warning import warn
 
@@ -23,22 +31,86 @@ STATED_SEPARATOR = re.compile(r'"?sep=(.)"?\1*\n', re.IGNORECASE)
 
 
 class Delimited:
-    def __init__(self, text: TextIO, options: Options) -> None:
+    """`expected` has the names of columns that the user or a model asks for."""
+
+    def __init__(self, text: TextIO, options: Options, expected: Collection[str] = ()) -> None:
         self.text, self.options = text, options
-        block = self._next_block().removeprefix("\ufeff")
+        block = self._next_block()
         if stated := STATED_SEPARATOR.match(block):
             block = block[stated.end() - 1 :]
         self.separator = options.separator or (
-            stated[1] if stated else likely_separator(block, options.quotes)
+            stated[1] if stated else likely_separator(block, options.quotes, expected)
         )
-        self.dialect = Dialect(self.separator, options.quotes)
+        self.dialect = Dialect.of(block, self.separator, options.quotes)
         head = self.dialect.head(block)
-        self.row, self.names = find_header(head, options)
+        comments = self._blank_comments(head)
+        if number := self._header_over_row_names(head, block):
+            head[number - 1].insert(0, "")
+            options = replace(options, header_row=options.header_row or number)
+        self.header_row, self.names = find_header(head, options)
+        self.row = self.header_row or comments
         body = [row for row in head[self.row :] if any(row)] or [self.names]
+        if options.header_row == 0 and self.separator == SPACES:
+            self.names = self.names[: usual_width([list(filter(None, row)) for row in body])]
         self.widths = _Widths.of(self.names, usual_width(body))
+        self.first_block = self._below(self.row, block)
+
+    def _below(self, row: int, block: str) -> str:
         above = self.dialect.records(lines_of(block))
-        list(islice(above, self.row))
-        self.first_block = "".join(block.split("\n", above.line_num)[above.line_num :])
+        list(islice(above, row))
+        return "".join(block.split("\n", above.line_num)[above.line_num :])
+
+    def _blank_comments(self, head: list[list[str]]) -> int:
+        """Those at the top that cannot be rows of the table. This gives the last one's number."""
+        rows, last = [row for row in head if any(row)], 0
+        if self.options.header_row or not rows:
+            return 0
+        width = sum(map(bool, rows[-1]))
+        for number, row in enumerate(head, 1):
+            if not any(row):
+                continue
+            if row is rows[-1] or not row[0].startswith(COMMENT_MARKS):
+                break
+            if self.separator == SPACES and row[0] == "#" and self.options.header_row is None:
+                # NumPy writes its header as the last comment.
+                below = [other for other in head[number:] if any(other)]
+                is_last = not below[0][0].startswith(COMMENT_MARKS)
+                if (
+                    is_last
+                    and sum(map(bool, row[1:])) == width
+                    and any(map(FIGURE.fullmatch, below[0]))
+                ):
+                    del row[0]
+                    break
+            is_spaced = self.separator == SPACES and (row[0] != "#" or sum(map(bool, row)) != width)
+            if not (is_spaced or len(row) < width):
+                break
+            head[number - 1], last = [], number
+        return last
+
+    def _header_over_row_names(self, head: list[list[str]], block: str) -> int | None:
+        """R gives the rows' names no name in the header, and by default it quotes both."""
+        if (number := short_header(head, self.options)) is None:
+            return None
+        header, *body = (row for row in head[number - 1 :] if any(row))
+        lines = filter(str.strip, lines_of(self._below(number - 1, block)))
+        names, first = next(lines), next(lines)
+        is_quoted = len(re.findall(DOUBLED, names)) == len(header) and first.startswith('"')
+        is_data = self.options.header_row or starts_with_data(body)
+        if is_quoted and (
+            is_data
+            or len(re.findall(DOUBLED, first)) <= len(header) > 1
+            or self.separator == SPACES
+        ):
+            return number
+        # A comma with a space after it more likely stands within a cell.
+        if not is_data or len(header) == 1 or (self.separator == "," and ", " in first):
+            return None
+        warn(
+            "The header has one name too few, so the first column is taken to hold the rows' "
+            f"names, and {header[0]!r} to be the second, which starts with {body[0][1]!r}."
+        )
+        return number
 
     def blocks(self) -> Iterator[Cells]:
         block = self.first_block or self._next_block()
@@ -54,17 +126,22 @@ class Delimited:
         block += "" if block.endswith("\n") else rest_of_line(self.text)
         # Fixed-width exports pad cells with NUL, but no text has it before a letter.
         if "\0" in block and re.search(r"\0\w", block):
+            if 3 * block.count("\0") < len(block):
+                raise ValueError("This is not a plain text file.")
+            is_big_endian = block[::2].count("\0") > block[1::2].count("\0")
             raise ValueError(
                 "This is not a plain text file, or its encoding is another, as in "
-                f"{option('encoding', 'utf-16-le')}."
+                f"{option('encoding', 'utf-16-be' if is_big_endian else 'utf-16-le')}."
             )
-        return block.replace("\0", "").removesuffix("\x1a")  # how DOS ends a file
+        block = block.replace("\0", "").removesuffix("\x1a")  # how DOS ends a file
+        block = block.removeprefix("\ufeff")
+        return block if self.options.quotes is False else with_doubled_quotes(block)
 
     def _split_quickly(self, block: str) -> tuple[pl.DataFrame, Any] | None:
         """By polars, if that is sure to be right: it would pad a short row in silence."""
         separator, width, content = self.separator, self.widths.usual, block.encode()
         is_quoted = '"' in block and self.options.quotes is not False
-        if not separator.isascii() or separator == " " or width != len(self.names):
+        if not separator.isascii() or separator == SPACES or width != len(self.names):
             return None
         octets = np.frombuffer(content, np.uint8)
         if is_quoted and (f'{separator} "' in block or np.count_nonzero(octets == ord('"')) % 2):
@@ -110,36 +187,56 @@ class Delimited:
         while records.line_num < len(lines):
             self.row += 1
             row = self.dialect.next_record(records, self.row)
+            if self.separator == SPACES and len(row) > width and not row[-1]:
+                row.pop()
             if not self.widths.allow(row):
                 if self.row in self.options.drop_rows or not any(map(str.strip, row)):
                     continue
                 if not (self.options.ragged == "fill" and len(row) < width):
-                    ragged[self.row] = len(row)
+                    ragged[self.row] = row
                     continue
             rows.append(row if len(row) == width else [*row, *[""] * width][:width])
             numbers.append(self.row)
         if ragged:
-            self._deal_with_ragged(ragged)
+            self._deal_with_ragged(ragged, len(rows))
         columns = zip(*rows, strict=True) if rows else [()] * width
         series = [pl.Series(str(j), cells, dtype=pl.String) for j, cells in enumerate(columns)]
         return _unpadded(pl.DataFrame(series)), np.array(numbers, dtype=np.int64)
 
-    def _deal_with_ragged(self, widths: dict[int, int]) -> None:
+    def _deal_with_ragged(self, ragged: dict[int, list[str]], whole: int) -> None:
+        """`whole` counts the block's other rows."""
         if self.options.ragged == "drop":
-            warn(f"Left out, for their lengths: {rows_named(widths)}.")
+            warn(f"Left out, for their lengths: {rows_named(ragged)}.")
             return
-        row, width = next(iter(widths.items()))
-        others = f", here {rows_named(widths)}" if len(widths) > 1 else ""
-        remedy = "A cell that holds the separator must be quoted."
-        if width < len(self.names):
-            lacking = self.names[width]
-            remedy = (
-                f"It ends before {lacking!r}. {option('ragged', 'fill')} takes the rest as missing."
-            )
+        (number, row), width = next(iter(ragged.items())), len(self.names)
         raise ValueError(
-            f"Row {row} has {counted(width, 'cell')}, but the header has {len(self.names)}. "
-            f"{remedy} {option('ragged', 'drop')} leaves out such rows{others}."
+            f"Row {number} has {counted(len(row), 'cell')}, but the header has {width}. "
+            + " ".join(self._remedies(ragged, whole))
         )
+
+    def _remedies(self, ragged: dict[int, list[str]], whole: int) -> Iterator[str]:
+        """Only those that would mend every one of the rows, and keep the table."""
+        rows, width = list(ragged.values()), len(self.names)
+        if self.separator == "\t" and all(sum(map(bool, row)) == width for row in rows):
+            yield f"If a run of tabs is one separator, give {option('separator', 'space')}."
+        elif len(rows[0]) > width:
+            yield "A cell that holds the separator must be quoted."
+        elif self.separator == SPACES:
+            yield "Between spaces, a missing value must be written, as NA or ?."
+        else:
+            yield f"It ends before {self.names[len(rows[0])]!r}."
+            has_note = any(len(row) == 1 and not FIGURE.fullmatch(row[0]) for row in rows)
+            if max(map(len, rows)) < width and not (has_note and width > 2):
+                yield f"{option('ragged', 'fill')} takes the rest as missing."
+        if whole and len(rows) <= max(2, whole / 4):
+            others = f", here {rows_named(ragged)}" if len(rows) > 1 else ""
+            yield f"{option('ragged', 'drop')} leaves out such rows{others}."
+        elif not whole and self.header_row and len(set(map(len, rows))) == 1:
+            above = option("drop_rows", list(range(1, self.header_row + 1)))
+            yield (
+                "No row fits the header. Correct it, or number the columns: "
+                f"{option('header_row', 0)} with {above}."
+            )
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ FIGURE = re.compile(
 )
 # Notes above a table that are as wide as the table itself take at most this many rows.
 MOST_NOTES = 20
+COMMENT_MARKS = ("#", "%", "|", ";", "//")
 
 
 def find_header(head: Sequence[Row], options: Options) -> tuple[int, list[str]]:
@@ -39,23 +40,62 @@ def find_header(head: Sequence[Row], options: Options) -> tuple[int, list[str]]:
     header, body = rows[number], [row for n, row in rows.items() if n > number]
     above = [n for n in rows if n < number]
     if options.header_row is None and _is_data(header, body):
+        titles = [n for n in above if _is_title(rows[n], header)]
+        leaving = f" with {option('drop_rows', titles)}" if titles else ""
+        other = max((n for n in above if n not in titles), default=number)
         raise ValueError(
             f"Row {number} looks like data, and not like a header. If the file has no header, give "
-            f"{option('header_row', 0)}, or else its number, as in "
-            f"{option('header_row', max(above, default=number))}."
+            f"{option('header_row', 0)}{leaving}, or else its number, as in "
+            f"{option('header_row', other)}."
         )
     # A line of its own above a gap, or above three names or more, is plainly a title.
     is_title = all(_filled(rows[n]) == 1 for n in above)
     is_title &= number - 1 not in rows or _filled(header) > 2
     if options.header_row is None and above and not is_title:
-        warn(
-            f"Row {number} is taken as the header, which leaves out {rows_named(above)}. To choose "
-            f"another, give its number, as in {option('header_row', above[0])}."
+        others = [n for n in above if not _is_title(rows[n], header)]
+        remedy = (
+            f" To choose another, give its number, as in {option('header_row', others[0])}."
+            if others
+            else ""
         )
+        warn(f"Row {number} is taken as the header, which leaves out {rows_named(above)}.{remedy}")
+    elif options.header_row is None and not above:
+        _mention_recurring_name(number, header, body)
     first = next((n for n in rows if n > number), None)
     if first is not None and first not in options.keep_rows:
         _refuse_units(first, header, body, options)
     return number, [" ".join(name.split()) if "\n" in name else name for name in header]
+
+
+def short_header(head: Sequence[Row], options: Options) -> int | None:
+    """The number of a row that names all columns but a first, which holds the rows' own names."""
+    rows = {n: row for n, row in enumerate(head, 1) if any(row) and n not in options.drop_rows}
+    if options.header_row == 0 or not rows:
+        return None
+    width = usual_width(list(rows.values())[len(rows) // 2 :])
+    first = next(n for n, row in rows.items() if len(row) == width)
+    number = options.header_row or max((n for n in rows if n < first), default=0)
+    body = [row for n, row in rows.items() if n > number and len(row) == width]
+    header = rows.get(number, ())
+    if not (header and all(header) and len(header) == width - 1 and any(row[-1] for row in body)):
+        return None
+    # Other rows of its length show that it is the long ones that are at fault.
+    if (
+        sum(
+            len(row) == len(header) and not row[0].startswith(COMMENT_MARKS)
+            for row in rows.values()
+        )
+        > 1 + len(body) // 20
+    ):
+        return None
+    names = {row[0] for row in body if row[0] and not re.fullmatch(r"-?\d*[.,]\d+", row[0])}
+    return number if len(names) == len(body) else None
+
+
+def starts_with_data(body: Sequence[Row]) -> bool:
+    """For rows that have names."""
+    values = [row[1:] for row in body]
+    return _is_data(body[0], body[1:]) or _is_data(values[0], values[1:])
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -115,6 +155,23 @@ def _ends_notes(rows: dict[int, Row], first: int, number: int) -> bool:
     )
 
 
+def _is_title(row: Row, header: Row) -> bool:
+    """Whether a row above the header can be neither a header nor data."""
+    is_alone = _filled(row) == 1 < _filled(header) - 1 and row[0] and not FIGURE.fullmatch(row[0])
+    return bool(is_alone) or len(row) < max(j + 1 for j, cell in enumerate(header) if cell)
+
+
+def _mention_recurring_name(number: int, header: Row, body: Sequence[Row]) -> None:
+    """In a table of words alone, nothing else sets a header apart."""
+    others = [row for row in body if row != header]
+    recurring = [cell for j, cell in enumerate(header) if cell and _recurs(header, j, others)]
+    if recurring and not _figure_columns(len(header), body):
+        warn(
+            f"Row {number} is taken as the header, though {recurring[0]!r} stands again in its "
+            f"column. If the file has no header, give {option('header_row', 0)}."
+        )
+
+
 def _recurs(row: Row, column: int, body: Sequence[Row]) -> bool:
     return any(other[column : column + 1] == [row[column]] for other in body)
 
@@ -166,12 +223,13 @@ def _refuse_units(number: int, header: Row, body: Sequence[Row], options: Option
         for j in words
         if j < len(row)
     ):
+        found, names = [first[j] for j in words], list(filter(None, first))
+        as_header = f", make it the header with {option('header_row', number)}"
         raise ValueError(
-            f"Row {number} looks like units or a second header: it has "
-            f"{listing(first[j] for j in words)} above the numbers of "
-            f"{listing(header[j] for j in words)}. Leave it out with "
-            f"{option('drop_rows', [number])}, make it the header with "
-            f"{option('header_row', number)}, or keep it with {option('keep_rows', [number])}."
+            f"Row {number} looks like units or a second header: it has {listing(found)} above the "
+            f"numbers of {listing(header[j] for j in words)}. Leave it out with "
+            f"{option('drop_rows', [number])}{as_header if len(set(names)) == len(names) else ''}"
+            f", or give {option('missing', [*dict.fromkeys(found)])} to keep it, with gaps."
         )
 
 

@@ -1,7 +1,5 @@
 """Reads a table of any format, whole or a batch at a time."""
 
-import gzip
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -13,13 +11,14 @@ import polars as pl
 
 from minrisk.errors import option, rows_named
 from minrisk.io.reading import parquet, svmlight, totals
+from minrisk.io.reading.arff import Arff, is_arff
 from minrisk.io.reading.cells import Cells, is_empty
 from minrisk.io.reading.column_types import Typist
 from minrisk.io.reading.conventions import Conventions
 from minrisk.io.reading.delimited import Delimited
 from minrisk.io.reading.header import distinct_names
 from minrisk.io.reading.options import Options
-from minrisk.io.reading.roles import roles_of
+from minrisk.io.reading.roles import Role, roles_of
 from minrisk.io.reading.source import Format, Source, as_text, name_of, opened
 from minrisk.io.reading.witnesses import with_witnesses, witnesses_of
 from minrisk.warning import silenced, warn
@@ -49,6 +48,8 @@ class TableReader:
             options = replace(options, targets=model.target_names_ or ())
         self.source, self.options, self.model = source, options, model
         self.conventions = Conventions(options, trained)
+        # The roles that an ARFF file gives its columns.
+        self.declared: list[Role] = []
         self.missing = [*trained.get("missing", ()), *options.missing]
         self.first_index = (
             trained.get("first_index") if options.first_index is None else options.first_index
@@ -115,11 +116,11 @@ class TableReader:
         typist = Typist(self.conventions, self.missing, usual_point, self.offsets_as_text)
         kept = self.options.keep_rows
         if whole and (parts := list(blocks)):
-            blocks = iter([Cells.joined(parts)])
+            blocks = iter([self._without_trailing_separators(Cells.joined(parts), kind)])
         earlier: dict[str, totals.Sum] = {}
         for cells, is_last in self._cleaned(blocks, kind):
             batch = self._typed(cells, typist, kind, is_last, witnesses)
-            if kind != "parquet" and (whole or witnesses):
+            if self._is_laid_out(kind) and (whole or witnesses):
                 totals.refuse_sums(batch.table.get_columns(), cells.rows, kept, earlier)
             if witnesses:
                 earlier = totals.sums_after(earlier, batch.table.get_columns())
@@ -138,15 +139,35 @@ class TableReader:
             from minrisk.io.reading.workbook import read_sheet
 
             return iter([read_sheet(stream.read(), self.options)]), True
-        text = Delimited(stack.enter_context(as_text(stream, self.options.encoding)), self.options)
-        return text.blocks(), text.separator == ","
+        options = self.options
+        text = stack.enter_context(as_text(stream, options.encoding))
+        if options.header_row is None and is_arff(text):
+            arff = Arff(text, options)
+            self.declared = [attribute.role for attribute in arff.attributes]
+            return arff.blocks(), True
+        expected = [*options.real, *options.date, *options.nominal, *options.text]
+        expected.extend(getattr(self.model, "feature_names_in_", ()))
+        delimited = Delimited(text, options, expected)
+        return delimited.blocks(), delimited.separator in ", "
+
+    def _is_laid_out(self, kind: Format) -> bool:
+        """Whether people may have added totals, blank rows and the like."""
+        return kind != "parquet" and not self.declared
+
+    def _without_trailing_separators(self, cells: Cells, kind: Format) -> Cells:
+        """With no header, nothing else tells them from columns."""
+        width = len(cells.names)
+        if kind == "text" and self.options.header_row == 0 and self.model is None:
+            while width > 1 and is_empty(cells.columns[width - 1]).all():
+                width -= 1
+        return Cells(cells.names[:width], cells.columns[:width], cells.rows)
 
     def _cleaned(self, blocks: Iterator[Cells], kind: Format) -> Iterator[tuple[Cells, bool]]:
         """Each with whether it is the last."""
         for cells, following in pairwise(chain(blocks, [None])):
             assert cells is not None
             cells = cells.only(~np.isin(cells.rows, list(self.options.drop_rows)))
-            if kind != "parquet":
+            if self._is_laid_out(kind):
                 cells = self._without_repeated_headers(cells)
                 cells = self._without_blank_rows(cells, is_last=following is None)
             if len(cells.rows):
@@ -163,8 +184,13 @@ class TableReader:
         blank = cells.blank_rows()
         if self.model is None or not blank.any():
             return cells.only(~blank)
-        tail = np.logical_and.accumulate(blank[::-1])[::-1]
-        tail &= is_last and tail.sum() > 1
+        is_kept = np.isin(cells.rows, list(self.options.keep_rows))
+        tail = np.logical_and.accumulate((blank & ~is_kept)[::-1])[::-1] & is_last
+        if tail.sum() == 1:
+            warn(
+                f"The last row is empty, and is left out. To keep it, with all its values missing, "
+                f"give {option('keep_rows', cells.rows[tail].tolist())}."
+            )
         if (blank & ~tail).any() and len(cells.names) > 1:
             warn(
                 f"Every cell is empty in {rows_named(cells.rows[blank & ~tail])}. Such a row is "
@@ -184,11 +210,12 @@ class TableReader:
         # polars takes a name such as "*" or "^a$" for a pattern, unless a space follows it.
         safe = [f"{name} " if name == "*" or name.startswith("^") else name for name in names]
         verbatim = [cells.columns[j].alias(name) for j, name in zip(used, safe, strict=True)]
-        roles, kept = roles_of(names, self.options, self.model), self.options.keep_rows
+        roles = roles_of(names, self.options, self.model, self.declared)
+        kept = self.options.keep_rows
         if kind == "parquet":
             columns = typist.restate(verbatim, roles, cells.rows)
         else:
-            if is_last:
+            if is_last and not self.declared:
                 totals.refuse_labelled_total([c[:own] for c in verbatim], cells.rows[:own], kept)
             columns = typist.type_columns(verbatim, roles, cells.rows)
         frames = (pl.DataFrame(dict(zip(names, c, strict=True))) for c in (columns, verbatim))
@@ -200,11 +227,10 @@ class TableReader:
         try:
             yield
         except UnicodeError as error:
+            is_unicode = getattr(error, "encoding", "").startswith("utf")
             raise ValueError(
-                f"{name}: Not all of this is {getattr(error, 'encoding', 'such')} text. Name its "
-                f"encoding, as in {option('encoding', 'cp1252')}."
+                f"{name}: Not all of this is {self.options.encoding or ('Unicode' if is_unicode else 'cp1252')} text. Name its "
+                f"encoding, as in {option('encoding', 'cp1252' if is_unicode else 'utf-8')}."
             ) from None
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ValueError(f"{name}: The archive is damaged or cut short: {error}.") from None
         except (LookupError, ValueError, pl.exceptions.PolarsError) as error:
             raise ValueError(f"{name}: {str(error).splitlines()[0]}") from None

@@ -1,12 +1,10 @@
-"""Splits lines of text into rows of cells with the csv module, and finds their separator."""
+"""Splits lines of text into rows of cells with the csv module."""
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from minrisk.errors import option
@@ -14,22 +12,37 @@ from minrisk.io.reading.cells import PADDING, oversized
 from minrisk.io.reading.header import HEAD_CELLS, HEAD_ROWS
 from minrisk.limits import MAX_CELL_CHARACTERS
 
-# Where two fit equally well, the earlier one is less likely to stand within cells.
-SEPARATORS = "\t;|,"
-DECIMAL_COMMA = re.compile(r"(-?[0-9][0-9.]*(,[0-9]+)?|NA)?\s*")
+# As a separator, this stands for any run of spaces and tabs.
+SPACES = " "
+# Quoted cells: with the quotation marks in them doubled, and with a backslash before them.
+_CELL = r'(?<![^\s,;|])"%s"(?![^\s,;|])'
+DOUBLED, ESCAPED = _CELL % '(?:[^"]++|"")*+', _CELL % r'(?:[^"\\]++|\\"?)*'
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """`quotes` says whether quotation marks enclose cells. None takes them to, unless in doubt."""
+    """`quotes` says whether quotation marks enclose cells. None takes them to, unless in doubt.
+
+    If the file `relies_on_quotes`, reading them as text is no remedy for one that is out of place.
+    """
 
     separator: str
     quotes: bool | None
+    relies_on_quotes: bool = False
+
+    @classmethod
+    def of(cls, block: str, separator: str, quotes: bool | None) -> "Dialect":
+        lines = block[:100_000].split("\n")
+        cells = [cell for line in lines if '"' in line for cell in re.findall(DOUBLED, line)]
+        relies = re.search(DOUBLED, lines[0]) or any(separator in cell for cell in cells)
+        return cls(separator, quotes, bool(relies))
 
     def records(self, lines: Iterable[str]) -> Any:
         # The csv module's limit holds for the whole process, so it is only ever raised.
         csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-        if self.quotes is not False and self.separator != " ":
+        if self.separator == SPACES:
+            lines = map(_without_tabs, lines)
+        elif self.quotes is not False:
             # Spaces after a closing quotation mark, which the csv module would refuse.
             padding = re.compile(f'(?<!")((?:"")*") +(?={re.escape(self.separator)}|$)')
             lines = (padding.sub(r"\1", line) if '" ' in line else line for line in lines)
@@ -47,11 +60,14 @@ class Dialect:
         except csv.Error as error:
             if "field limit" in str(error):
                 raise oversized(row) from None
+            remedy = f" If they are just text, give {option('quotes', False)}."
             raise ValueError(
                 f"Row {row} has a quotation mark out of place. A quoted cell must end with one, "
-                "and any within it must be doubled. If they are just text, give "
-                f"{option('quotes', False)}."
+                f"and any within it must be doubled.{'' if self.relies_on_quotes else remedy}"
             ) from None
+        # Another library may have raised the csv module's limit further.
+        if csv.field_size_limit() > MAX_CELL_CHARACTERS < max(map(len, cells), default=0):
+            raise oversized(row)
         if self.quotes is None and self.separator == "\t" and _hides_rows(cells):
             raise ValueError(
                 f"Row {row} has a quoted cell that seems to run over other rows. If its quotation "
@@ -81,28 +97,23 @@ def lines_of(block: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", block))
 
 
-def likely_separator(block: str, quotes: bool | None) -> str:
-    """The one that gives the most rows the same width."""
-    first, *others = [*islice(lines_of(block), HEAD_ROWS), ""]
-    # One column of numbers with decimal commas has no separator at all.
-    if (
-        "," not in first
-        and any("," in line for line in others)
-        and all(map(DECIMAL_COMMA.fullmatch, others))
-    ):
-        return ";"
+def with_doubled_quotes(block: str) -> str:
+    """R puts a backslash before a quotation mark in a cell, and leaves other backslashes alone."""
+    if '\\"' not in block or _is_made_of(DOUBLED, block) or not _is_made_of(ESCAPED, block):
+        return block
+    return re.sub(ESCAPED, lambda cell: cell[0][:-1].replace('\\"', '""') + '"', block)
 
-    def merit(separator: str) -> int:
-        try:
-            rows = [row for row in Dialect(separator, quotes is not False).head(block) if any(row)]
-        except ValueError:
-            return 0
-        counts = Counter(len(row) for row in rows if len(row) > 1)
-        alike = max(counts.values(), default=0)
-        return alike if 2 * alike >= len(rows) or len(rows[0]) > 1 else 0
 
-    merits = {separator: merit(separator) for separator in SEPARATORS if separator in block}
-    return max(merits, key=merits.__getitem__) if any(merits.values()) else ","
+def _is_made_of(cell: str, block: str) -> bool:
+    """Whether every quotation mark belongs to such a cell."""
+    return re.fullmatch(f'(?:[^"]++|{cell})*+', block) is not None
+
+
+def _without_tabs(line: str) -> str:
+    """Quoted cells keep theirs."""
+    if "\t" not in line or '"' not in line:
+        return line.replace("\t", " ")
+    return re.sub(f"({DOUBLED})|\t", lambda found: found[1] or " ", line)
 
 
 def _hides_rows(cells: list[str]) -> bool:

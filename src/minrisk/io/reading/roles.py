@@ -18,14 +18,19 @@ class Role:
     levels: tuple[str, ...] | None = None
 
 
-def roles_of(names: list[str], options: Options, model: Any) -> list[Role]:
+def roles_of(names: list[str], options: Options, model: Any, declared: list[Role]) -> list[Role]:
+    """A file's `declared` roles, if it has any, take the place of guesses."""
     roles = [Role("guess" if model is None else "unused")] * len(names)
     position_of = by_name(names)
     for name in options.targets:
         if (j := position_of(name)) >= 0:
             labels = getattr(model, "classes_", None)
-            is_text = labels is not None and isinstance(labels[0], str)
-            roles[j] = Role("text", None, tuple(map(str, labels))) if is_text else Role("target")  # type: ignore[arg-type]
+            if labels is not None and isinstance(labels[0], str):
+                roles[j] = Role("text", name, tuple(map(str, labels)))
+            else:
+                roles[j] = Role("target", None if model is None else name)
+    if declared and model is None:
+        roles = declared.copy()
     if model is not None:
         for j, role in _as_trained(names, model, roles):
             roles[j] = role

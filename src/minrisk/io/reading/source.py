@@ -1,13 +1,16 @@
 """Opens a table's bytes, and tells its format by them."""
 
+import bz2
 import gzip
 import io
+import lzma
 import math
 import os
 import re
 import shutil
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -26,10 +29,19 @@ SAMPLE_BYTES = 2**22
 # In order of preference. Given more, the library takes Western text for Urdu or Japanese.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SVMLIGHT_SUFFIXES = {".svm", ".svmlight", ".libsvm"}
-# Any comments and rows with no entries, and then a label with an entry.
+_ENTRY = rb"(?:qid|\d+):[-+.\d]+(?:[eE][-+]?\d+)?"
+# Any comments and rows with no entries, and then labels with entries that are not times of day.
 SVMLIGHT = re.compile(
-    rb"(?:#.*\n|[-+.\d]*[ \r]*\n)*[-+.\deE]+ (?:qid:\d+ )?\d+:[-+.\d]+(?:[eE]\S+)?\s"
+    rb"(?:\xef\xbb\xbf)?(?:[ \t]*+[-+.\d]*+[ \t\r]*+(?:#.*)?\n)*+[ \t]*+[-+.\deE]+(?:,\d+)*"
+    rb"(?!(?:\t\d\d?:[0-5]\d)+\r?\n)[ \t]+%b(?:[ \t]+%b|[ \t]*(?:[#\r\n]|\Z))" % (_ENTRY, _ENTRY)
 )
+# By the bytes that such a file starts with.
+UNPACKERS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+OTHER_PACKINGS = {b"\x1f\x9d": "compress (.Z)", b"\x28\xb5\x2f\xfd": "zstd", b"7z\xbc\xaf": "7-Zip"}
 
 
 def name_of(source: Source) -> str:
@@ -56,14 +68,27 @@ def opened(source: Source) -> Iterator[tuple[Any, Format]]:
             piped, stream = stream, stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(piped, stream)
             stream.seek(0)
-        if _start(stream).startswith(b"\x1f\x8b"):
-            packed = stream.seek(0, os.SEEK_END)
-            stream.seek(0)
-            stream = stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb"))
-            while stream.read(SAMPLE_BYTES):
-                check_unpacked_size(stream.tell(), packed)
-            stream.seek(0)
+        stream = _unpacked(stream, stack)
         yield stream, _format(_start(stream), {s.lower() for s in Path(name_of(source)).suffixes})
+
+
+def _unpacked(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
+    start = _start(stream)
+    for mark, name in OTHER_PACKINGS.items():
+        if start.startswith(mark):
+            raise ValueError(f"It is packed with {name}. Unpack it first.")
+    if not (marks := [mark for mark in UNPACKERS if re.match(mark, start)]):
+        return stream
+    packed = stream.seek(0, os.SEEK_END)
+    stream.seek(0)
+    stream = stack.enter_context(UNPACKERS[marks[0]](stream))
+    try:
+        while stream.read(SAMPLE_BYTES):
+            check_unpacked_size(stream.tell(), packed)
+    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+        raise ValueError(f"The archive is damaged or cut short: {error}.") from None
+    stream.seek(0)
+    return stream
 
 
 def check_unpacked_size(unpacked: int, packed: int) -> None:
@@ -98,7 +123,7 @@ def as_text(stream: IO[bytes], encoding: str | None) -> io.TextIOWrapper:
 
 
 def _start(stream: IO[bytes]) -> bytes:
-    start = stream.read(4096)
+    start = stream.read(2**16)
     stream.seek(0)
     return start
 

@@ -1,10 +1,20 @@
 """Tells a column of measurements with a few bad cells from a column of codes."""
 
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 import polars as pl
 
 from minrisk.arrays import Array
-from minrisk.encoding.disguises import LEADING_ZERO, MAX_LEVELS_IN_DISGUISE, are_strays
+from minrisk.encoding.disguises import (
+    LEADING_ZERO,
+    MAX_LEVELS_IN_DISGUISE,
+    MAX_STRAY_WORDS,
+    are_strays,
+)
 from minrisk.errors import listing, option, rows_named
+from minrisk.io.reading import dates
+from minrisk.io.reading.numbers import MARKS, read_numbers
 from minrisk.io.reading.roles import Role
 
 # Words are strays among few distinct numbers too, if they fill at most this share of the rows.
@@ -41,17 +51,65 @@ def has_strays(cells: pl.Series, values: pl.Series) -> bool:
 
 
 def stray_error(
-    cells: pl.Series, values: pl.Series, what: str, rows: Array, role: Role
+    cells: pl.Series,
+    values: pl.Series,
+    what: str,
+    rows: Array,
+    role: Role,
+    table: Sequence[pl.Series] = (),
 ) -> ValueError:
+    """`table` has the cells of all columns."""
     unread = cells.is_not_null() & values.is_null()
     words, places = cells.filter(unread).unique(maintain_order=True), rows[unread.to_numpy()]
-    remedies = [f"take them as missing with {option('missing', list(map(str, words[:3])))}"]
-    if len(places) <= 3:
-        remedies.append(f"leave them out with {option('drop_rows', places.tolist())}")
-    if role.want in ("guess", "target"):
-        remedies.append(f"read the column as categories with {option('nominal', [cells.name])}")
     verb = "holds" if role.want in ("guess", "target") else "should hold"
-    return ValueError(
-        f"Column {cells.name!r} {verb} {what}, but has {listing(words, 3)} in "
-        f"{rows_named(places)}. Correct them, or {', or '.join(remedies)}."
+    found = (
+        f"Column {cells.name!r} {verb} {what}, but has {listing(words, 3)} in {rows_named(places)}."
     )
+    if cells.dtype == pl.String and len(others := _in_another_style(words, what)):
+        # These are true values, so they must not become gaps. The rest may be in their style too.
+        style = "order of day, month and year" if what == "dates" else "unit and decimal mark"
+        remedy = "Write them all alike"
+        if what == "dates":
+            orders = (
+                o for o in dates.ORDERS if dates.read_dates(cells, o)[o].count() == cells.count()
+            )
+            remedy = next((f"All fit {option('date_order', o)}" for o in orders), remedy)
+        elif role.want == "guess":
+            remedy += f", or if they are codes, give {option('nominal', [cells.name])}"
+        return ValueError(f"{found} {others[0]!r} is valid, but not in the same {style}. {remedy}.")
+    remedies = list(_remedies(cells.name, list(map(str, words)), places, role, table))
+    if not values.count() and len(words) > 1:
+        remedies = []
+    return ValueError(f"{found} {', or '.join(['Correct them', *remedies])}.")
+
+
+def has_mixed_orders(cells: pl.Series, moments: pl.Series) -> bool:
+    """Whether many dates are read, and the rest would be in another order."""
+    unread = cells.filter(moments.is_null()).drop_nulls().unique()
+    is_many = cells.n_unique() > MAX_LEVELS_IN_DISGUISE
+    return is_many and 2 * len(_in_another_style(unread, "dates")) > len(unread)
+
+
+def _in_another_style(words: pl.Series, what: str) -> pl.Series:
+    """The words that would be read if they stood alone."""
+    if what == "dates":
+        ways = [dates.read_dates(words, order)[order] for order in dates.ORDERS]
+    else:
+        ways = list(read_numbers(words, MARKS, any_unit=True)[0].values())
+    return words.filter(np.any([way.is_not_null().to_numpy() for way in ways], axis=0))
+
+
+def _remedies(
+    name: str, words: list[str], places: Array, role: Role, table: Sequence[pl.Series]
+) -> Iterator[str]:
+    if len(words) <= MAX_STRAY_WORDS:
+        others = (c for c in table if c.dtype == pl.String and c.name != name)
+        lowered = [word.lower() for word in words]
+        shared = [c.name for c in others if c.unique().str.to_lowercase().is_in(lowered).any()]
+        also = f" (here and in {listing(shared)})" if shared else ""
+        yield f"give {option('missing', words)} to take them as missing{also}"
+    # For a fitted model, predictions must stay in line with their rows.
+    if role.trained_name is None and len(places) <= 3:
+        yield f"leave them out with {option('drop_rows', places.tolist())}"
+    if role.trained_name is None and role.want in ("guess", "target"):
+        yield f"read the column as categories with {option('nominal', [name])}"

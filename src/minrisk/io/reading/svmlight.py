@@ -1,6 +1,7 @@
 """Reads svmlight files: on each line a label, and then `index:value` for each nonzero entry."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -59,7 +60,10 @@ def from_zero(frame: pl.DataFrame, first_index: int, width: int | None) -> pl.Da
     """`width` is the number of columns that a model was trained on."""
     indices = _indices(frame)
     if (indices < first_index).any():
-        raise ValueError(f"It has the index 0, so it needs {option('first_index', 0)}.")
+        raise ValueError(
+            "It has the index 0, though indices were to count from 1. If this file counts from 0, "
+            f"give {option('first_index', 0)}."
+        )
     if width is not None and (beyond := int((indices >= width + first_index).sum())):
         warn(
             f"Indices above {width + first_index - 1} were not seen in training, and are ignored "
@@ -79,6 +83,11 @@ def _parse(block: bytes, first_line: int) -> Any:
         return load_svmlight_file(io.BytesIO(block), zero_based=True)
     except (OverflowError, ValueError) as error:
         lines = block.splitlines(keepends=True)
+        if len(lines) == 1 and re.match(rb"\s*\d+[,:]\d", block):
+            raise ValueError(
+                f"Row {first_line} has several labels or none. Multi-label svmlight files cannot "
+                "be read: each row needs one label."
+            ) from None
         if len(lines) == 1:
             raise ValueError(f"Row {first_line} is not a valid svmlight line: {error}") from None
         # Halving finds the line, which the parser does not name.

@@ -113,6 +113,6 @@ def _numeric(columns: list[pl.Series]) -> list[pl.Series]:
 def _total(rows: Array, reason: str) -> ValueError:
     return ValueError(
         f"There seem to be totals in {rows_named(rows)}: {reason}. Leave them out with "
-        f"{option('drop_rows', rows[:50].tolist())}, or keep them with "
-        f"{option('keep_rows', rows[:50].tolist())}."
+        f"{option('drop_rows', rows.tolist())}, or keep them with "
+        f"{option('keep_rows', rows.tolist())}."
     )

@@ -1,0 +1,98 @@
+"""Finds what separates the cells of a text file: a mark, or runs of spaces and tabs."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from itertools import islice
+
+import polars as pl
+
+from minrisk.encoding.spellings import GAP_WORDS, loosely, name_key
+from minrisk.io.reading import dates
+from minrisk.io.reading.header import COMMENT_MARKS, HEAD_ROWS, usual_width
+from minrisk.io.reading.numbers import MARKS, read_numbers
+from minrisk.io.reading.records import SPACES, Dialect, lines_of
+
+# Where two fit equally well, the earlier one is less likely to stand within cells.
+SEPARATORS = "\t;|,"
+DECIMAL_COMMA = re.compile(r"(-?[0-9][0-9.]*(,[0-9]+)?|NA)?\s*")
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?|-?Inf")
+
+
+def likely_separator(block: str, quotes: bool | None, names: Collection[str]) -> str:
+    """The one that gives the most rows the same width. `names` are of columns to expect."""
+    first, *others = [*islice(lines_of(block), HEAD_ROWS), ""]
+    # One column of numbers with decimal commas has no separator at all.
+    if (
+        "," not in first
+        and any("," in line for line in others)
+        and all(map(DECIMAL_COMMA.fullmatch, others))
+    ):
+        return ";"
+    tables = {mark: _rows(block, mark, quotes) for mark in SEPARATORS if mark in block}
+    best = max(tables, key=lambda mark: _merit(tables[mark]), default=",")
+    rival = tables[best] if tables and _merit(tables[best]) else []
+    is_one_name = name_key(first) in map(name_key, names)
+    if not is_one_name and _is_spaced(block, quotes, best, rival):
+        return SPACES
+    return best if rival else ","
+
+
+def _rows(block: str, separator: str, quotes: bool | None) -> list[list[str]]:
+    try:
+        return [row for row in Dialect(separator, quotes is not False).head(block) if any(row)]
+    except ValueError:
+        return []
+
+
+def _merit(rows: list[list[str]]) -> int:
+    alike = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+    return alike if alike and (2 * alike >= len(rows) or len(rows[0]) > 1) else 0
+
+
+def _is_spaced(block: str, quotes: bool | None, mark: str, rival: list[list[str]]) -> bool:
+    """Spaces stand within cells too, so they must fit better than the `rival` rows of a `mark`."""
+    rows = [
+        row if row[-1] else row[:-1]
+        for row in _rows(block, SPACES, quotes)
+        if not row[0].startswith(COMMENT_MARKS)
+    ]
+    if not rows or (width := usual_width(rows[1:] or rows)) < 2:
+        return False
+    alike = [row for row in rows if len(row) == width]
+    numeric = [j for j, cells in enumerate(zip(*alike[-20:], strict=True)) if _are_numbers(cells)]
+    if rival:
+        rival = [row for row in rival if not row[0].startswith(COMMENT_MARKS)] or rival
+        is_clean = mark == "\t" or not any(
+            c.startswith(mark) or c.endswith(mark) for c in alike[-1]
+        )
+        if not (numeric and is_clean and all(len(row) == width for row in rows[1:])):
+            return False
+        # Some files line up their numbers with spaces, and have a tab before a last name.
+        is_mixed = mark == "\t" and any(re.search(r"\d\.? {2,}[-.\d]", c) for c in rival[-1])
+        return len(alike) + (is_mixed and len(rows[0]) == width) > _merit(rival)
+    if 2 * len(alike) < len(rows):
+        return False
+    if quotes is not False and re.search(r'(?m)^ *"[^"\n]*"[ \t]+\S', block[:10_000]):
+        return True
+    lines = list(filter(str.strip, block.splitlines()))
+    if _are_single_values(lines[len(rows) // 2 :: 1 + len(lines) // HEAD_ROWS]):
+        return False
+    if len(rows[0]) == width:
+        return bool(numeric) or (width > 2 and len(alike) == len(rows) > 3)
+    # Then it starts with a title, or with a header that has no name for the rows' names.
+    return len(numeric) > 1 or (len(rows[0]) == width - 1 > 1 and any(numeric))
+
+
+def _are_numbers(cells: tuple[str, ...]) -> bool:
+    """Below what may be their name."""
+    present = [cell for cell in cells[len(cells) > 1 :] if loosely(cell) not in GAP_WORDS]
+    return bool(present) and all(map(NUMBER.fullmatch, present))
+
+
+def _are_single_values(lines: list[str]) -> bool:
+    """Such as 1 234, 12 kg or 31 Jan 2024."""
+    present = [line.strip() for line in lines if loosely(line) not in GAP_WORDS]
+    cells = pl.Series(present, dtype=pl.String)
+    ways = [*read_numbers(cells, MARKS, any_unit=True)[0].values(), dates.read_times(cells)]
+    return any(not way.null_count() for way in [*ways, *dates.read_dates(cells, None).values()])
