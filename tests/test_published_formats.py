@@ -113,7 +113,7 @@ def test_what_the_uci_repository_holds(layout, top, header, read):
     table = read(content, header_row=None if header else 0)
     assert list(zip(*table.values(), strict=True)) == ROWS
     if not header:
-        with pytest.raises(ValueError, match="looks like data.*header_row=0, or"):
+        with pytest.raises(ValueError, match=r"looks like data.*header_row=0, or"):
             read(content)
 
 
@@ -139,6 +139,7 @@ def test_what_numpy_writes(header, names, read, rng):
     "lines",
     [
         ["full name", "Ann Lee", "Bo Chan", "Cy Day", "Di Orr"],
+        ["tokens", "1 2 3", "7 5 2", "4 4 1"],
         ["model", "Pixel 7", "Nokia 3", "Moto 5"],
         ["street address", "12 Main St", "14 High Rd", "3 Low Rd"],
         ["net weight", *(f"{k}.5 kg" for k in range(20))],
@@ -150,6 +151,12 @@ def test_what_numpy_writes(header, names, read, rng):
 )
 def test_one_column_with_spaces_in_it_stays_one(lines, read):
     assert list(read("\n".join(lines))) == lines[:1]
+
+
+@pytest.mark.parametrize("separator", "\t,;|")
+def test_a_title_does_not_make_spaces_the_separator(separator, read):
+    content = "Sales of 2024\n\n#,at time\n" + "7,2024-01-18 10:30\n" * 3
+    assert list(read(content.replace(",", separator))) == ["#", "at time"]
 
 
 def test_a_models_one_column_is_not_split(read):
@@ -293,6 +300,10 @@ def test_one_empty_last_row_gets_no_prediction(content, read):
     model = mr.Regressor().fit(pl.DataFrame({"n": [1, 2]}), [1, 2])
     with pytest.warns(mr.DataWarning, match=r"last row is empty.*keep_rows=\[3\]"):
         assert read(content, like=model)["n"] == [1]
+
+
+def test_a_date_that_stands_for_never_is_no_code(read):
+    assert read("until\n9999-12-31\n") == {"until": [datetime.date(9999, 12, 31)]}
 
 
 CODES = {

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -22,7 +22,7 @@ DATE_SHAPE = re.compile(
 )
 CLOCK_LIKE = re.compile(r"[ t]\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m|z|utc|gmt|[-+][\d:]+)?")
 # Where more than this share of the values in the shape of a date are none, all of them are codes.
-MAX_IMPOSSIBLE_SHARE, LAST_YEAR = 0.1, 2500
+MAX_IMPOSSIBLE_SHARE, LAST_YEAR = 0.1, 3000
 # With more distinct numbers or dates than this, text is taken to be a measurement gone wrong.
 MAX_LEVELS_IN_DISGUISE = 10
 # With more distinct words than this among them, in more than this share of the rows, it is codes.
@@ -45,7 +45,7 @@ def are_dashed_codes(labels: Iterable[str]) -> bool:
 
 
 def _could_be_a_date(found: re.Match[str]) -> bool:
-    """In some order of day, month and year."""
+    """In some order of day, month and year. The year 9999 stands for "never"."""
     if not found["a"]:
         return True
     a, b, c = found["a"], found["b"], found["c"] or "01"
@@ -53,7 +53,7 @@ def _could_be_a_date(found: re.Match[str]) -> bool:
     lengths = (4,) if found["mark"] == "." and len(a + b + c) != 6 else (2, 4)
     return any(
         len(year) in lengths
-        and int(year) <= LAST_YEAR
+        and (int(year) <= LAST_YEAR or year == "9999")
         and 1 <= int(month) <= 12
         and 1 <= int(day) <= 31
         for year, month, day in ((a, b, c), (c, b, a), (c, a, b))
@@ -72,7 +72,7 @@ def holds_iso_dates(labels: list[str]) -> bool:
 
 def disguise(found: Labels) -> str | None:
     """Describe numbers or dates held as text, which one stray word is enough to cause."""
-    forms = [
+    forms: list[tuple[Callable[[str], object], Callable[[str], bool], str, str]] = [
         (_is_date_like, is_iso_date, "dates", "Write them all as YYYY-MM-DD"),
         (NUMBER_LIKE.fullmatch, is_plain_number, "numbers", "Make them all plain numbers"),
     ]
@@ -98,7 +98,7 @@ def disguise(found: Labels) -> str | None:
 
 
 def reading_remedy(name: str, labels: list[str], found: str) -> str:
-    """The flags under which the command line reads what `disguise` has `found`, if there are any."""
+    """Any flags under which the command line reads what `disguise` has `found`."""
     role, is_alike = (
         ("date", _is_plain_date) if found.startswith("dates") else ("real", NUMBER_LIKE.fullmatch)
     )

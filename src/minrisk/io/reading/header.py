@@ -95,7 +95,7 @@ def short_header(head: Sequence[Row], options: Options) -> int | None:
 def starts_with_data(body: Sequence[Row]) -> bool:
     """For rows that have names."""
     values = [row[1:] for row in body]
-    return _is_data(body[0], body[1:]) or _is_data(values[0], values[1:])
+    return bool(FIGURE.fullmatch(body[0][0])) or _is_data(values[0], values[1:])
 
 
 def usual_width(rows: Sequence[Row]) -> int:

@@ -228,9 +228,10 @@ class TableReader:
             yield
         except UnicodeError as error:
             is_unicode = getattr(error, "encoding", "").startswith("utf")
+            tried, other = ("Unicode", "cp1252") if is_unicode else ("cp1252", "utf-8")
             raise ValueError(
-                f"{name}: Not all of this is {self.options.encoding or ('Unicode' if is_unicode else 'cp1252')} text. Name its "
-                f"encoding, as in {option('encoding', 'cp1252' if is_unicode else 'utf-8')}."
+                f"{name}: Not all of this is {self.options.encoding or tried} text. Name its "
+                f"encoding, as in {option('encoding', other)}."
             ) from None
         except (LookupError, ValueError, pl.exceptions.PolarsError) as error:
             raise ValueError(f"{name}: {str(error).splitlines()[0]}") from None

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from itertools import islice
+from itertools import dropwhile, islice
 
 import polars as pl
 
@@ -51,26 +51,14 @@ def _merit(rows: list[list[str]]) -> int:
 
 
 def _is_spaced(block: str, quotes: bool | None, mark: str, rival: list[list[str]]) -> bool:
-    """Spaces stand within cells too, so they must fit better than the `rival` rows of a `mark`."""
-    rows = [
-        row if row[-1] else row[:-1]
-        for row in _rows(block, SPACES, quotes)
-        if not row[0].startswith(COMMENT_MARKS)
-    ]
+    """`rival` has the rows that the best `mark` gives, if it gives a table."""
+    rows = [row if row[-1] else row[:-1] for row in _below_comments(_rows(block, SPACES, quotes))]
     if not rows or (width := usual_width(rows[1:] or rows)) < 2:
         return False
     alike = [row for row in rows if len(row) == width]
     numeric = [j for j, cells in enumerate(zip(*alike[-20:], strict=True)) if _are_numbers(cells)]
     if rival:
-        rival = [row for row in rival if not row[0].startswith(COMMENT_MARKS)] or rival
-        is_clean = mark == "\t" or not any(
-            c.startswith(mark) or c.endswith(mark) for c in alike[-1]
-        )
-        if not (numeric and is_clean and all(len(row) == width for row in rows[1:])):
-            return False
-        # Some files line up their numbers with spaces, and have a tab before a last name.
-        is_mixed = mark == "\t" and any(re.search(r"\d\.? {2,}[-.\d]", c) for c in rival[-1])
-        return len(alike) + (is_mixed and len(rows[0]) == width) > _merit(rival)
+        return bool(numeric) and _fit_better(rows, numeric, mark, _below_comments(rival) or rival)
     if 2 * len(alike) < len(rows):
         return False
     if quotes is not False and re.search(r'(?m)^ *"[^"\n]*"[ \t]+\S', block[:10_000]):
@@ -80,8 +68,33 @@ def _is_spaced(block: str, quotes: bool | None, mark: str, rival: list[list[str]
         return False
     if len(rows[0]) == width:
         return bool(numeric) or (width > 2 and len(alike) == len(rows) > 3)
+    # One word right above lists of numbers is their name.
+    if len(rows[0]) == 1 and not NUMBER.fullmatch(rows[0][0]) and _has_numbers(alike[0], numeric):
+        return False
     # Then it starts with a title, or with a header that has no name for the rows' names.
     return len(numeric) > 1 or (len(rows[0]) == width - 1 > 1 and any(numeric))
+
+
+def _fit_better(
+    rows: list[list[str]], numeric: list[int], mark: str, rival: list[list[str]]
+) -> bool:
+    """Spaces stand within cells too, so a mark that fits as well goes first."""
+    width = len(rows[-1])
+    if len(rows) < 2 or set(map(len, rows[1:])) != {width} or not _has_numbers(rows[1], numeric):
+        return False
+    if any(mark in cell and " " not in cell and not NUMBER.fullmatch(cell) for cell in rows[-1]):
+        return False
+    # Some files line up their numbers with spaces, and have a tab before a last name.
+    is_mixed = mark == "\t" and any(re.search(r"\d\.? {2,}[-.\d]", cell) for cell in rival[-1])
+    return len(rows) - 1 + (len(rows[0]) == width) * (1 + is_mixed) > _merit(rival)
+
+
+def _below_comments(rows: list[list[str]]) -> list[list[str]]:
+    return list(dropwhile(lambda row: row[0].startswith(COMMENT_MARKS), rows))
+
+
+def _has_numbers(row: list[str], places: list[int]) -> bool:
+    return all(NUMBER.fullmatch(row[j]) or loosely(row[j]) in GAP_WORDS for j in places)
 
 
 def _are_numbers(cells: tuple[str, ...]) -> bool:

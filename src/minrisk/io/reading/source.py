@@ -81,14 +81,14 @@ def _unpacked(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
         return stream
     packed = stream.seek(0, os.SEEK_END)
     stream.seek(0)
-    stream = stack.enter_context(UNPACKERS[marks[0]](stream))
+    unpacked: IO[bytes] = stack.enter_context(UNPACKERS[marks[0]](stream))
     try:
-        while stream.read(SAMPLE_BYTES):
-            check_unpacked_size(stream.tell(), packed)
+        while unpacked.read(SAMPLE_BYTES):
+            check_unpacked_size(unpacked.tell(), packed)
     except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
         raise ValueError(f"The archive is damaged or cut short: {error}.") from None
-    stream.seek(0)
-    return stream
+    unpacked.seek(0)
+    return unpacked
 
 
 def check_unpacked_size(unpacked: int, packed: int) -> None:

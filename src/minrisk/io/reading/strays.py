@@ -70,10 +70,10 @@ def stray_error(
         style = "order of day, month and year" if what == "dates" else "unit and decimal mark"
         remedy = "Write them all alike"
         if what == "dates":
-            orders = (
-                o for o in dates.ORDERS if dates.read_dates(cells, o)[o].count() == cells.count()
-            )
-            remedy = next((f"All fit {option('date_order', o)}" for o in orders), remedy)
+            for order in dates.ORDERS:
+                if dates.read_dates(cells, order)[order].count() == cells.count():
+                    remedy = f"All fit {option('date_order', order)}"
+                    break
         elif role.want == "guess":
             remedy += f", or if they are codes, give {option('nominal', [cells.name])}"
         return ValueError(f"{found} {others[0]!r} is valid, but not in the same {style}. {remedy}.")
