@@ -80,7 +80,9 @@ def stray_error(
     remedies = list(_remedies(cells.name, list(map(str, words)), places, role, table))
     if not values.count() and len(words) > 1:
         remedies = []
-    return ValueError(f"{found} {', or '.join(['Correct them', *remedies])}.")
+    # A full stop right after a word to type could be taken for part of it.
+    end = " instead." if len(remedies) == 1 else "."
+    return ValueError(f"{found} {', or '.join(['Correct them', *remedies])}{end}")
 
 
 def has_mixed_orders(cells: pl.Series, moments: pl.Series) -> bool:
@@ -107,7 +109,7 @@ def _remedies(
         lowered = [word.lower() for word in words]
         shared = [c.name for c in others if c.unique().str.to_lowercase().is_in(lowered).any()]
         also = f" (here and in {listing(shared)})" if shared else ""
-        yield f"give {option('missing', words)} to take them as missing{also}"
+        yield f"take them as missing{also} with {option('missing', words)}"
     # For a fitted model, predictions must stay in line with their rows.
     if role.trained_name is None and len(places) <= 3:
         yield f"leave them out with {option('drop_rows', places.tolist())}"
