@@ -310,6 +310,7 @@ def test_rows_in_no_fixed_order_are_not_silently_paired_by_position():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("ignore:The intervals rest on")
 def test_five_groups_are_enough_to_score_and_calibrate(seed):
     table = TABLE.select("size", "amount", site=pl.int_range(pl.len()) % 5)
     model = mr.Regressor(memory="100kB")

@@ -65,6 +65,8 @@ class Run:
             Store(problem),
             controls.progress.epochs if controls.progress else 0,
         )
+        # For streamed rows this takes a pass, which the members' threads could not wait for.
+        self.constant = self.whole.best_intercept if controls.from_best_constant else None
         self.steppers: list[Stepper] = self._each(self._stepper)
         self.held_out = None
         if splits:
@@ -141,8 +143,8 @@ class Run:
         start = hypothesis.initial_parameters(self.store.width, self.problem.rows.outputs, rng)
         if self.plan.starts_constant:
             start.weights[-1][:] = 0
-        if self.controls.from_best_constant:
-            start.biases[-1][:] = np.nan_to_num(self.whole.best_intercept, posinf=0, neginf=0)
+        if self.constant is not None:
+            start.biases[-1][:] = np.nan_to_num(self.constant, posinf=0, neginf=0)
         return start
 
     def _epochs(self) -> range:
