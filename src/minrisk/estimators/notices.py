@@ -42,8 +42,9 @@ def doubt(solution: Solution, table: Table, encoder: TableEncoder | None) -> str
             "Penalize them, for example with L2, or leave those columns out."
         )
     if result.status == "max_iter":
+        advice = solution.warning or "Raise max_iter or tol, regularize more, or standardise X."
         return (
             f"The solver stopped after {result.iterations} iterations, up to {result.gap:.3g} "
-            "above the optimum. Raise max_iter or tol, regularize more, or standardise X."
+            f"above the optimum. {advice}"
         )
     return solution.warning

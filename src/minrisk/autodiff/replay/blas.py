@@ -18,7 +18,8 @@ PLAIN, TRANSPOSED = ord("N"), ord("T")
 def _call_fortran(typing_context: Any, address: Any, arguments: Any) -> Any:
     """Call a routine with Fortran's convention: each argument by reference.
 
-    A `(pointer, offset)` pair stands for a place in a buffer, and integers are 32 bits wide.
+    A `(pointer, offset)` pair stands for a place in a buffer, and integers are 64 bits wide.
+    BLAS may be built for 32 or 64, and on a little-endian machine both read the same number.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -27,8 +28,8 @@ def _call_fortran(typing_context: Any, address: Any, arguments: Any) -> Any:
             value = builder.extract_value(values[1], position)
             if isinstance(kind, types.Integer):
                 with builder.goto_entry_block():
-                    reference = builder.alloca(ir.IntType(32))
-                builder.store(builder.trunc(value, ir.IntType(32)), reference)
+                    reference = builder.alloca(ir.IntType(64))
+                builder.store(context.cast(builder, value, kind, types.int64), reference)
             else:
                 pointer, offset = (builder.extract_value(value, part) for part in (0, 1))
                 reference = builder.gep(pointer, [offset])

@@ -1,5 +1,6 @@
 """Coordinates in which the columns are orthonormal, whatever their units and collinearity."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,23 @@ class Basis:
 
 def find_basis(rows: Rows, ridge: Array, active: Array, units: Array | None = None) -> Basis:
     """`ridge` is the penalty's curvature for each row of theta, and `active` marks those in use."""
-    products = rows.design.gram + np.diag(ridge)
+
+    def products_of(transform: Array | None) -> Array:
+        if transform is None:
+            return rows.design.gram
+        return np.asarray(rows.reduce(lambda chunk: (gram(chunk, chunk.weights, transform),))[0])
+
+    return orthonormalise(products_of, ridge, active, units)
+
+
+def orthonormalise(
+    products_of: Callable[[Array | None], Array],
+    ridge: Array,
+    active: Array,
+    units: Array | None = None,
+) -> Basis:
+    """`products_of` gives the Gram matrix of the columns, after a transform if there is one."""
+    products = products_of(None) + np.diag(ridge)
     used = np.flatnonzero(active & (products.diagonal() > 0))
     if not len(used):
         return Basis(np.zeros((len(ridge), 0)), 1.0)
@@ -55,8 +72,7 @@ def find_basis(rows: Rows, ridge: Array, active: Array, units: Array | None = No
 
     # The first round has taken out up to 7 digits of collinearity, so a second sees the rest.
     rough = embed(vectors)
-    (products,) = rows.reduce(lambda chunk: (gram(chunk, chunk.weights, rough),))
-    values, rotation = np.linalg.eigh(products + rough.T @ (ridge[:, None] * rough))
+    values, rotation = np.linalg.eigh(products_of(rough) + rough.T @ (ridge[:, None] * rough))
     vectors = vectors @ rotation
     lengths = np.linalg.norm(vectors, axis=0)
     singular_values = np.sqrt(np.maximum(values, 0)) / lengths

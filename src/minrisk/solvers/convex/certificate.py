@@ -6,12 +6,12 @@ rows and minimising over θ gives
     objective ≥ −mean(conjugate(y, u)) − R*(−Xᵀu),
 
 provided that `Xᵀu = 0` on the intercept and on every unpenalized column. Solvers propose `u`, and
-this module checks it and evaluates the bound, in float64 on all rows.
+this module evaluates the bound, in float64 on all rows. It overlooks small violations of the
+conditions on `Xᵀu`, so its gap only tells a solver when to stop. `audit` then charges for them.
 """
 
-import operator
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,28 @@ from minrisk.losses import Loss
 from minrisk.problem import Problem
 from minrisk.regularizers import Penalty
 from minrisk.rows import Chunk, Largest
+from minrisk.solvers.convex.basis import EPSILON
 
-ROUNDING = 16 * float(np.finfo(np.float64).eps)
-# `Xᵀu = 0` counts as met if changing a column by this share of its size would make it exact.
+ROUNDING = 16 * EPSILON
+# A violation is overlooked if changing a column by this share of its size would remove it.
 FEASIBILITY = 1e-13
+
+
+@dataclass(frozen=True)
+class DualSums:
+    """What the bound needs of a dual point `u`, and of the scores `z` that it was proposed for."""
+
+    # The mean of `u·z − conjugate(y, u)`, less the floor.
+    value: float
+    # `Xᵀu`, and what `u` must be divided by for its conjugate to be finite.
+    pull: Array
+    overshoot: float
+    # The mean of `|u|`, and its root mean square.
+    mass: float
+    size: float
+    # The rounding in sums of the loss and the targets, and that in the scores.
+    sum_rounding: float
+    score_rounding: float
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,9 @@ class Certificate:
     gap: float
     # What float64 cannot resolve in the objective.
     rounding: float
+    sums: DualSums | None = field(default=None, repr=False)
+    # How much the columns magnify rounding, if that is known.
+    condition: float = np.nan
 
     @property
     def bound(self) -> float:
@@ -45,7 +66,13 @@ class Certificate:
 
     def __add__(self, other: "Certificate") -> "Certificate":
         """For problems with separate parameters, taken together."""
-        return Certificate(*map(operator.add, astuple(self), astuple(other)))
+        return Certificate(
+            self.objective + other.objective,
+            self.loss + other.loss,
+            self.gap + other.gap,
+            self.rounding + other.rounding,
+            condition=np.fmax(self.condition, other.condition),
+        )
 
 
 def free_rows(problem: Problem) -> Array:
@@ -59,40 +86,50 @@ def certify(
     propose: Callable[[Chunk], tuple[Array, Array]],
     noise: float = 0.0,
 ) -> Certificate:
-    """Bound how far `theta` is from the optimum.
+    """Estimate how far `theta` is from the optimum.
 
     `propose` gives a chunk's scores at `theta` and its dual point. `noise` is the root mean square
     of any terms that cancelled in the dual point.
     """
     loss, sizes = problem.loss, problem.rows.design.sizes
 
-    def sums(chunk: Chunk) -> tuple[Any, ...]:
+    def sum_up(chunk: Chunk) -> tuple[Any, ...]:
         scores, proposal = propose(chunk)
-        u, overshoot = _into_domain(loss, chunk.y, proposal)
+        u, overshoot = into_domain(loss, chunk.y, proposal)
+        magnitudes = np.abs(u)
         return (
             chunk.mean(loss.values(chunk.y, scores)),
-            chunk.mean(loss.conjugate(chunk.y, u)),
+            chunk.mean(_fenchel(loss, chunk.y, u, scores)),
             Largest(overshoot),
             chunk.gather(u),
+            chunk.mean(magnitudes),
             chunk.mean(u * u),
-            chunk.mean(np.abs(u * chunk.y) + loss.cancellation(chunk.y)),
+            chunk.mean(magnitudes * np.abs(chunk.y) + loss.cancellation(chunk.y)),
         )
 
-    mean_loss, conjugate, overshoot, pull, square, cancelled = problem.rows.reduce(sums)
-    objective = mean_loss + problem.penalty.value([theta[:-1]])
-    reach = float(sizes @ np.linalg.norm(theta, axis=1))
-    rounding = ROUNDING * (abs(objective) + cancelled + np.sqrt(square) * reach)
+    mean_loss, value, overshoot, pull, mass, square, cancelled = problem.rows.reduce(sum_up)
+    objective, size = mean_loss + problem.penalty.value([theta[:-1]]), float(np.sqrt(square))
+    reach = size * float(sizes @ np.linalg.norm(theta, axis=1))
+    roundings = ROUNDING * (abs(objective) + cancelled), 2 * EPSILON * reach
+    sums = DualSums(value - problem.floor, pull, overshoot, mass, size, *roundings)
 
     # u = 0 is always feasible, and gives the floor.
     gain = 0.0
-    free, slack = free_rows(problem), FEASIBILITY * sizes[:, None] * (np.sqrt(square) + noise)
+    free, slack = free_rows(problem), FEASIBILITY * sizes[:, None] * (size + noise)
     if (np.abs(pull[free]) <= slack[free]).all():
-        dual = np.vdot(pull[free], theta[free]) - conjugate - problem.floor
+        dual = sums.value - np.vdot(pull[~free], theta[~free])
         for cost, excess in _penalty_terms(problem.penalty, pull[:-1], theta[:-1], slack[:-1]):
             # The dual is concave, so this much of its value survives dividing u by the overshoot.
             gain = np.fmax(gain, (dual - cost) / np.maximum(overshoot, excess))
     gap = max(objective - problem.floor - gain, 0.0)
-    return Certificate(objective, mean_loss, float(gap), float(rounding))
+    return Certificate(objective, mean_loss, float(gap), roundings[0] + ROUNDING * reach, sums)
+
+
+def _fenchel(loss: Loss, y: Array, u: Array, scores: Array) -> Array:
+    products = u * scores
+    if loss.coupled:
+        products = products.sum(axis=1, keepdims=True)
+    return np.asarray(products - loss.conjugate(y, u))
 
 
 def _penalty_terms(
@@ -104,13 +141,17 @@ def _penalty_terms(
     if penalty.l1:
         # No group may pull harder than l1. As on free columns, an excess that is rounding is
         # charged at the present weights.
-        excess = pull * (1 - penalty.l1 / np.maximum(penalty.group_norms(pull), penalty.l1))
-        forgiven = np.clip(excess, -slack, slack)
+        forgiven = np.clip(pull - within_l1(penalty, pull), -slack, slack)
         hardest = penalty.norms(pull - forgiven).max(initial=0.0)
         yield -float(np.vdot(forgiven, weights)), float(hardest / penalty.l1)
 
 
-def _into_domain(loss: Loss, y: Array, proposal: Array) -> tuple[Array, float]:
+def within_l1(penalty: Penalty, pull: Array) -> Array:
+    """With each group that is longer than l1 cut to that length."""
+    return np.asarray(pull * (penalty.l1 / np.maximum(penalty.group_norms(pull), penalty.l1)))
+
+
+def into_domain(loss: Loss, y: Array, proposal: Array) -> tuple[Array, float]:
     """A dual point, and what it must be divided by for its conjugate to be finite."""
     lower, upper = loss.dual_bounds(y)
     if isinstance(lower, float) and isinstance(upper, float):

@@ -4,13 +4,12 @@ The proof is for the constrained problem itself. Within the constraint, a penalt
 value on the boundary. So any penalized problem's lower bound, less that value, bounds this one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
-from minrisk.solvers.convex.certificate import Certificate
 from minrisk.solvers.convex.outcome import Outcome, Trace
 from minrisk.solvers.convex.routes import minimise
 from minrisk.solvers.convex.strengths import strength_range
@@ -63,7 +62,7 @@ class _Search:
 
     def try_strength(self, strength: float, start: Array | None) -> Outcome:
         penalized = self.problem.penalized(self.shape.scaled(strength))
-        outcome = minimise(penalized, self.controls, start if strength else None)
+        outcome = minimise(penalized, self.controls, start if strength else None, audited=True)
         bound = outcome.certificate.bound - strength * self.constraint.allowance
         trial = _Trial(strength, outcome, self.constraint.norm([outcome.theta[:-1]]), bound)
         self.trials.append(trial)
@@ -118,7 +117,7 @@ class _Search:
         )
         best = max(self.trials, key=lambda trial: np.nan_to_num(trial.bound, nan=-np.inf))
         gap = max(loss - max(best.bound, self.problem.floor), 0.0)
-        certificate = Certificate(loss, loss, gap, best.outcome.certificate.rounding)
+        certificate = replace(best.outcome.certificate, objective=loss, loss=loss, gap=gap)
         outcome = Outcome(base.outcome.method, theta, certificate, trace, best.outcome.dual)
         if outside is None and norm < self.radius * (1 - self.tol):
             return outcome, 0.0

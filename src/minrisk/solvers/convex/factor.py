@@ -9,6 +9,8 @@ from minrisk.arrays import Array
 
 # The direct methods store the square of this many numbers, and take time in its cube.
 MAX_UNKNOWNS = 4000
+# The methods for nearly dependent penalized columns take several times as long.
+MAX_CAREFUL = 1000
 
 
 def cholesky(matrix: Array, jitter: Array | float = 0.0) -> Callable[[Array], Array]:

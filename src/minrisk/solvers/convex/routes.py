@@ -1,38 +1,46 @@
 """Picks the methods for a penalized problem by its shape, and tries them until one has a proof."""
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
+from minrisk.regularizers import Penalty
 from minrisk.rows import Chunk
+from minrisk.solvers.convex.audit import audit
 from minrisk.solvers.convex.certificate import certify
-from minrisk.solvers.convex.factor import MAX_UNKNOWNS
+from minrisk.solvers.convex.factor import MAX_CAREFUL, MAX_UNKNOWNS
 from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent
 from minrisk.solvers.convex.kinked.fewer_columns import with_fewer_columns
 from minrisk.solvers.convex.kinked.fewer_rows import with_fewer_rows
+from minrisk.solvers.convex.kinked.interior_point import interior_point
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Method, Outcome, Trace, by_chunk, constant_model
 from minrisk.solvers.convex.row_space import RowSpace
 from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient, sampling_stride
 from minrisk.solvers.convex.smooth.direct import direct
-from minrisk.solvers.convex.smooth.proximal import proximal_newton
+from minrisk.solvers.convex.smooth.proximal import careful_proximal_newton, proximal_newton
 
 # Up to this many unknowns, factoring a system takes too little time to be worth avoiding.
 SMALL = 1000
 FEW_COLUMNS = 300
 
 
-def minimise(problem: Problem, controls: Controls, start: Array | None = None) -> Outcome:
-    """Solve a problem that has no constraint, from a given theta or from the best constant."""
+def minimise(
+    problem: Problem, controls: Controls, start: Array | None = None, *, audited: bool = False
+) -> Outcome:
+    """Solve a problem that has no constraint, from a given theta or from the best constant.
+
+    Unless it is `audited`, the gap is an estimate.
+    """
     start = constant_model(problem) if start is None else start
-    parts = separate_outputs(problem)
+    parts, solve = separate_outputs(problem), _solve_and_audit if audited else _try_methods
     if len(parts) == 1:
-        return _try_methods(problem, controls, start)
-    return _join([_try_methods(part, controls, start[:, [k]]) for k, part in enumerate(parts)])
+        return solve(problem, controls, start)
+    return _join([solve(part, controls, start[:, [k]]) for k, part in enumerate(parts)])
 
 
 def separate_outputs(problem: Problem) -> list[Problem]:
@@ -65,6 +73,49 @@ def _try_methods(problem: Problem, controls: Controls, start: Array) -> Outcome:
         best = later if later.runaway is not None else later.or_better(outcome)
         outcome = replace(best, trace=outcome.trace + later.trace)
     return outcome
+
+
+def _solve_and_audit(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    outcome = audit(problem, _try_methods(problem, controls, start), controls.tol)
+    for method in _careful_methods(problem):
+        left = controls.max_iter and controls.max_iter - len(outcome.trace)
+        if outcome.is_final(problem, controls.tol) or (left is not None and left <= 0):
+            break
+        later = method(problem, replace(controls, tol=controls.tol / 100, max_iter=left), start)
+        later, trace = audit(problem, later, controls.tol), outcome.trace + later.trace
+        if not later.is_final(problem, controls.tol):
+            later = _best_of(later, outcome)
+        outcome = replace(later, trace=trace)
+    return outcome
+
+
+def _careful_methods(problem: Problem) -> list[Method]:
+    """For where the audit has rejected a proof, or the first methods have found none."""
+    if (problem.rows.columns + 1) * problem.rows.outputs > MAX_CAREFUL or not problem.null:
+        return []
+    if problem.loss.kinked:
+        methods: list[Method] = [partial(interior_point, careful=True)]
+    else:
+        methods = [careful_proximal_newton if problem.penalty.l1 else direct]
+    return methods if problem.penalty.free.all() else [*methods, _without_penalty]
+
+
+def _without_penalty(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    """A penalty may be too faint to steer a solver, and then it hardly changes the optimum."""
+    plain = problem.penalized(Penalty.none(problem.rows.columns))
+    outcome = minimise(plain, controls)
+    theta, dual = outcome.theta, outcome.dual
+    certificate = certify(problem, theta, lambda chunk: (chunk.times(theta), dual(chunk)))
+    return replace(outcome, certificate=certificate, runaway=None)
+
+
+def _best_of(*outcomes: Outcome) -> Outcome:
+    """The lowest point, with the highest bound."""
+    best = min(outcomes, key=lambda one: np.nan_to_num(one.certificate.objective, nan=np.inf))
+    bound = np.fmax.reduce([one.certificate.bound for one in outcomes])
+    condition = np.fmax.reduce([one.certificate.condition for one in outcomes])
+    gap = max(best.certificate.objective - bound, 0.0)
+    return replace(best, certificate=replace(best.certificate, gap=gap, condition=condition))
 
 
 def _smooth_methods(problem: Problem) -> list[Method]:

@@ -16,6 +16,12 @@ from minrisk.solvers.convex.routes import minimise
 from minrisk.streamed_rows import StreamedRows
 
 SAMPLE_ENTRIES, SAMPLE_PER_UNKNOWN, SAMPLE_TOL, SAMPLE_ITERATIONS = 2**23, 200, 1e-4, 10
+ILL_CONDITIONED = 1e7
+TOO_DEPENDENT = (
+    "Rounding prevents a closer proof, since some columns are nearly dependent, nearly constant, or "
+    "dominated by a few huge values. More iterations will not help: leave such columns out, "
+    "regularize more, or standardise X."
+)
 
 
 class Exact(Solver):
@@ -36,7 +42,8 @@ class Exact(Solver):
         start = _usable_start(problem, controls.start)
         start = _start_from_a_sample(problem) if start is None else start
         if problem.constraint is None:
-            outcome, strength, free = minimise(problem, controls, start), None, problem.penalty.free
+            outcome, strength = minimise(problem, controls, start, audited=True), None
+            free = problem.penalty.free
         else:
             outcome, strength = minimise_within(problem, controls, start)
             free = problem.constraint.shape.excluded
@@ -112,4 +119,7 @@ def _solution(
         "training_loss": np.array(outcome.trace.losses),
     }
     result = Result(certificate.objective, certificate.gap, status, outcome.method, history)
-    return Solution(Parameters([theta[:-1]], [theta[-1]]), result, columns, strength=strength)
+    cut_short = len(outcome.trace) >= (controls.max_iter or np.inf)
+    blurred = status == "max_iter" and certificate.condition > ILL_CONDITIONED and not cut_short
+    parameters = Parameters([theta[:-1]], [theta[-1]])
+    return Solution(parameters, result, columns, TOO_DEPENDENT if blurred else None, strength)

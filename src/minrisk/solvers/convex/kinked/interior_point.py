@@ -27,9 +27,14 @@ OVERSOLVE = 1e-3
 TO_BOUNDARY = 0.995
 
 
-def interior_point(problem: Problem, controls: Controls, start: Array) -> Outcome:
-    """The method starts from the centre of its domain, and has no use for `start`."""
-    trace, path = Trace(controls), _Path(problem)
+def interior_point(
+    problem: Problem, controls: Controls, start: Array, *, careful: bool = False
+) -> Outcome:
+    """The method starts from the centre of its domain, and has no use for `start`.
+
+    If `careful`, it is slower, but undisturbed by nearly dependent penalized columns.
+    """
+    trace, path = Trace(controls), _Path(problem, (_CarefulSystem if careful else _System)(problem))
     best: Outcome | None = None
     while True:
         trace.add(*path.measure())
@@ -45,12 +50,12 @@ def interior_point(problem: Problem, controls: Controls, start: Array) -> Outcom
 
 
 class _Path:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, system: "_System") -> None:
         self.problem, rows, penalty = problem, problem.rows, problem.penalty
         self.ridge = np.append(np.where(penalty.free, 0.0, penalty.l2), 0.0)[:, None]
         self.theta = constant_model(problem)
         self.residual = self.theta[-1] - rows.y
-        self.system = _System(problem)
+        self.system = system
 
         lower, upper = problem.loss.dual_bounds(rows.y)
         # Starting at 0 meets the dual's equalities. For the hinge, though, 0 is on the boundary.
@@ -196,3 +201,19 @@ class _System:
             return np.asarray(transform @ change.reshape(-1, slope.shape[1]))
 
         return solve_for_theta
+
+
+class _CarefulSystem(_System):
+    """In coordinates where all columns are orthonormal, with the penalty's curvature as a ridge."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.active = np.append(np.ones(self.rows.columns, bool), problem.hypothesis.intercept)
+        self.delicate = True
+
+    def factor(self, curvature: Array, penalty: Array) -> Callable[[Array], Array]:
+        typical = float((self.rows.shares @ curvature).mean())
+        ridge = penalty.diagonal().reshape(len(self.active), -1).min(axis=1) / typical
+        if np.isfinite(ridge).all():
+            self.transform = find_basis(self.rows, np.maximum(ridge, 0), self.active).vectors
+        return super().factor(curvature, penalty)

@@ -12,7 +12,6 @@ from minrisk.solvers.convex.factor import cholesky, inverse_root
 from minrisk.solvers.convex.smooth.sweeps import sweep_hessian
 from minrisk.solvers.convex.working_set import WorkingSet
 
-MAX_ROUNDS = 100
 # The share of l1 below which a slope counts as 0.
 PRECISION = 1e-11
 
@@ -35,7 +34,7 @@ def minimise_by_hessian(
     )
 
     moved = start.copy()
-    subproblem = _Subproblem(
+    subproblem = Subproblem(
         problem, reduced, slope[penalized] - ties.T @ free_slope, chosen.starts
     )
     if chosen.penalized:
@@ -44,7 +43,9 @@ def minimise_by_hessian(
     return moved.reshape(theta.shape)
 
 
-class _Subproblem:
+class Subproblem:
+    rounds = 100
+
     def __init__(self, problem: Problem, matrix: Array, slope: Array, starts: Array) -> None:
         self.matrix, self.slope, self.starts = matrix, slope, starts
         self.l1, self.l2 = float(problem.penalty.l1), float(problem.penalty.l2)
@@ -54,7 +55,7 @@ class _Subproblem:
 
     def minimise(self, x: Array) -> None:
         steep, arguments = self._steepness(), (self.starts, self.l1, self.l2)
-        for _ in range(MAX_ROUNDS):
+        for _ in range(self.rounds):
             self.team.check()
             # About as many sweeps as cost the same as a Newton step.
             for _ in range(10 + np.count_nonzero(x) // 20):
@@ -71,21 +72,38 @@ class _Subproblem:
         within = self.group_of[:, None] == self.group_of
         return np.asarray(np.abs(self.matrix, where=within, out=np.zeros_like(self.matrix)).sum(1))
 
-    def _newton_step(self, x: Array) -> bool:
-        """Move the groups that are not 0. Returns whether any of them became 0."""
+    def solve(self, used: Array, across: Array, slope: Array) -> Array:
+        """Newton's system for some entries. `across` is the curvature of their groups' norms."""
+        curved = self.matrix[np.ix_(used, used)] + self.l2 * np.eye(len(used)) + across
+        return cholesky(curved, 1e-13 * curved.diagonal())(slope)
+
+    def bend(self, used: Array, changes: Array) -> tuple[Array, Array]:
+        """For each column of changes: the curvature along it, and the change in the slope."""
+        turns = self.matrix[used].T @ changes
+        return (changes * turns[used]).sum(axis=0), turns
+
+    def direction(self, x: Array) -> tuple[Array, Array, Array, Array]:
+        """The entries of the groups that are not 0, their groups, those groups' norms, and Newton's
+        step for them."""
         used = np.flatnonzero(np.bincount(self.group_of, x != 0)[self.group_of])
         if not len(used):
-            return False
-        group_of = np.unique(self.group_of[used], return_inverse=True)[1]
-        point, matrix = x[used], self.matrix[np.ix_(used, used)]
+            return used, used, x[used], x[used]
+        group_of, point = np.unique(self.group_of[used], return_inverse=True)[1], x[used]
         norms = np.sqrt(np.bincount(group_of, point * point))
-        unit, smooth_slope = point / norms[group_of], self.slope[used] + self.l2 * point
-
-        curved = matrix + self.l2 * np.eye(len(used))
+        unit, across = point / norms[group_of], np.zeros((len(used),) * 2)
         if self.is_grouped:
             across = np.eye(len(used)) - np.outer(unit, unit) * (group_of[:, None] == group_of)
-            curved += self.l1 / norms[group_of] * across
-        step = -cholesky(curved, 1e-13 * curved.diagonal())(smooth_slope + self.l1 * unit)
+            across *= self.l1 / norms[group_of]
+        slope = self.slope[used] + self.l2 * point + self.l1 * unit
+        return used, group_of, norms, -self.solve(used, across, slope)
+
+    def _newton_step(self, x: Array) -> bool:
+        """Move the groups that are not 0. Returns whether any of them became 0."""
+        used, group_of, norms, step = self.direction(x)
+        if not len(used):
+            return False
+        point = x[used]
+        unit, smooth_slope = point / norms[group_of], self.slope[used] + self.l2 * point
 
         # A group whose direction would reverse stops at 0.
         inward = -np.bincount(group_of, unit * step)
@@ -97,13 +115,12 @@ class _Subproblem:
         firsts = np.flatnonzero(np.diff(group_of, prepend=-1))
         new_norms = np.sqrt(np.add.reduceat(np.square(point[:, None] + changes), firsts))
         growth = np.add.reduceat(changes * (2 * point[:, None] + changes), firsts)
-        costs = (
-            changes * (smooth_slope[:, None] + (matrix @ changes + self.l2 * changes) / 2)
-        ).sum(0)
+        bends, turns = self.bend(used, changes)
+        costs = (changes * (smooth_slope[:, None] + self.l2 * changes / 2)).sum(0) + bends / 2
         costs += self.l1 * (growth / (new_norms + norms[:, None])).sum(axis=0)
         best = int(np.argmin(costs))
         if not costs[best] < 0:
             return False
         x[used] += changes[:, best]
-        self.slope += changes[:, best] @ self.matrix[used]
+        self.slope += turns[:, best]
         return not new_norms[:, best].all()

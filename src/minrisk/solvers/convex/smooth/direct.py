@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
@@ -68,6 +69,13 @@ class DirectSteps(Steps):
             solve = cholesky(model.second, 1e-15 * max(model.second.diagonal().max(), 1e-100))
             change = solve(change.ravel()).reshape(change.shape)
         return np.asarray(-self.basis.vectors @ change)
+
+    def condition(self, model: Model) -> float:
+        if self.problem.loss.quadratic or not model.second.size:
+            return self.basis.condition
+        factor, failed = linalg.lapack.dpotrf(model.second)
+        inverse = np.nan if failed else np.linalg.norm(linalg.lapack.dtrtri(factor)[0])
+        return float(self.basis.condition * inverse**2 * model.second.diagonal().max())
 
     def flat_directions(self, model: Model, step: Array) -> Iterator[Array]:
         vectors = self.basis.vectors

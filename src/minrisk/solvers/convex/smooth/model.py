@@ -51,6 +51,10 @@ class Steps(ABC):
         """Directions with almost no curvature, which might separate the rows."""
         return iter(())
 
+    def condition(self, model: Model) -> float:
+        """Of the columns as the model's curvature weighs them, or NaN if it is not at hand."""
+        return np.nan
+
     def _expand(
         self, theta: Array, damping: float, keep: Callable[[Chunk, Curvature], Any] | None
     ) -> Model:

@@ -47,7 +47,9 @@ def newton(steps: Steps, controls: Controls, start: Array) -> Outcome:
                 suspects = chain([step, model.theta], steps.flat_directions(model, step))
                 if (runaway := find_runaway(problem, suspects)) is not None:
                     return replace(outcome, runaway=runaway)
-            if last or (settled and outcome.is_final(problem, controls.tol)):
+            if settled and outcome.is_final(problem, controls.tol):
+                return _with_condition(steps, model, outcome)
+            if last:
                 return outcome
         moved = _advance(steps, model, step, promised)
         if moved is None:
@@ -100,6 +102,16 @@ def _conclude(steps: Steps, model: Model, step: Array, trace: Trace) -> Outcome:
     after = at(1.0)
     improved = after.certificate.objective - after.certificate.rounding <= model.objective
     return after if improved else at(0.0)
+
+
+def _with_condition(steps: Steps, model: Model, outcome: Outcome) -> Outcome:
+    """Spares the audit its passes, where each row's `u` has room in proportion to its curvature."""
+    problem = steps.problem
+    has_room = problem.loss.asymptotic or problem.loss.degree is not None
+    if not (has_room and problem.penalty.free.all()):
+        return outcome
+    certificate = replace(outcome.certificate, condition=steps.condition(model))
+    return replace(outcome, certificate=certificate)
 
 
 def _is_small(problem: Problem, step: Array) -> bool:

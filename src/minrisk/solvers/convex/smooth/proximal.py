@@ -28,6 +28,29 @@ def proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outco
     return newton(_Steps(problem, controls.tol), controls, start)
 
 
+def careful_proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    """Slower, but undisturbed by nearly dependent columns."""
+    return newton(_CarefulSteps(problem), controls, start)
+
+
+class _CarefulSteps(RowwiseSteps):
+    name = "proximal_newton"
+
+    def step(self, model: Model, accuracy: float) -> Array:
+        from minrisk.solvers.convex.smooth.by_root import Root, step_by_root  # imports Numba
+
+        problem = self.problem
+        chosen = WorkingSet.of(problem, np.ones(problem.rows.columns, dtype=bool))
+        places = np.append(chosen.columns, problem.rows.columns)
+        (root,) = problem.rows.reduce(
+            lambda chunk: (Root.of(chunk.select(chosen.columns), model.second.at(chunk)),)
+        )
+        theta = model.theta[places]
+        gradient = model.gradient[places] - self.ridge[places, None] * theta
+        step = step_by_root(problem, chosen, theta, gradient, root.matrix)
+        return widen(step, chosen.columns, problem)
+
+
 class _Steps(RowwiseSteps):
     name = "proximal_newton"
 

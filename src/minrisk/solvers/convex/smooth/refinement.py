@@ -31,13 +31,12 @@ def refine(problem: Problem, basis: Basis, outcome: Outcome) -> Outcome:
         if left * np.abs(sizes * step).max() <= EPSILON * np.abs(sizes * before).max():
             break
 
-    def propose(chunk: Chunk) -> tuple[Array, Array]:
-        scores = chunk.times(theta)
-        return scores, scores - chunk.y
-
-    certificate = certify(problem, theta, propose)
-    gap = min(certificate.gap, max(certificate.objective - outcome.certificate.bound, 0.0))
-    return replace(outcome, theta=theta, certificate=replace(certificate, gap=gap))
+    # The residuals carry the rounding of large weights, which the earlier dual point is free of.
+    dual = outcome.dual
+    certificate = certify(problem, theta, lambda chunk: (chunk.times(theta), dual(chunk)))
+    gap = max(certificate.objective - outcome.certificate.bound, 0.0)
+    certificate = replace(certificate, gap=gap, condition=basis.condition)
+    return replace(outcome, theta=theta, certificate=certificate)
 
 
 def _gradient(problem: Problem, theta: Array) -> Array:

@@ -1,0 +1,169 @@
+"""Turns a solver's estimate of the gap into a bound, by charging for all that it overlooked.
+
+In float64, `Xᵀu` never meets its conditions exactly. What is left multiplies the optimum's weights,
+which are unknown, and vast if columns are nearly dependent. So its size says nothing. What counts
+is the change in `u` that would remove it. If no entry need change by more than a share η, the
+changed point is feasible after dividing by 1 + η. The dual is concave in each entry, so that costs
+at most 2η of the objective's height above its floor.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Problem
+from minrisk.rows import Chunk, Largest
+from minrisk.solvers.convex.basis import EPSILON, orthonormalise
+from minrisk.solvers.convex.certificate import Certificate, free_rows, into_domain, within_l1
+from minrisk.solvers.convex.factor import MAX_CAREFUL, MAX_UNKNOWNS
+from minrisk.solvers.convex.hessian import gram
+from minrisk.solvers.convex.outcome import Outcome
+
+# Large weights excuse a gap only up to this share of the null objective.
+MAX_EXCUSED = 1e-4
+# A penalty this small, beside the pull that a column could have, is close to that pull's rounding.
+FAINT = 1e-8
+
+
+def audit(problem: Problem, outcome: Outcome, tol: float) -> Outcome:
+    """The outcome with a true gap. Ways to bound it are tried from the cheapest on."""
+    auditor = _Auditor(problem, outcome)
+    best = auditor.certificate(0.0, np.nan)
+    for found in auditor.certificates(measured=not best.proves_optimal(problem, tol)):
+        condition = np.fmax(best.condition, found.condition)
+        proven = found.proves_optimal(problem, tol)
+        best = replace(found if proven or found.gap < best.gap else best, condition=condition)
+        if best.proves_optimal(problem, tol):
+            break
+    return replace(outcome, certificate=best)
+
+
+@dataclass(frozen=True)
+class _Repair:
+    """The change in `u` that gives some rows of theta the pull that is wanted of them."""
+
+    share: float
+    # Of the pull on each of the other rows.
+    change: Array | float = 0.0
+    condition: float = 1.0
+
+
+class _Auditor:
+    def __init__(self, problem: Problem, outcome: Outcome) -> None:
+        assert outcome.certificate.sums is not None
+        self.problem, self.theta, self.dual = problem, outcome.theta, outcome.dual
+        self.estimate, self.sums = outcome.certificate, outcome.certificate.sums
+        self.height = max(self.estimate.objective - problem.floor, 0.0)
+        self.free, self.sizes = free_rows(problem), problem.rows.design.sizes[:, None]
+        # The optimum's penalty is at most the height. So a pull that is off by some share of this
+        # costs at most that share of the height.
+        self.give = problem.penalty.l1 + np.sqrt(problem.penalty.l2 * self.height)
+
+    def certificates(self, *, measured: bool) -> Iterator[Certificate]:
+        sums, free, none = self.sums, self.free, np.zeros_like(self.theta)
+        if not (0 < sums.mass < np.inf and self.height < np.inf):
+            return
+        # The repair needs no pass if its size is known. Past the limit, it cannot be measured.
+        known = self.estimate.condition if free[:-1].all() else np.nan
+        if not free[:-1].any() or free.sum() > MAX_UNKNOWNS + 1:
+            known = 1.0
+        left = np.linalg.norm(np.nan_to_num(sums.pull / self.sizes)[free]) / sums.mass
+        if not np.isnan(known):
+            doubt = left * sums.size * self.sizes
+            repair = _Repair(known * (left + EPSILON), condition=known)
+            yield self._repaired(free, none, repair, doubt)
+        if not measured:
+            return
+
+        every = np.append(np.ones(len(free) - 1, dtype=bool), free[-1])
+        faint = free | (every & (self.give < FAINT * sums.size * self.sizes[:, 0]))
+        if 0 < free[:-1].sum() <= MAX_UNKNOWNS:
+            yield self._repaired(free, none, self._repair(free, none))
+        if (faint != free).any() and faint.sum() <= MAX_UNKNOWNS:
+            yield self._repaired(faint, none, self._repair(faint, none))
+        if (every != free).any() and len(every) <= MAX_CAREFUL:
+            slopes = self._penalty_slopes()
+            yield self._repaired(every, slopes, self._repair(every, slopes, self.give * ~free))
+
+    def certificate(self, gain: float, condition: float, excused: float = 0.0) -> Certificate:
+        """For a dual value that is `gain` above the floor."""
+        sums, null = self.sums, self.problem.null
+        gain = np.fmax(min(gain, self.height) - sums.score_rounding, 0.0)
+        excused = min(excused + 2 * sums.score_rounding, sums.sum_rounding + MAX_EXCUSED * null)
+        gap, rounding = self.height - gain + sums.sum_rounding, 2 * sums.sum_rounding + excused
+        return replace(self.estimate, gap=float(gap), rounding=rounding, condition=condition)
+
+    def _repaired(
+        self, chosen: Array, slopes: Array, repair: _Repair, doubt: Array | float = 0.0
+    ) -> Certificate:
+        """The chosen rows of theta pull by `−slopes`. The others' pull is known within `doubt`."""
+        penalty, sums, theta = self.problem.penalty, self.sums, self.theta
+        pull = np.where(chosen[:, None], -slopes, sums.pull - repair.change)[:-1]
+        value = sums.value - np.vdot(pull, theta[:-1])
+        # A row whose `u` is far from its slope counts for more than its loss.
+        slack = abs(self.estimate.loss - self.problem.floor - sums.value)
+        value -= 2 * repair.share * (self.height + slack)
+        doubt = (doubt + EPSILON * sums.size * self.sizes) * ~chosen[:, None]
+        pull = np.abs(pull) + doubt[:-1]
+        gain, blur = 0.0, EPSILON * repair.condition
+        if penalty.l2 or not penalty.l1:
+            gain = (value - (penalty.conjugate(pull) if penalty.l2 else 0.0)) / sums.overshoot
+        if penalty.l1:
+            hardest = penalty.norms(pull).max(initial=0.0) / penalty.l1
+            gain = np.fmax(gain, value / np.maximum(sums.overshoot, hardest))
+        return self.certificate(gain, repair.condition, 8 * blur * self.height)
+
+    def _penalty_slopes(self) -> Array:
+        """A subgradient at theta, or nearly. Where there is a choice, it balances the pull."""
+        penalty, weights = self.problem.penalty, self.theta[:-1]
+        slopes = penalty.l2 * weights
+        if penalty.l1:
+            norms = penalty.group_norms(weights)
+            balancing = within_l1(penalty, -self.sums.pull[:-1] - slopes)
+            in_use = penalty.l1 * norms > FAINT * self.height
+            slopes = slopes + np.where(in_use, penalty.l1 * weights / norms, balancing)
+        return np.vstack([np.where(penalty.free[:, None], 0.0, slopes), np.zeros(weights.shape[1])])
+
+    def _repair(self, chosen: Array, slopes: Array, gives: Array | None = None) -> _Repair:
+        """By least squares. With `gives`, each slope may change too, by the same share of that."""
+        rows, loss, dual, mass = self.problem.rows, self.problem.loss, self.dual, self.sums.mass
+        columns = np.flatnonzero(chosen[:-1])
+        places, is_whole = np.append(columns, -1), len(columns) == rows.columns
+        gives = np.zeros(len(places)) if gives is None else gives[places]
+        # Where 0 is inside the dual bounds, all rows can change alike.
+        is_even = all(isinstance(bound, float) for bound in loss.dual_bounds(np.ones((1, 1))))
+
+        def room(chunk: Chunk) -> Array:
+            if is_even:
+                return np.ones((len(chunk.y), 1))
+            return np.asarray(np.abs(into_domain(loss, chunk.y, dual(chunk))[0]) / mass)
+
+        def basis_for(output: int) -> tuple[Array, float]:
+            def part(chunk: Chunk, transform: Array | None) -> tuple[Array]:
+                narrow = chunk if is_whole else chunk.select(columns)
+                return (gram(narrow, chunk.weights * room(chunk)[:, output], transform),)
+
+            def products(transform: Array | None) -> Array:
+                if is_even and is_whole and transform is None:
+                    return rows.design.gram
+                return np.asarray(rows.reduce(lambda chunk: part(chunk, transform))[0])
+
+            basis = orthonormalise(products, np.square(gives / mass), chosen[places])
+            return basis.vectors, basis.condition
+
+        left, mix = (self.sums.pull + slopes)[places] / mass, np.zeros_like(self.theta)
+        bases = [basis_for(output) for output in range(1 if is_even else rows.outputs)]
+        for output in range(rows.outputs):
+            vectors = bases[0 if is_even else output][0]
+            mix[places, output] = vectors @ (vectors.T @ left[:, output])
+
+        def measure(chunk: Chunk) -> tuple[float, Array]:
+            shares, rooms = chunk.times(mix), room(chunk)
+            return Largest(np.abs(shares * (rooms > 0)).max()), chunk.gather(mass * rooms * shares)
+
+        share, change = rows.reduce(measure)
+        share = np.maximum(share, np.linalg.norm(gives[:, None] / mass * mix[places]))
+        condition = max(condition for _, condition in bases)
+        return _Repair(float(share) + EPSILON * condition, change, condition)
