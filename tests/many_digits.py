@@ -81,7 +81,10 @@ class Objective:
 
     def minimiser(self, start, scale):
         """Follows the barrier down to 1e-11 of the objective's scale."""
-        theta, is_blurred = start, self.l1 or self.loss in ("absolute", "quantile", "hinge", "huber")
+        theta, is_blurred = (
+            start,
+            self.l1 or self.loss in ("absolute", "quantile", "hinge", "huber"),
+        )
         with localcontext(prec=DIGITS):
             for power in range(1 if is_blurred else 11, 12, 2):
                 blur = Decimal(scale) / 10**power

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from graphs import GRAPHS, two_layers
 from minrisk import autodiff as ad
 from minrisk.autodiff.graph import Operation
+from minrisk.autodiff.replay import blas
 from minrisk.autodiff.replay.call import allocate
 from minrisk.autodiff.replay.record import record
 from minrisk.autodiff.replay.tape import Tape
@@ -133,3 +135,18 @@ def test_a_sum_that_widens_a_product_is_not_taken_for_its_bias(rng):
     node, result = a @ b + c, np.zeros((32, 5), np.float32)
     Tape(record([(node, result)], np.float32)).run(Team(), 0, 1)
     assert_allclose(result, node.value, rtol=1e-5)
+
+
+@pytest.mark.parametrize("integer", [ctypes.c_int32, ctypes.c_int64])
+def test_a_blas_of_either_integer_width_reads_the_right_sizes(integer, monkeypatch, rng):
+    received = []
+
+    @ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 13)
+    def gemm(*references):
+        received.extend(integer.from_address(references[at]).value for at in (2, 3, 4, 7, 9, 12))
+
+    address = ctypes.cast(gemm, ctypes.c_void_p).value
+    monkeypatch.setattr(blas, "get_cython_function_address", lambda module, name: address)
+    call = blas.multiply(np.zeros((5, 7)), rng.normal(size=(5, 3)), rng.normal(size=(3, 7)))
+    Tape([call]).run(Team())
+    assert received == [7, 5, 3, 7, 3, 7]

@@ -19,7 +19,7 @@ from minrisk.solvers.convex.basis import EPSILON, orthonormalise
 from minrisk.solvers.convex.certificate import Certificate, free_rows, into_domain, within_l1
 from minrisk.solvers.convex.factor import MAX_CAREFUL, MAX_UNKNOWNS
 from minrisk.solvers.convex.hessian import gram
-from minrisk.solvers.convex.outcome import Outcome
+from minrisk.solvers.convex.outcome import Outcome, by_chunk
 
 # Large weights excuse a gap only up to this share of the null objective.
 MAX_EXCUSED = 1e-4
@@ -104,7 +104,12 @@ class _Auditor:
         value = sums.value - np.vdot(pull, theta[:-1])
         # A row whose `u` is far from its slope counts for more than its loss.
         slack = abs(self.estimate.loss - self.problem.floor - sums.value)
-        value -= 2 * repair.share * (self.height + slack)
+        cost = 2 * repair.share * (self.height + slack)
+        if self.problem.loss.quadratic and self.free[:-1].all():
+            # No bounds call for a division, and near its top the dual is flat.
+            moved = repair.share * sums.size
+            cost = moved * (np.sqrt(2 * slack) + moved / 2)
+        value -= cost
         doubt = (doubt + EPSILON * sums.size * self.sizes) * ~chosen[:, None]
         pull = np.abs(pull) + doubt[:-1]
         gain, blur = 0.0, EPSILON * repair.condition
@@ -135,10 +140,12 @@ class _Auditor:
         # Where 0 is inside the dual bounds, all rows can change alike.
         is_even = all(isinstance(bound, float) for bound in loss.dual_bounds(np.ones((1, 1))))
 
-        def room(chunk: Chunk) -> Array:
+        def room_of(chunk: Chunk) -> Array:
             if is_even:
                 return np.ones((len(chunk.y), 1))
             return np.asarray(np.abs(into_domain(loss, chunk.y, dual(chunk))[0]) / mass)
+
+        room = room_of if rows.is_streamed else by_chunk(rows.collect(room_of))
 
         def basis_for(output: int) -> tuple[Array, float]:
             def part(chunk: Chunk, transform: Array | None) -> tuple[Array]:

@@ -26,6 +26,7 @@ from minrisk.solvers.convex.basis import EPSILON
 ROUNDING = 16 * EPSILON
 # A violation is overlooked if changing a column by this share of its size would remove it.
 FEASIBILITY = 1e-13
+ILL_CONDITIONED = 1e7
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,10 @@ class Certificate:
     def bound(self) -> float:
         """The optimum is no lower than this."""
         return self.objective - self.gap
+
+    @property
+    def is_ill_conditioned(self) -> bool:
+        return self.condition > ILL_CONDITIONED
 
     def proves_optimal(self, problem: Problem, tol: float) -> bool:
         return self.gap <= tol * problem.null + self.rounding < np.inf

@@ -43,7 +43,7 @@ def minimise_within(
                 return outcome, equivalent
         strength = search.next_strength()
         tried = any(trial.strength == strength for trial in search.trials)
-        if tried or len(trace) >= (controls.max_iter or MAX_TRIALS):
+        if tried or search.is_blurred(outcome) or len(trace) >= (controls.max_iter or MAX_TRIALS):
             return outcome, equivalent
 
 
@@ -124,6 +124,13 @@ class _Search:
         if self.jumps or inside is None or outside is None:
             return outcome, best.strength
         return outcome, float(inside.strength * (outside.strength / inside.strength) ** share)
+
+    def is_blurred(self, outcome: Outcome) -> bool:
+        """Whether rounding in the trials' own proofs is most of the gap that is left."""
+        latest, gap = self.trials[-1].outcome, outcome.certificate.gap
+        if latest.is_final(self.problem, self.tol) or not latest.certificate.is_ill_conditioned:
+            return False
+        return gap < min(2 * latest.certificate.gap, 0.01 * self.problem.null)
 
     def is_sharp(self, outcome: Outcome) -> bool:
         latest = self.trials[-1]

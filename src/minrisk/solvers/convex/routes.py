@@ -81,7 +81,8 @@ def _solve_and_audit(problem: Problem, controls: Controls, start: Array) -> Outc
         left = controls.max_iter and controls.max_iter - len(outcome.trace)
         if outcome.is_final(problem, controls.tol) or (left is not None and left <= 0):
             break
-        later = method(problem, replace(controls, tol=controls.tol / 100, max_iter=left), start)
+        closer = replace(controls, tol=controls.tol / 100, max_iter=left)
+        later = method(problem, closer, outcome.theta)
         later, trace = audit(problem, later, controls.tol), outcome.trace + later.trace
         if not later.is_final(problem, controls.tol):
             later = _best_of(later, outcome)
@@ -93,11 +94,11 @@ def _careful_methods(problem: Problem) -> list[Method]:
     """For where the audit has rejected a proof, or the first methods have found none."""
     if (problem.rows.columns + 1) * problem.rows.outputs > MAX_CAREFUL or not problem.null:
         return []
-    if problem.loss.kinked:
-        methods: list[Method] = [partial(interior_point, careful=True)]
-    else:
-        methods = [careful_proximal_newton if problem.penalty.l1 else direct]
-    return methods if problem.penalty.free.all() else [*methods, _without_penalty]
+    smooth = careful_proximal_newton if problem.penalty.l1 else direct
+    if problem.penalty.free.all():
+        return [] if problem.loss.kinked else [smooth]
+    kinked = partial(interior_point, careful=True)
+    return [kinked if problem.loss.kinked else smooth, _without_penalty]
 
 
 def _without_penalty(problem: Problem, controls: Controls, start: Array) -> Outcome:

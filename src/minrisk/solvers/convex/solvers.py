@@ -10,17 +10,16 @@ from minrisk.losses import Loss
 from minrisk.problem import Controls, Problem, Result, Solution, Status
 from minrisk.regularizers import Penalty
 from minrisk.solvers.base import Solver
-from minrisk.solvers.convex.constrained import minimise_within
+from minrisk.solvers.convex.constrained import MAX_TRIALS, minimise_within
 from minrisk.solvers.convex.outcome import Outcome, widen
 from minrisk.solvers.convex.routes import minimise
 from minrisk.streamed_rows import StreamedRows
 
 SAMPLE_ENTRIES, SAMPLE_PER_UNKNOWN, SAMPLE_TOL, SAMPLE_ITERATIONS = 2**23, 200, 1e-4, 10
-ILL_CONDITIONED = 1e7
-TOO_DEPENDENT = (
-    "Rounding prevents a closer proof, since some columns are nearly dependent, nearly constant, or "
-    "dominated by a few huge values. More iterations will not help: leave such columns out, "
-    "regularize more, or standardise X."
+STALLED = (
+    "Rounding prevents a closer proof, so a higher max_iter will not help. Leave out or correct "
+    "columns that are nearly dependent, nearly constant or hold a few huge values, or regularize "
+    "more, or raise tol."
 )
 
 
@@ -119,7 +118,8 @@ def _solution(
         "training_loss": np.array(outcome.trace.losses),
     }
     result = Result(certificate.objective, certificate.gap, status, outcome.method, history)
-    cut_short = len(outcome.trace) >= (controls.max_iter or np.inf)
-    blurred = status == "max_iter" and certificate.condition > ILL_CONDITIONED and not cut_short
+    # Without a limit from the user, no method gives up sooner than the search for a strength.
+    limit = np.inf if certificate.is_ill_conditioned else MAX_TRIALS
+    stalled = status == "max_iter" and len(outcome.trace) < (controls.max_iter or limit)
     parameters = Parameters([theta[:-1]], [theta[-1]])
-    return Solution(parameters, result, columns, TOO_DEPENDENT if blurred else None, strength)
+    return Solution(parameters, result, columns, STALLED if stalled else None, strength)

@@ -12,6 +12,7 @@ from minrisk.solvers.convex.factor import cholesky, inverse_root
 from minrisk.solvers.convex.smooth.sweeps import sweep_hessian
 from minrisk.solvers.convex.working_set import WorkingSet
 
+MAX_ROUNDS = 100
 # The share of l1 below which a slope counts as 0.
 PRECISION = 1e-11
 
@@ -34,9 +35,7 @@ def minimise_by_hessian(
     )
 
     moved = start.copy()
-    subproblem = Subproblem(
-        problem, reduced, slope[penalized] - ties.T @ free_slope, chosen.starts
-    )
+    subproblem = Subproblem(problem, reduced, slope[penalized] - ties.T @ free_slope, chosen.starts)
     if chosen.penalized:
         subproblem.minimise(moved[penalized])
     moved[free] -= root @ (free_slope + ties @ (moved - start)[penalized])
@@ -44,7 +43,7 @@ def minimise_by_hessian(
 
 
 class Subproblem:
-    rounds = 100
+    halvings = 6
 
     def __init__(self, problem: Problem, matrix: Array, slope: Array, starts: Array) -> None:
         self.matrix, self.slope, self.starts = matrix, slope, starts
@@ -54,8 +53,8 @@ class Subproblem:
         self.team = problem.rows.team
 
     def minimise(self, x: Array) -> None:
-        steep, arguments = self._steepness(), (self.starts, self.l1, self.l2)
-        for _ in range(self.rounds):
+        steep, arguments = self.steepness(), (self.starts, self.l1, self.l2)
+        for _ in range(MAX_ROUNDS):
             self.team.check()
             # About as many sweeps as cost the same as a Newton step.
             for _ in range(10 + np.count_nonzero(x) // 20):
@@ -63,10 +62,10 @@ class Subproblem:
                 if not largest > PRECISION * self.l1:
                     return
             for _ in range(20):
-                if not self._newton_step(x):
+                if not self.newton_step(x)[x == 0].any():
                     break
 
-    def _steepness(self) -> Array:
+    def steepness(self) -> Array:
         if not self.is_grouped:
             return self.matrix.diagonal().copy()
         within = self.group_of[:, None] == self.group_of
@@ -82,33 +81,25 @@ class Subproblem:
         turns = self.matrix[used].T @ changes
         return (changes * turns[used]).sum(axis=0), turns
 
-    def direction(self, x: Array) -> tuple[Array, Array, Array, Array]:
-        """The entries of the groups that are not 0, their groups, those groups' norms, and Newton's
-        step for them."""
-        used = np.flatnonzero(np.bincount(self.group_of, x != 0)[self.group_of])
+    def newton_step(self, x: Array) -> Array:
+        """Move the groups that are not 0, and return the move."""
+        used, move = np.flatnonzero(np.bincount(self.group_of, x != 0)[self.group_of]), 0 * x
         if not len(used):
-            return used, used, x[used], x[used]
+            return move
         group_of, point = np.unique(self.group_of[used], return_inverse=True)[1], x[used]
         norms = np.sqrt(np.bincount(group_of, point * point))
-        unit, across = point / norms[group_of], np.zeros((len(used),) * 2)
+        unit, smooth_slope = point / norms[group_of], self.slope[used] + self.l2 * point
+
+        across = np.zeros((len(used),) * 2)
         if self.is_grouped:
             across = np.eye(len(used)) - np.outer(unit, unit) * (group_of[:, None] == group_of)
             across *= self.l1 / norms[group_of]
-        slope = self.slope[used] + self.l2 * point + self.l1 * unit
-        return used, group_of, norms, -self.solve(used, across, slope)
-
-    def _newton_step(self, x: Array) -> bool:
-        """Move the groups that are not 0. Returns whether any of them became 0."""
-        used, group_of, norms, step = self.direction(x)
-        if not len(used):
-            return False
-        point = x[used]
-        unit, smooth_slope = point / norms[group_of], self.slope[used] + self.l2 * point
+        step = -self.solve(used, across, smooth_slope + self.l1 * unit)
 
         # A group whose direction would reverse stops at 0.
         inward = -np.bincount(group_of, unit * step)
         reach = np.where(inward > 0, norms / inward, np.inf)
-        lengths = np.append(0.5 ** np.arange(6), np.fmin(reach.min(), 1.0))
+        lengths = np.append(0.5 ** np.arange(self.halvings), np.fmin(reach.min(), 1.0))
         changes = np.where(
             lengths >= reach[group_of, None], -point[:, None], np.outer(step, lengths)
         )
@@ -119,8 +110,8 @@ class Subproblem:
         costs = (changes * (smooth_slope[:, None] + self.l2 * changes / 2)).sum(0) + bends / 2
         costs += self.l1 * (growth / (new_norms + norms[:, None])).sum(axis=0)
         best = int(np.argmin(costs))
-        if not costs[best] < 0:
-            return False
-        x[used] += changes[:, best]
-        self.slope += turns[:, best]
-        return not new_norms[:, best].all()
+        if costs[best] < 0:
+            move[used] = changes[:, best]
+            x += move
+            self.slope += turns[:, best]
+        return move

@@ -2,6 +2,7 @@
 where the Hessian itself, with the square of their condition number, has lost them."""
 
 import numpy as np
+from numpy.linalg import norm
 from scipy import linalg
 
 from minrisk.arrays import Array
@@ -11,6 +12,10 @@ from minrisk.rows import Chunk
 from minrisk.solvers.convex.basis import RANK_TOLERANCE
 from minrisk.solvers.convex.smooth.by_hessian import Subproblem
 from minrisk.solvers.convex.working_set import WorkingSet
+
+MAX_STEPS = 60
+# A move is the last if it changes the scores, and the weights, by less than this share of the step.
+SETTLED = 1e-3
 
 
 class Root:
@@ -43,7 +48,7 @@ def step_by_root(
     penalized = slice(chosen.penalized)
     free = slice(chosen.penalized, None if problem.hypothesis.intercept else -theta.shape[1])
 
-    sizes = np.linalg.norm(root, axis=0)
+    sizes = norm(root, axis=0)
     sizes[sizes == 0] = 1.0
     span, values, axes = np.linalg.svd(root[:, free] / sizes[free], full_matrices=False)
     kept = values > RANK_TOLERANCE
@@ -54,34 +59,52 @@ def step_by_root(
     if chosen.penalized:
         padding = np.diag(RANK_TOLERANCE * sizes[penalized])
         reduced = np.vstack([root[:, penalized] - span @ ties, padding])
-        subproblem = _ByRoot(problem, reduced, slope[penalized] - ties.T @ free_slope, chosen.starts)
+        subproblem = _ByRoot(
+            problem, reduced, slope[penalized] - ties.T @ free_slope, chosen.starts
+        )
         step[penalized] = subproblem.step_from(start[penalized])
     step[free] = -inverse @ (free_slope + ties @ step[penalized])
     return step.reshape(theta.shape)
 
 
 class _ByRoot(Subproblem):
-    rounds = 20
+    """An active-set method. Coordinate descent's moves would be lost in rounding large weights."""
+
+    # Along a flat direction, a step can be far too long for the curvature of a group's norm.
+    halvings = 60
 
     def __init__(self, problem: Problem, root: Array, slope: Array, starts: Array) -> None:
         super().__init__(problem, root.T @ root, slope, starts)
         self.root = root
 
     def step_from(self, start: Array) -> Array:
-        x, slope = start.copy(), self.slope.copy()
-        self.minimise(x)
-        step = x - start
-        self.slope = slope + self.root.T @ (self.root @ step)
-        used, *_, last = self.direction(x)
-        if (np.abs(last) < np.abs(x[used])).all():
-            step[used] += last
-        return np.asarray(step)
+        step, first_slope, steep = np.zeros_like(start), self.slope, self.steepness() + self.l2
+        entered = False
+        for _ in range(MAX_STEPS):
+            self.team.check()
+            x, self.slope = start + step, first_slope + self.root.T @ (self.root @ step)
+            move = self.newton_step(x)
+            step = np.where(x == 0, -start, step + move)
+            pairs = (move, step), (self.root @ move, self.root @ step)
+            moving = any(norm(part) > SETTLED * norm(whole) for part, whole in pairs)
+            if moving or move[x == 0].any():
+                entered = False
+                continue
+            # Groups at 0 that pull harder than l1 enter, so slightly that together they gain.
+            pulls = np.sqrt(np.bincount(self.group_of, self.slope**2))[self.group_of]
+            entering = (np.bincount(self.group_of, x != 0) == 0)[self.group_of] & (pulls > self.l1)
+            if entered or not entering.any():
+                break
+            stiffness = entering.sum() * np.maximum.reduceat(steep, self.starts[:-1])[self.group_of]
+            step -= np.where(entering, self.slope * (1 - self.l1 / pulls) / stiffness, 0.0)
+            entered = True
+        return step
 
     def solve(self, used: Array, across: Array, slope: Array) -> Array:
-        # Within a group, `across` is a multiple of a projection.
-        scales = np.sqrt(np.bincount(self.group_of[used], across.diagonal()))[self.group_of[used]]
-        ranks = np.bincount(self.group_of[used])[self.group_of[used]] - 1
-        turning = across * np.where(scales > 0, np.sqrt(ranks) / scales, 0.0)
+        # Within a group, `across` is a multiple of a projection, whose trace is its rank.
+        groups = self.group_of[used]
+        multiples = (np.bincount(groups, across.diagonal()) / (np.bincount(groups) - 1))[groups]
+        turning = np.where(multiples > 0, across / np.sqrt(multiples), 0.0)
         ridge = np.sqrt(self.l2) * np.eye(len(used))
         factor = np.linalg.qr(np.vstack([self.root[:, used], ridge, turning]), mode="r")
         return np.asarray(linalg.cho_solve((factor, False), slope, check_finite=False))

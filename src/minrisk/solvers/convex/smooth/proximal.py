@@ -22,6 +22,8 @@ from minrisk.solvers.convex.working_set import WorkingSet
 ALL_AT_ONCE = 200
 # The size of working set up to which the Hessian is the faster way.
 BY_HESSIAN = 300
+# The careful steps start near the optimum. If this many do not reach it, rounding is in the way.
+CAREFUL_ITERATIONS = 20
 
 
 def proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outcome:
@@ -30,7 +32,8 @@ def proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outco
 
 def careful_proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outcome:
     """Slower, but undisturbed by nearly dependent columns."""
-    return newton(_CarefulSteps(problem), controls, start)
+    limit = min(controls.max_iter or CAREFUL_ITERATIONS, CAREFUL_ITERATIONS)
+    return newton(_CarefulSteps(problem), replace(controls, max_iter=limit), start)
 
 
 class _CarefulSteps(RowwiseSteps):
