@@ -9,6 +9,7 @@ from problems import DELTA, Q
 
 DIGITS = 70
 exact = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
+logs = np.vectorize(Decimal.ln)
 ZERO, ONE = Decimal(0), Decimal(1)
 
 
@@ -21,7 +22,7 @@ def _length(square, blur):
 
 
 def _loss(name, y, z, blur):
-    """The values, slopes and curvatures."""
+    """The values, slopes and curvatures. The barrier method, which has a blur, needs no values."""
     if name in ("absolute", "quantile", "hinge"):
         half = ONE if name == "absolute" else ONE / 2
         tilt = {"absolute": 0, "quantile": half - Decimal(Q), "hinge": -y / 2}[name]
@@ -38,14 +39,14 @@ def _loss(name, y, z, blur):
         z = z - z.max(axis=1, keepdims=True)
         powers = np.exp(np.maximum(z, -1000 * ONE))
         total = powers.sum(axis=1, keepdims=True)
-        values = np.vectorize(Decimal.ln)(total) - z[y > 0][:, None]
+        values = None if blur else logs(total) - z[y > 0][:, None]
         return values, powers / total - np.maximum(y, ZERO), powers / total
     power = np.exp(np.clip(z if name == "poisson" else -y * z, -1000 * ONE, 10_000 * ONE))
     if name == "poisson":
         return power - y * z, power - y, power
     if name == "exponential":
         return power, -y * power, power
-    return np.vectorize(Decimal.ln)(1 + power), -y * power / (1 + power), power / (1 + power) ** 2
+    return None if blur else logs(1 + power), -y * power / (1 + power), power / (1 + power) ** 2
 
 
 @dataclass
@@ -93,7 +94,7 @@ class Objective:
                     step = -_solve(self._hessian(theta, blur), gradient).reshape(theta.shape)
                     if (promise := -gradient @ step.ravel()) < blur / 100:
                         break
-                    # The objective is convex, so it has fallen wherever its slope is still downward.
+                    # Being convex, the objective has fallen wherever its slope is still downward.
                     for _ in range(100):
                         gradient = self._gradient(theta + step, blur)
                         if gradient @ step.ravel() < promise / 10:

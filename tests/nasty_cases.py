@@ -7,10 +7,9 @@ from decimal import Decimal
 import numpy as np
 from scipy import sparse
 
-
 from many_digits import Objective, exact
 from minrisk.regularizers import REGULARIZERS
-from problems import estimator_for, is_regression, sample, weights_of
+from problems import estimator_for, is_regression, loss_named, sample, weights_of
 
 NORMS = [None, "l2", "l1", "elastic_net", "group_lasso"]
 TWISTS = ["dependent", "duplicate", "offset", "scale", "weights", "target", "outlier"]
@@ -88,7 +87,7 @@ class Nasty:
     def judge(self, constrained=False, **arguments):
         """If `constrained`, the radius is the norm of the penalized problem's minimiser."""
         objective, shares = self.objective(), self.weights / self.weights.sum()
-        loss = self.fit(max_iter=1)[0].loss_
+        loss = loss_named(self.loss)
         constant = loss.best_constant(self.targets, shares)
         start = exact(np.vstack([np.zeros((self.X.shape[1], len(constant))), constant]))
         null = float(objective(start)) - (shares @ loss.floor(self.targets)).sum()
