@@ -61,3 +61,9 @@ def test_where_rounding_prevents_the_proof_the_warning_says_so_and_its_advice_wo
     assert "Rounding prevents" in verdict.warning
     assert_proven(replace(case, X=case.X[:, [0, 2, 3]], excluded=[]).judge())
     assert_proven(replace(case, strength=1e-3, excluded=[]).judge())
+
+
+@pytest.mark.parametrize(("loss", "twist"), [("quantile", "offset"), ("huber", "dependent")])
+def test_the_gap_covers_the_rounding_of_standardised_columns(loss, twist):
+    case = replace(Nasty.draw(loss, None, [twist], 0, 1e-11, ROWS), is_sparse=False)
+    assert_true(case.judge(encoder="auto"))

@@ -175,9 +175,12 @@ class Setup:
         """With a linear model's weights in the columns' own units, and the exposure's constant."""
         task, result = self.task, solution.result
         if self.is_linear:
-            solution = replace(
-                solution, parameters=self.features.in_user_units(solution.parameters)
-            )
+            parameters = self.features.in_user_units(solution.parameters)
+            if result.gap is not None and task.loss.kinked:
+                # A far centre rounds the intercept, and at a kink that changes the loss as much.
+                shifts = np.abs(self.features.centers) @ np.abs(parameters.weights[0])
+                result = replace(result, gap=result.gap + float(np.spacing(shifts.sum())))
+            solution = replace(solution, parameters=parameters, result=result)
         if task.exposure is None:
             return solution
         constant = task.exposure_terms() / task.weights.sum()

@@ -115,7 +115,7 @@ def certify(
     mean_loss, value, overshoot, pull, mass, square, cancelled = problem.rows.reduce(sum_up)
     objective, size = mean_loss + problem.penalty.value([theta[:-1]]), float(np.sqrt(square))
     reach = size * float(sizes @ np.linalg.norm(theta, axis=1))
-    roundings = ROUNDING * (abs(objective) + cancelled), 2 * EPSILON * reach
+    roundings = ROUNDING * (abs(objective) + cancelled), EPSILON / 2 * reach
     sums = DualSums(value - problem.floor, pull, overshoot, mass, size, *roundings)
 
     # u = 0 is always feasible, and gives the floor.

@@ -117,7 +117,7 @@ def _solution(
         "objective": np.array(outcome.trace.objectives),
         "training_loss": np.array(outcome.trace.losses),
     }
-    result = Result(certificate.objective, certificate.gap, status, outcome.method, history)
+    result = Result(certificate.objective, float(certificate.gap), status, outcome.method, history)
     # Without a limit from the user, no method gives up sooner than the search for a strength.
     limit = np.inf if certificate.is_ill_conditioned else MAX_TRIALS
     stalled = status == "max_iter" and len(outcome.trace) < (controls.max_iter or limit)
