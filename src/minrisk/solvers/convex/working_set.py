@@ -28,6 +28,11 @@ class WorkingSet:
         """The number of penalized entries."""
         return int(self.starts[-1])
 
+    def parts(self, problem: Problem) -> tuple[slice, slice]:
+        """The penalized entries, and the free ones with any intercept."""
+        end = None if problem.hypothesis.intercept else -problem.rows.outputs
+        return slice(self.penalized), slice(self.penalized, end)
+
     @classmethod
     def of(cls, problem: Problem, marked: Array) -> WorkingSet:
         penalty, outputs = problem.penalty, problem.rows.outputs

@@ -22,8 +22,7 @@ def minimise_by_hessian(
 ) -> Array:
     """The arguments cover the chosen columns and the intercept, and leave out the L2 term."""
     start, slope = theta.ravel(), gradient.ravel()
-    penalized = slice(chosen.penalized)
-    free = slice(chosen.penalized, None if problem.hypothesis.intercept else -theta.shape[1])
+    penalized, free = chosen.parts(problem)
 
     # The free entries follow the others exactly. For the intercept, that centres the columns.
     root = inverse_root(matrix[free, free])

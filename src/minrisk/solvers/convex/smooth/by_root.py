@@ -45,8 +45,7 @@ def step_by_root(
 ) -> Array:
     """The step, which has digits that the sum with a large theta would lose."""
     start, slope = theta.ravel(), gradient.ravel()
-    penalized = slice(chosen.penalized)
-    free = slice(chosen.penalized, None if problem.hypothesis.intercept else -theta.shape[1])
+    penalized, free = chosen.parts(problem)
 
     sizes = norm(root, axis=0)
     sizes[sizes == 0] = 1.0
