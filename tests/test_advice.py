@@ -69,8 +69,10 @@ NUMBERS = [k + 0.5 for k in range(30)]
 WORDS = ["low", "k.A.", "…", "it's off", "groß", "-x", "n.d."]
 SALES = "who,a,b\nAl,1,10\nBo,2,30\nCy,4,20\n"
 GROUPS = "who,a\n" + "".join(f"x,1\ny,2\nTeam {k} total,3\n" for k in range(60))
+STAMPS = [f"2024-01-0{day}T09:00:00{ahead}" for day, ahead in enumerate(["+01:00", "-05:00"], 1)]
 # A file, what is given with it, and for each offer in turn some of the columns that it must give.
 CASES = {
+    "offsets of several places": (column(STAMPS), {}, [{"a": STAMPS}]),
     "short row": ("a,b\n1,2\n3\n4,5\n", {}, [{"b": [2, None, 5]}, {"b": [2, 5]}]),
     "all rows short": (
         "a,b,c\n1,2\n3,4\n",

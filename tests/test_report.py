@@ -89,6 +89,7 @@ def test_in_a_browser_the_page_is_whole_offline_and_names_stay_text(rng):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The intervals rest on")
 def test_each_kind_of_model_gets_its_own_account(model, kind, phrases, rng):
     X = rng.normal(size=(120, 2))
     y = X[:, 0] + rng.normal(size=120)

@@ -43,6 +43,7 @@ def test_a_network_does_not_make_sparse_rows_dense(rng):
     assert peak_bytes(model, X, rng.integers(0, 2, 20_000)) < 1024 * 5000 * 4 / 2
 
 
+@pytest.mark.filterwarnings("ignore:.*pooled into one")
 def test_a_column_of_100_000_distinct_values_costs_bounded_memory(rng):
     frame = pd.DataFrame({"id": [f"n{i}" for i in range(100_000)], "x": rng.normal(size=100_000)})
     model = mr.Regressor("mlp", max_iter=1, encoder=mr.TableEncoder(nominal="id"))

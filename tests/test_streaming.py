@@ -64,6 +64,7 @@ def test_every_smooth_loss_and_norm_reaches_the_optimum_of_the_fit_in_memory(los
     ],
 )
 @pytest.mark.parametrize("given", ["names", "lazy frames", "arrays"])
+@pytest.mark.filterwarnings("ignore:.*rates per unit")
 def test_weights_and_targets_come_as_names_frames_or_arrays(model, y, extras, given):
     values = {role: TABLE[name] for role, name in {"y": y, **extras}.items()}
     in_memory = clone(model).set_params(memory=None).fit(X, **values)
@@ -86,6 +87,7 @@ def test_a_small_lazy_frame_is_fitted_in_memory_with_all_that_allows():
     assert_allclose(model.predict_interval(X.lazy()), model.predict_interval(X))
 
 
+@pytest.mark.filterwarnings("ignore:.*pooled into one")
 def test_the_tallies_of_parts_give_the_encoder_of_the_whole(rng):
     rows = EDGES[-1]
     table = X.with_columns(
@@ -258,6 +260,7 @@ def test_bad_lazy_input_is_named():
         mr.Regressor(solver=mr.SGD()).partial_fit(X.lazy(), TABLE["amount"])
 
 
+@pytest.mark.filterwarnings("ignore:The intervals rest on")
 def test_held_out_scores_are_streamed_and_keep_groups_whole(rng):
     people = np.repeat(np.arange(300), 10)
     X = rng.normal(size=(3000, 2))
@@ -359,6 +362,7 @@ def test_a_fit_that_starts_from_a_sample_is_not_misled_by_it(oddity, rng):
 
 
 @pytest.mark.parametrize("memory", ["100kB", None])
+@pytest.mark.filterwarnings("ignore:The intervals rest on")
 def test_with_a_test_set_the_refit_has_every_training_row(memory):
     table = TABLE.select("size", "amount", site=pl.int_range(pl.len()) % 4)
     model, test = mr.Regressor(regularizer=None, memory=memory), table[:100].with_columns(site=9)

@@ -13,6 +13,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from minrisk.errors import DataWarning
 
+# Besides minrisk's own modules, those of the decorators that stand between its functions.
+_INSIDE = ("minrisk.", "numpy._core", "contextlib", "functools")
 _Catcher = tuple[tuple[type[Warning], ...], list[str]]
 # The innermost comes first.
 _CATCHERS: ContextVar[tuple[_Catcher, ...]] = ContextVar("catchers", default=())
@@ -68,7 +70,7 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
             messages.append(message)
             return
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("minrisk."):
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith(_INSIDE):
         frame, level = frame.f_back, level + 1
     with FILTERS_LOCK:
         warnings.warn(message, category, stacklevel=level)
