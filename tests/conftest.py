@@ -44,4 +44,4 @@ def folder(tmp_path, monkeypatch, penguins_csv):
 def brief_training(monkeypatch):
     """For tests of what is done with the default network, and not of how well it learns."""
     for name, value in {"MIN_EPOCHS": 2, "MAX_EPOCHS": 2, "MIN_STEPS": 0, "MAX_WEIGHTS": 0}.items():
-        monkeypatch.setattr(f"minrisk.estimators.recipe.choices.{name}", value)
+        monkeypatch.setattr(f"minrisk.fitting.recipe.choices.{name}", value)

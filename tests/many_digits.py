@@ -41,7 +41,10 @@ def _loss(name, y, z, blur):
         total = powers.sum(axis=1, keepdims=True)
         values = None if blur else logs(total) - z[y > 0][:, None]
         return values, powers / total - np.maximum(y, ZERO), powers / total
-    power = np.exp(np.clip(z if name == "poisson" else -y * z, -1000 * ONE, 10_000 * ONE))
+    exponent = {"poisson": z, "gamma": -z}.get(name, -y * z)
+    power = np.exp(np.clip(exponent, -1000 * ONE, 10_000 * ONE))
+    if name == "gamma":
+        return y * power + z, 1 - y * power, y * power
     if name == "poisson":
         return power - y * z, power - y, power
     if name == "exponential":

@@ -59,7 +59,9 @@ class Nasty:
         if "weights" in twists:
             weights = 10 ** (rng.uniform(0, 8, rows) + rng.uniform(-10, 20))
         if "target" in twists and is_regression(loss):
-            y = y * 10 ** rng.uniform(0, 6) + (loss != "poisson") * 10 ** rng.uniform(3, 10)
+            y = y * 10 ** rng.uniform(0, 6) + (
+                loss not in ("poisson", "gamma")
+            ) * 10 ** rng.uniform(3, 10)
             targets = y[:, None]
         excluded = [[], [], [0], [0, 1]][rng.integers(4)] if norm else []
         return cls(loss, norm, X, y, targets, weights, strength, excluded, rng.random() < 0.3)

@@ -19,6 +19,7 @@ FORMULAS = {
         abs(y - z) <= DELTA, (y - z) ** 2 / 2, DELTA * (abs(y - z) - DELTA / 2)
     ),
     "poisson": lambda y, z: np.exp(z) - y * z,
+    "gamma": lambda y, z: y / np.exp(z) + z,
     "logistic": lambda y, z: np.logaddexp(0, -y * z),
     "softmax": lambda y, z: (logsumexp(z, axis=1) - z[y > 0])[:, None],
     "hinge": lambda y, z: np.maximum(0, 1 - y * z),
@@ -33,6 +34,7 @@ CVXPY_FORMULAS = {
     "quantile": lambda y, z: cp.maximum(Q * (y - z), (Q - 1) * (y - z)),
     "huber": lambda y, z: cp.huber(y - z, DELTA) / 2,
     "poisson": lambda y, z: cp.exp(z) - cp.multiply(y, z),
+    "gamma": lambda y, z: cp.multiply(y, cp.exp(-z)) + z,
     "logistic": lambda y, z: cp.logistic(-cp.multiply(y, z)),
     "softmax": lambda y, z: cp.log_sum_exp(z, axis=1) - cp.sum(cp.multiply(y > 0, z), axis=1),
     "hinge": lambda y, z: cp.pos(1 - cp.multiply(y, z)),
@@ -61,6 +63,8 @@ def sample(name, rng, rows=80, columns=4, outputs=None):
     signal = X @ rng.normal(size=(columns, outputs)) / np.sqrt(columns) + 0.3
     if name == "poisson":
         targets = rng.poisson(np.exp(signal / 2)).astype(float)
+    elif name == "gamma":
+        targets = rng.gamma(4, np.exp(signal / 2) / 4)
     elif is_regression(name):
         targets = signal + rng.standard_t(4, size=signal.shape) / 2
     else:

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minrisk as mr
 from commands import predictions, run
-from minrisk.estimators.evaluation.sample import Sample
+from minrisk.data import Part
 from minrisk.io.reading import delimited
 from minrisk.partitions import LocalPartitions
 
@@ -138,7 +138,7 @@ def test_splines_and_effects_are_on_the_same_clock():
 @pytest.mark.parametrize("form", FORMS)
 def test_rows_are_ordered_by_the_instant_when_the_clocks_go_back(form):
     night = pd.date_range("2023-10-29", periods=9, freq="20min", tz="Europe/London")
-    sample = Sample.of(FORMS[form](night), np.arange(9), time="at")
+    sample = Part.of(FORMS[form](night), np.arange(9), time="at")
     assert_array_equal(sample.time, night.tz_convert(None))
 
 
@@ -159,9 +159,7 @@ def test_a_period_is_its_start(frequency):
         tables.append(frame(periods.astype(str)))
     for table in tables:
         assert_allclose(mr.TableEncoder().fit_transform(table), expected)
-        assert_array_equal(
-            Sample.of(table[3:], np.zeros(58), time="at").time, periods.start_time[3:]
-        )
+        assert_array_equal(Part.of(table[3:], np.zeros(58), time="at").time, periods.start_time[3:])
 
 
 @pytest.mark.parametrize(
@@ -197,7 +195,7 @@ def test_labels_that_resemble_times_stay_labels(cells):
 
 
 def test_written_times_of_day_put_rows_in_order():
-    assert Sample.of(frame(["10:00", "9:30"]), [1, 0], time="at").in_order().y == [0, 1]
+    assert Part.of(frame(["10:00", "9:30"]), [1, 0], time="at").in_order().y.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(

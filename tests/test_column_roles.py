@@ -12,7 +12,7 @@ from scipy import sparse
 import minrisk as mr
 from minrisk.encoding import as_table
 from minrisk.encoding.surprises import gathered
-from minrisk.estimators.diagnostics.leakage import telltale_columns
+from minrisk.evaluation.leakage import telltale_columns
 
 
 def kinds(frame, **roles):

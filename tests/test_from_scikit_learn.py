@@ -102,6 +102,8 @@ def sample(call, theirs, classes=2):
         y = np.digitize(y, np.quantile(y, [0.4, 0.7][: classes - 1]))
     elif "poisson" in ROWS[call][0]:
         y = rng.poisson(np.exp(y / 2))
+    elif "gamma" in ROWS[call][0]:
+        y = np.exp(y / 2)
     return X, y, rng.uniform(0.5, 3, N)
 
 
@@ -271,7 +273,7 @@ def test_networks_take_the_same_steps(call, classes, solver, activation, weighte
     layers = zip(ours.coefs_ + ours.intercepts_, theirs.coefs_ + theirs.intercepts_, strict=True)
     for layer, expected in layers:
         assert_allclose(layer, expected, atol=1e-4)
-    curve = eval(RENAMED["loss_curve_"], dict(vars(ours)))
+    curve = eval(RENAMED["loss_curve_"], {"result_": ours.result_})
     assert_allclose(np.reshape(curve, (4, batches)).mean(1), theirs.loss_curve_[-4:], rtol=1e-4)
 
 
@@ -290,7 +292,7 @@ def test_the_default_is_a_tuned_ridge_on_standardised_columns():
     flag = X[:, 3] > 0
     ours = mr.Regressor().fit(np.c_[X[:, :3], flag], y)
     scaler = StandardScaler().fit(X[:, :3])
-    theirs = linear_model.Ridge(N * eval(RENAMED["alpha_"], dict(vars(ours))))
+    theirs = linear_model.Ridge(N * eval(RENAMED["alpha_"], {"regularizer_": ours.regularizer_}))
     theirs.fit(np.c_[scaler.transform(X[:, :3]), flag], y)
     assert len(ours.validation_.strengths) > 1
     assert_allclose(ours.coef_, theirs.coef_ / [*scaler.scale_, 1], rtol=1e-6)

@@ -35,7 +35,7 @@ def rewrite(path, **changes):
     with safetensors.safe_open(path, "numpy") as file:
         metadata = file.metadata() | changes
     tensors = safetensors.numpy.load(path.read_bytes())
-    metadata["sha256"] = model_file._digest(metadata["model"], tensors)
+    metadata["sha256"] = model_file.container.digest(metadata["model"], tensors)
     path.write_bytes(safetensors.numpy.save(tensors, metadata))
 
 
@@ -261,7 +261,7 @@ def test_a_newer_format_asks_for_an_upgrade(saved):
 
 
 def test_loading_builds_only_our_own_classes(saved):
-    rewrite(saved, model=json.dumps({"class": "Popen", "arguments": {}}))
+    rewrite(saved, model=json.dumps({"piece": "Popen", "arguments": {}}))
     with pytest.raises(ValueError, match="cannot be built: 'Popen'"):
         mr.load(saved)
     saved.write_bytes(pickle.dumps(mr.Regressor()))

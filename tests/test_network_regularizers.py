@@ -205,7 +205,9 @@ def test_every_loss_trains_under_all_regularizers_at_once(name, rng):
     model = estimator_for(name, hypothesis=mr.MLP(16), regularizer=[*pieces, mr.InputNoise()])
     constant = estimator_for(name, regularizer=mr.L2(radius=0)).fit(X, y).result_.objective
     model.set_params(solver=mr.Adam(0.02, 50, 30)).fit(X, y)
-    assert FORMULAS[name](targets, model._scores(X)).mean() < model.result_.objective < constant
+    assert (
+        FORMULAS[name](targets, model.model_.scores(X)).mean() < model.result_.objective < constant
+    )
 
 
 @pytest.mark.parametrize("hypothesis", ["linear", mr.MLP(16), "mlp"])

@@ -27,10 +27,10 @@ def rmse(model, X, y):
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_it_fits_a_curve_under_every_loss_and_reports_that_loss(name, rng):
     X = rng.uniform(-2, 2, size=(300, 2))
-    y = X[:, 0] ** 2 if is_regression(name) else abs(X[:, 0]) > 1
+    y = X[:, 0] ** 2 + (name == "gamma") if is_regression(name) else abs(X[:, 0]) > 1
     model = estimator_for(name, hypothesis="mlp").fit(X, y)
     assert model.score(X, y) > 0.95
-    scores = model._scores(X)
+    scores = model.model_.scores(X)
     targets = y[:, None] if is_regression(name) else np.column_stack([1 - 2 * y, 2 * y - 1])
     losses = FORMULAS[name](targets[:, -scores.shape[1] :], scores)
     assert model.result_.objective == pytest.approx(losses.mean(), rel=1e-3, abs=1e-6)
@@ -165,7 +165,7 @@ def test_a_compact_encoding_has_the_same_entries(rng, monkeypatch):
     frame = frame.mask(rng.random(frame.shape) < 0.1)
     encoder = mr.TableEncoder(max_levels=60, drop_reference=True).fit(frame[:200])
     monkeypatch.setattr(matrix, "LARGE_ENTRIES", 0)
-    compact, _ = matrix.encode(encoder, matrix.as_table(frame), compact=True)
+    compact = encoder.encoding_.matrix(frame, compact=True)
     assert_array_equal(compact.toarray(), encoder.transform(frame))
 
 

@@ -30,7 +30,7 @@ def model_of(kind, hypothesis, solver, epochs):
 def test_pausing_changes_nothing(kind, name, hypothesis, solver, rng, tmp_path):
     X, y, _ = sample(name, rng)
     X = 3 * X + 5
-    whole = model_of(kind, hypothesis, solver, 4).fit(X, y)._scores(X)
+    whole = model_of(kind, hypothesis, solver, 4).fit(X, y).model_.scores(X)
 
     halves = model_of(kind, hypothesis, solver, 2).set_params(warm_start=True).fit(X, y)
     mr.save(halves, tmp_path / "model")
@@ -38,7 +38,7 @@ def test_pausing_changes_nothing(kind, name, hypothesis, solver, rng, tmp_path):
     for _ in range(4):
         stream = pickle.loads(pickle.dumps(stream.partial_fit(X, y)))
     for resumed in (halves.fit(X, y), mr.load(tmp_path / "model").fit(X, y), stream):
-        assert_allclose(resumed._scores(X), whole, rtol=1e-5, atol=1e-6)
+        assert_allclose(resumed.model_.scores(X), whole, rtol=1e-5, atol=1e-6)
 
 
 def test_partial_fit_follows_a_schedule_to_its_end(rng):

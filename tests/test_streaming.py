@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import minrisk as mr
+from minrisk.design.streamed_rows import StreamedRows
 from minrisk.encoding import as_table, tally
-from minrisk.streamed_rows import StreamedRows
 from partitioned import (
     EDGES,
     INPUTS,
@@ -31,10 +31,8 @@ SMALL = {"memory": "400kB"}
 
 @pytest.fixture(autouse=True)
 def always_stream(monkeypatch):
-    monkeypatch.setattr(
-        "minrisk.estimators.streaming.budget.fits", lambda cells, memory: memory is None
-    )
-    monkeypatch.setattr("minrisk.estimators.streaming.budget.PARTS_AT_ONCE", 3)
+    monkeypatch.setattr("minrisk.data.budget.fits", lambda cells, memory: memory is None)
+    monkeypatch.setattr("minrisk.data.budget.PARTS_AT_ONCE", 3)
 
 
 @pytest.mark.parametrize("regularizer", REGULARIZERS)
@@ -101,10 +99,12 @@ def test_the_tallies_of_parts_give_the_encoder_of_the_whole(rng):
     )
     weights, encoder = rng.random(rows), mr.TableEncoder(text="note", max_levels=3)
     parts = [slice(*ends) for ends in pairwise(EDGES) if ends[0] < ends[1]]
-    first, *others = (encoder._tally(as_table(table[part]), weights[part]) for part in parts)
+    first, *others = (
+        encoder.to_options().tally(as_table(table[part]), weights[part]) for part in parts
+    )
     with pytest.warns(mr.DataWarning, match="'code' looks like an identifier"):
-        encoder._conclude(as_table(table), sum(others, first))
-    streamed = encoder.transform(table).toarray()
+        encoding = encoder.to_options().conclude(as_table(table), sum(others, first))
+    streamed = encoding.matrix(table).toarray()
     with pytest.warns(mr.DataWarning):
         assert_allclose(
             streamed, encoder.fit_transform(table, sample_weight=weights).toarray(), atol=1e-11
@@ -233,15 +233,11 @@ def test_the_result_does_not_depend_on_the_threads_and_no_file_is_left(tmp_path,
     [
         (mr.Regressor(loss="absolute", regularizer=None), "absolute loss needs all rows in memory"),
         (mr.Classifier(loss="hinge"), "hinge loss needs all rows in memory"),
-        (mr.Regressor(encoder=mr.TableEncoder(splines=True)), "Splines need all rows"),
         (mr.Regressor(cv=[]), "no splitter"),
-        (mr.Regressor(intervals=True), "makes no intervals"),
         (
             mr.Regressor(mr.MLP(4), regularizer=mr.L2()),
             "tunes a strength only with an exact solver",
         ),
-        (mr.Classifier(threshold=mr.Threshold(false_positive_rate=0.1)), "Give it as a number"),
-        (mr.Classifier(class_weight={0: 0}), "no class weight of 0"),
     ],
 )
 def test_what_cannot_be_streamed_is_refused_by_name(model, message):

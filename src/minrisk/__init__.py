@@ -10,19 +10,19 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that the command line answers at once.
 _NAMES_BY_MODULE = {
-    "encoding": ["TableEncoder"],
     "errors": ["DataWarning", "DivergenceError"],
-    "estimators": ["Classifier", "Regressor"],
-    "estimators.diagnostics.landscape": ["hessian_eigenvalues", "layer_statistics", "loss_slice"],
-    "estimators.diagnostics.path": ["regularization_path"],
-    "estimators.diagnostics.shrinkage": ["l2_shrinkage"],
-    "estimators.calibration.threshold": ["Threshold"],
-    "estimators.diagnostics.coefficients": ["coefficient_table", "laplace_posterior"],
-    "estimators.diagnostics.effects": ["column_effect", "column_importance"],
-    "estimators.evaluation": ["evaluate", "score_model"],
+    "estimators": ["Classifier", "Regressor", "TableEncoder"],
+    "estimators.loading": ["load"],
+    "inspection.landscape": ["hessian_eigenvalues", "layer_statistics", "loss_slice"],
+    "inspection.path": ["regularization_path"],
+    "inspection.shrinkage": ["l2_shrinkage"],
+    "targets": ["Threshold"],
+    "inspection.coefficients": ["coefficient_table", "laplace_posterior"],
+    "inspection.effects": ["column_effect", "column_importance"],
+    "evaluation": ["evaluate", "score_model"],
     "hypotheses": ["MLP", "Linear"],
     "io.export": ["to_onnx"],
-    "io.model_file": ["load", "save"],
+    "io.model_file": ["save"],
     "io.tables": ["read_table"],
     "losses": ["Huber", "Loss", "Quantile"],
     "problem": ["Result"],
@@ -30,6 +30,11 @@ _NAMES_BY_MODULE = {
     "regularizers.augmentation": ["Augment", "ImageFlip", "ImageShift", "InputNoise"],
     "regularizers.units": ["Dropout", "LabelSmoothing", "MaxNorm"],
     "report": ["write_report"],
+    "model": ["Model"],
+    "workflow.exporting": ["export_file"],
+    "workflow.predicting": ["predict_file"],
+    "workflow.scoring": ["evaluate_file"],
+    "workflow.training": ["fit_file"],
     "solvers": ["GD", "SGD", "Adam", "EarlyStopping"],
 }
 _MODULES = ("autodiff", "plots")
@@ -38,32 +43,32 @@ __all__ = sorted([*_MODULES, *(name for names in _NAMES_BY_MODULE.values() for n
 if TYPE_CHECKING:
     from minrisk import autodiff as autodiff
     from minrisk import plots as plots
-    from minrisk.encoding import TableEncoder as TableEncoder
     from minrisk.errors import DataWarning as DataWarning
     from minrisk.errors import DivergenceError as DivergenceError
     from minrisk.estimators import Classifier as Classifier
     from minrisk.estimators import Regressor as Regressor
-    from minrisk.estimators.calibration.threshold import Threshold as Threshold
-    from minrisk.estimators.diagnostics.coefficients import coefficient_table as coefficient_table
-    from minrisk.estimators.diagnostics.coefficients import laplace_posterior as laplace_posterior
-    from minrisk.estimators.diagnostics.effects import column_effect as column_effect
-    from minrisk.estimators.diagnostics.effects import column_importance as column_importance
-    from minrisk.estimators.diagnostics.landscape import hessian_eigenvalues as hessian_eigenvalues
-    from minrisk.estimators.diagnostics.landscape import layer_statistics as layer_statistics
-    from minrisk.estimators.diagnostics.landscape import loss_slice as loss_slice
-    from minrisk.estimators.diagnostics.path import regularization_path as regularization_path
-    from minrisk.estimators.diagnostics.shrinkage import l2_shrinkage as l2_shrinkage
-    from minrisk.estimators.evaluation import evaluate as evaluate
-    from minrisk.estimators.evaluation import score_model as score_model
+    from minrisk.estimators import TableEncoder as TableEncoder
+    from minrisk.estimators.loading import load as load
+    from minrisk.evaluation import evaluate as evaluate
+    from minrisk.evaluation import score_model as score_model
     from minrisk.hypotheses import MLP as MLP
     from minrisk.hypotheses import Linear as Linear
+    from minrisk.inspection.coefficients import coefficient_table as coefficient_table
+    from minrisk.inspection.coefficients import laplace_posterior as laplace_posterior
+    from minrisk.inspection.effects import column_effect as column_effect
+    from minrisk.inspection.effects import column_importance as column_importance
+    from minrisk.inspection.landscape import hessian_eigenvalues as hessian_eigenvalues
+    from minrisk.inspection.landscape import layer_statistics as layer_statistics
+    from minrisk.inspection.landscape import loss_slice as loss_slice
+    from minrisk.inspection.path import regularization_path as regularization_path
+    from minrisk.inspection.shrinkage import l2_shrinkage as l2_shrinkage
     from minrisk.io.export import to_onnx as to_onnx
-    from minrisk.io.model_file import load as load
     from minrisk.io.model_file import save as save
     from minrisk.io.tables import read_table as read_table
     from minrisk.losses import Huber as Huber
     from minrisk.losses import Loss as Loss
     from minrisk.losses import Quantile as Quantile
+    from minrisk.model import Model as Model
     from minrisk.problem import Result as Result
     from minrisk.regularizers import L1 as L1
     from minrisk.regularizers import L2 as L2
@@ -81,6 +86,11 @@ if TYPE_CHECKING:
     from minrisk.solvers import SGD as SGD
     from minrisk.solvers import Adam as Adam
     from minrisk.solvers import EarlyStopping as EarlyStopping
+    from minrisk.targets import Threshold as Threshold
+    from minrisk.workflow.exporting import export_file as export_file
+    from minrisk.workflow.predicting import predict_file as predict_file
+    from minrisk.workflow.scoring import evaluate_file as evaluate_file
+    from minrisk.workflow.training import fit_file as fit_file
 
 
 def __getattr__(name: str) -> Any:

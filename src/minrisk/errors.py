@@ -35,6 +35,10 @@ class SurpriseWarning(DataWarning):
     """Rows to predict for hold what the training rows did not."""
 
 
+class MissingTargetError(ValueError):
+    """A file's column to predict was not named. On the command line, that is a missing option."""
+
+
 class ConstantWarning(DataWarning):
     """Tuning found no use for the columns."""
 
@@ -54,6 +58,11 @@ def rows_named(numbers: Iterable[int]) -> str:
     """Such as "row 7" or "rows 7, 9"."""
     rows = list(map(int, numbers))
     return f"{'row' if len(rows) == 1 else 'rows'} {listing(rows)}"
+
+
+def named(name: str) -> str:
+    """What the user calls this option."""
+    return f"--{name.replace('_', '-')}" if ON_COMMAND_LINE.get() else name
 
 
 def option(name: str, value: object) -> str:

@@ -1,21 +1,62 @@
 """What hypotheses, losses, regularizers and solvers have in common."""
 
+import inspect
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from numbers import Integral, Real
-from typing import Any, NoReturn
-
-from sklearn.base import BaseEstimator
+from typing import Any, NoReturn, Self
 
 from minrisk.errors import listing
 
 
-class Piece(BaseEstimator):  # type: ignore[misc]
-    """Stores its arguments untouched, so that `clone` and nested parameters work on it."""
+class Piece:
+    """Stores its arguments untouched, so that scikit-learn's `clone` and searches work on it.
+
+    It does without scikit-learn's base class, whose import would take most of a prediction's time.
+    """
 
     def validate(self) -> None:
         """Raise a ValueError if an argument is unusable. Called when a fit starts."""
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments. With `deep`, those of a piece among them too, as in `stop__patience`."""
+        arguments = {name: getattr(self, name) for name in self._defaults()}
+        for name, value in list(arguments.items()) if deep else ():
+            if isinstance(value, Piece):
+                arguments |= {f"{name}__{key}": at for key, at in value.get_params().items()}
+        return arguments
+
+    def set_params(self, **arguments: Any) -> Self:
+        """Change arguments, by the names that `get_params` gives them."""
+        for key in sorted(arguments, key=lambda key: "__" in key):
+            name, _, inner = key.partition("__")
+            if name not in (known := self._defaults()):
+                raise ValueError(
+                    f"Invalid parameter {name!r} for {self!r}. It takes {listing(known, 20)}."
+                )
+            if inner:
+                getattr(self, name).set_params(**{inner: arguments[key]})
+            else:
+                setattr(self, name, arguments[key])
+        return self
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        kind: Any = cls
+        return _defaults(kind)
+
+    def __repr__(self) -> str:
+        given = {name: repr(value) for name, value in self.get_params(deep=False).items()}
+        changed = (f"{k}={v}" for k, v in given.items() if v != repr(self._defaults()[k]))
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+
+@cache
+def _defaults(kind: Any) -> dict[str, Any]:
+    parameters = sorted(inspect.signature(kind).parameters.items())
+    return {k: p.default for k, p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
 
 
 def require_number(
@@ -27,6 +68,7 @@ def require_number(
     below: float = math.inf,
     at_most: float = math.inf,
     whole: bool = False,
+    owner_name: str | None = None,
 ) -> None:
     value: Any = getattr(owner, name)
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
@@ -35,14 +77,18 @@ def require_number(
     bounds = {"above": above, "of at least": at_least, "below": below, "at most": at_most}
     wanted = " and ".join(f"{word} {at:g}" for word, at in bounds.items() if math.isfinite(at))
     kind = "whole number" if whole else "number"
-    raise ValueError(f"{type(owner).__name__}'s {name} must be a {kind} {wanted}, not {value!r}.")
+    owner_name = owner_name or type(owner).__name__
+    raise ValueError(f"{owner_name}'s {name} must be a {kind} {wanted}, not {value!r}.")
 
 
-def require_choice(owner: object, name: str, choices: Collection[object]) -> None:
+def require_choice(
+    owner: object, name: str, choices: Collection[object], owner_name: str | None = None
+) -> None:
     value = getattr(owner, name)
     if value not in list(choices):
+        owner_name = owner_name or type(owner).__name__
         raise ValueError(
-            f"{type(owner).__name__}'s {name} must be one of {listing(choices, 20)}, not {value!r}."
+            f"{owner_name}'s {name} must be one of {listing(choices, 20)}, not {value!r}."
         )
 
 

@@ -10,10 +10,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Rows
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import Loss
 from minrisk.regularizers import Constraint, Penalty, Restraints
-from minrisk.rows import Rows
 
 Status: TypeAlias = Literal["optimal", "no_minimizer", "max_iter", "completed", "early_stopped"]
 # The rows to learn from, and the rows to hold out.

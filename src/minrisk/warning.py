@@ -18,6 +18,7 @@ _INSIDE = ("minrisk.", "numpy._core", "contextlib", "functools")
 _Catcher = tuple[tuple[type[Warning], ...], list[str]]
 # The innermost comes first.
 _CATCHERS: ContextVar[tuple[_Catcher, ...]] = ContextVar("catchers", default=())
+_OVERHEARD: ContextVar[list[str]] = ContextVar("overheard")
 Arguments = ParamSpec("Arguments")
 Outcome = TypeVar("Outcome")
 Class = TypeVar("Class", bound=type)
@@ -69,6 +70,7 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
         if issubclass(category, categories):
             messages.append(message)
             return
+    _OVERHEARD.get([]).append(message)
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith(_INSIDE):
         frame, level = frame.f_back, level + 1
@@ -85,6 +87,17 @@ def silenced(*categories: type[Warning]) -> Iterator[list[str]]:
         yield messages
     finally:
         _CATCHERS.reset(token)
+
+
+@contextmanager
+def overheard() -> Iterator[list[str]]:
+    """List minrisk's warnings from this thread and its team, and let them pass."""
+    messages: list[str] = []
+    token = _OVERHEARD.set(messages)
+    try:
+        yield messages
+    finally:
+        _OVERHEARD.reset(token)
 
 
 @contextmanager

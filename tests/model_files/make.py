@@ -1,8 +1,10 @@
 """Saves a model of each hypothesis in the current format, with its predictions for rows.csv.
 
-Run it once for each new format version. Earlier versions' files must stay as they are.
+Run it, and then cases.py, once for each new format version.
+Earlier versions' files must stay as they are.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +39,6 @@ if __name__ == "__main__":
         model.set_params(encoder=encoder, random_state=0).fit(X, rows[target])
         # Two of the ensemble's members keep the file small.
         if name == "mlp":
-            del model.member_parameters_[2:]
+            model.model_ = replace(model.model_, members=model.model_.members[:2])
         mr.save(model, folder / f"{name}.minrisk")
         np.savetxt(folder / f"{name}.txt", answers(model, X))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from minrisk.cli.messages import check_outputs, plain_errors
+from minrisk.cli.messages import plain_errors
 from minrisk.cli.options import Json, ModelFile
 
 
@@ -18,15 +18,9 @@ def export(
     """Write a saved model, with its encoding of numbers and categories, as ONNX."""
     import minrisk as mr
     from minrisk.errors import listing
-    from minrisk.io.atomic import replacing
 
     with plain_errors():
-        check_outputs([output], [model_file])
-        model = mr.load(model_file)
-    with plain_errors(model_file):
-        exported = mr.to_onnx(model)
-        with replacing(output) as file:
-            file.write(exported.SerializeToString())
+        exported = mr.export_file(model_file, output)
     inputs, outputs = (
         [v.name for v in values] for values in (exported.graph.input, exported.graph.output)
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import minrisk as mr
+from minrisk.cli.fit_options import Deciding, Pieces, Roles
 from minrisk.losses import LOSSES
 from minrisk.regularizers import REGULARIZERS
 from minrisk.regularizers.augmentation import ImageAugmentation
@@ -75,3 +76,41 @@ def _value(text: str) -> Any:
         except ValueError:
             continue
     return WORDS.get(text, text)
+
+
+def parse_pieces(pieces: Pieces) -> dict[str, Any]:
+    """As arguments of `fit_file`."""
+    is_automatic = pieces.hypothesis.lower() == "auto"
+    return {
+        "hypothesis": "auto" if is_automatic else parse_hypothesis(pieces.hypothesis),
+        "loss": None if pieces.loss is None else parse_loss(pieces.loss),
+        "regularizer": parse_regularizers(pieces.regularizer or ["auto"]),
+        "solver": parse_solver(pieces.solver),
+        "task": pieces.task.value,
+        "random_state": pieces.seed,
+        "n_jobs": pieces.jobs,
+        **{name: getattr(pieces, name) for name in ("max_columns", "refit", "balanced")},
+    }
+
+
+def parse_roles(roles: Roles) -> dict[str, Any]:
+    """As arguments of `fit_file`."""
+    given, orders = dict(vars(roles)), {}
+    for text in roles.ordinal or []:
+        name, equals, levels = text.partition("=")
+        if not equals:
+            raise ValueError(
+                f"--ordinal {text}: give the levels too, as in size=small,medium,large."
+            )
+        orders[name] = [level.strip() for level in levels.split(",")]
+    splines = given.pop("spline")
+    return given | {"ordinal": orders, "splines": splines}
+
+
+def parse_threshold(deciding: Deciding) -> "mr.Threshold | None":
+    given = dict(vars(deciding))
+    if all(value is None for value in given.values()):
+        return None
+    threshold = mr.Threshold(given.pop("threshold"), **given)
+    threshold.validate()
+    return threshold

@@ -1,6 +1,7 @@
 """From a user's table to the matrix that a hypothesis sees."""
 
-from minrisk.encoding.encoder import TableEncoder
+from minrisk.encoding.encoding import Encoding, Features
+from minrisk.encoding.options import EncoderOptions
 from minrisk.encoding.table import Table, as_table
 
-__all__ = ["Table", "TableEncoder", "as_table"]
+__all__ = ["EncoderOptions", "Encoding", "Features", "Table", "as_table"]

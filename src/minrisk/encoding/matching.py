@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from numbers import Integral
 from typing import Any
-
-import numpy as np
 
 from minrisk.encoding.spellings import loosely, name_key
 from minrisk.encoding.table import Table
@@ -19,12 +18,7 @@ def find_columns(wanted: Any, labels: Sequence[str]) -> list[int]:
     """The positions of columns given by name or position, alone or in a list."""
     if wanted is None or (isinstance(wanted, tuple | list) and not wanted):
         return []
-    return column_finder(labels)(wanted)
-
-
-def column_finder(labels: Sequence[str]) -> Callable[[Any], list[int]]:
-    """`find_columns`, for many calls on the same labels."""
-    return partial(_find, labels, by_name(labels))
+    return _find(labels, by_name(labels), wanted)
 
 
 def _find(labels: Sequence[str], position_of: Callable[[str], int], wanted: Any) -> list[int]:
@@ -46,61 +40,78 @@ def _find(labels: Sequence[str], position_of: Callable[[str], int], wanted: Any)
     return found
 
 
-def remember_columns(estimator: Any, table: Table) -> None:
-    """Set scikit-learn's `n_features_in_` and `feature_names_in_`, and `numbered_columns_`."""
-    estimator.n_features_in_ = table.shape[1]
-    vars(estimator).pop("feature_names_in_", None)
-    vars(estimator).pop("numbered_columns_", None)
-    if table.is_numbered:
-        estimator.numbered_columns_ = True
-    if table.names is not None:
-        estimator.feature_names_in_ = np.array(table.names, dtype=object)
+@dataclass(frozen=True)
+class Inputs:
+    """The columns that a model was trained on. A frame's may be just `numbered` 0, 1, 2."""
 
+    count: int
+    names: tuple[str, ...] | None = None
+    is_numbered: bool = False
 
-def locate_columns(estimator: Any, table: Table, unused: Collection[int] = ()) -> Sequence[int]:
-    """Where each training column is in a new table: by name if both have names, else by position.
+    @classmethod
+    def of(cls, table: Table) -> "Inputs":
+        names = None if table.names is None else tuple(table.names)
+        return cls(table.shape[1], names, table.is_numbered)
 
-    Columns that are `unused` may be absent, and are then given as -1.
-    """
-    trained = getattr(estimator, "feature_names_in_", None)
-    if (found := _by_number(estimator, table, unused)) is not None:
-        return found
-    if trained is not None and table.names is not None:
-        found = list(map(by_name(table.names, distinct=trained), trained))
-        if absent := [trained[j] for j, at in enumerate(found) if at < 0 and j not in unused]:
-            raise ValueError(f"The model needs columns that are not here: {listing(absent, 10)}.")
-        return found
-    if table.shape[1] != estimator.n_features_in_:
-        raise ValueError(
-            f"X has {table.shape[1]} features, but {type(estimator).__name__} is expecting "
-            f"{estimator.n_features_in_} features as input."
-        )
-    if trained is not None:
-        warn(
-            "X has no column names, though training had. Its columns are taken to be in the same "
-            "order."
-        )
-    elif any(number.isdecimal() and number != str(j) for j, number in enumerate(_numbers(table))):
-        warn(
-            f"X has the columns {listing(table.names or [])}, and the model knows its columns "
-            "only by position. They are taken in the order in which they stand."
-        )
-    return range(table.shape[1])
+    @property
+    def labels(self) -> list[str]:
+        return list(self.names or map("x{}".format, range(self.count)))
 
+    def find(self, wanted: Any) -> list[int]:
+        """As `find_columns`. A million sparse columns are labelled only if one is asked for."""
+        return [] if isinstance(wanted, tuple) and not wanted else self._finder(wanted)
 
-def _by_number(estimator: Any, table: Table, unused: Collection[int]) -> list[int] | None:
-    """If one of two frames has just the labels 0, 1, 2, they count where they match the other's."""
-    if table.is_numbered and hasattr(estimator, "feature_names_in_"):
-        wanted, labels = list(estimator.feature_names_in_), list(map(str, range(table.shape[1])))
-    elif table.names is not None and hasattr(estimator, "numbered_columns_"):
-        wanted, labels = list(map(str, range(estimator.n_features_in_))), _numbers(table)
-    else:
-        return None
-    place_of = {label: place for place, label in enumerate(labels)}
-    found = [place_of.get(label, -1) for label in wanted]
-    # With as many columns as before and other labels, they may just have been renumbered.
-    spare = unused if len(labels) != len(wanted) else ()
-    return found if all(at >= 0 or j in spare for j, at in enumerate(found)) else None
+    def locate(self, table: Table, unused: Collection[int] = ()) -> Sequence[int]:
+        """Where each is in a new table: by name if both have names, else by position.
+
+        Columns that are `unused` may be absent, and are then given as -1.
+        """
+        if (found := self._by_number(table, unused)) is not None:
+            return found
+        if (names := self.names) is not None and table.names is not None:
+            found = list(map(by_name(table.names, distinct=names), names))
+            if absent := [names[j] for j, at in enumerate(found) if at < 0 and j not in unused]:
+                raise ValueError(
+                    f"The model needs columns that are not here: {listing(absent, 10)}."
+                )
+            return found
+        if table.shape[1] != self.count:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but minrisk is expecting {self.count} features "
+                "as input."
+            )
+        if names is not None:
+            warn(
+                "X has no column names, though training had. Its columns are taken to be in the "
+                "same order."
+            )
+        elif any(label.isdecimal() and label != str(j) for j, label in enumerate(_numbers(table))):
+            warn(
+                f"X has the columns {listing(table.names or [])}, and the model knows its columns "
+                "only by position. They are taken in the order in which they stand."
+            )
+        return range(table.shape[1])
+
+    def _by_number(self, table: Table, unused: Collection[int]) -> list[int] | None:
+        """If one of two frames has just the labels 0, 1, 2, they count where the other's match."""
+        if table.is_numbered and self.names is not None:
+            wanted, labels = list(self.names), list(map(str, range(table.shape[1])))
+        elif table.names is not None and self.is_numbered:
+            wanted, labels = list(map(str, range(self.count))), _numbers(table)
+        else:
+            return None
+        place_of = {label: place for place, label in enumerate(labels)}
+        found = [place_of.get(label, -1) for label in wanted]
+        # With as many columns as before and other labels, they may just have been renumbered.
+        spare = unused if len(labels) != len(wanted) else ()
+        return found if all(at >= 0 or j in spare for j, at in enumerate(found)) else None
+
+    @cached_property
+    def _finder(self) -> Callable[[Any], list[int]]:
+        return partial(_find, labels := self.labels, by_name(labels))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_finder"}
 
 
 def _numbers(table: Table) -> list[str]:

@@ -1,6 +1,6 @@
 """Lays out the encoded matrix."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,7 +11,7 @@ from minrisk.encoding import categorical, numeric
 from minrisk.encoding.calendar import calendar_values
 from minrisk.encoding.clocks import days_as_trained
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Kind, SparseColumns
-from minrisk.encoding.matching import locate_columns
+from minrisk.encoding.matching import Inputs
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import Table, as_table, is_sparse
@@ -30,23 +30,23 @@ LARGE_ENTRIES, ENTRIES_PER_CELL = 2**22, 12
 
 
 def encode(
-    encoder: Any,
+    learnt: Sequence[Column],
+    inputs: Inputs,
     table: Table,
-    *,
-    scaled: bool = True,
-    dtype: DTypeLike = np.float64,
-    compact: bool = False,
+    scaled: bool,
+    dtype: DTypeLike,
+    compact: bool,
 ) -> tuple[Matrix, Surprises]:
     """The matrix, and the values that training did not prepare for.
 
     A matrix with a bag of words is sparse. If `compact`, so is a large one that is mostly one-hot
     zeros.
     """
-    if isinstance(encoder.columns_, SparseColumns) and is_sparse(table):
-        return finite_numbers(table, locate_columns(encoder, table)), Surprises()
-    columns: list[Column] = list(encoder.columns_)
+    if isinstance(learnt, SparseColumns) and is_sparse(table):
+        return finite_numbers(table, inputs.locate(table)), Surprises()
+    columns: list[Column] = list(learnt)
     unused = {j for j, column in enumerate(columns) if column.kind in LEFT_OUT}
-    places, surprises = locate_columns(encoder, table, unused), Surprises()
+    places, surprises = inputs.locate(table, unused), Surprises()
     if is_sparse(table):
         if all(column == Column(column.name, "real") for column in columns):
             return finite_numbers(table, places), surprises

@@ -1,6 +1,7 @@
-"""The scikit-learn estimators, which put the pieces and the data together."""
+"""scikit-learn's interface to a specification and its fitted model."""
 
 from minrisk.estimators.classifier import Classifier
 from minrisk.estimators.regressor import Regressor
+from minrisk.estimators.table_encoder import TableEncoder
 
-__all__ = ["Classifier", "Regressor"]
+__all__ = ["Classifier", "Regressor", "TableEncoder"]

@@ -4,70 +4,111 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import log_expit, log_softmax
+from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from minrisk.arrays import Array
-from minrisk.encoding import as_table
-from minrisk.encoding.disguises import near_twins
-from minrisk.encoding.weights import check_weights
-from minrisk.errors import listing
+from minrisk.data.columns import as_given, read_labels
 from minrisk.estimators.base import Estimator, trains_by_descent
-from minrisk.estimators.calibration.threshold import Cutoff, find_cutoff, resolve_threshold
-from minrisk.estimators.notices import Reporter
-from minrisk.estimators.pairing import mention_other_orders
-from minrisk.estimators.streaming.predicting import by_partition
-from minrisk.estimators.streaming.scoring import streamed_accuracy
-from minrisk.estimators.streaming.source import is_lazy
-from minrisk.estimators.targets import (
-    check_class_count,
-    class_of_each_row,
-    match_labels,
-    places_among,
-    read_groups,
-    read_labels,
-    target_names,
-    weigh_classes,
-)
-from minrisk.estimators.task import Task
-from minrisk.losses import Logistic, Loss, Softmax, resolve_loss
-from minrisk.piece import require_choice
-from minrisk.warning import warn
+from minrisk.evaluation.single_scores import accuracy
+from minrisk.losses import LOSSES
+from minrisk.model import as_model
+from minrisk.model.spec import Reporter
 
 
 def _gives_probabilities(classifier: "Classifier") -> bool:
     loss = getattr(classifier, "loss_", classifier.loss)
-    if getattr(loss, "name", loss) not in (Logistic.name, Softmax.name):
+    if not getattr(
+        LOSSES.get(loss) if isinstance(loss, str) else loss, "gives_probabilities", False
+    ):
         raise AttributeError("Only the logistic loss gives probabilities. See decision_function.")
     return True
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
-    """Predicts a label of any type, by minimising `mean(loss) + regularizer`.
+    """Predicts a label of any type, or several labels, by minimising `mean(loss) + regularizer`.
 
-    The arguments and attributes are those of `Regressor`, with these differences.
+    With its defaults it is logistic regression on an encoded table, like `LogisticRegressionCV`
+    after a scaler and a one-hot encoder. A name picks a tuned default, and an object means exactly
+    what it says.
 
     Parameters
     ----------
-    loss
+    hypothesis : "linear", "mlp", Linear, MLP or Hypothesis, default="linear"
+        "mlp" is an ensemble of networks that is tuned for tables. `MLP(...)` is one plain network.
+    loss : str, Loss or callable, default="logistic"
         "logistic", "softmax", "hinge", "squared_hinge", "exponential", "squared", or a function
         `(y, z)` written with `minrisk.autodiff`, whose targets are ±1.
-    multiclass
+    regularizer : "auto", None, a regularizer or a list of them, default="auto"
+        `L2`, `L1`, `ElasticNet`, `GroupLasso`, `Bounds`, `Dropout`, `MaxNorm`, `LabelSmoothing`,
+        `InputNoise`, `ImageShift`, `ImageFlip` or `Augment`. For a linear model, "auto" is `L2`
+        with its strength chosen by validation.
+    solver : "auto", "normal", GD, SGD or Adam, default="auto"
+        "auto" solves a linear model exactly, with a proof, and trains a network by Adam. "normal"
+        is the closed form of least squares.
+    encoder : "auto", TableEncoder or None, default="auto"
+        "auto" standardises numbers, and encodes categories, dates and missing values. None uses X
+        as it is.
+    multiclass : "auto" or "ova", default="auto"
         With three classes or more, "auto" takes the logistic loss as softmax and any other loss
         one-vs-all. "ova" takes them all one-vs-all.
-    class_weight
-        None, a dict from label to weight, or "balanced" for the same total weight in each class.
-    threshold
+    class_weight : dict or "balanced", optional
+        A weight for each label, or the same total weight in each class.
+    threshold : float or Threshold, optional
         For two classes: the probability of `classes_[1]` above which that is predicted, or a
         `Threshold(...)` for a false-positive rate or for costs. None predicts the likelier class.
+    cv : int, splitter or list of splits, optional
+        The splits that tune a strength and stop a descent, such as 5 or `TimeSeriesSplit()`. By
+        default, folds are picked by the number of rows.
+    max_columns : int, optional
+        A linear model uses at most this many input columns.
+    refit : bool, default=False
+        Fit the columns that a sparse regularizer keeps again, without it.
+    warm_start : bool, default=False
+        Start from the weights of the last fit, if they have the right shape, and from its
+        optimiser's state.
+    tol : float, default=1e-6
+        An exact solver stops once it proves a gap of at most this share of the constant model's
+        objective.
+    max_iter : int, optional
+        The most iterations of an exact solver, or epochs of an automatic descent. `GD`, `SGD` and
+        `Adam` state their own length.
+    memory : str or int, optional
+        A polars LazyFrame that would need more bytes, by default "4GB", is streamed.
+    n_jobs : int, optional
+        The number of threads, which never changes the result. None is all cores or OpenMP's limit.
+    random_state : int, RandomState or Generator, optional
+        Fixes a network's first weights and the order of batches, and varies the folds.
+    verbose : bool or callable, default=False
+        True prints progress. A function is called with (done, planned or None, objective).
 
     Attributes
     ----------
-    classes_
-        The labels, in the order of the scores and probabilities.
-    threshold_
-        The threshold in use, or None: a probability or, for a loss that gives none, a score.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in the order of the scores and probabilities. Several labels are numbered.
+    threshold_ : float or None
+        The threshold in use: a probability or, for a loss that gives none, a score.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        A linear model's weights, one per encoded column, in the units of the input columns.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        A linear model's intercepts.
+    coefs_, intercepts_ : list of ndarray
+        A network's weights, of shape (n_inputs, n_units), and biases, for each layer.
+    members_ : list of estimators
+        With `hypothesis="mlp"`, each network of the ensemble.
+    result_ : Result
+        The objective, gap, status, solver and history.
+    hypothesis_, loss_, regularizer_, encoder_ : objects
+        The pieces that were used. The regularizer has its strength, radius and prior filled in.
+    validation_ : Validation or None
+        If a strength was tuned: the `strengths` that were tried, and their held-out `losses`.
+    support_ : ndarray of shape (n_columns,)
+        For each input column, whether the model uses it.
+    progress_ : Progress or None
+        After a descent, the optimiser's state. Set it to None for a smaller model.
+    model_ : Model
+        The fitted model itself, which all of these are read from.
 
     Examples
     --------
@@ -75,6 +116,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     >>> model.predict([[0.5], [6]]).tolist()
     ['low', 'high']
     """
+
+    task = "classification"
 
     def __init__(
         self,
@@ -124,162 +167,149 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Learn from a frame, array or sparse matrix. A weight of 2 equals a repeated row.
+        """Learn from a table.
 
-        Internal validation keeps the rows of each of the `groups` together. X may be a polars
-        LazyFrame or a Dask collection, and the others may then name its columns.
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels)
+            A label of any type for each row, or a matrix of 0 and 1 if a row may have several.
+            Beside a lazy X, it may be names of its columns.
+        sample_weight : array-like of shape (n_rows,) or str, optional
+            A weight of 2 equals a repeated row. A string names a column of X.
+        groups : array-like of shape (n_rows,) or str, optional
+            Internal validation keeps the rows of each group together.
+
+        Returns
+        -------
+        self
         """
-        if is_lazy(X):
-            return self._fit_lazily(X, y, sample_weight=sample_weight, groups=groups)
-        return self._learn(self._task(X, y, sample_weight, groups), target_names(y), sample_weight)
+        return self._fit(X, _dense(y), sample_weight=sample_weight, groups=groups)
 
     @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: ArrayLike | None = None
     ) -> Self:
-        """Run one more epoch, on these rows.
+        """Run one more epoch, on these rows. The first call fixes the encoding and the classes.
 
-        The first call fixes how columns are encoded, and the `classes`, by default those in `y`.
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            Columns are matched by name, where they have names.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels)
+            A label of any type for each row, or a matrix of 0 and 1 if a row may have several.
+            Beside a lazy X, it may be names of its columns.
+        classes : array-like of shape (n_classes,), optional
+            All the classes, by default those in the first call's `y`.
+        sample_weight : array-like of shape (n_rows,) or str, optional
+            A weight of 2 equals a repeated row. A string names a column of X.
+
+        Returns
+        -------
+        self
         """
         if isinstance(self.class_weight, str):
             raise ValueError("partial_fit sees too few rows to balance classes. Give a dict.")
-        labels = getattr(self, "classes_", None)
-        if classes is not None:
-            given = read_labels(classes, len(classes))[0]
-            if labels is not None and given.tolist() != labels.tolist():
-                raise ValueError(f"classes must stay {listing(labels.tolist(), 10)}.")
-            labels = given
-        task = self._task(X, y, sample_weight, None, labels)
-        return self._learn(task, target_names(y), sample_weight, one_epoch=True)
+        labels = None if classes is None else read_labels(as_given(classes))[0]
+        return self._fit(X, _dense(y), one_epoch=True, classes=labels, sample_weight=sample_weight)
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, in the order of the scores and probabilities."""
+        return self.model_.target.classes
 
     @property
     def threshold_(self) -> float | None:
         """The probability, or without any the score, at which the positive class is chosen."""
-        as_probability = hasattr(self, "predict_proba")
-        return self.cutoff_.shown(as_probability=as_probability) if self.cutoff_ else None
+        return self.model_.target.threshold_in_use
 
-    @by_partition
     def decision_function(self, X: Any) -> Array:
-        """A score per class, or for two classes one score that is positive for `classes_[1]`."""
-        return self._decisions(self._scores(X))
+        """The scores, whose largest decides.
 
-    @by_partition
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_classes)
+            For two classes, one score that is positive for `classes_[1]`.
+        """
+        return self._from_scores(X, lambda model, scores: model.target.decisions(scores))
+
     def predict(self, X: Any) -> Array:
-        """The label with the largest score, unless there is a threshold."""
-        positions = self._positions(self.decision_function(X))
-        return np.asarray(self.classes_[positions])
+        """The label with the largest score, unless there is a threshold.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_labels)
+            With several labels, 1 for each whose score is positive, and otherwise 0.
+        """
+        return self._from_scores(X, lambda model, scores: model.target.predict(scores))
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
-    @by_partition
     def predict_proba(self, X: Any) -> Array:
-        """A probability per class. One-vs-all probabilities are scaled to sum to 1."""
-        return np.asarray(np.exp(self.predict_log_proba(X)))
+        """A probability for each class or label. One-vs-all classes' are scaled to sum to 1.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+        """
+        return self._from_scores(X, lambda model, z: np.exp(model.target.log_probabilities(z)))
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
-    @by_partition
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`, finite for scores of any size."""
-        return self._log_probabilities(self.decision_function(X))
+        """The logarithm of `predict_proba`, finite for scores of any size.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+        """
+        return self._from_scores(X, lambda model, scores: model.target.log_probabilities(scores))
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """The share of rows that are predicted rightly."""
-        if is_lazy(X):
-            return streamed_accuracy(self, X, y, sample_weight=sample_weight)
-        mention_other_orders(X=X, y=y, sample_weight=sample_weight)
-        predicted = self._positions(self.decision_function(X))
-        labels = read_labels(y, len(predicted))[0]
-        is_of_another_type = isinstance(labels[0], str) != isinstance(self.classes_[0], str)
-        if is_of_another_type and (match_labels(self.classes_, labels) < 0).all():
-            raise ValueError(
-                f"y has labels such as {labels.tolist()[0]!r}, but the classes are "
-                f"{listing(self.classes_.tolist())}."
-            )
-        truth = class_of_each_row(self.classes_, y, len(predicted))
-        return float(
-            np.average(predicted == truth, weights=check_weights(sample_weight, len(truth)))
-        )
+        """The share of the rows that are predicted rightly: with several labels, in all of them.
 
-    def _decisions(self, scores: Array) -> Array:
-        if len(self.classes_) > 2:
-            return scores
-        return scores[:, 1] - scores[:, 0] if self.loss_.coupled else scores[:, 0]
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels)
+            A label of any type for each row, or a matrix of 0 and 1 if a row may have several.
+            Beside a lazy X, it may be names of its columns.
+        sample_weight : array-like of shape (n_rows,) or str, optional
+            A weight of 2 equals a repeated row. A string names a column of X.
 
-    def _positions(self, scores: Array) -> Array:
-        if self.cutoff_:
-            return self.cutoff_.positions(scores)
-        return np.asarray(scores.argmax(axis=1) if scores.ndim == 2 else 1 * (scores > 0))
+        Returns
+        -------
+        float
+        """
+        model = as_model(self)
+        return accuracy(model, model.rows_to_score(X, _dense(y), sample_weight=sample_weight))
 
-    def _log_probabilities(self, scores: Array) -> Array:
-        if scores.ndim == 1:
-            return np.asarray(log_expit(np.column_stack([-scores, scores])))
-        return np.asarray(log_softmax(scores if self.loss_.coupled else log_expit(scores), axis=1))
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self.class_weight is None and self.threshold is None
+        return tags
 
-    def _learn(
-        self,
-        task: Task,
-        names: list[str] | None,
-        sample_weight: ArrayLike | None = None,
-        *,
-        one_epoch: bool = False,
-    ) -> Self:
-        assert task.labels is not None
-        texts = [label for label in task.labels.tolist() if isinstance(label, str)]
-        if twins := near_twins(names[0] if names else "y", texts):
-            warn(twins)
-        probabilities = task.loss.name in (Logistic.name, Softmax.name)
-        threshold = resolve_threshold(self.threshold, task.labels, probabilities=probabilities)
-        if threshold and threshold.value is None and task.is_streamed:
-            raise ValueError(
-                "A threshold for a rate or for costs needs all rows in memory. Give it as a number."
-            )
-        with self._all_or_nothing():
-            repeatable = self._fit(task, one_epoch=one_epoch)
-            self.classes_, self.target_names_ = task.labels, names
-            self.cutoff_: Cutoff | None = None
-            if threshold and threshold.value is None and not repeatable:
-                raise ValueError(
-                    "A threshold for a rate or for costs needs all rows in one fit. With "
-                    "partial_fit or a warm start, give it as a number."
-                )
-            if threshold:
-                weights = check_weights(sample_weight, len(task.y))
-                self.cutoff_ = find_cutoff(threshold, self, task, weights)
-        return self
 
-    def _task(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        classes: Array | None = None,
-    ) -> Task:
-        mention_other_orders(X=X, y=y, sample_weight=sample_weight, groups=groups)
-        table = as_table(X)
-        labels, codes = read_labels(y, table.shape[0])
-        if classes is not None:
-            labels, codes = classes, places_among(classes, labels)[codes]
-        check_class_count(len(labels), len(codes) if classes is None else None)
-        weights = check_weights(sample_weight, len(codes))
-        weights = weigh_classes(self.class_weight, labels, codes, weights)
-        present = np.flatnonzero(np.bincount(codes, weights, len(labels)) + (classes is not None))
-        if len(present) < 2:
-            raise ValueError(
-                "A classifier needs two classes or more, but the rows that carry weight have "
-                f"only one class: {listing(labels[present].tolist())}."
-            )
-        loss = self._loss_for(len(present))
-        scored = present[1:] if len(present) == 2 and not loss.coupled else present
-        signs = 2.0 * (codes[:, None] == scored) - 1.0
-        grouping = read_groups(groups, len(codes))
-        return Task(X, table, signs, weights, loss, grouping, codes, labels=labels[present])
-
-    def _loss_for(self, classes: int) -> Loss:
-        require_choice(self, "multiclass", ("auto", "ova"))
-        loss = resolve_loss(self.loss, "classification")
-        if self.multiclass == "ova" and loss.coupled:
-            raise ValueError(
-                "Softmax is not one-vs-all. Use loss='logistic' with multiclass='ova'."
-            )
-        by_softmax = loss.name == Logistic.name and classes > 2 and self.multiclass == "auto"
-        return Softmax() if by_softmax else loss
+def _dense(y: Any) -> Any:
+    """scikit-learn's `MultiLabelBinarizer` can give a sparse matrix of labels."""
+    return y.toarray() if sparse.issparse(y) and y.shape[-1] > 1 else y

@@ -5,109 +5,94 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from minrisk.arrays import Array
-from minrisk.encoding import as_table
-from minrisk.encoding.weights import check_weights
-from minrisk.errors import ON_COMMAND_LINE
+from minrisk.data import Part
+from minrisk.data.lazy import is_lazy
 from minrisk.estimators.base import Estimator, trains_by_descent
-from minrisk.estimators.calibration.intervals import Intervals, rows_needed
-from minrisk.estimators.calibration.pending import FurtherFits, HeldOutRows, pending_intervals
-from minrisk.estimators.notices import Reporter
-from minrisk.estimators.pairing import mention_other_orders
-from minrisk.estimators.regularized import Fit
-from minrisk.estimators.setup import Setup
-from minrisk.estimators.streaming.predicting import by_partition
-from minrisk.estimators.streaming.scoring import streamed_r2
-from minrisk.estimators.streaming.source import is_lazy
-from minrisk.estimators.targets import (
-    in_trained_order,
-    mention_a_missing_exposure,
-    read_exposure,
-    read_groups,
-    read_numeric_targets,
-    target_names,
-)
-from minrisk.estimators.task import Task
-from minrisk.estimators.tuning.folds import FEWEST_ROWS, OutOfFold
-from minrisk.losses import Loss, resolve_loss
-from minrisk.piece import require_choice
-from minrisk.warning import in_turn, warn
-
-RATES = "The model was fitted with an exposure, so these predictions are rates per unit of it."
-ROUTING = (
-    "scikit-learn's named scorers never pass it. In a search or cross-validation, leave scoring "
-    "at None, call sklearn.set_config(enable_metadata_routing=True), and give the model "
-    ".set_fit_request(exposure=True).set_score_request(exposure=True)."
-)
-NO_EXPOSURE = f"{RATES} Give exposure= for counts, or exposure=1 if you want rates. {ROUTING}"
+from minrisk.evaluation.single_scores import r2
+from minrisk.fitting.calibration import with_intervals
+from minrisk.fitting.calibration.cross_validation import Unseen
+from minrisk.losses import LOSSES
+from minrisk.model import as_model
+from minrisk.model.spec import Reporter
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     """Predicts one or several numbers, by minimising `mean(loss) + regularizer`.
 
-    A name picks a tuned default, and an object means exactly what it says.
+    With its defaults it is ridge regression on an encoded table, like `RidgeCV` after a scaler and
+    a one-hot encoder. A name picks a tuned default, and an object means exactly what it says.
 
     Parameters
     ----------
-    hypothesis
-        "linear", "mlp", `Linear(...)` or `MLP(...)`.
-    loss
-        "squared", "absolute", "quantile", "huber", "poisson", `Quantile(q)`, `Huber(delta)`, or a
-        function `(y, z)` written with `minrisk.autodiff`.
-    regularizer
-        "auto", None, or one or a list of `L2`, `L1`, `ElasticNet`, `GroupLasso`, `Dropout`,
-        `MaxNorm`, `LabelSmoothing`, `InputNoise`, `ImageShift`, `ImageFlip` and `Augment`.
-    solver
-        "auto", "normal" (the closed form), `GD(...)`, `SGD(...)` or `Adam(...)`.
-    encoder
-        "auto", `TableEncoder(...)`, or None to use X as it is.
-    cv
-        The splits that tune a strength and stop a descent: a number of folds, a splitter such as
-        `TimeSeriesSplit()`, or a list of splits. None picks folds by the number of rows.
-    intervals
+    hypothesis : "linear", "mlp", Linear, MLP or Hypothesis, default="linear"
+        "mlp" is an ensemble of networks that is tuned for tables. `MLP(...)` is one plain network.
+    loss : str, Loss or callable, default="squared"
+        "squared", "absolute", "quantile", "huber", "poisson", "gamma", `Quantile(q)`,
+        `Huber(delta)`, or a function `(y, z)` written with `minrisk.autodiff`.
+    regularizer : "auto", None, a regularizer or a list of them, default="auto"
+        `L2`, `L1`, `ElasticNet`, `GroupLasso`, `Bounds`, `Dropout`, `MaxNorm`, `LabelSmoothing`,
+        `InputNoise`, `ImageShift`, `ImageFlip` or `Augment`. For a linear model, "auto" is `L2`
+        with its strength chosen by validation.
+    solver : "auto", "normal", GD, SGD or Adam, default="auto"
+        "auto" solves a linear model exactly, with a proof, and trains a network by Adam. "normal"
+        is the closed form of least squares.
+    encoder : "auto", TableEncoder or None, default="auto"
+        "auto" standardises numbers, and encodes categories, dates and missing values. None uses X
+        as it is.
+    cv : int, splitter or list of splits, optional
+        The splits that tune a strength and stop a descent, such as 5 or `TimeSeriesSplit()`. By
+        default, folds are picked by the number of rows.
+    intervals : "auto" or bool, default="auto"
         When to prepare `predict_interval`. "auto" waits until it is first called, or the model is
         saved or pickled. True does it in `fit`, and False never. Unless a strength was tuned, it
         takes further fits, and until then the model refers to X.
-    max_columns, refit
-        A linear model uses at most `max_columns` input columns. With `refit`, the columns that a
-        sparse regularizer keeps are fitted again without it.
-    warm_start
+    max_columns : int, optional
+        A linear model uses at most this many input columns.
+    refit : bool, default=False
+        Fit the columns that a sparse regularizer keeps again, without it.
+    warm_start : bool, default=False
         Start from the weights of the last fit, if they have the right shape, and from its
         optimiser's state.
-    tol, max_iter
-        An exact solver stops once it proves a gap of at most `tol` times the constant model's
-        objective, or after `max_iter` iterations. An automatic descent runs `max_iter` epochs at
-        most. `GD`, `SGD` and `Adam` state their own length.
-    memory
-        A polars LazyFrame that would need more, such as "4GB", the default, is streamed.
-    n_jobs
+    tol : float, default=1e-6
+        An exact solver stops once it proves a gap of at most this share of the constant model's
+        objective.
+    max_iter : int, optional
+        The most iterations of an exact solver, or epochs of an automatic descent. `GD`, `SGD` and
+        `Adam` state their own length.
+    memory : str or int, optional
+        A polars LazyFrame that would need more bytes, by default "4GB", is streamed.
+    n_jobs : int, optional
         The number of threads, which never changes the result. None is all cores or OpenMP's limit.
-    random_state
+    random_state : int, RandomState or Generator, optional
         Fixes a network's first weights and the order of batches, and varies the folds.
-    verbose
+    verbose : bool or callable, default=False
         True prints progress. A function is called with (done, planned or None, objective).
 
     Attributes
     ----------
-    coef_, intercept_
-        A linear model's weights, one per encoded column, in the units of the user's columns.
-    coefs_, intercepts_
-        A network's weights and biases, per layer.
-    members_
-        With `hypothesis="mlp"`, each network of the ensemble, as a fitted estimator.
-    result_
-        The `Result`: objective, gap, status, solver and history.
-    hypothesis_, loss_, regularizer_, encoder_
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        A linear model's weights, one per encoded column, in the units of the input columns.
+    intercept_ : float or ndarray of shape (n_targets,)
+        A linear model's intercept.
+    coefs_, intercepts_ : list of ndarray
+        A network's weights, of shape (n_inputs, n_units), and biases, for each layer.
+    members_ : list of estimators
+        With `hypothesis="mlp"`, each network of the ensemble.
+    result_ : Result
+        The objective, gap, status, solver and history.
+    hypothesis_, loss_, regularizer_, encoder_ : objects
         The pieces that were used. The regularizer has its strength, radius and prior filled in.
-    validation_
+    validation_ : Validation or None
         If a strength was tuned: the `strengths` that were tried, and their held-out `losses`.
-    support_
+    support_ : ndarray of shape (n_columns,)
         For each input column, whether the model uses it.
-    progress_
+    progress_ : Progress or None
         After a descent, the optimiser's state. Set it to None for a smaller model.
+    model_ : Model
+        The fitted model itself, which all of these are read from.
 
     Examples
     --------
@@ -116,7 +101,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     (array([2.]), 1.0, 'optimal')
     """
 
-    _pending: HeldOutRows | FurtherFits | None = None
+    task = "regression"
 
     def __init__(
         self,
@@ -163,18 +148,26 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         groups: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
     ) -> Self:
-        """Learn from a frame, array or sparse matrix. A weight of 2 equals a repeated row.
+        """Learn from a table.
 
-        Internal validation keeps the rows of each of the `groups` together. With the Poisson loss,
-        a row's mean is its `exposure` times the model's rate.
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets. Beside a lazy X, they may be names of its columns.
+        sample_weight : array-like of shape (n_rows,) or str, optional
+            A weight of 2 equals a repeated row. A string names a column of X.
+        groups : array-like of shape (n_rows,) or str, optional
+            Internal validation keeps the rows of each group together.
+        exposure : array-like of shape (n_rows,), optional
+            Under a log link, a row's mean is its exposure times the model's rate.
 
-        X may be a polars LazyFrame or a Dask collection. The others may then name its columns.
+        Returns
+        -------
+        self
         """
-        if is_lazy(X):
-            return self._fit_lazily(
-                X, y, sample_weight=sample_weight, groups=groups, exposure=exposure
-            )
-        return self._learn(self._task(X, y, sample_weight, groups, exposure), target_names(y))
+        return self._fit(X, y, sample_weight=sample_weight, groups=groups, exposure=exposure)
 
     @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -184,47 +177,73 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
     ) -> Self:
-        """Run one more epoch, on these rows. The first call fixes how columns are encoded."""
-        y = in_trained_order(y, self)
-        mention_a_missing_exposure(self, exposure)
-        task = self._task(X, y, sample_weight, None, exposure)
-        return self._learn(task, target_names(y), one_epoch=True)
+        """Run one more epoch, on these rows. The first call fixes how columns are encoded.
 
-    @by_partition
-    def predict(self, X: Any, exposure: ArrayLike | None = None) -> Array:
-        """One prediction per row, or a row of them if `y` had columns.
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            Columns are matched by name, where they have names.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets. Beside a lazy X, they may be names of its columns.
+        sample_weight : array-like of shape (n_rows,) or str, optional
+            A weight of 2 equals a repeated row. A string names a column of X.
+        exposure : array-like of shape (n_rows,), optional
+            Under a log link, a row's mean is its exposure times the model's rate.
 
-        A Poisson model predicts the mean at the given `exposure`, and without one the rate.
+        Returns
+        -------
+        self
         """
-        mention_other_orders(X=X, exposure=exposure)
-        scores = self._scores(X)
-        if self.has_exposure_ and exposure is None:
-            warn(RATES if ON_COMMAND_LINE.get() else NO_EXPOSURE)
-        return self._shaped(self._predictions(scores, exposure))
+        return self._fit(X, y, one_epoch=True, sample_weight=sample_weight, exposure=exposure)
 
-    @by_partition
+    def predict(self, X: Any, exposure: ArrayLike | None = None) -> Array:
+        """Predict the targets. Without an exposure, a model that had one gives rates, and warns.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+        exposure : array-like of shape (n_rows,), optional
+            Under a log link, a row's mean is its exposure times the model's rate.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+            A lazy Dask array for a Dask collection.
+        """
+        model = as_model(self)
+        if not is_lazy(X):
+            return model.predict(X, exposure)
+        if model.has_exposure and exposure is None:
+            model.mention_rates()
+            exposure = 1.0
+        return self._lazily(X, exposure, model.for_predicting().predict, self._of_no_rows())  # type: ignore[no-any-return]
+
     def predict_interval(
         self, X: Any, coverage: float = 0.9, exposure: ArrayLike | None = None
     ) -> tuple[Array, Array]:
-        """Lower and upper bounds, shaped like `predict`'s result, for this share of new targets.
+        """Bounds that hold a share of new targets, for rows that are like the training rows.
 
         They come from the errors of fits that left rows out, and are wider where those were larger.
-        The share holds for rows that are like the training rows.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+        coverage : float, default=0.9
+            The share of new targets that the intervals are to hold.
+        exposure : array-like of shape (n_rows,), optional
+            Under a log link, a row's mean is its exposure times the model's rate.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_rows,) or (n_rows, n_targets)
         """
-        rows_needed(coverage)
-        mention_other_orders(X=X, exposure=exposure)
-        encoded = self._encoded(X)
-        self._settle()
-        if self.intervals_ is None:
-            raise ValueError(
-                "This model has no intervals: it was fitted without them, on too few rows, or on "
-                "rows in parts. In Python, calibrate gives it some, from rows that it has not seen."
-            )
-        if self.has_exposure_ and exposure is None:
-            raise ValueError("The model was fitted with an exposure, so intervals need one too.")
-        predictions = self._predictions(self._scores_of(encoded), exposure)
-        lower, upper = self.intervals_.bounds(encoded, predictions, coverage, self.loss_)
-        return self._shaped(lower), self._shaped(upper)
+        model = as_model(self)
+        if not is_lazy(X):
+            return model.predict_interval(X, coverage, exposure)
+        light, empty = model.for_predicting(intervals=True), (self._of_no_rows(),) * 2
+        return self._lazily(X, exposure, lambda x, e: light.predict_interval(x, coverage, e), empty)  # type: ignore[no-any-return]
 
     def calibrate(
         self,
@@ -234,16 +253,31 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         exposure: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Set the intervals from the errors on rows that the model has not been fitted to."""
-        y = in_trained_order(y, self)
-        scores, task = (
-            self._scores(X),
-            self._task(X, y, sample_weight, groups, exposure, self.loss_),
-        )
-        if task.y.shape != scores.shape or self.has_exposure_ != (exposure is not None):
+        """Set the intervals from the errors on rows that the model has not been fitted to.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            Columns are matched by name, where they have names.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets. Beside a lazy X, they may be names of its columns.
+        sample_weight : array-like of shape (n_rows,) or str, optional
+            A weight of 2 equals a repeated row. A string names a column of X.
+        exposure : array-like of shape (n_rows,), optional
+            Under a log link, a row's mean is its exposure times the model's rate.
+        groups : array-like of shape (n_rows,) or str, optional
+            Internal validation keeps the rows of each group together.
+
+        Returns
+        -------
+        self
+        """
+        model = as_model(self)
+        part = Part.of(X, y, sample_weight=sample_weight, exposure=exposure, groups=groups)
+        outputs = np.prod(part.y.shape[1:])
+        if outputs != model.target.outputs or model.has_exposure != (exposure is not None):
             raise ValueError("calibrate needs the same targets as fit, and an exposure if it had.")
-        rows = np.flatnonzero(task.counted)
-        self._calibrate_on(task, OutOfFold(rows, scores[rows]))
+        self.model_ = with_intervals(model, Unseen(part, model.scores(part.X)))
         return self
 
     def score(
@@ -253,94 +287,34 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
     ) -> float:
-        """R², the share of the target's variance that the predictions explain."""
-        if is_lazy(X):
-            return streamed_r2(self, X, y, sample_weight=sample_weight, exposure=exposure)
-        mention_other_orders(X=X, y=y, sample_weight=sample_weight, exposure=exposure)
-        scores = self._scores(X)
-        if self.has_exposure_ and exposure is None:
-            raise ValueError(
-                f"The model was fitted with an exposure, so score needs one too. {ROUTING}"
-            )
-        predictions = self._shaped(self._predictions(scores, exposure))
-        truth = in_trained_order(y, self)
-        return float(in_turn(r2_score)(truth, predictions, sample_weight=sample_weight))
+        """R², the share of the target's variance that the predictions explain.
 
-    def _learn(self, task: Task, names: list[str] | None, *, one_epoch: bool = False) -> Self:
-        require_choice(self, "intervals", ("auto", True, False))
-        if self.intervals is True and task.is_streamed:
-            raise ValueError("A streamed fit makes no intervals. Call calibrate with other rows.")
-        if not task.has_rows:
-            raise ValueError("Every exposure is zero, so there is nothing to fit.")
-        with self._all_or_nothing():
-            self._fit(task, one_epoch=one_epoch)
-            self.target_names_, self.target_ndim_ = names, 1 if task.is_flat else 2
-            self.has_exposure_ = task.exposure is not None
-            if self.intervals != "auto":
-                self._settle()
-        return self
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets. Beside a lazy X, they may be names of its columns.
+        sample_weight : array-like of shape (n_rows,) or str, optional
+            A weight of 2 equals a repeated row. A string names a column of X.
+        exposure : array-like of shape (n_rows,), optional
+            Under a log link, a row's mean is its exposure times the model's rate.
 
-    def _after_fitting(self, setup: Setup, fit: Fit, *, is_repeatable: bool) -> None:
-        self._drop_calibration()
-        if self.intervals and is_repeatable and setup.task.counted.sum() >= FEWEST_ROWS:
-            self._pending = pending_intervals(self, setup, fit.unseen)
+        Returns
+        -------
+        float
+            For several targets, their mean.
+        """
+        model = as_model(self)
+        return r2(model, model.rows_to_score(X, y, sample_weight=sample_weight, exposure=exposure))
 
-    def _predictions(self, scores: Array, exposure: ArrayLike | None) -> Array:
-        predictions = self.loss_.predict(scores)
-        if exposure is None:
-            return predictions
-        return np.asarray(predictions * read_exposure(exposure, len(scores), self.loss_)[:, None])
-
-    def _shaped(self, columns: Array) -> Array:
-        return columns[:, 0] if self.target_ndim_ == 1 else columns
-
-    def _drop_calibration(self) -> None:
-        self.intervals_: Intervals | None = None
-        self.__dict__.pop("_pending", None)
-
-    def _calibrate_on(self, task: Task, unseen: OutOfFold) -> None:
-        self.intervals_ = HeldOutRows.of(task, unseen).settle(self)
-        self.__dict__.pop("_pending", None)
-
-    def _settle(self) -> None:
-        if self._pending:
-            self.intervals_ = self._pending.settle(self)
-            self.__dict__.pop("_pending", None)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """What leaves the process has its intervals, and never the training rows."""
-        try:
-            self._settle()
-        except (ArithmeticError, ValueError) as error:
-            warn(f"The model is stored without intervals. {error}", UserWarning)
-        return {name: item for name, item in super().__getstate__().items() if name != "_pending"}
-
-    def _task(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        exposure: ArrayLike | None = None,
-        loss: Loss | None = None,
-    ) -> Task:
-        mention_other_orders(
-            X=X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure
-        )
-        loss, table = loss or resolve_loss(self.loss, "regression"), as_table(X)
-        targets = read_numeric_targets(y, count := table.shape[0])
-        weights, columns = check_weights(sample_weight, count), targets.reshape(count, -1)
-        loss.check_targets(columns if weights.all() else columns[weights > 0])
-        times = (
-            None
-            if exposure is None
-            else read_exposure(exposure, count, loss, columns * weights[:, None])
-        )
-        codes = read_groups(groups, count)
-        return Task(X, table, columns, weights, loss, codes, None, times, targets.ndim == 1)
+    def _of_no_rows(self) -> Array:
+        target = self.model_.target
+        return target.predict(np.empty((0, target.outputs)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = isinstance(self.loss, str) and self.loss == "poisson"
+        loss = LOSSES.get(self.loss) if isinstance(self.loss, str) else None
+        tags.target_tags.positive_only = bool(loss and loss().prediction_range[0] >= 0)
         return tags

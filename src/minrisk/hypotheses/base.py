@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array, Matrix
 from minrisk.autodiff.graph import Leaf
-from minrisk.hypotheses.expansion import Expansion
+from minrisk.errors import counted
+from minrisk.hypotheses.expansion import Expansion, Trend
 from minrisk.piece import Piece
 
 Nodes: TypeAlias = Sequence[ad.Node]
@@ -27,16 +28,29 @@ class Parameters:
     weights: list[Array]
     biases: list[Array]
 
+    def describe(self) -> str:
+        return counted(sum(map(np.size, self.weights)), "weight")
+
 
 def unchanged(units: ad.Node) -> ad.Node:
     return units
 
 
 class Hypothesis(Piece, ABC):
-    training_dtype: ClassVar[type[np.floating]]
+    name: ClassVar[str] = "custom"
+    training_dtype: ClassVar[type[np.floating]] = np.float64
+    # `x @ weights + bias`, which the exact solvers take. A subclass with another graph is not.
+    is_linear: ClassVar[bool] = False
     intercept = True
     # If given, the graph takes its inputs, and not the encoded columns.
     expansion: Expansion | None = None
+    # If given, it is added to the graph's scores, and is not trained.
+    trend: Trend | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        author = next(kind for kind in cls.__mro__ if "graph" in vars(kind))
+        cls.is_linear = vars(author).get("is_linear", False)
 
     @abstractmethod
     def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
@@ -58,21 +72,25 @@ class Hypothesis(Piece, ABC):
 
     def scores(self, X: Matrix, *members: Parameters) -> Array:
         """Those of the whole model, with any part that is not trained."""
-        return self.own_scores(X, *members)
+        scores = self.own_scores(X, *members)
+        return scores if self.trend is None else np.asarray(scores + self.trend(X))
+
+    def describe(self, members: Sequence[Parameters]) -> str:
+        """In words, with its size."""
+        return f"{type(self).__name__}, with {members[0].describe()}"
 
     def own_scores(self, X: Matrix, *members: Parameters) -> Array:
         """Evaluate the graph in float64. An ensemble's scores are the mean of its members'."""
-        leaves = [
-            [
-                [ad.variable(np.asarray(array, dtype=np.float64)) for array in arrays]
-                for arrays in (member.weights, member.biases)
-            ]
-            for member in members
-        ]
-        scores = np.zeros((X.shape[0], len(members[0].biases[-1])))
+        scores = []
         for start in range(0, X.shape[0], SCORING_ROWS):
-            rows = slice(start, start + SCORING_ROWS)
-            inputs = self.inputs(X[rows])
-            for weights, biases in leaves:
-                scores[rows] += self.graph(Leaf(inputs, is_variable=False), weights, biases).value
-        return scores / len(members)
+            x = Leaf(self.inputs(X[start : start + SCORING_ROWS]), is_variable=False)
+            scores.append(sum(self.graph_at(member, x).value for member in members))
+        return np.asarray(np.vstack(scores) / len(members))
+
+    def graph_at(self, parameters: Parameters, x: ad.Node) -> ad.Node:
+        """The graph with these parameters as its leaves."""
+        weights, biases = (
+            [ad.variable(np.asarray(array, dtype=np.float64)) for array in arrays]
+            for arrays in (parameters.weights, parameters.biases)
+        )
+        return self.graph(x, weights, biases)

@@ -1,4 +1,4 @@
-"""Fixed functions of the columns, which a network takes in place of the columns themselves."""
+"""Fixed functions of the columns, which a network takes in their place, or adds to its scores."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix, as_dense
 
-BLOCK_ENTRIES = 2**16
+BLOCK_ENTRIES, TREND_ROWS = 2**16, 2048
 
 
 @dataclass(frozen=True)
@@ -55,3 +55,20 @@ class Expansion:
 
     def _soften(self, values: Array) -> Array:
         return np.asarray(values / np.sqrt(1 + np.square(values / self.limit)))
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A linear function of some encoded columns, each held between its bounds."""
+
+    columns: Array
+    lows: Array
+    highs: Array
+    slopes: Array
+
+    def __call__(self, X: Matrix) -> Array:
+        blocks = (
+            as_dense(X[start : start + TREND_ROWS][:, self.columns])
+            for start in range(0, X.shape[0], TREND_ROWS)
+        )
+        return np.vstack([np.clip(block, self.lows, self.highs) @ self.slopes for block in blocks])

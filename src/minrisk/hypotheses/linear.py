@@ -1,5 +1,7 @@
 """The linear hypothesis."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from minrisk import autodiff as ad
@@ -14,7 +16,7 @@ class Linear(Hypothesis):
     Linear(intercept=False)
     """
 
-    training_dtype = np.float64
+    name, is_linear = "linear", True
 
     def __init__(self, intercept: bool = True) -> None:
         self.intercept = intercept
@@ -29,3 +31,6 @@ class Linear(Hypothesis):
         self, x: ad.Node, weights: Nodes, biases: Nodes, thin: Thinning = unchanged
     ) -> ad.Node:
         return x @ weights[0] + biases[0] if self.intercept else x @ weights[0]
+
+    def describe(self, members: Sequence[Parameters]) -> str:
+        return f"linear, with {members[0].describe()}" + " and no intercept" * (not self.intercept)

@@ -31,7 +31,7 @@ class MLP(Hypothesis):
     MLP(activation='tanh', hidden=(64, 64))
     """
 
-    training_dtype = np.float32
+    name, training_dtype = "mlp", np.float32
 
     def __init__(self, hidden: Sequence[int] | int = (128, 128), activation: str = "relu") -> None:
         self.hidden = hidden
@@ -60,6 +60,11 @@ class MLP(Hypothesis):
         for weight, bias in zip(weights[:-1], biases[:-1], strict=True):
             x = thin(ACTIVATIONS[self.activation](x @ weight + bias))
         return x @ weights[-1] + biases[-1]
+
+    def describe(self, members: Sequence[Parameters]) -> str:
+        layers = f"{self.activation} layers of {', '.join(map(str, self.widths))} units"
+        subject = f"{len(members)} networks, each" if len(members) > 1 else "a network"
+        return f"{subject} with {layers} and {members[0].describe()}"
 
     @property
     def widths(self) -> list[int]:

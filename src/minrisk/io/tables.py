@@ -1,19 +1,19 @@
 """Reads a table from a file."""
 
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Literal
 
 import polars as pl
-from sklearn.utils.validation import check_is_fitted
 
-from minrisk.io.reading import Options, TableReader
+from minrisk.io.reading import Options, TableReader, Trained
 from minrisk.io.reading.source import Source
+from minrisk.model import Fitted, as_model
 
 
 def read_table(
     path: Source,
     *,
-    like: Any = None,
+    like: Fitted | None = None,
     sheet: str | int | None = None,
     encoding: str | None = None,
     separator: str | None = None,
@@ -75,10 +75,13 @@ def read_table(
     [(datetime.date(2024, 1, 31), 1234.5)]
     """
     stated = {name: value for name, value in locals().items() if name not in ("path", "like")}
-    if like is not None:
-        check_is_fitted(like)
-    reader = TableReader(path, Options(**stated), like)
+    trained = None if like is None else Trained.of(as_model(like))
+    reader = TableReader(path, Options(**stated), trained)
     # A model that goes by each row's offset may have learnt from the clocks of several places.
-    trained = getattr(getattr(like, "encoder_", None), "columns_", ())
-    reader.offsets_as_text = any(column.offsets for column in trained)
+    dates = (
+        (trained.encoding.described[j] for j in trained.encoding.of_kinds("date"))
+        if trained
+        else ()
+    )
+    reader.offsets_as_text = any(column.offsets for column in dates)
     return reader.read()

@@ -9,11 +9,13 @@ from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from scipy.special import log_expit, log_softmax
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array, Shape
 from minrisk.autodiff.graph import Leaf, as_function
-from minrisk.piece import Piece
+from minrisk.losses.links import LINKS, Link
+from minrisk.piece import Omitted, Piece
 
 # On this few scores, building a graph takes about as long as evaluating it, so it is kept.
 FEW_ENTRIES = 2**14
@@ -21,7 +23,8 @@ FEW_ENTRIES = 2**14
 OF_THE_FORMULA = (
     *("name", "formula", "smooth", "kinked", "quadratic", "asymptotic", "degree"),
     *("best_constant", "floor", "cancellation", "gain_along", "dual_bounds", "conjugate"),
-    *("in_units", "expand", "smoothed"),
+    *("in_units", "expand", "smoothed", "for_many_classes", "gives_probabilities"),
+    *("is_likelihood", "has_dispersion", "variance_power"),
 )
 
 LOSSES: dict[str, type[Loss]] = {}
@@ -81,6 +84,19 @@ class Loss(Piece):
     asymptotic: ClassVar[bool] = False
     # For a function of the residual: the power of the target's unit that the loss is measured in.
     degree: ClassVar[int | None] = None
+    # "identity" or "log": what a regressor's score is of its prediction.
+    link_name: ClassVar[str] = "identity"
+    # The negative log-likelihood of an exponential family, whose variance may have a free factor,
+    # the dispersion. The targets may be counts.
+    is_likelihood: ClassVar[bool] = False
+    has_dispersion: ClassVar[bool] = False
+    of_counts: ClassVar[bool] = False
+    # Under a log link: the power of the mean that the variance goes with. It allows an exposure.
+    variance_power: ClassVar[float | None] = None
+    # A classifier's scores are log-odds.
+    gives_probabilities: ClassVar[bool] = False
+    # False if it was loaded from a file, which holds no code.
+    has_its_code = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         """A class with a new formula inherits nothing that was derived from its parent's."""
@@ -99,12 +115,70 @@ class Loss(Piece):
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, y, z).")
 
     def predict(self, z: Array) -> Array:
-        """Turn a regressor's scores into predictions."""
-        return z
+        """Turn a regressor's scores into predictions, by the inverse of the link."""
+        return self.link_function.inverse(ad.variable(z)).value
 
     def link(self, predictions: Array) -> Array:
         """The inverse of `predict`."""
-        return predictions
+        return self.link_function.function(predictions)
+
+    def has_the_link_of(self, other: Loss) -> bool:
+        return type(self).predict is type(other).predict and self.link_name == other.link_name
+
+    @property
+    def link_function(self) -> Link:
+        return LINKS[self.link_name]
+
+    @property
+    @np.errstate(all="ignore")
+    def prediction_range(self) -> tuple[float, float]:
+        """The least and the greatest prediction."""
+        lowest, highest = self.predict(np.array([[-np.inf], [np.inf]]))[:, 0]
+        return (float(lowest), float(highest)) if lowest < highest else (-np.inf, np.inf)
+
+    def variance(self, means: Array) -> Array | float:
+        """How the variance of a target goes with its mean, up to a factor."""
+        return (
+            1.0 if self.variance_power is None else np.maximum(means, 1e-12) ** self.variance_power
+        )
+
+    def deviance(self, y: Array, z: Array) -> Array:
+        """For each row: twice its loss above the floor."""
+        return np.asarray(2 * (self.values(y, z).sum(axis=1) - self.floor(y).sum(axis=1)))
+
+    def residuals(self, y: Array, means: Array) -> Array:
+        """Errors on a scale that is alike for all means: Pearson's, or for amounts log ratios."""
+        if self._is_of_amounts:
+            return np.asarray(np.log(y / means))
+        return np.asarray((y - means) / np.sqrt(self.variance(means)))
+
+    def targets_at(self, means: Array, residuals: Array) -> Array:
+        """The inverse of `residuals`, within the range of the predictions."""
+        if self._is_of_amounts:
+            return np.asarray(means * np.exp(residuals))
+        targets = means + residuals * np.sqrt(self.variance(means))
+        return np.asarray(np.clip(targets, *self.prediction_range))
+
+    def check_exposure(self) -> None:
+        """Raise a ValueError unless a row's mean can be its exposure times a rate."""
+        if self.variance_power is None:
+            names = [name for name, loss in LOSSES.items() if loss.variance_power is not None]
+            raise ValueError(f"An exposure is for the {' or '.join(names)} loss, not {self.name}.")
+
+    def as_rates(self, y: Array, weights: Array, exposure: Array) -> tuple[Array, Array]:
+        """Targets and weights with no exposure, whose objective differs only by a constant."""
+        assert self.variance_power is not None
+        return y / exposure[:, None], weights * exposure ** (2 - self.variance_power)
+
+    def for_many_classes(self) -> Loss:
+        """What takes its place for three classes or more. By default it goes one-vs-all."""
+        return self
+
+    def log_probabilities(self, decisions: Array) -> Array:
+        """For each class, from its score or, of two classes, from the second's lead."""
+        if decisions.ndim == 1:
+            return np.asarray(log_expit(np.column_stack([-decisions, decisions])))
+        return np.asarray(log_softmax(decisions if self.coupled else log_expit(decisions), axis=1))
 
     def check_targets(self, y: Array) -> None:
         """Raise a ValueError for targets outside the loss's range."""
@@ -172,6 +246,11 @@ class Loss(Piece):
     def is_built_in(self) -> bool:
         return LOSSES.get(self.name) is type(self)
 
+    @property
+    def _is_of_amounts(self) -> bool:
+        """From this power of the variance on, no target is 0."""
+        return (self.variance_power or 0) >= 2
+
     def _derivatives(self, y: Array, z: Array, order: int) -> list[Array]:
         targets, scores = ad.variable(y), ad.variable(z)
         # A user's own loss may depend on more than its arguments.
@@ -205,6 +284,10 @@ class FunctionLoss(Loss):
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         return self.function(y, z)
+
+    @property
+    def has_its_code(self) -> bool:  # type: ignore[override]
+        return not isinstance(self.function, Omitted)
 
 
 def weighted_mean(y: Array, weights: Array) -> Array:

@@ -68,3 +68,13 @@ def _require_a_true_conjugate(loss: Loss, y: Array, z: Array) -> None:
                 f"The conjugate of {type(loss).__name__} is not that of its formula, so a proof "
                 "would be false."
             )
+
+
+@np.errstate(all="ignore")
+def is_of_the_residual(loss: Loss, outputs: int) -> bool:
+    """A user's loss is tried out: does it stay the same when target and score shift alike?"""
+    if loss.is_built_in or loss.degree is not None:
+        return loss.degree is not None
+    rng = np.random.default_rng(0)
+    y, errors = (rng.uniform(low, 3, (ROWS, outputs)) for low in (0.5, -3))
+    return np.allclose(loss.values(y, y + errors), loss.values(y + 1.5, y + 1.5 + errors))

@@ -29,7 +29,7 @@ class Logistic(MarginLoss):
 
     name = "logistic"
     formula = "log(1 + exp(−y·z))"
-    smooth = asymptotic = True
+    smooth = asymptotic = is_likelihood = gives_probabilities = True
     steepest = 1.0
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
@@ -37,6 +37,9 @@ class Logistic(MarginLoss):
 
     def best_constant(self, y: Array, weights: Array) -> Array:
         return _log_odds(y, weights)
+
+    def for_many_classes(self) -> Loss:
+        return Softmax()
 
     def conjugate(self, y: Array, u: Array) -> Array:
         return np.asarray(-entr(-y * u) - entr(1 + y * u))
@@ -48,7 +51,7 @@ class Softmax(MarginLoss):
 
     name = "softmax"
     formula = "−log softmax(z)[y]"
-    smooth = asymptotic = coupled = True
+    smooth = asymptotic = coupled = is_likelihood = gives_probabilities = True
     steepest = 1.0
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:

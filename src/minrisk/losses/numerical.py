@@ -7,10 +7,18 @@ import numpy as np
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.losses.base import Loss, weighted_mean
+from minrisk.losses.regression import Squared
 
 STEPS, GROWTH, SHRINKAGE = 120, 1.5, 0.5
 # The best constant is sought on at most this many rows, evenly spread over the sorted targets.
 MOST_ROWS = 20_000
+
+
+def for_scoring(loss: Loss) -> Loss:
+    """With a floor and a best constant. For one whose code is lost, the squared loss stands in."""
+    if not loss.has_its_code:
+        return Squared()
+    return loss if loss.is_built_in or loss.smooth or loss.kinked else Searched(loss)
 
 
 class Searched(Loss):
@@ -21,9 +29,6 @@ class Searched(Loss):
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         return self.loss.graph(y, z)
-
-    def predict(self, z: Array) -> Array:
-        return self.loss.predict(z)
 
     def check_targets(self, y: Array) -> None:
         self.loss.check_targets(y)

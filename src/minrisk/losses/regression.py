@@ -19,7 +19,7 @@ class Squared(Loss):
 
     name = "squared"
     formula = "(y − z)² / 2"
-    smooth = quadratic = True
+    smooth = quadratic = is_likelihood = has_dispersion = True
     degree = 2
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
@@ -140,16 +140,11 @@ class Poisson(Loss):
     name = "poisson"
     formula = "exp(z) − y·z"
     tasks = ("regression",)
-    smooth = asymptotic = True
+    smooth = asymptotic = is_likelihood = of_counts = True
+    link_name, variance_power = "log", 1.0
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         return ad.exp(z) - y * z
-
-    def predict(self, z: Array) -> Array:
-        return np.asarray(np.exp(z))
-
-    def link(self, predictions: Array) -> Array:
-        return np.asarray(np.log(predictions))
 
     def check_targets(self, y: Array) -> None:
         if negative := int((y < 0).any(axis=1).sum()):
@@ -176,6 +171,42 @@ class Poisson(Loss):
 
     def conjugate(self, y: Array, u: Array) -> Array:
         return -self.floor(y + u)
+
+
+@register
+class Gamma(Loss):
+    """`y·exp(−z) + z`, for positive amounts whose spread grows with their mean, `exp(z)`."""
+
+    name = "gamma"
+    formula = "y·exp(−z) + z"
+    tasks = ("regression",)
+    smooth = is_likelihood = has_dispersion = True
+    link_name, variance_power = "log", 2.0
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return y * ad.exp(-z) + z
+
+    def check_targets(self, y: Array) -> None:
+        if len(rows := np.flatnonzero((y <= 0).any(axis=1))):
+            raise ValueError(
+                f"The gamma loss needs targets above 0, but the target is 0 or negative in "
+                f"{counted(len(rows), 'row')}."
+            )
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        return np.log(weighted_mean(y, weights))
+
+    def floor(self, y: Array) -> Array:
+        return np.asarray(1 + np.log(y))
+
+    def cancellation(self, y: Array) -> Array:
+        return np.asarray(1 + np.abs(np.log(y)))
+
+    def dual_bounds(self, y: Array) -> tuple[float, float]:
+        return -np.inf, 1.0
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        return np.asarray(xlogy(1 - u, 1 - u) - (1 - u) * self.floor(y))
 
 
 def _weighted_quantile(y: Array, weights: Array, q: float) -> Array:

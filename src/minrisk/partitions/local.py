@@ -32,6 +32,11 @@ class LocalPartitions(Partitions):
     def of(cls, parts: Callable[[], Iterable[Any]]) -> LocalPartitions:
         return cls(lambda: (partial(after, (), part, 0) for part in parts()))
 
+    @classmethod
+    def holding(cls, part: Any) -> LocalPartitions:
+        """A single part that is in memory."""
+        return cls(partial(list, [partial(after, (), part, 0)]))
+
     def map(self, step: Step) -> LocalPartitions:
         return replace(self, steps=(*self.steps, step))
 

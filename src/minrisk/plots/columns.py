@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from minrisk.estimators.diagnostics.coefficients import INTERCEPT
-from minrisk.estimators.diagnostics.effects import Effect
+from minrisk.inspection.coefficients import INTERCEPT
+from minrisk.inspection.effects import Effect
 from minrisk.plots.canvas import (
     BLUE,
     GREY,

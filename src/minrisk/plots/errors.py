@@ -4,11 +4,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.base import is_classifier
 
-from minrisk.estimators.evaluation import Scorecard
-from minrisk.estimators.evaluation.metrics import positive_place
-from minrisk.estimators.evaluation.reliability import Reliability
+from minrisk.evaluation import Scorecard
+from minrisk.evaluation.reliability import Reliability
 from minrisk.plots.canvas import (
     BLUE,
     GREY,
@@ -89,9 +87,9 @@ def confusion(evaluation: Scorecard, ax: Axes | None = None) -> Axes:
     >>> X, y = load_iris(return_X_y=True)
     >>> ax = mr.plots.confusion(mr.evaluate(mr.Classifier(), X, y))
     """
-    if not is_classifier(evaluation.model):
-        raise ValueError("A confusion matrix needs a classifier.")
-    outcomes, classes = evaluation.outcomes, evaluation.model.classes_
+    if not evaluation.fitted.target.exclusive:
+        raise ValueError("A confusion matrix needs a classifier, with one class for each row.")
+    outcomes, classes = evaluation.outcomes, evaluation.fitted.target.classes
     known, counts = outcomes.truth >= 0, np.zeros((len(classes),) * 2)
     cells = outcomes.truth[known], outcomes.predicted[known]
     np.add.at(counts, cells, evaluation.sample.weights[known])
@@ -120,15 +118,12 @@ def calibration(evaluation: Scorecard, ax: Axes | None = None) -> Axes:
     >>> X, y = load_iris(return_X_y=True)
     >>> ax = mr.plots.calibration(mr.evaluate(mr.Classifier(), X, y))
     """
-    found, classes = Reliability.of(evaluation), evaluation.model.classes_.tolist()
+    found, subject = Reliability.of(evaluation), evaluation.fitted.target.describe_claims()
     ax = axes(ax)
     ax.plot([0, 1], [0, 1], color=GREY, linestyle="--", linewidth=0.8)
     lows, highs = (np.array([getattr(s, end) for s in found.observed], float) for end in ENDS)
     ax.vlines(found.stated, lows, highs, color=BLUE, alpha=0.5)
     ax.plot(found.stated, list(map(float, found.observed)), "o-", color=BLUE)
-    subject = (
-        classes[positive_place(evaluation.model)] if len(classes) == 2 else "the likeliest class"
-    )
     return label(ax, f"probability of {subject}", "share that came true")
 
 
@@ -139,8 +134,6 @@ def is_series(evaluation: Scorecard) -> bool:
 
 
 def _target_name(evaluation: Scorecard, target: int) -> str:
-    if is_classifier(evaluation.model):
+    if (own := evaluation.fitted.target).is_signs:
         raise ValueError("This figure needs a regressor. See confusion and calibration.")
-    return (
-        str(evaluation.model.target_names_[target]) if evaluation.model.target_names_ else "target"
-    )
+    return str(own.names[target]) if own.names else "target"

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from minrisk.arrays import Array
-from minrisk.estimators.diagnostics.landscape import LayerStatistics
+from minrisk.inspection.landscape import LayerStatistics
 from minrisk.plots.canvas import RED, axes, draw_each, label, named
 
 Layers = LayerStatistics | Mapping[str, LayerStatistics]

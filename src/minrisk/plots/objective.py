@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from minrisk.estimators.diagnostics.path import RegularizationPath
-from minrisk.estimators.diagnostics.shrinkage import Shrinkage
-from minrisk.losses import LOSSES, Logistic, resolve_loss
+from minrisk.inspection.path import RegularizationPath
+from minrisk.inspection.shrinkage import Shrinkage
+from minrisk.losses import LOSSES, resolve_loss
 from minrisk.plots.canvas import BLUE, COLOURS, GREY, axes, colours, label, legend, legend_beside
 
 MARGIN_LOSSES = ("zero_one", "hinge", "squared_hinge", "logistic", "exponential", "squared")
@@ -26,7 +26,7 @@ def margin_losses(losses: Sequence[Any] = MARGIN_LOSSES, ax: Axes | None = None)
         loss = LOSSES[choice]() if is_metric else resolve_loss(choice, "classification")
         if loss.coupled:
             raise ValueError(f"The {loss.name} loss has no single margin. Draw the logistic loss.")
-        in_bits = isinstance(loss, Logistic)
+        in_bits = loss.gives_probabilities
         values = loss.values(np.ones_like(margins), margins) / (np.log(2) if in_bits else 1)
         lines += ax.plot(margins, values, color="black" if is_metric else colour)
         names.append(getattr(choice, "__name__", loss.name) + " / ln 2" * in_bits)

@@ -1,16 +1,15 @@
 """How fits went."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.utils.validation import check_is_fitted
 
+from minrisk.model import Fitted, as_model
 from minrisk.plots.canvas import BLUE, GREY, axes, colours, draw_each, label, legend
 
 
-def loss_curves(model: Any, ax: Axes | None = None) -> Axes:
+def loss_curves(model: Fitted, ax: Axes | None = None) -> Axes:
     """A fitted model's training loss over time, and its validation loss if rows were held out.
 
     >>> import minrisk as mr
@@ -19,15 +18,15 @@ def loss_curves(model: Any, ax: Axes | None = None) -> Axes:
     >>> model = mr.Classifier(mr.MLP((8, 8), "tanh"), solver=mr.Adam(0.05, epochs=20)).fit(X, y)
     >>> ax = mr.plots.loss_curves(model)
     """
-    check_is_fitted(model)
-    history, ax = model.result_.history, axes(ax)
+    model = as_model(model)
+    history, ax = model.result.history, axes(ax)
     parts = [part for part in ("training", "validation") if f"{part}_loss" in history]
     curves = {part: history[f"{part}_loss"] for part in parts}
-    draw_each(ax, curves, marker="o" if model.n_iter_ < 20 else "")
-    return label(ax, "epoch" if model.result_.gap is None else "iteration", "mean loss")
+    draw_each(ax, curves, marker="o" if model.result.iterations < 20 else "")
+    return label(ax, "epoch" if model.result.gap is None else "iteration", "mean loss")
 
 
-def solvers(models: Mapping[str, Any], ax: Axes | None = None) -> Axes:
+def solvers(models: Mapping[str, Fitted], ax: Axes | None = None) -> Axes:
     """The objective over time, for named models that were fitted to the same problem.
 
     A proven optimum, such as the closed form's, is a level line.
@@ -40,21 +39,21 @@ def solvers(models: Mapping[str, Any], ax: Axes | None = None) -> Axes:
     >>> ax = mr.plots.solvers(fits)
     """
     ax, lines = axes(ax), []
-    for model, colour in zip(models.values(), colours(len(models)), strict=True):
-        check_is_fitted(model)
-        objectives = model.result_.history["objective"]
-        if model.result_.status == "optimal":
-            lines.append(ax.axhline(model.result_.objective, color=colour, linestyle="--"))
+    fitted = list(map(as_model, models.values()))
+    for model, colour in zip(fitted, colours(len(models)), strict=True):
+        objectives = model.result.history["objective"]
+        if model.result.status == "optimal":
+            lines.append(ax.axhline(model.result.objective, color=colour, linestyle="--"))
         else:
             lines += ax.plot(np.arange(1, len(objectives) + 1), objectives, color=colour)
-    if all(model.result_.objective > 0 for model in models.values()):
+    if all(model.result.objective > 0 for model in fitted):
         ax.set_yscale("log")
     ax.set_xscale("log")
     legend(ax, lines, models)
     return label(ax, "passes over the rows", "objective")
 
 
-def validation_curve(model: Any, ax: Axes | None = None) -> Axes:
+def validation_curve(model: Fitted, ax: Axes | None = None) -> Axes:
     """The held-out loss at each strength that a fit tried for its regularizer.
 
     >>> import minrisk as mr
@@ -62,8 +61,8 @@ def validation_curve(model: Any, ax: Axes | None = None) -> Axes:
     >>> X, y = load_diabetes(return_X_y=True)
     >>> ax = mr.plots.validation_curve(mr.Regressor().fit(X, y))
     """
-    check_is_fitted(model)
-    if (validation := model.validation_) is None:
+    model = as_model(model)
+    if (validation := model.validation) is None:
         raise ValueError("This model did not tune a strength. Give its regularizer no number.")
     ax = axes(ax)
     ax.semilogx(validation.strengths, validation.losses, color=BLUE, marker=".")

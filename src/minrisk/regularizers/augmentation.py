@@ -89,6 +89,7 @@ class Augment(Augmentation):
 
 
 class ImageAugmentation(Augmentation):
+    needs_one_scale = True
     shape: Sequence[int]
 
     @abstractmethod

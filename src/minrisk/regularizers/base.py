@@ -41,6 +41,16 @@ class Setting:
 
 class Regularizer(Piece, ABC):
     name: str
+    # Whether the encoder must give all columns one scale, as the pixels of an image need.
+    needs_one_scale = False
+    # What `fit_file` may choose among.
+    needs_a_network = needs_a_linear_model = False
+
+    def check_model(self, *, is_linear: bool, has_labels: bool) -> None:
+        """Raise a ValueError if it does not apply to this kind of model."""
+
+    def describe(self) -> str:
+        return repr(self)
 
     @abstractmethod
     def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:

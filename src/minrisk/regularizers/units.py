@@ -18,7 +18,7 @@ class Dropout(Regularizer):
     Dropout(inputs=0.05, rate=0.2)
     """
 
-    name = "dropout"
+    name, needs_a_network = "dropout", True
 
     def __init__(self, rate: float = 0.1, *, inputs: float = 0.0) -> None:
         self.rate = rate
@@ -27,6 +27,13 @@ class Dropout(Regularizer):
     def validate(self) -> None:
         require_number(self, "rate", at_least=0, below=1)
         require_number(self, "inputs", at_least=0, below=1)
+
+    def check_model(self, *, is_linear: bool, has_labels: bool) -> None:
+        if is_linear and self.rate:
+            raise ValueError(
+                "Dropout's rate is for hidden units, which only a network has. To drop a linear "
+                "model's inputs, use Dropout(0, inputs=...)."
+            )
 
     def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
         return replace(
@@ -51,6 +58,10 @@ class LabelSmoothing(Regularizer):
 
     def validate(self) -> None:
         require_number(self, "share", at_least=0, below=1)
+
+    def check_model(self, *, is_linear: bool, has_labels: bool) -> None:
+        if not has_labels:
+            raise ValueError("LabelSmoothing is for classifiers.")
 
     def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
         return replace(restraints, smoothing=1 - (1 - restraints.smoothing) * (1 - self.share))

@@ -48,6 +48,11 @@ class Norm(Regularizer):
     def stated_strength(self, setting: Setting) -> float | None:
         return self.strength
 
+    def describe(self) -> str:
+        numbers = {name: getattr(self, name, None) for name in (*VIEWS, "l1_ratio")}
+        stated = (f"{k.replace('_', ' ')} {at:.4g}" for k, at in numbers.items() if at is not None)
+        return f"{type(self).__name__} with {', '.join(stated)}"
+
     def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
         if constraint := self.constraint(setting):
             return replace(restraints, constraints=(*restraints.constraints, constraint))

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.base import is_classifier
 
 from minrisk import plots
-from minrisk.encoding.columns import CATEGORICAL, NUMERIC
-from minrisk.estimators import summary
-from minrisk.estimators.diagnostics.effects import Effect, column_effect, column_importance
-from minrisk.estimators.evaluation import EvaluationInMemory
-from minrisk.estimators.evaluation.metrics import positive_place
+from minrisk.data import Part
+from minrisk.encoding.columns import LEFT_OUT
+from minrisk.evaluation import Evaluation
+from minrisk.evaluation.evaluation import Trial
+from minrisk.inspection.effects import Effect, column_effect, importances
+from minrisk.model import Model
 from minrisk.plots.boundaries import plane_of
 from minrisk.plots.columns import MOST_BARS
 from minrisk.plots.errors import is_series
@@ -22,27 +21,25 @@ from minrisk.report.svg import Easel, Picture
 MOST_EFFECTS, MOST_TARGETS, MOST_CLASS_CURVES, MOST_REGIONS = 6, 3, 5, 30
 
 
-def lead_figure(easel: Easel, result: EvaluationInMemory) -> Iterator[Picture]:
+def lead_figure(easel: Easel, result: Evaluation) -> Iterator[Picture]:
     """A forecast is what its reader came for."""
-    if is_series(result) and not is_classifier(result.model):
+    if is_series(result) and not result.fitted.target.is_signs:
         caption = "The scored rows, as predicted from earlier ones."
         yield easel.draw(caption, partial(plots.forecast, result), "whole")
 
 
-def column_figures(easel: Easel, result: EvaluationInMemory, model: Any) -> Iterator[Picture]:
-    trial = result.trial
-    held_out = trial.held_out
-    rises = column_importance(trial.model, held_out.X, held_out.y, **held_out.extras)
+def column_figures(easel: Easel, trial: Trial, model: Model, whole: Part) -> Iterator[Picture]:
+    rises = importances(trial.model, trial.held_out)
     if not rises:
         return
     caption = "Importance, on held-out rows. Columns that can stand in for each other share it."
     height = 0.75 + 0.24 * min(len(rises), MOST_BARS)
     yield easel.draw(caption, partial(plots.importance, rises), "whole", height)
 
-    columns = getattr(model.encoder_, "columns_", ())
-    shapeless = {column.name for column in columns if column.kind not in NUMERIC + CATEGORICAL}
+    encoding = model.encoding
+    shapeless = {encoding.described[j].name for j in encoding.of_kinds("text", *LEFT_OUT)}
     names = [name for name in rises if name not in shapeless][:MOST_EFFECTS]
-    effects = [column_effect(model, result.whole.X, name) for name in names]
+    effects = [column_effect(model, whole.X, name) for name in names]
     curves = [(effect, _telling_outputs(effect, model)) for effect in effects]
     heights = [effect.means[:, outputs].ravel() for effect, outputs in curves]
 
@@ -56,9 +53,9 @@ def column_figures(easel: Easel, result: EvaluationInMemory, model: Any) -> Iter
         yield easel.draw("", partial(on_one_scale, effect, outputs), width, 2.4)
 
 
-def error_figures(easel: Easel, result: EvaluationInMemory) -> Iterator[Picture]:
-    model, sample = result.model, result.sample
-    if not is_classifier(model):
+def error_figures(easel: Easel, result: Evaluation) -> Iterator[Picture]:
+    model, sample = result.fitted, result.sample
+    if not model.target.is_signs:
         for target in range(min(result.outcomes.truth.shape[1], MOST_TARGETS)):
             caption = "Errors should lie evenly about 0, with no curve."
             alone = is_series(result) and not target
@@ -68,31 +65,32 @@ def error_figures(easel: Easel, result: EvaluationInMemory) -> Iterator[Picture]
                 caption = "Actual values about their predictions."
                 yield easel.draw(caption, partial(plots.forecast, result, target=target))
         return
-    height = 3.3 if len(model.classes_) < 8 else 4.4
-    caption = "Rows by their actual and their predicted class."
-    yield easel.draw(caption, partial(plots.confusion, result), height=height)
+    height = 3.3 if len(model.target.classes) < 8 else 4.4
+    if model.target.exclusive:
+        caption = "Rows by their actual and their predicted class."
+        yield easel.draw(caption, partial(plots.confusion, result), height=height)
     if result.outcomes.probabilities is not None:
         caption = "Calibration: true probabilities lie on the diagonal."
         yield easel.draw(caption, partial(plots.calibration, result), height=height)
-    if plane_of(model) and len(model.classes_) <= MOST_REGIONS:
+    if plane_of(model) and len(model.target.classes) <= MOST_REGIONS:
         regions = partial(plots.decision_regions, model, sample.X, sample.y)
         yield easel.draw("Decision regions, with the scored rows.", regions, "whole", 4.6)
 
 
-def training_figures(easel: Easel, model: Any) -> Iterator[Picture]:
-    if model.n_iter_ > 1:
+def training_figures(easel: Easel, model: Model) -> Iterator[Picture]:
+    if model.result.iterations > 1:
         caption = "The loss as the solver ran."
-        if model.result_.gap is None and summary.regularizers_of(model):
+        if model.result.gap is None and model.regularizers:
             caption += " The training loss includes any smoothing, dropout and augmentation."
         yield easel.draw(caption, partial(plots.loss_curves, model), height=2.6)
-    if model.validation_ is not None:
+    if model.validation is not None:
         caption = "Validation within the training rows chose the regularizer's strength."
         yield easel.draw(caption, partial(plots.validation_curve, model), height=2.6)
 
 
-def _telling_outputs(effect: Effect, model: Any) -> list[int]:
-    if not is_classifier(model):
+def _telling_outputs(effect: Effect, model: Model) -> list[int]:
+    if not model.target.is_signs:
         return [0]
-    if len(model.classes_) == 2:
-        return [positive_place(model)]
+    if model.target.exclusive and len(model.target.classes) == 2:
+        return [model.target.positive]
     return sorted(map(int, np.argsort(-np.ptp(effect.means, axis=0))[:MOST_CLASS_CURVES]))

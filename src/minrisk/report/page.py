@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import jinja2
 import numpy as np
-from sklearn.base import is_classifier
 
 from minrisk import __version__
+from minrisk.data import Part
 from minrisk.errors import counted
-from minrisk.estimators import summary
-from minrisk.estimators.evaluation import Evaluation, EvaluationInMemory
-from minrisk.estimators.evaluation.checks import Check
+from minrisk.evaluation import Evaluation
+from minrisk.evaluation.checks import Check
 from minrisk.io.atomic import replacing
+from minrisk.model import Fitted, Model, as_model, summary
 from minrisk.regularizers import Norm
 from minrisk.report import figures, tables
 from minrisk.report.svg import Easel
@@ -24,7 +23,7 @@ def write_report(
     evaluation: Evaluation,
     path: str | os.PathLike[str],
     *,
-    model: Any = None,
+    model: Fitted | None = None,
     source: str | None = None,
     notes: Sequence[str] = (),
 ) -> None:
@@ -40,18 +39,18 @@ def write_report(
         raise TypeError(
             f"write_report takes what evaluate returns, not {type(evaluation).__name__}."
         )
-    if not isinstance(evaluation, EvaluationInMemory):
+    if (trial := evaluation.trial) is None or (whole := evaluation.whole.whole) is None:
         raise ValueError("A report needs all rows in memory. Make it from a sample of them.")
     with silenced() as caught:
-        model = evaluation.refit() if model is None else model
-        weights = tables.weight_table(model, evaluation.whole)
+        model = as_model(evaluation.refit() if model is None else model)
+        weights = tables.weight_table(model, whole)
     checks = [*evaluation.checks, _solver_check(model)]
     said = [*notes, *caught]
     easel = Easel()
     with silenced():
         content = {
             "lead": list(figures.lead_figure(easel, evaluation)),
-            "column_figures": list(figures.column_figures(easel, evaluation, model)),
+            "column_figures": list(figures.column_figures(easel, trial, model, whole)),
             "error_figures": list(figures.error_figures(easel, evaluation)),
             "training_figures": list(figures.training_figures(easel, model)),
         }
@@ -63,8 +62,8 @@ def write_report(
         lstrip_blocks=True,
     )
     page = environment.get_template("page.html").render(
-        title=f"Predicting {', '.join(model.target_names_ or ['the target'])}",
-        subtitle=_subtitle(evaluation, model, source),
+        title=f"Predicting {', '.join(model.target.names or ['the target'])}",
+        subtitle=_subtitle(whole, model, source),
         scored_on=evaluation.describe_rows(),
         cards=tables.headline_scores(evaluation),
         checks=sorted(checks, key=lambda check: check.passed),
@@ -73,9 +72,9 @@ def write_report(
         scores=tables.score_table(evaluation),
         objective=_objective(model),
         facts=summary.facts(model),
-        columns=tables.column_table(model, evaluation.whole),
+        columns=tables.column_table(model, whole),
         weights=weights,
-        steps=model.n_iter_,
+        steps=model.result.iterations,
         version=__version__,
         **content,
     )
@@ -83,24 +82,24 @@ def write_report(
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _subtitle(result: EvaluationInMemory, model: Any, source: str | None) -> str:
-    kind = "A linear" if hasattr(model, "coef_") else "A neural"
-    kind += " classifier" if is_classifier(model) else " regression"
-    rows = counted(result.whole.count, "row") + (f" of {source}" if source else "")
-    return f"{kind} on {counted(int(model.support_.sum()), 'column')}, fitted to {rows}."
+def _subtitle(whole: Part, model: Model, source: str | None) -> str:
+    kind = "A linear" if model.hypothesis.is_linear else "A neural"
+    kind += f" {model.target.noun}"
+    rows = counted(whole.count, "row") + (f" of {source}" if source else "")
+    return f"{kind} on {counted(int(model.support.sum()), 'column')}, fitted to {rows}."
 
 
-def _solver_check(model: Any) -> Check:
-    passed = model.result_.status not in ("no_minimizer", "max_iter")
+def _solver_check(model: Model) -> Check:
+    passed = model.result.status not in ("no_minimizer", "max_iter")
     return Check(passed, f"The fit {summary.describe_status(model)}.")
 
 
-def _objective(model: Any) -> str:
+def _objective(model: Model) -> str:
     """As a formula, with each norm in the view in which it was stated."""
-    terms, bounds = [f"mean of {model.loss_.formula}"], []
-    stated = np.atleast_1d(np.array(model.regularizer, dtype=object))
+    terms, bounds = [f"mean of {model.loss.formula}"], []
+    stated = np.atleast_1d(np.array(model.spec.regularizer, dtype=object))
     bounded = {piece.name for piece in stated if getattr(piece, "radius", None) is not None}
-    for norm in summary.regularizers_of(model):
+    for norm in model.regularizers:
         if not isinstance(norm, Norm):
             continue
         if norm.name in bounded and norm.radius is not None:

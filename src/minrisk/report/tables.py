@@ -4,23 +4,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
-from minrisk.encoding import as_table
+from minrisk.data import Part
 from minrisk.encoding.columns import LEFT_OUT
 from minrisk.encoding.description import detail
 from minrisk.encoding.table import is_sparse
 from minrisk.errors import counted
-from minrisk.estimators.diagnostics.coefficients import coefficient_table
-from minrisk.estimators.diagnostics.covariance import NotApplicableError
-from minrisk.estimators.evaluation import EvaluationInMemory
-from minrisk.estimators.evaluation.sample import Sample
-from minrisk.estimators.evaluation.scorecard import rounded, shown
-from minrisk.estimators.evaluation.uncertainty import Score
-from minrisk.estimators.features import fitted_feature_names, input_names
+from minrisk.evaluation import Evaluation
+from minrisk.evaluation.scorecard import rounded, shown
+from minrisk.inspection.coefficients import table_of
+from minrisk.inspection.covariance import NotApplicableError
+from minrisk.model import Model
+from minrisk.targets.uncertainty import Score
 
 MOST_ROWS = 200
-SHARES = ("accuracy", "true_positive_rate", "false_positive_rate", "coverage")
+SHARES = ("accuracy", "exact_match", "true_positive_rate", "false_positive_rate", "coverage")
 METHODS = {
     "classical": "Intervals are 95% confidence intervals from the classical standard errors.",
     "robust": "Intervals are 95% confidence intervals from the robust standard errors.",
@@ -38,9 +36,10 @@ class Table:
     note: str = ""
 
 
-def headline_scores(result: EvaluationInMemory) -> list[dict[str, str]]:
+def headline_scores(result: Evaluation) -> list[dict[str, str]]:
     order = ["rmse", "loss", "r2", "coverage", "mae", "accuracy", "auc", "log_loss"]
-    if getattr(result.model, "cutoff_", None):
+    order += ["exact_match"]
+    if result.fitted.target.threshold_in_use is not None:
         order = ["true_positive_rate", "false_positive_rate", "cost", "auc", "accuracy"]
     cards = []
     for metric in [metric for metric in order if metric in result.scores][:4]:
@@ -57,7 +56,7 @@ def headline_scores(result: EvaluationInMemory) -> list[dict[str, str]]:
     return cards
 
 
-def score_table(result: EvaluationInMemory) -> Table:
+def score_table(result: Evaluation) -> Table:
     columns = result.columns()
     rows = [
         [result.heading(metric), *(shown(scores.get(metric)) for scores in columns.values())]
@@ -66,7 +65,7 @@ def score_table(result: EvaluationInMemory) -> Table:
     note = (
         "In brackets are 95% confidence intervals. The constant is the best for the training rows."
     )
-    if result.outcomes.truth.shape[1:] > (1,):
+    if result.outcomes.truth.shape[1:] > (1,) and not result.fitted.target.is_signs:
         note += " Each score is a mean over the targets, so those in larger units weigh more."
     if result.validation:
         losses = ", ".join(f"{name} {loss:.4g}" for name, loss in result.validation.items())
@@ -74,26 +73,26 @@ def score_table(result: EvaluationInMemory) -> Table:
     return Table(["", *columns], rows, 1, note)
 
 
-def column_table(model: Any, sample: Sample) -> Table:
-    table, names = as_table(sample.X), input_names(model)
+def column_table(model: Model, sample: Part) -> Table:
+    table, names = sample.table, model.encoding.inputs.labels
     if is_sparse(table):
         return Table([], [], 0, f"{counted(len(names), 'sparse column')}, used as they are.")
     rows = []
     for j, name in enumerate(names[:MOST_ROWS]):
-        column = model.encoder_.columns_[j] if model.encoder_ else None
+        column = model.encoding.columns[j] if model.encoding.columns else None
         cells = [column.kind, detail(column)] if column else ["real", "used as it is"]
-        if not model.support_[j] and cells[0] not in LEFT_OUT:
+        if not model.support[j] and cells[0] not in LEFT_OUT:
             cells[1] += "; not used"
         missing = table.cells(j).count(None) if column and column.has_missing else 0
         rows.append([name, *cells, f"{missing:,}" if missing else ""])
     return Table(["Column", "Read as", "Values", "Missing"], rows, 3, _rest(len(names), "column"))
 
 
-def weight_table(model: Any, sample: Sample) -> Table | None:
-    if not hasattr(model, "coef_"):
+def weight_table(model: Model, sample: Part) -> Table | None:
+    if not model.hypothesis.is_linear:
         return None
     try:
-        frame = coefficient_table(model, sample.X, sample.y, **sample.extras)
+        frame = table_of(model, sample)
     except NotApplicableError as error:
         return _bare_weights(model, str(error))
     labels = frame.columns[: frame.columns.index("estimate")]
@@ -115,7 +114,7 @@ def weight_table(model: Any, sample: Sample) -> Table | None:
         for row in frame.head(MOST_ROWS).iter_rows(named=True)
     ]
     notes = [_scale_of_weights(model)]
-    if any(column.spline for column in getattr(model.encoder_, "columns_", ())):
+    if any(column.spline for column in model.encoding.described):
         notes.append(
             "A column with a spline has all its terms together as its effect: see its curve."
         )
@@ -134,27 +133,18 @@ def _term(row: dict[str, Any]) -> str:
     return str(row["term"]) + (f" (against {row['against']})" if row["against"] else "")
 
 
-def _bare_weights(model: Any, reason: str) -> Table:
-    names, weights = fitted_feature_names(model), np.atleast_2d(model.coef_)
-    headings = ["Weight"]
-    if len(weights) > 1:
-        outputs = model.classes_.tolist() if is_classifier(model) else model.target_names_
-        headings = list(map(str, outputs or range(len(weights))))
+def _bare_weights(model: Model, reason: str) -> Table:
+    names, weights = model.encoding.feature_names, model.members[0].weights[0].T
+    headings = list(map(str, model.target.output_labels()[1])) if len(weights) > 1 else ["Weight"]
     used = np.flatnonzero(weights.any(axis=0))
-    rows = [["(intercept)", *map(_number, np.atleast_1d(model.intercept_))]]
+    rows = [["(intercept)", *map(_number, model.members[0].biases[0])]]
     rows += [[names[j], *map(_number, weights[:, j])] for j in used[:MOST_ROWS]]
     scale = _scale_of_weights(model) if len(weights) == 1 else "Weights are in the columns' units."
     return Table(["Term", *headings], rows, 1, f"{scale} {reason} {_rest(len(used), 'weight')}")
 
 
-def _scale_of_weights(model: Any) -> str:
-    scale = "the log of the mean" if model.loss_.name == "poisson" else "the prediction"
-    if is_classifier(model):
-        first, second, *others = model.classes_.tolist()
-        scale = "the log-odds" if hasattr(model, "predict_proba") else "the score"
-        scale += " of the class" if others else f" of {second!r}"
-        scale += f" against {first!r}" if model.loss_.coupled else ""
-    return f"A weight is what one unit of its column adds to {scale}."
+def _scale_of_weights(model: Model) -> str:
+    return f"A weight is what one unit of its column adds to {model.target.describe_score()}."
 
 
 def _figures(metric: str, score: Score) -> tuple[str, ...]:

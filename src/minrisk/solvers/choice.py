@@ -1,6 +1,5 @@
 """Picks a solver by what the pieces can do, and refuses one that does not apply."""
 
-from minrisk.hypotheses import Linear
 from minrisk.problem import Problem
 from minrisk.solvers.base import Solver
 from minrisk.solvers.convex.solvers import ClosedForm, Exact
@@ -30,7 +29,7 @@ def _automatic(problem: Problem, epochs: int | None = None) -> Solver:
     if not Exact().obstacle(problem):
         return Exact()
     rows = problem.rows.count
-    if isinstance(problem.hypothesis, Linear):
+    if problem.hypothesis.is_linear:
         batch_size = min(rows, 1024)
         epochs = epochs or max(20, 3000 * batch_size // rows)
         return Adam(0.05, batch_size, epochs, schedule="cosine")

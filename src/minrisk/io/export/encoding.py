@@ -1,10 +1,8 @@
 """The encoding of a model's columns, as ONNX nodes."""
 
-from typing import Any
-
 import numpy as np
 
-from minrisk.encoding import categorical
+from minrisk.encoding import Encoding, categorical
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, Column
 from minrisk.encoding.equivalence import value_key
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH
@@ -17,12 +15,11 @@ from minrisk.io.export.graph import Graph
 MATRIX = "X"
 
 
-def columns_of(model: Any) -> list[Column]:
+def columns_of(encoding: Encoding) -> list[Column]:
     """Refuses those that ONNX has no operators for."""
-    if model.encoder_ is None:
-        names = getattr(model, "feature_names_in_", map("x{}".format, range(model.n_features_in_)))
-        return [Column(name, "real", fill=np.nan) for name in names]
-    columns: list[Column] = model.encoder_.columns_
+    if encoding.columns is None:
+        return [Column(name, "real", fill=np.nan) for name in encoding.inputs.labels]
+    columns = list(encoding.columns)
     for kind, what in {"date": "dates", "text": "a bag of words"}.items():
         if names := [column.name for column in columns if column.kind == kind]:
             raise ValueError(

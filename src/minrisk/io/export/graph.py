@@ -36,7 +36,7 @@ class Graph:
 
     def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
         """Apply an operator. An operand that is not a value's name becomes a constant."""
-        names = [x if isinstance(x, str) else self._constant(np.asarray(x)) for x in operands]
+        names = [x if isinstance(x, str) else self.constant(np.asarray(x)) for x in operands]
         result = self._unique(f"{operator}_{len(self.nodes)}")
         domain = "ai.onnx.ml" if operator == "LabelEncoder" else ""
         self.nodes.append(
@@ -63,7 +63,7 @@ class Graph:
         self.onnx.helper.set_model_props(model, metadata)
         return model
 
-    def _constant(self, array: Any) -> str:
+    def constant(self, array: Any) -> str:
         name = self._unique(f"constant_{len(self.constants)}")
         array = array.astype(np.float64) if array.dtype.kind == "f" else array
         self.constants.append(self.onnx.numpy_helper.from_array(array, name))

@@ -2,5 +2,6 @@
 
 from minrisk.io.reading.options import Options
 from minrisk.io.reading.reader import TableReader
+from minrisk.io.reading.roles import Trained
 
-__all__ = ["Options", "TableReader"]
+__all__ = ["Options", "TableReader", "Trained"]

@@ -18,7 +18,7 @@ from minrisk.io.reading.conventions import Conventions
 from minrisk.io.reading.delimited import Delimited
 from minrisk.io.reading.header import distinct_names
 from minrisk.io.reading.options import Options
-from minrisk.io.reading.roles import Role, roles_of
+from minrisk.io.reading.roles import Role, Trained, roles_of
 from minrisk.io.reading.source import Format, Source, as_text, name_of, opened
 from minrisk.io.reading.witnesses import with_witnesses, witnesses_of
 from minrisk.warning import silenced, warn
@@ -41,11 +41,16 @@ class TableReader:
     offsets_as_text = True
 
     def __init__(
-        self, source: Source, options: Options, model: Any = None, *, with_targets: bool = True
+        self,
+        source: Source,
+        options: Options,
+        model: Trained | None = None,
+        *,
+        with_targets: bool = True,
     ) -> None:
-        trained = getattr(model, "reading_", {})
+        trained = model.conventions if model else {}
         if model is not None and with_targets and not options.targets:
-            options = replace(options, targets=model.target_names_ or ())
+            options = replace(options, targets=model.targets or ())
         self.source, self.options, self.model = source, options, model
         self.conventions = Conventions(options, trained)
         # The roles that an ARFF file gives its columns.
@@ -76,7 +81,7 @@ class TableReader:
         return self._batches(whole=False, witnesses=witnesses)
 
     def to_remember(self) -> dict[str, Any]:
-        """How this file was spelt, for a model to keep as its `reading_`."""
+        """How this file was spelt, for a model to keep as its conventions."""
         return self.conventions.to_remember() | {"first_index": self.first_index}
 
     def _batches(self, *, whole: bool, witnesses: Cells | None = None) -> Iterator[Batch]:
@@ -94,7 +99,7 @@ class TableReader:
             yield from batches
 
     def _sparse(self, stream: IO[bytes], whole: bool) -> Iterator[Batch]:
-        width = None if self.model is None else self.model.n_features_in_
+        width = None if self.model is None else self.model.encoding.inputs.count
         frames = svmlight.read_blocks(stream)
         if whole and (parts := list(frames)):
             frames = iter([pl.concat(parts, how="vertical_relaxed")])
@@ -146,7 +151,7 @@ class TableReader:
             self.declared = [attribute.role for attribute in arff.attributes]
             return arff.blocks(), True
         expected = [*options.real, *options.date, *options.nominal, *options.text]
-        expected.extend(getattr(self.model, "feature_names_in_", ()))
+        expected.extend(self.model.encoding.inputs.names or () if self.model else ())
         delimited = Delimited(text, options, expected)
         return delimited.blocks(), delimited.separator in ", "
 

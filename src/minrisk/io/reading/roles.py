@@ -1,11 +1,15 @@
 """What each column is to be read as, where the user or a fitted model says so."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
+from minrisk.arrays import Array
+from minrisk.encoding import Encoding
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT
 from minrisk.encoding.matching import by_name, find_columns
 from minrisk.io.reading.options import Options
+from minrisk.model import Model
 
 Want = Literal["guess", "target", "real", "indicator", "date", "nominal", "text", "unused"]
 
@@ -18,13 +22,30 @@ class Role:
     levels: tuple[str, ...] | None = None
 
 
-def roles_of(names: list[str], options: Options, model: Any, declared: list[Role]) -> list[Role]:
+@dataclass(frozen=True)
+class Trained:
+    """What reading needs to know of a model: its columns, targets, classes and file's spelling."""
+
+    encoding: Encoding
+    targets: list[str] | None
+    labels: Array | None
+    conventions: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, model: Model) -> "Trained":
+        labels = model.target.classes if model.target.exclusive else None
+        return cls(model.encoding, model.target.names, labels, model.conventions)
+
+
+def roles_of(
+    names: list[str], options: Options, model: Trained | None, declared: list[Role]
+) -> list[Role]:
     """A file's `declared` roles, if it has any, take the place of guesses."""
     roles = [Role("guess" if model is None else "unused")] * len(names)
     position_of = by_name(names)
     for name in options.targets:
         if (j := position_of(name)) >= 0:
-            labels = getattr(model, "classes_", None)
+            labels = model.labels if model else None
             if labels is not None and isinstance(labels[0], str):
                 roles[j] = Role("text", name, tuple(map(str, labels)))
             else:
@@ -41,20 +62,20 @@ def roles_of(names: list[str], options: Options, model: Any, declared: list[Role
     return roles
 
 
-def _as_trained(names: list[str], model: Any, roles: list[Role]) -> list[tuple[int, Role]]:
-    trained = getattr(model, "feature_names_in_", None)
+def _as_trained(names: list[str], model: Trained, roles: list[Role]) -> list[tuple[int, Role]]:
+    trained = model.encoding.inputs.names
     if trained is None:
         places = [j for j, role in enumerate(roles) if role.want == "unused"]
     else:
         places = list(map(by_name(names, trained), trained))
-    if model.encoder_ is None:
+    if model.encoding.columns is None:
         return [(j, Role("real")) for j in places if j >= 0]
     found = []
-    for j, column in zip(places, model.encoder_.columns_, strict=False):
+    for j, column in zip(places, model.encoding.columns, strict=False):
         if j < 0 or column.kind in LEFT_OUT:
             continue
         if column.kind in CATEGORICAL:
             found.append((j, Role("text", column.name, column.levels + column.rare)))
         else:
-            found.append((j, Role(column.kind, column.name)))
+            found.append((j, Role(cast(Want, column.kind), column.name)))
     return found

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk, Largest
 from minrisk.problem import Problem
-from minrisk.rows import Chunk, Largest
 from minrisk.solvers.convex.basis import EPSILON, orthonormalise
 from minrisk.solvers.convex.certificate import Certificate, free_rows, into_domain, within_l1
 from minrisk.solvers.convex.factor import MAX_CAREFUL, MAX_UNKNOWNS

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from minrisk.arrays import Array
-from minrisk.rows import Rows
+from minrisk.design.rows import Rows
 from minrisk.solvers.convex.hessian import gram
 
 EPSILON = float(np.finfo(np.float64).eps)

@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk, Largest
 from minrisk.losses import Loss
 from minrisk.problem import Problem
 from minrisk.regularizers import Penalty
-from minrisk.rows import Chunk, Largest
 from minrisk.solvers.convex.basis import EPSILON
 
 ROUNDING = 16 * EPSILON

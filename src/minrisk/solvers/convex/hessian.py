@@ -7,8 +7,8 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.design import Block, DenseBlock
+from minrisk.design.rows import Chunk
 from minrisk.losses import Curvature
-from minrisk.rows import Chunk
 
 PAIRED_ENTRIES = 2**17
 _triangle = lru_cache(maxsize=8)(np.triu_indices)

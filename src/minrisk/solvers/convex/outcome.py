@@ -7,8 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk
 from minrisk.problem import Controls, Problem
-from minrisk.rows import Chunk
 from minrisk.solvers.convex.certificate import Certificate
 
 

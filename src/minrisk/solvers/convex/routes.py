@@ -7,9 +7,9 @@ from operator import add
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk
 from minrisk.problem import Controls, Problem
 from minrisk.regularizers import Penalty
-from minrisk.rows import Chunk
 from minrisk.solvers.convex.audit import audit
 from minrisk.solvers.convex.certificate import certify
 from minrisk.solvers.convex.factor import MAX_CAREFUL, MAX_UNKNOWNS

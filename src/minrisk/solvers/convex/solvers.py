@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.hypotheses import Hypothesis, Linear, Parameters
+from minrisk.design.streamed_rows import StreamedRows
+from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import Loss
 from minrisk.problem import Controls, Problem, Result, Solution, Status
 from minrisk.regularizers import Penalty
@@ -13,7 +14,6 @@ from minrisk.solvers.base import Solver
 from minrisk.solvers.convex.constrained import MAX_TRIALS, minimise_within
 from minrisk.solvers.convex.outcome import Outcome, widen
 from minrisk.solvers.convex.routes import minimise
-from minrisk.streamed_rows import StreamedRows
 
 SAMPLE_ENTRIES, SAMPLE_PER_UNKNOWN, SAMPLE_TOL, SAMPLE_ITERATIONS = 2**23, 200, 1e-4, 10
 STALLED = (
@@ -28,7 +28,7 @@ class Exact(Solver):
 
     @staticmethod
     def takes(hypothesis: Hypothesis, loss: Loss) -> bool:
-        return isinstance(hypothesis, Linear) and (loss.smooth or loss.kinked)
+        return hypothesis.is_linear and (loss.smooth or loss.kinked)
 
     def obstacle(self, problem: Problem) -> str | None:
         if problem.restraints:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk
 from minrisk.problem import Controls, Problem
 from minrisk.regularizers import Penalty
-from minrisk.rows import Chunk
 from minrisk.solvers.convex.routes import minimise
 
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.streamed_rows import Slab, StreamedRows
 from minrisk.hypotheses import Parameters
 from minrisk.problem import Controls, Problem, Solution
 from minrisk.solvers.descent.feed import Store
 from minrisk.solvers.descent.plan import Plan
 from minrisk.solvers.descent.stepper import Stepper
 from minrisk.solvers.descent.training import SAMPLE_ROWS, Outcome, Run
-from minrisk.streamed_rows import Slab, StreamedRows
 from minrisk.threads import Team
 
 # The members hold out this share of the rows in all, within these bounds.

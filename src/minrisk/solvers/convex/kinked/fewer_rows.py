@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Rows
 from minrisk.problem import Controls, Problem
-from minrisk.rows import Rows
 from minrisk.solvers.convex.kinked.interior_point import NAME, interior_point
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Outcome

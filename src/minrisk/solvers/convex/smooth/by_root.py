@@ -6,9 +6,9 @@ from numpy.linalg import norm
 from scipy import linalg
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk
 from minrisk.losses import Curvature
 from minrisk.problem import Problem
-from minrisk.rows import Chunk
 from minrisk.solvers.convex.basis import RANK_TOLERANCE
 from minrisk.solvers.convex.smooth.by_hessian import Subproblem
 from minrisk.solvers.convex.working_set import WorkingSet

@@ -6,9 +6,9 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.design import DenseBlock
+from minrisk.design.rows import Chunk
 from minrisk.losses import Curvature
 from minrisk.problem import Controls, Problem
-from minrisk.rows import Chunk
 from minrisk.solvers.convex.factor import cholesky
 from minrisk.solvers.convex.hessian import hessian
 from minrisk.solvers.convex.outcome import Outcome

@@ -3,8 +3,8 @@
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk
 from minrisk.problem import Problem
-from minrisk.rows import Chunk
 
 TRIALS_PER_PASS = 6
 

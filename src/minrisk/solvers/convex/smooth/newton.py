@@ -6,8 +6,8 @@ from itertools import chain
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk, Largest
 from minrisk.problem import Controls, Problem
-from minrisk.rows import Chunk, Largest
 from minrisk.solvers.convex.certificate import certify
 from minrisk.solvers.convex.outcome import Outcome, Trace
 from minrisk.solvers.convex.smooth.line_search import backtrack

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk
 from minrisk.problem import Controls, Problem
-from minrisk.rows import Chunk
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS
 from minrisk.solvers.convex.hessian import hessian
 from minrisk.solvers.convex.outcome import Outcome, widen

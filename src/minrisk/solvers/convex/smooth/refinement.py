@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk
 from minrisk.native import compiled_exactly
 from minrisk.problem import Problem
-from minrisk.rows import Chunk
 from minrisk.solvers.convex.basis import EPSILON, Basis
 from minrisk.solvers.convex.certificate import certify
 from minrisk.solvers.convex.outcome import Outcome

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.rows import Chunk, Largest
 from minrisk.problem import Problem
-from minrisk.rows import Chunk, Largest
 
 # A row counts as unaffected if it loses less than this share of what the best row gains.
 SLACK = 1e-8

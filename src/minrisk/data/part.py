@@ -1,0 +1,269 @@
+"""Rows in memory, with their targets and what else is known about each."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from minrisk.arrays import Array
+from minrisk.data import columns
+from minrisk.data.pairing import mention_other_orders
+from minrisk.encoding import Table, as_table
+from minrisk.encoding.matching import find_columns
+from minrisk.encoding.values import factorize
+from minrisk.encoding.weights import check_weights
+from minrisk.warning import in_turn
+
+READERS: dict[str, Callable[[Any, int], Any]] = {
+    "sample_weight": check_weights,
+    "groups": columns.read_groups,
+    "exposure": columns.read_exposure,
+    "time": columns.read_time,
+}
+BY_ROW = ("X", "y", *READERS, "rows", "keys")
+
+
+@dataclass(frozen=True)
+class Part:
+    """A whole table, or one partition of one. `X` is None where only the targets are kept."""
+
+    X: Any
+    y: Any
+    sample_weight: Array | None = None
+    # Numbered from 0.
+    groups: Array | None = None
+    exposure: Array | None = None
+    time: Array | None = None
+    # If they were taken from a table in memory: their positions in it.
+    rows: Array | None = None
+    # If they are streamed: keys that are uniform between 0 and 1, and alike within a group, so
+    # that a range of them is a fold; and the partition's place among all.
+    keys: Array | None = None
+    position: int = 0
+    # Of a whole table: what the user calls each group.
+    group_labels: Sequence[Any] = ()
+
+    @classmethod
+    def of(cls, X: Any, y: Any, inputs: Collection[str] = (), **extras: Any) -> Part:
+        """Each extra is None, values, or a column's name.
+
+        A named column leaves X, unless it holds the time or is among the `inputs`.
+        """
+        table, known, taken = as_table(X), dict[str, Any](), set()
+        count, X = table.shape[0], X if columns.is_frame(X) else table.native
+        mention_other_orders(X=X, y=y, **extras)
+        for role, given in extras.items():
+            if isinstance(given, str):
+                (j,) = find_columns(given, [table.label(j) for j in range(table.shape[1])])
+                stays = role == "time" or table.label(j) in inputs
+                taken |= set() if stays else {j}
+                given = np.fromiter(table.cells(j), object, count)
+            known[role] = None if given is None else READERS[role](given, count)
+        if known.get("groups") is not None:
+            known["group_labels"], known["groups"] = known["groups"]
+        y = columns.checked_targets(y, count)
+        if taken:
+            return cls(_without(X, taken), y, **known)
+        part = cls(X, y, **known)
+        part.__dict__["table"] = table
+        return part
+
+    @classmethod
+    def of_partition(
+        cls, given: dict[str, Any], position: int, seed: int, inputs: Collection[str]
+    ) -> Part | None:
+        """`given` has `X`, and others as values or as names of its columns. None if it is empty."""
+        if not (count := given["X"].shape[0]):
+            return None
+        known = with_columns_taken(given, inputs)
+        for role, values in known.items():
+            if values is not None and len(np.shape(values)) and np.shape(values)[0] != count:
+                raise ValueError(
+                    f"X has {count:,} rows, but {role} has {np.shape(values)[0]:,}. They must be "
+                    "partitioned alike."
+                )
+        weights, exposure = (
+            None if known.get(role) is None else np.ravel(np.asarray(known[role], float))
+            for role in ("sample_weight", "exposure")
+        )
+        if weights is not None and not weights.any():
+            return None
+        part = cls(
+            known["X"],
+            None if known.get("y") is None else columns.checked_targets(known["y"], count),
+            None if weights is None else check_weights(weights * np.ones(count), count),
+            exposure=None
+            if exposure is None
+            else READERS["exposure"](exposure * np.ones(count), count),
+            keys=_keys(known.get("groups"), count, position, seed),
+            position=position,
+        )
+        return part if part.weights.all() else part.where(part.weights > 0)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Part], *, has_groups: bool) -> Part:
+        """Partitions as one table."""
+        names = ("X", "y", "sample_weight", "exposure", "keys")
+        known = {name: _stacked([getattr(part, name) for part in parts]) for name in names}
+        keys = known.pop("keys")
+        return cls(**known, groups=np.unique(keys, return_inverse=True)[1] if has_groups else None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Part, tuple(_picklable(getattr(self, one.name)) for one in fields(self))
+
+    @property
+    def count(self) -> int:
+        return int((self.y if self.X is None else self.X).shape[0])
+
+    @property
+    def is_streamed(self) -> bool:
+        return self.keys is not None
+
+    @property
+    def weights(self) -> Array:
+        return np.ones(self.count) if self.sample_weight is None else self.sample_weight
+
+    @cached_property
+    def table(self) -> Table:
+        return as_table(self.X)
+
+    @cached_property
+    def labels(self) -> tuple[Array, Array]:
+        """The distinct targets in order, and each row's position among them."""
+        return columns.read_labels(self.y)
+
+    def take(self, rows: Array) -> Part:
+        """A copy of the rows at these positions."""
+        known = {name: getattr(self, name) for name in BY_ROW}
+        taken = {name: _take(values, rows) for name, values in known.items() if values is not None}
+        positions: dict[str, Any] = {} if self.is_streamed else {"rows": rows}
+        return replace(self, **positions | taken)
+
+    def where(self, marked: Array) -> Part | None:
+        return self.take(np.flatnonzero(marked)) if marked.any() else None
+
+    def between(self, low: float, high: float, *, inside: bool = True) -> Part | None:
+        """The rows with keys in a range, or outside it. Those are stretched, to be split again."""
+        assert self.keys is not None
+        marked = ((low <= self.keys) & (self.keys < high)) == inside
+        if (part := self.where(marked)) is None:
+            return None
+        keys, width = self.keys[marked], high - low
+        keys = (keys - low) / width if inside else (keys - width * (keys >= high)) / (1 - width)
+        return replace(part, keys=keys)
+
+    def in_order(self) -> Part:
+        return self if self.time is None else self.take(np.argsort(self.time, kind="stable"))
+
+    def detached(self) -> Part:
+        """A copy that shares only the cells of X with the user."""
+        own = replace(self, X=None).take(np.arange(self.count))
+        return replace(own, X=self.table.take(None).native, rows=self.rows)
+
+    @contextmanager
+    def naming(self) -> Iterator[None]:
+        with naming(self.position if self.is_streamed else None):
+            yield
+
+
+@dataclass(frozen=True)
+class _Objects:
+    """Is unpickled as a polars frame or series of Python objects, which polars cannot pickle."""
+
+    native: Any
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        native = self.native
+        if nw.dependencies.is_polars_series(native):
+            return type(native), (native.name, native.to_list(), native.dtype)
+        return type(native), (list(map(_picklable, native)),)
+
+
+def _picklable(values: Any) -> Any:
+    kinds = values.dtypes if nw.dependencies.is_polars_dataframe(values) else []
+    kinds = [values.dtype] if nw.dependencies.is_polars_series(values) else kinds
+    return _Objects(values) if any(kind.is_object() for kind in kinds) else values
+
+
+@contextmanager
+def naming(position: int | None) -> Iterator[None]:
+    """A message's row numbers count within a partition, so it says which."""
+    try:
+        yield
+    except ValueError as error:
+        if position is None:
+            raise
+        raise ValueError(f"In partition {position + 1}: {error}") from None
+
+
+def with_columns_taken(given: dict[str, Any], inputs: Collection[str] = ()) -> dict[str, Any]:
+    """Names give way to their columns, which leave X unless they are among a model's `inputs`."""
+    if not (named := {role: at for role, at in given.items() if is_name(at)}):
+        return given
+    if not columns.is_frame(given["X"]):
+        raise ValueError(f"{next(iter(named))} names a column, but those of X have no names.")
+    frame, known, taken = nw.from_native(given["X"], eager_only=True), dict(given), set[int]()
+    for role, names in named.items():
+        places = find_columns(names, list(map(str, frame.columns)))
+        known[role] = (
+            frame[:, places[0]] if isinstance(names, str) else frame[:, places]
+        ).to_native()
+        taken.update(j for j in places if frame.columns[j] not in inputs)
+    return known | {"X": _without(given["X"], taken)}
+
+
+def is_name(given: Any) -> bool:
+    """A list of labels repeats itself, and a list of names does not."""
+    names = given if isinstance(given, list | tuple) and given else [given]
+    return all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+
+
+@in_turn
+def _without(X: Any, places: Collection[int]) -> Any:
+    if not (kept := [j for j in range(X.shape[1]) if j not in places]):
+        raise ValueError("No column is left to learn from.")
+    return nw.from_native(X)[:, kept].to_native() if columns.is_frame(X) else X[:, kept]
+
+
+def _take(values: Any, rows: Array) -> Any:
+    if not columns.has_names(values):
+        return values[rows]
+    wrapped = nw.from_native(values, eager_only=True, allow_series=True)
+    return in_turn(wrapped.__getitem__)(rows).to_native()
+
+
+@in_turn
+def _stacked(pieces: list[Any]) -> Any:
+    if (first := pieces[0]) is None:
+        return None
+    if sparse.issparse(first):
+        return sparse.vstack(pieces, "csr")
+    if nw.dependencies.is_polars_dataframe(first):
+        import polars
+
+        return polars.concat(pieces, how="vertical_relaxed")
+    if columns.is_frame(first):
+        return nw.concat(nw.from_native(piece, eager_only=True) for piece in pieces).to_native()
+    return np.concatenate(list(map(np.asarray, pieces)))
+
+
+def _keys(groups: Any, count: int, position: int, seed: int) -> Array:
+    if groups is None:
+        return np.random.default_rng([seed, position]).random(count)
+    labels, codes = factorize(as_table(np.asarray(groups).reshape(count, 1)), 0)
+    if (codes < 0).any():
+        raise ValueError("groups has missing values.")
+    return np.asarray(group_keys(labels, seed)[codes])
+
+
+def group_keys(labels: Sequence[str], seed: int) -> Array:
+    digests = (hashlib.blake2b(f"{seed} {label}".encode(), digest_size=6) for label in labels)
+    return np.array([int(digest.hexdigest(), 16) / 2**48 for digest in digests])

@@ -1,0 +1,124 @@
+"""Which rows are held out: at random, whole groups, or the latest.
+
+Rows in memory are counted out exactly. Streamed rows go by their keys, so by chance.
+"""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.data.dataset import MANY_GROUPS, Dataset
+from minrisk.data.part import Part
+from minrisk.errors import counted, option
+
+# Gives a number for each row, such that the rows of each number are to be split alike.
+Strata = Callable[[Part], Array | None]
+# The rows to learn from, and the rows to hold out.
+Parted = tuple[Dataset, Dataset]
+# More streamed rows than this are better used for training.
+MOST_HELD_OUT = 1_000_000
+
+
+def hold_out(data: Dataset, holdout: float, strata: Strata, seed: int | None) -> Parted:
+    """`holdout` is a share below 1, or else a number of rows."""
+    wanted, rng = _rows_to_hold_out(holdout, count := data.count()), np.random.default_rng(seed)
+    if (part := data.whole) is None:
+        return set_aside(data, min(wanted, MOST_HELD_OUT) / count)[::-1]
+    if part.time is not None:
+        held = _latest(part.time, wanted)
+    elif part.groups is not None:
+        held = _whole_groups(part.groups, wanted, rng)
+    else:
+        numbers = strata(part)
+        held = _from_each_stratum(np.zeros(count, int) if numbers is None else numbers, wanted, rng)
+    return data.take(np.flatnonzero(~held)), data.take(np.flatnonzero(held))
+
+
+def in_folds(
+    data: Dataset, folds: int, strata: Strata, seed: int | None
+) -> Callable[[int], Parted]:
+    """Gives each fold by its number. Every row is held out in one."""
+    part, noun = data.whole, "groups" if data.has_groups else "rows"
+    if part and part.time is not None:
+        raise ValueError("Folds would learn from later rows. With a time, hold out the latest.")
+    keys = data.first_groups() if data.has_groups and not part else None
+    groups = part.groups if part else keys
+    units = data.count() if groups is None else len(np.unique(groups))
+    if not (isinstance(folds, Integral) and 2 <= folds <= units):
+        raise ValueError(f"folds must be a number from 2 to the {units:,} {noun}, not {folds!r}.")
+    if part is None:
+        edges = np.linspace(0, 1, folds + 1)
+        if keys is not None and units < MANY_GROUPS:
+            edges[1:-1] = keys[np.arange(1, folds) * units // folds]
+        return lambda k: (
+            data.between(*edges[k : k + 2], inside=False),
+            data.between(*edges[k : k + 2]),
+        )
+    order = np.random.default_rng(seed).permutation(units)
+    if groups is None and (numbers := strata(part)) is not None:
+        order = order[np.argsort(numbers[order], kind="stable")]
+    own = (np.argsort(order) % folds)[slice(None) if groups is None else groups]
+    return lambda k: (data.take(np.flatnonzero(own != k)), data.take(np.flatnonzero(own == k)))
+
+
+def set_aside(data: Dataset, share: float, fewest_groups: int = 1) -> tuple[Dataset, Dataset]:
+    """Of streamed rows: about this share of them, or of their groups, and the rest."""
+    if data.has_groups and share:
+        keys = data.first_groups()
+        if len(keys) <= fewest_groups:
+            raise ValueError(
+                f"There are too few groups to hold some out: {counted(len(keys), 'group')} "
+                f"would have to be split, and that takes {fewest_groups + 1}."
+            )
+        if len(keys) < MANY_GROUPS:
+            share = keys[np.clip(round(share * len(keys)), fewest_groups, len(keys) - 1)]
+        share = max(share, keys[fewest_groups])
+    return data.between(0, share), data.between(share, 1)
+
+
+def _rows_to_hold_out(holdout: float, count: int) -> int:
+    is_valid = isinstance(holdout, Real) and not isinstance(holdout, bool) and holdout > 0
+    if not is_valid or (holdout >= 1 and holdout % 1):
+        raise ValueError(f"holdout must be a share below 1 or a number of rows, not {holdout!r}.")
+    wanted = max(1, round(holdout * count) if holdout < 1 else int(holdout))
+    if wanted >= count:
+        raise ValueError(
+            f"{option('holdout', holdout if holdout < 1 else wanted)} leaves none of the "
+            f"{counted(count, 'row')} to learn from."
+        )
+    return wanted
+
+
+def _latest(time: Array, wanted: int) -> Array:
+    """Rows of one moment stay together."""
+    first = np.sort(time)[-wanted]
+    held: Array = time >= first if first > time.min() else time > first
+    if not held.any():
+        raise ValueError("All rows have the same time, so none are later than others.")
+    return held
+
+
+def _whole_groups(groups: Array, wanted: int, rng: np.random.Generator) -> Array:
+    sizes = np.bincount(groups)
+    if len(sizes) < 3:
+        raise ValueError(f"A split by groups needs 3 of them or more, and there are {len(sizes)}.")
+    order = rng.permutation(len(sizes))
+    # Two are left, so that the fit can validate on one of them.
+    taken = 1 + np.abs(np.cumsum(sizes[order][:-2]) - wanted).argmin()
+    return np.isin(groups, order[:taken])
+
+
+def _from_each_stratum(strata: Array, wanted: int, rng: np.random.Generator) -> Array:
+    """Each gives its share, and keeps at least one row for training."""
+    sizes = np.bincount(strata)
+    quotas = np.diff(np.round(np.cumsum([0, *sizes]) * wanted / len(strata))).astype(np.int64)
+    order = rng.permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    places = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    held = np.zeros(len(strata), dtype=bool)
+    held[order] = places < np.repeat(np.minimum(quotas, sizes - 1), sizes)
+    if not held.any():
+        raise ValueError("No row can be held out without losing a class.")
+    return held

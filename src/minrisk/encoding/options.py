@@ -1,0 +1,192 @@
+"""Decides each column's kind and its encoding, from the user's options and the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.encoding import categorical, guessing, numeric
+from minrisk.encoding.calendar import learn_calendar
+from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, Kind, SparseColumns
+from minrisk.encoding.encoding import Encoding
+from minrisk.encoding.matching import Inputs, find_columns
+from minrisk.encoding.matrix import read_as_trained
+from minrisk.encoding.splines import learn_spline
+from minrisk.encoding.surprises import Surprises
+from minrisk.encoding.table import Table, is_sparse
+from minrisk.encoding.tally import Tally
+from minrisk.encoding.truncation import mention_pooled_levels
+from minrisk.encoding.values import label_of
+from minrisk.encoding.words import learn_words
+from minrisk.errors import listing, option
+from minrisk.piece import require_choice, require_number
+from minrisk.regularizers import Columns
+from minrisk.warning import warn
+
+KIND_OF_STORAGE: dict[str, Kind] = {"date": "date", "ordered": "ordinal", "category": "nominal"}
+
+
+@dataclass(frozen=True)
+class EncoderOptions:
+    """The arguments of `TableEncoder`, which describes each."""
+
+    real: Columns | None = None
+    nominal: Columns | None = None
+    ordinal: Mapping[Any, Sequence[Any]] | None = None
+    text: Columns | None = None
+    drop: Columns | None = None
+    splines: Columns | bool | None = None
+    knots: int = 5
+    scale: bool | str = True
+    center: bool = True
+    drop_reference: bool = False
+    max_levels: int = 500
+    max_words: int = 10_000
+    calendar: bool = True
+
+    def learn(self, table: Table, weights: Array) -> Encoding:
+        """From the rows of positive weight."""
+        return self.with_splines(self.conclude(table, self.tally(table, weights)), table, weights)
+
+    def _stated_kinds(self, labels: list[str]) -> tuple[dict[int, Kind], dict[int, list[Any]]]:
+        ordinal = self.ordinal or {}
+        if not isinstance(ordinal, Mapping) or any(
+            isinstance(levels, str | Set) for levels in ordinal.values()
+        ):
+            raise ValueError("ordinal must map each column to a list of its levels, lowest first.")
+        roles: dict[Kind, Any] = {
+            "real": self.real,
+            "nominal": self.nominal,
+            "ordinal": list(ordinal),
+            "text": self.text,
+            "dropped": self.drop,
+        }
+        kinds: dict[int, Kind] = {}
+        for kind, wanted in roles.items():
+            for j in find_columns(wanted, labels):
+                if kinds.setdefault(j, kind) != kind:
+                    raise ValueError(f"Column {labels[j]!r} cannot be {kinds[j]} and {kind}.")
+        positions = find_columns(list(ordinal), labels)
+        return kinds, dict(zip(positions, map(list, ordinal.values()), strict=True))
+
+    def tally(self, table: Table, weights: Array) -> Tally | None:
+        """None for a sparse matrix, about which there is nothing to learn."""
+        for name in ("max_levels", "max_words"):
+            require_number(self, name, at_least=1, whole=True, owner_name="TableEncoder")
+        require_number(self, "knots", at_least=3, at_most=20, whole=True, owner_name="TableEncoder")
+        require_choice(self, "calendar", (True, False), "TableEncoder")
+        require_choice(self, "scale", (True, False, "shared"), "TableEncoder")
+        if not is_sparse(table):
+            kinds = self._stated_kinds([table.label(j) for j in range(table.shape[1])])[0]
+            return Tally.of(table, weights, kinds)
+        roles = self.real, self.nominal, list(self.ordinal or ()), self.text, self.drop
+        if any(role is not None and np.size(role) for role in roles) or self.wants_splines:
+            raise ValueError("A sparse matrix is used as it is: its columns cannot take roles.")
+        return None
+
+    def conclude(self, table: Table, tally: Tally | None) -> Encoding:
+        """`table` gives the names, and need have no rows."""
+        columns: Any = SparseColumns(table.shape[1]) if tally is None else self._learn(tally)
+        if all(column.kind in LEFT_OUT for column in columns):
+            labels = map(table.label, range(table.shape[1]))
+            raise ValueError(f"No column is left to learn from: {listing(labels)} cannot be used.")
+        return Encoding(Inputs.of(table), columns, self)
+
+    @property
+    def wants_splines(self) -> bool:
+        return self.splines is not False and self.splines is not None and np.size(self.splines) > 0
+
+    def with_splines(self, encoding: Encoding, table: Table, weights: Array) -> Encoding:
+        if not self.wants_splines:
+            return encoding
+        columns = list(encoding.described)
+        places = [j for j, column in enumerate(columns) if column.kind == "real"]
+        if self.splines is not True:
+            places = find_columns(self.splines, [column.name for column in columns])
+        for j in places:
+            column, spline = columns[j], None
+            if column.kind in NUMERIC:
+                values = read_as_trained(table, [column], [j], Surprises())[weights > 0, 0]
+                spline = learn_spline(values, weights[weights > 0], self.knots)
+            if spline is None and self.splines is not True:
+                raise ValueError(
+                    f"A spline needs three different numbers or more, and column {column.name!r} "
+                    f"({column.kind}) does not have them."
+                )
+            columns[j] = replace(column, spline=spline)
+        return replace(encoding, columns=columns)
+
+    def _learn(self, tally: Tally) -> list[Column]:
+        orders = tally.orders | self._stated_kinds(tally.names)[1]
+        columns: dict[int, Column] = {}
+        numeric_kinds: dict[int, Kind | None] = {}
+        for j, (name, storage) in enumerate(zip(tally.names, tally.storages, strict=True)):
+            kind = tally.stated.get(j)
+            if storage == "text":
+                kind = guessing.kind_of_text(name, tally.labels[j])
+            elif storage == "number":
+                may_be_a_code = j in tally.labels and j not in tally.in_seconds
+                kind = guessing.kind_of_numbers(name, tally.labels[j]) if may_be_a_code else None
+            elif not kind:
+                kind = KIND_OF_STORAGE[storage] if storage else "empty"
+
+            if kind is None or kind in NUMERIC:
+                numeric_kinds[j] = kind
+            elif kind in LEFT_OUT:
+                columns[j] = (
+                    Column(name, kind) if kind == "dropped" else _left_out(name, kind, storage)
+                )
+            else:
+                columns[j] = self._learn_labels(tally, j, kind, orders.get(j, []))
+        if numeric_kinds:
+            learnt = numeric.learn_numeric(
+                [tally.names[j] for j in numeric_kinds],
+                list(numeric_kinds.values()),
+                tally.moments.only(list(numeric_kinds)),
+                center=self.center,
+                scale=bool(self.scale),
+                shared=self.scale == "shared",
+            )
+            for j, column in zip(numeric_kinds, learnt, strict=True):
+                columns[j] = self._with_conventions(column, tally, j)
+        return [columns[j] for j in range(len(tally.names))]
+
+    def _with_conventions(self, column: Column, tally: Tally, j: int) -> Column:
+        if j in tally.in_seconds:
+            return replace(column, kind="real", in_seconds=True)
+        if column.kind != "date":
+            return column
+        parts = learn_calendar(column.name, tally.days[j], reference=self.drop_reference)
+        return tally.clocks[j].given_to(replace(column, calendar=parts if self.calendar else ()))
+
+    def _learn_labels(self, tally: Tally, j: int, kind: Kind, order: list[Any]) -> Column:
+        name, labels, reference = tally.names[j], tally.labels_of(j), self.drop_reference
+        if not labels.is_whole:
+            raise ValueError(
+                f"Column {name!r} has too many categories to stream. Group them, or leave it out "
+                f"with {option('drop', [name])}."
+            )
+        if kind == "text":
+            return learn_words(name, labels, self.max_words)
+        levels = list(map(label_of, order))
+        if kind == "ordinal":
+            # An order that is given fixes the layout, unless the columns must be independent.
+            keep_unused = j in tally.stated and not reference
+            return categorical.learn_ordinal(
+                name, labels, levels, reference=reference, keep_unused=keep_unused
+            )
+        column = categorical.learn_nominal(
+            name, labels, levels, limit=self.max_levels, reference=reference
+        )
+        mention_pooled_levels(column, labels)
+        return column
+
+
+def _left_out(name: str, kind: Kind, storage: str | None) -> Column:
+    notice = guessing.left_out_notice(name, kind, is_number=storage == "number")
+    warn(notice)
+    return Column(name, kind)

@@ -1,1 +1,0 @@
-"""What is set from scores on rows that a fit did not see: intervals and thresholds."""

@@ -1,0 +1,28 @@
+"""Gives a saved model its estimator."""
+
+import os
+
+from minrisk.estimators.classifier import Classifier
+from minrisk.estimators.regressor import Regressor
+from minrisk.io.model_file import read_model
+
+
+def load(path: str | os.PathLike[str]) -> Regressor | Classifier:
+    """Read a model that `save` wrote, in this or any earlier release. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+        The model file.
+
+    Returns
+    -------
+    Regressor or Classifier
+        Fitted, and with the arguments that it had.
+
+    Examples
+    --------
+    >>> load("penguins.minrisk").predict(table)  # doctest: +SKIP
+    """
+    model = read_model(path)
+    return (Regressor if model.spec.task == Regressor.task else Classifier).from_model(model)

@@ -1,5 +1,0 @@
-"""What `hypothesis="mlp"` stands for: an ensemble of networks and its training."""
-
-from minrisk.estimators.recipe.choices import Recipe
-
-__all__ = ["Recipe"]

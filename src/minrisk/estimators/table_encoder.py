@@ -1,0 +1,263 @@
+"""The encoding of a table, as a scikit-learn transformer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.utils.validation import check_is_fitted
+
+from minrisk.arrays import Array, Matrix
+from minrisk.encoding import EncoderOptions, Encoding
+from minrisk.encoding.columns import Column
+from minrisk.encoding.table import Table, as_table
+from minrisk.encoding.weights import check_weights
+from minrisk.regularizers import Columns
+
+
+class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Turns a pandas or polars frame, or an array, into a matrix of numbers.
+
+    Real columns are standardised. Columns of 0 and 1 and sparse matrices keep their scale. A date
+    becomes a trend, with indicators for its month, weekday and hour on its own clock. Text and
+    categoricals are one-hot encoded, and ordered categoricals get a thermometer code. A column with
+    missing values gains an indicator. Identifiers and free text are left out, unless they are given
+    a role.
+
+    Parameters
+    ----------
+    real, nominal, drop
+        Columns, by name or position, to read as numbers, to read as categories, or to leave out.
+    text
+        Columns to encode as a bag of words. The encoded matrix is then sparse.
+    ordinal
+        Maps a column to its levels, lowest first.
+    splines, knots
+        Columns of numbers or dates, or True for all real columns, that also get the terms of a
+        natural cubic spline with this many knots. A linear model can then follow a curve.
+    scale, center
+        Whether to standardise real columns, and whether that includes subtracting the mean. With
+        `scale="shared"` all numeric columns get one mean and scale, as the pixels of an image do.
+    drop_reference
+        Leave out each column's first level, which an intercept makes redundant.
+    max_levels
+        A nominal column's levels beyond this many, the rarest, share one indicator, with a warning.
+    max_words
+        A bag of words has at most this many, the commonest, and warns of the rest.
+    calendar
+        False leaves a date its trend alone.
+
+    Attributes
+    ----------
+    columns_
+        What was decided for each input column. `describe()` gives the same as a table.
+
+    Examples
+    --------
+    >>> encoder = TableEncoder(ordinal={0: ["small", "medium", "large"]})
+    >>> encoder.fit_transform([["small", 10], ["large", 30]])
+    array([[ 1.,  0.,  0., -1.],
+           [ 1.,  1.,  1.,  1.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        real: Columns | None = None,
+        nominal: Columns | None = None,
+        ordinal: Mapping[Any, Sequence[Any]] | None = None,
+        text: Columns | None = None,
+        drop: Columns | None = None,
+        splines: Columns | bool | None = None,
+        knots: int = 5,
+        scale: bool | str = True,
+        center: bool = True,
+        drop_reference: bool = False,
+        max_levels: int = 500,
+        max_words: int = 10_000,
+        calendar: bool = True,
+    ) -> None:
+        self.real = real
+        self.nominal = nominal
+        self.ordinal = ordinal
+        self.text = text
+        self.drop = drop
+        self.splines = splines
+        self.knots = knots
+        self.scale = scale
+        self.center = center
+        self.drop_reference = drop_reference
+        self.max_levels = max_levels
+        self.max_words = max_words
+        self.calendar = calendar
+
+    @classmethod
+    def from_encoding(cls, encoding: Encoding) -> Any:
+        """A fitted encoder."""
+        options = encoding.options
+        encoder = clone(options.encoder) if isinstance(options, _OwnFit) else cls(**vars(options))
+        encoder.encoding_ = encoding
+        return encoder
+
+    def to_options(self) -> EncoderOptions:
+        """The arguments, as a model keeps them."""
+        if type(self) is TableEncoder:
+            return EncoderOptions(**self._arguments())
+        return _OwnFit(**self._arguments(), encoder=clone(self))
+
+    def _arguments(self) -> dict[str, Any]:
+        return {one.name: getattr(self, one.name) for one in fields(EncoderOptions)}
+
+    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> TableEncoder:
+        """Decide each column's kind, and learn its statistics.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            The training rows.
+        y : ignored
+        sample_weight : array-like of shape (n_rows,), optional
+            Rows of weight 0 are left out.
+
+        Returns
+        -------
+        self
+        """
+        table, options = as_table(X), EncoderOptions(**self._arguments())
+        self.encoding_ = options.learn(table, check_weights(sample_weight, table.shape[0]))
+        return self
+
+    def fit_transform(
+        self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Matrix:
+        """Call `fit`, and then `transform` on the same rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (n_rows, n_features)
+        """
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def transform(self, X: Any) -> Matrix:
+        """Encode rows as in training.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            Columns are matched by name, where they have names.
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (n_rows, n_features)
+        """
+        check_is_fitted(self)
+        return self.encoding_.matrix(X)
+
+    def transform_unscaled(self, X: Any) -> Matrix:
+        """As `transform`, but with numbers in their own units: the matrix that `coef_` is for.
+
+        Parameters
+        ----------
+        X : frame, array or sparse matrix of shape (n_rows, n_columns)
+            Columns are matched by name, where they have names.
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (n_rows, n_features)
+        """
+        check_is_fitted(self)
+        return self.encoding_.matrix(X, scaled=False)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The name of each encoded column, such as "age", "colour=red" or "size>=medium".
+
+        Parameters
+        ----------
+        input_features : array-like of shape (n_columns,), optional
+            Names for the input columns, if they had none in training.
+
+        Returns
+        -------
+        ndarray of shape (n_features,)
+        """
+        check_is_fitted(self)
+        columns = self.columns_
+        if input_features is not None and not hasattr(self, "feature_names_in_"):
+            renamed = zip(columns, input_features, strict=True)
+            columns = [_renamed(column, str(name)) for column, name in renamed]
+        return np.array([name for column in columns for name in column.outputs], dtype=object)
+
+    @property
+    def columns_(self) -> Sequence[Column]:
+        """What was decided for each input column."""
+        return self.encoding_.described
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of input columns."""
+        return self.encoding_.inputs.count
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the input columns, if they had any."""
+        return names_array(self.encoding_)
+
+    def describe(self) -> Any:
+        """What each input column was taken to be.
+
+        Returns
+        -------
+        polars.DataFrame with a row per input column
+            Its kind, its statistics, and the names of its encoded columns.
+        """
+        import polars
+
+        check_is_fitted(self)
+        return polars.DataFrame(
+            {
+                "column": column.name,
+                "kind": column.kind,
+                "center": column.center,
+                "scale": column.scale,
+                "levels": len(column.levels) + len(column.rare),
+                "has_missing": column.has_missing,
+                "outputs": column.outputs,
+            }
+            for column in self.columns_
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.categorical = True
+        return tags
+
+
+@dataclass(frozen=True)
+class _OwnFit(EncoderOptions):
+    """The options of a subclass of `TableEncoder`, whose `fit` may be its own."""
+
+    encoder: Any = None
+
+    def learn(self, table: Table, weights: Array) -> Encoding:
+        learnt: Encoding = clone(self.encoder).fit(table, sample_weight=weights).encoding_
+        return replace(learnt, options=self)
+
+
+def names_array(encoding: Encoding) -> Array:
+    if encoding.inputs.names is None:
+        raise AttributeError("The training columns had no names.")
+    return np.array(encoding.inputs.names, dtype=object)
+
+
+def _renamed(column: Column, name: str) -> Column:
+    parts = (replace(part, name=name + part.name[len(column.name) :]) for part in column.calendar)
+    return replace(column, name=name, calendar=tuple(parts))

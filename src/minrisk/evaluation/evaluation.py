@@ -1,0 +1,103 @@
+"""The result of scoring a model on rows that it has not seen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from minrisk.arrays import Array
+from minrisk.data import Dataset, Part
+from minrisk.data.splits import Parted
+from minrisk.errors import counted
+from minrisk.evaluation.checks import Check, check_rows, check_scores
+from minrisk.evaluation.choosing import Choice
+from minrisk.evaluation.scorecard import Scorecard
+from minrisk.model import Learner, Model
+from minrisk.targets.uncertainty import Scores
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A model, with the rows in memory that it was fitted to and those that it was scored on."""
+
+    model: Model
+    training: Part
+    held_out: Part
+
+    @classmethod
+    def of(cls, model: Model, parted: Parted) -> Trial | None:
+        training, held_out = (rows.whole for rows in parted)
+        return cls(model, training, held_out) if training and held_out else None
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Scorecard):
+    """The scorecard of the `chosen` candidate on held-out rows.
+
+    `model` is that candidate as fitted on the training rows, or with folds on all rows. `others`
+    has the held-out scores of those that lost. With folds, `trial` is that of the first.
+    """
+
+    model: Learner
+    others: dict[str, Scores]
+    # "random", "groups", "time" or "test".
+    split: str
+    folds: int | None
+    choice: Choice
+    trial: Trial | None
+    whole: Dataset
+
+    @property
+    def chosen(self) -> str:
+        return self.choice.best
+
+    @property
+    def validation(self) -> dict[str, float]:
+        """The losses, on training rows that were left out, that decided among the candidates."""
+        return self.choice.losses
+
+    @property
+    def rows(self) -> Array:
+        """The positions in X of the rows that were scored."""
+        if self.trial is None:
+            raise AttributeError("Streamed rows have no positions.")
+        return np.arange(self.sample.count) if self.sample.rows is None else self.sample.rows
+
+    def refit(self) -> Learner:
+        """The chosen model, fitted on all of X. A separate test set stays out of it."""
+        if (self.split == "test" or self.folds) and not self.choice.is_partial:
+            return self.model
+        return self.model.with_model(self.choice.refit(self.whole))
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        """Reasons to trust or doubt the scores: each has `passed`, and a `text`."""
+        return [*check_scores(self), *(check_rows(self, self.trial) if self.trial else ())]
+
+    @property
+    def predictions(self) -> pl.DataFrame:
+        """As a scorecard's, after each `row`'s position in X, if the rows are in memory."""
+        frame = super().predictions
+        return frame.insert_column(0, pl.Series("row", self.rows)) if self.trial else frame
+
+    def columns(self) -> dict[str, Scores]:
+        # Each fold has made its own choice.
+        name = "model" if self.folds and self.validation else self.chosen
+        return {name: self.scores, **self.others, "constant": self.baseline}
+
+    def title(self) -> str:
+        return f"Scores on {self.describe_rows()}"
+
+    def describe_rows(self) -> str:
+        count, groups = int(np.count_nonzero(self.sample.weights)), self.sample.groups
+        folds = f", in {self.folds} folds" if self.folds else ""
+        if self.split == "groups" and groups is not None:
+            return (
+                f"{counted(count, 'row')} of {counted(len(set(groups)), 'held-out group')}{folds}"
+            )
+        if self.split == "time":
+            return f"the last {counted(count, 'row')}"
+        return counted(count, "test row" if self.split == "test" else "held-out row") + folds

@@ -1,0 +1,80 @@
+"""Runs a model over rows with known targets. Of a partition, only the outcomes travel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from minrisk.data import Dataset, Part
+from minrisk.encoding.surprises import Surprises, gathered, withheld
+from minrisk.model import Model
+from minrisk.model.intervals import rows_needed
+from minrisk.targets import Outcomes
+from minrisk.threads import Team
+from minrisk.warning import silenced, warn
+
+# With this many rows a share is known to a tenth of a point.
+MOST_SCORED, MOST_OUTCOMES = 1_000_000, 10_000_000
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The `outcomes` of each of some `parts`. Those that were streamed have no X."""
+
+    parts: Sequence[Part]
+    outcomes: Sequence[Outcomes]
+    has_groups: bool
+
+    @classmethod
+    def of(
+        cls, model: Model, data: Dataset, coverage: float | None, most: float = MOST_SCORED
+    ) -> Observed:
+        """Of very many streamed rows, about the `most` are taken, at random."""
+        light = model.for_predicting(intervals=coverage is not None)
+
+        def of_part(part: Part) -> tuple[Part, Outcomes, Surprises, list[str]]:
+            truth = light.target.truth(part, quiet=True)
+            with withheld() as surprises, silenced() as notices:
+                outcomes = light.outcomes(part.X, truth, part.exposure, coverage)
+            return replace(part, X=None) if part.is_streamed else part, outcomes, surprises, notices
+
+        most = min(most, MOST_OUTCOMES // model.target.outputs)
+        if not (found := list(data.thinned(most / max(data.count(), 1)).each(of_part, Team()))):
+            raise ValueError("There are no rows to score on.")
+        parts, outcomes, surprises, notices = zip(*found, strict=True)
+        for notice in dict.fromkeys(notice for some in notices for notice in some):
+            warn(notice)
+        with gathered():
+            for some in surprises:
+                some.report()
+        return cls(parts, outcomes, data.has_groups)
+
+    @property
+    def sample(self) -> Part:
+        if len(self.parts) == 1 and not self.parts[0].is_streamed:
+            return self.parts[0]
+        return Part.joined(self.parts, has_groups=self.has_groups)
+
+    @property
+    def joined(self) -> Outcomes:
+        return Outcomes.joined(self.outcomes)
+
+
+def mean_loss(model: Model, outcomes: Outcomes, part: Part) -> float:
+    weights = model.target.with_class_weights(outcomes.truth, part.weights)
+    return float(np.average(outcomes.losses, weights=weights))
+
+
+def measurable(model: Model, coverage: float | None) -> float | None:
+    """The coverage, if the model has intervals for it."""
+    if coverage is None or not model.target.has_intervals:
+        return None
+    needed, intervals = rows_needed(coverage), model.intervals
+    if intervals and intervals.rows < needed:
+        warn(
+            f"Intervals of {100 * coverage:g}% are not measured: they need the errors of "
+            f"{needed:,} rows, and there are {intervals.rows:,}."
+        )
+    return coverage if intervals and intervals.rows >= needed else None

@@ -1,0 +1,52 @@
+"""Whether probabilities come true as often as they say."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc
+
+from minrisk.arrays import Array
+from minrisk.evaluation.scorecard import Scorecard
+from minrisk.targets.uncertainty import Mean, Score, Units
+
+MOST_BINS, ROWS_PER_BIN = 10, 25
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """A model's claims, in bins by the probability that it gave them.
+
+    `error` is the mean distance between what was `stated` and `observed`, and `chance` how often
+    true probabilities would stray as far.
+    """
+
+    stated: Array
+    observed: list[Score]
+    error: float
+    chance: float
+
+    @classmethod
+    def of(cls, card: Scorecard) -> Reliability:
+        probabilities, sample = card.outcomes.probabilities, card.sample
+        if probabilities is None:
+            raise ValueError("Calibration needs probabilities, which the logistic loss gives.")
+        said, came_true, rows = card.fitted.target.claims(card.outcomes)
+        weights = sample.weights[rows]
+        count = int(np.clip(len(said) // ROWS_PER_BIN, 2, MOST_BINS))
+        bins = np.searchsorted(np.quantile(said, np.arange(1, count) / count), said)
+        parts = [part for k in range(count) if (part := weights * (bins == k)).any()]
+        units = Units(Units.of(sample.count, sample.groups, sample.time).numbers[rows])
+        stated = np.array([np.average(said, weights=part) for part in parts])
+        observed = [units.share(Mean.of(came_true, part)) for part in parts]
+
+        distances, totals = np.array(list(map(float, observed))) - stated, np.sum(parts, axis=1)
+        # One surprise among near certainties proves nothing, so each bin has some leeway.
+        expected = np.square(parts) @ (said * (1 - said)) + np.max(parts, axis=1) ** 2 / 2
+        seen = [
+            np.sum(np.bincount(units.numbers, part * (came_true - said)) ** 2) for part in parts
+        ]
+        statistic = np.sum(np.square(distances * totals) / np.maximum(expected, seen))
+        error = float(np.average(np.abs(distances), weights=totals))
+        return cls(stated, observed, error, float(chdtrc(len(parts), statistic)))

@@ -1,0 +1,5 @@
+"""What is set from scores on rows that a fit did not see: intervals and thresholds."""
+
+from minrisk.fitting.calibration.calibrating import calibrated, with_intervals
+
+__all__ = ["calibrated", "with_intervals"]

@@ -1,0 +1,108 @@
+"""Gives a model that has just been fitted its threshold or its intervals."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from minrisk.arrays import Array, Matrix
+from minrisk.data import Dataset, Part
+from minrisk.design.rows import Rows
+from minrisk.encoding import Table
+from minrisk.fitting.calibration.cross_validation import ENOUGH, CrossValidation, Fitter, Unseen
+from minrisk.fitting.calibration.intervals import MOST_ROWS, conformal_intervals
+from minrisk.fitting.calibration.threshold import find_cutoff
+from minrisk.fitting.setup import Setup
+from minrisk.fitting.task import Task
+from minrisk.fitting.tuning.folds import FEWEST_ROWS, OutOfFold, count_units
+from minrisk.model import Model
+from minrisk.model.intervals import Deferred, Intervals
+from minrisk.targets import Classes, Quantities
+from minrisk.threads import Team, teamwork
+from minrisk.warning import silenced
+
+# Of a wide table, fewer rows are copied.
+COPIED_CELLS = 2**22
+
+
+def calibrated(model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter | None) -> Model:
+    """`tuned` has scores from tuning. `fit` is None if fits to some rows cannot repeat this one."""
+    target, task, wanted = model.target, setup.task, model.spec.intervals
+    if isinstance(target, Classes) and target.threshold:
+        folds = CrossValidation.of(model, task, fit) if fit else None
+        return replace(
+            model, target=replace(target, cutoff=find_cutoff(model, target, task, folds))
+        )
+    # A streamed fit cannot wait, since its rows are gone afterwards.
+    wanted = wanted is True or (wanted and not task.data.is_streamed)
+    if not (target.has_intervals and wanted and fit and setup.problem.rows.count >= FEWEST_ROWS):
+        return model
+    work = _work(model, setup, tuned, fit)
+    return replace(model, calibration=work() if model.spec.intervals is True else Deferred(work))
+
+
+def with_intervals(model: Model, unseen: Unseen) -> Model:
+    """The model with intervals from these rows' errors."""
+    return replace(model, calibration=_intervals(model, _sampled(unseen.part, unseen)))
+
+
+def _work(
+    model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter
+) -> Callable[[], Intervals]:
+    task = setup.task
+    if task.data.is_streamed:
+        return lambda: _intervals(model, CrossValidation.of(model, task, fit).run())
+    if tuned:
+        rows = np.flatnonzero(task.coded.counted)[tuned.rows]
+        # Tuning's scores serve if there are as many as further fits would give.
+        wanted = min(ENOUGH, count_units(task.coded)) if model.spec.cv is None else 1
+        if count_units(task.coded.take(rows)) >= wanted:
+            return partial(_intervals, model, _sampled(task.part, replace(tuned, rows=rows)))
+    folds = CrossValidation.of(
+        model, replace(task, data=Dataset.in_memory(task.part.detached())), fit
+    )
+    return partial(_by_further_fits, model, folds, setup.matrix_of, _checksum(setup.problem.rows))
+
+
+def _by_further_fits(
+    model: Model, folds: CrossValidation, matrix_of: Callable[[Table], Matrix], checksum: Array
+) -> Intervals:
+    """The folds refer to the user's X, which may have been overwritten since."""
+    with silenced(), teamwork(model.spec.n_jobs) as team:
+        try:
+            now = _checksum(folds.task.rows(matrix_of, team))
+        except ValueError:
+            now = np.array(np.nan)
+    if not np.allclose(now, checksum, rtol=1e-9, atol=0):
+        raise ValueError(
+            "X has been changed in place since the fit. Fit with intervals=True, or call "
+            "calibrate with rows that the model has not seen."
+        )
+    return _intervals(model, _sampled((unseen := folds.run()).part, unseen))
+
+
+def _sampled(part: Part, scored: OutOfFold | Unseen) -> Unseen:
+    """A copy of at most as many of the scored rows as the intervals need."""
+    rows = scored.rows if isinstance(scored, OutOfFold) else np.arange(part.count)
+    most = int(np.clip(COPIED_CELLS // part.table.shape[1], ENOUGH, MOST_ROWS))
+    kept = np.sort(np.random.default_rng(0).permutation(len(rows))[:most])
+    return Unseen(part.take(rows[kept]), scored.scores[kept])
+
+
+def _intervals(model: Model, unseen: Unseen) -> Intervals:
+    target = model.target
+    assert isinstance(target, Quantities)
+    with silenced():
+        coded = Task.under(target, Dataset.in_memory(unseen.part), Team()).coded
+        rows = np.flatnonzero(coded.counted)
+        coded, X = coded.take(rows), model.encode(unseen.part.X)[rows]
+    return conformal_intervals(
+        coded, X, target.means(unseen.scores[rows], coded.exposure), model.loss
+    )
+
+
+def _checksum(rows: Rows) -> Array:
+    """A random sum of each encoded column, in which every cell has a part."""
+    factors = np.random.default_rng(0).uniform(-1, 1, rows.count) / rows.shares
+    return rows.gather(factors[:, None])[:-1]

@@ -1,0 +1,115 @@
+"""Repeats a fit without some rows, to see how it scores rows that it does not know."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.data import Dataset, Part
+from minrisk.data.splits import set_aside
+from minrisk.fitting import pieces
+from minrisk.fitting.task import Task
+from minrisk.fitting.tuning.folds import (
+    FOLDS,
+    LaterRows,
+    OutOfFold,
+    assign_folds,
+    count_units,
+    make_splits,
+    with_every_stratum,
+)
+from minrisk.model import Model, Spec
+from minrisk.problem import Split
+from minrisk.regularizers import Norm
+from minrisk.warning import silenced
+
+Fitter = Callable[[Spec, Dataset], Model]
+# Exact fits are quick, so they take more folds, each of which is more like the whole fit.
+EXACT_FOLDS, MOST_FOLDS, FEW_ROWS = 10, 50, 2000
+# With this many rows or groups held out, a 90% interval's coverage is known to half a point.
+ENOUGH = 4000
+# Of streamed rows, one fit leaves out at most this share.
+STREAMED_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Rows, each with its `scores` from a fit that left it out."""
+
+    part: Part
+    scores: Array
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """Fits `spec` to parts of the task. `cv` is the user's, and else there are so many `folds`."""
+
+    spec: Spec
+    task: Task
+    fit: Fitter
+    cv: object
+    folds: int
+
+    @classmethod
+    def of(cls, model: Model, task: Task, fit: Fitter) -> CrossValidation:
+        spec = replace(model.spec, cv=None, verbose=False, intervals=False, threshold=None)
+        if not isinstance(spec.random_state, Integral):
+            spec = replace(spec, random_state=0)
+        if model.validation is not None:
+            # Tuning again would take many times longer, and give each fold its own scale.
+            stated = pieces.resolve_regularizers(spec, model.hypothesis, task)
+            for piece in stated:
+                if isinstance(piece, Norm) and piece.is_tuned:
+                    piece.strength = model.validation.best
+            spec = replace(spec, regularizer=stated)
+        folds = EXACT_FOLDS * (2 if task.survey.count < FEW_ROWS else 1)
+        return cls(spec, task, fit, model.spec.cv, FOLDS if model.result.gap is None else folds)
+
+    def run(self, enough: float = ENOUGH) -> Unseen:
+        """Hold out `enough` rows or groups, or all if there are fewer."""
+        with silenced():
+            return (
+                self._on_a_stream(enough) if self.task.data.is_streamed else self._in_folds(enough)
+            )
+
+    def _on_a_stream(self, enough: float) -> Unseen:
+        data, count = self.task.data, self.task.survey.count
+        share = STREAMED_SHARE if data.has_groups else min(STREAMED_SHARE, enough / count)
+        held_out, training = set_aside(data, share, fewest_groups=2)
+        if (part := held_out.thinned(enough / (share * count)).fetched()) is None:
+            raise ValueError("There are too few rows to hold some out.")
+        return Unseen(part, self.fit(self.spec, training).scores(part.X))
+
+    def _in_folds(self, enough: float) -> Unseen:
+        if not (splits := self._splits(enough)):
+            raise ValueError("No split has both rows to learn from and rows to hold out.")
+        in_order = all(training.max() < held_out.min() for training, held_out in splits)
+        spec = replace(self.spec, cv=LaterRows() if in_order else None)
+        data, part = self.task.data, self.task.part
+        numbers, folds = np.flatnonzero(self.task.coded.counted), []
+        for training, held_out in splits:
+            model = self.fit(spec, data.take(numbers[training]))
+            folds.append(OutOfFold(numbers[held_out], model.scores(part.take(numbers[held_out]).X)))
+        pooled = OutOfFold.pooled(folds)
+        assert pooled is not None
+        return Unseen(part.take(pooled.rows), pooled.scores)
+
+    def _splits(self, enough: float) -> list[Split]:
+        coded = self.task.coded
+        if self.cv is None:
+            units = count_units(coded)
+            number = min(max(self.folds, int(units // enough)), MOST_FOLDS, max(units, 2))
+            folds = assign_folds(coded, number, 0)
+            needed = range(min(number, int(np.ceil(enough * number / units))))
+            splits = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in needed]
+        else:
+            splits = make_splits(self.cv, coded, 0, self.task.part.X)
+        if coded.strata is not None:
+            strata = coded.strata[coded.counted]
+            splits = [with_every_stratum(strata, *split) for split in splits]
+            splits = [split for split in splits if set(strata[split[0]]) == set(strata)]
+        return [split for split in splits if len(split[1])]

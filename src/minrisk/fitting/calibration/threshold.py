@@ -1,0 +1,80 @@
+"""Finds the cutoff that meets a threshold's false-positive rate or its costs."""
+
+import math
+
+import numpy as np
+from scipy.special import logit
+
+from minrisk.arrays import Array
+from minrisk.fitting.calibration.cross_validation import CrossValidation
+from minrisk.fitting.task import Task
+from minrisk.model import Model
+from minrisk.targets import Classes, Cutoff
+from minrisk.targets.class_labels import match_labels
+from minrisk.warning import silenced
+
+ENOUGH_ROWS, ENOUGH_FALSE_POSITIVES = 20_000, 400
+# The best cut on held-out rows replaces the one that theory gives if it gains this many errors.
+CLEAR_GAIN = 2.5
+
+
+def find_cutoff(model: Model, target: Classes, task: Task, folds: CrossValidation | None) -> Cutoff:
+    threshold, has_odds = target.threshold, target.loss.gives_probabilities
+    assert threshold is not None
+    positive, rate = threshold.place_among(target.labels), threshold.false_positive_rate
+    if (value := threshold.value) is not None:
+        return Cutoff(positive, float(logit(value) if has_odds else value))
+    if folds is None:
+        raise ValueError(
+            "A threshold for a rate or for costs needs all rows in one fit. With partial_fit or a "
+            "warm start, give it as a number."
+        )
+
+    def oriented(scores: Array) -> Array:
+        return Cutoff(positive, 0.0).oriented(target.decisions(scores))
+
+    # For the positive class and then the other: their weight before and after class weights.
+    places = match_labels(task.survey.labels, target.labels)[[positive, 1 - positive]]
+    plain, weighted = task.survey.totals[places], target.weights_of_labels(task.survey)[places]
+    enough = ENOUGH_FALSE_POSITIVES / (rate or 1) * plain.sum() / plain[1]
+    unseen = folds.run(max(ENOUGH_ROWS, enough))
+    truth, scores = target.truth(unseen.part, quiet=True), oriented(unseen.scores)
+    is_positive, weights = truth == positive, unseen.part.weights * (truth >= 0)
+    if rate is not None:
+        rows = np.flatnonzero(truth == 1 - positive)
+        with silenced():
+            own = oriented(model.scores(unseen.part.X))
+        # Rows that tie under the final model do not across folds, and would all be let through.
+        cuts = (_exceeded_by(rate, some[rows], weights[rows]) for some in (scores, own))
+        return Cutoff(positive, max(cuts))
+
+    assert threshold.costs is not None
+    costs = np.where(is_positive, *threshold.costs[::-1]) * weights
+    best = _cheapest(scores, is_positive, costs)
+    if not has_odds:
+        return Cutoff(positive, best)
+    factors = weighted / plain
+    bayes = math.log(threshold.costs[0] / threshold.costs[1] * factors[0] / factors[1])
+    gains = costs * (1.0 * ((scores > bayes) != is_positive) - ((scores > best) != is_positive))
+    return Cutoff(positive, best if gains.sum() > CLEAR_GAIN * np.linalg.norm(gains) else bayes)
+
+
+def _exceeded_by(rate: float, scores: Array, weights: Array) -> float:
+    """The least of the scores that a new row exceeds with a chance of `rate` at most."""
+    order = np.argsort(-scores)
+    chances = np.cumsum(weights[order]) / (weights.sum() + weights.mean())
+    if (len(scores) + 1) * rate < 1 - 1e-9:
+        raise ValueError(
+            f"A false-positive rate of {rate:g} needs {math.ceil(1 / rate - 1):,} rows of the "
+            f"negative class or more to validate on, and there are {len(scores):,}."
+        )
+    score = float(scores[order][max(int(np.sum(chances <= rate + 1e-12)) - 1, 0)])
+    # Rounding differs from one batch to the next, and must not decide a tie.
+    return score + 1e-9 * (1 + abs(score))
+
+
+def _cheapest(scores: Array, is_positive: Array, costs: Array) -> float:
+    values, places = np.unique(scores, return_inverse=True)
+    totals = np.cumsum(np.append(0.0, np.bincount(places, np.where(is_positive, costs, -costs))))
+    cuts = np.concatenate([[-np.inf], (values[1:] + values[:-1]) / 2, [np.inf]])
+    return float(cuts[totals.argmin()])

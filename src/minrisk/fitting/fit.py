@@ -1,0 +1,81 @@
+"""The one way from a specification and data to a model."""
+
+from dataclasses import replace
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_random_state
+
+from minrisk.arrays import Array
+from minrisk.data import Dataset
+from minrisk.fitting import notices, resuming
+from minrisk.fitting.calibration import calibrated
+from minrisk.fitting.regularized import Fit, fit_regularized
+from minrisk.fitting.selection import fit_selected, used_inputs
+from minrisk.fitting.setup import Setup
+from minrisk.fitting.task import Task
+from minrisk.model import Model, Spec
+from minrisk.problem import Controls
+from minrisk.threads import teamwork
+from minrisk.warning import warn
+
+
+def fit(
+    spec: Spec,
+    data: Dataset,
+    start: Model | None = None,
+    *,
+    one_epoch: bool = False,
+    classes: Array | None = None,
+) -> Model:
+    """Fit a model, from the weights of a `start` if they suit it.
+
+    With `one_epoch`, a descent runs only its next epoch, and `classes` may name some that these
+    rows lack.
+    """
+    controls = replace(controls_of(spec), one_epoch=one_epoch)
+    with teamwork(spec.n_jobs) as team:
+        data = data.in_fixed_order(team).held()
+        if start and one_epoch:
+            task = resuming.next_task(start, spec, data, team, classes)
+        else:
+            task = Task.of(spec, data, team, classes)
+        setup, controls = resuming.prepare(spec, task, team, controls, start)
+        found = setup.interruptibly(lambda: _solve(setup, controls))
+        if doubt := notices.doubt(found.solution, setup.encoding):
+            warn(doubt, ConvergenceWarning)
+        # Fits on some of the rows could not repeat a descent that went on from earlier weights.
+        is_repeatable = not one_epoch and (controls.start is None or setup.is_exact)
+        return calibrated(_model(setup, found), setup, found.unseen, fit if is_repeatable else None)
+
+
+def controls_of(spec: Spec) -> Controls:
+    spec.validate()
+    if isinstance(spec.random_state, np.random.Generator):
+        seed = spec.random_state.integers(2**31)
+    else:
+        seed = check_random_state(spec.random_state).randint(2**31 - 1)
+    return Controls(spec.tol, spec.max_iter, int(seed), notices.reporter(spec.verbose))
+
+
+def _solve(setup: Setup, controls: Controls) -> Fit:
+    if setup.spec.max_columns is None and not setup.spec.refit:
+        return fit_regularized(setup, setup.regularizer, controls)
+    return fit_selected(setup, controls, setup.spec.max_columns, setup.spec.refit)
+
+
+def _model(setup: Setup, found: Fit) -> Model:
+    solution, inputs = setup.for_users(found.solution), setup.encoding.inputs
+    used = np.concatenate([used_inputs(setup, member) for member in solution.members])
+    return Model(
+        setup.spec,
+        setup.encoding,
+        setup.task.target,
+        setup.problem.hypothesis,
+        solution.members,
+        setup.as_fitted(found.regularizer),
+        solution.result,
+        np.isin(np.arange(inputs.count), used),
+        found.validation,
+        resuming.worth_keeping(setup, solution),
+    )

@@ -1,0 +1,66 @@
+"""Turns a specification's choices into pieces. A name picks a default; an object is kept."""
+
+from copy import deepcopy
+
+from minrisk.encoding import EncoderOptions
+from minrisk.fitting.task import Task
+from minrisk.hypotheses import MLP, Hypothesis, Linear
+from minrisk.model import Spec
+from minrisk.regularizers import L2, REGULARIZERS, GroupLasso, Regularizer
+from minrisk.solvers.convex.solvers import Exact
+
+
+def resolve_hypothesis(spec: Spec) -> Hypothesis:
+    if spec.names("hypothesis", "linear"):
+        return Linear()
+    if spec.names("hypothesis", "mlp"):
+        return MLP()  # The recipe replaces it, once it has seen the rows.
+    if not isinstance(choice := spec.hypothesis, Hypothesis):
+        raise ValueError(
+            f"Unknown hypothesis {choice!r}. Choose 'linear', 'mlp', Linear(...) or MLP(...)."
+        )
+    choice.validate()
+    return deepcopy(choice)
+
+
+def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list[Regularizer]:
+    if spec.names("regularizer", "auto"):
+        if isinstance(spec.solver, str) and Exact.takes(hypothesis, task.target.loss):
+            return [GroupLasso() if spec.refit and spec.max_columns else L2()]
+        # Tuning would repeat a descent many times. This is a prior of scale 1.
+        return [L2(1 / task.total_weight)] if hypothesis.is_linear else []
+    choice, pieces = spec.regularizer, []
+    for piece in [] if choice is None else choice if isinstance(choice, list | tuple) else [choice]:
+        if not isinstance(piece, Regularizer):
+            names = ", ".join(kind.__name__ for kind in REGULARIZERS.values())
+            raise ValueError(
+                f"Unknown regularizer {piece!r}. Choose 'auto', None, or one or a list of these "
+                f"objects: {names}."
+            )
+        piece.validate()
+        piece.check_model(is_linear=hypothesis.is_linear, has_labels=task.target.is_signs)
+        pieces.append(deepcopy(piece))
+    return pieces
+
+
+def resolve_encoder(
+    spec: Spec, hypothesis: Hypothesis, *, regularized: bool, images: bool = False
+) -> EncoderOptions | None:
+    if spec.names("encoder", "auto"):
+        redundant = hypothesis.is_linear and hypothesis.intercept and not regularized
+        return EncoderOptions(
+            scale="shared" if images else True,
+            center=bool(hypothesis.intercept),
+            drop_reference=bool(redundant),
+        )
+    if (choice := spec.encoder) is None:
+        return None
+    choice = choice.to_options() if hasattr(choice, "to_options") else choice
+    if not isinstance(choice, EncoderOptions):
+        raise ValueError(f"Unknown encoder {choice!r}. Choose 'auto', None or TableEncoder(...).")
+    if choice.center and choice.scale and not hypothesis.intercept:
+        raise ValueError(
+            "Centring the columns would give the model an intercept. With "
+            "Linear(intercept=False), use TableEncoder(center=False)."
+        )
+    return deepcopy(choice)

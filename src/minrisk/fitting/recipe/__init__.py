@@ -1,0 +1,5 @@
+"""What `hypothesis="mlp"` stands for: an ensemble of networks and its training."""
+
+from minrisk.fitting.recipe.choices import Recipe
+
+__all__ = ["Recipe"]

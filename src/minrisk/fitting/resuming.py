@@ -1,0 +1,118 @@
+"""Warm starts and `partial_fit`: what a fit takes over from the one before."""
+
+from dataclasses import replace
+
+from minrisk.arrays import Array
+from minrisk.data import Dataset
+from minrisk.errors import listing
+from minrisk.fitting import pieces
+from minrisk.fitting.recipe.choices import takes_a_trend
+from minrisk.fitting.setup import Setup
+from minrisk.fitting.standardised import have_moved
+from minrisk.fitting.task import Task
+from minrisk.hypotheses import TableNetwork
+from minrisk.model import Model, Spec
+from minrisk.problem import Controls, Progress, Solution
+from minrisk.regularizers import L2
+from minrisk.threads import Team
+from minrisk.warning import warn
+
+# A prior that is set by fewer rows than this shrinks the weights by over 5%.
+FEWEST_ROWS = 20
+
+
+def next_task(start: Model, spec: Spec, data: Dataset, team: Team, classes: Array | None) -> Task:
+    """For a further epoch, whose targets keep their classes, names and order."""
+    known = start.target.classes if start.target.exclusive else None
+    if classes is not None and known is not None and classes.tolist() != known.tolist():
+        raise ValueError(f"classes must stay {listing(known.tolist(), 10)}.")
+    task = Task.of(spec, data, team, known)
+    mention_a_missing_exposure(start, task)
+    names = start.target.names or task.target.names
+    return replace(task, target=replace(task.target, names=names))
+
+
+def mention_a_missing_exposure(model: Model, task: Task) -> None:
+    if model.has_exposure and not task.survey.has_exposure:
+        warn(
+            "The model was fitted with an exposure, and these rows have none, so it is taken as "
+            "1. Give exposure=."
+        )
+
+
+def prepare(
+    spec: Spec, task: Task, team: Team, controls: Controls, start: Model | None
+) -> tuple[Setup, Controls]:
+    """The setup of a fit, and controls that begin it at the `start`, if they can."""
+    resumed = start if start and (controls.one_epoch or _can_go_on(start, spec, task)) else None
+    setup = Setup.of(spec, task, team, resumed)
+    controls = setup.controls(controls)
+    if controls.one_epoch:
+        setup = _for_one_epoch(setup, resumed)
+    if start is None:
+        return setup, controls
+    starts = list(filter(None, map(setup.as_start, start.members)))
+    suits = bool(starts and (resumed or setup.is_linear)) and task.target.continues(start.target)
+    units = start.progress.units if start.progress else None
+    if suits and resumed and units and not controls.one_epoch:
+        suits = not have_moved(setup.problem, units)
+    if not suits:
+        if controls.one_epoch:
+            raise ValueError("The hypothesis or the targets have changed since the last fit.")
+        fresh = Setup.of(spec, task, team) if resumed else setup
+        return fresh, fresh.controls(controls)
+    return setup, replace(
+        controls,
+        start=starts[0],
+        companions=tuple(starts[1:]),
+        members=len(starts),
+        progress=start.progress if resumed else None,
+    )
+
+
+def worth_keeping(setup: Setup, solution: Solution) -> Progress | None:
+    """The recipe's optimiser state is four times its size, so it is kept only on request."""
+    spec, progress = setup.spec, solution.progress
+    if progress and setup.recipe and isinstance(spec.solver, str) and not spec.warm_start:
+        return replace(progress, vectors=[{} for _ in progress.vectors])
+    return progress
+
+
+def _can_go_on(start: Model, spec: Spec, task: Task) -> bool:
+    """Whether a descent can keep the columns as they were encoded, and its own state."""
+    hypothesis, table, inputs = (
+        pieces.resolve_hypothesis(spec),
+        task.survey.heading,
+        start.encoding.inputs,
+    )
+    if hypothesis.is_linear and (isinstance(spec.solver, str) or not start.progress):
+        return False
+    same_columns = table.shape[1] == inputs.count and (
+        inputs.names is None or table.names is None or set(inputs.names) == set(table.names)
+    )
+    options = start.encoding.options
+    same_encoder = isinstance(spec.encoder, str) and options is not None
+    same_encoder |= repr(spec.encoder) == repr(options)
+    kind = TableNetwork if spec.names("hypothesis", "mlp") else type(hypothesis)
+    stated = pieces.resolve_regularizers(spec, hypothesis, task)
+    keeps_trend = start.hypothesis.trend is None or takes_a_trend(task.target, stated)
+    return same_columns and same_encoder and type(start.hypothesis) is kind and keeps_trend
+
+
+def _for_one_epoch(setup: Setup, resumed: Model | None) -> Setup:
+    if getattr(setup.spec.solver, "stop", None):
+        raise ValueError("partial_fit runs one epoch, so its solver cannot have a stop.")
+    if setup.regularizer and setup.regularizer.is_tuned:
+        raise ValueError(f"partial_fit cannot tune {setup.regularizer}. Give it a number.")
+    if not (setup.is_linear and setup.spec.names("regularizer", "auto")):
+        return setup
+    if resumed:
+        # Otherwise the strength would follow the size of each chunk.
+        strength = getattr(next(iter(resumed.regularizers), None), "strength", 0.0)
+        return replace(setup, regularizers=[L2(strength)])
+    if (total := setup.task.total_weight) < FEWEST_ROWS:
+        warn(
+            "The first partial_fit sets the strength of L2 for all later ones, to one over its "
+            f"{total:.3g} rows. If many more will follow, state it, as in L2(0.001)."
+        )
+    return setup

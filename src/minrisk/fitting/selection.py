@@ -1,0 +1,101 @@
+"""Keeps at most some number of input columns, and may refit on those kept."""
+
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.fitting.regularized import Fit, fit_at, fit_regularized
+from minrisk.fitting.setup import Setup
+from minrisk.hypotheses import Parameters
+from minrisk.problem import Controls
+from minrisk.regularizers import L2, GroupLasso, Norm
+from minrisk.solvers.convex.strengths import strength_range
+
+STEP, BISECTIONS = 0.5, 12
+LEAST_MERIT = 1e-3
+
+
+def fit_selected(setup: Setup, controls: Controls, limit: int | None, refit: bool) -> Fit:
+    regularizer = setup.regularizer
+    if not setup.is_exact:
+        raise ValueError("max_columns and refit need a linear model and an exact solver.")
+    if regularizer is not None and regularizer.shape(setup.setting).l1:
+        fit = fit_regularized(setup, regularizer, controls)
+        if limit is not None and _count(setup, fit) > limit:
+            fit = replace(
+                _weakest_within(setup, regularizer, limit, controls), validation=fit.validation
+            )
+        return _fit_on_kept(setup, fit, None, controls) if refit else fit
+    if limit is None:
+        raise ValueError(
+            "refit=True needs columns to be selected: give max_columns, or a regularizer that "
+            "sets weights to 0, such as L1()."
+        )
+    if len(np.unique(setup.features.sources)) <= limit:
+        return fit_regularized(setup, regularizer, controls)
+    selector = GroupLasso(exclude=() if regularizer is None else regularizer.exclude)
+    selected = _weakest_within(_by_merit(setup, selector, controls), selector, limit, controls)
+    return _fit_on_kept(setup, selected, regularizer, controls)
+
+
+def used_inputs(setup: Setup, parameters: Parameters) -> Array:
+    return np.unique(setup.features.sources[parameters.weights[0].any(axis=1)])
+
+
+def _by_merit(setup: Setup, selector: Norm, controls: Controls) -> Setup:
+    """Scale each input column by its effect in a ridge fit, as the adaptive lasso does.
+
+    The plain lasso would take columns that merely go with the target before those that it needs.
+    """
+    problem, sources = setup.problem, setup.features.sources
+    ridge = L2(exclude=selector.exclude)
+    strength = strength_range(problem, ridge.shape(setup.setting)).slight
+    (pilot,) = fit_at(
+        setup, ridge, strength, replace(controls, start=None)
+    ).solution.parameters.weights
+    effects = np.sqrt(np.bincount(sources, np.square(pilot).sum(axis=1)))[sources]
+    factors = np.maximum(effects / (effects.max() or 1.0), LEAST_MERIT)
+    return replace(setup, problem=replace(problem, rows=problem.rows.scale_columns(factors)))
+
+
+def _count(setup: Setup, fit: Fit) -> int:
+    return len(used_inputs(setup, fit.solution.parameters))
+
+
+def _weakest_within(setup: Setup, stated: Norm, limit: int, controls: Controls) -> Fit:
+    """The fit at about the weakest strength before the path first takes in too many columns."""
+    regularizer = copy(stated)
+    if regularizer.radius is not None:
+        regularizer.radius = None
+    shape = regularizer.shape(setup.setting)
+    if (excluded := len(np.unique(setup.features.sources[shape.excluded]))) > limit:
+        raise ValueError(f"max_columns is {limit}, but {excluded} columns are left unpenalized.")
+    span = strength_range(setup.problem, shape)
+    high, low, bisections = span.largest, 0.0, 0
+    best = fit_at(setup, regularizer, high, replace(controls, start=None))
+    while bisections < BISECTIONS and high > 1e-3 * span.slight:
+        strength = float(np.sqrt(low * high)) if low else STEP * high
+        fit = fit_at(
+            setup, regularizer, strength, replace(controls, start=best.solution.parameters)
+        )
+        if _count(setup, fit) <= limit:
+            best, high = fit, strength
+        else:
+            low = strength
+        bisections += bool(low)
+    return best
+
+
+def _fit_on_kept(setup: Setup, selected: Fit, regularizer: Norm | None, controls: Controls) -> Fit:
+    """Fit the encoded columns that have a weight. All others keep the weight 0."""
+    weights = np.zeros_like(selected.solution.parameters.weights[0])
+    kept = np.flatnonzero(selected.solution.parameters.weights[0].any(axis=1))
+    fit = fit_regularized(setup.select_columns(kept), regularizer, replace(controls, start=None))
+    (weights[kept],), biases = fit.solution.parameters.weights, fit.solution.parameters.biases
+    runaway = tuple(int(kept[j]) for j in fit.solution.runaway_columns)
+    solution = replace(
+        fit.solution, parameters=Parameters([weights], biases), runaway_columns=runaway
+    )
+    return Fit(solution, fit.regularizer, fit.validation or selected.validation)

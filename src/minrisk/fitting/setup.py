@@ -1,0 +1,217 @@
+"""From a specification and a task to a problem, and from its solution back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TypeVar
+
+import numpy as np
+
+from minrisk.arrays import Array, Matrix
+from minrisk.encoding import Encoding, Features, Table
+from minrisk.encoding.matching import Inputs
+from minrisk.errors import SurpriseWarning, counted
+from minrisk.fitting import pieces
+from minrisk.fitting.combination import leading_norm, restrained
+from minrisk.fitting.recipe import Recipe
+from minrisk.fitting.standardised import solve_standardised
+from minrisk.fitting.task import Task
+from minrisk.fitting.tuning.folds import member_splits
+from minrisk.hypotheses import Parameters
+from minrisk.losses.checks import check_formula
+from minrisk.model import Model, Spec
+from minrisk.problem import Controls, Problem, Solution, Split
+from minrisk.regularizers import Columns, Norm, Penalty, Regularizer, Setting
+from minrisk.solvers import Adam, choose_solver
+from minrisk.solvers.convex.solvers import Exact
+from minrisk.threads import Team
+from minrisk.warning import silenced, warn
+
+Outcome = TypeVar("Outcome")
+# With fewer rows and columns than these, no single call keeps Ctrl-C waiting.
+QUICK_ROWS, QUICK_COLUMNS = 10_000, 200
+# A prior of scale 1 shrinks a standardised weight by about one part in the rows' total weight.
+AMPLE_WEIGHT, LIGHT_ROW = 100, 0.25
+
+
+@dataclass(frozen=True)
+class Setup:
+    """`problem` has all the `regularizers` but the leading norm, which is `regularizer`."""
+
+    spec: Spec
+    task: Task
+    problem: Problem
+    regularizers: list[Regularizer]
+    encoding: Encoding
+    matrix_of: Callable[[Table], Matrix]
+    # With an entry for each row of the first layer.
+    features: Features
+    recipe: Recipe | None
+
+    @classmethod
+    def of(cls, spec: Spec, task: Task, team: Team, earlier: Model | None = None) -> Setup:
+        """What an `earlier` model has learnt about the columns is kept."""
+        hypothesis, loss = pieces.resolve_hypothesis(spec), task.target.loss
+        regularizers = pieces.resolve_regularizers(spec, hypothesis, task)
+        exact = isinstance(spec.solver, str) and Exact.takes(hypothesis, loss)
+        if task.data.is_streamed and exact and loss.kinked:
+            raise ValueError(
+                f"The exact solver for the {loss.name} loss needs all rows in memory. Allow "
+                "more memory, or stream with SGD or Adam, or with huber or squared_hinge."
+            )
+        regularized = bool(regularizers) or spec.max_columns is not None
+        images = any(piece.needs_one_scale for piece in regularizers)
+        if earlier:
+            encoding = earlier.encoding
+        elif options := pieces.resolve_encoder(
+            spec, hypothesis, regularized=regularized, images=images
+        ):
+            encoding = task.learn_encoding(options, team)
+        else:
+            encoding = Encoding(Inputs.of(task.survey.heading))
+
+        # Least squares does not depend on units, and standardising would round its data.
+        unscaled = exact and loss.quadratic and not (regularized or earlier)
+        own = partial(
+            encoding.matrix, scaled=not unscaled, dtype=hypothesis.training_dtype, compact=True
+        )
+        matrix_of = own if earlier else partial(_without_surprises, own)
+        rows, features = task.rows(matrix_of, team), encoding.features
+        check_formula(loss, rows.targets[0])
+        _mention_a_heavy_prior(spec, task.total_weight, regularizers, rows.count)
+        units, features = (features.scales, features.unscaled()) if unscaled else (None, features)
+        recipe = None
+        if spec.names("hypothesis", "mlp"):
+            recipe = Recipe.of(spec, task, rows, features, regularizers, earlier)
+            hypothesis, regularizers = recipe.network, recipe.regularizers
+        first = features.subset(hypothesis.sources(rows.columns))
+        problem = Problem(hypothesis, loss, Penalty.none(len(first.sources)), rows, units)
+        settings = (_setting(some, encoding, task) for some in (features, first))
+        problem = restrained(problem, regularizers, *settings)
+        return cls(spec, task, problem, regularizers, encoding, matrix_of, first, recipe)
+
+    @property
+    def regularizer(self) -> Norm | None:
+        return leading_norm(self.regularizers)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.problem.hypothesis.is_linear
+
+    @property
+    def is_exact(self) -> bool:
+        return isinstance(self.spec.solver, str) and not Exact().obstacle(self.problem)
+
+    @property
+    def setting(self) -> Setting:
+        return _setting(self.features, self.encoding, self.task)
+
+    def as_fitted(self, leader: Norm | None) -> tuple[Regularizer, ...]:
+        """The regularizers, with the leading norm filled in."""
+        fitted = (leader if piece is self.regularizer else piece for piece in self.regularizers)
+        return tuple(filter(None, fitted))
+
+    def select_columns(self, columns: Array) -> Setup:
+        problem, features = self.problem.select_columns(columns), self.features.subset(columns)
+        return replace(self, problem=problem, features=features)
+
+    def interruptibly(self, work: Callable[[], Outcome]) -> Outcome:
+        rows = self.problem.rows
+        quick = rows.count < QUICK_ROWS and rows.columns * rows.outputs < QUICK_COLUMNS
+        return rows.team.lead(work) if self.recipe or (self.is_exact and not quick) else work()
+
+    def controls(self, controls: Controls) -> Controls:
+        """Add how many members there are, and which rows they hold out."""
+
+        def splits(members: int, seed: int) -> list[Split]:
+            found = member_splits(self.spec.cv, self.task.coded, members, seed, self.task.part.X)
+            if not (found or isinstance(self.spec.solver, str)):
+                raise ValueError(
+                    "Early stopping needs rows to hold out, and there are too few. Give more "
+                    "rows, or stop='training'."
+                )
+            return found
+
+        return replace(controls, splits=splits, members=self.recipe.members if self.recipe else 1)
+
+    def solve(self, problem: Problem, controls: Controls) -> Solution:
+        """Run the stated solver on this problem, or on one that is derived from it."""
+        choice, is_automatic = self.spec.solver, self.spec.names("solver", "auto")
+        if is_automatic and self.recipe:
+            choice = self.recipe.optimiser
+        elif is_automatic and controls.one_epoch:
+            choice = Adam()
+        solver = choose_solver(choice, problem, controls.max_iter)
+        if self.recipe or (is_automatic and not self.is_linear):
+            controls = replace(controls, from_best_constant=True)
+        if (self.recipe or is_automatic) and not self.is_exact and self.task.target.takes_any_unit:
+            return solve_standardised(problem, solver, controls)
+        return solver.solve(problem, controls)
+
+    def for_users(self, solution: Solution) -> Solution:
+        """With a linear model's weights in the columns' own units, and the exposure's constant."""
+        result, constant, features = solution.result, self._exposure_constant, self.features
+        if self.is_linear:
+            (weights,), (bias,) = solution.parameters.weights, solution.parameters.biases
+            # Its transpose is `coef_`, which users may change in place.
+            weights = np.asfortranarray(weights / features.scales[:, None])
+            parameters = Parameters([weights], [bias - features.centers @ weights])
+            if result.gap is not None and self.problem.loss.kinked:
+                # A far centre rounds the intercept, and at a kink that changes the loss as much.
+                shifts = np.abs(features.centers) @ np.abs(weights)
+                result = replace(result, gap=result.gap + float(np.spacing(shifts.sum())))
+            solution = replace(solution, parameters=parameters)
+        history = {name: values + constant for name, values in result.history.items()}
+        return replace(
+            solution, result=replace(result, objective=result.objective + constant, history=history)
+        )
+
+    def as_start(self, parameters: Parameters) -> Parameters | None:
+        """A fitted model's weights as a solver holds them, or None if they do not fit."""
+        features, outputs = self.features, self.problem.rows.outputs
+        rng = np.random.default_rng(0)
+        fresh = self.problem.hypothesis.initial_parameters(len(features.sources), outputs, rng)
+        if list(map(np.shape, fresh.weights)) != list(map(np.shape, parameters.weights)):
+            return None
+        if not self.is_linear:
+            return parameters
+        (weights,), (bias,) = parameters.weights, parameters.biases
+        return Parameters([weights * features.scales[:, None]], [bias + features.centers @ weights])
+
+    @cached_property
+    def _exposure_constant(self) -> float:
+        return self.task.exposure_constant(self.problem.rows.team)
+
+
+def _without_surprises(matrix_of: Callable[[Table], Matrix], table: Table) -> Matrix:
+    """Only rows with no weight can hold any, since the others taught the encoding."""
+    with silenced(SurpriseWarning):
+        return matrix_of(table)
+
+
+def _setting(features: Features, encoding: Encoding, task: Task) -> Setting:
+    def select(columns: Columns) -> Array:
+        return np.isin(features.sources, encoding.inputs.find(columns))
+
+    arrays = features.sources, features.centers, features.scales, features.is_real
+    return Setting(select, *arrays, task.total_weight, task.target.loss.quadratic)
+
+
+def _mention_a_heavy_prior(
+    spec: Spec, total: float, regularizers: list[Regularizer], count: int
+) -> None:
+    """A prior counts a weight as that many rows, so weights that sum to 1 stand for one row."""
+    has_prior = any(
+        isinstance(piece, Norm)
+        and not piece.is_tuned
+        and (spec.names("regularizer", "auto") or getattr(piece, "prior_scale", None) is not None)
+        for piece in regularizers
+    )
+    if has_prior and total < min(AMPLE_WEIGHT, LIGHT_ROW * count):
+        warn(
+            f"The weights of the {counted(count, 'row')} sum to {total:.3g}, so the regularizer's "
+            "prior is as strong as it would be on that many rows. Scale the weights to a mean of "
+            "1, or state a strength, as in L2(0.001)."
+        )

@@ -1,0 +1,116 @@
+"""Trains on targets of mean 0 and unit spread, and puts their units back in the last layer."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.design.rows import Rows
+from minrisk.hypotheses import Parameters
+from minrisk.losses import Loss
+from minrisk.losses.base import FunctionLoss, weighted_mean
+from minrisk.problem import Controls, Problem, Solution
+from minrisk.solvers import Solver
+
+# Under a robust loss, targets count towards their unit up to this many typical deviations.
+WIDEST = 10.0
+# Targets are on another scale if their unit has changed by more than this factor.
+DRIFT = 4.0
+SAMPLE_ROWS = 100_000
+
+
+def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> Solution:
+    """For a loss of the residual. The result is in the targets' unit, or the mean of several."""
+    rows, restraints = _left_by_trend(problem), problem.restraints
+    resumed = controls.progress and controls.progress.units
+    offset, spread = resumed or _units(problem, rows)
+    unit = np.where(spread > 0, spread, 1.0)
+    loss, factor = _in_units(problem.loss, unit)
+    penalties = tuple(penalty.scaled(1 / factor) for penalty in restraints.penalties)
+    standardised = replace(
+        problem,
+        loss=loss,
+        penalty=problem.penalty.scaled(1 / factor),
+        restraints=replace(restraints, penalties=penalties),
+        rows=rows.with_targets(lambda y: (y - offset) / unit),
+        output_unit=float(unit[0]),
+    )
+
+    def report(done: int, planned: int | None, objective: float) -> None:
+        controls.report(done, planned, objective * factor)
+
+    start, *companions = (
+        member and _with_last_layer(member, 1 / unit, -offset / unit)
+        for member in (controls.start, *controls.companions)
+    )
+    solution = solver.solve(
+        standardised,
+        replace(controls, report=report, start=start, companions=tuple(filter(None, companions))),
+    )
+    # A constant target is then predicted exactly, unless other rows are still to come.
+    scale = unit if resumed or controls.one_epoch else spread
+    first, *others = (_with_last_layer(member, scale, offset) for member in solution.members)
+    history = {name: values * factor for name, values in solution.result.history.items()}
+    return replace(
+        solution,
+        parameters=first,
+        companions=tuple(others),
+        result=replace(
+            solution.result, objective=solution.result.objective * factor, history=history
+        ),
+        progress=solution.progress and replace(solution.progress, units=(offset, unit)),
+    )
+
+
+def have_moved(problem: Problem, units: tuple[Array, Array]) -> bool:
+    """Whether the targets are too far from those of an earlier fit to go on in its `units`."""
+    (offset, unit), own_spread = units, _units(problem, problem.rows)[1]
+    centre, spread = _units(problem, _left_by_trend(problem))
+    grown = np.maximum(spread, np.abs(centre - offset)) > DRIFT * unit
+    return bool((grown | (DRIFT * own_spread < unit)).any())
+
+
+def _left_by_trend(problem: Problem) -> Rows:
+    hypothesis, rows = problem.hypothesis, problem.rows
+    if hypothesis.trend is not None:
+        return rows.less(hypothesis.trend)
+    return rows
+
+
+def _units(problem: Problem, rows: Rows) -> tuple[Array, Array]:
+    sample = (rows.select_columns(np.arange(0)) if rows.is_streamed else rows).sample(SAMPLE_ROWS)
+    y, shares = sample.y, sample.shares
+    if not problem.loss.quadratic:
+        # A few wild targets would otherwise shrink all the others to nothing.
+        middle = np.median(y, axis=0)
+        reach = WIDEST * np.quantile(np.abs(y - middle), 0.75, axis=0)
+        y = np.where(reach > 0, np.clip(y, middle - reach, middle + reach), y)
+    offset = weighted_mean(y, shares) * problem.hypothesis.intercept
+    variances = shares @ np.square(y - offset)
+    norms = problem.constraints or problem.restraints.max_norm
+    # A norm measures all of the last layer in one unit.
+    if norms or any(penalty.l1 or penalty.l2 for penalty in problem.penalties):
+        variances[:] = variances.mean()
+    return offset, np.sqrt(variances)
+
+
+def _in_units(loss: Loss, unit: Array) -> tuple[Loss, float]:
+    """The loss for standardised targets, and the factor that restores its values."""
+    if loss.degree is not None:
+        return loss.in_units(unit), float(np.mean(unit**loss.degree))
+    errors = np.array([-unit, 0 * unit, unit])
+    values = loss.values(np.zeros_like(errors), errors).mean(axis=1)
+    rise = float(values[[0, 2]].mean() - values[1])
+    factor = rise if 0 < rise < np.inf else 1.0
+
+    def scaled(y: ad.Node, z: ad.Node) -> ad.Node:
+        return loss.graph(y * unit, z * unit) / factor
+
+    return FunctionLoss(scaled), factor
+
+
+def _with_last_layer(parameters: Parameters, factor: Array, shift: Array) -> Parameters:
+    """The model whose scores are `factor` times these, plus `shift`."""
+    (*weights, last), (*biases, last_bias) = parameters.weights, parameters.biases
+    return Parameters([*weights, factor * last], [*biases, factor * last_bias + shift])

@@ -1,0 +1,144 @@
+"""The rows of a fit, with what their targets were taken to be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from minrisk.arrays import Array, Matrix
+from minrisk.data import Dataset, Part
+from minrisk.design.rows import Rows
+from minrisk.design.streamed_rows import Slab, StreamedRows
+from minrisk.encoding import EncoderOptions, Encoding, Table
+from minrisk.losses import resolve_loss
+from minrisk.model import Spec
+from minrisk.targets import KINDS, Classes, Coded, Survey, Target
+from minrisk.threads import Team
+
+# Of streamed rows, about this many place a spline's knots.
+SPLINE_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Task:
+    data: Dataset
+    target: Target
+    survey: Survey
+
+    @classmethod
+    def of(cls, spec: Spec, data: Dataset, team: Team, classes: Array | None = None) -> Task:
+        """Learns the target from the rows, but for any `classes` that are stated."""
+        if data.is_streamed and spec.has_own_splits:
+            raise ValueError("A streamed fit takes cv as a number of folds, and no splitter.")
+        loss = resolve_loss(spec.loss, spec.task)
+        survey = _survey(data, KINDS[spec.task], team)
+        if classes is not None and survey.kind is Classes:
+            return cls(data, Classes.of(classes, survey.names, loss, spec), survey)
+        return cls(data, survey.kind.learn(survey, loss, spec), survey)
+
+    @classmethod
+    def under(cls, target: Target, data: Dataset, team: Team) -> Task:
+        """For a target that is known already."""
+        return cls(data, target, _survey(data, [type(target)], team))
+
+    @property
+    def part(self) -> Part:
+        """The rows, which must be in memory."""
+        assert self.data.whole is not None
+        return self.data.whole
+
+    @cached_property
+    def coded(self) -> Coded:
+        """The targets of rows in memory."""
+        return self.target.code(self.part, self.survey)
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.target.weights_of_labels(self.survey).sum())
+
+    def learn_encoding(self, options: EncoderOptions, team: Team) -> Encoding:
+        code = self._coder()
+        if (whole := self.data.whole) is not None:
+            return options.learn(whole.table, code(whole).weights)
+
+        def count(part: Part) -> tuple[Any, ...]:
+            weights = code(part).weights
+            tally = options.tally(part.table, weights) if weights.any() else None
+            return () if tally is None else (tally.bounded(),)
+
+        tallies = self.data.reduce(count, team)
+        encoding = options.conclude(self.survey.heading, next(iter(tallies), None))
+        if not options.wants_splines:
+            return encoding
+        sample = self.data.thinned(SPLINE_ROWS / self.survey.count).fetched()
+        assert sample is not None
+        return options.with_splines(encoding, sample.table, code(sample).weights)
+
+    def rows(self, matrix_of: Callable[[Table], Matrix], team: Team) -> Rows:
+        """Those that count, encoded, with their weights in the objective."""
+        code, loss, total = self._coder(), self.target.loss, self.total_weight
+        on_disk = self.data.parts.keeps_on_disk
+
+        def arrays(part: Part) -> tuple[Matrix, Array, Array, Array]:
+            coded = code(part)
+            X, y, weights, used = (
+                matrix_of(part.table),
+                coded.y,
+                coded.weights / total,
+                coded.counted,
+            )
+            if not used.all():
+                X, y, weights = X[used], y[used], weights[used]
+            if coded.exposure is not None:
+                y, weights = loss.as_rates(y, weights, coded.exposure[used])
+            return X, y, weights, used
+
+        def as_slab(part: Part, position: int) -> Slab | None:
+            assert part.keys is not None
+            with part.naming():
+                X, y, weights, used = arrays(part)
+            slab = Slab(X, y, weights, part.keys[used])
+            return slab.shuffled() if on_disk else slab if len(y) else None
+
+        rows: Rows | None
+        if self.data.is_streamed:
+            rows = StreamedRows.over(self.data.parts.map(as_slab).kept(team), team)
+        else:
+            rows = Rows.of(*arrays(self.part)[:3], team) if self.coded.counted.any() else None
+        if rows is None:
+            raise ValueError("Every exposure is zero, so there is nothing to fit.")
+        return rows
+
+    def exposure_constant(self, team: Team) -> float:
+        """What stating the targets as rates leaves out of the objective."""
+        code, loss = self._coder(), self.target.loss
+
+        def left_out(part: Part) -> tuple[float]:
+            coded = (coded := code(part)).take(coded.counted)
+            assert coded.exposure is not None
+            rates, weights = loss.as_rates(coded.y, coded.weights, coded.exposure)
+            scores = np.broadcast_to(np.log(coded.exposure)[:, None], rates.shape)
+            whole, kept = loss.values(coded.y, scores), loss.values(rates, 0 * rates)
+            return (float((coded.weights @ whole - weights @ kept).sum()),)
+
+        if not self.survey.has_exposure:
+            return 0.0
+        return float(self.data.reduce(left_out, team)[0]) / self.total_weight
+
+    def _coder(self) -> Callable[[Part], Coded]:
+        """It may go to other processes, so it must not refer to the data."""
+        if not self.data.is_streamed:
+            return lambda part: self.coded
+        target, survey = self.target, self.survey
+        return lambda part: target.code(part, survey)
+
+
+def _survey(data: Dataset, kinds: Any, team: Team) -> Survey:
+    if not (found := data.reduce(lambda part: (Survey.of(part, kinds),), team)):
+        raise ValueError("X has no rows, or none with any weight.")
+    survey: Survey = found[0]
+    return survey

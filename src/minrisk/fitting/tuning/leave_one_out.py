@@ -1,0 +1,77 @@
+"""The leave-one-out loss of ridge regression at every strength, from one factorization."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.fitting.tuning.folds import OutOfFold
+from minrisk.problem import Problem
+from minrisk.solvers.convex.basis import find_basis
+from minrisk.solvers.convex.certificate import free_rows
+
+# The loss is averaged over at most this many rows. The fits use all.
+SCORED_ROWS, BLOCK_ROWS = 50_000, 1024
+# Of so many, the scores are kept for intervals.
+KEPT_ROWS = 10_000
+STRENGTHS_PER_DECADE = 5
+# The weakest strength, as a share of the Hessian's largest eigenvalue. Below it rounding shows.
+WEAKEST = 1e-10
+
+
+class LeaveOneOut:
+    """A row's residual under the fit to the others is its own, over one minus its leverage."""
+
+    def __init__(self, problem: Problem) -> None:
+        rows, gram, free = problem.rows, problem.rows.design.gram, free_rows(problem)
+        base = find_basis(rows, np.zeros(len(free)), free).vectors
+        penalized = np.flatnonzero(~problem.penalty.free)
+        # The penalized columns, less what the free ones explain, along the Hessian's eigenvectors.
+        axes = -base @ (base.T @ gram[:, penalized])
+        axes[penalized, np.arange(len(penalized))] = 1.0
+        curvatures, rotation = np.linalg.eigh(axes.T @ gram @ axes)
+        self.rows, self.base, self.axes = rows, base, axes @ rotation
+        self.curvatures, self.l2 = np.maximum(curvatures, 0.0), problem.penalty.l2
+        self.targets = rows.y - problem.best_intercept
+        self.products = rows.gather(self.targets)
+
+    def losses(self, largest: float) -> tuple[Array, Array]:
+        """Strengths from `largest` down, and the mean loss at each."""
+        rows = self.rows
+        decades = np.log10(largest / (WEAKEST * self.curvatures.max(initial=1e-3 * largest)))
+        strengths = largest * 0.1 ** np.arange(0, decades, 1 / STRENGTHS_PER_DECADE)
+        blocks = self._residuals(SCORED_ROWS, strengths)
+        total = sum(rows.shares[picked] @ np.square(found).sum(axis=2) for picked, found in blocks)
+        return strengths, total / 2 / rows.shares[self._spread(SCORED_ROWS)].sum()
+
+    def scores(self, strength: float) -> OutOfFold:
+        blocks = self._residuals(KEPT_ROWS, np.array([strength]))
+        picked, residuals = map(np.concatenate, zip(*blocks, strict=True))
+        return OutOfFold(picked, self.rows.y[picked] - residuals[:, 0])
+
+    def _spread(self, most: int) -> Array:
+        count = self.rows.count
+        if count <= most:
+            return np.arange(count)
+        return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+    def _residuals(self, most: int, strengths: Array) -> Iterator[tuple[Array, Array]]:
+        """For blocks of rows: their numbers, and their residuals by row, strength and output."""
+        rows, base, axes = self.rows, self.base, self.axes
+        inverses = 1 / (self.curvatures[:, None] + self.l2 * strengths)
+        base_fit = base.T @ self.products
+        fits = (axes.T @ self.products)[:, None, :] * inverses[:, :, None]
+
+        def of_block(picked: Array) -> tuple[Array, Array]:
+            X, shares = rows.X[picked], rows.shares[picked]
+            on_base, on_axes = X @ base[:-1] + base[-1], X @ axes[:-1] + axes[-1]
+            left = 1 - shares * np.square(on_base).sum(axis=1)
+            room = left[:, None] - shares[:, None] * (np.square(on_axes) @ inverses)
+            own = (self.targets[picked] - on_base @ base_fit)[:, None]
+            own = own - np.tensordot(on_axes, fits, 1)
+            # A row that alone determines a free weight says nothing about the strength.
+            telling = left > 1e-9
+            return picked[telling], own[telling] / room[telling][:, :, None]
+
+        scored = self._spread(most)
+        return rows.team.map(of_block, np.array_split(scored, -(-len(scored) // BLOCK_ROWS)))

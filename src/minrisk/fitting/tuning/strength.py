@@ -1,0 +1,162 @@
+"""Chooses a regularizer's strength by the loss on held-out rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from minrisk.design.streamed_rows import StreamedRows
+from minrisk.errors import ConstantWarning, DivergenceError
+from minrisk.fitting.setup import Setup
+from minrisk.fitting.tuning.folds import OutOfFold, make_splits
+from minrisk.fitting.tuning.leave_one_out import LeaveOneOut
+from minrisk.fitting.tuning.trials import Fold, ListedFold, StreamedFold
+from minrisk.model.model import Validation
+from minrisk.problem import Controls, Problem
+from minrisk.regularizers import Penalty
+from minrisk.solvers.convex.routes import is_wide
+from minrisk.solvers.convex.row_space import RowSpace
+from minrisk.solvers.convex.strengths import StrengthRange, strength_range
+from minrisk.warning import warn
+
+MAX_DECADES = 24
+# The search goes down a decade at a time, with this many strengths in each.
+PER_DECADE_L2, PER_DECADE_SPARSE, PER_DECADE_DESCENT = 3, 6, 2
+# Shares of the null objective: a rise that ends the search, and a gain too small to go on for.
+CLEAR_RISE, SLIGHT_GAIN = 2e-3, 1e-4
+LOOSE_TOL = 1e-4
+CONSTANT = ", and the model is nearly a constant"
+LEAVE_ONE_OUT_COLUMNS = 2000
+# By default, networks use no further fold once about this many rows have been held out.
+ENOUGH_FOR_NETWORKS = 500
+# Of streamed rows: the size of the sample, and by default the share of it that is held out.
+SAMPLE_ENTRIES, HELD_OUT_SHARE = 2**22, 0.25
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`unseen` has the held-out rows' scores at the best strength, where those are at hand."""
+
+    validation: Validation
+    unseen: OutOfFold | None = None
+
+
+@np.errstate(all="ignore")  # A held-out loss may overflow. That strength is then not chosen.
+def tune_strength(setup: Setup, shape: Penalty, controls: Controls) -> Tuning | None:
+    """None if the rows are too few to hold any out."""
+    problem = setup.problem.penalized(shape)
+    if isinstance(problem.rows, StreamedRows):
+        tuning = _on_a_sample(setup, problem, problem.rows, controls)
+    else:
+        tuning = _on_all_rows(setup, problem, controls)
+    if tuning and problem.null > 0:
+        losses = tuning.validation.losses * problem.rows.design.total
+        if losses[0] - np.nanmin(losses) <= SLIGHT_GAIN * problem.null:
+            columns = "The penalized columns" if shape.excluded.any() else "The columns"
+            warn(
+                f"{columns} did not help to predict held-out rows at any strength, so they have "
+                f"little or no weight{'' if shape.excluded.any() else CONSTANT}.",
+                ConstantWarning,
+            )
+    return tuning
+
+
+def _on_all_rows(setup: Setup, problem: Problem, controls: Controls) -> Tuning | None:
+    shape, cv = problem.penalty, setup.spec.cv
+    span = strength_range(problem, shape) if setup.is_linear else _range_for_a_network(problem)
+    if setup.is_exact and is_wide(problem) and not problem.rows.design.is_sparse:
+        problem = RowSpace(problem).reduced
+    by_rows = cv is None and not setup.task.data.has_groups and problem.rows.count > 2
+    ridge = setup.is_exact and problem.loss.quadratic and not shape.l1
+    # One factorization cannot resolve columns whose units lie too far apart.
+    resolved = problem.rows.columns <= LEAVE_ONE_OUT_COLUMNS and span.largest < 1e10 * span.slight
+    if by_rows and ridge and resolved:
+        formula = LeaveOneOut(problem)
+        validation = Validation(*formula.losses(span.largest))
+        has_intervals = setup.task.target.has_intervals
+        return Tuning(validation, formula.scores(validation.best) if has_intervals else None)
+    seed = 0 if setup.spec.random_state is None else controls.seed
+    splits = make_splits(cv, setup.task.coded, seed, setup.task.part.X)
+    if cv is None and not setup.is_linear:
+        splits = splits[: -(-ENOUGH_FOR_NETWORKS * len(splits) // problem.rows.count)]
+    folds = [ListedFold(setup, problem, split) for split in splits]
+    if folds := [fold for fold in folds if fold.weight]:
+        validation = _descend(setup, problem, folds, span, controls)
+        return Tuning(validation, OutOfFold.pooled([fold.scores_at_best() for fold in folds]))
+    if cv is not None:
+        raise ValueError(
+            "No split of cv holds out a class that its training rows have, beside another. If "
+            "the rows are sorted by class, give cv as a number, or shuffle them."
+        )
+    return None
+
+
+def _on_a_sample(
+    setup: Setup, whole: Problem, rows: StreamedRows, controls: Controls
+) -> Tuning | None:
+    """A path takes a hundred passes, so it is run on few rows, and its strengths scaled to all.
+
+    The best L2 strength falls as 1/rows, as a fixed prior's does, and the best L1 as 1/√rows.
+    """
+    if not setup.is_exact:
+        raise ValueError(
+            "A streamed fit tunes a strength only with an exact solver. Give the regularizer a "
+            "number, or allow more memory."
+        )
+    sample = rows.thinned(max(SAMPLE_ENTRIES // (rows.columns + rows.outputs), rows.columns))
+    problem, cv = replace(whole, rows=sample), setup.spec.cv
+    edges = np.linspace(0, 1, cv + 1) if cv else [0, HELD_OUT_SHARE]
+    sides = (sample.parted(*pair) for pair in pairwise(edges))
+    folds = [StreamedFold(setup, problem, a, b) for a, b in sides if a and b]
+    if not (folds := [fold for fold in folds if fold.weight]):
+        return None
+    # The sample may lack a rare class, and then has no best constant.
+    has_all = np.isfinite(problem.best_intercept).all()
+    problem = problem if has_all else whole
+    found = _descend(setup, problem, folds, strength_range(problem, problem.penalty), controls)
+    factor = (sample.count / rows.count) ** (0.5 if problem.penalty.l1 else 1.0)
+    return Tuning(replace(found, strengths=found.strengths * factor))
+
+
+def _range_for_a_network(problem: Problem) -> StrengthRange:
+    """That of a linear model of the encoded columns, as far as it holds for hidden layers."""
+    shape, rows = problem.penalty, problem.rows
+    if problem.hypothesis.expansion is not None:
+        shape = Penalty(np.zeros(rows.columns, dtype=bool), shape.l1, shape.l2)
+    span = strength_range(problem, shape)
+    if (degree := problem.loss.degree) is None or not problem.null:
+        return span
+    # A linear model's weights shrink with the target's unit, but a hidden layer's do not.
+    unit = min(1.0, 2 * (problem.null / rows.design.total) ** (1 / degree))
+    smothering = span.smothering * unit**2 if shape.l2 else np.inf
+    largest = span.largest * unit ** (1 if shape.l1 else 2)
+    return StrengthRange(largest, span.slight * unit ** (2 if shape.l2 else 1), smothering)
+
+
+def _descend(
+    setup: Setup, problem: Problem, folds: Sequence[Fold], span: StrengthRange, controls: Controls
+) -> Validation:
+    count = PER_DECADE_SPARSE if problem.penalty.l1 else PER_DECADE_L2
+    count = count if setup.is_exact else PER_DECADE_DESCENT
+    quiet = Controls(max(controls.tol, LOOSE_TOL), controls.max_iter, controls.seed)
+    held_out = sum(fold.weight for fold in folds)
+    strengths, losses = np.empty(0), np.empty(0)
+    for decade in range(MAX_DECADES):
+        batch = min(span.largest, span.smothering) * 0.1 ** (decade + np.arange(count) / count)
+        scores = sum(fold.losses(batch, quiet) for fold in folds) / held_out
+        before = losses.min(initial=np.inf)
+        strengths, losses = np.append(strengths, batch), np.append(losses, scores)
+        for fold in folds:
+            fold.keep_only(Validation(strengths, losses).best)
+        controls.report(len(strengths), None, float(losses.min()))
+        scale = min(problem.null, losses.min() * problem.rows.design.total - problem.floor)
+        scale = max(scale, 1e-4 * problem.null) / problem.rows.design.total
+        rising = losses[-2:].min() > losses.min() + CLEAR_RISE * scale and losses[-1] > losses[-2]
+        level = batch[-1] < span.slight and not before - losses.min() > SLIGHT_GAIN * scale
+        # Columns in far smaller units than others have their effect only much further down.
+        if level or (rising and batch[-1] < 1e4 * span.slight):
+            break
+    if not np.isfinite(losses).any():
+        raise DivergenceError("Training diverged at every strength. Lower the learning rate.")
+    return Validation(strengths, losses)

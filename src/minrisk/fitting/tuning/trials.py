@@ -1,0 +1,120 @@
+"""Fits on one split at a series of strengths, and their losses on its held-out rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.design.rows import Chunk, Rows
+from minrisk.errors import DivergenceError
+from minrisk.fitting.setup import Setup
+from minrisk.fitting.tuning.folds import FOLDS, OutOfFold, member_splits
+from minrisk.hypotheses import Parameters
+from minrisk.problem import Controls, Problem, Split
+from minrisk.solvers.convex.routes import minimise
+
+# Gives the held-out rows' part of the mean loss, and their scores if those are to be kept.
+Judge = Callable[[Parameters], tuple[float, Array | None]]
+
+
+class Fold(ABC):
+    """Keeps its last solution, to start the next from. `weight` is that of its held-out rows."""
+
+    weight: float
+
+    def __init__(self, setup: Setup, problem: Problem, targets: Array) -> None:
+        """`targets` are those of the training rows."""
+        self.setup, self.problem = setup, problem
+        self.theta: Array | None = None
+        self.scores: dict[float, Array | None] = {}
+        # A class that training lacks has the same loss at every strength, so it is left out.
+        target = setup.task.target
+        self.outputs = np.flatnonzero((not target.is_signs) | (np.ptp(targets, axis=0) > 0))
+        self.all_known = bool(len(self.outputs)) and (not target.exclusive or targets.shape[1] == 1)
+
+    @abstractmethod
+    def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
+        """The training rows, the judge of a fit to them, and its controls."""
+
+    def losses(self, strengths: Array, controls: Controls) -> Array:
+        rows, judge, controls = self.prepare(controls)
+        part, losses = replace(self.problem, rows=rows), np.full(len(strengths), np.inf)
+        for position, strength in enumerate(strengths):
+            penalized = part.penalized(self.problem.penalty.scaled(strength))
+            if (parameters := self._solve(penalized, controls)) is not None:
+                losses[position], self.scores[strength] = judge(parameters)
+        return np.where(np.isnan(losses), np.inf, losses)
+
+    def keep_only(self, best: float) -> None:
+        """Forget the held-out scores at all other strengths."""
+        self.scores = {best: self.scores.get(best)}
+
+    def _solve(self, problem: Problem, controls: Controls) -> Parameters | None:
+        if self.setup.is_exact:
+            self.theta = minimise(problem, controls, self.theta).theta
+            return Parameters([self.theta[:-1]], [self.theta[-1]])
+        try:
+            return self.setup.solve(problem, controls).parameters
+        except DivergenceError:
+            return None
+
+
+class ListedFold(Fold):
+    """Its rows are copied only while they are in use."""
+
+    def __init__(self, setup: Setup, problem: Problem, split: Split) -> None:
+        (self.training, held_out), y = split, problem.rows.y
+        super().__init__(setup, problem, y[self.training])
+        self.held_out = held_out[self.all_known | (y[held_out][:, self.outputs] > 0).any(axis=1)]
+        self.weight = float(problem.rows.shares[self.held_out].sum())
+
+    def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
+        problem, rows = self.problem, self.problem.rows.with_targets(lambda y: y[:, self.outputs])
+        X, y, shares = rows.X[self.held_out], rows.y[self.held_out], rows.shares[self.held_out]
+
+        def judge(parameters: Parameters) -> tuple[float, Array | None]:
+            scores = problem.hypothesis.scores(X, parameters)
+            loss = float((shares @ problem.loss.values(y, scores)).sum())
+            return loss, scores if self.setup.task.target.has_intervals else None
+
+        return rows.select_rows(self.training), judge, replace(controls, splits=self._inner_splits)
+
+    def scores_at_best(self) -> OutOfFold | None:
+        (scores,) = self.scores.values()
+        return None if scores is None else OutOfFold(self.held_out, scores)
+
+    def _inner_splits(self, members: int, seed: int) -> list[Split]:
+        """A descent that stops early does so on some of this fold's training rows."""
+        coded, rows = self.setup.task.coded, self.training
+        if not self.setup.spec.has_own_splits:
+            inner = coded.take(np.flatnonzero(coded.counted)[rows])
+            return member_splits(None, inner, members, seed, None)
+        cut, order = len(rows) - len(rows) // FOLDS, np.arange(len(rows))
+        return [(order[:cut], order[cut:])] * (cut < len(rows))
+
+
+class StreamedFold(Fold):
+    """For a linear model. Its rows stay where they are."""
+
+    def __init__(self, setup: Setup, problem: Problem, training: Rows, held_out: Rows) -> None:
+        super().__init__(setup, problem, training.targets[0])
+        outputs, self.weight = self.outputs, held_out.design.total * bool(len(self.outputs))
+        self.training, self.held_out = (
+            rows.with_targets(lambda y: y[:, outputs]) for rows in (training, held_out)
+        )
+
+    def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
+        loss, all_known = self.problem.loss, self.all_known
+
+        def judge(parameters: Parameters) -> tuple[float, None]:
+            theta = np.vstack([*parameters.weights, *parameters.biases])
+
+            def part(chunk: Chunk) -> tuple[float]:
+                known = all_known | (chunk.y > 0).any(axis=1, keepdims=True)
+                return (chunk.mean(known * loss.values(chunk.y, chunk.times(theta))),)
+
+            return float(self.held_out.reduce(part)[0]), None
+
+        return self.training, judge, controls

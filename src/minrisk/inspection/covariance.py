@@ -1,0 +1,278 @@
+"""How uncertain a linear model's weights are, from the curvature of its objective."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from minrisk.arrays import Array, as_dense
+from minrisk.data import Part
+from minrisk.design.rows import Chunk
+from minrisk.errors import ON_COMMAND_LINE, option
+from minrisk.fitting.setup import Setup
+from minrisk.inspection.fitted_problem import restate
+from minrisk.model import Model
+from minrisk.regularizers import Norm, Penalty
+from minrisk.solvers.convex.basis import find_basis
+from minrisk.solvers.convex.factor import MAX_UNKNOWNS, inverse_root
+from minrisk.solvers.convex.hessian import hessian
+from minrisk.threads import teamwork
+from minrisk.warning import warn
+
+# The weights count as the optimum if they are within this many standard errors of it.
+NEAR = 0.2
+SHRUNK = 0.8
+# Overdispersion is mentioned from this many of its standard errors on, and from this size.
+CLEAR_EXCESS, SLIGHT_EXCESS = 3.0, 0.2
+
+
+class NotApplicableError(ValueError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"Standard errors do not apply: {reason}")
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Of `theta`, taken row by row, as `F @ F.T` for a factor `F`. A factor may not apply.
+
+    `theta` has a row for each encoded column in its own units, and a last for the intercept.
+    """
+
+    theta: Array
+    # Under the model's assumptions: the posterior if there is a prior.
+    classical: Array | None
+    robust: Array | None
+    is_posterior: bool
+    # Of Student's t, for classical and robust errors. Infinity stands for the normal distribution.
+    freedom: tuple[float, float]
+    # Has a column for each change of a column of theta that neither rows nor prior can detect.
+    blind: Array
+    # For counts that clearly vary more than the Poisson's: by what factor.
+    overdispersion: float | None
+
+    def mention_overdispersion(self) -> None:
+        """For whoever is about to be given the classical errors."""
+        if self.overdispersion:
+            remedy = f"fit with {option('regularizer', None)} and " if self.is_posterior else ""
+            source = "read robust_std_error" if ON_COMMAND_LINE.get() else "give robust=True"
+            warn(
+                f"The counts vary {self.overdispersion:.2g} times as much as the poisson loss "
+                "assumes (overdispersion), so these errors are about "
+                f"{self.overdispersion**0.5:.2g} times too small. For errors that allow for it, "
+                f"{remedy}{source}."
+            )
+
+
+def find_covariance(model: Model, part: Part) -> Covariance:
+    if reason := obstacle(model):
+        raise NotApplicableError(reason)
+    with teamwork(model.spec.n_jobs) as team:
+        setup, parameters = restate(model, part, team)
+        repeats = part.weights[setup.task.coded.counted]
+        if (repeats % 1).any():
+            warn(
+                "Standard errors count a weight as that many rows, so these are those of "
+                f"{repeats.sum():,.6g} rows. Scale the weights to sum to the number of real ones."
+            )
+        return _at(model, setup, np.vstack([*parameters.weights, *parameters.biases]), repeats)
+
+
+def obstacle(model: Model) -> str | None:
+    norms = model.regularizers
+    if not model.hypothesis.is_linear:
+        return "a network's weights have no meaning one by one. See the effect of each column."
+    if not model.loss.smooth:
+        return f"the {model.loss.name} loss is not smooth, so the objective has no curvature."
+    if model.result.status == "no_minimizer":
+        return "some weights grow without bound. Use L2, which gives a posterior."
+    if model.spec.max_columns is not None or model.spec.refit:
+        return "the columns were selected on these rows. Fit those columns on other rows."
+    if len(norms) > 1 or not all(isinstance(n, Norm) and n.strength is not None for n in norms):
+        return "they take no regularizer, or one L2 whose strength is known."
+    if np.size(model.members[0].weights[0]) > MAX_UNKNOWNS:
+        return f"they take up to {MAX_UNKNOWNS:,} weights."
+    return None
+
+
+def _at(model: Model, setup: Setup, theta: Array, repeats: Array) -> Covariance:
+    rows, loss, task = setup.problem.rows, model.loss, setup.task
+    penalty, outputs = _penalty(model, setup), rows.outputs
+    ridge = np.append(np.where(penalty.excluded, 0.0, penalty.l2), 0.0)
+    active = np.append(np.ones(rows.columns, dtype=bool), model.hypothesis.intercept)
+    basis = find_basis(rows, ridge, active).vectors
+
+    def sums(chunk: Chunk) -> tuple[Any, ...]:
+        _, slopes, curvature = loss.expand(chunk.y, scores := chunk.times(theta))
+        observed = information = hessian(chunk, curvature, basis)
+        if loss.is_likelihood and not model.target.is_signs:
+            # Fisher's information is the curvature where each target equals its mean.
+            expected = loss.expand(loss.predict(scores), scores)[2]
+            if not np.allclose(expected.diagonal, curvature.diagonal, rtol=1e-9, atol=0):
+                information, curvature = hessian(chunk, expected, basis), expected
+        return observed, information, [slopes], chunk.weights @ curvature.own()
+
+    curved, information, slopes, steepness = rows.reduce(sums)
+    slopes, each, total = np.vstack(slopes), np.eye(outputs), task.total_weight
+    prior = np.kron(basis.T @ (ridge[:, None] * basis), each)
+    root = inverse_root(curved + prior)
+    factor = np.kron(basis, each) @ root
+    fitted = float(np.trace(root.T @ curved @ root)) / (1 if loss.coupled else outputs)
+    left = repeats.sum() - fitted
+
+    by_residuals = loss.degree is not None or loss.has_dispersion
+    if by_residuals and left < 0.5:
+        raise NotApplicableError("the model has as many weights as there are rows.")
+    dispersion = np.ones(outputs)
+    if by_residuals:
+        dispersion = rows.shares @ np.square(slopes) / np.maximum(steepness, 1e-300)
+        dispersion *= repeats.sum() / left
+    _require_the_optimum(
+        model, setup, factor, rows.gather(slopes) + ridge[:, None] * theta, dispersion
+    )
+
+    classical = robust = None
+    is_likelihood = loss.is_likelihood and (loss.gives_probabilities or not model.target.is_signs)
+    unweighted = model.spec.class_weight is None
+    if penalty.l2 and not (is_likelihood and unweighted):
+        raise NotApplicableError(
+            "L2 gives a posterior only if the loss is a likelihood, as the squared and logistic "
+            "are, with no class weights. With no regularizer there are robust errors."
+        )
+    if penalty.l2 and model.validation is not None:
+        _mention_shrinkage(np.linalg.eigvalsh(root.T @ curved @ root))
+    if penalty.l2 and loss.quadratic:
+        dispersion = _noise_variance(model.regularizers[0], model.spec.regularizer, dispersion)
+    if unweighted and (is_likelihood or by_residuals):
+        is_alike = np.array_equal(information, curved)
+        classical = factor if is_alike else np.kron(basis, each) @ inverse_root(information + prior)
+        classical = classical * np.tile(np.sqrt(dispersion / total), len(theta))[:, None]
+    units = np.inf
+    if not penalty.l2:
+        meat, units = _meat(setup, slopes, repeats, basis)
+        correction = 1.0 if task.coded.groups is None else (repeats.sum() - 1) / max(left, 1.0)
+        if task.coded.groups is None and by_residuals:
+            correction = repeats.sum() / left
+        values, axes = np.linalg.eigh(root.T @ meat @ root)
+        robust = factor @ (axes * np.sqrt(correction * np.maximum(values, 0.0)))
+
+    features = setup.features
+    to_user = np.diag(np.append(1 / features.scales, 1.0))
+    to_user[-1, :-1] = -features.centers / features.scales
+    classical, robust = (
+        None if part is None else (to_user @ part.reshape(len(theta), -1)).reshape(part.shape)
+        for part in (classical, robust)
+    )
+    freedom = left if by_residuals and not penalty.l2 else np.inf
+    blind = _blind_directions(rows.design.gram + np.diag(ridge), active, basis.shape[1])
+    blind = significant_product(to_user, blind)
+    excess = _overdispersion(setup, slopes, repeats, left) if loss.of_counts else None
+    freedoms = freedom, min(freedom, units)
+    return Covariance(to_user @ theta, classical, robust, bool(penalty.l2), freedoms, blind, excess)
+
+
+def _overdispersion(setup: Setup, slopes: Array, repeats: Array, left: float) -> float | None:
+    """Pearson's statistic over its `left` degrees of freedom, if that is beyond chance."""
+    rows = setup.problem.rows
+    exposures = (rows.shares * setup.task.total_weight / repeats)[:, None]
+    means = np.maximum((slopes + rows.y) * exposures, 1e-12)
+    squares = np.square(slopes * exposures)
+    ratios = repeats @ (squares / means) / max(left, 1.0)
+    # Dean and Lawless's score test (1989), which one rare count cannot sway as it can Pearson's.
+    evidence = repeats @ (squares - rows.y * exposures) / np.sqrt(2 * repeats @ np.square(means))
+    clear = (evidence > CLEAR_EXCESS) & (ratios > 1 + SLIGHT_EXCESS)
+    return float(ratios[clear].max()) if clear.any() else None
+
+
+def significant_product(left: Array, right: Array) -> Array:
+    """`left @ right`, with 0 for what is only left of terms that cancel."""
+    product = left @ right
+    return np.where(np.abs(product) > 1e-7 * (np.abs(left) @ np.abs(right)), product, 0.0)
+
+
+def _penalty(model: Model, setup: Setup) -> Penalty:
+    norms: Any = model.regularizers
+    none = Penalty.none(setup.problem.rows.columns)
+    penalty: Penalty = norms[0].shape(setup.setting).scaled(norms[0].strength) if norms else none
+    if penalty.l1:
+        raise NotApplicableError(
+            f"{type(norms[0]).__name__} selects columns, and the weights that it keeps are biased "
+            "by that. Use L2, or no regularizer."
+        )
+    return penalty
+
+
+def _require_the_optimum(
+    model: Model, setup: Setup, factor: Array, gradient: Array, dispersion: Array
+) -> None:
+    """Newton's step says how far the optimum is. It is far if these are other rows."""
+    distance = float(np.sum(np.square(gradient.ravel() @ factor)))
+    allowed = NEAR**2 * dispersion.max() / setup.task.total_weight
+    if not distance <= allowed + 4 * model.spec.tol * setup.problem.null + 4 * (
+        model.result.gap or 0
+    ):
+        raise NotApplicableError(
+            "the weights are not the optimum for these rows. Give the rows, weights and exposure "
+            "of the fit" + (", and use an exact solver." if model.result.gap is None else ".")
+        )
+    if model.result.status == "max_iter" and distance > allowed:
+        raise NotApplicableError("the solver stopped short of the optimum.")
+
+
+def _mention_shrinkage(factors: Array) -> None:
+    """A strength that was tuned to predict well is nobody's belief about any one weight."""
+    if len(factors := factors[(factors > 1e-9) & (factors < 1 - 1e-9)]) and (
+        (kept := float(np.median(factors))) < SHRUNK
+    ):
+        warn(
+            f"The tuned L2 shrinks a typical weight to {kept:.0%} of its size, and its interval "
+            "with it, so a real effect may lie outside. To judge single weights, fit with "
+            f"{option('regularizer', None)}."
+        )
+
+
+def _noise_variance(fitted: Any, stated: Any, estimate: Array) -> Array:
+    """A prior that is stated with its scale states the noise too."""
+    (stated,) = stated if isinstance(stated, list | tuple) else [stated]
+    if getattr(stated, "prior_scale", None) is None and getattr(stated, "noise_scale", 1) == 1:
+        return estimate
+    ratios = np.sqrt(estimate) / (scale := float(fitted.noise_scale))
+    if ((ratios < 2 / 3) | (ratios > 3 / 2)).any():
+        warn(
+            f"The posterior takes the noise's scale as {fitted.noise_scale:g}, as L2 states it, "
+            f"but the residuals' is {np.sqrt(estimate.mean()):.3g}. Give L2 that noise_scale."
+        )
+    return np.full(len(estimate), scale**2)
+
+
+def _meat(setup: Setup, slopes: Array, repeats: Array, basis: Array) -> tuple[Array, float]:
+    """The covariance of the gradient over independent rows or groups, and the groups less one."""
+    rows, task = setup.problem.rows, setup.task
+    pulls, size = rows.shares[:, None] * slopes, basis.shape[1] * rows.outputs
+    if task.coded.groups is None:
+        pulls /= np.sqrt(repeats)[:, None]
+
+    def gradients(chunk: Chunk) -> Array:
+        products = chunk.times(basis)[:, :, None] * pulls[chunk.span, None, :]
+        return np.asarray(products.reshape(-1, size))
+
+    if task.coded.groups is None:
+        return rows.reduce(lambda chunk: ((part := gradients(chunk)).T @ part,))[0], np.inf
+    names, groups = np.unique(task.coded.groups[task.coded.counted], return_inverse=True)
+    if len(names) < 2:
+        raise NotApplicableError("all rows are in one group.")
+    members = sparse.csc_array((np.ones(rows.count), (groups, np.arange(rows.count))))
+    (sums,) = rows.reduce(lambda chunk: (as_dense(members[:, chunk.span] @ gradients(chunk)),))
+    return sums.T @ sums * len(names) / (len(names) - 1), len(names) - 1
+
+
+def _blind_directions(products: Array, active: Array, rank: int) -> Array:
+    used, blind = np.flatnonzero(active), np.zeros((len(active), int(active.sum()) - rank))
+    if blind.size:
+        sizes = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))[used]
+        axes = np.linalg.eigh(products[np.ix_(used, used)] / np.outer(sizes, sizes))[1]
+        axes = axes[:, : blind.shape[1]]
+        blind[used] = np.where(np.abs(axes) > 1e-7, axes, 0.0) / sizes[:, None]
+    return blind

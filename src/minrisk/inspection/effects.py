@@ -1,0 +1,149 @@
+"""What each input column does in any model: how much it matters, and which way."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from minrisk.arrays import Array, Matrix, as_dense
+from minrisk.data import Part
+from minrisk.encoding import Table
+from minrisk.encoding.categorical import MISSING, match
+from minrisk.encoding.columns import CATEGORICAL, NUMERIC, Column
+from minrisk.encoding.matching import find_columns
+from minrisk.encoding.matrix import read_as_trained
+from minrisk.encoding.surprises import Surprises
+from minrisk.encoding.values import factorize
+from minrisk.evaluation.observing import mean_loss
+from minrisk.inspection.fitted_problem import rows_of
+from minrisk.model import Fitted, Model, as_model
+from minrisk.warning import silenced
+
+# Each column is shuffled within this many rows, and as often as makes up this many.
+SHUFFLED_ROWS, SHUFFLED_IN_ALL = 2000, 3000
+MOST_COLUMNS = 100
+BACKGROUND_ROWS, POINTS, MOST_LEVELS = 200, 30, 20
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The mean prediction when a `column` is set to each of its `values` in every row.
+
+    `means` has a column for each of the `outputs`. `measure` is "prediction", "probability" or
+    "score".
+    """
+
+    column: str
+    values: Array
+    means: Array
+    outputs: list[str]
+    measure: str
+
+
+def column_importance(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> dict[str, float]:
+    """How much the mean loss rises when each input column is shuffled, largest first.
+
+    Give rows that the model was not fitted to. Columns that can stand in for each other may each
+    seem slight. Of over 100 columns, those with the largest weights are tried.
+
+    >>> from minrisk import Regressor
+    >>> X, y = [[row, row % 2] for row in range(20)], [row % 2 for row in range(20)]
+    >>> list(column_importance(Regressor().fit(X, y), X, y))[0]
+    'x1'
+    """
+    model = as_model(model)
+    return importances(model, rows_of(model, X, y, fit_arguments))
+
+
+def importances(model: Model, whole: Part) -> dict[str, float]:
+    rng = np.random.default_rng(0)
+    sample = whole.take(np.sort(rng.permutation(np.flatnonzero(whole.weights))[:SHUFFLED_ROWS]))
+    encoded, truth = model.encode(sample.X), model.target.truth(sample)
+    sources = model.encoding.features.sources
+
+    def loss(matrix: Matrix) -> float:
+        outcomes = model.target.outcomes(model.scores_of(matrix), truth, sample.exposure)
+        return mean_loss(model, outcomes, sample)
+
+    repeats = min(10, -(-SHUFFLED_IN_ALL // sample.count))
+    donors, own = [encoded[rng.permutation(sample.count)] for _ in range(repeats)], loss(encoded)
+    names = model.encoding.inputs.labels
+    rises = {
+        names[j]: float(np.mean([loss(_swapped(encoded, d, sources == j)) for d in donors]) - own)
+        for j in _worth_trying(model, encoded, sources)
+    }
+    return dict(sorted(rises.items(), key=lambda pair: -pair[1]))
+
+
+def column_effect(model: Fitted, X: Any, column: str | int) -> Effect:
+    """The partial dependence of the predictions for these rows on one input column.
+
+    It shows what the model does, which need not be what the column causes. A date's effect is
+    that of its trend.
+
+    >>> from minrisk import Regressor
+    >>> X, y = [[0, 1], [1, 0], [2, 2]], [1, 2, 6]
+    >>> column_effect(Regressor(regularizer=None).fit(X, y), X, 0).means.round(6).ravel()
+    array([1., 3., 5.])
+    """
+    model = as_model(model)
+    encoding, names = model.encoding, model.encoding.inputs.labels
+    table, columns, (j,) = encoding.table(X), encoding.described, find_columns([column], names)
+    if columns[j].kind not in NUMERIC + CATEGORICAL:
+        raise ValueError(f"Column {names[j]!r} ({columns[j].kind}) has no effect to draw.")
+    place = encoding.locate(table)[j]
+    values, examples = _examples(table, place, columns[j])
+    if not len(values):
+        raise ValueError(f"Column {names[j]!r} has no known value in these rows.")
+
+    background = np.random.default_rng(0).permutation(table.shape[0])[:BACKGROUND_ROWS]
+    with silenced():
+        rows, donors = (model.encode(table.take(some)) for some in (background, examples))
+    marked = encoding.features.sources == j
+    cycles = sum(len(part.outputs) for part in columns[j].calendar)
+    marked[np.flatnonzero(marked)[len(columns[j].outputs) - cycles :]] = False
+    settings = (_swapped(rows, donors[[k] * len(background)], marked) for k in range(len(values)))
+    responses = [model.target.responses(model.scores_of(rows)) for rows in settings]
+    means = np.array([shown.mean(axis=0) for shown, _, _ in responses])
+    return Effect(names[j], values, means, *responses[0][1:])
+
+
+def _examples(table: Table, place: int, column: Column) -> tuple[Array, Array]:
+    """Values that span the column, and a row that holds each."""
+    if column.kind in CATEGORICAL:
+        labels, codes = factorize(table, place)
+        found = match(labels, column.levels, by_value=column.by_value)[codes]
+        levels, rows, counts = np.unique(found, return_index=True, return_counts=True)
+        known = np.flatnonzero(levels > MISSING)
+        common = np.sort(known[np.argsort(-counts[known], kind="stable")[:MOST_LEVELS]])
+        return np.array(column.levels, dtype=object)[levels[common]], rows[common]
+    cells = read_as_trained(table, [column], [place], Surprises())[:, 0]
+    values, rows = np.unique(cells, return_index=True)
+    values, rows = values[~np.isnan(values)], rows[~np.isnan(values)]
+    if len(values) > POINTS:
+        ends = np.nanquantile(cells, [0.01, 0.99], method="nearest")
+        low, high = ends if ends[1] > ends[0] else values[[0, -1]]
+        grid = np.linspace(low, high, POINTS)
+        chosen = np.unique(np.searchsorted(values, grid).clip(max=len(values) - 1))
+        values, rows = values[chosen], rows[chosen]
+    is_date = column.kind == "date"
+    return (values * 86_400).round().astype("datetime64[s]") if is_date else values, rows
+
+
+def _worth_trying(model: Model, encoded: Matrix, sources: Array) -> list[int]:
+    used = np.flatnonzero(model.support)
+    if len(used) > MOST_COLUMNS:
+        inputs = model.hypothesis.inputs(encoded)
+        variances = (inputs * inputs).mean(axis=0) - inputs.mean(axis=0) ** 2
+        squares = sum(np.square(one.weights[0]).sum(axis=1) for one in model.members)
+        behind = sources[model.hypothesis.sources(encoded.shape[1])]
+        sizes = np.bincount(behind, squares * variances, model.encoding.inputs.count)
+        used = used[np.argsort(-sizes[used])[:MOST_COLUMNS]]
+    return list(map(int, used))
+
+
+def _swapped(rows: Matrix, donors: Matrix, marked: Array) -> Matrix:
+    if sparse.issparse(rows):
+        return sparse.csr_array(rows * ~marked + sparse.csr_array(donors) * marked)
+    return np.where(marked, as_dense(donors), rows)

@@ -1,0 +1,165 @@
+"""The loss around a fitted model's weights: its slopes by layer, its curvature, and a slice."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array, as_dense
+from minrisk.hypotheses import MLP
+from minrisk.hypotheses.base import SCORING_ROWS
+from minrisk.hypotheses.mlp import ACTIVATIONS
+from minrisk.inspection.fitted_problem import restate, rows_of
+from minrisk.model import Fitted, as_model
+from minrisk.threads import Team
+
+# A unit is saturated where its slope is below this share of the activation's slope just above 0.
+FLAT = 0.05
+
+
+@dataclass(frozen=True)
+class LayerStatistics:
+    """`gradients` is the root mean square of the loss's gradient in each layer's weights.
+
+    For each hidden layer, `saturated` is the share of the pairs of a row and a unit at which the
+    activation is flat, and `dead` the share of units for which it is flat at every row.
+    """
+
+    gradients: Array
+    saturated: Array
+    dead: Array
+
+
+def layer_statistics(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> LayerStatistics:
+    """How well gradients flow through a fitted network on these rows.
+
+    >>> from minrisk import MLP, Classifier
+    >>> X, y = [[0], [1], [2], [3]], [0, 1, 1, 0]
+    >>> layer_statistics(Classifier(MLP((8, 8))).fit(X, y), X, y).dead.shape
+    (2,)
+    """
+    surface = _Surface(model, X, y, fit_arguments)
+    if not isinstance(network := surface.hypothesis, MLP):
+        raise ValueError("layer_statistics needs a network.")
+    threshold = FLAT * _slopes(network, np.array([1e-9]))
+    weights, biases = surface.leaves[: surface.layers], surface.leaves[surface.layers :]
+    gradients = [np.zeros(layer.shape) for layer in weights]
+    flat_rows = [np.zeros(width) for width in network.widths]
+    for x, loss in surface.chunks():
+        for total, part in zip(gradients, ad.evaluate(ad.gradients(loss, weights)), strict=True):
+            total += part
+        for count, weight, bias in zip(flat_rows, weights, biases, strict=False):
+            incoming = (x @ weight + bias).value
+            count += (np.abs(_slopes(network, incoming)) < threshold).sum(axis=0)
+            x = ACTIVATIONS[network.activation](ad.variable(incoming))
+    return LayerStatistics(
+        np.array([np.sqrt(np.mean(np.square(gradient))) for gradient in gradients]),
+        np.array([count.mean() / surface.rows.count for count in flat_rows]),
+        np.array([np.mean(count == surface.rows.count) for count in flat_rows]),
+    )
+
+
+def hessian_eigenvalues(
+    model: Fitted, X: Any, y: Any, count: int = 1, **fit_arguments: Any
+) -> Array:
+    """The largest curvatures of the mean loss on these rows, by Hessian-vector products.
+
+    Large ones mark a sharp minimum. They refer to the weights on the encoded columns and the
+    biases, and leave out the regularizer.
+
+    >>> from minrisk import Regressor
+    >>> X, y = [[3], [-3]], [1, 2]
+    >>> hessian_eigenvalues(Regressor(encoder=None).fit(X, y), X, y, 2).round(6)
+    array([9., 1.])
+    """
+    return _Surface(model, X, y, fit_arguments).sharpest(count)[0]
+
+
+def loss_slice(model: Fitted, X: Any, y: Any, distances: ArrayLike, **fit_arguments: Any) -> Array:
+    """The mean loss on the plane of the two sharpest directions through a model's weights.
+
+    Entry `[i, j]` lies `distances[i]` along the sharpest, and `distances[j]` along the next.
+
+    >>> from minrisk import Regressor
+    >>> X, y = [[3], [-3]], [1, 2]
+    >>> loss_slice(Regressor(regularizer=None, encoder=None).fit(X, y), X, y, [0, 1]).round(6)
+    array([[0. , 0.5],
+           [4.5, 5. ]])
+    """
+    surface, steps = _Surface(model, X, y, fit_arguments), np.ravel(distances)
+    directions, centre = surface.sharpest(2)[1], surface.theta.copy()
+    losses = np.zeros((len(steps), len(steps)))
+    for _, loss in surface.chunks():
+        for place in np.ndindex(losses.shape):
+            surface.theta[:] = centre + directions @ steps[list(place)]
+            losses[place] += loss.value
+    return losses
+
+
+class _Surface:
+    """The loss as a graph of `leaves`, which are views of the flat float64 parameters `theta`."""
+
+    def __init__(self, model: Fitted, X: Any, y: Any, fit_arguments: dict[str, Any]) -> None:
+        if (model := as_model(model)).is_ensemble:
+            raise ValueError("An ensemble has no one loss surface. Take one of its members_.")
+        setup, parameters = restate(model, rows_of(model, X, y, fit_arguments), Team())
+        self.rows, self.loss, self.hypothesis = setup.problem.rows, model.loss, model.hypothesis
+        self.layers = len(parameters.weights)
+        arrays = [*parameters.weights, *parameters.biases]
+        self.shapes = [array.shape for array in arrays]
+        self.theta = _flat(arrays)
+        self.leaves = self._as_leaves(self.theta)
+
+    def chunks(self) -> Iterator[tuple[ad.Node, ad.Node]]:
+        """Some rows' inputs, and their part of the mean loss."""
+        rows, hypothesis = self.rows, self.hypothesis
+        for start in range(0, rows.count, SCORING_ROWS):
+            span = slice(start, start + SCORING_ROWS)
+            x = ad.variable(as_dense(hypothesis.inputs(rows.X[span])))
+            scores = hypothesis.graph(x, self.leaves[: self.layers], self.leaves[self.layers :])
+            if trend := hypothesis.trend:
+                scores = scores + trend(rows.X[span])
+            losses = self.loss.graph(ad.variable(rows.y[span]), scores)
+            yield x, ad.sum(losses * rows.shares[span, None])
+
+    def sharpest(self, count: int) -> tuple[Array, Array]:
+        """Eigenvalues from the largest down, with a column of directions for each."""
+        size = len(self.theta)
+        if not 1 <= count <= size:
+            raise ValueError(f"count must be from 1 to the {size:,} parameters, not {count!r}.")
+        direction, products = np.zeros(size), []
+        for _, loss in self.chunks():
+            pairs = zip(ad.gradients(loss, self.leaves), self._as_leaves(direction), strict=True)
+            first, *others = (ad.sum(slope * along) for slope, along in pairs)
+            products.append(ad.gradients(sum(others, first), self.leaves))
+
+        def times(vector: Array) -> Array:
+            direction[:] = vector.ravel()
+            return np.asarray(np.sum([_flat(ad.evaluate(nodes)) for nodes in products], axis=0))
+
+        start = np.random.default_rng(0).normal(size=size)
+        if not times(start).any():
+            return np.zeros(count), np.eye(size, count)
+        if count >= size - 1:
+            values, vectors = np.linalg.eigh([times(unit) for unit in np.eye(size)])
+        else:
+            operator = LinearOperator((size, size), times, dtype=np.float64)
+            values, vectors = eigsh(operator, count, which="LA", v0=start, tol=1e-7)
+        return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+    def _as_leaves(self, flat: Array) -> list[ad.Node]:
+        parts = np.split(flat, np.cumsum([np.prod(shape) for shape in self.shapes])[:-1])
+        return [ad.variable(p.reshape(s)) for p, s in zip(parts, self.shapes, strict=True)]
+
+
+def _flat(arrays: list[Array]) -> Array:
+    return np.concatenate([array.ravel() for array in arrays], dtype=np.float64)
+
+
+def _slopes(network: MLP, incoming: Array) -> Array:
+    leaf = ad.variable(incoming)
+    return ad.gradients(ad.sum(ACTIVATIONS[network.activation](leaf)), [leaf])[0].value

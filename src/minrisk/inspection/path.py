@@ -1,0 +1,102 @@
+"""A linear model at many strengths of its regularizer."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from minrisk.arrays import Array
+from minrisk.data import Dataset, Part
+from minrisk.fitting import notices
+from minrisk.fitting.fit import controls_of
+from minrisk.fitting.regularized import fit_at
+from minrisk.fitting.setup import Setup
+from minrisk.fitting.task import Task
+from minrisk.model import Learner
+from minrisk.problem import Controls, Result, Solution
+from minrisk.solvers.convex.strengths import strength_range
+from minrisk.threads import teamwork
+from minrisk.warning import warn
+
+STRENGTHS = 50
+
+
+@dataclass(frozen=True)
+class RegularizationPath:
+    """For each of the `strengths`: the `coef_`, `intercept_` and `result_` of a fit.
+
+    `scales` are what each of the `feature_names` was divided by before it was penalized.
+    """
+
+    strengths: Array
+    coefs: Array
+    intercepts: Array
+    results: list[Result]
+    feature_names: list[str]
+    scales: Array
+
+
+def regularization_path(
+    model: Learner, X: Any, y: Any, strengths: ArrayLike | None = None, **fit_arguments: Any
+) -> RegularizationPath:
+    """Fit a linear model at each strength of its regularizer, starting from the fit before.
+
+    The model is not changed, and any number in its regularizer is ignored. The default is 50
+    strengths that start where the weights are 0, or for L2 nearly so. Further arguments, such as
+    `sample_weight`, are those of `fit`.
+
+    >>> from minrisk import L1, Regressor
+    >>> X, y = [[1, 0], [-1, 0], [0, 1], [0, -1]], [4, -4, 2, -2]
+    >>> regularization_path(Regressor(regularizer=L1(), encoder=None), X, y, [1.5, 0.5]).coefs
+    array([[1., 0.],
+           [3., 1.]])
+    """
+    spec = model.to_spec()
+    controls, data = controls_of(spec), Dataset.in_memory(Part.of(X, y, **fit_arguments))
+    with teamwork(spec.n_jobs) as team:
+        setup = Setup.of(spec, Task.of(spec, data, team), team)
+        if not setup.is_exact or setup.regularizer is None:
+            raise ValueError("A path needs a linear model, a regularizer and an exact solver.")
+        chosen = setup.interruptibly(lambda: _strengths(setup, strengths))
+        solutions = setup.interruptibly(lambda: _follow(setup, chosen, controls))
+    doubts = (notices.doubt(solution, setup.encoding) for solution in solutions)
+    if doubt := next(filter(None, doubts), None):
+        warn(doubt, ConvergenceWarning)
+    coefs = np.array([solution.parameters.weights[0].T for solution in solutions])
+    intercepts = np.array([solution.parameters.biases[0] for solution in solutions])
+    if setup.task.target.is_flat:
+        coefs, intercepts = coefs[:, 0], intercepts[:, 0]
+    results = [solution.result for solution in solutions]
+    names = setup.encoding.feature_names
+    return RegularizationPath(chosen, coefs, intercepts, results, names, setup.features.scales)
+
+
+def _strengths(setup: Setup, given: ArrayLike | None) -> Array:
+    if given is not None:
+        strengths = np.array(given, dtype=np.float64)
+        if (
+            strengths.ndim != 1
+            or not strengths.size
+            or not (np.isfinite(strengths) & (strengths >= 0)).all()
+        ):
+            raise ValueError(f"strengths must be a list of numbers of at least 0, not {given!r}.")
+        return strengths
+    assert setup.regularizer is not None
+    shape, rows = setup.regularizer.shape(setup.setting), setup.problem.rows
+    span = strength_range(setup.problem, shape)
+    sparse_end = span.largest * (1e-2 if rows.columns > rows.count else 1e-3)
+    if shape.l2 and sparse_end > 1e-3 * span.smothering:
+        sparse_end = span.slight
+    return np.geomspace(span.largest, sparse_end if shape.l1 else span.slight / 100, STRENGTHS)
+
+
+def _follow(setup: Setup, strengths: Array, controls: Controls) -> list[Solution]:
+    assert setup.regularizer is not None
+    solutions = {}
+    for position in np.argsort(-strengths):
+        solution = fit_at(setup, setup.regularizer, strengths[position], controls).solution
+        solutions[position] = setup.for_users(solution)
+        controls = replace(controls, start=solution.parameters)
+    return [solutions[position] for position in sorted(solutions)]

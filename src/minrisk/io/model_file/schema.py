@@ -1,0 +1,108 @@
+"""The schema of format 2: each kind of record, with its keys.
+
+The names on the left are the file's, and never change. Those on the right say where a value goes
+today, so renaming a class or a field changes only this table. A key may be left out if its value is
+the default, which is how keys are added.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from minrisk.encoding import EncoderOptions, Encoding
+from minrisk.encoding.columns import Column, SparseColumns
+from minrisk.encoding.matching import Inputs
+from minrisk.encoding.splines import Spline
+from minrisk.hypotheses import MLP, Expansion, Linear, Parameters, TableNetwork, Trend
+from minrisk.losses import LOSSES
+from minrisk.losses.base import FunctionLoss
+from minrisk.model import Model, Spec
+from minrisk.model.intervals import Intervals, Noise
+from minrisk.model.model import Validation
+from minrisk.piece import Omitted
+from minrisk.problem import Progress, Result
+from minrisk.regularizers import REGULARIZERS
+from minrisk.solvers.descent import GD, SGD, Adam, EarlyStopping
+from minrisk.targets import Classes, Cutoff, MultiLabel, Quantities, Threshold
+
+
+@dataclass(frozen=True)
+class Record:
+    """`keys` maps the file's keys to the arguments of `kind`. Those in `tuples` are JSON lists."""
+
+    kind: Callable[..., Any]
+    keys: dict[str, str]
+    tuples: frozenset[str] = field(default_factory=frozenset)
+
+
+def _record(kind: Callable[..., Any], same: str, tuples: str = "", **renamed: str) -> Record:
+    return Record(kind, {key: key for key in same.split()} | renamed, frozenset(tuples.split()))
+
+
+RECORDS = {
+    "model": _record(
+        Model,
+        "specification encoding target hypothesis members regularizers result validation "
+        "conventions",
+        "members regularizers",
+        specification="spec",
+        used_inputs="support",
+        optimiser="progress",
+        intervals="calibration",
+    ),
+    "specification": _record(
+        Spec,
+        "task hypothesis loss regularizer solver encoder multiclass class_weight threshold cv "
+        "intervals max_columns refit warm_start tol max_iter memory n_jobs random_state verbose",
+    ),
+    "encoding": _record(Encoding, "inputs columns options"),
+    "inputs": _record(Inputs, "count names", "names", numbered="is_numbered"),
+    "encoder": _record(
+        EncoderOptions,
+        "real nominal ordinal text drop splines knots scale center drop_reference max_levels "
+        "max_words calendar",
+    ),
+    "column": _record(
+        Column,
+        "name kind center scale levels calendar spline zone offsets in_seconds order by_value",
+        "levels pooled_levels calendar offsets order",
+        fill_value="fill",
+        minimum="low",
+        maximum="high",
+        pooled_levels="rare",
+        drops_reference="reference",
+        marks_missing="has_missing",
+    ),
+    "sparse_columns": _record(SparseColumns, "", count="width"),
+    "spline": _record(Spline, "knots", "knots terms", terms="mix"),
+    "quantities": _record(Quantities, "loss names shape has_exposure", "shape"),
+    "classes": _record(Classes, "loss names labels class_weight threshold cutoff"),
+    "multi_label": _record(MultiLabel, "loss names count"),
+    "cutoff": _record(Cutoff, "positive score"),
+    "parameters": _record(Parameters, "weights biases"),
+    "table_network": _record(TableNetwork, "hidden activation expansion trend"),
+    "expansion": _record(
+        Expansion, "sources lows highs origins slopes limit", smooth_inputs="smooth"
+    ),
+    "trend": _record(Trend, "columns lows highs slopes"),
+    "result": _record(Result, "objective gap status solver history"),
+    "validation": _record(Validation, "strengths losses"),
+    "optimiser": _record(Progress, "seed epochs steps", state="vectors", target_units="units"),
+    "intervals": _record(Intervals, "noises levels quantiles rows groups", of_counts="whole"),
+    "noise": _record(Noise, "columns lows highs weights", log_level="level"),
+    "own_code": _record(Omitted, "name"),
+    "own_loss": _record(FunctionLoss, "function"),
+}
+
+# Public pieces are kept by their public arguments.
+PIECES: dict[str, type] = {
+    "linear": Linear,
+    "mlp": MLP,
+    "gd": GD,
+    "sgd": SGD,
+    "adam": Adam,
+    "early_stopping": EarlyStopping,
+    "threshold": Threshold,
+    **{f"{name}_loss": loss for name, loss in LOSSES.items()},
+    **REGULARIZERS,
+}

@@ -1,0 +1,30 @@
+"""Links, which relate a regressor's scores to its predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+
+
+@dataclass(frozen=True)
+class Link:
+    """`score = function(prediction)`, and `prediction = inverse(score)` as a graph.
+
+    `scale` says in words what a score is.
+    """
+
+    name: str
+    function: Callable[[Array], Array]
+    inverse: Callable[[ad.Node], ad.Node]
+    scale: str
+    # Whether adding to the score multiplies the prediction, as an exposure must.
+    is_multiplicative: bool = False
+
+
+LINKS = {
+    "identity": Link("identity", lambda mean: mean, lambda z: z, "the prediction"),
+    "log": Link("log", np.log, ad.exp, "the log of the mean", is_multiplicative=True),
+}

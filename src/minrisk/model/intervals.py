@@ -1,0 +1,124 @@
+"""Conformal prediction intervals (Lei and others, 2018): quantiles of errors over their noise."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from minrisk.arrays import Array, Matrix, as_dense
+from minrisk.errors import counted
+from minrisk.losses import Loss
+from minrisk.warning import warn
+
+# Stands for the prediction among the columns.
+PREDICTION = -1
+
+
+@dataclass(frozen=True)
+class Noise:
+    """`exp(level + ramps @ weights)`. Each ramp rises from 0 to 1 between a column's two bounds."""
+
+    level: float
+    columns: Array
+    lows: Array
+    highs: Array
+    weights: Array
+
+    def __call__(self, X: Matrix, predictions: Array) -> Array:
+        rises = ramps(columns_or_prediction(X, predictions, self.columns), self.lows, self.highs)
+        return np.asarray(np.exp(self.level + rises @ self.weights))
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """For each target: its noise, and a row of the `quantiles` of error over noise at `levels`."""
+
+    noises: list[Noise]
+    levels: Array
+    quantiles: Array
+    rows: int
+    # Whether the targets are counts.
+    whole: bool = False
+    # The number of groups that the rows fall into, if they do.
+    groups: int | None = None
+
+    def bounds(
+        self, X: Matrix, predictions: Array, coverage: float, loss: Loss
+    ) -> tuple[Array, Array]:
+        """Each end is missed equally often."""
+        if self.rows < (needed := rows_needed(coverage)):
+            raise ValueError(
+                f"A coverage of {coverage:g} needs the errors of {needed:,} rows or more, and this "
+                f"model has those of {self.rows:,}. Ask for less, or fit on more rows."
+            )
+        if self.groups is not None and self.groups < min(2 * needed, self.rows):
+            warn(
+                f"The intervals rest on the errors of only {counted(self.groups, 'group')}, so "
+                f"for new groups they may hold well under {100 * coverage:g}%. That coverage "
+                f"needs about {2 * needed:,} groups."
+            )
+        spread = np.column_stack(
+            [noise(X, column) for noise, column in zip(self.noises, predictions.T, strict=True)]
+        )
+        lower, upper = (
+            loss.targets_at(
+                predictions, spread * [np.interp(at, self.levels, q) for q in self.quantiles]
+            )
+            for at in ((1 - coverage) / 2, (1 + coverage) / 2)
+        )
+        if self.whole:
+            # For a rare event, the quantiles may both lie between two counts, and below the mean.
+            upper = np.maximum(upper, predictions)
+            lower = np.minimum(lower, np.floor(upper))
+        return lower, upper
+
+
+class Deferred:
+    """Intervals take more work than many a fit, so they wait until they are asked for."""
+
+    def __init__(self, work: Callable[[], Intervals]) -> None:
+        self._state: Intervals | Callable[[], Intervals] = work
+
+    @property
+    def is_pending(self) -> bool:
+        return not isinstance(self._state, Intervals)
+
+    def resolve(self) -> Intervals:
+        state = self._state
+        self._state = state = state if isinstance(state, Intervals) else state()
+        return state
+
+    def for_storage(self) -> Intervals | None:
+        """What leaves the process has its intervals, and never the training rows."""
+        try:
+            return self.resolve()
+        except (ArithmeticError, ValueError) as error:
+            warn(f"The model is stored without intervals. {error}", UserWarning)
+            return None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unchanged, (self.for_storage(),)
+
+
+def rows_needed(coverage: float) -> int:
+    """With fewer, a new error would too often lie beyond all that were seen."""
+    if not (isinstance(coverage, Real) and 0 < coverage < 1):
+        raise ValueError(f"The coverage must lie between 0 and 1, as 0.9 does, not {coverage!r}.")
+    return math.ceil(2 / (1 - coverage) - 1 - 1e-9)
+
+
+def columns_or_prediction(X: Matrix, predictions: Array, columns: Array) -> Array:
+    return np.where(columns == PREDICTION, predictions[:, None], as_dense(X[:, columns]))
+
+
+def ramps(values: Array, lows: Array, highs: Array) -> Array:
+    return np.asarray(np.clip((values - lows) / (highs - lows), 0.0, 1.0))
+
+
+def _unchanged(intervals: Intervals | None) -> Intervals | None:
+    return intervals

@@ -1,0 +1,93 @@
+"""A model as it is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.data.budget import in_bytes
+from minrisk.encoding import EncoderOptions
+from minrisk.hypotheses import Hypothesis
+from minrisk.losses import Loss
+from minrisk.piece import require_choice, require_number
+from minrisk.regularizers import Regularizer
+from minrisk.targets import Threshold
+
+if TYPE_CHECKING:
+    from minrisk.data import Part
+    from minrisk.model.model import Model
+
+if TYPE_CHECKING:
+    from minrisk.solvers import Solver
+
+# Hears (iterations done, iterations planned or None, objective).
+Reporter: TypeAlias = Callable[[int, int | None, float], None]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The arguments of `Regressor` and `Classifier`, which describe each, and the `task`."""
+
+    task: Literal["regression", "classification"]
+    hypothesis: Hypothesis | str
+    loss: Loss | Callable[[ad.Node, ad.Node], ad.Node] | str
+    regularizer: Regularizer | Sequence[Regularizer] | str | None = "auto"
+    solver: Solver | str = "auto"
+    encoder: EncoderOptions | str | None = "auto"
+    multiclass: str = "auto"
+    class_weight: Mapping[Any, float] | str | None = None
+    threshold: Threshold | float | None = None
+    cv: Any = None
+    intervals: bool | str = "auto"
+    max_columns: int | None = None
+    refit: bool = False
+    warm_start: bool = False
+    tol: float = 1e-6
+    max_iter: int | None = None
+    memory: float | str | None = None
+    n_jobs: int | None = None
+    random_state: int | np.random.RandomState | np.random.Generator | None = None
+    verbose: bool | Reporter = False
+    # That of an estimator's subclass, which evaluation must not pass over.
+    own_fit: Callable[[Spec, Part], Model] | None = None
+
+    def validate(self) -> None:
+        """The pieces are checked when they are put together."""
+        owner = "Regressor" if self.task == "regression" else "Classifier"
+        require_number(self, "tol", above=0, owner_name=owner)
+        for name in ("max_iter", "max_columns"):
+            if getattr(self, name) is not None:
+                require_number(self, name, at_least=1, whole=True, owner_name=owner)
+        choices: dict[str, tuple[object, ...]] = {
+            "refit": (True, False),
+            "warm_start": (True, False),
+            "intervals": ("auto", True, False),
+            "multiclass": ("auto", "ova"),
+        }
+        for name, allowed in choices.items():
+            require_choice(self, name, allowed, owner)
+        in_bytes(self.memory)
+        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
+            raise ValueError(f"n_jobs must be None or a whole number but 0, not {self.n_jobs!r}.")
+        cv = self.cv
+        is_count = isinstance(cv, Integral) and int(cv) >= 2
+        is_splits = not isinstance(cv, str) and (hasattr(cv, "split") or hasattr(cv, "__iter__"))
+        if not (cv is None or is_count or is_splits):
+            raise ValueError(
+                "cv must be None, a number of folds from 2 on, a splitter such as "
+                f"TimeSeriesSplit(), or a list of (training rows, held-out rows), not {cv!r}."
+            )
+
+    def names(self, argument: str, name: str) -> bool:
+        """Whether an argument, which may also be an object, is this name."""
+        return isinstance(choice := getattr(self, argument), str) and choice == name
+
+    @property
+    def has_own_splits(self) -> bool:
+        """Whether `cv` says which rows are held out, and not just how many."""
+        return not (self.cv is None or isinstance(self.cv, Integral))

@@ -1,0 +1,50 @@
+"""A fitted model in a few lines, for a notebook and for the report."""
+
+from html import escape
+
+from minrisk.errors import counted
+from minrisk.model.model import Model
+
+STATUSES = {
+    "optimal": "is optimal: the objective is proven to be within {gap:.1g} of its minimum",
+    "no_minimizer": "has no minimiser: some weights grow without bound",
+    "max_iter": "stopped short, up to {gap:.3g} above the minimum",
+    "completed": "ran all its steps; descent has no proof of optimality",
+    "early_stopped": "met its stopping rule; descent has no proof of optimality",
+}
+HEADING = '<th style="text-align:left;padding-right:1em">{}</th>'
+CELL = '<td style="text-align:left">{}</td>'
+
+
+def facts(model: Model) -> dict[str, str]:
+    result, spec, loss = model.result, model.spec, model.loss
+    steps = counted(result.iterations, "epoch" if result.gap is None else "iteration")
+    loss_arguments = loss.get_params() if loss.is_built_in else {}
+    found = {
+        "Hypothesis": model.hypothesis.describe(model.members),
+        "Loss": ", ".join([loss.name, *(f"{k} = {v:g}" for k, v in loss_arguments.items())]),
+        "Regularizer": "; ".join(piece.describe() for piece in model.regularizers) or "none",
+        "Solver": f"{result.solver.replace('_', ' ')}, {steps}",
+        "Objective": f"{result.objective:.8g}",
+        "Status": describe_status(model).removeprefix("is "),
+        "Columns": f"{int(model.support.sum()):,} of {len(model.support):,} in use",
+    }
+    if model.validation is not None and spec.max_columns is None and not spec.refit:
+        found["Regularizer"] += "; chosen by validation"
+    return found | model.target.facts()
+
+
+def as_html(model: Model, title: str) -> str:
+    rows = (
+        f"<tr>{HEADING.format(name)}{CELL.format(escape(text))}</tr>"
+        for name, text in facts(model).items()
+    )
+    # The class keeps a notebook from reading a label's dollar signs as mathematics.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(title)}</b>'
+        f"<table>{''.join(rows)}</table></div>"
+    )
+
+
+def describe_status(model: Model) -> str:
+    return STATUSES[model.result.status].format(gap=model.result.gap)

@@ -1,0 +1,306 @@
+"""What a kind of target is, and what passes between it and a fit or an evaluation."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.data import Part
+from minrisk.data.columns import distinct_labels, names_of
+from minrisk.encoding import Table
+from minrisk.losses import Loss
+from minrisk.targets.uncertainty import Scores, Units
+
+
+class Choices(Protocol):
+    """The arguments of a model that say how its target is taken."""
+
+    @property
+    def multiclass(self) -> str: ...
+    @property
+    def class_weight(self) -> Any: ...
+    @property
+    def threshold(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass finds out about the targets. The surveys of a table's parts add up.
+
+    `totals` has the weight of the rows with each of the `labels`. `heading` has no rows.
+    """
+
+    kind: type[Target]
+    heading: Table
+    names: list[str] | None
+    shape: tuple[int, ...]
+    has_exposure: bool
+    count: int
+    labels: Array
+    totals: Array
+
+    @classmethod
+    def of(cls, part: Part, kinds: Sequence[type[Target]]) -> Survey:
+        kind = next(kind for kind in kinds if kind.takes(part.y))
+        heading, shape = part.table.take(np.arange(0)), tuple(part.y.shape[1:])
+        facts = names_of(part.y), shape, part.exposure is not None, part.count
+        return cls(kind, heading, *facts, *kind.tally(part))
+
+    def __add__(self, later: Survey) -> Survey:
+        if (self.heading.names, self.heading.shape) != (later.heading.names, later.heading.shape):
+            raise ValueError("The partitions of X do not all have the same columns.")
+        if isinstance(self.labels[0], str) != isinstance(later.labels[0], str):
+            raise ValueError("y holds both numbers and text. Give all partitions one type.")
+        labels, codes = distinct_labels(np.concatenate([self.labels, later.labels]))
+        totals = np.bincount(codes, np.append(self.totals, later.totals))
+        return replace(self, count=self.count + later.count, labels=labels, totals=totals)
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Targets as the loss takes them, with a column per output, and weights with any class's.
+
+    Folds keep each of the `groups` together, and otherwise spread each of the `strata` evenly.
+    """
+
+    y: Array
+    weights: Array
+    groups: Array | None = None
+    strata: Array | None = None
+    exposure: Array | None = None
+
+    @property
+    def counted(self) -> Array:
+        """Marks the rows that enter the objective."""
+        return self.weights * (1.0 if self.exposure is None else self.exposure) > 0
+
+    def take(self, rows: Array) -> Coded:
+        return replace(self, **{k: at[rows] for k, at in vars(self).items() if at is not None})
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """What a model, or a constant, said about some rows, beside what was true.
+
+    `truth` and `predicted` have a column per target, or else each row's place among the classes,
+    which is -1 for a class that the model does not know. `losses` are what models are compared
+    by: the training loss above its floor or, for a classifier with no probabilities, the errors.
+    """
+
+    truth: Array
+    predicted: Array
+    losses: Array
+    # For two classes, or for each label: how far the second leads.
+    leads: Array | None = None
+    probabilities: Array | None = None
+    # For quantities: the prediction intervals.
+    lower: Array | None = None
+    upper: Array | None = None
+    # Each row's fold, if several models spoke.
+    folds: Array | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence[Outcomes], order: Array | slice = slice(None)) -> Outcomes:
+        columns = ([getattr(part, one.name) for part in parts] for one in fields(cls))
+        arrays: list[Any] = [
+            None if any(one is None for one in column) else np.concatenate(column)[order]
+            for column in columns
+        ]
+        return cls(*arrays)
+
+    def inside(self) -> Array:
+        """Marks the targets that lie in their interval, if there is one."""
+        if self.lower is None or self.upper is None:
+            return np.ones(self.truth.shape, dtype=bool)
+        # An exact fit's interval is as narrow as its rounding.
+        slack = 1e-12 * np.abs(self.truth).max(axis=0)
+        return np.asarray((self.lower - slack <= self.truth) & (self.truth <= self.upper + slack))
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """How a fitted model's scores relate to the user's `y`, whose columns have these `names`."""
+
+    kind: ClassVar[str]
+    # What the model is called, for people.
+    noun: ClassVar[str] = "classifier"
+    # Whether each output is coded as +1 or -1. If so, they may be `exclusive`: one +1 in a row.
+    is_signs: ClassVar[bool] = True
+    exclusive: ClassVar[bool] = False
+    has_intervals: ClassVar[bool] = False
+
+    loss: Loss
+    names: list[str] | None
+    # If so, scores stand for rates per unit of exposure.
+    has_exposure: bool = field(default=False, kw_only=True)
+
+    # Coding
+
+    @classmethod
+    def takes(cls, y: Any) -> bool:
+        return True
+
+    @classmethod
+    def tally(cls, part: Part) -> tuple[Array, Array]:
+        """The distinct labels, and the weight of each. Without labels, there is a single 0."""
+        return np.zeros(1), part.weights.sum(keepdims=True)
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, survey: Survey, loss: Loss, choices: Choices) -> Self:
+        """The target of a fit to the rows of this survey."""
+
+    @abstractmethod
+    def code(self, part: Part, survey: Survey) -> Coded:
+        """`survey` is that of all the rows, of which these may be a part."""
+
+    def weights_of_labels(self, survey: Survey) -> Array:
+        """The survey's totals, as they enter the objective."""
+        return survey.totals
+
+    @abstractmethod
+    def continues(self, earlier: Target) -> bool:
+        """Whether a fit can start from weights that were fitted for an earlier target."""
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int:
+        """The number of scores in a row."""
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the user's `y` was one number per row, so that `coef_` is flat."""
+        return False
+
+    @property
+    def takes_any_unit(self) -> bool:
+        """Whether a fit to shifted and rescaled targets can be turned into one to these."""
+        return False
+
+    # Folds
+
+    @classmethod
+    def strata(cls, part: Part) -> Array | None:
+        """A number for each row, such that a fit needs rows of each number."""
+        return None
+
+    # Predictions
+
+    @abstractmethod
+    def predict(self, scores: Array, exposure: Array | None = None) -> Array:
+        """In the form of the user's `y`."""
+
+    @property
+    def classes(self) -> Array:
+        """A classifier's labels, in the order of its scores and probabilities."""
+        raise AttributeError("Only a classifier has classes.")
+
+    @property
+    def positive(self) -> int:
+        """The place of the positive one of two classes."""
+        return 1
+
+    @property
+    def threshold_in_use(self) -> float | None:
+        """The probability, or without any the score, at which a positive class is chosen."""
+        return None
+
+    def decisions(self, scores: Array) -> Array:
+        """The scores in the shape that scikit-learn gives them."""
+        return scores
+
+    def log_probabilities(self, scores: Array) -> Array:
+        """For a classifier whose loss gives probabilities."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def columns(self, outcomes: Outcomes, y: Any = None) -> dict[str, Any]:
+        """Predictions by the names of their columns in a table, after the true `y` if given."""
+
+    @abstractmethod
+    def responses(self, scores: Array) -> tuple[Array, list[str], str]:
+        """What an effect is drawn in: values, a name for each of their columns, and their kind."""
+
+    @abstractmethod
+    def output_labels(self) -> tuple[str, list[Any]]:
+        """What the outputs are, such as "class", and a label for each."""
+
+    @abstractmethod
+    def describe_score(self) -> str:
+        """What a linear model's weights add to."""
+
+    def facts(self) -> dict[str, str]:
+        """For a summary of the model."""
+        return {}
+
+    # Metrics
+
+    @abstractmethod
+    def truth(self, part: Part, *, quiet: bool = False) -> Array:
+        """The rows' targets, in the form of `Outcomes`. Unless `quiet`, doubts get a warning."""
+
+    @abstractmethod
+    def outcomes(
+        self, scores: Array, truth: Array | None = None, exposure: Array | None = None
+    ) -> Outcomes:
+        """Without the `truth`, the predictions stand in for it."""
+
+    @abstractmethod
+    def baseline(
+        self, known: Part, truth: Array, exposure: Array | None, *, weighted: bool
+    ) -> Outcomes:
+        """Of the best constant for the `known` rows, with any class weights if `weighted`."""
+
+    @abstractmethod
+    def metrics(self, outcomes: Outcomes, weights: Array, units: Units) -> Scores:
+        """A score that these rows do not define is left out."""
+
+    @property
+    @abstractmethod
+    def yardstick(self) -> str:
+        """The losses of two models compare if this is the same."""
+
+    def with_class_weights(self, truth: Array, weights: Array) -> Array:
+        """A model that was asked to favour a class is judged with the same favour."""
+        return weights
+
+    def restated(self, outcomes: Outcomes, own: Self) -> Outcomes:
+        """The outcomes of a model of some of the rows, which had its `own` target, in this one."""
+        return outcomes
+
+    def claims(self, outcomes: Outcomes) -> tuple[Array, Array, Array]:
+        """Probabilities that were stated, whether each came true, and the row that each is for."""
+        raise NotImplementedError
+
+    def describe_claims(self) -> str:
+        raise NotImplementedError
+
+    def rare(self, truth: Array, fewest: int) -> list[Any]:
+        """The classes or labels that fewer rows have."""
+        return []
+
+    def heading(self, metric: str) -> str:
+        name, colon, label = metric.partition(":")
+        return HEADINGS[name] + f" ({label!r})" * bool(colon)
+
+
+HEADINGS = {
+    "accuracy": "accuracy",
+    "log_loss": "log loss",
+    "auc": "AUC",
+    "true_positive_rate": "true positives",
+    "false_positive_rate": "false positives",
+    "cost": "cost per row",
+    "exact_match": "all labels right",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
+    "loss": "loss",
+    "coverage": "coverage",
+    "width": "interval width",
+}

@@ -1,0 +1,210 @@
+"""Any number of labels for each row, as a matrix of 0 and 1."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, log_expit, logit
+
+from minrisk.arrays import Array
+from minrisk.data import Part
+from minrisk.data.columns import in_trained_order, read_numbers
+from minrisk.errors import counted, listing
+from minrisk.losses import Loss
+from minrisk.targets.base import Choices, Coded, Outcomes, Survey, Target
+from minrisk.targets.ranking import area_under_curve
+from minrisk.targets.uncertainty import Mean, Score, Scores, Units
+
+# A constant that is sure of a label is scored as if it left the other case this probability.
+LEAST_PROBABILITY = 1e-15
+
+
+@dataclass(frozen=True)
+class MultiLabel(Target):
+    """Each of the `count` labels has a score of its own, and the losses of all are summed."""
+
+    kind = "multi_label"
+
+    count: int
+
+    @classmethod
+    def takes(cls, y: Any) -> bool:
+        return bool(len(y.shape) == 2 and y.shape[1] > 1)
+
+    @classmethod
+    def tally(cls, part: Part) -> tuple[Array, Array]:
+        """For each label in turn, the weight of the rows without it and of those with it."""
+        present = _read(part.y)
+        totals = np.column_stack([part.weights @ ~present, part.weights @ present]).ravel()
+        return np.arange(len(totals)), totals
+
+    @classmethod
+    def learn(cls, survey: Survey, loss: Loss, choices: Choices) -> Self:
+        given = {
+            "class_weight": choices.class_weight is not None,
+            "threshold": choices.threshold is not None,
+            f"the {loss.name} loss": loss.coupled,
+            "exposure": survey.has_exposure,
+        }
+        if refused := [name for name, is_given in given.items() if is_given]:
+            raise ValueError(
+                f"With several labels in a row, {refused[0]} does not apply. Leave it out, or fit "
+                "a model for each label."
+            )
+        return cls(loss, survey.names, survey.shape[0])
+
+    def code(self, part: Part, survey: Survey) -> Coded:
+        present = self.truth(part)
+        return Coded(2.0 * present - 1.0, part.weights, part.groups, _rarest(present))
+
+    def weights_of_labels(self, survey: Survey) -> Array:
+        """The weights of a label's rarer and commoner case, on average."""
+        return np.asarray(np.sort(survey.totals.reshape(-1, 2)).mean(axis=0))
+
+    def continues(self, earlier: Target) -> bool:
+        return isinstance(earlier, MultiLabel) and self.count == earlier.count
+
+    @property
+    def outputs(self) -> int:
+        return self.count
+
+    @property
+    def classes(self) -> Array:
+        """As scikit-learn numbers them."""
+        return np.arange(self.count)
+
+    @classmethod
+    def strata(cls, part: Part) -> Array:
+        return _rarest(_read(part.y))
+
+    def log_probabilities(self, scores: Array) -> Array:
+        return np.asarray(log_expit(scores))
+
+    def predict(self, scores: Array, exposure: Array | None = None) -> Array:
+        return (scores > 0).astype(np.int64)
+
+    def columns(self, outcomes: Outcomes, y: Any = None) -> dict[str, Any]:
+        parts = {
+            "actual": None if y is None else outcomes.truth,
+            "prediction": outcomes.predicted,
+            "probability": outcomes.probabilities,
+        }
+        return {
+            f"{part}_{label}": 1 * values[:, k]
+            for k, label in enumerate(self._names)
+            for part, values in parts.items()
+            if values is not None
+        }
+
+    def responses(self, scores: Array) -> tuple[Array, list[str], str]:
+        if self.loss.gives_probabilities:
+            return expit(scores), self._names, "probability"
+        return scores, self._names, "score"
+
+    def output_labels(self) -> tuple[str, list[Any]]:
+        return "label", self._names
+
+    def describe_score(self) -> str:
+        return f"the {'log-odds' if self.loss.gives_probabilities else 'score'} of the label"
+
+    def facts(self) -> dict[str, str]:
+        return {"Labels": listing(self._names, 10)}
+
+    def truth(self, part: Part, *, quiet: bool = False) -> Array:
+        present = _read(in_trained_order(part.y, self.names, quiet=quiet))
+        if (count := present.shape[1]) != self.count:
+            raise ValueError(f"The model has {counted(self.count, 'label')}, not {count}.")
+        return present
+
+    def outcomes(
+        self, scores: Array, truth: Array | None = None, exposure: Array | None = None
+    ) -> Outcomes:
+        predicted, has_odds = scores > 0, self.loss.gives_probabilities
+        truth = predicted if truth is None else truth
+        losses = _log_losses(truth, scores) if has_odds else 1.0 * (predicted != truth)
+        probabilities = expit(scores) if has_odds else None
+        return Outcomes(truth, predicted, losses.sum(axis=1), scores, probabilities)
+
+    def baseline(
+        self, known: Part, truth: Array, exposure: Array | None, *, weighted: bool
+    ) -> Outcomes:
+        shares = np.average(self.truth(known, quiet=True), 0, known.weights)
+        scores = logit(np.clip(shares, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+        return self.outcomes(np.tile(scores, (len(truth), 1)), truth)
+
+    def metrics(self, outcomes: Outcomes, weights: Array, units: Units) -> Scores:
+        """Means over the labels, and then each label's own, under names such as "auc:sport"."""
+        assert outcomes.leads is not None
+        truth, right = outcomes.truth, outcomes.predicted == outcomes.truth
+        by_label: dict[str, list[Mean | None]] = {
+            "accuracy": [Mean.of(column, weights) for column in right.T]
+        }
+        if outcomes.probabilities is not None:
+            by_label["log_loss"] = [
+                Mean.of(c, weights) for c in _log_losses(truth, outcomes.leads).T
+            ]
+        by_label["auc"] = [
+            area_under_curve(leads, outcomes.folds, weights * ~present, weights * present)
+            for leads, present in zip(outcomes.leads.T, truth.T, strict=True)
+        ]
+        overall = {"exact_match": units.share(Mean.of(right.all(axis=1), weights))}
+        each: Scores = {}
+        for metric, means in by_label.items():
+            known = {f"{metric}:{n}": m for n, m in zip(self._names, means, strict=True) if m}
+            share = partial(units.share, of_rows=False)
+            score: Callable[[Mean], Score] = units.size if metric == "log_loss" else share
+            each |= {name: score(mean) for name, mean in known.items()}
+            if known:
+                overall[metric] = score(Mean.over(list(known.values()), weights))
+        return overall | each
+
+    @property
+    def yardstick(self) -> str:
+        return repr(self.loss.gives_probabilities)
+
+    def claims(self, outcomes: Outcomes) -> tuple[Array, Array, Array]:
+        assert outcomes.probabilities is not None
+        rows = np.repeat(np.arange(len(outcomes.truth)), self.count)
+        return outcomes.probabilities.ravel(), outcomes.truth.ravel(), rows
+
+    def describe_claims(self) -> str:
+        return "each label"
+
+    def rare(self, truth: Array, fewest: int) -> list[Any]:
+        counts = np.minimum(truth.sum(axis=0), (~truth).sum(axis=0))
+        return [self._names[k] for k in np.flatnonzero(counts < fewest)]
+
+    @property
+    def _names(self) -> list[str]:
+        return self.names or list(map(str, range(self.count)))
+
+
+def _read(y: Any) -> Array:
+    try:
+        values = read_numbers(y).reshape(len(y), -1)
+        others = np.setdiff1d(values, (0, 1)).tolist()
+    except ValueError as error:
+        if "missing" in str(error):
+            raise
+        others = [cell for cell in np.asarray(y, object).ravel() if cell not in (0, 1)][:1]
+    if others:
+        raise ValueError(
+            "A classifier takes one column of labels, or several columns of 0 and 1 for labels "
+            f"that a row may have together, but y has {listing(others, 3)}."
+        )
+    return np.asarray(values == 1)
+
+
+def _rarest(present: Array) -> Array:
+    """Numbers each row by the rarest thing about it: a label that it has, or one that it lacks."""
+    counts = present.sum(axis=0)
+    labels = np.where(present, counts, len(present) - counts).argmin(axis=1)
+    return np.asarray(2 * labels + present[np.arange(len(present)), labels])
+
+
+def _log_losses(truth: Array, scores: Array) -> Array:
+    return np.asarray(-log_expit(np.where(truth, scores, -scores)))

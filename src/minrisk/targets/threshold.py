@@ -1,0 +1,110 @@
+"""Where a classifier of two classes draws the line."""
+
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.errors import listing, option
+from minrisk.losses import Loss
+from minrisk.piece import Piece, require_number
+from minrisk.targets.class_labels import match_labels
+
+
+class Threshold(Piece):
+    """When a classifier of two classes predicts the `positive` one, by default `classes_[1]`.
+
+    Give a value, a rate, or costs. The last two are met on scores from fits that left the rows out.
+
+    Parameters
+    ----------
+    value
+        The probability to exceed or, for a loss that gives none, the score.
+    false_positive_rate
+        The share of the other class's rows that may be taken for positive.
+    false_positive_cost, false_negative_cost
+        What each kind of error costs. If only one is given, the other is 1.
+
+    Examples
+    --------
+    >>> Threshold(false_positive_rate=0.01, positive="spam")
+    Threshold(false_positive_rate=0.01, positive='spam')
+    """
+
+    def __init__(
+        self,
+        value: float | None = None,
+        *,
+        false_positive_rate: float | None = None,
+        false_positive_cost: float | None = None,
+        false_negative_cost: float | None = None,
+        positive: Any = None,
+    ) -> None:
+        self.value = value
+        self.false_positive_rate = false_positive_rate
+        self.false_positive_cost = false_positive_cost
+        self.false_negative_cost = false_negative_cost
+        self.positive = positive
+
+    def validate(self) -> None:
+        if sum(way is not None for way in (self.value, self.false_positive_rate, self.costs)) != 1:
+            raise ValueError(
+                f"A threshold takes one of: a value, as in {option('threshold', 0.5)}, a "
+                "false-positive rate, or costs."
+            )
+        bounds: dict[str, dict[str, Any]] = {
+            "value": {},
+            "false_positive_rate": {"above": 0, "below": 1},
+            "false_positive_cost": {"above": 0},
+            "false_negative_cost": {"above": 0},
+        }
+        for name, within in bounds.items():
+            if getattr(self, name) is not None:
+                require_number(self, name, **within)
+
+    @property
+    def costs(self) -> tuple[float, float] | None:
+        """Of a false positive, and of a false negative."""
+        given = self.false_positive_cost, self.false_negative_cost
+        return None if given == (None, None) else (given[0] or 1.0, given[1] or 1.0)
+
+    def place_among(self, labels: Array) -> int:
+        """That of the positive class."""
+        if self.positive is None:
+            return 1
+        if (place := int(match_labels(labels, np.array([self.positive], dtype=object))[0])) < 0:
+            raise ValueError(
+                f"The positive class must be {listing(labels.tolist())}, not {self.positive!r}."
+            )
+        return place
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    """The class at the place `positive` is predicted where the score for it exceeds `score`."""
+
+    positive: int
+    score: float
+
+    def places(self, leads: Array) -> Array:
+        """`leads` are the scores of the second class."""
+        return np.where(self.oriented(leads) > self.score, self.positive, 1 - self.positive)
+
+    def oriented(self, leads: Array) -> Array:
+        return leads if self.positive else -leads
+
+
+def resolve_threshold(choice: Any, labels: Array, loss: Loss) -> Threshold | None:
+    """Refuses, before the fit, what could not be met after it."""
+    if choice is None:
+        return None
+    threshold = choice if isinstance(choice, Threshold) else Threshold(choice)
+    threshold.validate()
+    if len(labels) != 2:
+        raise ValueError(f"A threshold needs two classes, and there are {len(labels)}.")
+    if loss.gives_probabilities and threshold.value is not None:
+        require_number(threshold, "value", above=0, below=1)
+    threshold.place_among(labels)
+    return copy(threshold)

@@ -1,0 +1,101 @@
+"""95% intervals for scores, from how much each independent unit of rows moves them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy.special import stdtrit
+
+from minrisk.arrays import Array
+
+UPPER_LEVEL = 0.975
+# Neighbours in time have like errors, so they form a few long blocks.
+FEWEST_BLOCKS, MOST_BLOCKS = 4, 15
+
+
+@dataclass(frozen=True)
+class Score:
+    """A value with its 95% confidence interval, which is None if the rows are too few."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def __float__(self) -> float:
+        return self.value
+
+    def one_less(self) -> Score:
+        if self.low is None or self.high is None:
+            return Score(1 - self.value)
+        return Score(1 - self.value, 1 - self.high, 1 - self.low)
+
+
+Scores: TypeAlias = dict[str, Score]
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A weighted mean. `influence` is each row's part in its error."""
+
+    value: float
+    influence: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, values: Array, weights: Array) -> Mean:
+        value = float(weights @ values / weights.sum())
+        return cls(value, weights * (values - value) / weights.sum(), weights)
+
+    @classmethod
+    def over(cls, means: list[Mean], weights: Array) -> Mean:
+        """The mean of several means of the same rows."""
+        influence = np.mean([mean.influence for mean in means], axis=0)
+        return cls(float(np.mean([mean.value for mean in means])), influence, weights)
+
+
+@dataclass(frozen=True)
+class Units:
+    """Each row's unit. Units are independent of each other, and the rows within one need not be."""
+
+    numbers: Array
+
+    @classmethod
+    def of(cls, count: int, groups: Array | None = None, time: Array | None = None) -> Units:
+        if time is not None:
+            moments, places = np.unique(time, return_inverse=True)
+            blocks = min(max(round(len(moments) ** 0.5), FEWEST_BLOCKS), MOST_BLOCKS)
+            return cls(places * blocks // len(moments))
+        return cls(np.arange(count) if groups is None else groups)
+
+    def count(self, weights: Array) -> int:
+        return int(np.count_nonzero(np.bincount(self.numbers, weights)))
+
+    def size(self, mean: Mean, power: float = 1.0, over: Mean | None = None) -> Score:
+        """For `(mean / over) ** power`, on the scale of logarithms, since errors are skewed."""
+        value = mean.value / (over.value if over else 1.0)
+        if (count := self.count(mean.weights)) < 2 or not np.isfinite(value):
+            return Score(value**power)
+        if value <= 0:
+            return Score(0.0, 0.0, 0.0)
+        influence = mean.influence / mean.value - (over.influence / over.value if over else 0.0)
+        reach = stdtrit(count - 1, UPPER_LEVEL) * np.sqrt(self._variance(influence, count))
+        return Score(*map(float, (value * np.exp([0, -reach, reach])) ** power))
+
+    def share(self, mean: Mean, *, of_rows: bool = True) -> Score:
+        """Wilson's interval, for the number of independent rows that would be as precise."""
+        if (count := self.count(mean.weights)) < 2:
+            return Score(mean.value)
+        share, variance = min(max(mean.value, 0.0), 1.0), self._variance(mean.influence, count)
+        spread = share * (1 - share)
+        rows = spread / max(variance, 1e-300) if spread > 1e-12 else count
+        if of_rows:
+            rows = min(rows, mean.weights.sum() ** 2 / (mean.weights @ mean.weights))
+        pull = stdtrit(count - 1, UPPER_LEVEL) ** 2 / rows
+        reach = np.sqrt(pull * spread + pull**2 / 4)
+        low, high = (share + pull / 2 + np.array([-reach, reach])) / (1 + pull)
+        return Score(share, float(np.clip(low, 0, share)), float(np.clip(high, share, 1)))
+
+    def _variance(self, influence: Array, count: int) -> float:
+        return float(np.sum(np.square(np.bincount(self.numbers, influence))) * count / (count - 1))

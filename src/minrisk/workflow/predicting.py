@@ -1,0 +1,132 @@
+"""From a model and a file to predictions. This imports neither scikit-learn nor Numba."""
+
+import os
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from minrisk.encoding.entries import entry_columns
+from minrisk.encoding.matching import by_name, find_columns
+from minrisk.encoding.surprises import Surprises, gathered, withheld
+from minrisk.errors import listing, named
+from minrisk.io.model_file import read_model
+from minrisk.io.reading import Options, TableReader, Trained, labels
+from minrisk.io.reading.reader import Batch
+from minrisk.io.writing import check_outputs, write_table
+from minrisk.model import Fitted, Model, as_model
+from minrisk.partitions import Partitions
+from minrisk.threads import Team
+from minrisk.workflow.large_files import Streamer
+from minrisk.workflow.naming import about
+
+File = str | os.PathLike[str]
+# Rows are predicted this many at a time, since a column may be encoded as hundreds.
+ROWS = 20_000
+
+
+def predict_file(
+    model: Fitted | File,
+    file: File,
+    output: File | None = None,
+    *,
+    ids: Sequence[str] | str = (),
+    interval: float | None = None,
+    scheduler: str | None = None,
+    **reading: Any,
+) -> pl.DataFrame | None:
+    """Predict for each row of a file, in order, as `minrisk predict` does.
+
+    Parameters
+    ----------
+    model : Regressor, Classifier, Model, str or path
+        A fitted model, or its file.
+    file : str or path
+        The table, or "-" for standard input. Its columns are read as they were in training.
+    output : str or path, optional
+        A CSV, TSV or Parquet file, or "-" for standard output. It is written in batches, so the
+        table need not fit in memory.
+    ids : str or list of str, optional
+        Columns to copy to the result, as the file has them.
+    interval : float, optional
+        For a regressor: add `lower` and `upper` bounds that hold this share of the targets.
+    scheduler : str, optional
+        The address of a Dask cluster to work on, whose workers can read the Parquet.
+    **reading
+        The options of `read_table`, such as `decimal` or `missing`.
+
+    Returns
+    -------
+    polars.DataFrame of shape (n_rows, n_columns), or None if there is an `output`
+        The `ids`, the `prediction`, and any probabilities or bounds.
+
+    Examples
+    --------
+    >>> import minrisk as mr
+    >>> model = mr.fit_file("examples/penguins.csv", "species", hypothesis="linear").model
+    >>> predict_file(model, "examples/penguins.csv", ids="island").row(0)[:2]
+    ('Torgersen', 'Adelie')
+    """
+    file, ids = Path(file), [ids] if isinstance(ids, str) else list(ids)
+    path = None if output is None or output == "-" else Path(output)
+    if path:
+        check_outputs(
+            [path], [file, *[Path(one) for one in [model] if isinstance(one, str | os.PathLike)]]
+        )
+    fitted = read_model(model) if isinstance(model, str | os.PathLike) else as_model(model)
+    if interval is not None and not fitted.target.has_intervals:
+        raise ValueError(
+            f"{named('interval')} is for regression. A classifier gives probabilities."
+        )
+    # The true values are not needed, so nothing in their column may stop a prediction.
+    reader = TableReader(file, Options(**reading), Trained.of(fitted), with_targets=False)
+    with ExitStack() as stack, about(file), gathered():
+        tables = (_predictions(fitted, batch, ids, interval) for batch in reader.batches())
+        if scheduler:
+            frames = Streamer(None, scheduler, stack).frames(file, reader)
+            tables = _on_the_cluster(fitted.for_predicting(intervals=True), frames, ids, interval)
+        if output is None:
+            return pl.concat(tables, how="vertical_relaxed")
+        write_table(tables, path)
+    return None
+
+
+def _predictions(
+    model: Model, batch: Batch, ids: list[str], coverage: float | None
+) -> pl.DataFrame:
+    places = dict.fromkeys(find_columns(ids, batch.table.columns))
+    carried = [batch.verbatim.to_series(j) for j in places]
+    X = _inputs_for(model, batch.table, [column.name for column in carried])
+    outcomes = (model.outcomes(rows, None, None, coverage) for rows in X.iter_slices(ROWS))
+    predicted = pl.concat(pl.DataFrame(model.target.columns(some)) for some in outcomes)
+    if clashes := [column.name for column in carried if column.name in predicted.columns]:
+        raise ValueError(
+            f"The output has its own column {listing(clashes)}. Rename the --id column."
+        )
+    carried = [labels.without(c, [""]) if c.dtype == pl.String else c for c in carried]
+    return pl.DataFrame([*carried, *predicted])
+
+
+def _inputs_for(model: Model, table: pl.DataFrame, ids: list[str]) -> pl.DataFrame:
+    """A model that goes by position must not be given the target or the identifiers."""
+    if listed := entry_columns(table):
+        return table[listed]
+    inputs = model.encoding.inputs
+    if inputs.names is not None or table.width == inputs.count:
+        return table
+    others = set(map(by_name(table.columns), [*ids, *(model.target.names or ())]))
+    return table[:, [j for j in range(table.width) if j not in others]]
+
+
+def _on_the_cluster(
+    model: Model, frames: Partitions, ids: list[str], coverage: float | None
+) -> Generator[pl.DataFrame]:
+    def predict(frame: pl.DataFrame) -> tuple[pl.DataFrame, Surprises]:
+        with withheld() as surprises:
+            return _predictions(model, Batch(frame, frame), ids, coverage), surprises
+
+    for table, surprises in frames.each(predict, Team()):
+        surprises.report()
+        yield table
