@@ -20,7 +20,7 @@ _NAMES_BY_MODULE = {
     "inspection.coefficients": ["coefficient_table", "laplace_posterior"],
     "inspection.effects": ["column_effect", "column_importance"],
     "evaluation": ["evaluate", "score_model"],
-    "hypotheses": ["MLP", "Linear"],
+    "hypotheses": ["MLP", "Hypothesis", "Linear", "Parameters"],
     "io.export": ["to_onnx"],
     "io.model_file": ["save"],
     "io.tables": ["read_table"],
@@ -52,7 +52,9 @@ if TYPE_CHECKING:
     from minrisk.evaluation import evaluate as evaluate
     from minrisk.evaluation import score_model as score_model
     from minrisk.hypotheses import MLP as MLP
+    from minrisk.hypotheses import Hypothesis as Hypothesis
     from minrisk.hypotheses import Linear as Linear
+    from minrisk.hypotheses import Parameters as Parameters
     from minrisk.inspection.coefficients import coefficient_table as coefficient_table
     from minrisk.inspection.coefficients import laplace_posterior as laplace_posterior
     from minrisk.inspection.effects import column_effect as column_effect

@@ -59,6 +59,14 @@ class Problem:
         return Problem(self.hypothesis, self.loss, penalty, rows)
 
     @cached_property
+    def has_weights(self) -> bool:
+        """Whether the hypothesis has any blocks that regularizers act on."""
+        if self.hypothesis.ends_in_a_layer:
+            return True
+        shape = self.rows.columns, self.rows.outputs
+        return bool(self.hypothesis.start(*shape, np.random.default_rng(0)).weights)
+
+    @cached_property
     def best_intercept(self) -> Array:
         """The best intercept when all weights are 0."""
         if not self.hypothesis.intercept:
@@ -86,11 +94,21 @@ class Problem:
 class Result:
     """How well a fit solved its problem. An estimator keeps it as `result_`.
 
-    `gap` bounds `objective` minus the true optimum, or is None where there is no proof. `status`
-    is "optimal", "no_minimizer", "max_iter", "completed" or "early_stopped". `history` maps
-    "objective", "training_loss" and, if rows were held out, "validation_loss" to arrays with an
-    entry per iteration or epoch.
+    Attributes
+    ----------
+    objective : float
+        The weighted mean loss plus any penalty.
+    gap : float or None
+        A proven bound on `objective` minus the true optimum, or None where there is no proof.
+    status : {"optimal", "no_minimizer", "max_iter", "completed", "early_stopped"}
+        Why the solver stopped. The last two are for fits without a proof.
+    solver : str
+        The method that was used.
+    history : dict of str to ndarray of shape (n_iterations,)
+        The "objective", the "training_loss" and, if rows were held out, the "validation_loss".
 
+    Examples
+    --------
     >>> import minrisk as mr
     >>> result = mr.Regressor(regularizer=None).fit([[0], [0], [1]], [1, 3, 5]).result_
     >>> result.status, round(result.objective, 3), result.gap < 1e-12

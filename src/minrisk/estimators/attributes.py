@@ -82,6 +82,13 @@ class FittedAttributes:
         self._set_parameters(replace(self._network(), biases=biases))
 
     @property
+    def parameters_(self) -> Parameters:
+        """All parameters, as named blocks: `parameters_["weights_0"]`, for example."""
+        if self.model_.is_ensemble:
+            raise AttributeError("An ensemble has parameters_ for each of its members_.")
+        return self.model_.members[0]
+
+    @property
     def members_(self) -> list[Self]:
         """Each network of an ensemble, as a fitted estimator."""
         if not self.model_.is_ensemble:

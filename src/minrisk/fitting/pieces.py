@@ -17,7 +17,8 @@ def resolve_hypothesis(spec: Spec) -> Hypothesis:
         return MLP()  # The recipe replaces it, once it has seen the rows.
     if not isinstance(choice := spec.hypothesis, Hypothesis):
         raise ValueError(
-            f"Unknown hypothesis {choice!r}. Choose 'linear', 'mlp', Linear(...) or MLP(...)."
+            f"Unknown hypothesis {choice!r}. Choose 'linear', 'mlp', Linear(...), MLP(...) or "
+            "a Hypothesis of your own."
         )
     choice.validate()
     return deepcopy(choice)

@@ -88,6 +88,7 @@ class Setup:
             hypothesis, regularizers = recipe.network, recipe.regularizers
         first = features.subset(hypothesis.sources(rows.columns))
         problem = Problem(hypothesis, loss, Penalty.none(len(first.sources)), rows, units)
+        _refuse_idle_regularizers(spec, problem, regularizers)
         settings = (_setting(some, encoding, task) for some in (features, first))
         problem = restrained(problem, regularizers, *settings)
         return cls(spec, task, problem, regularizers, encoding, matrix_of, first, recipe)
@@ -144,6 +145,8 @@ class Setup:
         elif is_automatic and controls.one_epoch:
             choice = Adam()
         solver = choose_solver(choice, problem, controls.max_iter)
+        if not problem.hypothesis.ends_in_a_layer:
+            return solver.solve(problem, controls)
         if self.recipe or (is_automatic and not self.is_linear):
             controls = replace(controls, from_best_constant=True)
         if (self.recipe or is_automatic) and not self.is_exact and self.task.target.takes_any_unit:
@@ -172,8 +175,8 @@ class Setup:
         """A fitted model's weights as a solver holds them, or None if they do not fit."""
         features, outputs = self.features, self.problem.rows.outputs
         rng = np.random.default_rng(0)
-        fresh = self.problem.hypothesis.initial_parameters(len(features.sources), outputs, rng)
-        if list(map(np.shape, fresh.weights)) != list(map(np.shape, parameters.weights)):
+        fresh = self.problem.hypothesis.start(len(features.sources), outputs, rng)
+        if fresh.shapes != parameters.shapes:
             return None
         if not self.is_linear:
             return parameters
@@ -183,6 +186,17 @@ class Setup:
     @cached_property
     def _exposure_constant(self) -> float:
         return self.task.exposure_constant(self.problem.rows.team)
+
+
+def _refuse_idle_regularizers(
+    spec: Spec, problem: Problem, regularizers: list[Regularizer]
+) -> None:
+    on_weights = any(piece.acts_on_weights for piece in regularizers)
+    if (on_weights or spec.max_columns or spec.refit) and not problem.has_weights:
+        raise ValueError(
+            f"{type(problem.hypothesis).__name__} has no weights to regularize or to select. "
+            "Give those parameters as Parameters(weights=[...])."
+        )
 
 
 def _without_surprises(matrix_of: Callable[[Table], Matrix], table: Table) -> Matrix:

@@ -113,4 +113,5 @@ def _in_units(loss: Loss, unit: Array) -> tuple[Loss, float]:
 def _with_last_layer(parameters: Parameters, factor: Array, shift: Array) -> Parameters:
     """The model whose scores are `factor` times these, plus `shift`."""
     (*weights, last), (*biases, last_bias) = parameters.weights, parameters.biases
-    return Parameters([*weights, factor * last], [*biases, factor * last_bias + shift])
+    weights, biases = [*weights, factor * last], [*biases, factor * last_bias + shift]
+    return replace(parameters, weights=weights, biases=biases)

@@ -1,8 +1,7 @@
 """What a hypothesis is: a function from rows to scores, written as a graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -10,37 +9,48 @@ import numpy as np
 from minrisk import autodiff as ad
 from minrisk.arrays import Array, Matrix
 from minrisk.autodiff.graph import Leaf
-from minrisk.errors import counted
 from minrisk.hypotheses.expansion import Expansion, Trend
+from minrisk.hypotheses.parameters import Parameters
 from minrisk.piece import Piece
 
-Nodes: TypeAlias = Sequence[ad.Node]
-Thinning: TypeAlias = Callable[[ad.Node], ad.Node]
+Blocks: TypeAlias = Mapping[str, ad.Node]
+HiddenDropout: TypeAlias = Callable[[ad.Node], ad.Node]
 
 # Rows are scored this many at a time, which bounds the memory that hidden layers take.
 SCORING_ROWS = 2048
 
 
-@dataclass
-class Parameters:
-    """Per layer, a weight matrix of shape (inputs, outputs) and a bias vector."""
-
-    weights: list[Array]
-    biases: list[Array]
-
-    def describe(self) -> str:
-        return counted(sum(map(np.size, self.weights)), "weight")
-
-
-def unchanged(units: ad.Node) -> ad.Node:
+def no_dropout(units: ad.Node) -> ad.Node:
     return units
 
 
 class Hypothesis(Piece, ABC):
+    """A base for your own hypothesis: define `initial_parameters` and `graph`.
+
+    The autodiff gives the gradients, so it trains under any loss. A model of it can be pickled or
+    exported to ONNX, but not saved, since a model file holds no code.
+
+    Examples
+    --------
+    >>> import minrisk as mr
+    >>> class Decay(mr.Hypothesis):
+    ...     def initial_parameters(self, inputs, outputs, rng):
+    ...         return mr.Parameters(free={"rate": np.ones(outputs)})
+    ...
+    ...     def graph(self, x, blocks, dropout):
+    ...         return mr.autodiff.exp(-blocks["rate"] * x)
+    >>> model = mr.Regressor(Decay(), encoder=None).fit([[0], [1], [2]], [1, 0.5, 0.25])
+    >>> model.parameters_["rate"].round(4)
+    array([0.6931])
+    """
+
     name: ClassVar[str] = "custom"
     training_dtype: ClassVar[type[np.floating]] = np.float64
     # `x @ weights + bias`, which the exact solvers take. A subclass with another graph is not.
     is_linear: ClassVar[bool] = False
+    # Its scores are the last weights' product plus the last biases, so they can be given any unit
+    # and offset afterwards. A subclass with another graph is not taken to be so.
+    ends_in_a_layer: ClassVar[bool] = False
     intercept = True
     # If given, the graph takes its inputs, and not the encoded columns.
     expansion: Expansion | None = None
@@ -50,17 +60,68 @@ class Hypothesis(Piece, ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         author = next(kind for kind in cls.__mro__ if "graph" in vars(kind))
-        cls.is_linear = vars(author).get("is_linear", False)
+        for ability in ("is_linear", "ends_in_a_layer"):
+            setattr(cls, ability, vars(author).get(ability, False))
 
     @abstractmethod
     def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
-        """Where descent starts."""
+        """Name and shape the parameters, and say where training starts.
+
+        Parameters
+        ----------
+        inputs, outputs : int
+            The numbers of encoded columns, and of scores for each row.
+        rng : numpy.random.Generator
+            For any random start.
+
+        Returns
+        -------
+        Parameters
+        """
 
     @abstractmethod
-    def graph(
-        self, x: ad.Node, weights: Nodes, biases: Nodes, thin: Thinning = unchanged
-    ) -> ad.Node:
-        """The scores of the rows `x`. Each hidden layer's units pass through `thin`."""
+    def graph(self, x: ad.Node, blocks: Blocks, dropout: HiddenDropout) -> ad.Node:
+        """Write the scores of some rows with `minrisk.autodiff`.
+
+        Parameters
+        ----------
+        x : Node of shape (n_rows, n_features)
+            The encoded rows.
+        blocks : mapping of str to Node
+            The parameters, by name.
+        dropout : callable
+            Pass hidden units through it, for `Dropout` to act on them.
+
+        Returns
+        -------
+        Node of shape (n_rows, n_outputs)
+        """
+
+    def start(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
+        """The `initial_parameters`, once it is clear that they and the graph fit the rows."""
+        name, start = type(self).__name__, self.initial_parameters(inputs, outputs, rng)
+        if self.ends_in_a_layer:
+            return start
+        if not (isinstance(start, Parameters) and start.blocks):
+            raise TypeError(f"{name}.initial_parameters must return Parameters, with some blocks.")
+        if len(start.blocks) < len(start.weights) + len(start.biases) + len(start.free):
+            raise ValueError(f"A free block of {name} has the name of its weights or biases.")
+        start = start.with_blocks(np.array(one, float, ndmin=1) for one in start.blocks.values())
+        if any(one.ndim != 2 for one in start.weights) or any(
+            len(first) != inputs for first in start.weights[:1]
+        ):
+            raise ValueError(
+                f"The weights of {name} must be matrices, and the first must have a row for each "
+                f"of the {inputs} encoded columns. Give other arrays as free blocks."
+            )
+        rows = inputs + outputs + 1
+        shape = self.graph_at(start, ad.variable(np.ones((rows, inputs)))).shape
+        if shape != (rows, outputs):
+            raise ValueError(
+                f"{name}.graph must give scores of shape (n_rows, {outputs}), but for x of shape "
+                f"{rows, inputs} it gives {shape}."
+            )
+        return start
 
     def sources(self, columns: int) -> Array:
         """The encoded column behind each row of the first layer."""
@@ -89,8 +150,6 @@ class Hypothesis(Piece, ABC):
 
     def graph_at(self, parameters: Parameters, x: ad.Node) -> ad.Node:
         """The graph with these parameters as its leaves."""
-        weights, biases = (
-            [ad.variable(np.asarray(array, dtype=np.float64)) for array in arrays]
-            for arrays in (parameters.weights, parameters.biases)
-        )
-        return self.graph(x, weights, biases)
+        blocks = parameters.blocks.items()
+        leaves = {name: ad.variable(np.asarray(one, dtype=np.float64)) for name, one in blocks}
+        return self.graph(x, leaves, no_dropout)

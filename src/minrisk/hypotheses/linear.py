@@ -5,18 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from minrisk import autodiff as ad
-from minrisk.hypotheses.base import Hypothesis, Nodes, Parameters, Thinning, unchanged
+from minrisk.hypotheses.base import Blocks, HiddenDropout, Hypothesis
+from minrisk.hypotheses.parameters import Parameters
 from minrisk.piece import require_choice
 
 
 class Linear(Hypothesis):
     """`z = x·θ + b`. Descent starts from zero.
 
+    Parameters
+    ----------
+    intercept : bool, default=True
+        Whether there is a `b`. It is never regularized.
+
+    Examples
+    --------
     >>> Linear(intercept=False)
     Linear(intercept=False)
     """
 
-    name, is_linear = "linear", True
+    name, is_linear, ends_in_a_layer = "linear", True, True
 
     def __init__(self, intercept: bool = True) -> None:
         self.intercept = intercept
@@ -27,10 +35,9 @@ class Linear(Hypothesis):
     def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
         return Parameters([np.zeros((inputs, outputs))], [np.zeros(outputs)])
 
-    def graph(
-        self, x: ad.Node, weights: Nodes, biases: Nodes, thin: Thinning = unchanged
-    ) -> ad.Node:
-        return x @ weights[0] + biases[0] if self.intercept else x @ weights[0]
+    def graph(self, x: ad.Node, blocks: Blocks, dropout: HiddenDropout) -> ad.Node:
+        product = x @ blocks["weights_0"]
+        return product + blocks["biases_0"] if self.intercept else product
 
     def describe(self, members: Sequence[Parameters]) -> str:
         return f"linear, with {members[0].describe()}" + " and no intercept" * (not self.intercept)

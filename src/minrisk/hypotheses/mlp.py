@@ -7,7 +7,8 @@ from numbers import Integral
 import numpy as np
 
 from minrisk import autodiff as ad
-from minrisk.hypotheses.base import Hypothesis, Nodes, Parameters, Thinning, unchanged
+from minrisk.hypotheses.base import Blocks, HiddenDropout, Hypothesis
+from minrisk.hypotheses.parameters import Parameters
 from minrisk.piece import require_choice
 
 ACTIVATIONS: dict[str, Callable[[ad.Node], ad.Node]] = {
@@ -24,14 +25,23 @@ RECTIFIERS = ("relu", "silu")
 class MLP(Hypothesis):
     """One plain network: hidden layers of the given widths, then a linear output layer.
 
-    `activation` is "relu", "silu", "tanh", "sigmoid" or "identity". Weights start normal, with
-    variance 2/inputs before a ReLU or SiLU and 1/inputs elsewhere. Biases start at 0.
+    Weights start normal, with variance 2/inputs before a ReLU or SiLU and 1/inputs elsewhere.
+    Biases start at 0.
 
+    Parameters
+    ----------
+    hidden : int or sequence of int, default=(128, 128)
+        The number of units in each hidden layer.
+    activation : {"relu", "silu", "tanh", "sigmoid", "identity"}, default="relu"
+        What each hidden unit applies to its weighted sum.
+
+    Examples
+    --------
     >>> MLP(hidden=(64, 64), activation="tanh")
     MLP(activation='tanh', hidden=(64, 64))
     """
 
-    name, training_dtype = "mlp", np.float32
+    name, training_dtype, ends_in_a_layer = "mlp", np.float32, True
 
     def __init__(self, hidden: Sequence[int] | int = (128, 128), activation: str = "relu") -> None:
         self.hidden = hidden
@@ -54,12 +64,11 @@ class MLP(Hypothesis):
         ]
         return Parameters(weights, [np.zeros(shape[1], dtype=np.float32) for shape in shapes])
 
-    def graph(
-        self, x: ad.Node, weights: Nodes, biases: Nodes, thin: Thinning = unchanged
-    ) -> ad.Node:
-        for weight, bias in zip(weights[:-1], biases[:-1], strict=True):
-            x = thin(ACTIVATIONS[self.activation](x @ weight + bias))
-        return x @ weights[-1] + biases[-1]
+    def graph(self, x: ad.Node, blocks: Blocks, dropout: HiddenDropout) -> ad.Node:
+        for layer in range(len(self.widths) + 1):
+            x = dropout(ACTIVATIONS[self.activation](x)) if layer else x
+            x = x @ blocks[f"weights_{layer}"] + blocks[f"biases_{layer}"]
+        return x
 
     def describe(self, members: Sequence[Parameters]) -> str:
         layers = f"{self.activation} layers of {', '.join(map(str, self.widths))} units"

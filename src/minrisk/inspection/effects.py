@@ -133,7 +133,7 @@ def _examples(table: Table, place: int, column: Column) -> tuple[Array, Array]:
 
 def _worth_trying(model: Model, encoded: Matrix, sources: Array) -> list[int]:
     used = np.flatnonzero(model.support)
-    if len(used) > MOST_COLUMNS:
+    if len(used) > MOST_COLUMNS and model.members[0].weights:
         inputs = model.hypothesis.inputs(encoded)
         variances = (inputs * inputs).mean(axis=0) - inputs.mean(axis=0) ** 2
         squares = sum(np.square(one.weights[0]).sum(axis=1) for one in model.members)

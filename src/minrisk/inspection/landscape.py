@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from minrisk import autodiff as ad
 from minrisk.arrays import Array, as_dense
 from minrisk.hypotheses import MLP
-from minrisk.hypotheses.base import SCORING_ROWS
+from minrisk.hypotheses.base import SCORING_ROWS, no_dropout
 from minrisk.hypotheses.mlp import ACTIVATIONS
 from minrisk.inspection.fitted_problem import restate, rows_of
 from minrisk.model import Fitted, as_model
@@ -46,7 +46,8 @@ def layer_statistics(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Lay
     if not isinstance(network := surface.hypothesis, MLP):
         raise ValueError("layer_statistics needs a network.")
     threshold = FLAT * _slopes(network, np.array([1e-9]))
-    weights, biases = surface.leaves[: surface.layers], surface.leaves[surface.layers :]
+    layers = len(surface.start.weights)
+    weights, biases = surface.leaves[:layers], surface.leaves[layers:]
     gradients = [np.zeros(layer.shape) for layer in weights]
     flat_rows = [np.zeros(width) for width in network.widths]
     for x, loss in surface.chunks():
@@ -108,19 +109,17 @@ class _Surface:
             raise ValueError("An ensemble has no one loss surface. Take one of its members_.")
         setup, parameters = restate(model, rows_of(model, X, y, fit_arguments), Team())
         self.rows, self.loss, self.hypothesis = setup.problem.rows, model.loss, model.hypothesis
-        self.layers = len(parameters.weights)
-        arrays = [*parameters.weights, *parameters.biases]
-        self.shapes = [array.shape for array in arrays]
-        self.theta = _flat(arrays)
+        self.start, self.theta = parameters, parameters.flattened()
         self.leaves = self._as_leaves(self.theta)
 
     def chunks(self) -> Iterator[tuple[ad.Node, ad.Node]]:
         """Some rows' inputs, and their part of the mean loss."""
         rows, hypothesis = self.rows, self.hypothesis
+        blocks = dict(zip(self.start.blocks, self.leaves, strict=True))
         for start in range(0, rows.count, SCORING_ROWS):
             span = slice(start, start + SCORING_ROWS)
             x = ad.variable(as_dense(hypothesis.inputs(rows.X[span])))
-            scores = hypothesis.graph(x, self.leaves[: self.layers], self.leaves[self.layers :])
+            scores = hypothesis.graph(x, blocks, no_dropout)
             if trend := hypothesis.trend:
                 scores = scores + trend(rows.X[span])
             losses = self.loss.graph(ad.variable(rows.y[span]), scores)
@@ -152,8 +151,7 @@ class _Surface:
         return values[::-1][:count], vectors[:, ::-1][:, :count]
 
     def _as_leaves(self, flat: Array) -> list[ad.Node]:
-        parts = np.split(flat, np.cumsum([np.prod(shape) for shape in self.shapes])[:-1])
-        return [ad.variable(p.reshape(s)) for p, s in zip(parts, self.shapes, strict=True)]
+        return list(map(ad.variable, self.start.viewing(flat).blocks.values()))
 
 
 def _flat(arrays: list[Array]) -> Array:

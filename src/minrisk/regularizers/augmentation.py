@@ -15,6 +15,8 @@ from minrisk.regularizers.restraints import Restraints, Variation
 
 
 class Augmentation(Regularizer):
+    acts_on_weights = False
+
     @abstractmethod
     def variation(self, setting: Setting) -> Variation:
         """The function that alters encoded rows."""

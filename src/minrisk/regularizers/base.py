@@ -43,6 +43,8 @@ class Regularizer(Piece, ABC):
     name: str
     # Whether the encoder must give all columns one scale, as the pixels of an image need.
     needs_one_scale = False
+    # As opposed to the inputs, the units or the labels.
+    acts_on_weights = True
     # What `fit_file` may choose among.
     needs_a_network = needs_a_linear_model = False
 

@@ -19,6 +19,7 @@ class Dropout(Regularizer):
     """
 
     name, needs_a_network = "dropout", True
+    acts_on_weights = False
 
     def __init__(self, rate: float = 0.1, *, inputs: float = 0.0) -> None:
         self.rate = rate
@@ -52,6 +53,7 @@ class LabelSmoothing(Regularizer):
     """
 
     name = "label_smoothing"
+    acts_on_weights = False
 
     def __init__(self, share: float = 0.1) -> None:
         self.share = share

@@ -4,6 +4,7 @@ from minrisk.problem import Problem
 from minrisk.solvers.base import Solver
 from minrisk.solvers.convex.solvers import ClosedForm, Exact
 from minrisk.solvers.descent import Adam
+from minrisk.solvers.local_search import LocalSearch
 
 CHOICES = "'auto', 'normal', GD(...), SGD(...) or Adam(...)"
 
@@ -28,8 +29,10 @@ def choose_solver(choice: object, problem: Problem, epochs: int | None = None) -
 def _automatic(problem: Problem, epochs: int | None = None) -> Solver:
     if not Exact().obstacle(problem):
         return Exact()
+    if not LocalSearch().obstacle(problem):
+        return LocalSearch()
     rows = problem.rows.count
-    if problem.hypothesis.is_linear:
+    if problem.hypothesis.is_linear or not problem.has_weights:
         batch_size = min(rows, 1024)
         epochs = epochs or max(20, 3000 * batch_size // rows)
         return Adam(0.05, batch_size, epochs, schedule="cosine")

@@ -79,7 +79,7 @@ RECORDS = {
     "classes": _record(Classes, "loss names labels class_weight threshold cutoff"),
     "multi_label": _record(MultiLabel, "loss names count"),
     "cutoff": _record(Cutoff, "positive score"),
-    "parameters": _record(Parameters, "weights biases"),
+    "parameters": _record(Parameters, "weights biases free"),
     "table_network": _record(TableNetwork, "hidden activation expansion trend"),
     "expansion": _record(
         Expansion, "sources lows highs origins slopes limit", smooth_inputs="smooth"

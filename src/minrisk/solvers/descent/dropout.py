@@ -36,7 +36,7 @@ class Masks:
         self.key, self.dtype = key, dtype
         self.calls: list[Call] = []
 
-    def thin(self, units: ad.Node, rate: float) -> ad.Node:
+    def dropout(self, units: ad.Node, rate: float) -> ad.Node:
         if not rate:
             return units
         mask, levels = allocate(units.shape, self.dtype), np.array([0, 1 / (1 - rate)], self.dtype)

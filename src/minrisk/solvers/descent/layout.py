@@ -10,7 +10,7 @@ from minrisk.hypotheses import Parameters
 
 
 class Layout:
-    """Each layer's weights, then the biases, then perhaps a gain for each input.
+    """The blocks in their order, then perhaps a gain for each input.
 
     A gain multiplies its row of the first layer. That adds nothing to what the model can be, but
     lets descent turn an input up or down as a whole.
@@ -18,8 +18,9 @@ class Layout:
 
     def __init__(self, like: Parameters, dtype: type[np.floating], *, gains: bool) -> None:
         self.dtype, self.layers, self.has_gains = dtype, len(like.weights), gains
-        self.shapes = [array.shape for array in (*like.weights, *like.biases)]
-        self.shapes += [(len(like.weights[0]), 1)] * gains
+        self.names, self.shapes = list(like.blocks), list(like.shapes.values())
+        self.shapes += [(len(like.weights[0]), 1)] if gains else []
+        self._like = like.with_blocks(np.empty(0) for _ in self.names)
         line = CACHE_LINE // np.dtype(dtype).itemsize
         self.sizes = list(map(math.prod, self.shapes))
         self.starts = np.cumsum([0, *(-(-size // line) * line for size in self.sizes)]).tolist()
@@ -35,7 +36,7 @@ class Layout:
         return self.split(flat)[: self.layers]
 
     def pack(self, parameters: Parameters, flat: Array) -> None:
-        values = (*parameters.weights, *parameters.biases, 1.0)
+        values = (*parameters.blocks.values(), 1.0)
         for array, value in zip(self.split(flat), values, strict=False):
             array[...] = value
 
@@ -44,4 +45,4 @@ class Layout:
         arrays = [array.copy() for array in self.split(flat)]
         if self.has_gains:
             arrays[0] *= arrays.pop()
-        return Parameters(arrays[: self.layers], arrays[self.layers :])
+        return self._like.with_blocks(arrays)

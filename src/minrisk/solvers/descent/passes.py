@@ -10,6 +10,7 @@ from minrisk.arrays import Array
 from minrisk.autodiff.replay.call import Call, allocate
 from minrisk.autodiff.replay.record import record
 from minrisk.autodiff.replay.tape import Tape
+from minrisk.hypotheses.base import Blocks, no_dropout
 from minrisk.problem import Problem
 from minrisk.solvers.descent import batches
 from minrisk.solvers.descent.dropout import Masks
@@ -92,9 +93,9 @@ class Passes:
         row_weights, take_weights = self.feed.take(store.weights, rows, stride)
         leaves, masks = self._leaves(self.theta), Masks(self._key, dtype)
         scores = self.problem.hypothesis.graph(
-            masks.thin(x, restraints.input_dropout),
-            *self._layers(leaves),
-            partial(masks.thin, rate=restraints.dropout),
+            masks.dropout(x, restraints.input_dropout),
+            self._blocks(leaves),
+            partial(masks.dropout, rate=restraints.dropout),
         )
         total = ad.sum(self.problem.loss.smoothed(y, scores, restraints.smoothing) * row_weights)
         slopes, value = ad.gradients(total * (1 / batch_size), leaves), allocate((), dtype)
@@ -104,7 +105,9 @@ class Passes:
 
     def _scoring_calls(self, rows: int, stride: int) -> list[Call]:
         x, takes = self.feed.inputs(rows, stride, learning=False)
-        scores = self.problem.hypothesis.graph(x, *self._layers(self._leaves(self.shown)))
+        scores = self.problem.hypothesis.graph(
+            x, self._blocks(self._leaves(self.shown)), no_dropout
+        )
         batch = allocate(scores.shape, self.layout.dtype)
         work = record([(scores, batch)], self.layout.dtype)
         return [*takes, *work, batches.put(self._scores, batch, stride)]
@@ -112,10 +115,9 @@ class Passes:
     def _leaves(self, flat: Array) -> list[ad.Node]:
         return [ad.variable(array) for array in self.layout.split(flat)]
 
-    def _layers(self, leaves: list[ad.Node]) -> tuple[list[ad.Node], list[ad.Node]]:
-        count = self.layout.layers
+    def _blocks(self, leaves: list[ad.Node]) -> Blocks:
         first = leaves[0] * leaves[-1] if self.layout.has_gains else leaves[0]
-        return [first, *leaves[1:count]], leaves[count : 2 * count]
+        return dict(zip(self.layout.names, [first, *leaves[1:]], strict=False))
 
 
 def _runs(count: int, size: int) -> Iterator[tuple[int, range]]:

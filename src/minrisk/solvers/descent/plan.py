@@ -23,12 +23,13 @@ class Paces:
     # With 0, the inputs have no gains.
     gains: float = 0.0
 
-    def for_arrays(self, layers: Sequence[Shape]) -> list[float]:
-        """In the order of a `Layout`."""
+    def for_arrays(self, layers: Sequence[Shape], others: int) -> list[float]:
+        """In the order of a `Layout`, which has so many `others` than weights."""
         weights = [(2 / inputs) ** 0.5 if self.by_width else 1.0 for inputs, _ in layers]
-        weights[0] *= self.first
-        weights[-1] *= self.last
-        return [*weights, *[self.biases] * len(layers), *[self.gains] * bool(self.gains)]
+        if weights:
+            weights[0] *= self.first
+            weights[-1] *= self.last
+        return [*weights, *[self.biases] * others, *[self.gains] * bool(self.gains)]
 
 
 @dataclass(frozen=True)

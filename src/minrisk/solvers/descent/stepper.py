@@ -122,7 +122,8 @@ class Stepper:
         return total
 
     def _paces(self) -> list[float]:
-        return self.plan.paces.for_arrays(self.layout.shapes[: self.layout.layers])
+        layers, blocks = self.layout.layers, len(self.layout.names)
+        return self.plan.paces.for_arrays(self.layout.shapes[:layers], blocks - layers)
 
     def _update_calls(self) -> list[Call]:
         """A call for each run of a layer's rows that share their strengths."""
@@ -131,10 +132,10 @@ class Stepper:
             self.layout.split, (*(self.vectors[name] for name in names), self.passes.gradient)
         )
         for position, (pace, *arrays) in enumerate(zip(self._paces(), *vectors, strict=True)):
-            *state, gradient = map(np.atleast_2d, arrays)
+            *state, gradient = (one.reshape(-1, one.shape[-1]) for one in arrays)
             l2, l1 = self._strengths(position, len(gradient))
             changes = np.flatnonzero((np.diff(l2) != 0) | (np.diff(l1) != 0)) + 1
-            decays = not self.layout.layers <= position < 2 * self.layout.layers
+            decays = not self.layout.layers <= position < len(self.layout.names)
             for first, last in pairwise([0, *changes, len(gradient)]):
                 by_step = (0.0, l1[first]) if self.plan.proximal else (l1[first], 0.0)
                 terms = np.array([l2[first], *by_step, decays, pace], dtype=self.layout.dtype)

@@ -109,7 +109,7 @@ class Run:
         )
         warning = watch.check_end(objective if finite else np.inf, settled=settled)
         members = [stepper.layout.unpack(stepper.shown) for stepper in self.steppers]
-        for member in members:
+        for member in members if plan.calibrated else ():
             member.weights[-1] *= sharpness
             member.biases[-1] *= sharpness
         history = {name: np.array(values) for name, values in self.history.items()}
@@ -139,8 +139,7 @@ class Run:
         return stepper
 
     def _fresh(self, rng: np.random.Generator) -> Parameters:
-        hypothesis = self.problem.hypothesis
-        start = hypothesis.initial_parameters(self.store.width, self.problem.rows.outputs, rng)
+        start = self.problem.hypothesis.start(self.store.width, self.problem.rows.outputs, rng)
         if self.plan.starts_constant:
             start.weights[-1][:] = 0
         if self.constant is not None:
@@ -185,9 +184,9 @@ class Run:
         return self._objective(np.arange(self.problem.rows.count), sharpness)
 
     def _prune(self) -> None:
-        layers = [stepper.layout.weights(stepper.shown)[0] for stepper in self.steppers]
         for penalty in self.problem.penalties:
             if penalty.is_grouped:
+                layers = [stepper.layout.weights(stepper.shown)[0] for stepper in self.steppers]
                 prune(layers, penalty, self._judge)
 
     def _judge(self) -> float:

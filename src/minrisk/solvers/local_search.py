@@ -1,0 +1,112 @@
+"""A trust region and BFGS, for a hypothesis of a few free parameters, such as a curve."""
+
+from contextlib import suppress
+
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.autodiff.graph import Leaf
+from minrisk.hypotheses import Parameters
+from minrisk.hypotheses.base import no_dropout
+from minrisk.problem import Controls, Problem, Result, Solution
+from minrisk.solvers.base import Solver
+
+# The Hessian takes a pass for each parameter.
+MOST_PARAMETERS = 50
+MOST_ITERATIONS = 500
+METHODS: dict[str, dict[str, float]] = {"trust-exact": {"max_trust_radius": 1e100}, "BFGS": {}}
+STUCK = (
+    "The fit is no better than a constant. If the hypothesis suits these rows, this is a poor "
+    "local minimum: start from other parameters."
+)
+UNSETTLED = (
+    "The loss was still falling after {:,} iterations. Start from other parameters, or raise "
+    "max_iter."
+)
+
+
+class LocalSearch(Solver):
+    name = "local_search"
+
+    def obstacle(self, problem: Problem) -> str | None:
+        is_plain = not (problem.has_weights or problem.restraints or problem.rows.is_streamed)
+        if is_plain and problem.loss.smooth and _start(problem).flattened().size <= MOST_PARAMETERS:
+            return None
+        return "a few free parameters, a smooth loss, rows in memory, and no regularizer"
+
+    @np.errstate(all="ignore")  # A step into overflow is only shortened.
+    def solve(self, problem: Problem, controls: Controls) -> Solution:
+        start = controls.start or _start(problem, controls.seed)
+        excess, limit = _Excess(problem, start), controls.max_iter or MOST_ITERATIONS
+        if excess(start.flattened())[0] == np.inf:
+            raise ValueError(
+                f"The loss or its gradient is not finite at the initial parameters of "
+                f"{type(problem.hypothesis).__name__}. Start elsewhere, and if the graph needs "
+                "the columns in their own units, give encoder=None."
+            )
+        # From a poor start, each of the two often gets past a trap that holds the other.
+        searches = [excess.search(start.flattened(), method, limit) for method in METHODS]
+        best, trace = min(searches, key=lambda search: round(search[1][-1], 10))
+        warning = UNSETTLED.format(limit) if len(trace) > limit else None
+        warning = warning or (STUCK if problem.null and trace[-1] > 1 - controls.tol else None)
+        values = np.array(trace[1:] or trace) * excess.unit + excess.floor
+        history = {"objective": values, "training_loss": values}
+        result = Result(float(values[-1]), None, "completed", self.name, history)
+        return Solution(start.viewing(best), result, warning=warning)
+
+
+class _Excess:
+    """The mean loss, on a scale from 0 at its floor to 1 at the best constant."""
+
+    def __init__(self, problem: Problem, like: Parameters) -> None:
+        rows, self.floor, self.unit = problem.rows, problem.floor, problem.null or 1.0
+        self.theta, self.direction = like.flattened(), like.flattened()
+        leaves, along = (
+            list(map(ad.variable, like.viewing(flat).blocks.values()))
+            for flat in (self.theta, self.direction)
+        )
+        blocks = dict(zip(like.blocks, leaves, strict=True))
+        scores = problem.hypothesis.graph(Leaf(rows.X, is_variable=False), blocks, no_dropout)
+        mean = ad.sum(problem.loss.graph(ad.variable(rows.y), scores) * rows.shares[:, None])
+        self.value = (mean - self.floor) / self.unit
+        self.slopes = ad.gradients(self.value, leaves)
+        first, *others = (ad.sum(a * b) for a, b in zip(self.slopes, along, strict=True))
+        self.products = ad.gradients(sum(others, first), leaves)
+
+    def __call__(self, at: Array) -> tuple[float, Array]:
+        self.theta[:] = at
+        found = _flat([self.value, *self.slopes])
+        return (found[0], found[1:]) if np.isfinite(found).all() else (np.inf, 0 * at)
+
+    def hessian(self, at: Array) -> Array:
+        self.theta[:], columns = at, []
+        for unit in np.eye(len(at)):
+            self.direction[:] = unit
+            columns.append(_flat(self.products))
+        return np.nan_to_num(columns, posinf=0, neginf=0)
+
+    def search(self, start: Array, method: str, limit: int) -> tuple[Array, list[float]]:
+        """Where a method ends, and the values on its way, from the one at the start."""
+        best, trace = start.copy(), [self(start)[0]]
+
+        def note(intermediate_result: OptimizeResult) -> None:
+            best[:] = intermediate_result.x
+            trace.append(float(intermediate_result.fun))
+
+        options = {"gtol": 1e-12, "maxiter": limit} | METHODS[method]
+        hessian = self.hessian if method == "trust-exact" else None
+        # A Hessian that cannot be factorised ends the search where it is.
+        with suppress(np.linalg.LinAlgError):
+            minimize(self, start, (), method, True, hessian, callback=note, options=options)
+        return best, trace
+
+
+def _flat(nodes: list[ad.Node]) -> Array:
+    return np.concatenate(list(map(np.ravel, ad.evaluate(nodes))))
+
+
+def _start(problem: Problem, seed: int = 0) -> Parameters:
+    rows = problem.rows
+    return problem.hypothesis.start(rows.columns, rows.outputs, np.random.default_rng(seed))
