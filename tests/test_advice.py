@@ -3,6 +3,7 @@
 import ast
 import datetime
 import inspect
+import io
 import json
 import re
 import shlex
@@ -10,6 +11,9 @@ import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import openpyxl
+import pandas as pd
 import polars as pl
 import pytest
 import typer
@@ -18,7 +22,7 @@ import minrisk as mr
 from commands import run
 from minrisk import cli, errors
 from minrisk.cli.options import reading_options
-from minrisk.io.reading import source
+from minrisk.io.reading import delimited, source
 
 QUICK = "--hypothesis linear --regularizer l2:1 --holdout 0 --interval 0 --json -o m"
 WORD = r"""(?:'[^']*'|"[^"]*"|[\w/?-]+(?:[,.]\w+)*)+"""
@@ -59,6 +63,16 @@ def outcome(path, **options):
 
 def column(cells):
     return "a;b\n" + "".join(f"{cell};x\n" for cell in cells)
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, numbers in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in [("a", "b"), *((number, "x") for number in numbers)]:
+            sheet.append(row)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
 
 
 def day(*parts):
@@ -166,6 +180,8 @@ CASES = {
         [{"features": [[{"index": j, "value": 2}]]} for j in (1, 0)],
     ),
     "stray to predict for": (column([1, "oops", 3]), {"like": "frame"}, [{"a": [1, None, 3]}]),
+    "one column or two": ("my phone\nMoto 5\nPixel 7\n", {}, [{"my phone": ["Moto 5", "Pixel 7"]}]),
+    "two sheets": (workbook(North=[1, 2], South=[3, 4]), {}, [{"a": [1, 2]}]),
     "empty last row": ("a,b\n1,x\n,\n", {"like": "frame"}, [{"a": [1, None]}]),
 }
 
@@ -203,7 +219,7 @@ def test_each_offer_gives_the_right_table(case, as_flags, folder, models):
         assert columns.items() <= table.items(), offer
 
 
-def test_every_option_that_a_reader_of_text_offers_has_a_case(folder, models, monkeypatch):
+def test_every_option_that_a_reader_offers_has_a_case(folder, models, monkeypatch):
     offered = set()
 
     def note():
@@ -217,7 +233,8 @@ def test_every_option_that_a_reader_of_text_offers_has_a_case(folder, models, mo
     in_source = {
         (path.stem, function.name, getattr(call.args[0], "value", None))
         for path in Path(source.__file__).parent.glob("*.py")
-        if path.stem not in ("workbook", "parquet", "folders", "parts")
+        # Their offers are options of a fit, and are followed further down.
+        if path.stem not in ("parquet", "parts")
         for function in ast.walk(ast.parse(path.read_text("utf-8")))
         if isinstance(function, ast.FunctionDef)
         for call in ast.walk(function)
@@ -261,6 +278,43 @@ def test_each_offer_of_the_fit_command_gives_the_right_model(case, folder, rng):
     assert [
         f"{fit['task']} {fit['columns'][0]['kind']}" for fit in map(json.loads, fits)
     ] == expected
+
+
+def kinds_after(command):
+    return {c["name"]: c["kind"] for c in json.loads(run(command).stdout)["columns"]}
+
+
+def test_the_offer_to_drop_an_index_leaves_it_out(folder):
+    pd.DataFrame({"k": NUMBERS, "a": [1, 5, 2] * 10, "y": NUMBERS}).set_index("k").to_parquet("t")
+    (offer,) = offers(outcome("t")[1], ARGUMENT)
+    assert arguments_of(offer) == {"drop": ["k"]}
+    command = f"fit t --target y {QUICK}"
+    offer = offers(run(command).stderr, FLAG)[0]
+    assert kinds_after(f"{command} {' '.join(offer)}") == {"a": "real", "k": "dropped"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "said"),
+    [
+        (["15", "25"] * 600 + ["007"], "somewhere after row"),
+        (["US", "NA", "DE"] * 400 + ["France"], "like a code"),
+    ],
+)
+def test_each_offer_for_a_streamed_file_gives_a_model(cells, said, folder, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
+    pl.DataFrame({"a": cells, "y": np.arange(len(cells)) % 7 / 2}).write_csv("t")
+    command = f"fit t --target y {QUICK} --memory 20kB"
+    message = run(command, status=1).stderr.splitlines()[-1]
+    assert said in message
+    option, memory = (" ".join(offer) for offer in offers(message, FLAG))
+    assert kinds_after(f"{command} {option}") == {"a": "nominal"}
+    assert kinds_after(f"{command} {memory.replace('SIZE', '1GB')}") == {"a": "nominal"}
+
+
+def test_the_offer_for_a_delta_table_names_its_folder(folder):
+    Path("it's/_delta_log").mkdir(parents=True)
+    (given,) = re.findall(r"scan_delta\((.*?)\)\.sink_parquet", outcome("it's")[1])
+    assert Path(ast.literal_eval(given)).samefile("it's")
 
 
 def test_rows_of_a_test_file_are_not_offered_for_dropping(folder):

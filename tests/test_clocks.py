@@ -262,3 +262,23 @@ class TestFiles:
         assert json.loads(run(f"{self.FIT} --holdout 0").stdout)["warnings"] == []
         for model in (mr.Regressor(regularizer=RIDGE).fit(table[["at"]], hours), mr.load("m")):
             assert_allclose(model.predict(mr.read_table("t.csv", like=model)), hours, atol=0.01)
+
+
+@pytest.mark.parametrize("form", [frame, objects])
+@pytest.mark.parametrize("unit", ["Q-MAR", "Q-NOV"])
+def test_named_quarters_are_those_of_trainings_year(unit, form, folder, rng):
+    quarters = pd.period_range("2001Q1", periods=40, freq=unit)
+    y = rng.normal(size=40)
+    model = mr.Regressor(regularizer=RIDGE).fit(form(quarters), y)
+    expected = model.predict(frame(quarters.start_time))
+    frame(quarters).to_csv("t.csv", index=False)
+    for named in (frame(quarters.astype(str)), mr.read_table("t.csv", like=model)):
+        with pytest.warns(mr.DataWarning, match="had fiscal quarters"):
+            assert_allclose(model.predict(named), expected)
+
+
+def test_fiscal_quarters_after_calendar_ones_are_noticed(rng):
+    quarters = pd.period_range("2001Q1", periods=40, freq="Q-MAR")
+    model = mr.Regressor(regularizer=RIDGE).fit(frame(quarters.astype(str)), rng.normal(size=40))
+    with pytest.warns(mr.DataWarning, match="year ends in another month"):
+        model.predict(frame(quarters))

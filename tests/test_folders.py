@@ -154,3 +154,20 @@ def test_a_table_with_a_log_is_refused_by_name(log, kind, given, tmp_path):
         (tmp_path / given).symlink_to(tmp_path / "t/data")
     with pytest.raises(ValueError, match=f"t is {kind} table"):
         mr.read_table(tmp_path / given)
+
+
+def test_any_slice_of_many_files_takes_a_query_for_each_layout(tmp_path, monkeypatch):
+    rows = [(x + 0.5 * (k > 5), k) for k in range(12) for x in range(k % 4)]
+    for k in range(12):
+        own = pl.Series("x", [x for x, key in rows if key == k], pl.Float64)
+        own = own if k > 5 else own.cast(pl.Int64)
+        own.to_frame().lazy().sink_parquet(tmp_path / f"k={k}/0.parquet", mkdir=True)
+    queries, collect = [], pl.LazyFrame.collect
+    monkeypatch.setattr(
+        pl.LazyFrame, "collect", lambda *a, **k: queries.append(1) or collect(*a, **k)
+    )
+    table = ParquetTable(tmp_path)
+    assert table.slice(0, 99).rows() == rows
+    assert len(queries) < 6
+    for start, count in product(range(len(rows)), (1, 4)):
+        assert table.slice(start, count).rows() == rows[start : start + count]

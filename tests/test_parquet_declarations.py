@@ -133,6 +133,21 @@ def test_options_reach_categoricals():
     ]
 
 
+def test_a_type_that_arrow_changed_is_not_restored():
+    periods = pd.period_range("2020-01", periods=2, freq="M")
+    declared = pa.table(pd.DataFrame({"p": periods, "c": pd.Categorical([1, 2])})).schema.metadata
+    changed = pa.table({"p": [2020, 2021], "c": [1.5, 2.5]}).replace_schema_metadata(declared)
+    pq.write_table(changed, content := io.BytesIO())
+    assert mr.read_table(io.BytesIO(content.getvalue())).rows() == [(2020, 1.5), (2021, 2.5)]
+
+
+def test_fiscal_quarters_are_mentioned():
+    quarters = pd.DataFrame({"when": pd.period_range("2015Q1", periods=2, freq="Q-MAR")})
+    with pytest.warns(mr.DataWarning, match="fiscal quarters of 'when'"):
+        assert mr.read_table(stored(quarters))["when"][0] == datetime.date(2014, 4, 1)
+
+
+@pytest.mark.filterwarnings("ignore:The fiscal quarters")
 @pytest.mark.filterwarnings("ignore:.*(BDay|Period.*B):FutureWarning")
 @pytest.mark.parametrize(
     "unit", ["Y", "Y-JUN", "Q", "Q-JAN", "M", "2M", "W", "W-WED", "B", "D", "h", "15min", "s", "ns"]

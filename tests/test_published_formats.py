@@ -72,6 +72,10 @@ def test_narrow_and_wordy_r_tables(frame, names, read):
     assert read(write_table(frame, names)) == {"unnamed_1": names} | frame
 
 
+SINGLE_SPACES = pytest.mark.filterwarnings("ignore:Spaces are taken to separate")
+
+
+@SINGLE_SPACES
 @pytest.mark.parametrize("separator", " \t,;")
 def test_unquoted_row_names_are_mentioned(separator, read):
     with pytest.warns(mr.DataWarning, match="one name too few.*'x' to be the second"):
@@ -97,8 +101,8 @@ ROWS = [(18.5, 8, 3504.0, "a"), (-5.25, None, 93.0, "b"), (7.125, 4, 11.5, "a"),
 @pytest.mark.parametrize(
     "layout",
     [
-        "{} {} {} {}",
-        "{} {} {} {} ",
+        pytest.param("{} {} {} {}", marks=SINGLE_SPACES),
+        pytest.param("{} {} {} {} ", marks=SINGLE_SPACES),
         " {:>8} {:>4} {:>8}  {}",
         '{:<8}   {:<4} {:<8}\t"{}"',
         "{}\t{}\t{}\t{}\t",
@@ -127,6 +131,7 @@ def test_a_tab_may_be_doubled_here_and_there(read):
     assert list(table.values()) == [[1.5, 4.5, 7.5, 2.5], [2, 5, 8, 1], [3, 6, 9, 1]]
 
 
+@SINGLE_SPACES
 @pytest.mark.parametrize(
     ("header", "names"), [("a b", ["a", "b"]), ("By us\nof old days\na b", ["a", "b"])]
 )
@@ -147,10 +152,29 @@ def test_what_numpy_writes(header, names, read, rng):
         ["date of birth", "31 Jan 2024", "1 Feb 2024", "3 Mar 2024", "4 Mar 2024"],
         ["start time", "2024-01-31 12:00", "2024-02-01 13:30"],
         ["the review", "good", "bad in 2 ways", "so so", "worth 5 stars"],
+        ["room code", "Room 5 B", "Room 6 A", "Room 7 B"],
+        ["product name", "Pixel 7", "Galaxy Note 8", "Moto 5", "Nokia 3"],
+        ["box size", "Box 3 by 4", "Box 5 by 6", "Tin 2 by 2"],
     ],
 )
 def test_one_column_with_spaces_in_it_stays_one(lines, read):
     assert list(read("\n".join(lines))) == lines[:1]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["product name", "Pixel 7", "Moto 5", "Nokia 3"],
+        ["phone number", "555 1007", "555 1014", "20 7946"],
+        ["full legal name", "Ann K Wu", "Bo J Li", "Cy T Day", "Di M Orr"],
+    ],
+)
+def test_what_may_be_one_column_is_not_split_in_silence(lines, read):
+    content, names = "\n".join(lines), lines[0].split()
+    with pytest.warns(mr.DataWarning, match="separator=','"):
+        assert list(read(content)) == names
+    assert read(content, separator=",") == {lines[0]: lines[1:]}
+    assert list(read(content, separator="space")) == list(read(content, text=names[:1])) == names
 
 
 @pytest.mark.parametrize("separator", "\t,;|")

@@ -20,21 +20,24 @@ MANY_MIDNIGHTS = 3
 
 @dataclass(frozen=True)
 class Clock:
-    """The zones that some rows declare, and their `offsets` as a `Column` has them."""
+    """The zones that some rows declare, and their `offsets` and year's end as in a `Column`."""
 
     zones: frozenset[str] = frozenset()
     offsets: frozenset[tuple[int, int]] = frozenset()
+    year_end: int | None = None
 
     @classmethod
     def of(cls, times: Times) -> Clock:
         pairs = (divmod(code, 12) for code in np.unique(_offset_codes(times)).tolist())
         offsets = frozenset((month, minutes) for minutes, month in pairs)
-        return cls(frozenset([times.zone] if offsets else []), offsets)
+        return cls(frozenset([times.zone] if offsets else []), offsets, times.year_end)
 
     def __add__(self, other: Clock) -> Clock:
-        return Clock(self.zones | other.zones, self.offsets | other.offsets)
+        year_end = self.year_end or other.year_end
+        return Clock(self.zones | other.zones, self.offsets | other.offsets, year_end)
 
     def given_to(self, column: Column) -> Column:
+        column = replace(column, year_end=self.year_end)
         if len(self.zones) == 1 and _has_rules(zone := min(self.zones)):
             return replace(column, zone=zone)
         return replace(column, zone="", offsets=tuple(sorted(self.offsets)))
@@ -45,7 +48,7 @@ def days_as_trained(column: Column, times: Times, surprises: Surprises) -> Array
     if column.zone is None:
         return times.utc / 1e6 / 86_400
     present, zoned = ~np.isnan(times.clock), ~np.isnan(times.ahead)
-    clock = times.clock
+    clock = _in_trained_year(column, times, surprises)
     if not (column.zone or column.offsets):
         surprises.note(column, "zoned", zoned)
     else:
@@ -59,6 +62,20 @@ def days_as_trained(column: Column, times: Times, surprises: Surprises) -> Array
         many = midnights and len(np.unique(clock[present])) >= MANY_MIDNIGHTS
         surprises.note(column, "dates", present & (many or not times.has_time_of_day))
     return clock / 1e6 / 86_400
+
+
+def _in_trained_year(column: Column, times: Times, surprises: Surprises) -> Array:
+    """A fiscal year is named after the calendar year in which it ends, as in pandas."""
+    if not (column.year_end and times.year_end) or column.year_end == times.year_end:
+        return times.clock
+    if (named := times.named_quarters) is None:
+        surprises.note(column, "year", ~np.isnan(times.clock))
+        return times.clock
+    surprises.note(column, "fiscal", named)
+    clock = times.clock.copy()
+    months = clock[named].astype("datetime64[us]").astype("datetime64[M]") + column.year_end - 12
+    clock[named] = months.astype("datetime64[us]").astype(np.int64)
+    return clock
 
 
 def _has_rules(zone: str) -> bool:

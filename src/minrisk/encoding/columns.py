@@ -60,6 +60,12 @@ class Column:
     order: tuple[str, ...] = ()
     # Whether the levels were values such as numbers or dates, whose spelling does not matter.
     by_value: bool = False
+    # If the dates were quarters, the month with which their year ends.
+    year_end: int | None = None
+
+    @property
+    def is_fiscal(self) -> bool:
+        return self.year_end not in (None, 12)
 
     @property
     def known(self) -> tuple[str, ...]:

@@ -24,6 +24,10 @@ CHANGES = {
     "offset": "has an offset from UTC in {rows} that training did not have at that time of year. "
     "Each is read on its own clock: if that is another place's, convert it first.",
     "dates": "has no time of day in {rows}, and the model uses the hour. They count as midnight.",
+    "fiscal": "names a quarter in {rows}, and had fiscal quarters in training. They are taken to "
+    "be of the same fiscal year. If they are not, give their first days.",
+    "year": "has quarters in {rows} whose year ends in another month than training's was taken "
+    "to. Each stands for its own first day.",
     "rounded": "is float32 in {rows}, which cannot tell its codes apart. Store them as integers.",
     "seconds": "has durations or times of day in {rows}, and had plain numbers in training. They "
     "are read as seconds.",

@@ -18,7 +18,14 @@ from sklearn.utils.validation import check_array
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.declared import declared_levels
 from minrisk.encoding.entries import entry_columns, to_matrix
-from minrisk.encoding.times import Times, from_timestamps, in_seconds, is_in_seconds, is_period
+from minrisk.encoding.times import (
+    Times,
+    from_timestamps,
+    in_seconds,
+    is_in_seconds,
+    is_period,
+    year_end_of,
+)
 from minrisk.errors import listing
 from minrisk.warning import in_turn, in_turn_for_pandas
 
@@ -175,7 +182,9 @@ class _FrameTable(Table):
         dtype, series = self.dtypes[column], self._series(column)
         if dtype == nw.String and self.frame.implementation.is_polars():
             return from_timestamps(series.to_native())
+        year_end = None
         if self._holds_periods(column):
+            year_end = year_end_of(series.to_native().dtype.freq)
             series = nw.from_native(series.to_native().dt.start_time, series_only=True)
         elif dtype not in (nw.Date, nw.Datetime):
             return None
@@ -186,7 +195,7 @@ class _FrameTable(Table):
                 series = nw.from_native(series.to_arrow().to_pandas(), series_only=True)
             clock = _microseconds(series.dt.replace_time_zone(None))
             return Times(clock, clock - utc, zone)
-        return Times(utc, np.full(len(utc), np.nan), has_time_of_day=dtype != nw.Date)
+        return Times(utc, np.full(len(utc), np.nan), "", dtype != nw.Date, year_end)
 
     def holds_seconds(self, column: int) -> bool:
         dtype = self.dtypes[column]

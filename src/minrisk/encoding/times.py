@@ -13,6 +13,7 @@ from minrisk.arrays import Array
 MICROSECONDS_PER_DAY, MICROSECONDS_PER_MINUTE = 86_400e6, 60e6
 EPOCH, MICROSECOND = datetime.datetime(1970, 1, 1), datetime.timedelta(microseconds=1)
 _YEAR = r"(?P<year>(?:1[6-9]|2[01])[0-9]{2})"
+QUARTER = r"(?i)^\s*(?:\d{4}[- ]?q[1-4]|q[1-4][- ]\d{4})\s*$"
 PERIODS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
@@ -40,6 +41,10 @@ class Times:
     # The name of the zone that the column declares, if any.
     zone: str = ""
     has_time_of_day: bool = True
+    # If the rows are quarters, the month with which their year is taken to end.
+    year_end: int | None = None
+    # Which rows are text such as 2015Q1, which does not say when its year ends.
+    named_quarters: Array | None = None
 
     @property
     def utc(self) -> Array:
@@ -48,6 +53,11 @@ class Times:
 
 def is_period(kind: type) -> bool:
     return kind.__name__ == "Period" and kind.__module__.startswith("pandas")
+
+
+def year_end_of(frequency: Any) -> int | None:
+    """For that of a pandas period, if it is quarterly. pandas misnames the last month."""
+    return getattr(frequency, "startingMonth", None)
 
 
 def parse_moment(text: str) -> datetime.datetime:

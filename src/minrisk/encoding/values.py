@@ -3,6 +3,7 @@
 import datetime
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,12 +14,15 @@ from minrisk.arrays import Array, Matrix
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
 from minrisk.encoding.table import Table
 from minrisk.encoding.times import (
+    QUARTER,
     Times,
     clock_and_offset,
     in_seconds,
+    is_period,
     parse_moment,
     parse_seconds,
     written_out,
+    year_end_of,
 )
 from minrisk.errors import counted, listing, option
 
@@ -105,7 +109,16 @@ def read_times(table: Table, column: int) -> Times:
     found = _convert(texts, table.label(column), clock_and_offset, (np.nan, np.nan), "dates")
     zones = {str(getattr(cell, "tzinfo", None) or "") for cell in cells if cell is not None}
     has_time_of_day = any(":" in text for text in texts if text)
-    return Times(found[:, 0], found[:, 1], min(zones) if len(zones) == 1 else "", has_time_of_day)
+    times = Times(found[:, 0], found[:, 1], min(zones) if len(zones) == 1 else "", has_time_of_day)
+    if names := {text for text in set(texts) if text and re.match(QUARTER, text)}:
+        named = np.array([text in names for text in texts])
+        return replace(times, year_end=12, named_quarters=named)
+    first = next((cell for cell in cells if cell is not None), None)
+    return (
+        replace(times, year_end=year_end_of(getattr(first, "freq", None)))
+        if is_period(type(first))
+        else times
+    )
 
 
 def read_days(table: Table, column: int) -> Array:

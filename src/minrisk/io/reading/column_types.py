@@ -9,6 +9,7 @@ import polars as pl
 from minrisk.arrays import Array
 from minrisk.encoding.disguises import are_dashed_codes
 from minrisk.encoding.spellings import GAP_WORDS, loosely
+from minrisk.encoding.times import QUARTER
 from minrisk.encoding.values import is_plain_number
 from minrisk.io.reading import dates, labels, wide, zones
 from minrisk.io.reading.cells import as_strings
@@ -126,6 +127,9 @@ class Typist:
             words = labels.read_labels(cells, role.levels)
             return words.cast(pl.Categorical) if role.want == "nominal" else words
 
+        if role.is_fiscal and cells.str.contains(QUARTER).any():
+            # The model knows when their year ends.
+            return labels.without(cells, GAP_WORDS)
         if (plain := self._plain_numbers(cells, role)) is not None:
             return plain
         if role.want != "date":

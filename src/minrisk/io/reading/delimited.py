@@ -21,7 +21,7 @@ from minrisk.io.reading.header import (
 )
 from minrisk.io.reading.options import Options
 from minrisk.io.reading.records import DOUBLED, SPACES, Dialect, lines_of, with_doubled_quotes
-from minrisk.io.reading.separators import likely_separator
+from minrisk.io.reading.separators import likely_separator, may_be_one_column
 from minrisk.limits import MAX_CELL_CHARACTERS
 from minrisk.warning import warn
 
@@ -54,6 +54,12 @@ class Delimited:
             self.names = self.names[: usual_width([list(filter(None, row)) for row in body])]
         self.widths = _Widths.of(self.names, usual_width(body))
         self.first_block = self._below(self.row, block)
+        is_guessed = self.separator == SPACES and not (options.separator or stated)
+        if is_guessed and may_be_one_column(block, self.names, [*expected, *options.targets]):
+            warn(
+                f"Spaces are taken to separate {len(self.names)} columns. If each line is one "
+                f"cell, give {option('separator', ',')}."
+            )
 
     def _below(self, row: int, block: str) -> str:
         above = self.dialect.records(lines_of(block))

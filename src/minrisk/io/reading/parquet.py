@@ -1,6 +1,7 @@
 """Reads a Parquet file, or a folder of them, as one table whose columns have their types."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +16,7 @@ from minrisk.io.reading import folders
 from minrisk.io.reading.cells import Cells, check_width
 from minrisk.io.reading.options import Options
 from minrisk.io.reading.parquet_file import TEXT, ParquetFile
+from minrisk.io.reading.parquet_run import runs_of
 from minrisk.limits import MAX_PARQUET_CELLS
 from minrisk.warning import warn
 
@@ -36,22 +38,26 @@ class ParquetTable:
         else:
             self.files = [ParquetFile(source.resolve() if isinstance(source, Path) else source, "")]
         self.schema = _common_schema(self.files)
-        self.starts = np.cumsum([0, *(file.height for file in self.files)])
+        self.runs = runs_of(self.files)
+        self.starts = np.cumsum([0, *(run.height for run in self.runs)])
         self.shape = int(self.starts[-1]), len(self.schema)
         # The text for each level of a categorical that holds none.
         self.labels: dict[str, dict[Any, str]] = {}
 
     def prepare(self, options: Options, *, is_trained: bool) -> None:
         """Give notices, and the categoricals their levels. A trained model has its own."""
-        for file in self.files:
-            if names := file.contradicted_keys():
-                warn(
-                    f"The folders of {file.name} give {listing(names)} other values than the file "
-                    "stores. The stored values are read."
-                )
-                break
+        if found := next((pair for run in self.runs for pair in run.contradictions()), None):
+            warn(
+                f"The folders of {found[0]} give {found[1]!r} other values than the file stores. "
+                "The stored values are read."
+            )
         if is_trained:
             return
+        if fiscal := self.files[0].fiscal_quarters:
+            warn(
+                f"The fiscal quarters of {listing(fiscal)} are read as their first days. Write "
+                "them so in a text file too, where 2015Q1 is a quarter of the calendar year."
+            )
         names = list(self.schema)
         position_of = by_name(names)
         if index := [name for name in self.files[0].index if name in self.schema]:
@@ -73,10 +79,10 @@ class ParquetTable:
 
     def slice(self, start: int, count: int) -> pl.DataFrame:
         frames = []
-        for file, first in zip(self.files, self.starts.tolist(), strict=False):
-            low, high = max(start - first, 0), min(start + count - first, file.height)
+        for run, (first, end) in zip(self.runs, pairwise(self.starts.tolist()), strict=True):
+            low, high = max(start, first), min(start + count, end)
             if low < high:
-                columns = {column.name: column for column in file.read(low, high - low)}
+                columns = {column.name: column for column in run.read(low - first, high - low)}
                 frames.append(
                     pl.DataFrame({name: self._cast(columns[name]) for name in self.schema})
                 )
@@ -91,7 +97,7 @@ class ParquetTable:
         return (column.cast(pl.String) if isinstance(dtype, TEXT) else column).cast(dtype)
 
     def _values(self, name: str) -> set[Any]:
-        values = {value for file in self.files for value in file.distinct(name)}
+        values = {value for run in self.runs for value in run.distinct(name)}
         return {value for value in values if value is not None and value == value}
 
     def _text_type(self, name: str, orders: list[list[str]], is_ordered: bool) -> Any:

@@ -6,38 +6,51 @@ are the numbers that parquet.thrift gives to its fields.
 
 import io
 from collections.abc import Collection
+from functools import lru_cache
 from typing import IO, Any
 
 import polars as pl
 
 TRUE, FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT = range(1, 13)
-ROW_GROUPS, CHUNKS, CHUNK_METADATA = 4, 1, 3
+ROW_COUNT, ROW_GROUPS, CHUNKS, CHUNK_METADATA = 3, 4, 1, 3
 PATH, CODEC, DATA_OFFSET, DICTIONARY_OFFSET = 3, 4, 9, 11
 UNPACKED_SIZE, PACKED_SIZE, DICTIONARY_HEADER, COUNT = 2, 3, 7, 1
 
 
 def text_dictionaries(file: IO[bytes], names: Collection[str]) -> dict[str, list[str]]:
     """Those of the first group of rows, for the columns that have one."""
-    file.seek(-8, io.SEEK_END)
-    file.seek(-8 - int.from_bytes(file.read(4), "little"), io.SEEK_END)
     found = {}
-    for chunk in _read_struct(io.BytesIO(file.read()), until=ROW_GROUPS)[ROW_GROUPS][CHUNKS]:
+    for chunk in _read_struct(_footer(file), until=ROW_GROUPS)[ROW_GROUPS][CHUNKS]:
         column = chunk[CHUNK_METADATA]
         if len(column[PATH]) == 1 and (name := column[PATH][0].decode()) in names:
             file.seek(column.get(DICTIONARY_OFFSET) or column[DATA_OFFSET])
             if DICTIONARY_HEADER in (page := _read_struct(file)):
                 packed = file.read(page[PACKED_SIZE])
-                found[name] = _entries(packed, page, column[CODEC])
+                count = page[DICTIONARY_HEADER][COUNT]
+                found[name] = _entries(packed, count, page[UNPACKED_SIZE], column[CODEC])
     return found
 
 
-def _entries(packed: bytes, page: dict[int, Any], codec: int) -> list[str]:
+def row_count(file: IO[bytes]) -> int:
+    """polars would need a query for it."""
+    return int(_read_struct(_footer(file), until=ROW_COUNT)[ROW_COUNT])
+
+
+def _footer(file: IO[bytes]) -> IO[bytes]:
+    file.seek(-8, io.SEEK_END)
+    file.seek(-8 - int.from_bytes(file.read(4), "little"), io.SEEK_END)
+    return io.BytesIO(file.read())
+
+
+# The files of a folder repeat their dictionaries.
+@lru_cache(16)
+def _entries(packed: bytes, count: int, unpacked_size: int, codec: int) -> list[str]:
     """A dictionary is laid out as a page of plain values, so polars can read a file of just it."""
-    count, text, plain, runs = page[DICTIONARY_HEADER][COUNT], 6, 0, 3
+    text, plain, runs = 6, 0, 3
     if not count:
         return []
     values = _struct({1: _i32(count), 2: _i32(plain), 3: _i32(runs), 4: _i32(runs)})
-    sizes = {UNPACKED_SIZE: _i32(page[UNPACKED_SIZE]), PACKED_SIZE: _i32(len(packed))}
+    sizes = {UNPACKED_SIZE: _i32(unpacked_size), PACKED_SIZE: _i32(len(packed))}
     body = _struct({1: _i32(0), **sizes, 5: values})[1] + packed
     name, rows, size, start = (BINARY, b"\1x"), _i64(count), _i64(len(body)), _i64(4)
     column = {1: _i32(text), 2: _list(_i32(plain)), PATH: _list(name), CODEC: _i32(codec)}
@@ -51,13 +64,15 @@ def _entries(packed: bytes, page: dict[int, Any], codec: int) -> list[str]:
 
 
 def _read_struct(file: IO[bytes], until: int | None = None) -> dict[int, Any]:
-    """It ends at the first item of the list `until`."""
+    """It ends at the field `until`, or at its first item if that is a list."""
     fields: dict[int, Any] = {}
     number = 0
     while head := file.read(1)[0]:
         number, kind = number + (head >> 4) if head >> 4 else _read(file, I16), head & 15
         if number == until:
-            return fields | {number: _read(file, _read_list_head(file)[1])}
+            return fields | {
+                number: _read(file, _read_list_head(file)[1] if kind == LIST else kind)
+            }
         fields[number] = kind == TRUE if kind in (TRUE, FALSE) else _read(file, kind)
     return fields
 

@@ -5,15 +5,14 @@ import io
 import json
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 
-from minrisk.encoding.values import label_of
 from minrisk.io.reading.arrow_schema import fields_of
-from minrisk.io.reading.parquet_dictionaries import text_dictionaries
+from minrisk.io.reading.parquet_dictionaries import row_count, text_dictionaries
 
 TEXT = pl.String, pl.Categorical, pl.Enum
 # pandas stores an unnamed index as a column of this name, and Dask as that.
@@ -33,12 +32,16 @@ class ParquetFile:
     """`keys` are the columns of one cell that its folders' names give."""
 
     def __init__(self, source: IO[bytes] | Path, name: str, keys: Sequence[pl.Series] = ()) -> None:
-        self.source, self.name, self.keys = source, name, keys
+        self.source, self.name, self.keys = source, name, {key.name: key for key in keys}
         metadata = pl.read_parquet_metadata(self._rewound())
         self._arrow_schema = metadata.get("ARROW:schema", "")
         fields = list(fields_of(base64.b64decode(self._arrow_schema))) if self._arrow_schema else []
         pandas = json.loads(metadata.get("pandas", "{}"))
         described = {c.get("field_name", c["name"]): c for c in pandas.get("columns", ())}
+        # What pandas wrote stays behind when Arrow changes a column's type.
+        for field in fields:
+            if "ARROW:extension:name" not in field.metadata_keys:
+                described.pop(field.name, None)
         details = {name: column.get("metadata") or {} for name, column in described.items()}
 
         # Whether each categorical is ordered.
@@ -56,54 +59,47 @@ class ParquetFile:
             for name, column in described.items()
             if (period := PERIOD.fullmatch(column.get("numpy_type") or ""))
         }
-        table = self._scan()
-        self.height: int = table.select(pl.len()).collect().item()
-        self._stored = table.collect_schema()
+        table = pl.scan_parquet(self.readable(), glob=False, hive_partitioning=False)
+        self.stored = table.collect_schema()
+        with self._opened() as file:
+            self.height = row_count(file)
         index = [name for name in pandas.get("index_columns", ()) if isinstance(name, str)]
         self.index = [name for name in index if not UNNAMED_INDEX.fullmatch(name)]
-        self.schema = {c.name: c.dtype for c in self._restated(self._stored.to_frame())}
+        self.schema = {n: t for n, t in self.stored.items() if not UNNAMED_INDEX.fullmatch(n)}
+        for n in self.schema.keys() & {*self._periods, *self._offsets}:
+            self.schema[n] = self.as_declared(pl.Series(n, dtype=self.schema[n])).dtype
+        self.schema |= {key.name: key.dtype for key in keys if key.name not in self.stored}
 
-    def read(self, start: int, count: int) -> list[pl.Series]:
-        return self._restated(self._scan().slice(start, count).collect())
+    @property
+    def layout(self) -> object:
+        """Equal for files that can be read together. Those with odd offsets are read as copies."""
+        return self if self._offsets else (list(self.stored.items()), self._periods, {*self.keys})
 
-    def distinct(self, name: str) -> pl.Series:
-        """A column's values, once each."""
-        if name not in self._stored:
-            return next(key for key in self.keys if key.name == name)
-        column = pl.nth(self._stored.names().index(name))
-        values = self._scan().select(column.unique()).collect(engine="streaming").to_series()
-        return self._as_declared(values)
+    @property
+    def fiscal_quarters(self) -> list[str]:
+        quarters = {name: last for name, (unit, last) in self._periods.items() if unit == "Q"}
+        return [name for name, last in quarters.items() if last not in (None, "DEC")]
 
     def levels(self) -> dict[str, list[str]]:
         """Of each categorical of text, as declared: in order, and with those that no row has."""
-        found = {n: list(t.categories) for n, t in self._stored.items() if isinstance(t, pl.Enum)}
-        names = {name for name in self.categoricals if name in self._stored} - found.keys()
-        if not (self.height and (names := {n for n in names if isinstance(self._stored[n], TEXT)})):
+        found = {n: list(t.categories) for n, t in self.stored.items() if isinstance(t, pl.Enum)}
+        names = {name for name in self.categoricals if name in self.stored} - found.keys()
+        if not (self.height and (names := {n for n in names if isinstance(self.stored[n], TEXT)})):
             return found
-        source = self._rewound()
-        with source.open("rb") if isinstance(source, Path) else nullcontext(source) as file:
+        with self._opened() as file:
             return found | text_dictionaries(file, names)
 
-    def contradicted_keys(self) -> list[str]:
-        """Those that the file stores too, with other values."""
-
-        def agrees(key: pl.Series, stored: pl.Series) -> bool:
-            # A day stands for its moments, and 01 for 1.
-            if key.dtype == pl.Date and stored.dtype == pl.Datetime:
-                stored = stored.dt.date()
-            elif stored.dtype.is_numeric():
-                key = key.cast(stored.dtype, strict=False)
-            return {label_of(None if cell == "" else cell) for cell in stored} <= {label_of(key[0])}
-
-        twice = (key for key in self.keys if key.name in self._stored)
-        return [key.name for key in twice if not agrees(key, self.distinct(key.name))]
+    def _opened(self) -> AbstractContextManager[IO[bytes]]:
+        source = self.source
+        return source.open("rb") if isinstance(source, Path) else nullcontext(source)
 
     def _rewound(self) -> Any:
         if not isinstance(self.source, Path):
             self.source.seek(0)
         return self.source
 
-    def _scan(self) -> pl.LazyFrame:
+    def readable(self) -> Any:
+        """The source, in a form that polars can scan."""
         source = self._rewound()
         if self._offsets:
             schema = base64.b64decode(self._arrow_schema)
@@ -113,14 +109,9 @@ class ParquetFile:
             source = io.BytesIO(
                 content.replace(self._arrow_schema.encode(), base64.b64encode(schema))
             )
-        return pl.scan_parquet(source, glob=False, hive_partitioning=False)
+        return source
 
-    def _restated(self, frame: pl.DataFrame) -> list[pl.Series]:
-        columns = [self._as_declared(c) for c in frame if not UNNAMED_INDEX.fullmatch(c.name)]
-        keys = (key for key in self.keys if key.name not in self._stored)
-        return columns + [key.new_from_index(0, frame.height) for key in keys]
-
-    def _as_declared(self, column: pl.Series) -> pl.Series:
+    def as_declared(self, column: pl.Series) -> pl.Series:
         if column.name in self._periods:
             return _period_starts(column, *self._periods[column.name])
         if offset := ODD_OFFSET.fullmatch(self._offsets.get(column.name, "")):

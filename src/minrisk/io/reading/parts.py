@@ -1,5 +1,6 @@
 """A file that is too large for memory, as frames that agree on types and spellings."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,10 +13,10 @@ from minrisk.errors import option
 from minrisk.io.reading import parquet, zones
 from minrisk.io.reading.labels import CODES, respelt
 from minrisk.io.reading.reader import Batch, TableReader
-from minrisk.io.reading.source import Format, opened
+from minrisk.io.reading.source import Format, glance_at, opened
 
-# Text takes few bytes for a cell, and a packed file fewer.
-BYTES_PER_CELL, PACKING = 5, 4
+# Text takes few bytes for a cell.
+BYTES_PER_CELL = 5
 MOST_SPELLINGS = 100_000
 KINDS: dict[object, str] = {
     pl.String: "text",
@@ -30,17 +31,14 @@ def size_up(path: Path) -> tuple[Format | None, float]:
     """The format and about how many cells there are, if the file can be read in parts."""
     if not (path.is_file() or path.is_dir()):
         return None, 0
-    is_packed = path.suffix.lower() == ".gz"
-    if is_packed and ".svm" not in path.name and ".libsvm" not in path.name:
-        return "text", path.stat().st_size * PACKING / BYTES_PER_CELL
     try:
-        with opened(path) as (stream, kind):
-            if kind == "parquet":
-                height, width = parquet.ParquetTable(stream).shape
-                return kind, height * width
+        kind, size = ("parquet", 0.0) if path.is_dir() else glance_at(path)
+        if kind == "parquet":
+            with opened(path) as (stream, _):
+                return "parquet", math.prod(parquet.ParquetTable(stream).shape)
     except (OSError, ValueError, pl.exceptions.PolarsError):
         return None, 0  # Reading it will say what is wrong.
-    return (kind, path.stat().st_size / BYTES_PER_CELL) if kind == "text" else (None, 0)
+    return ("text", size / BYTES_PER_CELL) if kind == "text" else (None, 0)
 
 
 def frames_of(reader: TableReader, kind: Format, cells: int) -> Iterator[pl.DataFrame]:
@@ -106,9 +104,8 @@ class _Harmony:
         if (before := self.kinds.setdefault(name, kind)) != kind and not self.is_trained:
             raise ValueError(
                 f"Column {name!r} holds {before} in its first rows, but {kind} somewhere after row "
-                f"{self.rows:,}. Settle it with {option('nominal', [name])}, "
-                f"{option('date' if 'dates' in (before, kind) else 'real', [name])} or "
-                f"{option('missing', ['WORD'])}."
+                f"{self.rows:,}. If it holds categories, give {option('nominal', [name])}. "
+                f"If not, give enough {option('memory', 'SIZE')} to judge the file whole."
             )
         if isinstance(dtype, pl.Datetime):
             # The zone is UTC or none, and only some batches may have had it.

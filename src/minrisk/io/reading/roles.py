@@ -20,6 +20,7 @@ class Role:
     # The column's name in training, and its categories there.
     trained_name: str | None = None
     levels: tuple[str, ...] | None = None
+    is_fiscal: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,5 +78,7 @@ def _as_trained(names: list[str], model: Trained, roles: list[Role]) -> list[tup
         if column.kind in CATEGORICAL:
             found.append((j, Role("text", column.name, column.levels + column.rare)))
         else:
-            found.append((j, Role(cast(Want, column.kind), column.name)))
+            found.append(
+                (j, Role(cast(Want, column.kind), column.name, is_fiscal=column.is_fiscal))
+            )
     return found

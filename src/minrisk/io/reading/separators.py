@@ -17,6 +17,9 @@ from minrisk.io.reading.records import SPACES, Dialect, lines_of
 SEPARATORS = "\t;|,"
 DECIMAL_COMMA = re.compile(r"(-?[0-9][0-9.]*(,[0-9]+)?|NA)?\s*")
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?|-?Inf")
+QUOTED_CELL = re.compile(r'(?m)^ *"[^"\n]*"[ \t]+\S')
+# As in a card's or a telephone's number.
+MOST_NUMBERS_IN_A_CELL = 5
 
 
 def likely_separator(block: str, quotes: bool | None, names: Collection[str]) -> str:
@@ -61,18 +64,39 @@ def _is_spaced(block: str, quotes: bool | None, mark: str, rival: list[list[str]
         return bool(numeric) and _fit_better(rows, numeric, mark, _below_comments(rival) or rival)
     if 2 * len(alike) < len(rows):
         return False
-    if quotes is not False and re.search(r'(?m)^ *"[^"\n]*"[ \t]+\S', block[:10_000]):
+    if quotes is not False and QUOTED_CELL.search(block[:10_000]):
         return True
     lines = list(filter(str.strip, block.splitlines()))
     if _are_single_values(lines[len(rows) // 2 :: 1 + len(lines) // HEAD_ROWS]):
+        return False
+    # Phrases differ in length. A table of words has rows of one length, below a name for each.
+    is_wordy = 2 * len(numeric) <= width and not _is_lined_up(lines)
+    if is_wordy and any(len(row) != width for row in rows[rows.index(alike[0]) :]):
         return False
     if len(rows[0]) == width:
         return bool(numeric) or (width > 2 and len(alike) == len(rows) > 3)
     # One word right above lists of numbers is their name.
     if len(rows[0]) == 1 and not NUMBER.fullmatch(rows[0][0]) and _has_numbers(alike[0], numeric):
         return False
-    # Then it starts with a title, or with a header that has no name for the rows' names.
-    return len(numeric) > 1 or (len(rows[0]) == width - 1 > 1 and any(numeric))
+    # Then it starts with a header that has no name for the rows' names, or with a title.
+    if len(rows[0]) == width - 1 > 1 and len({row[0] for row in alike}) == len(alike):
+        return len(numeric) > 1 or any(numeric)
+    return len(numeric) > 1 and not (is_wordy and _has_numbers(alike[0], numeric))
+
+
+def may_be_one_column(block: str, names: list[str], expected: Collection[str]) -> bool:
+    """Whether text that was split at its spaces, into columns of these `names`, could be whole."""
+    lines = [line for line in islice(lines_of(block), HEAD_ROWS) if line.strip()]
+    if not lines or _is_lined_up(lines) or {*map(name_key, names)} & {*map(name_key, expected)}:
+        return False
+    cells = lines[-1].split()
+    is_many_numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells) > MOST_NUMBERS_IN_A_CELL
+    return not (is_many_numbers or QUOTED_CELL.search(block[:10_000]))
+
+
+def _is_lined_up(lines: list[str]) -> bool:
+    head = lines[:HEAD_ROWS]
+    return 2 * sum(bool(re.search(r"\t|  ", line.strip())) for line in head) > len(head)
 
 
 def _fit_better(

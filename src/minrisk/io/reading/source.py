@@ -25,7 +25,7 @@ from minrisk.warning import warn
 Source: TypeAlias = str | os.PathLike[str] | IO[bytes]
 Format: TypeAlias = Literal["text", "parquet", "workbook", "svmlight"]
 
-SAMPLE_BYTES = 2**22
+START_BYTES, SAMPLE_BYTES = 2**16, 2**22
 # In order of preference. Given more, the library takes Western text for Urdu or Japanese.
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 SVMLIGHT_SUFFIXES = {".svm", ".svmlight", ".libsvm"}
@@ -69,26 +69,46 @@ def opened(source: Source) -> Iterator[tuple[Any, Format]]:
             shutil.copyfileobj(piped, stream)
             stream.seek(0)
         stream = _unpacked(stream, stack)
-        yield stream, _format(_start(stream), {s.lower() for s in Path(name_of(source)).suffixes})
+        yield stream, _format(_start(stream), source)
 
 
-def _unpacked(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
-    start = _start(stream)
+def glance_at(path: Path) -> tuple[Format, float]:
+    """A file's format, and its unpacked size as judged from its start."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if (unpacker := _unpacker(start := _start(file))) is None:
+            return _format(start, path), size
+        with _naming_damage(), unpacker(file) as unpacked:
+            sample = unpacked.read(SAMPLE_BYTES)
+            return _format(sample[:START_BYTES], path), size * len(sample) / file.tell()
+
+
+def _unpacker(start: bytes) -> Any:
     for mark, name in OTHER_PACKINGS.items():
         if start.startswith(mark):
             raise ValueError(f"It is packed with {name}. Unpack it first.")
-    if not (marks := [mark for mark in UNPACKERS if re.match(mark, start)]):
+    return next((unpacker for mark, unpacker in UNPACKERS.items() if re.match(mark, start)), None)
+
+
+def _unpacked(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
+    if (unpacker := _unpacker(_start(stream))) is None:
         return stream
     packed = stream.seek(0, os.SEEK_END)
     stream.seek(0)
-    unpacked: IO[bytes] = stack.enter_context(UNPACKERS[marks[0]](stream))
-    try:
+    unpacked: IO[bytes] = stack.enter_context(unpacker(stream))
+    with _naming_damage():
         while unpacked.read(SAMPLE_BYTES):
             check_unpacked_size(unpacked.tell(), packed)
-    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
-        raise ValueError(f"The archive is damaged or cut short: {error}.") from None
     unpacked.seek(0)
     return unpacked
+
+
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+        raise ValueError(f"The archive is damaged or cut short: {error}.") from None
 
 
 def check_unpacked_size(unpacked: int, packed: int) -> None:
@@ -123,12 +143,13 @@ def as_text(stream: IO[bytes], encoding: str | None) -> io.TextIOWrapper:
 
 
 def _start(stream: IO[bytes]) -> bytes:
-    start = stream.read(2**16)
+    start = stream.read(START_BYTES)
     stream.seek(0)
     return start
 
 
-def _format(start: bytes, suffixes: set[str]) -> Format:
+def _format(start: bytes, source: Source) -> Format:
+    suffixes = {suffix.lower() for suffix in Path(name_of(source)).suffixes}
     if start.startswith(b"PAR1\x15") or ".parquet" in suffixes:
         return "parquet"
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
