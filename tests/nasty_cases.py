@@ -1,14 +1,14 @@
 """Convex problems at the limits of float64, judged in many digits."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 import numpy as np
 from scipy import sparse
 
 from many_digits import Objective, exact
-from minrisk.regularizers import REGULARIZERS
+from minrisk.regularizers import REGULARIZERS, Bounds
 from problems import estimator_for, is_regression, loss_named, sample, weights_of
 
 NORMS = [None, "l2", "l1", "elastic_net", "group_lasso"]
@@ -75,18 +75,20 @@ class Nasty:
         strengths = l1 * self.strength, l2 * self.strength
         return Objective(self.loss, self.X, self.targets, self.weights, *strengths, groups)
 
-    def fit(self, radius=None, **arguments):
+    def fit(self, radius=None, bounds=None, **arguments):
         number = {"strength": self.strength} if radius is None else {"radius": radius}
         more = {"elastic_net": {"l1_ratio": 0.5}, "group_lasso": {"groups": self._groups()}}
         regularizer = self.norm and REGULARIZERS[self.norm](
             exclude=self.excluded, **number, **more.get(self.norm, {})
         )
+        if bounds:
+            regularizer = [regularizer, bounds] if regularizer else bounds
         model = estimator_for(self.loss, regularizer=regularizer, **arguments)
         with warnings.catch_warnings(record=True, action="always") as caught:
             model.fit(sparse.csr_array(self.X) if self.is_sparse else self.X, self.y, self.weights)
         return model, " ".join(str(warning.message) for warning in caught)
 
-    def judge(self, constrained=False, **arguments):
+    def judge(self, constrained=False, bounded=False, **arguments):
         """If `constrained`, the radius is the norm of the penalized problem's minimiser."""
         objective, shares = self.objective(), self.weights / self.weights.sum()
         loss = loss_named(self.loss)
@@ -98,6 +100,8 @@ class Nasty:
             norms, squares = objective.norms(best)
             radius = float(squares.sqrt() if self.norm == "l2" else norms) * (1 + 1e-15)
             measure = objective.mean_loss
+        if bounded:
+            best, arguments["bounds"] = self._within_signs(best, start, null)
         model, warning = self.fit(radius, **arguments)
         result = model.result_
         reached = measure(exact(np.vstack([weights_of(model), np.ravel(model.intercept_)])))
@@ -105,6 +109,14 @@ class Nasty:
         gap = Decimal(result.gap)
         numbers = gap, reached - lowest, reported - gap - lowest, abs(reported - reached)
         return Verdict(result.status, warning, *(float(number) / null for number in numbers))
+
+    def _within_signs(self, best, start, null):
+        """The optimum without the last column, and bounds under which that is the optimum."""
+        last = self.X.shape[1] - 1
+        narrow = replace(self, X=self.X[:, :last]).objective().minimiser(start[1:], null)
+        signs = [1 if weight > 0 else -1 for weight in (*narrow[:last, 0], -best[last, 0])]
+        sides = ({j: 0 for j, sign in enumerate(signs) if sign == side} for side in (1, -1))
+        return np.insert(narrow, last, Decimal(0), axis=0), Bounds(*sides)
 
     def _groups(self):
         penalized = [j for j in range(self.X.shape[1]) if j not in self.excluded]

@@ -29,11 +29,9 @@ def optimum(penguins):
     table = penguins.drop_nulls("bill_depth_mm")
     encoder = mr.TableEncoder()
     X = encoder.fit_transform(table.drop("bill_depth_mm"))
-    sources = np.array([re.split(r"\W", name)[0] for name in encoder.get_feature_names_out()])
     theta = cp.Variable(X.shape[1])
     r = X @ theta + cp.Variable() - table["bill_depth_mm"].to_numpy()
-    norms = sum(cp.norm(theta[sources == name]) for name in np.unique(sources))
-    penalty = 0.01 * (norms / 2 + cp.sum_squares(theta) / 4)
+    penalty = 0.01 * (cp.norm1(theta) + cp.sum_squares(cp.pos(cp.abs(theta) - 1)) / 2)
     return cp.Problem(cp.Minimize(cp.mean(cp.logistic(2 * r) - r) - np.log(2) + penalty)).solve()
 
 

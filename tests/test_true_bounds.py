@@ -41,6 +41,14 @@ def test_the_gap_is_true_however_nasty_the_problem(seed):
     assert_true(Nasty.draw(loss, norm, twists, seed, rows=ROWS).judge())
 
 
+@pytest.mark.parametrize("seed", range(9))
+def test_the_gap_is_true_under_bounds(seed):
+    losses = [loss for loss in TRAINABLE if loss != "softmax"]
+    twists = [TWISTS[seed % len(TWISTS)]]
+    case = Nasty.draw(losses[seed % len(losses)], NORMS[seed % 5], twists, seed, rows=ROWS)
+    assert_true(case.judge(bounded=True))
+
+
 @pytest.mark.parametrize(
     ("loss", "norm"), [("squared", "l1"), ("absolute", "l2"), ("squared_hinge", "group_lasso")]
 )

@@ -13,7 +13,7 @@ from minrisk.arrays import Array
 from minrisk.design.rows import Rows
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import Loss
-from minrisk.regularizers import Constraint, Penalty, Restraints
+from minrisk.regularizers import Constraint, ConvexPenalty, Penalty, Restraints
 
 Status: TypeAlias = Literal["optimal", "no_minimizer", "max_iter", "completed", "early_stopped"]
 # The rows to learn from, and the rows to hold out.
@@ -26,7 +26,7 @@ class Problem:
 
     hypothesis: Hypothesis
     loss: Loss
-    penalty: Penalty
+    penalty: ConvexPenalty
     rows: Rows
     # Among equally good weights, the smallest are chosen, after multiplying each by its unit.
     units: Array | None = None
@@ -34,10 +34,66 @@ class Problem:
     restraints: Restraints = field(default_factory=Restraints)
     # Norms measure the last layer times this, which undoes a change in the targets' unit.
     output_unit: float = 1.0
+    # A constraint on each weight, which stays as it is while the penalty is tuned.
+    bounds: ConvexPenalty | None = None
 
     @property
-    def penalties(self) -> tuple[Penalty, ...]:
-        return self.penalty, *self.restraints.penalties
+    def penalties(self) -> tuple[ConvexPenalty, ...]:
+        return self.penalty, *self.restraints.penalties, *filter(None, [self.bounds])
+
+    @property
+    def kernel_penalties(self) -> list[Penalty]:
+        return [penalty for penalty in self.penalties if isinstance(penalty, Penalty)]
+
+    @property
+    def norms(self) -> Penalty:
+        """The penalty, for a method that has kernels for it."""
+        assert isinstance(self.penalty, Penalty)
+        return self.penalty
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.penalty.has_kernels and self.bounds is None
+
+    @property
+    def is_ridge(self) -> bool:
+        return self.penalty.is_ridge and self.bounds is None
+
+    def restrained(self, restraints: Restraints, leading: ConvexPenalty | None) -> Problem:
+        """With the restraints, as far as possible in the places where exact solvers take them.
+
+        `leading` is the shape of a penalty or constraint that is still to come.
+        """
+        flat = [one for one in restraints.penalties if one.is_flat and not one.has_kernels]
+        others = [one for one in restraints.penalties if all(one is not each for each in flat)]
+        penalty, bounds = self.penalty, _sum_of(flat)
+        if leading is None and (total := _sum_of(others)):
+            penalty, others = total, []
+        if bounds is None or bounds.plus(leading or penalty) is None:
+            bounds, others = None, others + flat
+        if restraints.max_norm and not all(one.allows_zero for one in flat):
+            raise ValueError("MaxNorm cannot be combined with Bounds that exclude 0.")
+        restraints = replace(restraints, penalties=tuple(others))
+        return replace(self, penalty=penalty, bounds=bounds, restraints=restraints)
+
+    def with_one_penalty(self) -> Problem:
+        """With the bounds as a part of the penalty."""
+        if self.bounds is None:
+            return self
+        total = self.bounds.plus(self.penalty)
+        assert total is not None
+        return self._keeping_scale(replace(self, penalty=total, bounds=None))
+
+    def feasible(self, theta: Array) -> Array:
+        """The nearest theta within the bounds. Its last row is the intercept."""
+        return np.vstack([(self.bounds or self.penalty).project(theta[:-1]), theta[-1]])
+
+    def mean_loss(self, theta: Array) -> float:
+        """Of a linear model."""
+        (loss,) = self.rows.reduce(
+            lambda chunk: (chunk.mean(self.loss.values(chunk.y, chunk.times(theta))),)
+        )
+        return float(loss)
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
@@ -47,16 +103,24 @@ class Problem:
         measured = [*weights[:-1], weights[-1] * np.float64(self.output_unit)]
         return sum(penalty.value(measured) for penalty in self.penalties)
 
-    def penalized(self, penalty: Penalty) -> Problem:
+    def penalized(self, penalty: ConvexPenalty) -> Problem:
         """The problem with another penalty and no constraint, keeping what they do not affect."""
-        changed = replace(self, penalty=penalty, constraint=None)
+        return self._keeping_scale(replace(self, penalty=penalty, constraint=None))
+
+    def _keeping_scale(self, changed: Problem) -> Problem:
         vars(changed).update(best_intercept=self.best_intercept, floor=self.floor, null=self.null)
         return changed
 
     def select_columns(self, columns: Array) -> Problem:
         """The penalized problem in which all other columns have the weight 0."""
         rows, penalty = self.rows.select_columns(columns), self.penalty.select_columns(columns)
-        return Problem(self.hypothesis, self.loss, penalty, rows)
+        bounds = self.bounds and self.bounds.select_columns(columns)
+        return Problem(self.hypothesis, self.loss, penalty, rows, bounds=bounds)
+
+    def scale_columns(self, factors: Array) -> Problem:
+        """With each column multiplied by a factor. The bounds allow the same models as before."""
+        bounds = self.bounds and self.bounds.scale_columns(factors)
+        return replace(self, rows=self.rows.scale_columns(factors), bounds=bounds)
 
     @cached_property
     def has_weights(self) -> bool:
@@ -88,6 +152,13 @@ class Problem:
             return self.loss.values(y, np.broadcast_to(score, y.shape))
 
         return self.rows.mean_over_targets(loss_of)
+
+
+def _sum_of(penalties: Sequence[ConvexPenalty]) -> ConvexPenalty | None:
+    total = penalties[0] if penalties else None
+    for penalty in penalties[1:]:
+        total = total and total.plus(penalty)
+    return total
 
 
 @dataclass(frozen=True)

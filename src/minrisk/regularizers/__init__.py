@@ -2,9 +2,12 @@
 
 from minrisk.regularizers.augmentation import Augment, ImageFlip, ImageShift, InputNoise
 from minrisk.regularizers.base import REGULARIZERS, Columns, Regularizer, Setting
+from minrisk.regularizers.bounds import Bounds
+from minrisk.regularizers.convex import ConvexPenalty
 from minrisk.regularizers.norms import L1, L2, ElasticNet, GroupLasso
 from minrisk.regularizers.penalty import Constraint, Penalty
 from minrisk.regularizers.restraints import Restraints
+from minrisk.regularizers.separable import Separable
 from minrisk.regularizers.units import Dropout, LabelSmoothing, MaxNorm
 from minrisk.regularizers.views import Norm
 
@@ -13,8 +16,10 @@ __all__ = [
     "L2",
     "REGULARIZERS",
     "Augment",
+    "Bounds",
     "Columns",
     "Constraint",
+    "ConvexPenalty",
     "Dropout",
     "ElasticNet",
     "GroupLasso",
@@ -27,5 +32,6 @@ __all__ = [
     "Penalty",
     "Regularizer",
     "Restraints",
+    "Separable",
     "Setting",
 ]

@@ -37,6 +37,9 @@ class Setting:
     total_weight: float
     # Whether the loss is a Gaussian likelihood, whose noise has a scale.
     has_noise: bool
+    # Which encoded columns only mark that a value is missing.
+    is_gap: Array
+    is_linear: bool = True
 
 
 class Regularizer(Piece, ABC):
@@ -53,7 +56,13 @@ class Regularizer(Piece, ABC):
 
     def describe(self) -> str:
         return repr(self)
+    # Whether it holds all weights back, so that a nominal column needs no reference level.
+    shrinks = True
 
     @abstractmethod
     def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
         """What descent has to obey, once this regularizer is among the others."""
+
+    def rounded(self, weights: Sequence[Array], setting: Setting) -> list[Array]:
+        """The weights that the user sees, rid of any rounding that breaks a constraint."""
+        return list(weights)

@@ -1,17 +1,22 @@
-"""The term R(θ) of the objective, and the constraint on θ, as solvers see them."""
+"""The mix of L1, L2 and group norms for which solvers have kernels, and a radius in one of them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.regularizers.convex import ConvexPenalty
+
+Sides: TypeAlias = tuple[Array | float, Array | float]
 
 
 @dataclass(frozen=True)
-class Penalty:
+class Penalty(ConvexPenalty):
     """`l1·Σ‖θ_g‖₂ + l2/2·‖θ‖₂²` over all weights, but for those of the `excluded` columns.
 
     `groups` numbers each encoded column's group, which spans all outputs of the first layer.
@@ -22,14 +27,22 @@ class Penalty:
     l1: float = 0.0
     l2: float = 0.0
     groups: Array | None = None
+    has_kernels = True
 
     @classmethod
     def none(cls, columns: int) -> Penalty:
         return cls(np.zeros(columns, dtype=bool))
 
     @property
+    def outline(self) -> Penalty:
+        return self
+
+    @property
+    def is_ridge(self) -> bool:
+        return not self.l1
+
+    @property
     def free(self) -> Array:
-        """Which columns nothing restrains."""
         return self.excluded if self.l1 or self.l2 else np.ones_like(self.excluded)
 
     @property
@@ -39,8 +52,12 @@ class Penalty:
     def scaled(self, factor: float) -> Penalty:
         return replace(self, l1=self.l1 * factor, l2=self.l2 * factor)
 
-    def plus(self, other: Penalty) -> Penalty | None:
-        """The sum, if that is one penalty too."""
+    def without_l2(self) -> Penalty:
+        return replace(self, l2=0.0)
+
+    def plus(self, other: ConvexPenalty) -> ConvexPenalty | None:
+        if not isinstance(other, Penalty):
+            return other.plus(self)
         if (self.l1 and other.l1) or not np.array_equal(self.excluded, other.excluded):
             return None
         groups = self.groups if self.l1 else other.groups
@@ -74,9 +91,55 @@ class Penalty:
             total += self.l2 / 2 * sum(_total(np.square(layer)) for layer in layers)
         return total
 
-    def conjugate(self, pull: Array) -> float:
-        """`max over θ of (pull·θ − R(θ))` on the penalized columns of one layer, if `l2 > 0`."""
-        return _total(np.square(np.maximum(self.norms(pull) - self.l1, 0))) / (2 * self.l2)
+    def gradient(self, layer: Array) -> Array:
+        """With 0 for a group that is 0."""
+        norms = self.group_norms(layer)
+        slopes = self.l2 * layer + self.l1 * layer / np.where(norms > 0, norms, np.inf)
+        return np.where(self.excluded[:, None], 0.0, slopes)
+
+    def within_l1(self, slopes: Array) -> Array:
+        """With each group that is longer than l1 cut to that length."""
+        if not self.l1:
+            return slopes
+        return np.asarray(slopes * (self.l1 / np.maximum(self.group_norms(slopes), self.l1)))
+
+    def dual_bounds(
+        self, slopes: Array, layer: Array, doubt: Array | float = 0.0
+    ) -> Iterator[tuple[float, float]]:
+        norms = self.norms(np.abs(slopes) + doubt)
+        if self.l2:
+            yield _total(np.square(np.maximum(norms - self.l1, 0))) / (2 * self.l2), 1.0
+        if self.l1 or not self.l2:
+            yield 0.0, float(norms.max(initial=0.0) / self.l1) if self.l1 else 1.0
+
+    def proximal(
+        self, layer: Array, steps: Array, depth: int = 0, within: Sides = (-np.inf, np.inf)
+    ) -> Array:
+        """`within` are a lower and an upper bound on the result."""
+        steps = steps if depth else steps * ~self.excluded[:, None]
+        ridge = 1 + self.l2 * steps
+        point, thresholds = layer / ridge, self.l1 * steps / ridge
+        if not self.is_grouped:
+            point = point - np.clip(point, -thresholds, thresholds)
+        elif not depth:
+            from minrisk.regularizers.group_step import shrink_groups  # imports Numba
+
+            rows, starts = self.by_group
+            zeros = np.zeros_like(point)
+            flat, cuts, lower, upper = (
+                (zeros + a)[rows].ravel() for a in (point, thresholds, *within)
+            )
+            shrink_groups(flat, cuts, lower, upper, starts * point.shape[1])
+            point[rows] = flat.reshape(-1, point.shape[1])
+        return np.asarray(np.clip(point, *within))
+
+    @cached_property
+    def by_group(self) -> tuple[Array, Array]:
+        """The penalized columns, group by group, and the places where they are cut into groups."""
+        assert self.groups is not None
+        rows = np.flatnonzero(~self.excluded)
+        rows = rows[np.argsort(self.groups[rows], kind="stable")]
+        return rows, np.flatnonzero(np.diff(self.groups[rows], prepend=-1, append=-1))
 
 
 @dataclass(frozen=True)
@@ -89,6 +152,14 @@ class Constraint:
     def norm(self, weights: Sequence[Array]) -> float:
         value = self.shape.value(weights)
         return float(np.sqrt(2 * value)) if self.shape.l2 else value
+
+    def require_room(self, least: float) -> None:
+        """`least` is the least norm that other constraints allow."""
+        if least > self.radius:
+            raise ValueError(
+                f"No weights within the Bounds have a norm below {least:.6g}, but the radius is "
+                f"{self.radius:g}."
+            )
 
     @property
     def allowance(self) -> float:

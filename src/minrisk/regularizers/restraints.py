@@ -7,7 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.regularizers.penalty import Constraint, Penalty
+from minrisk.regularizers.convex import ConvexPenalty
+from minrisk.regularizers.penalty import Constraint
 
 # Takes some encoded rows, which it may overwrite, and returns them altered at random.
 Variation: TypeAlias = Callable[[Array, np.random.Generator], Array]
@@ -17,7 +18,7 @@ Variation: TypeAlias = Callable[[Array, np.random.Generator], Array]
 class Restraints:
     """What holds a model back, beside its problem's one penalty or constraint."""
 
-    penalties: tuple[Penalty, ...] = ()
+    penalties: tuple[ConvexPenalty, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     max_norm: float | None = None
     # The chances that a hidden unit, and that an input, is dropped.

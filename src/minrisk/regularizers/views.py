@@ -12,7 +12,8 @@ from typing import Self
 from minrisk.arrays import Array
 from minrisk.piece import require_number
 from minrisk.regularizers.base import Columns, Regularizer, Setting
-from minrisk.regularizers.penalty import Constraint, Penalty
+from minrisk.regularizers.convex import ConvexPenalty
+from minrisk.regularizers.penalty import Constraint
 from minrisk.regularizers.restraints import Restraints
 
 VIEWS = ("strength", "radius", "prior_scale")
@@ -28,7 +29,7 @@ class Norm(Regularizer):
     measure, formula = "‖θ‖", ""
 
     @abstractmethod
-    def shape(self, setting: Setting) -> Penalty:
+    def shape(self, setting: Setting) -> ConvexPenalty:
         """The penalty at a strength of 1."""
 
     def validate(self) -> None:
@@ -60,14 +61,14 @@ class Norm(Regularizer):
         return replace(restraints, penalties=(*restraints.penalties, penalty))
 
     def constraint(self, setting: Setting) -> Constraint | None:
-        return None if self.radius is None else Constraint(self.shape(setting), self.radius)
+        return None if self.radius is None else Constraint(self.shape(setting).outline, self.radius)
 
     def as_fitted(self, setting: Setting, strength: float | None, weights: Sequence[Array]) -> Self:
         """A copy that has every view filled in. `strength` is None if it is not known."""
         fitted = copy(self)
         fitted.strength = strength
         if self.radius is None and "radius" in vars(self):
-            fitted.radius = Constraint(self.shape(setting), 0.0).norm(weights)
+            fitted.radius = Constraint(self.shape(setting).outline, 0.0).norm(weights)
         return fitted
 
 

@@ -16,7 +16,14 @@ from minrisk.arrays import Array
 from minrisk.design.rows import Chunk, Largest
 from minrisk.problem import Problem
 from minrisk.solvers.convex.basis import EPSILON, orthonormalise
-from minrisk.solvers.convex.certificate import Certificate, free_rows, into_domain, within_l1
+from minrisk.solvers.convex.certificate import (
+    FEASIBILITY,
+    Certificate,
+    dual_gain,
+    free_rows,
+    into_domain,
+    nearest_subgradient,
+)
 from minrisk.solvers.convex.factor import MAX_CAREFUL, MAX_UNKNOWNS
 from minrisk.solvers.convex.hessian import gram
 from minrisk.solvers.convex.outcome import Outcome, by_chunk
@@ -59,7 +66,8 @@ class _Auditor:
         self.free, self.sizes = free_rows(problem), problem.rows.design.sizes[:, None]
         # The optimum's penalty is at most the height. So a pull that is off by some share of this
         # costs at most that share of the height.
-        self.give = problem.penalty.l1 + np.sqrt(problem.penalty.l2 * self.height)
+        outline = problem.penalty.outline
+        self.give = outline.l1 + np.sqrt(outline.l2 * self.height)
 
     def certificates(self, *, measured: bool) -> Iterator[Certificate]:
         sums, free, none = self.sums, self.free, np.zeros_like(self.theta)
@@ -76,6 +84,9 @@ class _Auditor:
             yield self._repaired(free, none, repair, doubt)
         if not measured:
             return
+        if not self.problem.penalty.has_kernels:
+            yield from self._general_certificates()
+            return
 
         every = np.append(np.ones(len(free) - 1, dtype=bool), free[-1])
         faint = free | (every & (self.give < FAINT * sums.size * self.sizes[:, 0]))
@@ -86,6 +97,27 @@ class _Auditor:
         if (every != free).any() and len(every) <= MAX_CAREFUL:
             slopes = self._penalty_slopes()
             yield self._repaired(every, slopes, self._repair(every, slopes, self.give * ~free))
+
+    def _general_certificates(self) -> Iterator[Certificate]:
+        """Repairs the weights at which the penalty is level, and then those where it nearly is."""
+        sums, pulls = self.sums, self.sums.size * self.sizes
+        wanted = np.vstack([nearest_subgradient(self.problem, self.theta, sums), sums.pull[-1]])
+        tried: Array = np.empty(0)
+        for faint in (-1.0, 1e3 * EPSILON, FAINT):
+            level = (np.abs(wanted) <= faint * pulls) & (self.sizes > 0) | self.free[:, None]
+            level[-1] = self.free[-1]
+            chosen = level.any(axis=1)
+            if np.array_equal(level, tried) or chosen.sum() > MAX_UNKNOWNS:
+                continue
+            tried, slopes = level, np.where(level, 0.0, -sums.pull)
+            if self.problem.loss.coupled:
+                # Each column's slopes must still sum to 0.
+                slopes -= ~level * (slopes.sum(axis=1) / np.maximum((~level).sum(1), 1))[:, None]
+            repair = self._repair(chosen, slopes)
+            # Dependent columns can all be given the slope 0, but not any slopes at all.
+            missed = np.abs(sums.pull - repair.change + slopes) > FEASIBILITY * pulls
+            if not (slopes[chosen].any() and missed[chosen].any()):
+                yield self._repaired(chosen, slopes, repair)
 
     def certificate(self, gain: float, condition: float, excused: float = 0.0) -> Certificate:
         """For a dual value that is `gain` above the floor."""
@@ -111,22 +143,18 @@ class _Auditor:
             cost = moved * (np.sqrt(2 * slack) + moved / 2)
         value -= cost
         doubt = (doubt + EPSILON * sums.size * self.sizes) * ~chosen[:, None]
-        pull = np.abs(pull) + doubt[:-1]
-        gain, blur = 0.0, EPSILON * repair.condition
-        if penalty.l2 or not penalty.l1:
-            gain = (value - (penalty.conjugate(pull) if penalty.l2 else 0.0)) / sums.overshoot
-        if penalty.l1:
-            hardest = penalty.norms(pull).max(initial=0.0) / penalty.l1
-            gain = np.fmax(gain, value / np.maximum(sums.overshoot, hardest))
-        return self.certificate(gain, repair.condition, 8 * blur * self.height)
+        gain = dual_gain(penalty, value, -pull, theta[:-1], sums.overshoot, doubt[:-1])
+        return self.certificate(
+            gain, repair.condition, 8 * EPSILON * repair.condition * self.height
+        )
 
     def _penalty_slopes(self) -> Array:
         """A subgradient at theta, or nearly. Where there is a choice, it balances the pull."""
-        penalty, weights = self.problem.penalty, self.theta[:-1]
+        penalty, weights = self.problem.norms, self.theta[:-1]
         slopes = penalty.l2 * weights
         if penalty.l1:
             norms = penalty.group_norms(weights)
-            balancing = within_l1(penalty, -self.sums.pull[:-1] - slopes)
+            balancing = penalty.within_l1(-self.sums.pull[:-1] - slopes)
             in_use = penalty.l1 * norms > FAINT * self.height
             slopes = slopes + np.where(in_use, penalty.l1 * weights / norms, balancing)
         return np.vstack([np.where(penalty.free[:, None], 0.0, slopes), np.zeros(weights.shape[1])])

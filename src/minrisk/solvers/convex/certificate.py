@@ -10,7 +10,7 @@ this module evaluates the bound, in float64 on all rows. It overlooks small viol
 conditions on `Xᵀu`, so its gap only tells a solver when to stop. `audit` then charges for them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,12 +20,14 @@ from minrisk.arrays import Array
 from minrisk.design.rows import Chunk, Largest
 from minrisk.losses import Loss
 from minrisk.problem import Problem
-from minrisk.regularizers import Penalty
+from minrisk.regularizers import ConvexPenalty
 from minrisk.solvers.convex.basis import EPSILON
 
 ROUNDING = 16 * EPSILON
 # A violation is overlooked if changing a column by this share of its size would remove it.
 FEASIBILITY = 1e-13
+# Slopes that are read off a proximal step have more rounding.
+GENERAL_FEASIBILITY = 1e-11
 ILL_CONDITIONED = 1e7
 
 
@@ -119,13 +121,18 @@ def certify(
     sums = DualSums(value - problem.floor, pull, overshoot, mass, size, *roundings)
 
     # u = 0 is always feasible, and gives the floor.
-    gain = 0.0
-    free, slack = free_rows(problem), FEASIBILITY * sizes[:, None] * (size + noise)
+    gain, penalty, weights = 0.0, problem.penalty, theta[:-1]
+    share = FEASIBILITY if penalty.has_kernels else GENERAL_FEASIBILITY
+    free, slack = free_rows(problem), share * sizes[:, None] * (size + noise)
     if (np.abs(pull[free]) <= slack[free]).all():
-        dual = sums.value - np.vdot(pull[~free], theta[~free])
-        for cost, excess in _penalty_terms(problem.penalty, pull[:-1], theta[:-1], slack[:-1]):
-            # The dual is concave, so this much of its value survives dividing u by the overshoot.
-            gain = np.fmax(gain, (dual - cost) / np.maximum(overshoot, excess))
+        # As on free columns, an excess that is rounding is charged at the present weights.
+        slopes = np.where(free[:-1, None], 0.0, -pull[:-1])
+        if penalty.has_kernels:
+            wanted = problem.norms.within_l1(slopes)
+        else:
+            wanted = nearest_subgradient(problem, theta, sums)
+        slopes = np.clip(wanted, slopes - slack[:-1], slopes + slack[:-1])
+        gain = dual_gain(penalty, sums.value + np.vdot(slopes, weights), slopes, weights, overshoot)
     gap = max(objective - problem.floor - gain, 0.0)
     return Certificate(objective, mean_loss, float(gap), roundings[0] + ROUNDING * reach, sums)
 
@@ -137,23 +144,27 @@ def _fenchel(loss: Loss, y: Array, u: Array, scores: Array) -> Array:
     return np.asarray(products - loss.conjugate(y, u))
 
 
-def _penalty_terms(
-    penalty: Penalty, pull: Array, weights: Array, slack: Array
-) -> Iterator[tuple[float, float]]:
-    """Ways to account for the penalized columns: a cost, and what `u` must be divided by."""
-    if penalty.l2 or not penalty.l1:
-        yield (penalty.conjugate(pull) if penalty.l2 else 0.0), 1.0
-    if penalty.l1:
-        # No group may pull harder than l1. As on free columns, an excess that is rounding is
-        # charged at the present weights.
-        forgiven = np.clip(pull - within_l1(penalty, pull), -slack, slack)
-        hardest = penalty.norms(pull - forgiven).max(initial=0.0)
-        yield -float(np.vdot(forgiven, weights)), float(hardest / penalty.l1)
+def dual_gain(
+    penalty: ConvexPenalty,
+    value: float,
+    slopes: Array,
+    weights: Array,
+    overshoot: float,
+    doubt: Array | float = 0.0,
+) -> float:
+    """How far the dual is above the floor, from its `value` without the penalty's conjugate."""
+    gain = 0.0
+    for cost, divisor in penalty.dual_bounds(slopes, weights, doubt):
+        # The dual is concave, so this much of its value survives dividing u.
+        gain = np.fmax(gain, (value - cost) / np.maximum(overshoot, divisor))
+    return float(gain)
 
 
-def within_l1(penalty: Penalty, pull: Array) -> Array:
-    """With each group that is longer than l1 cut to that length."""
-    return np.asarray(pull * (penalty.l1 / np.maximum(penalty.group_norms(pull), penalty.l1)))
+def nearest_subgradient(problem: Problem, theta: Array, sums: DualSums) -> Array:
+    """The penalty's slopes at theta that come closest to balancing the pull."""
+    pulls = np.square(sums.size * problem.rows.design.sizes[:-1, None])
+    steps = (problem.null or 1.0) / np.where(pulls > 0, pulls, 1.0) * np.ones_like(theta[:-1])
+    return problem.penalty.subgradient(theta[:-1], -sums.pull[:-1], steps)
 
 
 def into_domain(loss: Loss, y: Array, proposal: Array) -> tuple[Array, float]:

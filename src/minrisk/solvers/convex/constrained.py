@@ -10,7 +10,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
-from minrisk.solvers.convex.outcome import Outcome, Trace
+from minrisk.solvers.convex.outcome import Outcome, Trace, constant_model
 from minrisk.solvers.convex.routes import minimise
 from minrisk.solvers.convex.strengths import strength_range
 
@@ -32,7 +32,7 @@ def minimise_within(
 ) -> tuple[Outcome, float]:
     """The solution, and the strength of the equivalent penalty. An iteration is one trial."""
     search, trace = _Search(problem, controls), Trace(controls)
-    strength, sharpened = search.range.largest * (1.0 if search.shape.l1 else 1e-2), 0
+    strength, sharpened = search.range.largest * (1.0 if search.shape.is_sparse else 1e-2), 0
     while True:
         start = search.try_strength(strength, start).theta
         outcome, equivalent = search.conclude(trace)
@@ -53,9 +53,11 @@ class _Search:
         self.problem, self.constraint, self.tol = problem, problem.constraint, controls.tol
         self.shape, self.radius = problem.constraint.shape, problem.constraint.radius
         self.controls = Controls(controls.tol / 10, controls.max_iter)
+        self.least = problem.feasible(constant_model(problem))[:-1]
+        self.constraint.require_room(self.constraint.norm([self.least]))
         self.range = strength_range(problem, self.shape)
         # With two kinks, the norm jumps as the strength changes.
-        self.jumps = problem.loss.kinked and bool(self.shape.l1)
+        self.jumps = problem.loss.kinked and self.shape.is_sparse
         self.trials: list[_Trial] = []
         self.inside: _Trial | None = None
         self.outside: _Trial | None = None
@@ -110,11 +112,13 @@ class _Search:
             share = (self.radius - inside.norm) / (outside.norm - inside.norm)
             theta += share * (outside.outcome.theta - theta)
         if (norm := self.constraint.norm([theta[:-1]])) > self.radius:
-            theta[:-1][~self.shape.excluded] *= self.radius / norm * (1 - 1e-15)
+            # Towards the least weights, since 0 may be out of bounds.
+            rows, least = ~self.shape.excluded, self.constraint.norm([self.least])
+            kept = (self.radius - least) / (norm - least) * (1 - 1e-15)
+            theta[:-1][rows] = (self.least + kept * (theta[:-1] - self.least))[rows]
+        theta = self.problem.feasible(theta)
 
-        (loss,) = self.problem.rows.reduce(
-            lambda chunk: (chunk.mean(self.problem.loss.values(chunk.y, chunk.times(theta))),)
-        )
+        loss = self.problem.mean_loss(theta)
         best = max(self.trials, key=lambda trial: np.nan_to_num(trial.bound, nan=-np.inf))
         gap = max(loss - max(best.bound, self.problem.floor), 0.0)
         certificate = replace(best.outcome.certificate, objective=loss, loss=loss, gap=gap)

@@ -13,6 +13,7 @@ from minrisk.regularizers import Penalty
 from minrisk.solvers.convex.audit import audit
 from minrisk.solvers.convex.certificate import certify
 from minrisk.solvers.convex.factor import MAX_CAREFUL, MAX_UNKNOWNS
+from minrisk.solvers.convex.general.methods import general_interior_point, general_newton
 from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent
 from minrisk.solvers.convex.kinked.fewer_columns import with_fewer_columns
 from minrisk.solvers.convex.kinked.fewer_rows import with_fewer_rows
@@ -36,6 +37,7 @@ def minimise(
 
     Unless it is `audited`, the gap is an estimate.
     """
+    problem = problem.with_one_penalty()
     start = constant_model(problem) if start is None else start
     parts, solve = separate_outputs(problem), _solve_and_audit if audited else _try_methods
     if len(parts) == 1:
@@ -45,8 +47,8 @@ def minimise(
 
 def separate_outputs(problem: Problem) -> list[Problem]:
     """A problem per output, if nothing ties them and they could share no factorization."""
-    shared = problem.loss.quadratic and not problem.penalty.l1
-    if problem.rows.outputs == 1 or problem.loss.coupled or problem.penalty.is_grouped or shared:
+    shared, tied = problem.loss.quadratic and problem.is_ridge, problem.penalty.outline.is_grouped
+    if problem.rows.outputs == 1 or problem.loss.coupled or tied or shared:
         return [problem]
     return [
         replace(problem, rows=problem.rows.select_output(k)) for k in range(problem.rows.outputs)
@@ -58,7 +60,7 @@ def is_wide(problem: Problem) -> bool:
     rows = problem.rows
     wide = rows.columns > max(FEW_COLUMNS, 1.2 * rows.count) and rows.count <= MAX_UNKNOWNS
     wide &= not rows.is_streamed
-    return wide and not problem.penalty.l1 and problem.penalty.excluded.sum() < rows.count
+    return wide and problem.is_ridge and problem.penalty.excluded.sum() < rows.count
 
 
 def _try_methods(problem: Problem, controls: Controls, start: Array) -> Outcome:
@@ -94,7 +96,11 @@ def _careful_methods(problem: Problem) -> list[Method]:
     """For where the audit has rejected a proof, or the first methods have found none."""
     if (problem.rows.columns + 1) * problem.rows.outputs > MAX_CAREFUL or not problem.null:
         return []
-    smooth = careful_proximal_newton if problem.penalty.l1 else direct
+    if not problem.has_kernels:
+        general = general_interior_point if problem.loss.kinked else general_newton
+        is_small = problem.rows.columns * problem.rows.outputs <= FEW_COLUMNS
+        return [partial(general, careful=True)] if is_small else []
+    smooth = direct if problem.is_ridge else careful_proximal_newton
     if problem.penalty.free.all():
         return [] if problem.loss.kinked else [smooth]
     kinked = partial(interior_point, careful=True)
@@ -120,7 +126,9 @@ def _best_of(*outcomes: Outcome) -> Outcome:
 
 
 def _smooth_methods(problem: Problem) -> list[Method]:
-    rows, penalty = problem.rows, problem.penalty
+    if not problem.has_kernels:
+        return [general_newton]
+    rows, penalty = problem.rows, problem.norms
     if penalty.l1:
         return [proximal_newton]
     unknowns = rows.columns * (rows.outputs if problem.loss.coupled else 1)
@@ -139,9 +147,11 @@ def _smooth_methods(problem: Problem) -> list[Method]:
 
 
 def _kinked_methods(problem: Problem) -> list[Method]:
-    rows, penalty = problem.rows, problem.penalty
-    if not problem.null:
+    if not problem.null and problem.penalty.allows_zero:
         return [_constant]
+    if not problem.has_kernels:
+        return [general_interior_point]
+    rows, penalty = problem.rows, problem.norms
     unknowns = rows.columns * rows.outputs
     if penalty.l1 and unknowns > FEW_COLUMNS and penalty.free.sum() * rows.outputs < MAX_UNKNOWNS:
         return [with_fewer_columns, dual_ascent]

@@ -20,7 +20,7 @@ class RowSpace:
     """`reduced` has the basis's columns, and then the columns that a penalty excludes."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, rows, penalty = problem, problem.rows, problem.penalty
+        self.problem, rows, penalty = problem, problem.rows, problem.norms
         self.apart = np.flatnonzero(penalty.excluded & bool(penalty.l2))
         self.metric = np.ones(rows.columns) if problem.units is None else problem.units**-2.0
         self.metric[self.apart] = 0.0

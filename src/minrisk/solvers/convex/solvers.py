@@ -9,7 +9,6 @@ from minrisk.design.streamed_rows import StreamedRows
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import Loss
 from minrisk.problem import Controls, Problem, Result, Solution, Status
-from minrisk.regularizers import Penalty
 from minrisk.solvers.base import Solver
 from minrisk.solvers.convex.constrained import MAX_TRIALS, minimise_within
 from minrisk.solvers.convex.outcome import Outcome, widen
@@ -32,7 +31,7 @@ class Exact(Solver):
 
     def obstacle(self, problem: Problem) -> str | None:
         if problem.restraints:
-            return "one norm as its regularizer"
+            return "one norm as its regularizer, with or without Bounds"
         takes = self.takes(problem.hypothesis, problem.loss)
         return None if takes else "a linear hypothesis and a built-in loss"
 
@@ -42,13 +41,14 @@ class Exact(Solver):
         start = _start_from_a_sample(problem) if start is None else start
         if problem.constraint is None:
             outcome, strength = minimise(problem, controls, start, audited=True), None
-            free = problem.penalty.free
+            penalty = problem.penalty
         else:
             outcome, strength = minimise_within(problem, controls, start)
-            free = problem.constraint.shape.excluded
+            penalty = problem.constraint.shape
         runaway = outcome.runaway
-        if problem.loss.asymptotic and not free.all():
-            runaway = _runaway_of_free_columns(problem, free)
+        if problem.loss.asymptotic:
+            whole = problem.penalized(penalty).with_one_penalty()
+            runaway = runaway if whole.penalty.is_cone else _runaway_of_free_columns(whole)
         return _solution(problem, controls, outcome, runaway, strength)
 
 
@@ -58,7 +58,7 @@ class ClosedForm(Exact):
     def obstacle(self, problem: Problem) -> str | None:
         if not problem.loss.quadratic:
             return "the squared loss"
-        if (problem.constraint.shape if problem.constraint else problem.penalty).l1:
+        if not problem.is_ridge or (problem.constraint and not problem.constraint.shape.is_ridge):
             return "no regularizer or L2"
         return super().obstacle(problem)
 
@@ -68,15 +68,12 @@ def _usable_start(problem: Problem, start: Parameters | None) -> Array | None:
     if start is None or (problem.penalty.free.all() and problem.constraint is None):
         return None
     theta = np.vstack([start.weights[0], start.biases[0] * problem.hypothesis.intercept])
-    (loss,) = problem.rows.reduce(
-        lambda chunk: (chunk.mean(problem.loss.values(chunk.y, chunk.times(theta))),)
-    )
-    return theta if loss <= problem.floor + problem.null else None
+    return theta if problem.mean_loss(theta) <= problem.floor + problem.null else None
 
 
 def _start_from_a_sample(problem: Problem) -> Array | None:
     """Newton's first steps need few rows, and a pass over streamed ones is dear."""
-    rows, one_step = problem.rows, problem.loss.quadratic and not problem.penalty.l1
+    rows, one_step = problem.rows, problem.loss.quadratic and problem.penalty.is_ridge
     size = int(np.clip(SAMPLE_ENTRIES // (rows.columns + rows.outputs), 1, rows.count // 5 + 1))
     enough = size > SAMPLE_PER_UNKNOWN * (rows.columns + 1) * rows.outputs
     if not (isinstance(rows, StreamedRows) and enough) or one_step or problem.constraint:
@@ -90,12 +87,13 @@ def _start_from_a_sample(problem: Problem) -> Array | None:
     return outcome.theta if settled else None
 
 
-def _runaway_of_free_columns(problem: Problem, free: Array) -> Array | None:
+def _runaway_of_free_columns(problem: Problem) -> Array | None:
     """Only unpenalized columns can run away, and whether they do is independent of the others."""
+    free, cone = problem.penalty.recession()
     if not free.any() and problem.rows.targets[0].any(axis=0).all():
         return None
     columns = np.flatnonzero(free)
-    reduced = problem.penalized(Penalty.none(len(free))).select_columns(columns)
+    reduced = problem.penalized(cone).select_columns(columns)
     found = minimise(reduced, Controls()).runaway
     return None if found is None else widen(found[:, None], columns, problem)[:, 0]
 

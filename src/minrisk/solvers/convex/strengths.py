@@ -7,7 +7,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.design.rows import Chunk
 from minrisk.problem import Controls, Problem
-from minrisk.regularizers import Penalty
+from minrisk.regularizers import ConvexPenalty
 from minrisk.solvers.convex.routes import minimise
 
 
@@ -21,8 +21,9 @@ class StrengthRange:
     smothering: float = np.inf
 
 
-def strength_range(problem: Problem, shape: Penalty) -> StrengthRange:
+def strength_range(problem: Problem, penalty: ConvexPenalty) -> StrengthRange:
     """Read off the slopes of the model that has only the unpenalized columns."""
+    shape = penalty.outline
     design, loss, columns = problem.rows.design, problem.loss, np.flatnonzero(shape.excluded)
     bare = problem.penalized(shape).select_columns(columns)
     dual = minimise(bare, Controls()).dual if loss.smooth or loss.kinked else None

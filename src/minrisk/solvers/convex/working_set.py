@@ -35,7 +35,7 @@ class WorkingSet:
 
     @classmethod
     def of(cls, problem: Problem, marked: Array) -> WorkingSet:
-        penalty, outputs = problem.penalty, problem.rows.outputs
+        penalty, outputs = problem.norms, problem.rows.outputs
         columns = np.flatnonzero(marked & ~penalty.free)
         if penalty.groups is None:
             starts = np.arange(len(columns) * outputs + 1)
@@ -47,7 +47,7 @@ class WorkingSet:
 
     @classmethod
     def around(cls, problem: Problem, theta: Array, pull: Array) -> WorkingSet:
-        used = problem.penalty.group_norms(theta[:-1]).max(axis=1) > 0
+        used = problem.norms.group_norms(theta[:-1]).max(axis=1) > 0
         # A sparse column costs little to try, beside the pass over all rows that a step needs.
         least = problem.rows.count // 10 if problem.rows.design.is_sparse else 0
         return cls.of(problem, used | newcomers(problem, used, pull, nearly=0.9, least=least))
@@ -57,8 +57,8 @@ def newcomers(
     problem: Problem, present: Array, pull: Array, nearly: float = 1.0, least: int = 0
 ) -> Array:
     """Mark the absent groups that pull hardest, among those above this share of the penalty."""
-    pulls = np.where(present, 0.0, problem.penalty.group_norms(pull[:-1]).max(axis=1))
-    wanted = pulls > nearly * problem.penalty.l1
+    pulls = np.where(present, 0.0, problem.norms.group_norms(pull[:-1]).max(axis=1))
+    wanted = pulls > nearly * problem.norms.l1
     if wanted.sum() > (room := max(MIN_NEWCOMERS, least, int(present.sum()))):
         wanted &= pulls >= np.partition(pulls, -room)[-room]
     return wanted

@@ -63,7 +63,12 @@ class Watch:
                 f"{best:.4g}. It is noisy, or beginning to diverge. {self._remedy()}"
             )
         steps = self.plan.epochs * self.problem.rows.count / self.plan.batch_size
-        if steps >= FEW_STEPS and objective - self.problem.floor > STRANDED * self.problem.null > 0:
+        may_be_constant = all(penalty.allows_zero for penalty in self.problem.penalties)
+        if (
+            may_be_constant
+            and steps >= FEW_STEPS
+            and objective - self.problem.floor > STRANDED * self.problem.null > 0
+        ):
             constant = self.problem.floor + self.problem.null
             return (
                 f"Training ended at an objective of {objective:.4g}, though a constant reaches "

@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 from minrisk.arrays import Array
 from minrisk.native import compiled
 from minrisk.problem import Problem
-from minrisk.regularizers import Constraint, Penalty
+from minrisk.regularizers import Constraint, ConvexPenalty, Penalty
 from minrisk.solvers.descent.layout import Layout
 
 
@@ -22,13 +22,27 @@ class Projector:
     def __init__(self, problem: Problem, layout: Layout, *, proximal: bool) -> None:
         self.layout, self.proximal, self.max_norm = layout, proximal, problem.restraints.max_norm
         self.units = [1.0] * (layout.layers - 1) + [problem.output_unit]
-        self.grouped = [
-            (penalty, _Groups(penalty)) for penalty in problem.penalties if penalty.is_grouped
+        self.grouped = [(one, _Groups(one)) for one in problem.kernel_penalties if one.is_grouped]
+        self.general = [penalty for penalty in problem.penalties if not penalty.has_kernels]
+        self.bounds = bounds = next((one for one in self.general if one.is_flat), None)
+        if (
+            bounds
+            and proximal
+            and self.grouped
+            and (total := bounds.plus(self.grouped[-1][0].without_l2()))
+        ):
+            # One after the other, the two steps would not come to rest at the optimum.
+            self.general = [total if one is bounds else one for one in self.general]
+            self.grouped.pop()
+        self.balls = [
+            _BoundedBall(one, layout, self.units, bounds)
+            if bounds
+            else _Ball(one, layout, self.units)
+            for one in problem.constraints
         ]
-        self.balls = [_Ball(constraint, layout, self.units) for constraint in problem.constraints]
 
     def __bool__(self) -> bool:
-        return bool(self.grouped or self.balls or self.max_norm)
+        return bool(self.grouped or self.general or self.balls or self.max_norm)
 
     def add_subgradients(self, theta: Array, gradient: Array) -> None:
         for penalty, _ in () if self.proximal else self.grouped:
@@ -40,25 +54,42 @@ class Projector:
         for penalty, groups in self.grouped if self.proximal else ():
             layer, steps = (self.layout.weights(flat)[0] for flat in (theta, reach))
             groups.shrink(layer, layer, steps, penalty.l1 * self.units[0])
+        for general in self.general:
+            if general is not self.bounds:
+                _step_of(general, self.layout, self.units, theta, theta, reach)
 
     def confine(self, theta: Array, reach: Array) -> None:
-        """Each of these only shrinks weights, so none undoes another."""
+        """Balls keep to the bounds, and otherwise only shrink weights, so none undoes another."""
         for ball in self.balls:
             ball.project(theta, reach)
+        if self.bounds:
+            _step_of(self.bounds, self.layout, self.units, theta, theta, reach)
         if self.max_norm:
             for layer, unit in zip(self.layout.weights(theta), self.units, strict=True):
                 lengths = np.sqrt(np.einsum("ij,ij->j", layer, layer))
                 layer /= np.maximum(lengths * (unit / self.max_norm), 1)
 
 
+def _step_of(
+    penalty: ConvexPenalty,
+    layout: Layout,
+    units: list[float],
+    out: Array,
+    theta: Array,
+    reach: Array,
+) -> None:
+    """Write the proximal step of a penalty that measures each layer times its unit."""
+    layers = zip(units, *map(layout.weights, (out, theta, reach)), strict=True)
+    for depth, (unit, target, layer, steps) in enumerate(layers):
+        wide = np.float64(unit)
+        target[:] = penalty.proximal(layer * wide, steps * wide**2, depth) / wide
+
+
 class _Groups:
     """The penalized rows of the first layer, group by group."""
 
     def __init__(self, penalty: Penalty) -> None:
-        assert penalty.groups is not None
-        rows = np.flatnonzero(~penalty.excluded)
-        self.rows = rows[np.argsort(penalty.groups[rows], kind="stable")]
-        self.bounds = np.flatnonzero(np.diff(penalty.groups[self.rows], prepend=-1, append=-1))
+        self.rows, self.bounds = penalty.by_group
 
     def shrink(self, out: Array, layer: Array, reach: Array, strength: float) -> float:
         return _shrink_groups(out, layer, reach, self.rows, self.bounds, float(strength))
@@ -134,6 +165,25 @@ class _Ball:
             target, layer, steps = (self.layout.weights(flat)[0] for flat in (out, theta, reach))
             return self.first_unit * self.groups.shrink(target, layer, steps, strength)
         return _shrink_entries(out, theta, reach, self.factors, strength, self.is_round)
+
+
+class _BoundedBall(_Ball):
+    """The part of a ball that lies within bounds."""
+
+    def __init__(
+        self, constraint: Constraint, layout: Layout, units: list[float], bounds: ConvexPenalty
+    ) -> None:
+        super().__init__(constraint, layout, units)
+        self.constraint, self.units, self.bounds = constraint, units, bounds
+        least = layout.zeros()
+        constraint.require_room(self._step(least, least, least, 0.0))
+
+    def _step(self, out: Array, theta: Array, reach: Array, strength: float) -> float:
+        penalty = self.bounds.plus(self.constraint.shape.scaled(strength))
+        assert penalty is not None
+        _step_of(penalty, self.layout, self.units, out, theta, reach)
+        layers = zip(self.layout.weights(out), self.units, strict=True)
+        return self.constraint.norm([layer * unit for layer, unit in layers])
 
 
 @compiled

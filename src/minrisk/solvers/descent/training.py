@@ -184,8 +184,9 @@ class Run:
         return self._objective(np.arange(self.problem.rows.count), sharpness)
 
     def _prune(self) -> None:
-        for penalty in self.problem.penalties:
-            if penalty.is_grouped:
+        allows_zero = all(penalty.allows_zero for penalty in self.problem.penalties)
+        for penalty in self.problem.kernel_penalties:
+            if penalty.is_grouped and allows_zero:
                 layers = [stepper.layout.weights(stepper.shown)[0] for stepper in self.steppers]
                 prune(layers, penalty, self._judge)
 
@@ -224,7 +225,7 @@ class Run:
         return loss + self._penalty("shown")
 
     def _penalty(self, vector: str) -> float:
-        if not any(penalty.l1 or penalty.l2 for penalty in self.problem.penalties):
+        if all(penalty.is_flat for penalty in self.problem.penalties):
             return 0.0
         weights = [stepper.layout.weights(getattr(stepper, vector)) for stepper in self.steppers]
         return sum(map(self.problem.penalty_at, weights)) / len(weights)

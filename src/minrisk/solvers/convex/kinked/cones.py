@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.problem import Problem
 
 Move: TypeAlias = tuple[Array, ...]
 
@@ -26,6 +27,13 @@ class Boxes:
         )
         self.positive, self.negative = np.maximum(r, 0) + margin, np.maximum(-r, 0) + margin
         self.mass = 2 * self._total(np.ones_like(r))
+
+    @classmethod
+    def of_loss(cls, problem: Problem, residual: Array, margin: float) -> "Boxes":
+        lower, upper = problem.loss.dual_bounds(problem.rows.y)
+        # Starting at 0 meets the dual's equalities. For the hinge, though, 0 is on the boundary.
+        u = 0.0 if np.ndim(lower) == 0 else (lower + upper) / 2
+        return cls(lower, upper, u, residual, margin, problem.rows.shares)
 
     @property
     def dual(self) -> Array:

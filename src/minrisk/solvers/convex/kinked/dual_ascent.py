@@ -42,7 +42,7 @@ class _Ascent:
     def __init__(self, problem: Problem, start: Array) -> None:
         from minrisk.design.sparse import SparseBlock  # imports Numba
 
-        self.problem, rows, penalty = problem, problem.rows, problem.penalty
+        self.problem, rows, penalty = problem, problem.rows, problem.norms
         whole = (
             SparseBlock.of(rows.X, slice(0, rows.count))
             if rows.design.is_sparse
@@ -75,7 +75,7 @@ class _Ascent:
             self.thresholds = np.empty(0)
 
     def theta(self) -> Array:
-        theta, penalty = self.push.copy(), self.problem.penalty
+        theta, penalty = self.push.copy(), self.problem.norms
         if penalty.l1:
             threshold = penalty.l1 / self.stiffness
             kept = 1 - threshold / np.maximum(penalty.group_norms(theta[:-1]), threshold)
@@ -115,7 +115,7 @@ class _Ascent:
             if not work:
                 self.loss, first_gap = loss, gap
             work += len(listed) / rows.count
-            if self.problem.penalty.l2:
+            if self.problem.norms.l2:
                 self._follow()
             listed = listed[slack[listed] <= largest]
             if work > 1 + REVISITS or gap <= max(0.3 * wanted, 1e-3 * first_gap) or not len(listed):

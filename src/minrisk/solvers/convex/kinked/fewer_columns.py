@@ -15,7 +15,7 @@ PRUNED_ROUNDS = 12
 
 
 def with_fewer_columns(problem: Problem, controls: Controls, start: Array) -> Outcome:
-    rows, penalty, trace = problem.rows, problem.penalty, Trace(controls)
+    rows, penalty, trace = problem.rows, problem.norms, Trace(controls)
     chosen = penalty.free | penalty.group_norms(start[:-1]).any(axis=1)
     if chosen.sum() * rows.outputs > MAX_UNKNOWNS:
         chosen = penalty.free

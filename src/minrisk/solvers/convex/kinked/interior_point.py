@@ -4,7 +4,7 @@ Each iteration factors one system with an equation per weight, so memory is line
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -34,7 +34,20 @@ def interior_point(
 
     If `careful`, it is slower, but undisturbed by nearly dependent penalized columns.
     """
-    trace, path = Trace(controls), _Path(problem, (_CarefulSystem if careful else _System)(problem))
+    return follow(_Path(problem, (_CarefulSystem if careful else _System)(problem)), controls)
+
+
+class CentralPath(Protocol):
+    problem: Problem
+
+    def measure(self) -> tuple[float, float]: ...
+    def gap(self) -> float: ...
+    def advance(self, gap: float) -> bool: ...
+    def outcome(self, trace: Trace) -> Outcome: ...
+
+
+def follow(path: CentralPath, controls: Controls) -> Outcome:
+    problem, trace = path.problem, Trace(controls)
     best: Outcome | None = None
     while True:
         trace.add(*path.measure())
@@ -51,17 +64,14 @@ def interior_point(
 
 class _Path:
     def __init__(self, problem: Problem, system: "_System") -> None:
-        self.problem, rows, penalty = problem, problem.rows, problem.penalty
+        self.problem, rows, penalty = problem, problem.rows, problem.norms
         self.ridge = np.append(np.where(penalty.free, 0.0, penalty.l2), 0.0)[:, None]
         self.theta = constant_model(problem)
         self.residual = self.theta[-1] - rows.y
         self.system = system
 
-        lower, upper = problem.loss.dual_bounds(rows.y)
-        # Starting at 0 meets the dual's equalities. For the hinge, though, 0 is on the boundary.
-        u = 0.0 if np.ndim(lower) == 0 else (lower + upper) / 2
         margin = float(rows.shares @ np.abs(self.residual).mean(axis=1))
-        self.kinks = Boxes(lower, upper, u, self.residual, margin, rows.shares)
+        self.kinks = Boxes.of_loss(problem, self.residual, margin)
 
         # The penalty's kinks act on these entries of theta, as though each were one more row.
         chosen = WorkingSet.of(problem, np.ones(rows.columns, dtype=bool))
@@ -113,8 +123,8 @@ class _Path:
         if len(self.entries):
             pull = np.zeros_like(theta)
             pull.flat[self.entries] = self.cones[1].dual
-            spare = 1 - problem.penalty.group_norms(pull[:-1])
-            effect = problem.penalty.group_norms(theta[:-1] * problem.rows.design.sizes[:-1, None])
+            spare = 1 - problem.norms.group_norms(pull[:-1])
+            effect = problem.norms.group_norms(theta[:-1] * problem.rows.design.sizes[:-1, None])
             unused = (effect < 1e-3 * spare * problem.null) & ~problem.penalty.free[:, None]
             theta[:-1] = np.where(unused, 0.0, theta[:-1])
         return prove(NAME, problem, theta, dual, trace, self.system.delicate_basis)
@@ -128,7 +138,7 @@ class _Path:
     def _penalty_curvature(self) -> Array:
         matrix = np.diag(np.broadcast_to(self.ridge, self.theta.shape).ravel())
         for cone in self.cones[1:]:
-            curvature = self.problem.penalty.l1 * self.stretch * cone.curvature
+            curvature = self.problem.norms.l1 * self.stretch * cone.curvature
             places = (self.entries,) * 2 if curvature.ndim == 1 else np.ix_(*(self.entries,) * 2)
             matrix[places] += curvature
         return matrix
@@ -141,7 +151,7 @@ class _Path:
         offsets = [cone.offset(target, move) for cone, move in self._with(predicted)]
         slope = rows.gather(self.kinks.dual + offsets[0]) + self.ridge * self.theta
         for cone, offset in zip(self.cones[1:], offsets[1:], strict=True):
-            slope.flat[self.entries] += self.problem.penalty.l1 * (cone.dual + offset)
+            slope.flat[self.entries] += self.problem.norms.l1 * (cone.dual + offset)
         step = -solve(slope)
         changes = self._arguments(step, rows.times(step))
         moves = [
@@ -153,7 +163,7 @@ class _Path:
         speeds = np.max([cone.speeds(move) for cone, move in self._with(moves)], axis=0)
         primal, dual = share / np.maximum(speeds, share)
         # An L2 term ties theta to the dual's equalities.
-        return (min(primal, dual),) * 2 if self.problem.penalty.l2 else (primal, dual)
+        return (min(primal, dual),) * 2 if self.problem.norms.l2 else (primal, dual)
 
 
 class _System:

@@ -31,7 +31,7 @@ def minimise_by_columns(
     x, state = theta.ravel().copy(), np.zeros((theta.shape[1] + 1, problem.rows.count))
     largest = model.sweep(x, state, everything=True)
     # The gap is about the null objective times the slope that is left, as a share of l1.
-    target = max(accuracy * largest, min(0.3 * tol * problem.penalty.l1, 0.1 * largest))
+    target = max(accuracy * largest, min(0.3 * tol * problem.norms.l1, 0.1 * largest))
     rng = np.random.default_rng(0)
     for _ in range(SHUFFLED_SWEEPS):
         model.order = rng.permutation(model.order)
@@ -71,7 +71,7 @@ class _Model:
 
         own = self.bends * (1 - self.shares) if problem.loss.coupled else self.bends
         # Across outputs, the Hessian of softmax is at most twice its diagonal.
-        factor = 2 if problem.loss.coupled and problem.penalty.is_grouped else 1
+        factor = 2 if problem.loss.coupled and problem.norms.is_grouped else 1
         self.stored = _stored_columns(problem, chosen.columns)
         self.starts = np.append(
             chosen.starts[:-1], np.arange(chosen.penalized, theta[:-1].size + 1)
@@ -84,7 +84,7 @@ class _Model:
 
     def sweep(self, x: Array, state: Array, *, everything: bool) -> float:
         self.problem.rows.team.check()
-        penalty, groups = self.problem.penalty, len(self.order)
+        penalty, groups = self.problem.norms, len(self.order)
         shared = self.bends, self.shares, state
         vectors = x, self.gradient, self.steep
         in_use = np.logical_or.reduceat(x != 0, self.starts)[:groups]
@@ -104,7 +104,7 @@ class _Model:
         return max(slopes)
 
     def value(self, x: Array, state: Array) -> float:
-        penalty, weights = self.problem.penalty, x[: self.chosen.penalized]
+        penalty, weights = self.problem.norms, x[: self.chosen.penalized]
         bend = np.sum(np.square(state[:-1]) / self.bends, where=self.bends > 0)
         bend -= np.sum(np.square(state[-1]) / self.problem.rows.shares)
         squares = np.add.reduceat(np.append(np.square(weights), 0.0), self.chosen.starts)

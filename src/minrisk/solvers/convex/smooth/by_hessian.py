@@ -46,7 +46,7 @@ class Subproblem:
 
     def __init__(self, problem: Problem, matrix: Array, slope: Array, starts: Array) -> None:
         self.matrix, self.slope, self.starts = matrix, slope, starts
-        self.l1, self.l2 = float(problem.penalty.l1), float(problem.penalty.l2)
+        self.l1, self.l2 = float(problem.norms.l1), float(problem.norms.l2)
         self.group_of = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         self.is_grouped = len(starts) - 1 < len(slope)
         self.team = problem.rows.team

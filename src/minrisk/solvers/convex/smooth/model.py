@@ -37,7 +37,9 @@ class Steps(ABC):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.ridge = np.append(np.where(problem.penalty.free, 0.0, problem.penalty.l2), 0.0)
+        # Kernels count the L2 term with the loss. The general method leaves the penalty whole.
+        l2 = problem.norms.l2 if problem.has_kernels else 0.0
+        self.ridge = np.append(np.where(problem.penalty.free, 0.0, l2), 0.0)
 
     @abstractmethod
     def model_at(self, theta: Array, damping: float) -> Model:

@@ -28,7 +28,7 @@ MAX_UNMEASURABLE_STEPS = 3
 
 def newton(steps: Steps, controls: Controls, start: Array) -> Outcome:
     problem, trace = steps.problem, Trace(controls)
-    may_run_away = problem.loss.asymptotic and problem.penalty.free.all()
+    may_run_away = problem.loss.asymptotic and problem.penalty.is_cone
     model = steps.model_at(start, damping=1.0)
     accuracy, unmeasurable = 0.1, 0
     # A step squares the error. Where a pass is dear, the proof is tried once on that expectation.
@@ -45,7 +45,7 @@ def newton(steps: Steps, controls: Controls, start: Array) -> Outcome:
             settled = not may_run_away or _is_small(problem, step)
             if not settled and (last or promised <= FAINT * problem.null):
                 suspects = chain([step, model.theta], steps.flat_directions(model, step))
-                if (runaway := find_runaway(problem, suspects)) is not None:
+                if (runaway := find_runaway(problem, map(problem.feasible, suspects))) is not None:
                     return replace(outcome, runaway=runaway)
             if settled and outcome.is_final(problem, controls.tol):
                 return _with_condition(steps, model, outcome)
@@ -62,9 +62,11 @@ def newton(steps: Steps, controls: Controls, start: Array) -> Outcome:
 def _promise(problem: Problem, model: Model, step: Array) -> float:
     """How much the step would gain if the loss were straight."""
     promised, penalty = -float(np.vdot(model.gradient, step)), problem.penalty
-    if penalty.l1:
-        before, after = penalty.norms(model.theta[:-1]), penalty.norms((model.theta + step)[:-1])
-        promised += penalty.l1 * (before - after).sum()
+    before, after = model.theta[:-1], (model.theta + step)[:-1]
+    if not penalty.has_kernels:
+        promised += penalty.value([before]) - penalty.value([after])
+    elif (norms := problem.norms).l1:
+        promised += norms.l1 * (norms.norms(before) - norms.norms(after)).sum()
     return float(promised)
 
 
