@@ -7,11 +7,14 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
+from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 
 import minrisk as mr
 from bounded_cases import Bounded
+from commands import run
 from convex_cases import FORMS
+from minrisk.inspection.covariance import NotApplicableError
 from problems import TRAINABLE, estimator_for, sample, weights_of
 
 POSITIVE = mr.Bounds(lower=0)
@@ -75,6 +78,19 @@ def test_bounds_are_met_exactly_in_the_units_of_coef_and_spare_the_intercept():
     expected = optimize.lsq_linear(np.c_[X, np.ones(80)], y, (lower, upper), "bvls").x
     assert_allclose([*model.coef_, model.intercept_], expected, rtol=1e-8)
     assert model.coef_[[0, 1, 3]].tolist() == [1 / 3, 0.1, 0.3]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "norms"),
+    [
+        (linear_model.LinearRegression(positive=True), []),
+        (linear_model.Lasso(0.05, positive=True, tol=1e-12), [mr.L1(0.05)]),
+    ],
+)
+def test_it_stands_for_positive_in_scikit_learn(theirs, norms):
+    X, y, _ = sample("squared", np.random.default_rng(6), columns=6)
+    ours = mr.Regressor(regularizer=[*norms, POSITIVE], encoder=None).fit(X, y)
+    assert_allclose(ours.coef_, theirs.fit(X, y).coef_, atol=1e-9)
 
 
 def test_many_sparse_columns_are_solved_without_a_hessian():
@@ -171,6 +187,48 @@ def test_a_network_with_no_negative_weight_never_falls(solver):
     assert min(layer.min() for layer in model.coefs_) >= 0
     assert np.diff(model.predict(X)).min() >= -1e-6
     assert model.score(X, y) > 0.5
+
+
+def test_standard_errors_are_given_only_while_no_bound_is_active(table):
+    plain, loose, tight = (
+        mr.Regressor(regularizer=bounds).fit(*table)
+        for bounds in (None, mr.Bounds({"Dose": 0}), mr.Bounds({"Dose": 0, "age": 0}))
+    )
+    errors = (mr.coefficient_table(model, *table)["std_error"] for model in (plain, loose))
+    assert_allclose(*errors, rtol=1e-8)
+    with pytest.raises(NotApplicableError, match="a bound is active for 'age',"):
+        mr.coefficient_table(tight, *table)
+
+
+@pytest.mark.parametrize(
+    ("text", "pieces"),
+    [
+        ("bounds:lower=0", [POSITIVE]),
+        ("bounds:-1,1", [mr.Bounds(-1, 1)]),
+        ("bounds:Dose<=1.5,lower=0", [mr.Bounds(0, {"Dose": 1.5})]),
+        (
+            "Bounds:-1e-2 <= age <= 3, Dose=1, arm>=0",
+            [mr.Bounds({"age": -0.01, "Dose": 1.0, "arm": 0.0}, {"age": 3.0, "Dose": 1.0})],
+        ),
+        ("bounds:lower=0,Dose>=3", [POSITIVE, mr.Bounds({"Dose": 3.0})]),
+    ],
+)
+def test_the_command_fits_a_linear_model_and_its_file_keeps_the_bounds(
+    table, tmp_path, text, pieces
+):
+    X, y = table
+    X.with_columns(y=y).fill_nan(None).write_csv(data := tmp_path / "trial.csv")
+    path = tmp_path / "trial.minrisk"
+    run(f"fit {data} --target y --regularizer '{text}' --output {path}")
+    saved = mr.load(path)
+    assert list(map(vars, saved.model_.regularizers)) == list(map(vars, pieces))
+    assert_allclose(saved.coef_, mr.Regressor(regularizer=pieces).fit(X, y).coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("text", ["age", "age>0", "0<=age>=1", "age<=high"])
+def test_the_command_shows_how_to_write_a_limit(penguins_csv, text):
+    result = run(f"fit {penguins_csv} --target sex --regularizer 'bounds:{text}'", status=2)
+    assert "age>=0" in result.output
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,8 @@ def test_every_smooth_loss_and_norm_reaches_the_optimum_of_the_fit_in_memory(los
 @pytest.mark.parametrize(
     ("model", "y", "extras"),
     [
+        (model_for("huber", mr.Bounds(0, {"dose": 0.2})), "amount", {}),
+        (model_for("softmax", [mr.Bounds(-0.1, 0.3), mr.GroupLasso(0.02)]), "grade", {}),
         (
             model_for("poisson", mr.L1(0.01)),
             "visits",

@@ -26,7 +26,7 @@ _NAMES_BY_MODULE = {
     "io.tables": ["read_table"],
     "losses": ["Huber", "Loss", "Quantile"],
     "problem": ["Result"],
-    "regularizers": ["L1", "L2", "ElasticNet", "GroupLasso"],
+    "regularizers": ["L1", "L2", "ElasticNet", "GroupLasso", "Bounds"],
     "regularizers.augmentation": ["Augment", "ImageFlip", "ImageShift", "InputNoise"],
     "regularizers.units": ["Dropout", "LabelSmoothing", "MaxNorm"],
     "report": ["write_report"],
@@ -75,6 +75,7 @@ if TYPE_CHECKING:
     from minrisk.regularizers import L1 as L1
     from minrisk.regularizers import L2 as L2
     from minrisk.regularizers import Augment as Augment
+    from minrisk.regularizers import Bounds as Bounds
     from minrisk.regularizers import Dropout as Dropout
     from minrisk.regularizers import ElasticNet as ElasticNet
     from minrisk.regularizers import GroupLasso as GroupLasso

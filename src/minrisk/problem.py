@@ -59,6 +59,10 @@ class Problem:
     def is_ridge(self) -> bool:
         return self.penalty.is_ridge and self.bounds is None
 
+    @property
+    def allows_zero(self) -> bool:
+        return all(penalty.allows_zero for penalty in self.penalties)
+
     def restrained(self, restraints: Restraints, leading: ConvexPenalty | None) -> Problem:
         """With the restraints, as far as possible in the places where exact solvers take them.
 

@@ -53,8 +53,9 @@ class Pieces:
         list[str] | None,
         Option(
             metavar="PIECE",
-            help="auto, none, l2, l1, elastic_net, group_lasso, dropout, max_norm, input_noise or "
-            "label_smoothing, as in l2:0.01 or l1:radius=5. A norm with no number is tuned. "
+            help="auto, none, l2, l1, elastic_net, group_lasso, bounds, dropout, max_norm, "
+            "input_noise or label_smoothing, as in l2:0.01, l1:radius=5, bounds:lower=0 or "
+            "'bounds:age>=0,0<=dose<=2'. A norm with no number is tuned. "
             "Repeat it to combine them.",
         ),
     ] = None

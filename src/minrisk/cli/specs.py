@@ -1,6 +1,7 @@
 """Reads a piece from its short form, such as `l2:0.01` or `adam:learning_rate=0.01,epochs=50`."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +12,8 @@ from minrisk.regularizers import REGULARIZERS
 from minrisk.regularizers.augmentation import ImageAugmentation
 
 WORDS = {"true": True, "false": False, "none": None}
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+LIMITS = re.compile(rf"(?:({NUMBER})\s*<=)?\s*(.+?)\s*(?:(<=|>=|=)\s*({NUMBER}))?")
 
 
 def parse_hypothesis(text: str) -> Any:
@@ -33,12 +36,41 @@ def parse_regularizers(texts: list[str]) -> Any:
         for name, kind in sorted(REGULARIZERS.items())
         if not issubclass(kind, ImageAugmentation | mr.Augment)
     }
-    pieces = [
-        _parse("--regularizer", text, {"none": lambda: None, **kinds}, ("auto",)) for text in texts
-    ]
+    pieces = []
+    for text in texts:
+        if text.lower().lstrip().startswith(f"{mr.Bounds.name}:"):
+            pieces += _parse_bounds(text)
+        else:
+            pieces.append(_parse("--regularizer", text, {"none": lambda: None, **kinds}, ("auto",)))
     if len(pieces) > 1 and (None in pieces or "auto" in pieces):
         raise ValueError("--regularizer auto and none cannot be combined with others.")
     return pieces if len(pieces) > 1 else pieces[0]
+
+
+def _parse_bounds(text: str) -> list[Any]:
+    """Beside its arguments, `bounds:` takes limits on columns, as in `Age>=0,1<=dose<=2,size=3`."""
+    arguments: list[str] = []
+    lower: dict[str | int, float] = {}
+    upper = lower.copy()
+    for item in filter(None, map(str.strip, text.partition(":")[2].split(","))):
+        if re.fullmatch(rf"(lower|upper)\s*=.*|{NUMBER}|none", item, re.IGNORECASE):
+            arguments.append(item)
+            continue
+        found = LIMITS.fullmatch(item)
+        if not (found and (found[1] or found[3])) or (found[1] and found[3] in (">=", "=")):
+            raise ValueError(
+                f"--regularizer {text}: write lower=0, upper=1, or limits on a column such as "
+                "age>=0, age<=1, 0<=age<=1 or age=1, in quotes."
+            )
+        least, column, sign, number = found.groups()
+        if least or sign in (">=", "="):
+            lower[column] = float(least or number)
+        if sign in ("<=", "="):
+            upper[column] = float(number)
+    whole = _parse("--regularizer", f"bounds:{','.join(arguments)}", {"bounds": mr.Bounds}, ())
+    if (lower and whole.lower is not None) or (upper and whole.upper is not None):
+        return [whole, mr.Bounds(lower or None, upper or None)]
+    return [mr.Bounds(lower or whole.lower, upper or whole.upper)]
 
 
 def parse_solver(text: str) -> Any:

@@ -25,20 +25,22 @@ if TYPE_CHECKING:
 class Features:
     """For each encoded column: its input column, and how it was standardised.
 
-    `is_real` marks those that measure something, as opposed to marking a level or a gap.
+    `is_real` marks those that measure something, as opposed to marking a level or a gap. `is_gap`
+    marks the indicators of missing values.
     """
 
     sources: Array
     centers: Array
     scales: Array
     is_real: Array
+    is_gap: Array
 
     def subset(self, columns: Array) -> Features:
         return Features(*(array[columns] for array in vars(self).values()))
 
     def unscaled(self) -> Features:
         centers, scales = np.zeros_like(self.centers), np.ones_like(self.scales)
-        return Features(self.sources, centers, scales, self.is_real)
+        return Features(self.sources, centers, scales, self.is_real, self.is_gap)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Encoding:
     def features(self) -> Features:
         if self._is_plain:
             count = self.inputs.count
-            return Features(np.arange(count), np.zeros(count), np.ones(count), np.ones(count, bool))
+            real = np.ones(count, bool)
+            return Features(np.arange(count), np.zeros(count), np.ones(count), real, ~real)
         entries = [
             (source, column.center, column.scale, column.kind != "indicator")
             if position == 0 and column.kind in NUMERIC
@@ -97,7 +100,10 @@ class Encoding:
             for position in range(len(column.outputs))
         ]
         sources, centers, scales, is_real = np.array(entries, dtype=np.float64).reshape(-1, 4).T
-        return Features(sources.astype(np.int64), centers, scales, is_real > 0)
+        gaps = [name == f"{one.name} is missing" for one in self.described for name in one.outputs]
+        return Features(
+            sources.astype(np.int64), centers, scales, is_real > 0, np.array(gaps, bool)
+        )
 
     @property
     def _is_plain(self) -> bool:

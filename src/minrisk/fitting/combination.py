@@ -1,7 +1,6 @@
 """Puts a list of regularizers into a problem."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from minrisk.problem import Problem
 from minrisk.regularizers import Norm, Regularizer, Restraints, Setting
@@ -24,8 +23,4 @@ def restrained(
     for piece in regularizers:
         if piece is not leader:
             restraints = piece.added_to(restraints, inputs if isinstance(piece, Norm) else columns)
-    # Exact solvers take two penalties that amount to one.
-    is_pair = leader is None and len(restraints.penalties) == 2
-    if is_pair and (total := restraints.penalties[0].plus(restraints.penalties[1])):
-        return replace(problem, penalty=total, restraints=replace(restraints, penalties=()))
-    return replace(problem, restraints=restraints)
+    return problem.restrained(restraints, leader.shape(inputs) if leader else None)

@@ -40,8 +40,21 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
             )
         piece.validate()
         piece.check_model(is_linear=hypothesis.is_linear, has_labels=task.target.is_signs)
+        if piece.needs_a_linear_model and spec.names("hypothesis", "mlp"):
+            raise ValueError(
+                f"{type(piece).__name__} has no meaning for the default network, 'mlp', which "
+                "transforms the columns. Use a linear model, or MLP(...)."
+            )
         pieces.append(deepcopy(piece))
     return pieces
+
+
+def is_regularized(spec: Spec) -> bool:
+    """Whether something chooses among equally good weights, so no level need be the reference."""
+    choice = spec.regularizer
+    listed = choice if isinstance(choice, list | tuple) else [choice]
+    shrinks = any(getattr(piece, "shrinks", piece is not None) for piece in listed)
+    return shrinks or spec.max_columns is not None
 
 
 def resolve_encoder(

@@ -21,7 +21,9 @@ def fit_selected(setup: Setup, controls: Controls, limit: int | None, refit: boo
     regularizer = setup.regularizer
     if not setup.is_exact:
         raise ValueError("max_columns and refit need a linear model and an exact solver.")
-    if regularizer is not None and regularizer.shape(setup.setting).l1:
+    if not setup.problem.allows_zero:
+        raise ValueError("max_columns and refit set weights to 0, which the Bounds exclude.")
+    if regularizer is not None and regularizer.shape(setup.setting).is_sparse:
         fit = fit_regularized(setup, regularizer, controls)
         if limit is not None and _count(setup, fit) > limit:
             fit = replace(
@@ -58,7 +60,7 @@ def _by_merit(setup: Setup, selector: Norm, controls: Controls) -> Setup:
     ).solution.parameters.weights
     effects = np.sqrt(np.bincount(sources, np.square(pilot).sum(axis=1)))[sources]
     factors = np.maximum(effects / (effects.max() or 1.0), LEAST_MERIT)
-    return replace(setup, problem=replace(problem, rows=problem.rows.scale_columns(factors)))
+    return replace(setup, problem=problem.scale_columns(factors))
 
 
 def _count(setup: Setup, fit: Fit) -> int:

@@ -61,7 +61,7 @@ class Setup:
                 f"The exact solver for the {loss.name} loss needs all rows in memory. Allow "
                 "more memory, or stream with SGD or Adam, or with huber or squared_hinge."
             )
-        regularized = bool(regularizers) or spec.max_columns is not None
+        regularized = pieces.is_regularized(spec)
         images = any(piece.needs_one_scale for piece in regularizers)
         if earlier:
             encoding = earlier.encoding
@@ -73,7 +73,7 @@ class Setup:
             encoding = Encoding(Inputs.of(task.survey.heading))
 
         # Least squares does not depend on units, and standardising would round its data.
-        unscaled = exact and loss.quadratic and not (regularized or earlier)
+        unscaled = exact and loss.quadratic and not (regularizers or regularized or earlier)
         own = partial(
             encoding.matrix, scaled=not unscaled, dtype=hypothesis.training_dtype, compact=True
         )
@@ -89,7 +89,7 @@ class Setup:
         first = features.subset(hypothesis.sources(rows.columns))
         problem = Problem(hypothesis, loss, Penalty.none(len(first.sources)), rows, units)
         _refuse_idle_regularizers(spec, problem, regularizers)
-        settings = (_setting(some, encoding, task) for some in (features, first))
+        settings = (_setting(some, encoding, task, problem) for some in (features, first))
         problem = restrained(problem, regularizers, *settings)
         return cls(spec, task, problem, regularizers, encoding, matrix_of, first, recipe)
 
@@ -107,7 +107,7 @@ class Setup:
 
     @property
     def setting(self) -> Setting:
-        return _setting(self.features, self.encoding, self.task)
+        return _setting(self.features, self.encoding, self.task, self.problem)
 
     def as_fitted(self, leader: Norm | None) -> tuple[Regularizer, ...]:
         """The regularizers, with the leading norm filled in."""
@@ -159,13 +159,16 @@ class Setup:
         if self.is_linear:
             (weights,), (bias,) = solution.parameters.weights, solution.parameters.biases
             # Its transpose is `coef_`, which users may change in place.
-            weights = np.asfortranarray(weights / features.scales[:, None])
+            weights = np.asfortranarray(self._rounded([weights / features.scales[:, None]])[0])
             parameters = Parameters([weights], [bias - features.centers @ weights])
             if result.gap is not None and self.problem.loss.kinked:
                 # A far centre rounds the intercept, and at a kink that changes the loss as much.
                 shifts = np.abs(features.centers) @ np.abs(weights)
                 result = replace(result, gap=result.gap + float(np.spacing(shifts.sum())))
-            solution = replace(solution, parameters=parameters)
+        else:
+            weights_by_layer, biases = solution.parameters.weights, solution.parameters.biases
+            parameters = Parameters(self._rounded(weights_by_layer), biases)
+        solution = replace(solution, parameters=parameters)
         history = {name: values + constant for name, values in result.history.items()}
         return replace(
             solution, result=replace(result, objective=result.objective + constant, history=history)
@@ -182,6 +185,11 @@ class Setup:
             return parameters
         (weights,), (bias,) = parameters.weights, parameters.biases
         return Parameters([weights * features.scales[:, None]], [bias + features.centers @ weights])
+
+    def _rounded(self, weights: list[Array]) -> list[Array]:
+        for piece in self.regularizers:
+            weights = piece.rounded(weights, self.setting)
+        return weights
 
     @cached_property
     def _exposure_constant(self) -> float:
@@ -205,12 +213,13 @@ def _without_surprises(matrix_of: Callable[[Table], Matrix], table: Table) -> Ma
         return matrix_of(table)
 
 
-def _setting(features: Features, encoding: Encoding, task: Task) -> Setting:
+def _setting(features: Features, encoding: Encoding, task: Task, problem: Problem) -> Setting:
     def select(columns: Columns) -> Array:
         return np.isin(features.sources, encoding.inputs.find(columns))
 
     arrays = features.sources, features.centers, features.scales, features.is_real
-    return Setting(select, *arrays, task.total_weight, task.target.loss.quadratic)
+    has_noise, is_linear = problem.loss.quadratic, problem.hypothesis.is_linear
+    return Setting(select, *arrays, task.total_weight, has_noise, features.is_gap, is_linear)
 
 
 def _mention_a_heavy_prior(

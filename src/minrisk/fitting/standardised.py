@@ -49,7 +49,7 @@ def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> 
         replace(controls, report=report, start=start, companions=tuple(filter(None, companions))),
     )
     # A constant target is then predicted exactly, unless other rows are still to come.
-    scale = unit if resumed or controls.one_epoch else spread
+    scale = unit if resumed or controls.one_epoch or not problem.allows_zero else spread
     first, *others = (_with_last_layer(member, scale, offset) for member in solution.members)
     history = {name: values * factor for name, values in solution.result.history.items()}
     return replace(
@@ -90,7 +90,7 @@ def _units(problem: Problem, rows: Rows) -> tuple[Array, Array]:
     variances = shares @ np.square(y - offset)
     norms = problem.constraints or problem.restraints.max_norm
     # A norm measures all of the last layer in one unit.
-    if norms or any(penalty.l1 or penalty.l2 for penalty in problem.penalties):
+    if norms or not all(one.is_flat and one.has_kernels for one in problem.penalties):
         variances[:] = variances.mean()
     return offset, np.sqrt(variances)
 

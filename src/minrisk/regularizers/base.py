@@ -56,6 +56,7 @@ class Regularizer(Piece, ABC):
 
     def describe(self) -> str:
         return repr(self)
+
     # Whether it holds all weights back, so that a nominal column needs no reference level.
     shrinks = True
 

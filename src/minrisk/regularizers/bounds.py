@@ -47,7 +47,7 @@ class Bounds(Regularizer):
     """
 
     name = "bounds"
-    shrinks = False
+    shrinks, needs_a_linear_model = False, True
 
     def __init__(self, lower: Bound = None, upper: Bound = None) -> None:
         self.lower = lower
@@ -64,6 +64,18 @@ class Bounds(Regularizer):
                     raise ValueError(f"Bounds' {side} {wanted}, not {value!r}.")
         if (lower := self._number("lower")) > (upper := self._number("upper")):
             raise ValueError(f"Bounds' lower, {lower:g}, is above its upper, {upper:g}.")
+
+    def describe(self) -> str:
+        lower, upper = self._named("lower"), self._named("upper")
+        limits = [("each weight", self._number("lower"), self._number("upper"))]
+        for column in lower | upper:
+            limits.append((str(column), lower.get(column, -np.inf), upper.get(column, np.inf)))
+        stated = [
+            f"{low:g} ≤ " * (low > -np.inf) + name + f" ≤ {high:g}" * (high < np.inf)
+            for name, low, high in limits
+            if low > -np.inf or high < np.inf
+        ]
+        return f"Bounds with {', '.join(stated) or 'no limit'}"
 
     def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
         if not setting.is_linear and (self._named("lower") or self._named("upper")):
@@ -94,7 +106,7 @@ class Bounds(Regularizer):
     def _named(self, side: str) -> dict[str | int, float]:
         given = getattr(self, side)
         pairs = given.items() if isinstance(given, Mapping) else ()
-        return {column: value for column, value in pairs if value is not None}
+        return {column: float(value) for column, value in pairs if value is not None}
 
     def _by_column(self, setting: Setting) -> tuple[Array, Array]:
         """The bounds on the encoded columns' weights, in the user's units."""

@@ -100,6 +100,8 @@ def _objective(model: Model) -> str:
     stated = np.atleast_1d(np.array(model.spec.regularizer, dtype=object))
     bounded = {piece.name for piece in stated if getattr(piece, "radius", None) is not None}
     for norm in model.regularizers:
+        if not norm.shrinks:
+            bounds.append(f",  within {norm.describe()}")
         if not isinstance(norm, Norm):
             continue
         if norm.name in bounded and norm.radius is not None:

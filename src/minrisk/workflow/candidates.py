@@ -5,7 +5,7 @@ from typing import Any
 
 from minrisk.errors import named
 from minrisk.estimators import Classifier, Regressor, TableEncoder
-from minrisk.fitting.pieces import resolve_encoder, resolve_hypothesis
+from minrisk.fitting.pieces import is_regularized, resolve_encoder, resolve_hypothesis
 from minrisk.hypotheses import Hypothesis
 
 
@@ -59,7 +59,7 @@ class Candidates:
         for name, hypothesis in self.hypotheses.items():
             model = models[name] = kind(hypothesis, **self.arguments, **arguments)
             spec, model.encoder = model.to_spec(), None
-            regularized = spec.regularizer is not None or bool(spec.max_columns)
+            regularized = is_regularized(spec)
             options = resolve_encoder(spec, resolve_hypothesis(spec), regularized=regularized)
             if roles is not None and options:
                 model.encoder = TableEncoder(**vars(replace(options, **roles)))

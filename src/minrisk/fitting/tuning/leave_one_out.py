@@ -31,7 +31,7 @@ class LeaveOneOut:
         axes[penalized, np.arange(len(penalized))] = 1.0
         curvatures, rotation = np.linalg.eigh(axes.T @ gram @ axes)
         self.rows, self.base, self.axes = rows, base, axes @ rotation
-        self.curvatures, self.l2 = np.maximum(curvatures, 0.0), problem.penalty.l2
+        self.curvatures, self.l2 = np.maximum(curvatures, 0.0), problem.norms.l2
         self.targets = rows.y - problem.best_intercept
         self.products = rows.gather(self.targets)
 

@@ -14,7 +14,7 @@ from minrisk.fitting.tuning.leave_one_out import LeaveOneOut
 from minrisk.fitting.tuning.trials import Fold, ListedFold, StreamedFold
 from minrisk.model.model import Validation
 from minrisk.problem import Controls, Problem
-from minrisk.regularizers import Penalty
+from minrisk.regularizers import ConvexPenalty, Penalty
 from minrisk.solvers.convex.routes import is_wide
 from minrisk.solvers.convex.row_space import RowSpace
 from minrisk.solvers.convex.strengths import StrengthRange, strength_range
@@ -43,7 +43,7 @@ class Tuning:
 
 
 @np.errstate(all="ignore")  # A held-out loss may overflow. That strength is then not chosen.
-def tune_strength(setup: Setup, shape: Penalty, controls: Controls) -> Tuning | None:
+def tune_strength(setup: Setup, shape: ConvexPenalty, controls: Controls) -> Tuning | None:
     """None if the rows are too few to hold any out."""
     problem = setup.problem.penalized(shape)
     if isinstance(problem.rows, StreamedRows):
@@ -68,7 +68,7 @@ def _on_all_rows(setup: Setup, problem: Problem, controls: Controls) -> Tuning |
     if setup.is_exact and is_wide(problem) and not problem.rows.design.is_sparse:
         problem = RowSpace(problem).reduced
     by_rows = cv is None and not setup.task.data.has_groups and problem.rows.count > 2
-    ridge = setup.is_exact and problem.loss.quadratic and not shape.l1
+    ridge = setup.is_exact and problem.loss.quadratic and problem.is_ridge
     # One factorization cannot resolve columns whose units lie too far apart.
     resolved = problem.rows.columns <= LEAVE_ONE_OUT_COLUMNS and span.largest < 1e10 * span.slight
     if by_rows and ridge and resolved:
@@ -115,13 +115,13 @@ def _on_a_sample(
     has_all = np.isfinite(problem.best_intercept).all()
     problem = problem if has_all else whole
     found = _descend(setup, problem, folds, strength_range(problem, problem.penalty), controls)
-    factor = (sample.count / rows.count) ** (0.5 if problem.penalty.l1 else 1.0)
+    factor = (sample.count / rows.count) ** (0.5 if problem.penalty.is_sparse else 1.0)
     return Tuning(replace(found, strengths=found.strengths * factor))
 
 
 def _range_for_a_network(problem: Problem) -> StrengthRange:
     """That of a linear model of the encoded columns, as far as it holds for hidden layers."""
-    shape, rows = problem.penalty, problem.rows
+    shape, rows = problem.penalty.outline, problem.rows
     if problem.hypothesis.expansion is not None:
         shape = Penalty(np.zeros(rows.columns, dtype=bool), shape.l1, shape.l2)
     span = strength_range(problem, shape)
@@ -137,7 +137,7 @@ def _range_for_a_network(problem: Problem) -> StrengthRange:
 def _descend(
     setup: Setup, problem: Problem, folds: Sequence[Fold], span: StrengthRange, controls: Controls
 ) -> Validation:
-    count = PER_DECADE_SPARSE if problem.penalty.l1 else PER_DECADE_L2
+    count = PER_DECADE_SPARSE if problem.penalty.is_sparse else PER_DECADE_L2
     count = count if setup.is_exact else PER_DECADE_DESCENT
     quiet = Controls(max(controls.tol, LOOSE_TOL), controls.max_iter, controls.seed)
     held_out = sum(fold.weight for fold in folds)

@@ -63,7 +63,7 @@ class Watch:
                 f"{best:.4g}. It is noisy, or beginning to diverge. {self._remedy()}"
             )
         steps = self.plan.epochs * self.problem.rows.count / self.plan.batch_size
-        may_be_constant = all(penalty.allows_zero for penalty in self.problem.penalties)
+        may_be_constant = self.problem.allows_zero
         if (
             may_be_constant
             and steps >= FEW_STEPS

@@ -184,9 +184,8 @@ class Run:
         return self._objective(np.arange(self.problem.rows.count), sharpness)
 
     def _prune(self) -> None:
-        allows_zero = all(penalty.allows_zero for penalty in self.problem.penalties)
         for penalty in self.problem.kernel_penalties:
-            if penalty.is_grouped and allows_zero:
+            if penalty.is_grouped and self.problem.allows_zero:
                 layers = [stepper.layout.weights(stepper.shown)[0] for stepper in self.steppers]
                 prune(layers, penalty, self._judge)
 
