@@ -227,7 +227,7 @@ def test_the_command_fits_a_linear_model_and_its_file_keeps_the_bounds(
 
 @pytest.mark.parametrize("text", ["age", "age>0", "0<=age>=1", "age<=high"])
 def test_the_command_shows_how_to_write_a_limit(penguins_csv, text):
-    result = run(f"fit {penguins_csv} --target sex --regularizer 'bounds:{text}'", status=2)
+    result = run(f"fit {penguins_csv} --target sex --regularizer 'bounds:{text}'", status=1)
     assert "age>=0" in result.output
 
 

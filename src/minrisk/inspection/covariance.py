@@ -11,7 +11,7 @@ from scipy import sparse
 from minrisk.arrays import Array, as_dense
 from minrisk.data import Part
 from minrisk.design.rows import Chunk
-from minrisk.errors import ON_COMMAND_LINE, option
+from minrisk.errors import ON_COMMAND_LINE, listing, option
 from minrisk.fitting.setup import Setup
 from minrisk.inspection.fitted_problem import restate
 from minrisk.model import Model
@@ -77,11 +77,24 @@ def find_covariance(model: Model, part: Part) -> Covariance:
                 "Standard errors count a weight as that many rows, so these are those of "
                 f"{repeats.sum():,.6g} rows. Scale the weights to sum to the number of real ones."
             )
-        return _at(model, setup, np.vstack([*parameters.weights, *parameters.biases]), repeats)
+        theta = np.vstack([*parameters.weights, *parameters.biases])
+        _require_room(setup, theta)
+        return _at(model, setup, theta, repeats)
+
+
+def _require_room(setup: Setup, theta: Array) -> None:
+    nudged = theta + np.multiply.outer([-1, 1], 1e-12 * np.abs(theta) + 1e-300)
+    held = np.any([setup.problem.feasible(point) != point for point in nudged], axis=(0, 2))
+    if held.any():
+        names = [setup.encoding.feature_names[j] for j in np.flatnonzero(held)]
+        raise NotApplicableError(
+            f"a bound is active for {listing(names)}, and an estimate on a bound has no normal "
+            "distribution. Fit without Bounds."
+        )
 
 
 def obstacle(model: Model) -> str | None:
-    norms = model.regularizers
+    norms = [piece for piece in model.regularizers if piece.shrinks]
     if not model.hypothesis.is_linear:
         return "a network's weights have no meaning one by one. See the effect of each column."
     if not model.loss.smooth:
@@ -193,10 +206,12 @@ def significant_product(left: Array, right: Array) -> Array:
 
 
 def _penalty(model: Model, setup: Setup) -> Penalty:
-    norms: Any = model.regularizers
+    norms: Any = [piece for piece in model.regularizers if piece.shrinks]
     none = Penalty.none(setup.problem.rows.columns)
     penalty: Penalty = norms[0].shape(setup.setting).scaled(norms[0].strength) if norms else none
-    if penalty.l1:
+    if not (penalty.is_ridge or penalty.is_sparse):
+        raise NotApplicableError("they take no regularizer, or one L2 whose strength is known.")
+    if penalty.is_sparse:
         raise NotApplicableError(
             f"{type(norms[0]).__name__} selects columns, and the weights that it keeps are biased "
             "by that. Use L2, or no regularizer."

@@ -77,11 +77,8 @@ class _Auditor:
         known = self.estimate.condition if free[:-1].all() else np.nan
         if not free[:-1].any() or free.sum() > MAX_UNKNOWNS + 1:
             known = 1.0
-        left = np.linalg.norm(np.nan_to_num(sums.pull / self.sizes)[free]) / sums.mass
         if not np.isnan(known):
-            doubt = left * sums.size * self.sizes
-            repair = _Repair(known * (left + EPSILON), condition=known)
-            yield self._repaired(free, none, repair, doubt)
+            yield self._unmeasured(free, none, known)
         if not measured:
             return
         if not self.problem.penalty.has_kernels:
@@ -98,6 +95,13 @@ class _Auditor:
             slopes = self._penalty_slopes()
             yield self._repaired(every, slopes, self._repair(every, slopes, self.give * ~free))
 
+    def _unmeasured(self, chosen: Array, slopes: Array, condition: float) -> Certificate:
+        """Takes the repair to be what is left, magnified by the `condition`."""
+        sums = self.sums
+        left = np.linalg.norm(np.nan_to_num((sums.pull + slopes) / self.sizes)[chosen]) / sums.mass
+        repair = _Repair(float(condition * (left + EPSILON)), condition=condition)
+        return self._repaired(chosen, slopes, repair, left * sums.size * self.sizes)
+
     def _general_certificates(self) -> Iterator[Certificate]:
         """Repairs the weights at which the penalty is level, and then those where it nearly is."""
         sums, pulls = self.sums, self.sums.size * self.sizes
@@ -107,12 +111,15 @@ class _Auditor:
             level = (np.abs(wanted) <= faint * pulls) & (self.sizes > 0) | self.free[:, None]
             level[-1] = self.free[-1]
             chosen = level.any(axis=1)
-            if np.array_equal(level, tried) or chosen.sum() > MAX_UNKNOWNS:
+            if np.array_equal(level, tried):
                 continue
             tried, slopes = level, np.where(level, 0.0, -sums.pull)
             if self.problem.loss.coupled:
                 # Each column's slopes must still sum to 0.
                 slopes -= ~level * (slopes.sum(axis=1) / np.maximum((~level).sum(1), 1))[:, None]
+            if chosen.sum() > MAX_UNKNOWNS + 1:
+                yield self._unmeasured(chosen, slopes, 1.0)
+                continue
             repair = self._repair(chosen, slopes)
             # Dependent columns can all be given the slope 0, but not any slopes at all.
             missed = np.abs(sums.pull - repair.change + slopes) > FEASIBILITY * pulls
