@@ -135,6 +135,35 @@ def test_separation_counts_only_in_a_direction_that_the_bounds_allow(loss, regul
     assert model.result_.status == status
 
 
+def falls_for_ever(loss, X, y, lower, upper):
+    """By a linear program: does a direction that the bounds allow help a row, and hurt none?"""
+    rows, classes = np.c_[X, np.ones(len(X))], np.eye(3 if loss == "softmax" else 1)
+    if loss == "poisson":
+        gains = np.vstack([-rows, rows[y > 0]])
+    else:
+        gains = np.array(
+            [np.kron(a, classes[c] - k) for a, c in zip(rows, y, strict=True) for k in classes]
+        )
+    sides = np.c_[-1.0 * np.isinf([*lower, np.inf]), np.isinf([*upper, np.inf])]
+    sides = np.repeat(sides, len(classes), axis=0)
+    return optimize.linprog(-gains.sum(axis=0), -gains, 0 * gains[:, 0], bounds=sides).fun < -1e-7
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seed", [1, 2, 4, 5, 7, 8, 25, 31, 38, 305])
+def test_no_minimizer_is_what_a_linear_program_says(seed):
+    rng, loss = np.random.default_rng(seed), "poisson" if seed % 3 == 1 else "softmax"
+    X, y, _ = sample(loss, rng, int(rng.choice([12, 20, 50])), 4)
+    X[:, 0], X[:, 1] = rng.random(len(X)) < 0.12, rng.random(len(X)) < 0.1
+    if loss == "poisson":
+        y[X[:, 0] > 0] *= seed % 2
+    sides = [(-np.inf, np.inf), (0, np.inf), (-np.inf, 0), (0.1, np.inf), (-1, 1), (-np.inf, 2)]
+    lower, upper = rng.choice(sides, 4).T
+    bounds = mr.Bounds(dict(enumerate(lower)), dict(enumerate(upper)))
+    status = estimator_for(loss, regularizer=bounds).fit(X, y).result_.status
+    assert status == ("no_minimizer" if falls_for_ever(loss, X, y, lower, upper) else "optimal")
+
+
 @pytest.mark.parametrize("norm", [mr.L2, mr.L1, mr.GroupLasso])
 def test_a_strength_is_tuned_within_the_bounds(table, norm):
     X, y = table[0].drop("arm", "Dose").to_numpy(), table[1]

@@ -77,16 +77,19 @@ def find_covariance(model: Model, part: Part) -> Covariance:
                 "Standard errors count a weight as that many rows, so these are those of "
                 f"{repeats.sum():,.6g} rows. Scale the weights to sum to the number of real ones."
             )
-        theta = np.vstack([*parameters.weights, *parameters.biases])
-        _require_room(setup, theta)
-        return _at(model, setup, theta, repeats)
+        _require_room(model, setup)
+        return _at(model, setup, np.vstack([*parameters.weights, *parameters.biases]), repeats)
 
 
-def _require_room(setup: Setup, theta: Array) -> None:
-    nudged = theta + np.multiply.outer([-1, 1], 1e-12 * np.abs(theta) + 1e-300)
-    held = np.any([setup.problem.feasible(point) != point for point in nudged], axis=(0, 2))
+def _require_room(model: Model, setup: Setup) -> None:
+    """Refuse weights that a constraint would put back if they moved a little."""
+    weights = model.members[0].weights[0]
+    held = np.zeros(len(weights), dtype=bool)
+    for nudged in weights + np.multiply.outer([-1, 1], 1e-12 * np.abs(weights) + 1e-300):
+        for piece in model.regularizers:
+            held |= (piece.rounded([nudged], setup.setting)[0] != nudged).any(axis=1)
     if held.any():
-        names = [setup.encoding.feature_names[j] for j in np.flatnonzero(held)]
+        names = np.array(setup.encoding.feature_names)[held].tolist()
         raise NotApplicableError(
             f"a bound is active for {listing(names)}, and an estimate on a bound has no normal "
             "distribution. Fit without Bounds."

@@ -178,7 +178,10 @@ class _Auditor:
         def room_of(chunk: Chunk) -> Array:
             if is_even:
                 return np.ones((len(chunk.y), 1))
-            return np.asarray(np.abs(into_domain(loss, chunk.y, dual(chunk))[0]) / mass)
+            lower, upper = loss.dual_bounds(chunk.y)
+            around_zero = np.minimum(np.minimum(-lower, upper), mass)
+            sizes = np.abs(into_domain(loss, chunk.y, dual(chunk))[0])
+            return np.asarray(np.maximum(sizes, around_zero) / mass)
 
         room = room_of if rows.is_streamed else by_chunk(rows.collect(room_of))
 

@@ -1,5 +1,6 @@
 """Newton's and the interior-point method, with the penalty kept whole in each step's subproblem."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from minrisk.arrays import Array
 from minrisk.losses import Curvature
 from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.audit import audit
-from minrisk.solvers.convex.certificate import certify
+from minrisk.solvers.convex.certificate import certify, free_rows
 from minrisk.solvers.convex.general.subproblem import (
     CarefulSubproblem,
     Hessian,
@@ -65,7 +66,22 @@ class _Steps(RowwiseSteps):
     def step(self, model: Model, accuracy: float) -> Array:
         share = accuracy**2 * (1e-6 if is_factored(self.problem) else 1.0)
         _, end = self.subproblem.minimise(model.theta, model.gradient, model.second, share)
+        if self.problem.loss.coupled:
+            free = free_rows(self.problem)
+            end[free] -= end[free].mean(axis=1, keepdims=True)
         return np.asarray(end - model.theta)
+
+    def flat_directions(self, model: Model, step: Array) -> Iterator[Array]:
+        """Theta's part along them, among the weights that have left the tip of their cone."""
+        if model.second.matrix is None:
+            return
+        used = np.flatnonzero(model.theta)
+        sizes = np.sqrt(self.subproblem.squares.ravel()[used])
+        matrix = model.second.matrix[np.ix_(used, used)] / np.outer(sizes, sizes)
+        curvatures, axes = np.linalg.eigh(np.nan_to_num(matrix))
+        flat, direction = axes[:, curvatures < 1e-7 * self.problem.null], 0 * model.theta
+        direction.flat[used] = flat @ (flat.T @ (sizes * model.theta.ravel()[used])) / sizes
+        yield direction
 
 
 class _Path:

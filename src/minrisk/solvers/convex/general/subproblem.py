@@ -87,7 +87,7 @@ class Subproblem:
         `accuracy` is the share of the first residual that may be left.
         """
         self.theta, self.second, self.metric = theta, second, self.squares * (second.typical or 1.0)
-        self.step, self.slope = np.zeros_like(theta), gradient.copy()
+        self.step, self.slope = np.zeros_like(theta), self._balanced(gradient)
         softness, (damping, easing, least_damping) = 10.0, self.dampings
         self.steps = softness / self.metric[:-1]
         error = self._size(self.slope + self._penalty_slope(self.step)[0])
@@ -95,7 +95,7 @@ class Subproblem:
             np.vdot((self.metric * theta)[:-1], theta[:-1])
         )
         target, distance = max(accuracy * error, PRECISION * scale), np.inf
-        least, best, idle = np.inf, (self.step, theta), 0
+        least, best, idle = np.inf, (self.step, theta.copy()), 0
         for _ in range(MAX_ROUNDS):
             self.steps = softness / self.metric[:-1]
             self._descend(damping * self.metric, max(target / 2, 1e-2 * error))
@@ -106,13 +106,17 @@ class Subproblem:
             idle = 0 if error < least / 2 or error > 1e4 * target else idle + 1
             if error < least:
                 least, best = error, (self.step, end)
-            if not error > target or idle > 2:
+            if not error > target or (idle > 2 and damping == least_damping):
                 break
             # A stiffer envelope converges faster, but its slope has more rounding.
             if distance > max(target, before / 10):
                 softness = max(softness / 10, 1e-10)
             damping = max(damping / easing, least_damping)
         return best
+
+    def _balanced(self, slope: Array) -> Array:
+        """A coupled loss's slopes sum to 0. Their rounding would drive all outputs off alike."""
+        return slope - slope.mean(axis=1, keepdims=True) if self.problem.loss.coupled else slope
 
     def _size(self, slope: Array) -> float:
         centred = slope - self.means * slope[-1]
@@ -141,7 +145,7 @@ class Subproblem:
             if not size > tolerance or is_rounding:
                 return
             direction, before = -self._solve(damping, residual), size
-            turn = self._times(direction)
+            turn = self._balanced(self._times(direction))
             if not (length := self._search(direction, smooth, turn + damping * direction)):
                 return
             self.step, self.slope = self.step + length * direction, self.slope + length * turn
