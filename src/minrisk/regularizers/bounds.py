@@ -32,7 +32,8 @@ class Bounds(Regularizer):
     lower, upper : float, dict or None, default=None
         A number bounds all weights, and None none. A dict bounds the weights of input columns,
         which it gives by name or position. Bounds are in the units of `coef_`, and hold for every
-        output. Equal bounds fix a weight. `MLP` takes only numbers, which bound all its layers.
+        output. Equal bounds fix a weight. A dict leaves out the indicators of missing values.
+        `MLP` takes only numbers, which bound all its layers.
 
     See Also
     --------
