@@ -25,13 +25,18 @@ class Design:
     # The `gram` of some of the rows, where that of all would take a dear pass.
     sampled_gram: Array | None = None
 
-    def __init__(self, X: Matrix, shares: Array, outputs: int, team: Team) -> None:
+    def __init__(self, X: Matrix, normalised_weights: Array, outputs: int, team: Team) -> None:
         self.is_sparse: bool = sparse.issparse(X)
         if self.is_sparse:
             from minrisk.design.sparse import without_repeats
 
             X = without_repeats(X)
-        self.X, self.shares, self.outputs, self.team = X, shares, outputs, team
+        self.X, self.normalised_weights, self.outputs, self.team = (
+            X,
+            normalised_weights,
+            outputs,
+            team,
+        )
 
     def reduce(self, function: Callable[[slice, Block], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Apply a function to every block, and add up its results item by item, in order."""
@@ -39,13 +44,15 @@ class Design:
         return added(results)
 
     def sum(self, function: Callable[[Block, Array], Array]) -> Array:
-        """Add up a function of each block and its rows' shares."""
-        return np.asarray(self.reduce(lambda span, block: (function(block, self.shares[span]),))[0])
+        """Add up a function of each block and its rows' normalised weights."""
+        return np.asarray(
+            self.reduce(lambda span, block: (function(block, self.normalised_weights[span]),))[0]
+        )
 
     @cached_property
     def total(self) -> float:
-        """Of the shares."""
-        return float(self.shares.sum())
+        """Of the normalised weights."""
+        return float(self.normalised_weights.sum())
 
     @cached_property
     def density(self) -> float:
@@ -82,19 +89,26 @@ class Design:
     @cached_property
     def gram(self) -> Array:
         """`AᵀWA` for `A = [X, 1]`."""
-        return _finite(self.sum(lambda block, shares: block.gram(shares)))
+        return _finite(self.sum(lambda block, normalised_weights: block.gram(normalised_weights)))
 
     @cached_property
     def sizes(self) -> Array:
         """The root mean square of each column of `[X, 1]`."""
         if "gram" in vars(self):
             return np.sqrt(self.gram.diagonal())
-        squares = self.sum(lambda block, shares: block.gather_squares(shares[:, None]))
+        squares = self.sum(
+            lambda block, normalised_weights: block.gather_squares(normalised_weights[:, None])
+        )
         return np.asarray(np.sqrt(np.append(_finite(squares), self.total)))
 
     @cached_property
     def means(self) -> Array:
-        return self.sum(lambda block, shares: block.gather(shares[:, None]))[:, 0] / self.total
+        return (
+            self.sum(lambda block, normalised_weights: block.gather(normalised_weights[:, None]))[
+                :, 0
+            ]
+            / self.total
+        )
 
     @cached_property
     def by_columns(self) -> Matrix:

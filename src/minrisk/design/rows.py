@@ -22,7 +22,7 @@ class Largest(float):
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows, with their shares in the objective. `span` is their place among all."""
+    """Consecutive rows, with their weights in the objective. `span` is their place among all."""
 
     X: Block
     y: Array
@@ -50,24 +50,24 @@ class Chunk:
 class Rows:
     """Encoded columns, and targets `y` with a column per output."""
 
-    # If so, there is no `X`, `y` or `shares`, and nothing that takes or gives a value per row.
+    # If so, there is no `X`, `y` or weights, and nothing that takes or gives a value per row.
     is_streamed = False
 
     def __init__(self, design: Design, y: Array) -> None:
         self.design, self.y = design, y
 
     @classmethod
-    def of(cls, X: Matrix, y: Array, shares: Array, team: Team) -> Rows:
-        """`shares` are positive, and multiply the rows' losses. Without exposure they sum to 1."""
-        return cls(Design(X, shares, y.shape[1], team), y)
+    def of(cls, X: Matrix, y: Array, normalised_weights: Array, team: Team) -> Rows:
+        """The weights are positive, and multiply the losses. Without exposure they sum to 1."""
+        return cls(Design(X, normalised_weights, y.shape[1], team), y)
 
     @property
     def X(self) -> Matrix:
         return self.design.X
 
     @property
-    def shares(self) -> Array:
-        return self.design.shares
+    def normalised_weights(self) -> Array:
+        return self.design.normalised_weights
 
     @property
     def team(self) -> Team:
@@ -88,7 +88,9 @@ class Rows:
     def reduce(self, function: Callable[[Chunk], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Apply a function to every chunk, and add up its results item by item, in order."""
         return self.design.reduce(
-            lambda span, block: function(Chunk(block, self.y[span], self.shares[span], span))
+            lambda span, block: function(
+                Chunk(block, self.y[span], self.normalised_weights[span], span)
+            )
         )
 
     def collect(self, function: Callable[[Chunk], Array]) -> Array:
@@ -105,12 +107,14 @@ class Rows:
         """The weighted mean of a function of `y` alone, summed over outputs."""
         size = max(MIN_CHUNK_ROWS, CHUNK_ENTRIES // (16 * self.outputs))
         slices = (slice(start, start + size) for start in range(0, self.count, size))
-        return float(sum((self.shares[rows] @ function(self.y[rows])).sum() for rows in slices))
+        return float(
+            sum((self.normalised_weights[rows] @ function(self.y[rows])).sum() for rows in slices)
+        )
 
     @property
     def targets(self) -> tuple[Array, Array]:
-        """Targets and shares that have the same best constant as these rows."""
-        return self.y, self.shares
+        """Targets and weights that have the same best constant as these rows."""
+        return self.y, self.normalised_weights
 
     def sample(self, size: int) -> Rows:
         """In memory, for statistics: all rows if they are there, and otherwise about this many."""
@@ -140,9 +144,11 @@ class Rows:
         return self.with_columns(self.X[:, columns])
 
     def with_columns(self, X: Matrix) -> Rows:
-        return Rows.of(X, self.y, self.shares, self.team)
+        return Rows.of(X, self.y, self.normalised_weights, self.team)
 
     def select_rows(self, rows: Array) -> Rows:
-        """Their shares grow, to sum to what those of all rows do."""
-        shares = self.shares[rows] * (self.shares.sum() / self.shares[rows].sum())
-        return Rows.of(self.X[rows], self.y[rows], shares, self.team)
+        """Their weights grow, to sum to what those of all rows do."""
+        normalised_weights = self.normalised_weights[rows] * (
+            self.normalised_weights.sum() / self.normalised_weights[rows].sum()
+        )
+        return Rows.of(self.X[rows], self.y[rows], normalised_weights, self.team)

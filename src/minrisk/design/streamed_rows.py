@@ -29,21 +29,21 @@ class Slab:
 
     X: Matrix
     y: Array
-    shares: Array
+    normalised_weights: Array
     keys: Array
     # If so, consecutive rows are a random sample, which on disk is far quicker to read.
     is_shuffled: bool = False
 
     @classmethod
     def joined(cls, slabs: list[Slab]) -> Slab:
-        X, y, shares, keys = zip(*(slab._arrays for slab in slabs), strict=True)
+        X, y, normalised_weights, keys = zip(*(slab._arrays for slab in slabs), strict=True)
         is_sparse = any(map(sparse.issparse, X))
         rows = sparse.vstack(list(map(sparse.csr_array, X)), "csr") if is_sparse else np.vstack(X)
-        return cls(rows, np.vstack(y), np.concatenate(shares), np.concatenate(keys))
+        return cls(rows, np.vstack(y), np.concatenate(normalised_weights), np.concatenate(keys))
 
     def take(self, rows: Array | slice) -> Slab | None:
-        X, y, shares, keys = (values[rows] for values in self._arrays)
-        return Slab(X, y, shares, keys) if len(y) else None
+        X, y, normalised_weights, keys = (values[rows] for values in self._arrays)
+        return Slab(X, y, normalised_weights, keys) if len(y) else None
 
     def shuffled(self) -> Slab | None:
         taken = self.take(self._order())
@@ -58,7 +58,7 @@ class Slab:
 
     @property
     def _arrays(self) -> tuple[Matrix, Array, Array, Array]:
-        return self.X, self.y, self.shares, self.keys
+        return self.X, self.y, self.normalised_weights, self.keys
 
     def _order(self) -> Array:
         return np.random.default_rng(len(self.y)).permutation(len(self.y))
@@ -66,7 +66,7 @@ class Slab:
     def rows(self, team: Team | None = None) -> Rows:
         # A plain view spares each operation the overhead of a mapped array.
         X = self.X if sparse.issparse(self.X) else np.asarray(self.X)
-        return Rows.of(X, np.asarray(self.y), np.asarray(self.shares), team or Team())
+        return Rows.of(X, np.asarray(self.y), np.asarray(self.normalised_weights), team or Team())
 
 
 class StreamedDesign(Design):
@@ -91,18 +91,21 @@ class StreamedRows(Rows):
 
     @classmethod
     def over(cls, slabs: Partitions, team: Team, total: float | None = None) -> StreamedRows | None:
-        """None if there are no rows. With a `total`, their shares grow to sum to it."""
+        """None if there are no rows. With a `total`, their weights grow to sum to it."""
         sums = slabs.reduce(
-            lambda s: (len(s.y), float(s.shares.sum()), [s.X.shape[1]], _Digest.of(s)), team
+            lambda s: (len(s.y), float(s.normalised_weights.sum()), [s.X.shape[1]], _Digest.of(s)),
+            team,
         )
         if not sums:
             return None
         count, own, (columns, *_), digest = sums
         growth = 1.0 if total is None else total / own
         if total is not None:
-            slabs = slabs.map(lambda slab, _: replace(slab, shares=slab.shares * growth))
+            slabs = slabs.map(
+                lambda slab, _: replace(slab, normalised_weights=slab.normalised_weights * growth)
+            )
         rows = cls(StreamedDesign(slabs, total or own, team), (count, columns, digest.y.shape[1]))
-        rows._digest = replace(digest, shares=digest.shares * growth)
+        rows._digest = replace(digest, normalised_weights=digest.normalised_weights * growth)
         return rows
 
     def __getstate__(self) -> dict[str, Any]:
@@ -130,14 +133,14 @@ class StreamedRows(Rows):
 
     def mean_over_targets(self, function: Callable[[Array], Array]) -> float:
         if self._digest.is_exact:
-            return float((self._digest.shares @ function(self._digest.y)).sum())
+            return float((self._digest.normalised_weights @ function(self._digest.y)).sum())
         (mean,) = self.slabs.reduce(lambda s: (s.rows().mean_over_targets(function),), self.team)
         return float(mean)
 
     @property
     def targets(self) -> tuple[Array, Array]:
         """Exact for classes and for means. A robust centre comes out close."""
-        return self._digest.y, self._digest.shares
+        return self._digest.y, self._digest.normalised_weights
 
     @cached_property
     def _digest(self) -> _Digest:
@@ -206,31 +209,40 @@ class _Digest:
     """A few weighted targets that stand for all: exactly, if they are classes."""
 
     y: Array
-    shares: Array
+    normalised_weights: Array
     is_exact: bool
 
     @classmethod
     def of(cls, slab: Slab) -> _Digest:
-        y, shares = np.asarray(slab.y), np.asarray(slab.shares)
+        y, normalised_weights = np.asarray(slab.y), np.asarray(slab.normalised_weights)
         if (np.abs(y) == 1).all() and ((y > 0).sum(axis=1) <= 1).all():
-            return cls._of_classes(y, shares)
-        edges, means = np.linspace(0, shares.sum(), TARGET_BINS + 1), []
+            return cls._of_classes(y, normalised_weights)
+        edges, means = np.linspace(0, normalised_weights.sum(), TARGET_BINS + 1), []
         for column in y.T:
             order = np.argsort(column)
             # Measured from the lowest, so that a constant stays exact.
-            rises = np.append(0.0, np.cumsum(shares[order] * (column[order] - column.min())))
-            sums = np.interp(edges, np.append(0.0, np.cumsum(shares[order])), rises)
+            rises = np.append(
+                0.0, np.cumsum(normalised_weights[order] * (column[order] - column.min()))
+            )
+            sums = np.interp(edges, np.append(0.0, np.cumsum(normalised_weights[order])), rises)
             means.append(column.min() + np.diff(sums) / edges[1])
         return cls(np.column_stack(means), np.full(TARGET_BINS, edges[1]), False)
 
     @classmethod
-    def _of_classes(cls, y: Array, shares: Array) -> _Digest:
+    def _of_classes(cls, y: Array, normalised_weights: Array) -> _Digest:
         numbers = (y > 0) @ np.arange(1, y.shape[1] + 1)
         present, examples = np.flatnonzero(np.bincount(numbers)), np.zeros(y.shape[1] + 1, int)
         examples[numbers] = np.arange(len(y))
-        return cls(y[examples[present]], np.bincount(numbers, shares)[present], True)
+        return cls(y[examples[present]], np.bincount(numbers, normalised_weights)[present], True)
 
     def __add__(self, other: _Digest) -> _Digest:
-        y, shares = np.vstack([self.y, other.y]), np.append(self.shares, other.shares)
+        y, normalised_weights = (
+            np.vstack([self.y, other.y]),
+            np.append(self.normalised_weights, other.normalised_weights),
+        )
         both = self.is_exact and other.is_exact
-        return self._of_classes(y, shares) if both else _Digest(y, shares, False)
+        return (
+            self._of_classes(y, normalised_weights)
+            if both
+            else _Digest(y, normalised_weights, False)
+        )

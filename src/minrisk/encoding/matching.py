@@ -115,7 +115,7 @@ class Inputs:
 
 
 def _numbers(table: Table) -> list[str]:
-    return [name.removesuffix(".0") for name in table.names or ()]
+    return [name.removesuffix(".0").removeprefix("column_") for name in table.names or ()]
 
 
 def by_name(names: Sequence[str], distinct: Collection[str] = ()) -> Callable[[str], int]:

@@ -13,7 +13,6 @@ from typing import Any, Literal, TypeAlias
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_array
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.declared import declared_levels
@@ -251,6 +250,8 @@ def _checked_table(X: Any, width: int | None) -> Table:
         X = np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "SU":
         X = np.array(X, dtype=object)
+    from sklearn.utils.validation import check_array  # slow to import
+
     matrix = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
     return _MatrixTable(sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix)
 

@@ -24,7 +24,8 @@ from minrisk.losses.checks import check_formula
 from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Problem, Solution, Split
 from minrisk.regularizers import Columns, Norm, Penalty, Regularizer, Setting
-from minrisk.solvers import Adam, choose_solver
+from minrisk.solvers import Adam
+from minrisk.solvers.choice import choose_solver
 from minrisk.solvers.convex.solvers import Exact
 from minrisk.threads import Team
 from minrisk.warning import silenced, warn
@@ -61,6 +62,8 @@ class Setup:
                 f"The exact solver for the {loss.name} loss needs all rows in memory. Allow "
                 "more memory, or stream with SGD or Adam, or with huber or squared_hinge."
             )
+        if exact:
+            task.target.require_a_minimiser(task.survey)
         regularized = pieces.is_regularized(spec)
         images = any(piece.needs_one_scale for piece in regularizers)
         if earlier:

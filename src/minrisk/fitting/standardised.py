@@ -80,14 +80,14 @@ def _left_by_trend(problem: Problem) -> Rows:
 
 def _units(problem: Problem, rows: Rows) -> tuple[Array, Array]:
     sample = (rows.select_columns(np.arange(0)) if rows.is_streamed else rows).sample(SAMPLE_ROWS)
-    y, shares = sample.y, sample.shares
+    y, normalised_weights = sample.y, sample.normalised_weights
     if not problem.loss.quadratic:
         # A few wild targets would otherwise shrink all the others to nothing.
         middle = np.median(y, axis=0)
         reach = WIDEST * np.quantile(np.abs(y - middle), 0.75, axis=0)
         y = np.where(reach > 0, np.clip(y, middle - reach, middle + reach), y)
-    offset = weighted_mean(y, shares) * problem.hypothesis.intercept
-    variances = shares @ np.square(y - offset)
+    offset = weighted_mean(y, normalised_weights) * problem.hypothesis.intercept
+    variances = normalised_weights @ np.square(y - offset)
     norms = problem.constraints or problem.restraints.max_norm
     # A norm measures all of the last layer in one unit.
     if norms or not all(one.is_flat and one.has_kernels for one in problem.penalties):

@@ -143,7 +143,7 @@ def _at(model: Model, setup: Setup, theta: Array, repeats: Array) -> Covariance:
         raise NotApplicableError("the model has as many weights as there are rows.")
     dispersion = np.ones(outputs)
     if by_residuals:
-        dispersion = rows.shares @ np.square(slopes) / np.maximum(steepness, 1e-300)
+        dispersion = rows.normalised_weights @ np.square(slopes) / np.maximum(steepness, 1e-300)
         dispersion *= repeats.sum() / left
     _require_the_optimum(
         model, setup, factor, rows.gather(slopes) + ridge[:, None] * theta, dispersion
@@ -192,7 +192,7 @@ def _at(model: Model, setup: Setup, theta: Array, repeats: Array) -> Covariance:
 def _overdispersion(setup: Setup, slopes: Array, repeats: Array, left: float) -> float | None:
     """Pearson's statistic over its `left` degrees of freedom, if that is beyond chance."""
     rows = setup.problem.rows
-    exposures = (rows.shares * setup.task.total_weight / repeats)[:, None]
+    exposures = (rows.normalised_weights * setup.task.total_weight / repeats)[:, None]
     means = np.maximum((slopes + rows.y) * exposures, 1e-12)
     squares = np.square(slopes * exposures)
     ratios = repeats @ (squares / means) / max(left, 1.0)
@@ -268,7 +268,7 @@ def _noise_variance(fitted: Any, stated: Any, estimate: Array) -> Array:
 def _meat(setup: Setup, slopes: Array, repeats: Array, basis: Array) -> tuple[Array, float]:
     """The covariance of the gradient over independent rows or groups, and the groups less one."""
     rows, task = setup.problem.rows, setup.task
-    pulls, size = rows.shares[:, None] * slopes, basis.shape[1] * rows.outputs
+    pulls, size = rows.normalised_weights[:, None] * slopes, basis.shape[1] * rows.outputs
     if task.coded.groups is None:
         pulls /= np.sqrt(repeats)[:, None]
 

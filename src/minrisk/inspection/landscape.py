@@ -123,7 +123,7 @@ class _Surface:
             if trend := hypothesis.trend:
                 scores = scores + trend(rows.X[span])
             losses = self.loss.graph(ad.variable(rows.y[span]), scores)
-            yield x, ad.sum(losses * rows.shares[span, None])
+            yield x, ad.sum(losses * rows.normalised_weights[span, None])
 
     def sharpest(self, count: int) -> tuple[Array, Array]:
         """Eigenvalues from the largest down, with a column of directions for each."""

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import xlogy
 
 from minrisk import autodiff as ad
@@ -115,11 +114,13 @@ class Huber(Loss):
 
     def best_constant(self, y: Array, weights: Array) -> Array:
         def centre(column: Array, delta: float) -> float:
-            def pull(z: float) -> float:
+            def slope(z: float) -> float:
                 return float(weights @ np.clip(z - column, -delta, delta))
 
             precision = 1e-13 * min(delta, np.ptp(column)) + 1e-300
-            return float(brentq(pull, column.min(), column.max(), xtol=precision, disp=False))
+            from scipy.optimize import brentq  # slow to import
+
+            return float(brentq(slope, column.min(), column.max(), xtol=precision, disp=False))
 
         return np.array(list(map(centre, y.T, np.broadcast_to(self.delta, y.shape[1]))))
 

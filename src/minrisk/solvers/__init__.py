@@ -1,7 +1,6 @@
 """Ways to minimise a problem's objective."""
 
 from minrisk.solvers.base import Solver
-from minrisk.solvers.choice import choose_solver
 from minrisk.solvers.descent import GD, SGD, Adam, Descent, EarlyStopping
 
-__all__ = ["GD", "SGD", "Adam", "Descent", "EarlyStopping", "Solver", "choose_solver"]
+__all__ = ["GD", "SGD", "Adam", "Descent", "EarlyStopping", "Solver"]

@@ -69,7 +69,9 @@ class _Excess:
         )
         blocks = dict(zip(like.blocks, leaves, strict=True))
         scores = problem.hypothesis.graph(Leaf(rows.X, is_variable=False), blocks, no_dropout)
-        mean = ad.sum(problem.loss.graph(ad.variable(rows.y), scores) * rows.shares[:, None])
+        mean = ad.sum(
+            problem.loss.graph(ad.variable(rows.y), scores) * rows.normalised_weights[:, None]
+        )
         self.value = (mean - self.floor) / self.unit
         self.slopes = ad.gradients(self.value, leaves)
         first, *others = (ad.sum(a * b) for a, b in zip(self.slopes, along, strict=True))

@@ -163,6 +163,9 @@ class Target(ABC):
         """The survey's totals, as they enter the objective."""
         return survey.totals
 
+    def require_a_minimiser(self, survey: Survey) -> None:  # noqa: B027
+        """Raise a ValueError if an exact solver could only chase an intercept for ever."""
+
     @abstractmethod
     def continues(self, earlier: Target) -> bool:
         """Whether a fit can start from weights that were fitted for an earlier target."""

@@ -92,9 +92,9 @@ class Units:
         rows = spread / max(variance, 1e-300) if spread > 1e-12 else count
         if of_rows:
             rows = min(rows, mean.weights.sum() ** 2 / (mean.weights @ mean.weights))
-        pull = stdtrit(count - 1, UPPER_LEVEL) ** 2 / rows
-        reach = np.sqrt(pull * spread + pull**2 / 4)
-        low, high = (share + pull / 2 + np.array([-reach, reach])) / (1 + pull)
+        dual_gradient = stdtrit(count - 1, UPPER_LEVEL) ** 2 / rows
+        reach = np.sqrt(dual_gradient * spread + dual_gradient**2 / 4)
+        low, high = (share + dual_gradient / 2 + np.array([-reach, reach])) / (1 + dual_gradient)
         return Score(share, float(np.clip(low, 0, share)), float(np.clip(high, share, 1)))
 
     def _variance(self, influence: Array, count: int) -> float:

@@ -104,5 +104,5 @@ def _intervals(model: Model, unseen: Unseen) -> Intervals:
 
 def _checksum(rows: Rows) -> Array:
     """A random sum of each encoded column, in which every cell has a part."""
-    factors = np.random.default_rng(0).uniform(-1, 1, rows.count) / rows.shares
+    factors = np.random.default_rng(0).uniform(-1, 1, rows.count) / rows.normalised_weights
     return rows.gather(factors[:, None])[:-1]

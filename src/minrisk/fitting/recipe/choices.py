@@ -17,7 +17,7 @@ from minrisk.hypotheses import TableNetwork
 from minrisk.model import Model, Spec
 from minrisk.regularizers import L2, Dropout, LabelSmoothing, MaxNorm, Norm, Regularizer
 from minrisk.solvers import Adam, EarlyStopping
-from minrisk.solvers.descent.plan import Paces, Plan
+from minrisk.solvers.descent.plan import Plan, RateMultipliers
 from minrisk.targets import Target
 from minrisk.warning import warn
 
@@ -72,7 +72,10 @@ class Recipe:
             # More of it than there are rows of a rare class would drown them out.
             rest = 1 - task.target.weights_of_labels(task.survey).max() / task.total_weight
             regularizers = [LabelSmoothing(min(SMOOTHING, float(rest) / 2))]
-        if rows.count > FEW_ROWS and sample.shares.max() > sample.shares.sum() / 2:
+        if (
+            rows.count > FEW_ROWS
+            and sample.normalised_weights.max() > sample.normalised_weights.sum() / 2
+        ):
             warn(
                 "One row has more weight than all the others together, so the network will learn "
                 "little from those. Check sample_weight."
@@ -146,7 +149,7 @@ def _optimiser(
     )
     gains = 0.0 if bounded or (rows.design.is_sparse and rows.design.density < 0.01) else 6.0
     optimiser.options = {
-        "paces": Paces(by_width=True, first=0.3, last=1.5, biases=0.5, gains=gains),
+        "multipliers": RateMultipliers(by_width=True, first=0.3, last=1.5, biases=0.5, gains=gains),
         "calibrated": task.target.loss.gives_probabilities and not bounded,
         "starts_constant": not bounded,
         "retrains": True,

@@ -54,7 +54,7 @@ def fit_trend(rows: Rows, is_real: Array, loss: Loss, splits: list[Split]) -> Tr
     core = np.clip(X, lows, highs)
 
     slopes, unexplained, residuals = _ridge(sample, X, loss, splits)
-    in_tails = float((sample.shares @ np.square((X - core) @ slopes)).sum())
+    in_tails = float((sample.normalised_weights @ np.square((X - core) @ slopes)).sum())
     unbounded = np.ones(len(columns), dtype=bool)
     if unexplained > (1 - NEARLY_LINEAR) * rows.outputs and in_tails < TELLING_TAILS * unexplained:
         heavy = (X - core).var(axis=0) > HEAVY * X.var(axis=0)
@@ -108,13 +108,15 @@ def _ridge(rows: Rows, X: Array, loss: Loss, splits: list[Split]) -> tuple[Array
 
 def _held_out(rows: Rows, strengths: Array, training: Array, held_out: Array) -> Array:
     """The loss on the `held_out` rows of ridge regression at each strength."""
-    shares = rows.shares[training] / rows.shares[training].sum()
-    X, y = (values - shares @ values[training] for values in (rows.X, rows.y))
-    weighted = X[training].T * shares
+    normalised_weights = rows.normalised_weights[training] / rows.normalised_weights[training].sum()
+    X, y = (values - normalised_weights @ values[training] for values in (rows.X, rows.y))
+    weighted = X[training].T * normalised_weights
     curvatures, axes = np.linalg.eigh(weighted @ X[training])
-    pull, along = axes.T @ (weighted @ y[training]), X[held_out] @ axes
+    dual_gradient, along = axes.T @ (weighted @ y[training]), X[held_out] @ axes
     errors = [
-        np.square(y[held_out] - along @ (pull / (curvatures[:, None] + strength))).sum(axis=1)
+        np.square(y[held_out] - along @ (dual_gradient / (curvatures[:, None] + strength))).sum(
+            axis=1
+        )
         for strength in strengths
     ]
-    return np.asarray(np.average(errors, axis=1, weights=rows.shares[held_out]) / 2)
+    return np.asarray(np.average(errors, axis=1, weights=rows.normalised_weights[held_out]) / 2)

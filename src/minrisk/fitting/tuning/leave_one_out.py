@@ -41,8 +41,11 @@ class LeaveOneOut:
         decades = np.log10(largest / (WEAKEST * self.curvatures.max(initial=1e-3 * largest)))
         strengths = largest * 0.1 ** np.arange(0, decades, 1 / STRENGTHS_PER_DECADE)
         blocks = self._residuals(SCORED_ROWS, strengths)
-        total = sum(rows.shares[picked] @ np.square(found).sum(axis=2) for picked, found in blocks)
-        return strengths, total / 2 / rows.shares[self._spread(SCORED_ROWS)].sum()
+        total = sum(
+            rows.normalised_weights[picked] @ np.square(found).sum(axis=2)
+            for picked, found in blocks
+        )
+        return strengths, total / 2 / rows.normalised_weights[self._spread(SCORED_ROWS)].sum()
 
     def scores(self, strength: float) -> OutOfFold:
         blocks = self._residuals(KEPT_ROWS, np.array([strength]))
@@ -63,10 +66,10 @@ class LeaveOneOut:
         fits = (axes.T @ self.products)[:, None, :] * inverses[:, :, None]
 
         def of_block(picked: Array) -> tuple[Array, Array]:
-            X, shares = rows.X[picked], rows.shares[picked]
+            X, normalised_weights = rows.X[picked], rows.normalised_weights[picked]
             on_base, on_axes = X @ base[:-1] + base[-1], X @ axes[:-1] + axes[-1]
-            left = 1 - shares * np.square(on_base).sum(axis=1)
-            room = left[:, None] - shares[:, None] * (np.square(on_axes) @ inverses)
+            left = 1 - normalised_weights * np.square(on_base).sum(axis=1)
+            room = left[:, None] - normalised_weights[:, None] * (np.square(on_axes) @ inverses)
             own = (self.targets[picked] - on_base @ base_fit)[:, None]
             own = own - np.tensordot(on_axes, fits, 1)
             # A row that alone determines a free weight says nothing about the strength.

@@ -68,15 +68,19 @@ class ListedFold(Fold):
         (self.training, held_out), y = split, problem.rows.y
         super().__init__(setup, problem, y[self.training])
         self.held_out = held_out[self.all_known | (y[held_out][:, self.outputs] > 0).any(axis=1)]
-        self.weight = float(problem.rows.shares[self.held_out].sum())
+        self.weight = float(problem.rows.normalised_weights[self.held_out].sum())
 
     def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
         problem, rows = self.problem, self.problem.rows.with_targets(lambda y: y[:, self.outputs])
-        X, y, shares = rows.X[self.held_out], rows.y[self.held_out], rows.shares[self.held_out]
+        X, y, normalised_weights = (
+            rows.X[self.held_out],
+            rows.y[self.held_out],
+            rows.normalised_weights[self.held_out],
+        )
 
         def judge(parameters: Parameters) -> tuple[float, Array | None]:
             scores = problem.hypothesis.scores(X, parameters)
-            loss = float((shares @ problem.loss.values(y, scores)).sum())
+            loss = float((normalised_weights @ problem.loss.values(y, scores)).sum())
             return loss, scores if self.setup.task.target.has_intervals else None
 
         return rows.select_rows(self.training), judge, replace(controls, splits=self._inner_splits)

@@ -66,8 +66,8 @@ def _expanded(graph: Graph, matrix: str, expansion: Expansion) -> str:
         graph, graph.columns(matrix, expansion.sources), expansion.lows, expansion.highs
     )
     ramps = graph("Mul", graph("Sub", held, expansion.origins), expansion.slopes)
-    bends = (np.arange(len(expansion.sources)) < expansion.smooth) / expansion.limit**2
-    squares = graph("Mul", graph("Mul", ramps, ramps), bends)
+    softness = (np.arange(len(expansion.sources)) < expansion.smooth) / expansion.limit**2
+    squares = graph("Mul", graph("Mul", ramps, ramps), softness)
     return graph("Div", ramps, graph("Sqrt", graph("Add", squares, 1.0)))
 
 

@@ -64,7 +64,8 @@ RECORDS = {
     ),
     "column": _record(
         Column,
-        "name kind center scale levels calendar spline zone offsets in_seconds order by_value",
+        "name kind center scale levels calendar spline zone offsets in_seconds order by_value "
+        "year_end",
         "levels pooled_levels calendar offsets order",
         fill_value="fill",
         minimum="low",

@@ -7,7 +7,6 @@ from typing import IO, Any
 
 import numpy as np
 import polars as pl
-from sklearn.datasets import load_svmlight_file
 
 from minrisk.errors import counted, option
 from minrisk.io.reading.cells import rest_of_line
@@ -80,6 +79,8 @@ def _indices(frame: pl.DataFrame) -> pl.Series:
 
 def _parse(block: bytes, first_line: int) -> Any:
     try:
+        from sklearn.datasets import load_svmlight_file  # slow to import
+
         return load_svmlight_file(io.BytesIO(block), zero_based=True)
     except (OverflowError, ValueError) as error:
         lines = block.splitlines(keepends=True)

@@ -30,7 +30,7 @@ from minrisk.solvers.convex.outcome import Outcome, by_chunk
 
 # Large weights excuse a gap only up to this share of the null objective.
 MAX_EXCUSED = 1e-4
-# A penalty this small, beside the pull that a column could have, is close to that pull's rounding.
+# A penalty this small, beside the dual gradient that a column could have, is close to its rounding.
 FAINT = 1e-8
 
 
@@ -49,10 +49,10 @@ def audit(problem: Problem, outcome: Outcome, tol: float) -> Outcome:
 
 @dataclass(frozen=True)
 class _Repair:
-    """The change in `u` that gives some rows of theta the pull that is wanted of them."""
+    """The change in `u` that gives some rows of theta the dual gradient that is wanted."""
 
     share: float
-    # Of the pull on each of the other rows.
+    # Of the dual gradient on each of the other rows.
     change: Array | float = 0.0
     condition: float = 1.0
 
@@ -64,7 +64,7 @@ class _Auditor:
         self.estimate, self.sums = outcome.certificate, outcome.certificate.sums
         self.height = max(self.estimate.objective - problem.floor, 0.0)
         self.free, self.sizes = free_rows(problem), problem.rows.design.sizes[:, None]
-        # The optimum's penalty is at most the height. So a pull that is off by some share of this
+        # The optimum's penalty is at most the height. So a gradient off by some share of this
         # costs at most that share of the height.
         outline = problem.penalty.outline
         self.give = outline.l1 + np.sqrt(outline.l2 * self.height)
@@ -98,22 +98,29 @@ class _Auditor:
     def _unmeasured(self, chosen: Array, slopes: Array, condition: float) -> Certificate:
         """Takes the repair to be what is left, magnified by the `condition`."""
         sums = self.sums
-        left = np.linalg.norm(np.nan_to_num((sums.pull + slopes) / self.sizes)[chosen]) / sums.mass
+        left = (
+            np.linalg.norm(np.nan_to_num((sums.dual_gradient + slopes) / self.sizes)[chosen])
+            / sums.mass
+        )
         repair = _Repair(float(condition * (left + EPSILON)), condition=condition)
         return self._repaired(chosen, slopes, repair, left * sums.size * self.sizes)
 
     def _general_certificates(self) -> Iterator[Certificate]:
         """Repairs the weights at which the penalty is level, and then those where it nearly is."""
-        sums, pulls = self.sums, self.sums.size * self.sizes
-        wanted = np.vstack([nearest_subgradient(self.problem, self.theta, sums), sums.pull[-1]])
+        sums, dual_gradients = self.sums, self.sums.size * self.sizes
+        wanted = np.vstack(
+            [nearest_subgradient(self.problem, self.theta, sums), sums.dual_gradient[-1]]
+        )
         tried: Array = np.empty(0)
         for faint in (-1.0, 1e3 * EPSILON, FAINT):
-            level = (np.abs(wanted) <= faint * pulls) & (self.sizes > 0) | self.free[:, None]
+            level = (np.abs(wanted) <= faint * dual_gradients) & (self.sizes > 0) | self.free[
+                :, None
+            ]
             level[-1] = self.free[-1]
             chosen = level.any(axis=1)
             if np.array_equal(level, tried):
                 continue
-            tried, slopes = level, np.where(level, 0.0, -sums.pull)
+            tried, slopes = level, np.where(level, 0.0, -sums.dual_gradient)
             if self.problem.loss.coupled:
                 # Each column's slopes must still sum to 0.
                 slopes -= ~level * (slopes.sum(axis=1) / np.maximum((~level).sum(1), 1))[:, None]
@@ -122,7 +129,9 @@ class _Auditor:
                 continue
             repair = self._repair(chosen, slopes)
             # Dependent columns can all be given the slope 0, but not any slopes at all.
-            missed = np.abs(sums.pull - repair.change + slopes) > FEASIBILITY * pulls
+            missed = (
+                np.abs(sums.dual_gradient - repair.change + slopes) > FEASIBILITY * dual_gradients
+            )
             if not (slopes[chosen].any() and missed[chosen].any()):
                 yield self._repaired(chosen, slopes, repair)
 
@@ -137,10 +146,10 @@ class _Auditor:
     def _repaired(
         self, chosen: Array, slopes: Array, repair: _Repair, doubt: Array | float = 0.0
     ) -> Certificate:
-        """The chosen rows of theta pull by `−slopes`. The others' pull is known within `doubt`."""
+        """The chosen rows' dual gradient is `−slopes`. The others' is known within `doubt`."""
         penalty, sums, theta = self.problem.penalty, self.sums, self.theta
-        pull = np.where(chosen[:, None], -slopes, sums.pull - repair.change)[:-1]
-        value = sums.value - np.vdot(pull, theta[:-1])
+        dual_gradient = np.where(chosen[:, None], -slopes, sums.dual_gradient - repair.change)[:-1]
+        value = sums.value - np.vdot(dual_gradient, theta[:-1])
         # A row whose `u` is far from its slope counts for more than its loss.
         slack = abs(self.estimate.loss - self.problem.floor - sums.value)
         cost = 2 * repair.share * (self.height + slack)
@@ -150,18 +159,18 @@ class _Auditor:
             cost = moved * (np.sqrt(2 * slack) + moved / 2)
         value -= cost
         doubt = (doubt + EPSILON * sums.size * self.sizes) * ~chosen[:, None]
-        gain = dual_gain(penalty, value, -pull, theta[:-1], sums.overshoot, doubt[:-1])
+        gain = dual_gain(penalty, value, -dual_gradient, theta[:-1], sums.overshoot, doubt[:-1])
         return self.certificate(
             gain, repair.condition, 8 * EPSILON * repair.condition * self.height
         )
 
     def _penalty_slopes(self) -> Array:
-        """A subgradient at theta, or nearly. Where there is a choice, it balances the pull."""
+        """A subgradient at theta, or nearly. Where there is a choice, it balances the gradient."""
         penalty, weights = self.problem.norms, self.theta[:-1]
         slopes = penalty.l2 * weights
         if penalty.l1:
             norms = penalty.group_norms(weights)
-            balancing = penalty.within_l1(-self.sums.pull[:-1] - slopes)
+            balancing = penalty.within_l1(-self.sums.dual_gradient[:-1] - slopes)
             in_use = penalty.l1 * norms > FAINT * self.height
             slopes = slopes + np.where(in_use, penalty.l1 * weights / norms, balancing)
         return np.vstack([np.where(penalty.free[:, None], 0.0, slopes), np.zeros(weights.shape[1])])
@@ -198,7 +207,7 @@ class _Auditor:
             basis = orthonormalise(products, np.square(gives / mass), chosen[places])
             return basis.vectors, basis.condition
 
-        left, mix = (self.sums.pull + slopes)[places] / mass, np.zeros_like(self.theta)
+        left, mix = (self.sums.dual_gradient + slopes)[places] / mass, np.zeros_like(self.theta)
         bases = [basis_for(output) for output in range(1 if is_even else rows.outputs)]
         for output in range(rows.outputs):
             vectors = bases[0 if is_even else output][0]

@@ -38,7 +38,7 @@ class DualSums:
     # The mean of `u·z − conjugate(y, u)`, less the floor.
     value: float
     # `Xᵀu`, and what `u` must be divided by for its conjugate to be finite.
-    pull: Array
+    dual_gradient: Array
     overshoot: float
     # The mean of `|u|`, and its root mean square.
     mass: float
@@ -114,19 +114,21 @@ def certify(
             chunk.mean(magnitudes * np.abs(chunk.y) + loss.cancellation(chunk.y)),
         )
 
-    mean_loss, value, overshoot, pull, mass, square, cancelled = problem.rows.reduce(sum_up)
+    mean_loss, value, overshoot, dual_gradient, mass, square, cancelled = problem.rows.reduce(
+        sum_up
+    )
     objective, size = mean_loss + problem.penalty.value([theta[:-1]]), float(np.sqrt(square))
     reach = size * float(sizes @ np.linalg.norm(theta, axis=1))
     roundings = ROUNDING * (abs(objective) + cancelled), EPSILON / 2 * reach
-    sums = DualSums(value - problem.floor, pull, overshoot, mass, size, *roundings)
+    sums = DualSums(value - problem.floor, dual_gradient, overshoot, mass, size, *roundings)
 
     # u = 0 is always feasible, and gives the floor.
     gain, penalty, weights = 0.0, problem.penalty, theta[:-1]
     share = FEASIBILITY if penalty.has_kernels else GENERAL_FEASIBILITY
     free, slack = free_rows(problem), share * sizes[:, None] * (size + noise)
-    if (np.abs(pull[free]) <= slack[free]).all():
+    if (np.abs(dual_gradient[free]) <= slack[free]).all():
         # As on free columns, an excess that is rounding is charged at the present weights.
-        slopes = np.where(free[:-1, None], 0.0, -pull[:-1])
+        slopes = np.where(free[:-1, None], 0.0, -dual_gradient[:-1])
         if penalty.has_kernels:
             wanted = problem.norms.within_l1(slopes)
         else:
@@ -161,10 +163,14 @@ def dual_gain(
 
 
 def nearest_subgradient(problem: Problem, theta: Array, sums: DualSums) -> Array:
-    """The penalty's slopes at theta that come closest to balancing the pull."""
-    pulls = np.square(sums.size * problem.rows.design.sizes[:-1, None])
-    steps = (problem.null or 1.0) / np.where(pulls > 0, pulls, 1.0) * np.ones_like(theta[:-1])
-    return problem.penalty.subgradient(theta[:-1], -sums.pull[:-1], steps)
+    """The penalty's slopes at theta that come closest to balancing the dual gradient."""
+    dual_gradients = np.square(sums.size * problem.rows.design.sizes[:-1, None])
+    steps = (
+        (problem.null or 1.0)
+        / np.where(dual_gradients > 0, dual_gradients, 1.0)
+        * np.ones_like(theta[:-1])
+    )
+    return problem.penalty.subgradient(theta[:-1], -sums.dual_gradient[:-1], steps)
 
 
 def into_domain(loss: Loss, y: Array, proposal: Array) -> tuple[Array, float]:

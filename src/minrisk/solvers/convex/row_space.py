@@ -40,7 +40,7 @@ class RowSpace:
         """The theta of the whole problem that has the same scores."""
         rows, rank = self.problem.rows, self.basis.shape[1]
         mix = self.to_rows @ reduced[:rank]
-        theta = rows.gather(mix / rows.shares[:, None])
+        theta = rows.gather(mix / rows.normalised_weights[:, None])
         theta[:-1] = self.metric[:, None] * (theta[:-1] - np.outer(self.means, theta[-1]))
         theta[-1] = reduced[-1] - self.means @ theta[:-1]
         theta[self.apart] = reduced[rank:-1]

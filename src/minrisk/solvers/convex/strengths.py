@@ -43,9 +43,9 @@ def strength_range(problem: Problem, penalty: ConvexPenalty) -> StrengthRange:
     if not shape.l1:
         return ridge
     # At the very strength where the first weight would enter, a kinked loss has a tie.
-    pull = 1.001 * shape.norms(gradient[:-1]).max()
+    dual_gradient = 1.001 * shape.norms(gradient[:-1]).max()
     noise = np.sqrt(square * variances.min() / problem.rows.count)
-    largest = pull if pull > 1e-6 * noise else noise
+    largest = dual_gradient if dual_gradient > 1e-6 * noise else noise
     lasso = StrengthRange(largest / shape.l1, min(0.1 * noise, 0.1 * largest) / shape.l1)
     if not shape.l2:
         return lasso

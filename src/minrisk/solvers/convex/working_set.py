@@ -46,19 +46,23 @@ class WorkingSet:
         return cls(np.append(columns, np.flatnonzero(penalty.free)), starts)
 
     @classmethod
-    def around(cls, problem: Problem, theta: Array, pull: Array) -> WorkingSet:
+    def around(cls, problem: Problem, theta: Array, dual_gradient: Array) -> WorkingSet:
         used = problem.norms.group_norms(theta[:-1]).max(axis=1) > 0
         # A sparse column costs little to try, beside the pass over all rows that a step needs.
         least = problem.rows.count // 10 if problem.rows.design.is_sparse else 0
-        return cls.of(problem, used | newcomers(problem, used, pull, nearly=0.9, least=least))
+        return cls.of(
+            problem, used | newcomers(problem, used, dual_gradient, nearly=0.9, least=least)
+        )
 
 
 def newcomers(
-    problem: Problem, present: Array, pull: Array, nearly: float = 1.0, least: int = 0
+    problem: Problem, present: Array, dual_gradient: Array, nearly: float = 1.0, least: int = 0
 ) -> Array:
-    """Mark the absent groups that pull hardest, among those above this share of the penalty."""
-    pulls = np.where(present, 0.0, problem.norms.group_norms(pull[:-1]).max(axis=1))
-    wanted = pulls > nearly * problem.norms.l1
+    """Mark the absent groups of the largest gradient, among those above this share of l1."""
+    dual_gradients = np.where(
+        present, 0.0, problem.norms.group_norms(dual_gradient[:-1]).max(axis=1)
+    )
+    wanted = dual_gradients > nearly * problem.norms.l1
     if wanted.sum() > (room := max(MIN_NEWCOMERS, least, int(present.sum()))):
-        wanted &= pulls >= np.partition(pulls, -room)[-room]
+        wanted &= dual_gradients >= np.partition(dual_gradients, -room)[-room]
     return wanted

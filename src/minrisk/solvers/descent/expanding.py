@@ -11,21 +11,21 @@ def expand(expansion: Expansion, X: Array, out: Array) -> None:
     """Write the numbers that `expansion(X, out.dtype)` gives."""
     working = np.result_type(X.dtype, out.dtype)
     terms = [expansion.lows, expansion.highs, expansion.origins, expansion.slopes]
-    sources, bend = expansion.sources.astype(np.uint32), np.array([1, expansion.limit], working)
+    sources, softness = expansion.sources.astype(np.uint32), np.array([1, expansion.limit], working)
     _fill(
         np.ascontiguousarray(X, working),
         sources,
         np.array(terms, working),
         expansion.smooth,
-        bend,
+        softness,
         out,
     )
 
 
 @compiled_exactly
-def _fill(X: Array, sources: Array, terms: Array, smooth: int, bend: Array, out: Array) -> None:
+def _fill(X: Array, sources: Array, terms: Array, smooth: int, softness: Array, out: Array) -> None:
     lows, highs, origins, slopes = terms[0], terms[1], terms[2], terms[3]
-    one, limit, row = bend[0], bend[1], np.empty_like(lows)
+    one, limit, row = softness[0], softness[1], np.empty_like(lows)
     for i in range(len(X)):
         # Gathering in a loop of its own lets the arithmetic be vectorised.
         for k in range(len(sources)):

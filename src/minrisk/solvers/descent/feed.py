@@ -42,7 +42,7 @@ class Store:
             self.stays_sparse = thin and not (self.variations or restraints.input_dropout)
         self.targets = Source(rows.y, self.dtype)
         # Weights of mean 1 make a batch's mean an unbiased estimate of the objective.
-        self.weights = Source((rows.shares * rows.count)[:, None], self.dtype)
+        self.weights = Source((rows.normalised_weights * rows.count)[:, None], self.dtype)
         most = MAX_PART_ROWS if self.stays_sparse else MAX_PART_ENTRIES // self.width
         self.part_rows = max(1, min(MAX_PART_ROWS, most))
 

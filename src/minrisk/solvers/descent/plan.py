@@ -12,7 +12,7 @@ from minrisk.solvers.descent.stopping import EarlyStopping
 
 
 @dataclass(frozen=True)
-class Paces:
+class RateMultipliers:
     """Factors on the learning rate, by the kind of parameter."""
 
     # Whether a layer's factor is √(2 / inputs), so that its width does not change its step.
@@ -44,7 +44,7 @@ class Plan:
     stop: EarlyStopping | None
     average: bool | float
     sam: float
-    paces: Paces = field(default_factory=Paces)
+    multipliers: RateMultipliers = field(default_factory=RateMultipliers)
     # Whether the scores are rescaled to give the best probabilities on held-out rows.
     calibrated: bool = False
     # Whether to train again on all rows, if the splits keep some from every member.

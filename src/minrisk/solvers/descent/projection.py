@@ -192,11 +192,11 @@ def _shrink_entries(
 ) -> float:
     total = 0.0
     for i in range(len(theta)):
-        pull = strength * reach[i] * factors[i]
+        dual_gradient = strength * reach[i] * factors[i]
         if is_round:
-            out[i] = theta[i] / (1 + pull * factors[i])
+            out[i] = theta[i] / (1 + dual_gradient * factors[i])
             total += (out[i] * factors[i]) ** 2
         else:
-            out[i] = theta[i] - min(max(theta[i], -pull), pull)
+            out[i] = theta[i] - min(max(theta[i], -dual_gradient), dual_gradient)
             total += abs(out[i]) * factors[i]
     return math.sqrt(total) if is_round else total

@@ -30,7 +30,7 @@ class Momentum:
     slots: ClassVar[tuple[str, ...]] = ("velocity",)
 
     def coefficients(self, rates: Array, steps: Array) -> list[Array | float]:
-        # A steady gradient moves θ by η/(1 − μ) per step, and L1's pull must match that.
+        # A steady gradient moves θ by η/(1 − μ) per step, and L1's step must match that.
         return [rates, self.momentum, rates / (1 - self.momentum)]
 
     def reach(self, coefficients: Array, slots: Mapping[str, Array]) -> Array:

@@ -27,7 +27,7 @@ class Stepper:
         self, problem: Problem, plan: Plan, store: Store, start: Parameters, rows: Array, team: Team
     ) -> None:
         self.problem, self.plan, self.rows, self.steps = problem, plan, rows, 0
-        self.layout = layout = Layout(start, store.dtype, gains=bool(plan.paces.gains))
+        self.layout = layout = Layout(start, store.dtype, gains=bool(plan.multipliers.gains))
         names = ["parameters", *plan.rule.slots, *["average"] * bool(plan.average)]
         self.vectors = {name: layout.zeros() for name in names}
         self.theta = self.vectors["parameters"]
@@ -113,17 +113,19 @@ class Stepper:
         if self.projector:
             reach = np.empty_like(theta)
             reach[:] = self.plan.rule.reach(self.table[step], self.vectors)
-            for array, pace in zip(self.layout.split(reach), self._paces(), strict=True):
-                array *= pace
+            for array, multiplier in zip(
+                self.layout.split(reach), self._multipliers(), strict=True
+            ):
+                array *= multiplier
             self.projector.shrink(theta, reach)
             self.projector.confine(theta, reach)
         for tape in self.tapes[1:]:
             tape.run(passes.team, step, step + 1)
         return total
 
-    def _paces(self) -> list[float]:
+    def _multipliers(self) -> list[float]:
         layers, blocks = self.layout.layers, len(self.layout.names)
-        return self.plan.paces.for_arrays(self.layout.shapes[:layers], blocks - layers)
+        return self.plan.multipliers.for_arrays(self.layout.shapes[:layers], blocks - layers)
 
     def _update_calls(self) -> list[Call]:
         """A call for each run of a layer's rows that share their strengths."""
@@ -131,14 +133,16 @@ class Stepper:
         vectors = map(
             self.layout.split, (*(self.vectors[name] for name in names), self.passes.gradient)
         )
-        for position, (pace, *arrays) in enumerate(zip(self._paces(), *vectors, strict=True)):
+        for position, (multiplier, *arrays) in enumerate(
+            zip(self._multipliers(), *vectors, strict=True)
+        ):
             *state, gradient = (one.reshape(-1, one.shape[-1]) for one in arrays)
             l2, l1 = self._strengths(position, len(gradient))
             changes = np.flatnonzero((np.diff(l2) != 0) | (np.diff(l1) != 0)) + 1
             decays = not self.layout.layers <= position < len(self.layout.names)
             for first, last in pairwise([0, *changes, len(gradient)]):
                 by_step = (0.0, l1[first]) if self.plan.proximal else (l1[first], 0.0)
-                terms = np.array([l2[first], *by_step, decays, pace], dtype=self.layout.dtype)
+                terms = np.array([l2[first], *by_step, decays, multiplier], dtype=self.layout.dtype)
                 pieces = [array[first:last] for array in state]
                 kernel = self.plan.rule.kernel
                 calls.append(

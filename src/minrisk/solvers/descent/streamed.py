@@ -57,9 +57,12 @@ class _StreamedRun(Run):
         slabs += rows.thinned(SAMPLE_ROWS).slabs.each(lambda slab: slab, team)
         resident = Slab.joined(slabs)
         # The watched rows were scaled up to stand for all, and the held-out ones were not.
-        shares = np.array(resident.shares)
-        shares[: len(folds)] *= rows.count / (len(shares) - len(folds))
-        resident = replace(resident, shares=shares * (rows.design.total / shares.sum()))
+        normalised_weights = np.array(resident.normalised_weights)
+        normalised_weights[: len(folds)] *= rows.count / (len(normalised_weights) - len(folds))
+        resident = replace(
+            resident,
+            normalised_weights=normalised_weights * (rows.design.total / normalised_weights.sum()),
+        )
         self.is_full_batch = plan.batch_size >= rows.count
         self.blocks = (
             rows.slabs if self.is_full_batch else rows.slabs.mixed(Slab.piece, Slab.joined)
@@ -119,13 +122,15 @@ class _StreamedRun(Run):
 
         return stepper.step_by(differentiate, epoch)
 
-    def _whole_objective(self, sharpness: float = 1.0) -> float:
+    def _whole_objective(self, inverse_temperature: float = 1.0) -> float:
         members = [stepper.layout.unpack(stepper.shown) for stepper in self.steppers]
         hypothesis, loss = self.whole.hypothesis, self.whole.loss
 
         def part(slab: Slab) -> tuple[float]:
-            scores = sharpness * hypothesis.own_scores(slab.rows().X, *members)
-            return (float((slab.shares @ loss.values(np.asarray(slab.y), scores)).sum()),)
+            scores = inverse_temperature * hypothesis.own_scores(slab.rows().X, *members)
+            return (
+                float((slab.normalised_weights @ loss.values(np.asarray(slab.y), scores)).sum()),
+            )
 
         return float(self.rows.slabs.reduce(part, self.rows.team)[0]) + self._penalty("shown")
 
@@ -155,7 +160,10 @@ class _Blocks:
 
     def stepper(self, slab: Slab, state: _State) -> Stepper:
         # As among all rows, the mean weight must be 1.
-        slab = replace(slab, shares=slab.shares * (self.problem.rows.count / len(slab.y)))
+        slab = replace(
+            slab,
+            normalised_weights=slab.normalised_weights * (self.problem.rows.count / len(slab.y)),
+        )
         problem = replace(self.problem, rows=slab.rows())
         store = Store(problem, is_reused=False)
         stepper = Stepper(problem, self.plan, store, self.like, self.training(slab), Team())

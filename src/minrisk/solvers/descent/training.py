@@ -43,7 +43,7 @@ def train(problem: Problem, plan: Plan, controls: Controls) -> Solution:
 @dataclass(frozen=True)
 class _Snapshot:
     epochs: int
-    sharpness: float
+    inverse_temperature: float
     steps: list[int]
     vectors: list[dict[str, Array]]
 
@@ -95,14 +95,14 @@ class Run:
         for stepper, vectors in zip(self.steppers, kept.vectors, strict=True):
             stepper.restore(vectors)
         finite = all(np.isfinite(flat).all() for one in kept.vectors for flat in one.values())
-        sharpness = (like or kept).sharpness
+        inverse_temperature = (like or kept).inverse_temperature
         if (
             plan.proximal
             and plan.batch_size < self.whole.rows.count
             and not self.controls.one_epoch
         ):
             self._prune()
-        objective = self._whole_objective(sharpness)
+        objective = self._whole_objective(inverse_temperature)
         # The epochs' objectives are no yardstick if they come from other weights or rows.
         settled = not (
             self.best or plan.average or self.splits or self.problem.restraints.variations
@@ -110,8 +110,8 @@ class Run:
         warning = watch.check_end(objective if finite else np.inf, settled=settled)
         members = [stepper.layout.unpack(stepper.shown) for stepper in self.steppers]
         for member in members if plan.calibrated else ():
-            member.weights[-1] *= sharpness
-            member.biases[-1] *= sharpness
+            member.weights[-1] *= inverse_temperature
+            member.biases[-1] *= inverse_temperature
         history = {name: np.array(values) for name, values in self.history.items()}
         states = [stepper.state() for stepper in self.steppers]
         return Solution(
@@ -180,8 +180,8 @@ class Run:
     def _advance(self, member: int, epoch: int, rng: np.random.Generator) -> float:
         return self.steppers[member].run_epoch(epoch, rng)
 
-    def _whole_objective(self, sharpness: float = 1.0) -> float:
-        return self._objective(np.arange(self.problem.rows.count), sharpness)
+    def _whole_objective(self, inverse_temperature: float = 1.0) -> float:
+        return self._objective(np.arange(self.problem.rows.count), inverse_temperature)
 
     def _prune(self) -> None:
         for penalty in self.problem.kernel_penalties:
@@ -205,7 +205,7 @@ class Run:
     def _snapshot(self, *, copied: bool) -> _Snapshot:
         return _Snapshot(
             self.earlier + len(self.history["objective"]),
-            self.held_out.sharpness if self.held_out else 1.0,
+            self.held_out.inverse_temperature if self.held_out else 1.0,
             [stepper.steps for stepper in self.steppers],
             [
                 {name: flat.copy() if copied else flat for name, flat in stepper.vectors.items()}
@@ -213,14 +213,14 @@ class Run:
             ],
         )
 
-    def _objective(self, listed: Array, sharpness: float = 1.0) -> float:
+    def _objective(self, listed: Array, inverse_temperature: float = 1.0) -> float:
         """The loss of the members' mean scores on some rows, plus their mean penalty."""
         rows, members = self.problem.rows, range(len(self.steppers))
         scores = np.zeros((len(listed), rows.outputs))
         for own in rows.team.map(lambda m: self.steppers[m].passes.scores(listed), members):
-            scores += own * (sharpness / len(members))
+            scores += own * (inverse_temperature / len(members))
         losses = self.problem.loss.values(rows.y[listed], scores)
-        loss = float((rows.shares[listed] @ losses).sum()) * rows.count / len(listed)
+        loss = float((rows.normalised_weights[listed] @ losses).sum()) * rows.count / len(listed)
         return loss + self._penalty("shown")
 
     def _penalty(self, vector: str) -> float:

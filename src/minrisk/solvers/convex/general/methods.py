@@ -94,7 +94,7 @@ class _Path:
         )
         self.theta = problem.feasible(constant_model(problem))
         self.residual = rows.times(self.theta) - rows.y
-        self.margin = float(rows.shares @ np.abs(self.residual).mean(axis=1)) or 1.0
+        self.margin = float(rows.normalised_weights @ np.abs(self.residual).mean(axis=1)) or 1.0
         self.kinks = Boxes.of_loss(problem, self.residual, self.margin)
         # Where the last step would have ended, had it not stopped short of the boundary.
         self.end, self.dual = self.theta, self.kinks.dual

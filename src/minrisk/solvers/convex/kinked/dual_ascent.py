@@ -37,7 +37,7 @@ def dual_ascent(problem: Problem, controls: Controls, start: Array) -> Outcome:
 
 
 class _Ascent:
-    """`push` is `−Xᵀu` plus the anchor's pull, over the stiffness. Shrinking it gives theta."""
+    """`push` is `−Xᵀu` plus the anchor's gradient, over the stiffness. Shrinking it gives theta."""
 
     def __init__(self, problem: Problem, start: Array) -> None:
         from minrisk.design.sparse import SparseBlock  # imports Numba
@@ -51,7 +51,7 @@ class _Ascent:
         self.stored = whole.by_rows()
         ones = np.ones((rows.columns, 1))
         squares = rows.collect(lambda chunk: chunk.X.squares_times(ones))[:, 0]
-        typical = float(rows.shares @ squares) or 1.0
+        typical = float(rows.normalised_weights @ squares) or 1.0
         lower, upper = problem.loss.dual_bounds(rows.y)
         self.bounds = lower + np.zeros_like(rows.y), upper + np.zeros_like(rows.y)
 
@@ -59,8 +59,8 @@ class _Ascent:
         natural = typical / rows.count / max(problem.null / rows.outputs, 1e-300)
         self.stiffness = penalty.l2 or natural
         self.intercept_step = 0.03 * typical * problem.hypothesis.intercept
-        self.steps = rows.shares / self.stiffness
-        self.bends = self.steps * (squares + self.intercept_step)
+        self.steps = rows.normalised_weights / self.stiffness
+        self.curvatures = self.steps * (squares + self.intercept_step)
         self.anchored = np.append(penalty.free | (not penalty.l2), True)
         self.anchor = np.where(self.anchored[:, None], start, 0.0)
         self.push, self.dual = self.anchor.copy(), np.zeros_like(rows.y)
@@ -101,9 +101,9 @@ class _Ascent:
                 listed,
                 np.ascontiguousarray(rows.y),
                 *self.bounds,
-                rows.shares,
+                rows.normalised_weights,
                 self.steps,
-                self.bends,
+                self.curvatures,
                 self.intercept_step,
                 self.groups,
                 self.thresholds,

@@ -35,7 +35,7 @@ def sweep_rows(
     upper: Array,
     shares: Array,
     steps: Array,
-    bends: Array,
+    curvatures: Array,
     intercept_step: float,
     groups: Array,
     thresholds: Array,
@@ -57,7 +57,7 @@ def sweep_rows(
         if position + 2 * ROWS_AHEAD < len(listed):
             later, soon = listed[position + 2 * ROWS_AHEAD], listed[position + ROWS_AHEAD]
             _prefetch(starts, later)
-            for vector in (shares, steps, bends, slack):
+            for vector in (shares, steps, curvatures, slack):
                 _prefetch(vector, soon)
             for matrix in (y, lower, upper, dual):
                 _prefetch(matrix, soon * y.shape[1])
@@ -84,7 +84,7 @@ def sweep_rows(
             own = max(lower[i, k] * residual, upper[i, k] * residual)
             loss += shares[i] * own
             gap += shares[i] * (own - dual[i, k] * residual)
-            wanted = dual[i, k] + residual / max(bends[i], 1e-300)
+            wanted = dual[i, k] + residual / max(curvatures[i], 1e-300)
             moved = min(max(wanted, lower[i, k]), upper[i, k])
             if moved == dual[i, k]:
                 slack[i] = min(slack[i], abs(residual))

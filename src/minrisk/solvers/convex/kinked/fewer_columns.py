@@ -1,4 +1,4 @@
-"""Under a sparse penalty, solves on a growing set of columns, until no other pulls hard enough."""
+"""Under a sparse penalty, solves on a growing set of columns, until the others are optimal at 0."""
 
 import numpy as np
 
@@ -28,12 +28,12 @@ def with_fewer_columns(problem: Problem, controls: Controls, start: Array) -> Ou
         outcome = prove(part.method, problem, widen(part.theta, columns, problem), dual, trace)
         if outcome.is_final(problem, controls.tol) or len(trace) >= (controls.max_iter or np.inf):
             return outcome
-        pull = rows.gather(dual)
-        pulls = penalty.group_norms(pull[:-1]).max(axis=1)
-        if not (pulls[~chosen] > penalty.l1).any():
+        dual_gradient = rows.gather(dual)
+        dual_gradients = penalty.group_norms(dual_gradient[:-1]).max(axis=1)
+        if not (dual_gradients[~chosen] > penalty.l1).any():
             return outcome
         if (rounds := rounds + 1) <= PRUNED_ROUNDS:
-            chosen = penalty.free | (chosen & (pulls > 0.7 * penalty.l1))
-        chosen = chosen | newcomers(problem, chosen, pull, nearly=0.9)
+            chosen = penalty.free | (chosen & (dual_gradients > 0.7 * penalty.l1))
+        chosen = chosen | newcomers(problem, chosen, dual_gradient, nearly=0.9)
         if chosen.sum() * rows.outputs > MAX_UNKNOWNS:
             return outcome

@@ -70,10 +70,10 @@ def _merge(problem: Problem, kept: Array, side: Array) -> tuple[Problem, Array]:
     present = np.bincount(kinds[~kept], minlength=4) > 0
     merged_row = np.where(kept, np.cumsum(kept) - 1, count + (np.cumsum(present) - 1)[kinds])
 
-    shares = np.bincount(merged_row, rows.shares)
-    members = 1.0 * (merged_row[:, None] == np.arange(count, len(shares)))
-    means = (rows.gather(members)[:-1] / shares[count:]).T
+    normalised_weights = np.bincount(merged_row, rows.normalised_weights)
+    members = 1.0 * (merged_row[:, None] == np.arange(count, len(normalised_weights)))
+    means = (rows.gather(members)[:-1] / normalised_weights[count:]).T
     stack = sparse.vstack if rows.design.is_sparse else np.vstack
     X = stack([rows.X[kept], sparse.csr_array(means) if rows.design.is_sparse else means])
-    y = np.bincount(merged_row, rows.shares * rows.y[:, 0]) / shares
-    return replace(problem, rows=Rows.of(X, y[:, None], shares, rows.team)), merged_row
+    y = np.bincount(merged_row, rows.normalised_weights * rows.y[:, 0]) / normalised_weights
+    return replace(problem, rows=Rows.of(X, y[:, None], normalised_weights, rows.team)), merged_row

@@ -70,7 +70,7 @@ class _Path:
         self.residual = self.theta[-1] - rows.y
         self.system = system
 
-        margin = float(rows.shares @ np.abs(self.residual).mean(axis=1))
+        margin = float(rows.normalised_weights @ np.abs(self.residual).mean(axis=1))
         self.kinks = Boxes.of_loss(problem, self.residual, margin)
 
         # The penalty's kinks act on these entries of theta, as though each were one more row.
@@ -89,7 +89,11 @@ class _Path:
         """The mean loss and the objective."""
         rows = self.problem.rows
         lower, upper = self.problem.loss.dual_bounds(rows.y)
-        loss = float((rows.shares @ np.maximum(lower * self.residual, upper * self.residual)).sum())
+        loss = float(
+            (
+                rows.normalised_weights @ np.maximum(lower * self.residual, upper * self.residual)
+            ).sum()
+        )
         return loss, loss + self.problem.penalty.value([self.theta[:-1]])
 
     def gap(self) -> float:
@@ -121,9 +125,9 @@ class _Path:
         """The present point, with exact zeros where the penalty's dual has room to spare."""
         problem, theta, dual = self.problem, self.theta.copy(), self.kinks.dual
         if len(self.entries):
-            pull = np.zeros_like(theta)
-            pull.flat[self.entries] = self.cones[1].dual
-            spare = 1 - problem.norms.group_norms(pull[:-1])
+            dual_gradient = np.zeros_like(theta)
+            dual_gradient.flat[self.entries] = self.cones[1].dual
+            spare = 1 - problem.norms.group_norms(dual_gradient[:-1])
             effect = problem.norms.group_norms(theta[:-1] * problem.rows.design.sizes[:-1, None])
             unused = (effect < 1e-3 * spare * problem.null) & ~problem.penalty.free[:, None]
             theta[:-1] = np.where(unused, 0.0, theta[:-1])
@@ -222,7 +226,7 @@ class _CarefulSystem(_System):
         self.delicate = True
 
     def factor(self, curvature: Array, penalty: Array) -> Callable[[Array], Array]:
-        typical = float((self.rows.shares @ curvature).mean())
+        typical = float((self.rows.normalised_weights @ curvature).mean())
         ridge = penalty.diagonal().reshape(len(self.active), -1).min(axis=1) / typical
         if np.isfinite(ridge).all():
             self.transform = find_basis(self.rows, np.maximum(ridge, 0), self.active).vectors

@@ -39,9 +39,11 @@ def _repair(problem: Problem, output: int, u: Array, transform: Array | None) ->
     if transform is not None:
         transform = transform[np.append(columns, -1)]
     for _ in range(MAX_REPAIRS):
-        pull = narrow.gather(u)
-        allowed = 0.1 * FEASIBILITY * narrow.design.sizes * np.sqrt(rows.shares @ (u * u))
-        if (np.abs(pull[:, 0]) <= allowed)[:count].all():
+        dual_gradient = narrow.gather(u)
+        allowed = (
+            0.1 * FEASIBILITY * narrow.design.sizes * np.sqrt(rows.normalised_weights @ (u * u))
+        )
+        if (np.abs(dual_gradient[:, 0]) <= allowed)[:count].all():
             return
         room = np.minimum(u - lower, upper - u)
         if not room.any():
@@ -50,9 +52,9 @@ def _repair(problem: Problem, output: int, u: Array, transform: Array | None) ->
             lambda chunk, room=room: (gram(chunk, chunk.weights * room[chunk.span, 0], transform),)  # type: ignore[misc]
         )
         if transform is None:
-            change = np.zeros_like(pull)
+            change = np.zeros_like(dual_gradient)
             kept = matrix[:count, :count]
-            change[:count] = cholesky(kept, 1e-14 * kept.diagonal())(pull[:count])
+            change[:count] = cholesky(kept, 1e-14 * kept.diagonal())(dual_gradient[:count])
         else:
-            change = transform @ cholesky(matrix)(transform.T @ pull)
+            change = transform @ cholesky(matrix)(transform.T @ dual_gradient)
         np.clip(u - room * np.nan_to_num(narrow.times(change)), lower, upper, out=u)

@@ -60,16 +60,27 @@ def minimise_by_columns(
 
 class _Model:
     def __init__(
-        self, problem: Problem, chosen: WorkingSet, theta: Array, gradient: Array, bends: ByChunk
+        self,
+        problem: Problem,
+        chosen: WorkingSet,
+        theta: Array,
+        gradient: Array,
+        second_derivatives: ByChunk,
     ) -> None:
         rows, outputs = problem.rows, theta.shape[1]
         self.problem, self.chosen = problem, chosen
         self.start, self.gradient = theta.ravel(), gradient.ravel()
-        diagonal = np.concatenate([part.diagonal for part in bends.values()])
-        self.bends = np.ascontiguousarray(diagonal.T * rows.shares)
-        self.shares = np.ascontiguousarray(diagonal.T if problem.loss.coupled else np.empty((0, 0)))
+        diagonal = np.concatenate([part.diagonal for part in second_derivatives.values()])
+        self.second_derivatives = np.ascontiguousarray(diagonal.T * rows.normalised_weights)
+        self.normalised_weights = np.ascontiguousarray(
+            diagonal.T if problem.loss.coupled else np.empty((0, 0))
+        )
 
-        own = self.bends * (1 - self.shares) if problem.loss.coupled else self.bends
+        own = (
+            self.second_derivatives * (1 - self.normalised_weights)
+            if problem.loss.coupled
+            else self.second_derivatives
+        )
         # Across outputs, the Hessian of softmax is at most twice its diagonal.
         factor = 2 if problem.loss.coupled and problem.norms.is_grouped else 1
         self.stored = _stored_columns(problem, chosen.columns)
@@ -85,7 +96,7 @@ class _Model:
     def sweep(self, x: Array, state: Array, *, everything: bool) -> float:
         self.problem.rows.team.check()
         penalty, groups = self.problem.norms, len(self.order)
-        shared = self.bends, self.shares, state
+        shared = self.second_derivatives, self.normalised_weights, state
         vectors = x, self.gradient, self.steep
         in_use = np.logical_or.reduceat(x != 0, self.starts)[:groups]
         visited = self.order if everything else self.order[in_use[self.order]]
@@ -105,11 +116,13 @@ class _Model:
 
     def value(self, x: Array, state: Array) -> float:
         penalty, weights = self.problem.norms, x[: self.chosen.penalized]
-        bend = np.sum(np.square(state[:-1]) / self.bends, where=self.bends > 0)
-        bend -= np.sum(np.square(state[-1]) / self.problem.rows.shares)
+        curvature = np.sum(
+            np.square(state[:-1]) / self.second_derivatives, where=self.second_derivatives > 0
+        )
+        curvature -= np.sum(np.square(state[-1]) / self.problem.rows.normalised_weights)
         squares = np.add.reduceat(np.append(np.square(weights), 0.0), self.chosen.starts)
         restraint = penalty.l1 * np.sqrt(squares).sum() + penalty.l2 / 2 * squares.sum()
-        return float(self.gradient @ (x - self.start) + bend / 2 + restraint)
+        return float(self.gradient @ (x - self.start) + curvature / 2 + restraint)
 
 
 def _stored_columns(problem: Problem, columns: Array) -> tuple[Array, Array, Array, Array]:

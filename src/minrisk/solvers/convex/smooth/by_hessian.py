@@ -75,7 +75,7 @@ class Subproblem:
         curved = self.matrix[np.ix_(used, used)] + self.l2 * np.eye(len(used)) + across
         return cholesky(curved, 1e-13 * curved.diagonal())(slope)
 
-    def bend(self, used: Array, changes: Array) -> tuple[Array, Array]:
+    def curvature(self, used: Array, changes: Array) -> tuple[Array, Array]:
         """For each column of changes: the curvature along it, and the change in the slope."""
         turns = self.matrix[used].T @ changes
         return (changes * turns[used]).sum(axis=0), turns
@@ -105,8 +105,8 @@ class Subproblem:
         firsts = np.flatnonzero(np.diff(group_of, prepend=-1))
         new_norms = np.sqrt(np.add.reduceat(np.square(point[:, None] + changes), firsts))
         growth = np.add.reduceat(changes * (2 * point[:, None] + changes), firsts)
-        bends, turns = self.bend(used, changes)
-        costs = (changes * (smooth_slope[:, None] + self.l2 * changes / 2)).sum(0) + bends / 2
+        curvatures, turns = self.curvature(used, changes)
+        costs = (changes * (smooth_slope[:, None] + self.l2 * changes / 2)).sum(0) + curvatures / 2
         costs += self.l1 * (growth / (new_norms + norms[:, None])).sum(axis=0)
         best = int(np.argmin(costs))
         if costs[best] < 0:

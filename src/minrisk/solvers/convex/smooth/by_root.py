@@ -89,13 +89,15 @@ class _ByRoot(Subproblem):
             if moving or move[x == 0].any():
                 entered = False
                 continue
-            # Groups at 0 that pull harder than l1 enter, so slightly that together they gain.
-            pulls = np.sqrt(np.bincount(self.group_of, self.slope**2))[self.group_of]
-            entering = (np.bincount(self.group_of, x != 0) == 0)[self.group_of] & (pulls > self.l1)
+            # Groups at 0 whose gradient exceeds l1 enter, so slightly that together they gain.
+            dual_gradients = np.sqrt(np.bincount(self.group_of, self.slope**2))[self.group_of]
+            entering = (np.bincount(self.group_of, x != 0) == 0)[self.group_of] & (
+                dual_gradients > self.l1
+            )
             if entered or not entering.any():
                 break
             stiffness = entering.sum() * np.maximum.reduceat(steep, self.starts[:-1])[self.group_of]
-            step -= np.where(entering, self.slope * (1 - self.l1 / pulls) / stiffness, 0.0)
+            step -= np.where(entering, self.slope * (1 - self.l1 / dual_gradients) / stiffness, 0.0)
             entered = True
         return step
 
@@ -108,6 +110,6 @@ class _ByRoot(Subproblem):
         factor = np.linalg.qr(np.vstack([self.root[:, used], ridge, turning]), mode="r")
         return np.asarray(linalg.cho_solve((factor, False), slope, check_finite=False))
 
-    def bend(self, used: Array, changes: Array) -> tuple[Array, Array]:
+    def second_derivative(self, used: Array, changes: Array) -> tuple[Array, Array]:
         moves = self.root[:, used] @ changes
         return np.square(moves).sum(axis=0), self.root.T @ moves

@@ -54,10 +54,10 @@ class _Steps(RowwiseSteps):
         target = max(accuracy, 1e-8) ** 2 * size
         for _ in range(MAX_PRODUCTS_PER_STEP):
             product = self._hessian_times(model, direction)
-            if not (bend := np.vdot(direction, product)) > 0:
+            if not (curvature := np.vdot(direction, product)) > 0:
                 break
-            step += size / bend * direction
-            residual -= size / bend * product
+            step += size / curvature * direction
+            residual -= size / curvature * product
             preconditioned = precondition(residual)
             before, size = size, np.vdot(residual, preconditioned)
             if size <= target:
@@ -84,9 +84,13 @@ class _Steps(RowwiseSteps):
             return (np.vstack([chunk.X.gather_squares(own), own.sum(axis=0)]),)
 
         (diagonal,) = rows.reduce(squares)
-        shares = np.concatenate([part.diagonal for part in model.second.values()])[picked]
-        sample = Chunk(DenseBlock(rows.X[picked]), rows.y[picked], rows.shares[picked], picked)
-        matrix = stride * hessian(sample, Curvature(shares, shares))
+        normalised_weights = np.concatenate([part.diagonal for part in model.second.values()])[
+            picked
+        ]
+        sample = Chunk(
+            DenseBlock(rows.X[picked]), rows.y[picked], rows.normalised_weights[picked], picked
+        )
+        matrix = stride * hessian(sample, Curvature(normalised_weights, normalised_weights))
         # The sample may miss a rare column or class.
         missed = np.maximum(diagonal - 2 * matrix.diagonal().reshape(diagonal.shape), 0.0)
         padding = (missed + 1e-8 * diagonal + self.ridge[:, None]).ravel()

@@ -52,7 +52,9 @@ class DirectSteps(Steps):
             return self._expand(theta, damping, None)
         vectors = self.basis.vectors
         transform = vectors if self.basis.delicate else None
-        model = self._expand(theta, damping, lambda chunk, bend: hessian(chunk, bend, transform))
+        model = self._expand(
+            theta, damping, lambda chunk, curvature: hessian(chunk, curvature, transform)
+        )
         matrix = model.second if self.basis.delicate else in_coordinates(model.second, vectors)
         return replace(model, second=self._anchored(matrix + self._penalty_curvature))
 

@@ -1,7 +1,8 @@
 """Proximal Newton steps, for penalties that set weights to 0.
 
 A step minimises the quadratic model plus the penalty over a working set of columns: those in use,
-and those that pull hardest. A small set is solved from its Hessian, a large one from its columns.
+and those of the largest gradient. A small set is solved from its Hessian, a large one from its
+columns.
 """
 
 from dataclasses import replace

@@ -60,7 +60,7 @@ def sweep_hessian(
 @compiled
 def sweep_columns(
     stored: tuple[Array, Array, Array, Array],
-    bends: Array,
+    curvatures: Array,
     shares: Array,
     state: Array,
     x: Array,
@@ -74,11 +74,11 @@ def sweep_columns(
     """One pass over the `visited` groups.
 
     `stored` is the columns' values, their rows (none if dense), and each column's first and last
-    place. `bends` is the weighted curvature by output and row, and `state` is that times the change
+    place. `curvatures` are weighted, by output and row, and `state` is those times the change
     of the scores. With a coupled loss's `shares`, its last row is the sum of the others.
     """
     values, rows, firsts, lasts = stored
-    outputs, targets, largest = len(bends), np.empty_like(x), 0.0
+    outputs, targets, largest = len(curvatures), np.empty_like(x), 0.0
     total = state[-1]
     for group in visited:
         first, last = starts[group], starts[group + 1]
@@ -104,27 +104,27 @@ def sweep_columns(
             largest = max(largest, abs(change) * (steep[m] + l2))
             x[m] = targets[m]
             j, k = divmod(m, outputs)
-            own, bend, start = state[k], bends[k], firsts[j]
+            own, curvature, start = state[k], curvatures[k], firsts[j]
             if len(shares):
                 for at in range(start, lasts[j]):
                     i = rows[at] if len(rows) else at - start
-                    own[i] += change * values[at] * bend[i]
-                    total[i] += change * values[at] * bend[i]
+                    own[i] += change * values[at] * curvature[i]
+                    total[i] += change * values[at] * curvature[i]
             elif len(rows):
                 for at in range(start, lasts[j]):
-                    own[rows[at]] += change * values[at] * bend[rows[at]]
+                    own[rows[at]] += change * values[at] * curvature[rows[at]]
             else:
                 for at in range(start, lasts[j]):
-                    own[at - start] += change * values[at] * bend[at - start]
+                    own[at - start] += change * values[at] * curvature[at - start]
     return largest
 
 
 @compiled
-def steepness(stored: tuple[Array, Array, Array, Array], bends: Array, starts: Array) -> Array:
+def steepness(stored: tuple[Array, Array, Array, Array], curvatures: Array, starts: Array) -> Array:
     """Gershgorin's diagonal bound on each group's Hessian. It is exact for one-hot columns."""
     values, rows, firsts, lasts = stored
-    outputs = len(bends)
-    steep, overlap = np.zeros(starts[-1]), np.zeros(bends.shape[1])
+    outputs = len(curvatures)
+    steep, overlap = np.zeros(starts[-1]), np.zeros(curvatures.shape[1])
     for group in range(len(starts) - 1):
         first, last = starts[group], starts[group + 1]
         columns = range(first // outputs, (last - 1) // outputs + 1)
@@ -134,10 +134,10 @@ def steepness(stored: tuple[Array, Array, Array, Array], bends: Array, starts: A
                 overlap[rows[at] if len(rows) else at - firsts[j]] += abs(values[at])
         for m in range(first, last):
             j, k = divmod(m, outputs)
-            bend, start, total = bends[k], firsts[j], 0.0
+            curvature, start, total = curvatures[k], firsts[j], 0.0
             for at in range(start, lasts[j]):
                 i, size = rows[at] if len(rows) else at - start, abs(values[at])
-                total += size * (overlap[i] if several else size) * bend[i]
+                total += size * (overlap[i] if several else size) * curvature[i]
             steep[m] = total
         for j in range(columns.start, columns.stop if several else 0):
             for at in range(firsts[j], lasts[j]):

@@ -214,7 +214,7 @@ def contents(path):
 @pytest.mark.parametrize("hypothesis", ["linear", "network", "threshold", "mlp"])
 @pytest.mark.parametrize("version", range(1, model_file.FORMAT_VERSION + 1))
 def test_files_of_every_format_version_still_predict_the_same(version, hypothesis):
-    folder = Path(__file__).parent / "model_files"
+    folder = Path(__file__).parents[1] / "model_files"
     model = mr.load(path := folder / f"v{version}" / f"{hypothesis}.minrisk")
     assert contents(path)["format_version"] == str(version)
     rows = mr.read_table(folder / "rows.csv", like=model)

@@ -23,7 +23,7 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:The solver 'liblinear' was deprecated:FutureWarning"),
 ]
 
-PAGE = (Path(__file__).parents[1] / "docs" / "scikit-learn.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "scikit-learn.md").read_text(encoding="utf-8")
 HAS_PENALTY = tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 8)
 ESTIMATORS = {
     name: value

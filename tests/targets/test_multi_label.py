@@ -1,0 +1,88 @@
+"""Several labels in a row, for both hypotheses and on the command line."""
+
+import io
+
+import numpy as np
+import onnxruntime
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
+from sklearn.multiclass import OneVsRestClassifier
+
+import minrisk as mr
+from commands import run
+
+NAMES = ["sport", "money", "rare"]
+
+
+def articles(rng, rows=600):
+    X = rng.normal(size=(rows, 3))
+    signal = np.column_stack([2 * X[:, 0], X[:, 0] - 2 * X[:, 1], 2 * X[:, 2] - 3])
+    return X, 1 * (signal + rng.logistic(size=signal.shape) > 0)
+
+
+@pytest.mark.parametrize("memory", [None, "20kB"])
+def test_a_linear_model_is_a_logistic_regression_for_each_label(memory, rng):
+    X, Y = articles(rng)
+    theirs = OneVsRestClassifier(LogisticRegression(C=1 / 6, tol=1e-10)).fit(X, Y)
+    model = mr.Classifier(regularizer=mr.L2(0.01), encoder=None, tol=1e-12, memory=memory)
+    model.fit(pl.LazyFrame(X) if memory else X, Y)
+    rows = pl.DataFrame(X) if memory else X
+    assert model.result_.status == "optimal"
+    assert_allclose(model.predict_proba(rows), theirs.predict_proba(X), atol=1e-5)
+    assert_array_equal(model.predict(rows), theirs.predict(X))
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "mlp"])
+def test_each_label_is_scored_saved_and_exported(hypothesis, rng, tmp_path):
+    X, Y = articles(rng)
+    model = mr.Classifier(hypothesis, random_state=0)
+    result = mr.evaluate(model, X, pl.DataFrame(Y, schema=NAMES))
+    model, truth = result.model, Y[result.rows]
+    odds, predicted = model.predict_proba(X[result.rows]), model.predict(X[result.rows])
+    scores = {name: score.value for name, score in result.scores.items()}
+    for k, name in enumerate(NAMES):
+        assert scores[f"auc:{name}"] == pytest.approx(roc_auc_score(truth[:, k], odds[:, k]))
+        assert scores[f"log_loss:{name}"] == pytest.approx(log_loss(truth[:, k], odds[:, k]))
+        assert scores[f"auc:{name}"] > 0.75
+    assert scores["auc"] == pytest.approx(roc_auc_score(truth, odds))
+    assert scores["exact_match"] == pytest.approx(accuracy_score(truth, predicted))
+    mr.write_report(result, tmp_path / "page.html")
+    assert "money" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    mr.save(model, tmp_path / "model")
+    assert_allclose(mr.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
+    session = onnxruntime.InferenceSession(mr.to_onnx(model).SerializeToString())
+    labels, exported = session.run(None, {"X": X[result.rows].astype(np.float32)})
+    assert_allclose(exported, odds, atol=1e-5)
+    assert_array_equal(labels, predicted)
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize("words", [(0, 1), ("no", "yes")])
+def test_several_targets_on_the_command_line(words, rng):
+    X, Y = articles(rng)
+    labels = pl.DataFrame(np.array(words)[Y], schema=NAMES)
+    pl.DataFrame(X, schema=["a", "b", "c"]).hstack(labels).write_csv("news.csv")
+    targets = " ".join(f"--target {name}" for name in NAMES)
+    assert "money" in run(f"fit news.csv {targets} --hypothesis linear").stdout
+    written = pl.read_csv(io.StringIO(run("predict news.minrisk news.csv").stdout))
+    expected = mr.load("news.minrisk").predict_proba(pl.read_csv("news.csv"))
+    assert_allclose(written.select(f"probability_{name}" for name in NAMES), expected, atol=1e-6)
+    assert "rare" in run("evaluate news.minrisk news.csv").stdout
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda Y: Y * [1, 0, 1], {}, "fails for 'money'"),
+        (lambda Y: Y * 2, {}, "several columns of 0 and 1"),
+        (lambda Y: Y, {"loss": "softmax"}, "softmax loss does not apply"),
+        (lambda Y: Y, {"threshold": 0.3}, "threshold does not apply"),
+    ],
+)
+def test_what_cannot_work_is_named(change, options, message, rng):
+    X, Y = articles(rng, 100)
+    with pytest.raises(ValueError, match=message):
+        mr.Classifier(**options).fit(X, pl.DataFrame(change(Y), schema=NAMES))
