@@ -1,10 +1,10 @@
 """What the commands do, from Python."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
 
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
@@ -17,10 +17,14 @@ pytestmark = pytest.mark.usefixtures("folder")
 def test_the_functions_give_what_the_commands_give():
     run("fit penguins.csv --target body_mass_g --hypothesis linear --output theirs")
     run("predict theirs penguins.csv --output theirs.csv")
-    training = mr.fit_file("penguins.csv", "body_mass_g", hypothesis="linear", output="ours")
+    with pytest.warns(mr.DataWarning, match="Skipped 2 rows"):
+        training = mr.fit_file("penguins.csv", "body_mass_g", hypothesis="linear", output="ours")
     assert_allclose(training.model.coef_, mr.load("theirs").coef_)
     mr.predict_file("ours", "penguins.csv", output="ours.csv")
     assert Path("ours.csv").read_text() == Path("theirs.csv").read_text()
+    scores = json.loads(run("evaluate theirs penguins.csv --json").stdout)["scores"]
+    with pytest.warns(mr.DataWarning, match="Skipped 2 rows"):
+        assert mr.evaluate_file("ours", "penguins.csv").scores["r2"].value == scores["r2"]
 
 
 def test_a_model_fitted_in_python_reads_files_as_it_read_its_own():
@@ -30,8 +34,9 @@ def test_a_model_fitted_in_python_reads_files_as_it_read_its_own():
     model = mr.fit_file("all.csv", "sales", hypothesis="linear", holdout=0).model
     expected = model.predict(mr.read_table("all.csv"))[1:3]
     mr.save(model, "model")
-    assert_allclose(mr.predict_file("model", "few.csv")["prediction"], expected)
-    assert isinstance(mr.predict_file(model, "few.csv"), pl.DataFrame)
+    for source in (model, "model"):
+        with pytest.warns(mr.DataWarning, match="read as 2024-01-02, as in training"):
+            assert_allclose(mr.predict_file(source, "few.csv")["prediction"], expected)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,8 @@ class Pieces:
     loss: Annotated[
         str | None,
         _spec(
-            "squared (the default), absolute, quantile:0.9, huber:1.5 or poisson. For classes, "
+            "squared (the default), absolute, quantile:0.9, huber:1.5, poisson or gamma. "
+            "For classes, "
             "logistic (the default), hinge, squared_hinge, exponential or squared."
         ),
     ] = None

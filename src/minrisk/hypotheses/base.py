@@ -123,6 +123,10 @@ class Hypothesis(Piece, ABC):
             )
         return start
 
+    def hidden_layers(self) -> tuple[list[int], Callable[[ad.Node], ad.Node]] | None:
+        """If it is a plain stack of layers: their widths, and their activation."""
+        return None
+
     def sources(self, columns: int) -> Array:
         """The encoded column behind each row of the first layer."""
         return np.arange(columns) if self.expansion is None else self.expansion.sources

@@ -70,6 +70,9 @@ class MLP(Hypothesis):
             x = x @ blocks[f"weights_{layer}"] + blocks[f"biases_{layer}"]
         return x
 
+    def hidden_layers(self) -> tuple[list[int], Callable[[ad.Node], ad.Node]]:
+        return self.widths, ACTIVATIONS[self.activation]
+
     def describe(self, members: Sequence[Parameters]) -> str:
         layers = f"{self.activation} layers of {', '.join(map(str, self.widths))} units"
         subject = f"{len(members)} networks, each" if len(members) > 1 else "a network"

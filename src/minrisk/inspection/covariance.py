@@ -251,15 +251,15 @@ def _mention_shrinkage(factors: Array) -> None:
         )
 
 
-def _noise_variance(fitted: Any, stated: Any, estimate: Array) -> Array:
+def _noise_variance(norm: Any, stated: Any, estimate: Array) -> Array:
     """A prior that is stated with its scale states the noise too."""
     (stated,) = stated if isinstance(stated, list | tuple) else [stated]
     if getattr(stated, "prior_scale", None) is None and getattr(stated, "noise_scale", 1) == 1:
         return estimate
-    ratios = np.sqrt(estimate) / (scale := float(fitted.noise_scale))
+    ratios = np.sqrt(estimate) / (scale := float(norm.noise_scale))
     if ((ratios < 2 / 3) | (ratios > 3 / 2)).any():
         warn(
-            f"The posterior takes the noise's scale as {fitted.noise_scale:g}, as L2 states it, "
+            f"The posterior takes the noise's scale as {norm.noise_scale:g}, as L2 states it, "
             f"but the residuals' is {np.sqrt(estimate.mean()):.3g}. Give L2 that noise_scale."
         )
     return np.full(len(estimate), scale**2)

@@ -1,6 +1,6 @@
 """The loss around a fitted model's weights: its slopes by layer, its curvature, and a slice."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +10,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array, as_dense
-from minrisk.hypotheses import MLP
 from minrisk.hypotheses.base import SCORING_ROWS, no_dropout
-from minrisk.hypotheses.mlp import ACTIVATIONS
 from minrisk.inspection.fitted_problem import restate, rows_of
 from minrisk.model import Fitted, as_model
 from minrisk.threads import Team
@@ -43,20 +41,21 @@ def layer_statistics(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Lay
     (2,)
     """
     surface = _Surface(model, X, y, fit_arguments)
-    if not isinstance(network := surface.hypothesis, MLP):
+    if not (hidden := surface.hypothesis.hidden_layers()):
         raise ValueError("layer_statistics needs a network.")
-    threshold = FLAT * _slopes(network, np.array([1e-9]))
+    widths, activation = hidden
+    threshold = FLAT * _slopes(activation, np.array([1e-9]))
     layers = len(surface.start.weights)
     weights, biases = surface.leaves[:layers], surface.leaves[layers:]
     gradients = [np.zeros(layer.shape) for layer in weights]
-    flat_rows = [np.zeros(width) for width in network.widths]
+    flat_rows = [np.zeros(width) for width in widths]
     for x, loss in surface.chunks():
         for total, part in zip(gradients, ad.evaluate(ad.gradients(loss, weights)), strict=True):
             total += part
         for count, weight, bias in zip(flat_rows, weights, biases, strict=False):
             incoming = (x @ weight + bias).value
-            count += (np.abs(_slopes(network, incoming)) < threshold).sum(axis=0)
-            x = ACTIVATIONS[network.activation](ad.variable(incoming))
+            count += (np.abs(_slopes(activation, incoming)) < threshold).sum(axis=0)
+            x = activation(ad.variable(incoming))
     return LayerStatistics(
         np.array([np.sqrt(np.mean(np.square(gradient))) for gradient in gradients]),
         np.array([count.mean() / surface.rows.count for count in flat_rows]),
@@ -158,6 +157,6 @@ def _flat(arrays: list[Array]) -> Array:
     return np.concatenate([array.ravel() for array in arrays], dtype=np.float64)
 
 
-def _slopes(network: MLP, incoming: Array) -> Array:
+def _slopes(activation: Callable[[ad.Node], ad.Node], incoming: Array) -> Array:
     leaf = ad.variable(incoming)
-    return ad.gradients(ad.sum(ACTIVATIONS[network.activation](leaf)), [leaf])[0].value
+    return ad.gradients(ad.sum(activation(leaf)), [leaf])[0].value

@@ -8,7 +8,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.inspection.fitted_problem import restate, rows_of
 from minrisk.model import Fitted, as_model
-from minrisk.regularizers import L2
+from minrisk.regularizers import Norm
 from minrisk.solvers.convex.certificate import free_rows
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS, inverse_root
 from minrisk.solvers.convex.hessian import hessian
@@ -42,7 +42,8 @@ def l2_shrinkage(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Shrinka
     """
     model = as_model(model)
     regularizer, loss = model.regularizers[0] if len(model.regularizers) == 1 else None, model.loss
-    if not (model.hypothesis.is_linear and isinstance(regularizer, L2) and loss.smooth):
+    is_linear = model.hypothesis.is_linear
+    if not (is_linear and isinstance(regularizer, Norm) and regularizer.is_ridge and loss.smooth):
         raise ValueError("l2_shrinkage needs a linear model with L2 and a smooth loss.")
     with teamwork(model.spec.n_jobs) as team:
         setup, start = restate(model, rows_of(model, X, y, fit_arguments), team)

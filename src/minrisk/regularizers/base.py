@@ -48,6 +48,10 @@ class Regularizer(Piece, ABC):
     needs_one_scale = False
     # As opposed to the inputs, the units or the labels.
     acts_on_weights = True
+    # Whether it shrinks all weights in proportion, and so sets none to 0.
+    is_ridge = False
+    # Whether a network under it may have a linear trend added, which it does not reach.
+    allows_a_trend = False
     # What `fit_file` may choose among.
     needs_a_network = needs_a_linear_model = False
 

@@ -33,6 +33,7 @@ class L2(WithPrior):
     """
 
     name = "l2"
+    is_ridge = True
     measure, formula = "‖θ‖₂", "‖θ‖₂² / 2"
     power = 2
 

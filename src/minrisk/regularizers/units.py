@@ -18,7 +18,7 @@ class Dropout(Regularizer):
     Dropout(inputs=0.05, rate=0.2)
     """
 
-    name, needs_a_network = "dropout", True
+    name, needs_a_network, allows_a_trend = "dropout", True, True
     acts_on_weights = False
 
     def __init__(self, rate: float = 0.1, *, inputs: float = 0.0) -> None:

@@ -46,6 +46,7 @@ def with_targets(
         present &= ~is_empty(column).to_numpy()
     rows = table if present.all() else table.filter(present)
     y = rows[:, [table.columns.index(name) for name in targets]]
+    y = pl.DataFrame(list(map(_words_as_flags, y))) if y.width > 1 else y
     return without(rows, targets), y, np.flatnonzero(present)
 
 
@@ -122,6 +123,14 @@ def check_target(target: pl.DataFrame, task: str) -> None:
         warn(twins)
     if lone := [labels[code] for code in np.flatnonzero(np.bincount(codes) == 1)]:
         warn(f"These classes of {name!r} have only one row each: {listing(lone)}.")
+
+
+def _words_as_flags(column: pl.Series) -> pl.Series:
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return column
+    words = column.cast(pl.String).str.strip_chars().str.to_lowercase()
+    is_flag = set(words.unique()) <= {"yes", "no", "true", "false"}
+    return words.is_in(["yes", "true"]) if is_flag else column
 
 
 def _is_yes_or_no(column: pl.Series) -> bool:

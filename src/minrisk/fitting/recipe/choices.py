@@ -15,7 +15,7 @@ from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
 from minrisk.hypotheses import TableNetwork
 from minrisk.model import Model, Spec
-from minrisk.regularizers import L2, Dropout, LabelSmoothing, MaxNorm, Norm, Regularizer
+from minrisk.regularizers import LabelSmoothing, Norm, Regularizer
 from minrisk.solvers import Adam, EarlyStopping
 from minrisk.solvers.descent.plan import Plan, RateMultipliers
 from minrisk.targets import Target
@@ -90,7 +90,7 @@ class Recipe:
 
 def takes_a_trend(target: Target, stated: list[Regularizer]) -> bool:
     """A trend would escape a norm, and would not follow an augmentation."""
-    plain = all(isinstance(piece, Dropout) for piece in stated)
+    plain = all(piece.allows_a_trend for piece in stated)
     return plain and target.takes_any_unit
 
 
@@ -130,8 +130,8 @@ def _optimiser(
 ) -> Adam:
     # Gains and calibration would change the weights behind a norm's back, and from a last
     # layer of 0 it would wipe out the others. An average of weights loses their zeros.
-    bounded = any(isinstance(piece, Norm | MaxNorm) for piece in stated)
-    selective = any(isinstance(piece, Norm) and not isinstance(piece, L2) for piece in stated)
+    bounded = any(piece.acts_on_weights for piece in stated)
+    selective = any(isinstance(piece, Norm) and not piece.is_ridge for piece in stated)
     averaged_steps = max(1.0, epochs / 25) * -(-rows.count // batch_size)
     # Under a robust loss, wild targets can make up nearly all of a sum that no epoch changes.
     tol = 1e-4 if task.target.loss.quadratic or task.target.is_signs else 0.0
