@@ -5,6 +5,7 @@ public_surface.txt pins them. After an addition, run this file to write it again
 
 import inspect
 import re
+from dataclasses import is_dataclass
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,23 @@ def test_the_manual_has_every_flag():
     flags = {flag for c in COMMANDS.values() for option in c.params for flag in option.opts}
     documented = re.findall(r"--[a-z-]+", "".join(map(text_of, PAGES)))
     assert {flag for flag in flags if flag.startswith("--")} - set(documented) == set()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_docstring_describes_each_argument_and_the_result(name):
+    item = NAMES[name]
+    _, *parts = re.split(r"^(\w+)\n-+\n", inspect.getdoc(item), flags=re.MULTILINE)
+    sections = dict(zip(parts[::2], parts[1::2], strict=True))
+    assert ">>>" in sections.get("Examples", "")
+    if inspect.isclass(item) and issubclass(item, Exception):
+        return
+    listed = sections.get("Parameters", sections.get("Attributes") if is_dataclass(item) else "")
+    # Only *args and **kwargs may go without a type.
+    heads = re.findall(r"^(\w[\w, ]*(?= : \S)|\*+\w+)", listed or "", flags=re.MULTILINE)
+    signature = inspect.signature(item)
+    assert set(signature.parameters) - set(re.findall(r"\w+", " ".join(heads))) == set()
+    if inspect.isfunction(item) and signature.return_annotation not in (None, "None"):
+        assert "Returns" in sections
 
 
 if __name__ == "__main__":

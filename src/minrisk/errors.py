@@ -11,6 +11,8 @@ ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 class DivergenceError(ArithmeticError):
     """Training moved away from the minimum instead of towards it.
 
+    Examples
+    --------
     >>> import minrisk as mr
     >>> try:
     ...     mr.Regressor(solver=mr.GD(learning_rate=50)).fit([[0], [1], [2]], [0, 1, 2])
@@ -23,6 +25,8 @@ class DivergenceError(ArithmeticError):
 class DataWarning(UserWarning):
     """Some values could not be used as they were, such as categories not seen in training.
 
+    Examples
+    --------
     >>> import warnings, minrisk as mr
     >>> model = mr.Regressor().fit([["red"], ["blue"]] * 3, [1, 2] * 3)
     >>> with warnings.catch_warnings(action="ignore", category=mr.DataWarning):

@@ -14,6 +14,22 @@ def value_and_gradients(
 ) -> tuple[float, list[Array]]:
     """Evaluate a scalar function of nodes, and its gradient by each argument.
 
+    Parameters
+    ----------
+    function : callable
+        Takes a node for each argument, and returns a node of shape ().
+    *arguments : array-like
+        The point at which to differentiate. Each may have any shape.
+
+    Returns
+    -------
+    value : float
+        The function's value.
+    gradients : list of ndarray
+        One for each argument, in its shape.
+
+    Examples
+    --------
     >>> value_and_gradients(lambda a, b: a * b, 2.0, 5.0)
     (10.0, [array(5.), array(2.)])
     """
@@ -31,9 +47,25 @@ def check_gradients(
 ) -> float:
     """Compare backpropagation with central differences, entry by entry, in float64.
 
-    Returns the largest error relative to the gradient's size. Above `tolerance` it raises an
-    AssertionError that names the entry. Choose a point away from kinks, such as ReLU's at 0.
+    Parameters
+    ----------
+    function : callable
+        Takes a node for each argument, and returns a node of shape ().
+    *arguments : array-like
+        The point at which to differentiate. Each may have any shape. Choose a point away from
+        kinks, such as ReLU's at 0.
+    step : float, default=1e-6
+        How far each entry is moved either way, times its size if that is above 1.
+    tolerance : float, default=1e-5
+        An error above it raises an AssertionError that names the entry.
 
+    Returns
+    -------
+    float
+        The largest error relative to the gradient's size.
+
+    Examples
+    --------
     >>> check_gradients(lambda a, b: a * b * b, 2.0, 5.0) < 1e-8
     True
     """

@@ -10,6 +10,18 @@ from minrisk.autodiff.graph import Node, Operand, as_node
 def exp(x: Operand) -> Node:
     """`eˣ`.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Node of the shape of x
+        The exponential of each entry.
+
+    Examples
+    --------
     >>> exp([0, 1]).value.round(3)
     array([1.   , 2.718])
     """
@@ -19,6 +31,18 @@ def exp(x: Operand) -> Node:
 def log(x: Operand) -> Node:
     """The natural logarithm.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Node of the shape of x
+        The logarithm of each entry.
+
+    Examples
+    --------
     >>> log([1, 10]).value.round(3)
     array([0.   , 2.303])
     """
@@ -28,6 +52,18 @@ def log(x: Operand) -> Node:
 def sqrt(x: Operand) -> Node:
     """The square root.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Node of the shape of x
+        The square root of each entry.
+
+    Examples
+    --------
     >>> sqrt([4, 9]).value
     array([2., 3.])
     """
@@ -37,6 +73,18 @@ def sqrt(x: Operand) -> Node:
 def abs(x: Operand) -> Node:
     """The absolute value. Its slope at 0 is 0.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Node of the shape of x
+        The absolute value of each entry.
+
+    Examples
+    --------
     >>> abs([-2, 3]).value
     array([2., 3.])
     """
@@ -46,6 +94,18 @@ def abs(x: Operand) -> Node:
 def relu(x: Operand) -> Node:
     """`max(x, 0)`. Its slope at 0 is 0.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Node of the shape of x
+        The entries, with 0 for the negative ones.
+
+    Examples
+    --------
     >>> relu([-2, 3]).value
     array([0., 3.])
     """
@@ -55,6 +115,18 @@ def relu(x: Operand) -> Node:
 def sigmoid(x: Operand) -> Node:
     """`1 / (1 + e⁻ˣ)`.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Node of the shape of x
+        Values from 0 to 1.
+
+    Examples
+    --------
     >>> sigmoid([0, 1000]).value
     array([0.5, 1. ])
     """
@@ -64,6 +136,18 @@ def sigmoid(x: Operand) -> Node:
 def tanh(x: Operand) -> Node:
     """The hyperbolic tangent.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Node of the shape of x
+        Values from −1 to 1.
+
+    Examples
+    --------
     >>> tanh([0, -1000]).value
     array([ 0., -1.])
     """
@@ -73,6 +157,18 @@ def tanh(x: Operand) -> Node:
 def softplus(x: Operand) -> Node:
     """`log(1 + eˣ)`, without overflow.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Node of the shape of x
+        The softplus of each entry.
+
+    Examples
+    --------
     >>> softplus([-1000, 1000]).value
     array([   0., 1000.])
     """
@@ -82,6 +178,18 @@ def softplus(x: Operand) -> Node:
 def silu(x: Operand) -> Node:
     """`x · sigmoid(x)`, a smooth relative of ReLU.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Node of the shape of x
+        Each entry times its sigmoid.
+
+    Examples
+    --------
     >>> silu([0, 1]).value.round(3)
     array([0.   , 0.731])
     """
@@ -91,6 +199,18 @@ def silu(x: Operand) -> Node:
 def maximum(a: Operand, b: Operand) -> Node:
     """The larger of each pair of entries. At a tie the gradient goes to `b`.
 
+    Parameters
+    ----------
+    a, b : Node or array-like
+        Their shapes must broadcast together.
+
+    Returns
+    -------
+    Node of the broadcast shape
+        The larger entries.
+
+    Examples
+    --------
     >>> maximum([1, 5], 3).value
     array([3., 5.])
     """
@@ -100,6 +220,18 @@ def maximum(a: Operand, b: Operand) -> Node:
 def minimum(a: Operand, b: Operand) -> Node:
     """The smaller of each pair of entries. At a tie the gradient goes to `b`.
 
+    Parameters
+    ----------
+    a, b : Node or array-like
+        Their shapes must broadcast together.
+
+    Returns
+    -------
+    Node of the broadcast shape
+        The smaller entries.
+
+    Examples
+    --------
     >>> minimum([1, 5], 3).value
     array([1., 3.])
     """
@@ -109,6 +241,20 @@ def minimum(a: Operand, b: Operand) -> Node:
 def clip(x: Operand, lower: Operand, upper: Operand) -> Node:
     """`x` held between two bounds.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+    lower, upper : Node or array-like
+        The bounds, which broadcast against `x`.
+
+    Returns
+    -------
+    Node of the broadcast shape
+        The entries, with the nearer bound for those outside.
+
+    Examples
+    --------
     >>> clip([-4, 1, 4], 0, 2).value
     array([0., 1., 2.])
     """
@@ -121,6 +267,20 @@ def where(condition: Operand, a: Operand, b: Operand) -> Node:
     Both branches are differentiated everywhere, so each must have a finite slope even where it is
     not chosen: write `sqrt(maximum(x, 1e-12))` in a branch, not `sqrt(x)`.
 
+    Parameters
+    ----------
+    condition : Node or array-like
+        A comparison such as `x > 0`. It holds where it is not 0.
+    a, b : Node or array-like
+        The branches, which broadcast against `condition`.
+
+    Returns
+    -------
+    Node of the broadcast shape
+        The chosen entries.
+
+    Examples
+    --------
     >>> where([True, False], [1, 2], 0).value
     array([1., 0.])
     """
@@ -131,6 +291,18 @@ def where(condition: Operand, a: Operand, b: Operand) -> Node:
 def stop_gradient(x: Operand) -> Node:
     """`x` as a constant: no gradient flows back through it.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+
+    Returns
+    -------
+    Node of the shape of x
+        The same values.
+
+    Examples
+    --------
     >>> from minrisk import autodiff as ad
     >>> x = ad.variable([3.0])
     >>> ad.gradients(ad.sum(x * stop_gradient(x)), [x])[0].value
@@ -142,6 +314,22 @@ def stop_gradient(x: Operand) -> Node:
 def mean(x: Operand, axis: int | Shape | None = None, keepdims: bool = False) -> Node:
     """The mean over some axes, or all.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+    axis : int or tuple of int, optional
+        The axes to reduce. By default all are.
+    keepdims : bool, default=False
+        Keep the reduced axes, with a length of 1.
+
+    Returns
+    -------
+    Node
+        The mean, in the shape that `numpy.mean` gives.
+
+    Examples
+    --------
     >>> mean([[1, 2], [3, 4]], axis=1).value
     array([1.5, 3.5])
     """
@@ -153,6 +341,20 @@ def mean(x: Operand, axis: int | Shape | None = None, keepdims: bool = False) ->
 def log_softmax(x: Operand, axis: int = -1) -> Node:
     """The logarithm of `softmax`, finite for scores of any size.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The scores.
+    axis : int, default=-1
+        The axis along which the probabilities sum to 1.
+
+    Returns
+    -------
+    Node of the shape of x
+        The logarithms of the probabilities.
+
+    Examples
+    --------
     >>> log_softmax([1e4, -1e4]).value
     array([     0., -20000.])
     """
@@ -163,6 +365,20 @@ def log_softmax(x: Operand, axis: int = -1) -> Node:
 def softmax(x: Operand, axis: int = -1) -> Node:
     """Probabilities in proportion to `eˣ` along an axis.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The scores.
+    axis : int, default=-1
+        The axis along which the probabilities sum to 1.
+
+    Returns
+    -------
+    Node of the shape of x
+        The probabilities.
+
+    Examples
+    --------
     >>> softmax(log([1, 3])).value
     array([0.25, 0.75])
     """
@@ -170,8 +386,22 @@ def softmax(x: Operand, axis: int = -1) -> Node:
 
 
 def cross_entropy(probabilities: Operand, scores: Operand) -> Node:
-    """`−Σ probabilities · log_softmax(scores)` per row, as a column. Each row must sum to 1.
+    """`−Σ probabilities · log_softmax(scores)` per row, as a column.
 
+    Parameters
+    ----------
+    probabilities : Node or array-like of shape (n_rows, n_classes)
+        The targets. Each row must sum to 1.
+    scores : Node or array-like of shape (n_rows, n_classes)
+        The scores before softmax.
+
+    Returns
+    -------
+    Node of shape (n_rows, 1)
+        Each row's cross-entropy.
+
+    Examples
+    --------
     >>> cross_entropy([[0, 1]], [[0, 0]]).value.round(3)
     array([[0.693]])
     """

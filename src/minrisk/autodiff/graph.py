@@ -35,6 +35,17 @@ class Node:
     Nodes take NumPy's arithmetic operators, `@`, `.T` and indexing. Nothing is computed until
     `value` is read.
 
+    Parameters
+    ----------
+    operation : Operation or None
+        What computes the node from its inputs. A leaf, such as `variable` makes, has None.
+    inputs : tuple of Node
+        The operation's operands.
+    shape : tuple of int
+        The shape of the node's value.
+
+    Examples
+    --------
     >>> x = variable([1.0, 2.0])
     >>> (3 * x + 1).value
     array([4., 7.])
@@ -143,6 +154,18 @@ class Leaf(Node):
 def variable(value: ArrayLike) -> Leaf:
     """Make a leaf to differentiate by. A float array is shared, not copied.
 
+    Parameters
+    ----------
+    value : array-like
+        Of any shape. It is converted to float64, unless it is float32.
+
+    Returns
+    -------
+    Node of the shape of value
+        The leaf.
+
+    Examples
+    --------
     >>> w = variable([1.0, 2.0])
     >>> w.shape
     (2,)
@@ -162,6 +185,18 @@ def as_node(value: Operand) -> Node:
 def topological_order(outputs: Sequence[Node]) -> list[Node]:
     """List the outputs and all that they depend on, each node after its inputs.
 
+    Parameters
+    ----------
+    outputs : sequence of Node
+        The nodes to start from.
+
+    Returns
+    -------
+    list of Node
+        Each node once.
+
+    Examples
+    --------
     >>> x = variable(1.0)
     >>> topological_order([-x])
     [Node(leaf, shape=()), Node(negative, shape=())]
@@ -188,6 +223,18 @@ def count_readers(order: Sequence[Node], outputs: Sequence[Node]) -> Counter[Nod
 def evaluate(outputs: Sequence[Node]) -> list[Array]:
     """Compute several nodes with NumPy, doing their common work once.
 
+    Parameters
+    ----------
+    outputs : sequence of Node
+        The nodes to compute.
+
+    Returns
+    -------
+    list of ndarray
+        The value of each node, in its shape.
+
+    Examples
+    --------
     >>> x = variable([1.0, 2.0])
     >>> evaluate([x + 1, x * x])
     [array([2., 3.]), array([1., 4.])]
@@ -222,6 +269,20 @@ def as_function(outputs: Sequence[Node], leaves: Sequence[Node]) -> Callable[...
 def gradients(output: Node, by: Sequence[Node]) -> list[Node]:
     """Backpropagate from a scalar. The gradients are nodes, so they can be differentiated again.
 
+    Parameters
+    ----------
+    output : Node of shape ()
+        The scalar to differentiate.
+    by : sequence of Node
+        The nodes to differentiate by.
+
+    Returns
+    -------
+    list of Node
+        A gradient for each node of `by`, in its shape. It is 0 if `output` does not depend on it.
+
+    Examples
+    --------
     >>> x = variable(3.0)
     >>> (slope,) = gradients(x * x * x, [x])
     >>> (curvature,) = gradients(slope, [x])

@@ -141,8 +141,22 @@ def index(x: Node, key: Any) -> Node:
 
 
 def reshape(x: Operand, shape: Shape | int) -> Node:
-    """The same entries in another shape. One length may be -1.
+    """The same entries in another shape.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+    shape : int or tuple of int
+        The new shape. One length may be -1.
+
+    Returns
+    -------
+    Node
+        The entries in that shape.
+
+    Examples
+    --------
     >>> reshape([1, 2, 3, 4], (2, -1)).shape
     (2, 2)
     """
@@ -163,6 +177,22 @@ def reduce(kind: type[Sum | Peak], x: Node, axis: int | Shape | None, keepdims: 
 def sum(x: Operand, axis: int | Shape | None = None, keepdims: bool = False) -> Node:
     """Sum over some axes, or all.
 
+    Parameters
+    ----------
+    x : Node or array-like
+        The input, of any shape.
+    axis : int or tuple of int, optional
+        The axes to reduce. By default all are.
+    keepdims : bool, default=False
+        Keep the reduced axes, with a length of 1.
+
+    Returns
+    -------
+    Node
+        The sum, in the shape that `numpy.sum` gives.
+
+    Examples
+    --------
     >>> sum([[1, 2], [3, 4]], axis=0).value
     array([4., 6.])
     """

@@ -30,25 +30,29 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    real, nominal, drop
+    real, nominal, drop : str, int or list of them, optional
         Columns, by name or position, to read as numbers, to read as categories, or to leave out.
-    text
+    text : str, int or list of them, optional
         Columns to encode as a bag of words. The encoded matrix is then sparse.
-    ordinal
+    ordinal : dict, optional
         Maps a column to its levels, lowest first.
-    splines, knots
+    splines : bool, str, int or list of str or int, optional
         Columns of numbers or dates, or True for all real columns, that also get the terms of a
-        natural cubic spline with this many knots. A linear model can then follow a curve.
-    scale, center
-        Whether to standardise real columns, and whether that includes subtracting the mean. With
-        `scale="shared"` all numeric columns get one mean and scale, as the pixels of an image do.
-    drop_reference
+        natural cubic spline. A linear model can then follow a curve.
+    knots : int, default=5
+        The number of knots of each spline.
+    scale : bool or "shared", default=True
+        Whether to standardise real columns. With "shared" all numeric columns get one mean and
+        scale, as the pixels of an image do.
+    center : bool, default=True
+        Whether standardising includes subtracting the mean.
+    drop_reference : bool, default=False
         Leave out each column's first level, which an intercept makes redundant.
-    max_levels
+    max_levels : int, default=500
         A nominal column's levels beyond this many, the rarest, share one indicator, with a warning.
-    max_words
+    max_words : int, default=10000
         A bag of words has at most this many, the commonest, and warns of the rest.
-    calendar
+    calendar : bool, default=True
         False leaves a date its trend alone.
 
     Attributes

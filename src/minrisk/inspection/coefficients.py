@@ -42,6 +42,26 @@ def laplace_posterior(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Po
 
     It is exact for the squared loss. There the noise's scale is estimated, unless L2 states it.
 
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A linear model, fitted with `L2` at a strength above 0.
+    X : frame, array or sparse matrix of shape (n_rows, n_columns)
+        The rows that the model was fitted to.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        The targets.
+    **fit_arguments
+        Further arguments of `fit`, such as `sample_weight`.
+
+    Returns
+    -------
+    Posterior
+        A normal distribution with a `mean` of shape (n_terms,) and a `covariance` of shape
+        (n_terms, n_terms). Its `terms` are any intercept and then the entries of `coef_`, for each
+        output in turn.
+
+    Examples
+    --------
     >>> from minrisk import L2, Linear, Regressor
     >>> X, y = [[1], [1], [1]], [1, 2, 3]
     >>> model = Regressor(Linear(False), regularizer=L2(prior_scale=1), encoder=None).fit(X, y)
@@ -74,14 +94,33 @@ def coefficient_table(
 ) -> Any:
     """A polars frame of the weights of a linear model that was fitted to these rows.
 
-    Each `term` has its `estimate` in the user's units, `std_error`, `robust_std_error`, the `lower`
-    and `upper` end of its interval at `level`, and a `p_value`. `method` says where those three
-    come from: "classical", "robust", or with L2 the "posterior". A category is compared
-    `against` its first level, and under softmax a class with the first. The inapplicable is null.
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A fitted linear model.
+    X : frame, array or sparse matrix of shape (n_rows, n_columns)
+        The rows that the model was fitted to.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        The targets.
+    level : float, default=0.95
+        The level of the intervals.
+    robust : bool, default=False
+        Base the intervals and p-values on the robust standard errors.
+    **fit_arguments
+        Further arguments of `fit`, such as `sample_weight`. With `groups`, intervals use errors
+        that are robust to dependence within a group.
 
-    Further arguments are those of `fit`. With `groups`, intervals use errors that are robust to
-    dependence within a group.
+    Returns
+    -------
+    polars.DataFrame
+        Each `term` has its `estimate` in the user's units, `std_error`, `robust_std_error`, the
+        `lower` and `upper` end of its interval at `level`, and a `p_value`. `method` says where
+        those three come from: "classical", "robust", or with L2 the "posterior". A category is
+        compared `against` its first level, and under softmax a class with the first. The
+        inapplicable is null.
 
+    Examples
+    --------
     >>> from minrisk import Regressor
     >>> X, y = [[0], [1], [2], [3]], [1, 3, 4, 8]
     >>> table = coefficient_table(Regressor(regularizer=None).fit(X, y), X, y)

@@ -44,9 +44,27 @@ class Effect:
 def column_importance(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> dict[str, float]:
     """How much the mean loss rises when each input column is shuffled, largest first.
 
-    Give rows that the model was not fitted to. Columns that can stand in for each other may each
-    seem slight. Of over 100 columns, those with the largest weights are tried.
+    Columns that can stand in for each other may each seem slight. Of over 100 columns, those with
+    the largest weights are tried.
 
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A fitted model.
+    X : frame, array or sparse matrix of shape (n_rows, n_columns)
+        Give rows that the model was not fitted to.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        The targets.
+    **fit_arguments
+        Further arguments of `fit`, such as `sample_weight`.
+
+    Returns
+    -------
+    dict of str to float
+        The rise in the mean loss, by the column's name.
+
+    Examples
+    --------
     >>> from minrisk import Regressor
     >>> X, y = [[row, row % 2] for row in range(20)], [row % 2 for row in range(20)]
     >>> list(column_importance(Regressor().fit(X, y), X, y))[0]
@@ -82,6 +100,24 @@ def column_effect(model: Fitted, X: Any, column: str | int) -> Effect:
     It shows what the model does, which need not be what the column causes. A date's effect is
     that of its trend.
 
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A fitted model.
+    X : frame, array or sparse matrix of shape (n_rows, n_columns)
+        The rows to average over. Of many, a sample is taken.
+    column : str or int
+        The name or position of an input column.
+
+    Returns
+    -------
+    Effect
+        `means`, of shape (n_values, n_outputs), is the mean prediction with the `column` set to
+        each of its `values`. `outputs` names the outputs, and `measure` is "prediction",
+        "probability" or "score".
+
+    Examples
+    --------
     >>> from minrisk import Regressor
     >>> X, y = [[0, 1], [1, 0], [2, 2]], [1, 2, 6]
     >>> column_effect(Regressor(regularizer=None).fit(X, y), X, 0).means.round(6).ravel()

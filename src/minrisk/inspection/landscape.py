@@ -35,6 +35,26 @@ class LayerStatistics:
 def layer_statistics(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> LayerStatistics:
     """How well gradients flow through a fitted network on these rows.
 
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A fitted `MLP` that is not an ensemble.
+    X : frame, array or sparse matrix of shape (n_rows, n_columns)
+        The rows to measure the loss on.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        The targets.
+    **fit_arguments
+        Further arguments of `fit`, such as `sample_weight`.
+
+    Returns
+    -------
+    LayerStatistics
+        `gradients`, of shape (n_hidden_layers + 1,), is the root mean square of the gradient in
+        each layer's weights. `saturated` and `dead` have shape (n_hidden_layers,): the share of
+        activations that are flat, and of units that are flat at every row.
+
+    Examples
+    --------
     >>> from minrisk import MLP, Classifier
     >>> X, y = [[0], [1], [2], [3]], [0, 1, 1, 0]
     >>> layer_statistics(Classifier(MLP((8, 8))).fit(X, y), X, y).dead.shape
@@ -71,6 +91,26 @@ def hessian_eigenvalues(
     Large ones mark a sharp minimum. They refer to the weights on the encoded columns and the
     biases, and leave out the regularizer.
 
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A fitted model that is not an ensemble.
+    X : frame, array or sparse matrix of shape (n_rows, n_columns)
+        The rows to measure the loss on.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        The targets.
+    count : int, default=1
+        How many to find, at most the number of parameters.
+    **fit_arguments
+        Further arguments of `fit`, such as `sample_weight`.
+
+    Returns
+    -------
+    ndarray of shape (count,)
+        The eigenvalues, largest first.
+
+    Examples
+    --------
     >>> from minrisk import Regressor
     >>> X, y = [[3], [-3]], [1, 2]
     >>> hessian_eigenvalues(Regressor(encoder=None).fit(X, y), X, y, 2).round(6)
@@ -82,8 +122,26 @@ def hessian_eigenvalues(
 def loss_slice(model: Fitted, X: Any, y: Any, distances: ArrayLike, **fit_arguments: Any) -> Array:
     """The mean loss on the plane of the two sharpest directions through a model's weights.
 
-    Entry `[i, j]` lies `distances[i]` along the sharpest, and `distances[j]` along the next.
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A fitted model that is not an ensemble.
+    X : frame, array or sparse matrix of shape (n_rows, n_columns)
+        The rows to measure the loss on.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        The targets.
+    distances : array-like of shape (n_distances,)
+        How far to move the parameters along each direction. 0 is the model itself.
+    **fit_arguments
+        Further arguments of `fit`, such as `sample_weight`.
 
+    Returns
+    -------
+    ndarray of shape (n_distances, n_distances)
+        Entry `[i, j]` lies `distances[i]` along the sharpest, and `distances[j]` along the next.
+
+    Examples
+    --------
     >>> from minrisk import Regressor
     >>> X, y = [[3], [-3]], [1, 2]
     >>> loss_slice(Regressor(regularizer=None, encoder=None).fit(X, y), X, y, [0, 1]).round(6)

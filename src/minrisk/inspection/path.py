@@ -43,10 +43,30 @@ def regularization_path(
 ) -> RegularizationPath:
     """Fit a linear model at each strength of its regularizer, starting from the fit before.
 
-    The model is not changed, and any number in its regularizer is ignored. The default is 50
-    strengths that start where the weights are 0, or for L2 nearly so. Further arguments, such as
-    `sample_weight`, are those of `fit`.
+    Parameters
+    ----------
+    model : Regressor or Classifier
+        A linear one with a regularizer and an exact solver. It is not changed, and any number in
+        its regularizer is ignored.
+    X : frame, array or sparse matrix of shape (n_rows, n_columns)
+        The rows to fit to.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        The targets.
+    strengths : array-like of shape (n_strengths,), optional
+        The default is 50 strengths that start where the weights are 0, or for L2 nearly so.
+    **fit_arguments
+        Further arguments of `fit`, such as `sample_weight`.
 
+    Returns
+    -------
+    RegularizationPath
+        For each of the `strengths`, the `coef_`, `intercept_` and `result_` of a fit, as `coefs`,
+        `intercepts` and `results`. `coefs` has shape (n_strengths, n_features) or
+        (n_strengths, n_outputs, n_features). `scales` are what each of the `feature_names` was
+        divided by before it was penalized.
+
+    Examples
+    --------
     >>> from minrisk import L1, Regressor
     >>> X, y = [[1, 0], [-1, 0], [0, 1], [0, -1]], [4, -4, 2, -2]
     >>> regularization_path(Regressor(regularizer=L1(), encoder=None), X, y, [1.5, 0.5]).coefs

@@ -34,6 +34,26 @@ def l2_shrinkage(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Shrinka
     Directions are over the encoded columns, with the intercept and any unpenalized columns refitted
     along each. The factors are exact for the squared loss, and otherwise hold near the fit.
 
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A linear model, fitted with `L2` as its only regularizer.
+    X : frame, array or sparse matrix of shape (n_rows, n_columns)
+        The rows that the model was fitted to.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        The targets.
+    **fit_arguments
+        Further arguments of `fit`, such as `sample_weight`.
+
+    Returns
+    -------
+    Shrinkage
+        The Hessian's `curvatures`, of shape (n_penalized,) and largest first; their `directions`,
+        of shape (n_features, n_penalized); and `factors`, of shape (n_penalized,): the share of the
+        unregularized weights that L2 leaves along each, `curvature / (curvature + strength)`.
+
+    Examples
+    --------
     >>> from minrisk import L2, Regressor
     >>> X, y = [[3, 1], [-3, 1], [3, -1], [-3, -1]], [1, 2, 3, 4]
     >>> model = Regressor(regularizer=L2(1.0), encoder=None).fit(X, y)

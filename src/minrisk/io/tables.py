@@ -40,33 +40,42 @@ def read_table(
 
     Parameters
     ----------
-    path
+    path : str, path or file
         A path, a folder of Parquet files, "-" for standard input, or a file opened in binary mode.
-    like
+    like : Regressor, Classifier or Model, optional
         A fitted model. Its columns are read as in training, and the others stay text.
-    sheet
+    sheet : str or int, optional
         A sheet's name, or its number from 1.
-    encoding, separator
+    encoding, separator : str, optional
         Those of a text file, in place of what it seems to have. The separator "space" stands for
         any run of spaces and tabs.
-    quotes
+    quotes : bool, optional
         Whether quotation marks enclose cells, and are not just text.
-    header_row, drop_rows, keep_rows
-        Row numbers as a spreadsheet shows them: the header's, or 0 for none; rows to leave out; and
-        rows to keep though they look like totals or units.
-    ragged
+    header_row : int, optional
+        The header's row number as a spreadsheet shows it, or 0 for none.
+    drop_rows, keep_rows : collection of int, default=()
+        Row numbers as a spreadsheet shows them: rows to leave out, and rows to keep though they
+        look like totals or units.
+    ragged : {"fill", "drop"}, optional
         "fill" takes the cells that a short row lacks as missing. "drop" leaves out rows of the
         wrong length.
-    rename_duplicates
+    rename_duplicates : bool, default=False
         Number the columns that share a name, as in "a" and "a_2".
-    decimal, date_order
-        How to read 1.234 and 01/02/2024.
-    missing
+    decimal : {"point", "comma"}, optional
+        The decimal mark, which settles how to read 1.234.
+    date_order : {"dmy", "mdy", "ymd"}, optional
+        How to read 01/02/2024.
+    missing : collection of str, default=()
         Further spellings of a missing value, such as "unknown" or "-999".
-    first_index
+    first_index : {0, 1}, optional
         Whether an svmlight file counts its columns from 0 or from 1.
-    real, date, nominal, text
+    real, date, nominal, text : collection of str, default=()
         Columns to read as numbers, as dates, as categoricals, or as text.
+
+    Returns
+    -------
+    polars.DataFrame of shape (n_rows, n_columns)
+        The table.
 
     Examples
     --------

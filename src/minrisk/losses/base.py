@@ -63,6 +63,8 @@ class Loss(Piece):
     Targets `y` and scores `z` have one row per example and one column per output. For
     classification, `y` is +1 in the column of the row's class and -1 elsewhere.
 
+    Examples
+    --------
     >>> class LogCosh(Loss):
     ...     def __call__(self, y, z):
     ...         return ad.softplus(2 * (z - y)) - (z - y)

@@ -56,8 +56,15 @@ class Absolute(Loss):
 
 @register
 class Quantile(Loss):
-    """`max(q·r, (q − 1)·r)`, which estimates the `q` quantile of the target.
+    """The loss `max(q·r, (q − 1)·r)` of `r = y − prediction`, which estimates the `q` quantile.
 
+    Parameters
+    ----------
+    q : float, default=0.5
+        The quantile to estimate, strictly between 0 and 1.
+
+    Examples
+    --------
     >>> Quantile(0.9)
     Quantile(q=0.9)
     """
@@ -90,8 +97,15 @@ class Quantile(Loss):
 
 @register
 class Huber(Loss):
-    """`r²/2` up to `|r| = delta`, and linear beyond. `delta` is in the target's units.
+    """The loss `r²/2` of a residual `r` up to `|r| = delta`, and linear beyond.
 
+    Parameters
+    ----------
+    delta : float, default=1.0
+        Where the loss turns linear, in the target's units.
+
+    Examples
+    --------
     >>> Huber(delta=2.5)
     Huber(delta=2.5)
     """

@@ -75,6 +75,8 @@ class Model:
         The held-out losses, if a strength was tuned.
     progress : Progress or None
         After a descent, the optimiser's state.
+    calibration : Intervals, Deferred or None
+        What prediction intervals are made from, or the work that finds it when they are asked for.
     conventions : mapping
         How the training file was spelt, for reading the files to predict for.
 

@@ -29,8 +29,26 @@ def plane_of(model: Model) -> Sequence[int] | None:
 
 
 def decision_regions(model: Fitted, X: Any, y: Any = None, ax: Axes | None = None) -> Axes:
-    """The classes that are predicted over the range of X. With `y`, its rows are drawn too.
+    """The classes that are predicted over the range of X.
 
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A fitted classifier whose inputs are two real columns.
+    X : frame or array of shape (n_rows, n_columns)
+        The rows whose range is drawn.
+    y : array-like of shape (n_rows,), optional
+        The rows' classes. With them, up to 1,500 rows are drawn too.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)

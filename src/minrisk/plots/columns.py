@@ -23,8 +23,22 @@ MOST_BARS = 15
 
 
 def importance(rises: Mapping[str, float], ax: Axes | None = None) -> Axes:
-    """The leading columns in the result of `minrisk.column_importance`.
+    """The rise in loss when each of the leading columns is shuffled, as bars.
 
+    Parameters
+    ----------
+    rises : dict of str to float
+        The result of `minrisk.column_importance`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)
@@ -38,8 +52,24 @@ def importance(rises: Mapping[str, float], ax: Axes | None = None) -> Axes:
 
 
 def effect(effect: Effect, ax: Axes | None = None, *, outputs: Sequence[int] | None = None) -> Axes:
-    """The result of `minrisk.column_effect`, for all its outputs or those at some positions.
+    """The mean prediction against the values of one input column.
 
+    Parameters
+    ----------
+    effect : Effect
+        The result of `minrisk.column_effect`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+    outputs : sequence of int, optional
+        The positions of the outputs to draw. By default all are drawn.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)
@@ -68,6 +98,20 @@ def effect(effect: Effect, ax: Axes | None = None, *, outputs: Sequence[int] | N
 def coefficients(table: Any, ax: Axes | None = None) -> Axes:
     """The estimates and intervals in rows of `minrisk.coefficient_table`, but for intercepts.
 
+    Parameters
+    ----------
+    table : polars.DataFrame
+        The result of `minrisk.coefficient_table`, or some of its rows.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)

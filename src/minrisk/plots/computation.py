@@ -20,8 +20,22 @@ def graph(
 ) -> Axes:
     """The nodes that lead to a scalar: each with its value, and the scalar's gradient by it.
 
-    `names` labels nodes, as in `{"w": w}`.
+    Parameters
+    ----------
+    output : Node of shape ()
+        The scalar.
+    names : dict of str to Node, optional
+        Labels for nodes, as in `{"w": w}`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
 
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> w = mr.autodiff.variable(2.0)
     >>> ax = mr.plots.graph(mr.autodiff.sigmoid(3 * w), {"w": w})

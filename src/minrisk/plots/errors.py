@@ -28,6 +28,22 @@ ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "nco
 def residuals(evaluation: Scorecard, ax: Axes | None = None, *, target: int = 0) -> Axes:
     """Each row's error against its prediction. Rows outside their interval stand out.
 
+    Parameters
+    ----------
+    evaluation : Evaluation or Scorecard
+        What `minrisk.evaluate` or `minrisk.score_model` returned for a regressor.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+    target : int, default=0
+        The position of the target to draw, if there are several.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)
@@ -52,6 +68,22 @@ def residuals(evaluation: Scorecard, ax: Axes | None = None, *, target: int = 0)
 def forecast(evaluation: Scorecard, ax: Axes | None = None, *, target: int = 0) -> Axes:
     """Actual and predicted values with their band: over time, or else in order of prediction.
 
+    Parameters
+    ----------
+    evaluation : Evaluation or Scorecard
+        What `minrisk.evaluate` or `minrisk.score_model` returned for a regressor.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+    target : int, default=0
+        The position of the target to draw, if there are several.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)
@@ -82,6 +114,21 @@ def forecast(evaluation: Scorecard, ax: Axes | None = None, *, target: int = 0) 
 def confusion(evaluation: Scorecard, ax: Axes | None = None) -> Axes:
     """The rows of each class by what they were taken for. Of many classes, the most mistaken.
 
+    Parameters
+    ----------
+    evaluation : Evaluation or Scorecard
+        What `minrisk.evaluate` or `minrisk.score_model` returned for a classifier with one class
+        for each row.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
@@ -113,6 +160,21 @@ def confusion(evaluation: Scorecard, ax: Axes | None = None) -> Axes:
 def calibration(evaluation: Scorecard, ax: Axes | None = None) -> Axes:
     """How often rows of like probability came true, with 95% intervals.
 
+    Parameters
+    ----------
+    evaluation : Evaluation or Scorecard
+        What `minrisk.evaluate` or `minrisk.score_model` returned for a classifier that gives
+        probabilities.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)

@@ -14,8 +14,22 @@ Layers = LayerStatistics | Mapping[str, LayerStatistics]
 
 
 def layer_gradients(statistics: Layers, ax: Axes | None = None) -> Axes:
-    """The size of each layer's gradient, from `minrisk.layer_statistics`.
+    """The size of each layer's gradient.
 
+    Parameters
+    ----------
+    statistics : LayerStatistics, or dict of them
+        The result of `minrisk.layer_statistics`, or several by name to compare.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
@@ -29,8 +43,22 @@ def layer_gradients(statistics: Layers, ax: Axes | None = None) -> Axes:
 
 
 def saturation(statistics: Layers, ax: Axes | None = None) -> Axes:
-    """Each hidden layer's saturated activations and dead units, from `minrisk.layer_statistics`.
+    """Each hidden layer's saturated activations and dead units.
 
+    Parameters
+    ----------
+    statistics : LayerStatistics, or dict of them
+        The result of `minrisk.layer_statistics`, or several by name to compare.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
@@ -49,8 +77,22 @@ def saturation(statistics: Layers, ax: Axes | None = None) -> Axes:
 
 
 def hessian_eigenvalues(values: Array | Mapping[str, Array], ax: Axes | None = None) -> Axes:
-    """The result of `minrisk.hessian_eigenvalues`.
+    """The Hessian's largest eigenvalues against their rank.
 
+    Parameters
+    ----------
+    values : ndarray of shape (count,), or dict of them
+        The result of `minrisk.hessian_eigenvalues`, or several by name to compare.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
@@ -65,8 +107,24 @@ def hessian_eigenvalues(values: Array | Mapping[str, Array], ax: Axes | None = N
 
 
 def loss_slice(losses: Array, distances: ArrayLike, ax: Axes | None = None) -> Axes:
-    """The result of `minrisk.loss_slice` at these distances, as contours around the model.
+    """The mean loss on a plane through the weights, as contours around the model.
 
+    Parameters
+    ----------
+    losses : ndarray of shape (n_distances, n_distances)
+        The result of `minrisk.loss_slice`.
+    distances : array-like of shape (n_distances,)
+        Those that it was given.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)

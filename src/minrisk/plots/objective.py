@@ -17,6 +17,21 @@ MARGIN_LOSSES = ("zero_one", "hinge", "squared_hinge", "logistic", "exponential"
 def margin_losses(losses: Sequence[Any] = MARGIN_LOSSES, ax: Axes | None = None) -> Axes:
     """Classification losses against the margin. The logistic is in bits, to bound the 0/1 loss.
 
+    Parameters
+    ----------
+    losses : sequence of str, Loss or callable, optional
+        The losses to draw. The default is "zero_one", "hinge", "squared_hinge", "logistic",
+        "exponential" and "squared".
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> ax = mr.plots.margin_losses(["zero_one", "hinge"])
     """
@@ -36,10 +51,24 @@ def margin_losses(losses: Sequence[Any] = MARGIN_LOSSES, ax: Axes | None = None)
 
 
 def regularization_path(path: RegularizationPath, ax: Axes | None = None) -> Axes:
-    """The weights along the result of `minrisk.regularization_path`, with the first few named.
+    """The weights against the regularizer's strength, with the first few named.
 
     They are those of the standardised columns, which compare. Several outputs show as their norm.
 
+    Parameters
+    ----------
+    path : RegularizationPath
+        The result of `minrisk.regularization_path`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)
@@ -65,8 +94,22 @@ def regularization_path(path: RegularizationPath, ax: Axes | None = None) -> Axe
 
 
 def l2_shrinkage(shrinkage: Shrinkage, ax: Axes | None = None) -> Axes:
-    """The result of `minrisk.l2_shrinkage`: what is left along each eigenvector of the Hessian.
+    """What L2 leaves of the weights along each eigenvector of the Hessian.
 
+    Parameters
+    ----------
+    shrinkage : Shrinkage
+        The result of `minrisk.l2_shrinkage`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)

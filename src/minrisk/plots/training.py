@@ -12,6 +12,20 @@ from minrisk.plots.canvas import BLUE, GREY, axes, colours, draw_each, label, le
 def loss_curves(model: Fitted, ax: Axes | None = None) -> Axes:
     """A fitted model's training loss over time, and its validation loss if rows were held out.
 
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A fitted model.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
@@ -31,6 +45,20 @@ def solvers(models: Mapping[str, Fitted], ax: Axes | None = None) -> Axes:
 
     A proven optimum, such as the closed form's, is a level line.
 
+    Parameters
+    ----------
+    models : dict of str to Regressor, Classifier or Model
+        The fitted models, by their names in the legend.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)
@@ -56,6 +84,20 @@ def solvers(models: Mapping[str, Fitted], ax: Axes | None = None) -> Axes:
 def validation_curve(model: Fitted, ax: Axes | None = None) -> Axes:
     """The held-out loss at each strength that a fit tried for its regularizer.
 
+    Parameters
+    ----------
+    model : Regressor, Classifier or Model
+        A fitted model whose strength was chosen by validation.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
     >>> import minrisk as mr
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True)

@@ -29,9 +29,16 @@ class Augmentation(Regularizer):
 class InputNoise(Augmentation):
     """Adds normal noise of standard deviation `scale` to the encoded real columns.
 
-    With the default encoder, `scale` is thus a share of each column's own deviation. Indicators
-    and the input columns in `exclude` stay as they are.
+    Parameters
+    ----------
+    scale : float, default=0.1
+        The noise's standard deviation. With the default encoder, it is a share of each column's own
+        deviation.
+    exclude : str, int or list of them, default=()
+        Input columns that stay as they are. Indicators always do.
 
+    Examples
+    --------
     >>> InputNoise(0.2)
     InputNoise(scale=0.2)
     """
@@ -59,9 +66,15 @@ class InputNoise(Augmentation):
 class Augment(Augmentation):
     """Trains on `function(X, rng)` in place of the training rows `X`, some thousands at a time.
 
-    `X` has the encoded columns in the user's own units, so for an array of numbers it is rows of
-    that array. `rng` is a NumPy generator. The result must have the same shape and order of rows.
+    Parameters
+    ----------
+    function : callable
+        `X`, of shape (n_rows, n_features), has the encoded columns in the user's own units, so for
+        an array of numbers it is rows of that array. `rng` is a NumPy generator. The result must
+        have the same shape and order of rows.
 
+    Examples
+    --------
     >>> jitter = Augment(lambda X, rng: X * rng.uniform(0.9, 1.1, size=(len(X), 1)))
     """
 
@@ -125,9 +138,19 @@ class ImageAugmentation(Augmentation):
 class ImageShift(ImageAugmentation):
     """Moves a `share` of the images by up to `pixels` along each axis.
 
-    What comes into view is `fill`. A row holds one image of `shape`, (height, width) or
-    (height, width, channels), in C order.
+    Parameters
+    ----------
+    shape : tuple of int
+        (height, width) or (height, width, channels). A row holds one image, in C order.
+    pixels : int, default=1
+        The longest move along each axis.
+    share : float, default=0.5
+        The probability that an image is moved.
+    fill : float, default=0.0
+        The value of what comes into view.
 
+    Examples
+    --------
     >>> ImageShift((28, 28), pixels=2)
     ImageShift(pixels=2, shape=(28, 28))
     """
@@ -160,10 +183,17 @@ class ImageShift(ImageAugmentation):
 
 @register
 class ImageFlip(ImageAugmentation):
-    """Mirrors half of the images, left to right or, if `direction` is "vertical", upside down.
+    """Mirrors half of the images in training, chosen at random.
 
-    `shape` is as for `ImageShift`.
+    Parameters
+    ----------
+    shape : tuple of int
+        (height, width) or (height, width, channels). A row holds one image, in C order.
+    direction : {"horizontal", "vertical"}, default="horizontal"
+        "horizontal" mirrors left to right, and "vertical" upside down.
 
+    Examples
+    --------
     >>> ImageFlip((28, 28))
     ImageFlip(shape=(28, 28))
     """

@@ -16,14 +16,16 @@ class L2(WithPrior):
 
     Parameters
     ----------
-    strength
+    strength : float, optional
         The penalty `strength/2 · ‖θ‖₂²`.
-    radius
+    radius : float, optional
         The constraint `‖θ‖₂ ≤ radius`.
-    prior_scale, noise_scale
-        The standard deviations of a Gaussian prior on each weight and, for the squared loss, of
-        the noise: `strength = noise_scale² / (prior_scale² · sum of the rows' weights)`.
-    exclude
+    prior_scale : float, optional
+        The standard deviation of a Gaussian prior on each weight:
+        `strength = noise_scale² / (prior_scale² · sum of the rows' weights)`.
+    noise_scale : float, default=1.0
+        The standard deviation of the noise, for the squared loss only.
+    exclude : str, int or list of them, default=()
         Input columns to leave unpenalized. Intercepts and biases always are.
 
     Examples
@@ -43,11 +45,26 @@ class L2(WithPrior):
 
 @register
 class L1(WithPrior):
-    """Sets some weights to exactly 0. The arguments are those of `L2`.
+    """Sets some weights to exactly 0.
 
-    The penalty is `strength · ‖θ‖₁`, and the constraint `‖θ‖₁ ≤ radius`. The prior is Laplace's:
-    `strength = noise_scale² / (prior_scale · sum of the rows' weights)`.
+    Give one of `strength`, `radius` and `prior_scale`, or none to have it chosen by validation.
 
+    Parameters
+    ----------
+    strength : float, optional
+        The penalty `strength · ‖θ‖₁`.
+    radius : float, optional
+        The constraint `‖θ‖₁ ≤ radius`.
+    prior_scale : float, optional
+        The scale of a Laplace prior on each weight:
+        `strength = noise_scale² / (prior_scale · sum of the rows' weights)`.
+    noise_scale : float, default=1.0
+        The standard deviation of the noise, for the squared loss only.
+    exclude : str, int or list of them, default=()
+        Input columns to leave unpenalized. Intercepts and biases always are.
+
+    Examples
+    --------
     >>> L1(radius=5)
     L1(radius=5)
     """
@@ -64,9 +81,19 @@ class L1(WithPrior):
 class ElasticNet(Norm):
     """The penalty `strength · (l1_ratio·‖θ‖₁ + (1 − l1_ratio)/2·‖θ‖₂²)`.
 
-    It selects columns as `L1` does, but keeps correlated ones together. With no `strength`, that
-    is chosen by validation. `exclude` names input columns to leave unpenalized.
+    It selects columns as `L1` does, but keeps correlated ones together.
 
+    Parameters
+    ----------
+    strength : float, optional
+        The factor on the penalty. By default it is chosen by validation.
+    l1_ratio : float, default=0.5
+        The share of L1, from 0 to 1.
+    exclude : str, int or list of them, default=()
+        Input columns to leave unpenalized. Intercepts and biases always are.
+
+    Examples
+    --------
     >>> ElasticNet(0.01, l1_ratio=0.9)
     ElasticNet(l1_ratio=0.9, strength=0.01)
     """
@@ -93,11 +120,22 @@ class ElasticNet(Norm):
 class GroupLasso(Norm):
     """Sets whole groups of weights to exactly 0, for all outputs at once.
 
-    The penalty is `strength · Σ‖θ_g‖₂`, and the constraint `Σ‖θ_g‖₂ ≤ radius`. With neither number,
-    the strength is chosen by validation. `groups` lists groups of input columns. Each input column
-    in none of them is a group of its own, with all the columns that encode it. `exclude` names
-    input columns to leave unpenalized.
+    Give `strength` or `radius`. With neither number, the strength is chosen by validation.
 
+    Parameters
+    ----------
+    strength : float, optional
+        The penalty `strength · Σ‖θ_g‖₂`.
+    groups : list of lists of str or int, optional
+        Groups of input columns, which may not overlap. Each input column in none of them is a group
+        of its own, with all the columns that encode it.
+    radius : float, optional
+        The constraint `Σ‖θ_g‖₂ ≤ radius`.
+    exclude : str, int or list of them, default=()
+        Input columns to leave unpenalized. Intercepts and biases always are.
+
+    Examples
+    --------
     >>> GroupLasso(0.01, groups=[["height", "width"], ["colour"]])
     GroupLasso(groups=[['height', 'width'], ['colour']], strength=0.01)
     """

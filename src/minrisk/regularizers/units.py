@@ -11,9 +11,17 @@ from minrisk.regularizers.restraints import Restraints
 class Dropout(Regularizer):
     """In training, sets each hidden unit to 0 with probability `rate`, afresh for every row.
 
-    `inputs` is the same probability for the first layer's inputs. What is kept is scaled up to keep
-    its mean, so prediction uses all units as they are.
+    What is kept is scaled up to keep its mean, so prediction uses all units as they are.
 
+    Parameters
+    ----------
+    rate : float, default=0.1
+        The probability for each hidden unit, from 0 to below 1. A linear model needs 0.
+    inputs : float, default=0.0
+        The same probability for the first layer's inputs.
+
+    Examples
+    --------
     >>> Dropout(0.2, inputs=0.05)
     Dropout(inputs=0.05, rate=0.2)
     """
@@ -48,6 +56,13 @@ class Dropout(Regularizer):
 class LabelSmoothing(Regularizer):
     """Trains a classifier on labels that have a `share` spread evenly over the classes.
 
+    Parameters
+    ----------
+    share : float, default=0.1
+        The part of each label that is spread, from 0 to below 1.
+
+    Examples
+    --------
     >>> LabelSmoothing(0.05)
     LabelSmoothing(share=0.05)
     """
@@ -75,6 +90,13 @@ class MaxNorm(Regularizer):
 
     It bounds every column of every layer's weight matrix, the output layer's too.
 
+    Parameters
+    ----------
+    radius : float, default=3.0
+        The greatest Euclidean length of a unit's incoming weights.
+
+    Examples
+    --------
     >>> MaxNorm(2.0)
     MaxNorm(radius=2.0)
     """

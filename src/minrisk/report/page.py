@@ -29,10 +29,23 @@ def write_report(
 ) -> None:
     """Write one HTML page about the result of `evaluate`. It needs no network and runs no script.
 
-    `model` is the one to describe, such as `evaluation.refit()`, which is the default. `source`
-    names the data, and `notes` are further remarks on it. The page shows some of the scored rows
-    as points.
+    The page shows some of the scored rows as points.
 
+    Parameters
+    ----------
+    evaluation : Evaluation
+        What `evaluate` returned, for rows in memory.
+    path : str or path
+        The file to write.
+    model : Regressor, Classifier or Model, optional
+        The one to describe. The default is `evaluation.refit()`.
+    source : str, optional
+        The name of the data.
+    notes : sequence of str, default=()
+        Further remarks on the data.
+
+    Examples
+    --------
     >>> write_report(evaluate(Regressor(), X, y), "report.html")  # doctest: +SKIP
     """
     if not isinstance(evaluation, Evaluation):

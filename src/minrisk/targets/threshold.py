@@ -20,12 +20,14 @@ class Threshold(Piece):
 
     Parameters
     ----------
-    value
+    value : float, optional
         The probability to exceed or, for a loss that gives none, the score.
-    false_positive_rate
+    false_positive_rate : float, optional
         The share of the other class's rows that may be taken for positive.
-    false_positive_cost, false_negative_cost
+    false_positive_cost, false_negative_cost : float, optional
         What each kind of error costs. If only one is given, the other is 1.
+    positive : class label, optional
+        The class that counts as positive. By default it is `classes_[1]`.
 
     Examples
     --------

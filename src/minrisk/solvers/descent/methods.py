@@ -57,19 +57,25 @@ class GD(Descent):
 
     Parameters
     ----------
-    momentum
-        With μ, the step follows `v ← μ·v + gradient`.
-    schedule
-        None keeps the rate constant. Or "linear", "cosine", "warmup_cosine" or "inverse_sqrt".
-    stop
-        `EarlyStopping(...)`, or "validation" or "training" for its defaults with that monitor.
-    average
+    learning_rate : float, default=0.1
+        The factor on each step, above 0.
+    steps : int, default=1000
+        The number of steps, unless `stop` ends them sooner.
+    momentum : float, default=0.0
+        With μ, from 0 to below 1, the step follows `v ← μ·v + gradient`.
+    schedule : {"linear", "cosine", "warmup_cosine", "inverse_sqrt"}, optional
+        How the rate changes over the steps. None keeps it constant.
+    stop : EarlyStopping, "validation" or "training", optional
+        When to end early. A string stands for the defaults of `EarlyStopping` with that monitor.
+    average : bool or float, default=False
         True gives the model the mean of the weights after each step. A number below 1, such as
         0.99, is the share of itself that a moving average keeps at each step.
-    sam
-        Sharpness-aware steps follow the gradient at this distance uphill, at twice the cost.
-    proximal
-        L1 and groups are taken by a proximal step, which gives exact zeros, or by a subgradient.
+    sam : float, default=0.0
+        Above 0, sharpness-aware steps follow the gradient at this distance uphill, at twice the
+        cost.
+    proximal : bool, default=True
+        True takes L1 and groups by a proximal step, which gives exact zeros. False takes them by a
+        subgradient.
 
     Examples
     --------
@@ -122,8 +128,34 @@ class Minibatch(Descent):
 class SGD(Minibatch):
     """Stochastic gradient descent on the mean loss of `batch_size` rows.
 
-    Each epoch shuffles the rows and uses each once. The other options are as for `GD`.
+    Each epoch shuffles the rows and uses each once.
 
+    Parameters
+    ----------
+    learning_rate : float, default=0.01
+        The factor on each step, above 0.
+    batch_size : int, default=32
+        The number of rows in each step.
+    epochs : int, default=100
+        The number of passes over the rows, unless `stop` ends them sooner.
+    momentum : float, default=0.0
+        With μ, from 0 to below 1, the step follows `v ← μ·v + gradient`.
+    schedule : {"linear", "cosine", "warmup_cosine", "inverse_sqrt"}, optional
+        How the rate changes over the steps. None keeps it constant.
+    stop : EarlyStopping, "validation" or "training", optional
+        When to end early. A string stands for the defaults of `EarlyStopping` with that monitor.
+    average : bool or float, default=False
+        True gives the model the mean of the weights after each step. A number below 1, such as
+        0.99, is the share of itself that a moving average keeps at each step.
+    sam : float, default=0.0
+        Above 0, sharpness-aware steps follow the gradient at this distance uphill, at twice the
+        cost.
+    proximal : bool, default=True
+        True takes L1 and groups by a proximal step, which gives exact zeros. False takes them by a
+        subgradient.
+
+    Examples
+    --------
     >>> SGD(learning_rate=0.05, batch_size=1, epochs=5)
     SGD(batch_size=1, epochs=5, learning_rate=0.05)
     """
@@ -164,9 +196,37 @@ class SGD(Minibatch):
 class Adam(Minibatch):
     """SGD with a rate for each parameter, adapted to the size of its recent gradients.
 
-    `weight_decay` multiplies the weights by `1 − rate · weight_decay` at each step. It lies
-    outside the objective, unlike `L2`. The other options are as for `GD`.
+    Parameters
+    ----------
+    learning_rate : float, default=0.001
+        The factor on each step, above 0.
+    batch_size : int, default=128
+        The number of rows in each step.
+    epochs : int, default=100
+        The number of passes over the rows, unless `stop` ends them sooner.
+    beta1, beta2 : float, default=0.9 and 0.999
+        The decay of the moving averages of the gradient and of its square, from 0 to below 1.
+    epsilon : float, default=1e-8
+        Added to the denominator of each step, to keep it above 0.
+    weight_decay : float, default=0.0
+        Multiplies the weights by `1 − rate · weight_decay` at each step. It lies outside the
+        objective, unlike `L2`.
+    schedule : {"linear", "cosine", "warmup_cosine", "inverse_sqrt"}, optional
+        How the rate changes over the steps. None keeps it constant.
+    stop : EarlyStopping, "validation" or "training", optional
+        When to end early. A string stands for the defaults of `EarlyStopping` with that monitor.
+    average : bool or float, default=False
+        True gives the model the mean of the weights after each step. A number below 1, such as
+        0.99, is the share of itself that a moving average keeps at each step.
+    sam : float, default=0.0
+        Above 0, sharpness-aware steps follow the gradient at this distance uphill, at twice the
+        cost.
+    proximal : bool, default=True
+        True takes L1 and groups by a proximal step, which gives exact zeros. False takes them by a
+        subgradient.
 
+    Examples
+    --------
     >>> Adam(learning_rate=0.01, epochs=30, schedule="cosine")
     Adam(epochs=30, learning_rate=0.01, schedule='cosine')
     """

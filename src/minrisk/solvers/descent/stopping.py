@@ -12,14 +12,14 @@ class EarlyStopping(Piece):
 
     Parameters
     ----------
-    patience
-        None runs all the epochs.
-    tol
+    patience : int or None, default=10
+        The number of epochs without progress to allow. None runs all the epochs.
+    tol : float, default=1e-4
         Progress is a fall by more than this share of the loss.
-    monitor
+    monitor : {"validation", "training"}, default="validation"
         "validation" watches the loss on rows that the estimator's `cv` holds out, and "training"
         the objective on all rows.
-    restore
+    restore : bool, default=True
         False keeps the last weights.
 
     Examples
