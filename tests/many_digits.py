@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal, localcontext
+from fractions import Fraction
 
 import numpy as np
 
@@ -138,3 +139,14 @@ def _solve(matrix, right):
         system -= np.outer(system[:, i], pivot)
         system[i] = pivot
     return system[:, -1]
+
+
+def exact_least_squares(X, y):
+    """Gauss-Jordan on the normal equations. The intercept comes last."""
+    rows = np.vectorize(Fraction)(np.column_stack([X, np.ones(len(X)), y]))
+    system = rows[:, :-1].T @ rows
+    for i in range(len(system)):
+        pivot = system[i] / system[i, i]
+        system -= np.outer(system[:, i], pivot)
+        system[i] = pivot
+    return system[:, -1].astype(float)

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 
 import minrisk as mr
+from many_digits import exact_least_squares
 from problems import cvxpy_optimum, estimator_for, mean_loss, sample
-from test_least_squares_digits import exact_least_squares
 
 
 def like_longley(rng):

@@ -27,8 +27,7 @@ def test_weights_and_standard_errors_are_those_of_statsmodels(exposed, rng):
     assert model.result_.status == "optimal"
     assert_allclose(model.predict(X, **extras), theirs.fittedvalues, rtol=1e-5)
     table = mr.coefficient_table(model, X, y, **extras)
-    observed = np.linalg.inv(-theirs.model.hessian(theirs.params, theirs.scale, observed=True))
-    assert_allclose(np.sort(table["std_error"]), np.sort(observed.diagonal() ** 0.5), 1e-3)
+    assert_allclose(np.sort(table["std_error"]), np.sort(theirs.bse), rtol=1e-4)
 
 
 @pytest.mark.parametrize("hypothesis", ["linear", "mlp"])

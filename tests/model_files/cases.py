@@ -133,11 +133,22 @@ def files():
     }
 
 
+def since_format_2():
+    X, labels = np.column_stack([X1, X2]), 1 * np.column_stack([X1 > NOISE, X2 + X1 > NOISE])
+    amounts = EXPOSURE * np.exp(X1 + NOISE)
+    bounds = [mr.Bounds(lower=0), mr.L2(0.01)]
+    return {
+        "gamma": (mr.Regressor(loss="gamma"), X, amounts, {"exposure": EXPOSURE}),
+        "bounds": (mr.Regressor(regularizer=bounds), X, X1 - X2 + NOISE),
+        "multi_label": (mr.Classifier(), X, labels),
+    }
+
+
 def rows_for(name, model, folder):
     """X, and the further arguments of a prediction."""
     if name in files():
         return mr.read_table(files()[name](folder), like=model), {}
-    _, X, _, *extras = cases()[name]
+    _, X, _, *extras = (cases() | since_format_2())[name]
     return X, (extras or [{}])[0]
 
 
@@ -155,7 +166,7 @@ def save(name, path, scratch):
         command = sys.executable, "-m", "minrisk", "fit", files()[name](scratch), *options
         subprocess.run(command, check=True)
     else:
-        model, X, y, *extras = cases()[name]
+        model, X, y, *extras = (cases() | since_format_2())[name]
         mr.save(model.set_params(random_state=0).fit(X, y, **(extras or [{}])[0]), path)
     model = mr.load(path)
     np.savetxt(path.with_suffix(".txt"), answers(model, *rows_for(name, model, scratch))[::4])
@@ -163,7 +174,7 @@ def save(name, path, scratch):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", mr.DataWarning)
-    for name in [*cases(), *files()]:
+    for name in [*cases(), *files(), *since_format_2()]:
         if not (path := HERE / f"v{FORMAT_VERSION}" / f"{name}.minrisk").exists():
             with tempfile.TemporaryDirectory() as scratch:
                 save(name, path, scratch)

@@ -1,24 +1,12 @@
 """Ill-conditioned least squares, against the exact answer in rational arithmetic."""
 
-from fractions import Fraction
-
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import minrisk as mr
-
-
-def exact_least_squares(X, y):
-    """Gauss-Jordan on the normal equations. The intercept comes last."""
-    rows = np.vectorize(Fraction)(np.column_stack([X, np.ones(len(X)), y]))
-    system = rows[:, :-1].T @ rows
-    for i in range(len(system)):
-        pivot = system[i] / system[i, i]
-        system -= np.outer(system[:, i], pivot)
-        system[i] = pivot
-    return system[:, -1].astype(float)
+from many_digits import exact_least_squares
 
 
 @pytest.mark.parametrize("encoder", [None, "auto"])

@@ -60,17 +60,26 @@ def test_each_label_is_scored_saved_and_exported(hypothesis, rng, tmp_path):
 
 
 @pytest.mark.usefixtures("folder")
-@pytest.mark.parametrize("words", [(0, 1), ("no", "yes")])
-def test_several_targets_on_the_command_line(words, rng):
+@pytest.mark.parametrize(("words", "task"), [((0, 1), "classification"), (("no", "yes"), "auto")])
+def test_several_targets_on_the_command_line(words, task, rng):
     X, Y = articles(rng)
     labels = pl.DataFrame(np.array(words)[Y], schema=NAMES)
     pl.DataFrame(X, schema=["a", "b", "c"]).hstack(labels).write_csv("news.csv")
     targets = " ".join(f"--target {name}" for name in NAMES)
-    assert "money" in run(f"fit news.csv {targets} --hypothesis linear").stdout
+    assert "money" in run(f"fit news.csv {targets} --hypothesis linear --task {task}").stdout
     written = pl.read_csv(io.StringIO(run("predict news.minrisk news.csv").stdout))
     expected = mr.load("news.minrisk").predict_proba(pl.read_csv("news.csv"))
     assert_allclose(written.select(f"probability_{name}" for name in NAMES), expected, atol=1e-6)
     assert "rare" in run("evaluate news.minrisk news.csv").stdout
+
+
+@pytest.mark.usefixtures("folder")
+def test_several_columns_of_0_and_1_stay_quantities_unless_the_task_is_given(rng):
+    X, Y = articles(rng)
+    pl.DataFrame({"a": X[:, 0], "sport": Y[:, 0], "money": Y[:, 1]}).write_csv("news.csv")
+    done = run("fit news.csv --target sport --target money --hypothesis linear")
+    assert "pass --task classification" in done.stderr
+    assert isinstance(mr.load("news.minrisk"), mr.Regressor)
 
 
 @pytest.mark.parametrize(

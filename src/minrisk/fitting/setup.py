@@ -169,8 +169,8 @@ class Setup:
                 shifts = np.abs(features.centers) @ np.abs(weights)
                 result = replace(result, gap=result.gap + float(np.spacing(shifts.sum())))
         else:
-            weights_by_layer, biases = solution.parameters.weights, solution.parameters.biases
-            parameters = Parameters(self._rounded(weights_by_layer), biases)
+            parameters = solution.parameters
+            parameters = replace(parameters, weights=self._rounded(parameters.weights))
         solution = replace(solution, parameters=parameters)
         history = {name: values + constant for name, values in result.history.items()}
         return replace(

@@ -62,15 +62,22 @@ def without(table: pl.DataFrame, names: list[str]) -> pl.DataFrame:
     return table[:, [j for j, name in enumerate(table.columns) if name not in names]]
 
 
-def guess_task(target: pl.DataFrame, loss: Any) -> str:
-    """A loss that serves one task settles it. Otherwise the target's type does."""
+def guess_task(target: pl.DataFrame, loss: Any, *, in_words: bool) -> str:
+    """A loss that serves one task settles it. Otherwise the target's type does.
 
+    Several targets are quantities, unless some were written `in_words`, as yes and no.
+    """
     name = getattr(loss, "name", loss)
     if name in LOSSES and len(LOSSES[name].tasks) == 1:
         return LOSSES[name].tasks[0]
     column = target.to_series()
-    if target.width > 1 and all(map(_is_yes_or_no, target)):
+    if in_words:
         return "classification"
+    if target.width > 1 and all(map(_is_yes_or_no, target)):
+        warn(
+            f"{listing(target.columns)} hold only 0 and 1, and are taken as quantities. If they "
+            f"are labels, pass {option('task', 'classification')}."
+        )
     if target.width > 1 or (column.dtype.is_numeric() and column.n_unique() > MAX_NUMERIC_CLASSES):
         if (
             target.width == 1

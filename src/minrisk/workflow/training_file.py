@@ -119,10 +119,10 @@ class TrainingFile:
             survey, skipped = FileSurvey.of_parts(frames, names, groups, options, team)
             frames = targets.only_with_targets(frames, names)
             X, y, _ = targets.with_targets(few_rows(frames, survey.rows, team), names)
-            task = _checked_task(survey.y, candidates)
+            task = _checked_task(survey.y, candidates, table)
         else:
             targets.mention_skipped(names, X.height, table.height)
-            task, inputs = _checked_task(y, candidates), targets.without(X, groups)
+            task, inputs = _checked_task(y, candidates, table), targets.without(X, groups)
             encoding = None if is_sparse else options.learn(as_table(inputs), np.ones(X.height))
             survey = FileSurvey(X.height, y, encoding, np.array(inputs.null_count().row(0)))
         say(f"Read {counted(survey.rows, 'row')} for {task}.")
@@ -182,7 +182,9 @@ def _without_advice_on_rows() -> Iterator[None]:
         raise ValueError(" ".join([*kept, remedy])) from None
 
 
-def _checked_task(y: pl.DataFrame, candidates: Candidates) -> str:
-    task = candidates.task or targets.guess_task(y, candidates.arguments.get("loss"))
+def _checked_task(y: pl.DataFrame, candidates: Candidates, table: pl.DataFrame) -> str:
+    in_words = any(table.schema[column.name] != column.dtype for column in y)
+    loss = candidates.arguments.get("loss")
+    task = candidates.task or targets.guess_task(y, loss, in_words=in_words and y.width > 1)
     targets.check_target(y, task)
     return task
