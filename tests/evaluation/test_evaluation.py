@@ -221,3 +221,21 @@ def test_a_class_of_weight_0_and_a_threshold_that_was_never_fitted(rng):
     assert result.scores["accuracy"].value == pytest.approx(2 / 3)
     model = result.model.set_params(threshold=mr.Threshold(false_negative_cost=5))
     assert "cost" not in mr.score_model(model, X[y < 2], y[y < 2]).scores
+
+
+class Trimming(mr.Regressor):
+    def fit(self, X, y):
+        return super().fit(X, np.minimum(y, 0))
+
+
+class FirstOnly(mr.TableEncoder):
+    def fit(self, X, y=None, sample_weight=None):
+        return super(FirstOnly, self.set_params(drop=[1])).fit(X, y, sample_weight)
+
+
+def test_a_subclass_is_fitted_by_its_own_fit(rng):
+    X = rng.normal(size=(100, 2))
+    result = mr.evaluate(Trimming(regularizer=None), X, 5 + X[:, 0], coverage=None)
+    assert_allclose(result.refit().predict(X), 0, atol=1e-9)
+    model = mr.Regressor(encoder=FirstOnly()).fit(X, X.sum(axis=1))
+    assert (model.coef_.shape, type(model.encoder_)) == ((1,), FirstOnly)
