@@ -133,7 +133,10 @@ def test_evaluating_a_class_that_training_never_saw():
         ("fit penguins.csv --target specie", "penguins.csv: There is no column 'specie'. Did you"),
         ("fit penguins.csv --target sex --task regression", "'sex' must hold plain numbers"),
         ("fit penguins.csv --target species --loss zero_one", "is a metric"),
-        ("fit penguins.csv --target species --regularizer l3", "choose from auto, none, dropout"),
+        (
+            "fit penguins.csv --target species --regularizer l3",
+            "choose from auto, none, bounds, dropout",
+        ),
         ("fit penguins.csv --target species --solver adam:rate=1", "adam takes learning_rate"),
         ("fit penguins.csv --target year --solver gd:50", "Training diverged"),
         ("fit penguins.csv --target species --holdout 344", "leaves none of the 344 rows"),

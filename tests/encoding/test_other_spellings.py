@@ -1,4 +1,4 @@
-"""Values, columns and classes that are written otherwise than in training."""
+"""Values and columns that are written otherwise than in training."""
 
 import io
 
@@ -34,10 +34,3 @@ def test_polars_numbered_columns_in_another_order_are_noticed():
     assert_allclose(model.predict(pl.DataFrame(X)), model.predict(X))
     with pytest.warns(mr.DataWarning, match="only by position"):
         model.predict(pl.DataFrame(X)[:, ::-1])
-
-
-@pytest.mark.parametrize(("labels", "key"), [(("no", "yes"), "Yes"), ((0, 1), "1")])
-def test_class_weight_matches_labels_as_score_does(labels, key):
-    classes = np.array(labels)[(y > 0) * 1]
-    found, expected = (mr.Classifier(class_weight={k: 5}).fit(X, classes) for k in (key, labels[1]))
-    assert_allclose(found.coef_, expected.coef_)

@@ -23,7 +23,7 @@ def test_the_functions_give_what_the_commands_give():
     assert_allclose(training.model.coef_, mr.load("theirs").coef_)
     mr.predict_file("ours", "penguins.csv", output="ours.csv")
     assert Path("ours.csv").read_text() == Path("theirs.csv").read_text()
-    scores = json.loads(run("evaluate theirs penguins.csv --json").stdout)["scores"]
+    scores = json.loads(run("evaluate theirs penguins.csv --json").stdout)["scores"]["model"]
     with pytest.warns(mr.DataWarning, match="Skipped 2 rows"):
         assert mr.evaluate_file("ours", "penguins.csv").scores["r2"].value == scores["r2"]
 

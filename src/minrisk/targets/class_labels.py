@@ -46,14 +46,7 @@ def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
     if not isinstance(class_weight, Mapping):
         raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
     labels = classes.tolist()
-    keys = np.fromiter(class_weight, object)
-    places = match_labels(classes, keys)
-    unknown = keys[places < 0].tolist()
-    if len(set(places[places >= 0])) < len(keys) - len(unknown):
-        raise ValueError(f"class_weight names a class twice: {listing(keys.tolist(), 10)}.")
-    class_weight = {
-        labels[at]: class_weight[k] for k, at in zip(keys, places, strict=True) if at >= 0
-    }
+    unknown = [label for label in class_weight if label not in labels]
     # A fold may lack a class. Then, though, every class that it has is accounted for.
     if unknown and not all(label in class_weight for label in labels):
         raise ValueError(

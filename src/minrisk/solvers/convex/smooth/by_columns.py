@@ -72,12 +72,12 @@ class _Model:
         self.start, self.gradient = theta.ravel(), gradient.ravel()
         diagonal = np.concatenate([part.diagonal for part in second_derivatives.values()])
         self.second_derivatives = np.ascontiguousarray(diagonal.T * rows.normalised_weights)
-        self.normalised_weights = np.ascontiguousarray(
+        self.coupling = np.ascontiguousarray(
             diagonal.T if problem.loss.coupled else np.empty((0, 0))
         )
 
         own = (
-            self.second_derivatives * (1 - self.normalised_weights)
+            self.second_derivatives * (1 - self.coupling)
             if problem.loss.coupled
             else self.second_derivatives
         )
@@ -96,7 +96,7 @@ class _Model:
     def sweep(self, x: Array, state: Array, *, everything: bool) -> float:
         self.problem.rows.team.check()
         penalty, groups = self.problem.norms, len(self.order)
-        shared = self.second_derivatives, self.normalised_weights, state
+        shared = self.second_derivatives, self.coupling, state
         vectors = x, self.gradient, self.steep
         in_use = np.logical_or.reduceat(x != 0, self.starts)[:groups]
         visited = self.order if everything else self.order[in_use[self.order]]

@@ -110,6 +110,6 @@ class _ByRoot(Subproblem):
         factor = np.linalg.qr(np.vstack([self.root[:, used], ridge, turning]), mode="r")
         return np.asarray(linalg.cho_solve((factor, False), slope, check_finite=False))
 
-    def second_derivative(self, used: Array, changes: Array) -> tuple[Array, Array]:
+    def curvature(self, used: Array, changes: Array) -> tuple[Array, Array]:
         moves = self.root[:, used] @ changes
         return np.square(moves).sum(axis=0), self.root.T @ moves

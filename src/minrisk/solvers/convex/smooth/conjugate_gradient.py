@@ -84,13 +84,11 @@ class _Steps(RowwiseSteps):
             return (np.vstack([chunk.X.gather_squares(own), own.sum(axis=0)]),)
 
         (diagonal,) = rows.reduce(squares)
-        normalised_weights = np.concatenate([part.diagonal for part in model.second.values()])[
-            picked
-        ]
+        coupling = np.concatenate([part.diagonal for part in model.second.values()])[picked]
         sample = Chunk(
             DenseBlock(rows.X[picked]), rows.y[picked], rows.normalised_weights[picked], picked
         )
-        matrix = stride * hessian(sample, Curvature(normalised_weights, normalised_weights))
+        matrix = stride * hessian(sample, Curvature(coupling, coupling))
         # The sample may miss a rare column or class.
         missed = np.maximum(diagonal - 2 * matrix.diagonal().reshape(diagonal.shape), 0.0)
         padding = (missed + 1e-8 * diagonal + self.ridge[:, None]).ravel()
