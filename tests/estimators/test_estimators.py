@@ -235,3 +235,13 @@ def test_a_fit_gives_blas_its_threads_back_and_reports_progress(rng, capsys):
 def test_bad_input_names_its_cause(model, y, weights, message):
     with pytest.raises(ValueError, match=message):
         model.fit([[0], [1], [2], [3]], y, weights)
+
+
+def test_attributes_describe_the_target(rng):
+    X, counts = rng.normal(size=(40, 1)), rng.poisson(3, (40, 1))
+    rates = mr.Regressor(loss="poisson").fit(X, counts, exposure=np.full(40, 2.0))
+    plain = (result := mr.evaluate(mr.Regressor(), X, X[:, 0], coverage=None)).model
+    assert (rates.has_exposure_, rates.target_ndim_) == (True, 2)
+    assert (plain.has_exposure_, plain.target_ndim_, result.is_streamed) == (False, 1, False)
+    cutoff = mr.Classifier(threshold=0.2).fit(X, X[:, 0] > 0).cutoff_
+    assert (cutoff.positive, cutoff.score) == (1, pytest.approx(np.log(0.2 / 0.8)))

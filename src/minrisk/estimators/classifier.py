@@ -15,6 +15,7 @@ from minrisk.evaluation.single_scores import accuracy
 from minrisk.losses import LOSSES
 from minrisk.model import as_model
 from minrisk.model.spec import Reporter
+from minrisk.targets import Cutoff
 
 
 def _gives_probabilities(classifier: "Classifier") -> bool:
@@ -218,6 +219,11 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def classes_(self) -> Array:
         """The labels, in the order of the scores and probabilities."""
         return self.model_.target.classes
+
+    @property
+    def cutoff_(self) -> Cutoff | None:
+        """With a threshold: the positive class's position, and the score at which it is chosen."""
+        return getattr(self.model_.target, "cutoff", None)
 
     @property
     def threshold_(self) -> float | None:

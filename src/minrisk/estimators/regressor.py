@@ -196,6 +196,16 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """
         return self._fit(X, y, one_epoch=True, sample_weight=sample_weight, exposure=exposure)
 
+    @property
+    def has_exposure_(self) -> bool:
+        """Whether it was fitted with an exposure."""
+        return self.model_.has_exposure
+
+    @property
+    def target_ndim_(self) -> int:
+        """The number of dimensions of the training targets, and so of the predictions."""
+        return 1 if self.model_.target.is_flat else 2
+
     def predict(self, X: Any, exposure: ArrayLike | None = None) -> Array:
         """Predict the targets. Without an exposure, a model that had one gives rates, and warns.
 

@@ -60,6 +60,11 @@ class Evaluation(Scorecard):
         return self.choice.losses
 
     @property
+    def is_streamed(self) -> bool:
+        """If so, there are no `rows`."""
+        return self.trial is None
+
+    @property
     def rows(self) -> Array:
         """The positions in X of the rows that were scored."""
         if self.trial is None:
