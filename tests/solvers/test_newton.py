@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import cvxpy as cp
 import numpy as np
 import pandas as pd
@@ -9,6 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 import minrisk as mr
+from minrisk.regularizers import Penalty
+from minrisk.solvers.convex.smooth.by_root import _ByRoot
 from problems import SMOOTH, cvxpy_optimum, estimator_for, mean_loss, sample, weights_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
@@ -201,3 +205,11 @@ def test_separation_is_found_exactly_when_a_linear_program_finds_it(outputs, rng
 def test_the_closed_form_is_refused_where_there_is_none(arguments, need):
     with pytest.raises(ValueError, match=f"'normal' needs {need}.*'auto', GD"):
         mr.Regressor(solver="normal", **arguments).fit([[0], [1]], [0, 1])
+
+
+def test_curvature_from_a_root_keeps_digits_that_the_hessian_loses():
+    root = np.array([[1.0, 1.0], [0.0, 1e-9]])
+    problem = SimpleNamespace(norms=Penalty.none(2), rows=SimpleNamespace(team=None))
+    subproblem = _ByRoot(problem, root, np.zeros(2), np.arange(3))
+    curvatures, _ = subproblem.curvature(np.arange(2), np.array([[1.0], [-1.0]]))
+    assert_allclose(curvatures, [1e-18], rtol=1e-12)
