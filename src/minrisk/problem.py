@@ -129,10 +129,12 @@ class Problem:
     @cached_property
     def has_weights(self) -> bool:
         """Whether the hypothesis has any blocks that regularizers act on."""
-        if self.hypothesis.ends_in_a_layer:
-            return True
-        shape = self.rows.columns, self.rows.outputs
-        return bool(self.hypothesis.start(*shape, np.random.default_rng(0)).weights)
+        return self.hypothesis.ends_in_a_layer or bool(self.start().weights)
+
+    def start(self, seed: int = 0) -> Parameters:
+        """The hypothesis's initial parameters for these rows."""
+        rng = np.random.default_rng(seed)
+        return self.hypothesis.start(self.rows.columns, self.rows.outputs, rng)
 
     @cached_property
     def best_intercept(self) -> Array:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.errors import counted
 
@@ -66,6 +67,10 @@ class Parameters:
         shapes = self.shapes.values()
         parts = np.split(flat, np.cumsum([np.prod(shape, dtype=int) for shape in shapes])[:-1])
         return self.with_blocks(map(np.reshape, parts, shapes))
+
+    def leaves(self, flat: Array) -> list[ad.Node]:
+        """A variable for each block, which follows a `flattened` vector as that changes."""
+        return list(map(ad.variable, self.viewing(flat).blocks.values()))
 
     def describe(self) -> str:
         """Their number, in words."""

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array, as_dense
+from minrisk.autodiff.vectors import flat_values, hessian_product
 from minrisk.hypotheses.base import SCORING_ROWS, no_dropout
 from minrisk.inspection.fitted_problem import restate, rows_of
 from minrisk.model import Fitted, as_model
@@ -167,7 +168,7 @@ class _Surface:
         setup, parameters = restate(model, rows_of(model, X, y, fit_arguments), Team())
         self.rows, self.loss, self.hypothesis = setup.problem.rows, model.loss, model.hypothesis
         self.start, self.theta = parameters, parameters.flattened()
-        self.leaves = self._as_leaves(self.theta)
+        self.leaves = parameters.leaves(self.theta)
 
     def chunks(self) -> Iterator[tuple[ad.Node, ad.Node]]:
         """Some rows' inputs, and their part of the mean loss."""
@@ -189,13 +190,12 @@ class _Surface:
             raise ValueError(f"count must be from 1 to the {size:,} parameters, not {count!r}.")
         direction, products = np.zeros(size), []
         for _, loss in self.chunks():
-            pairs = zip(ad.gradients(loss, self.leaves), self._as_leaves(direction), strict=True)
-            first, *others = (ad.sum(slope * along) for slope, along in pairs)
-            products.append(ad.gradients(sum(others, first), self.leaves))
+            slopes = ad.gradients(loss, self.leaves)
+            products.append(hessian_product(slopes, self.start.leaves(direction), self.leaves))
 
         def times(vector: Array) -> Array:
             direction[:] = vector.ravel()
-            return np.asarray(np.sum([_flat(ad.evaluate(nodes)) for nodes in products], axis=0))
+            return np.asarray(np.sum(list(map(flat_values, products)), axis=0))
 
         start = np.random.default_rng(0).normal(size=size)
         if not times(start).any():
@@ -206,13 +206,6 @@ class _Surface:
             operator = LinearOperator((size, size), times, dtype=np.float64)
             values, vectors = eigsh(operator, count, which="LA", v0=start, tol=1e-7)
         return values[::-1][:count], vectors[:, ::-1][:, :count]
-
-    def _as_leaves(self, flat: Array) -> list[ad.Node]:
-        return list(map(ad.variable, self.start.viewing(flat).blocks.values()))
-
-
-def _flat(arrays: list[Array]) -> Array:
-    return np.concatenate([array.ravel() for array in arrays], dtype=np.float64)
 
 
 def _slopes(activation: Callable[[ad.Node], ad.Node], incoming: Array) -> Array:

@@ -8,6 +8,7 @@ from scipy.optimize import OptimizeResult, minimize
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.autodiff.graph import Leaf
+from minrisk.autodiff.vectors import flat_values, hessian_product
 from minrisk.hypotheses import Parameters
 from minrisk.hypotheses.base import no_dropout
 from minrisk.problem import Controls, Problem, Result, Solution
@@ -32,13 +33,13 @@ class LocalSearch(Solver):
 
     def obstacle(self, problem: Problem) -> str | None:
         is_plain = not (problem.has_weights or problem.restraints or problem.rows.is_streamed)
-        if is_plain and problem.loss.smooth and _start(problem).flattened().size <= MOST_PARAMETERS:
+        if is_plain and problem.loss.smooth and problem.start().flattened().size <= MOST_PARAMETERS:
             return None
         return "a few free parameters, a smooth loss, rows in memory, and no regularizer"
 
     @np.errstate(all="ignore")  # A step into overflow is only shortened.
     def solve(self, problem: Problem, controls: Controls) -> Solution:
-        start = controls.start or _start(problem, controls.seed)
+        start = controls.start or problem.start(controls.seed)
         excess, limit = _Excess(problem, start), controls.max_iter or MOST_ITERATIONS
         if excess(start.flattened())[0] == np.inf:
             raise ValueError(
@@ -63,10 +64,7 @@ class _Excess:
     def __init__(self, problem: Problem, like: Parameters) -> None:
         rows, self.floor, self.unit = problem.rows, problem.floor, problem.null or 1.0
         self.theta, self.direction = like.flattened(), like.flattened()
-        leaves, along = (
-            list(map(ad.variable, like.viewing(flat).blocks.values()))
-            for flat in (self.theta, self.direction)
-        )
+        leaves = like.leaves(self.theta)
         blocks = dict(zip(like.blocks, leaves, strict=True))
         scores = problem.hypothesis.graph(Leaf(rows.X, is_variable=False), blocks, no_dropout)
         mean = ad.sum(
@@ -74,19 +72,18 @@ class _Excess:
         )
         self.value = (mean - self.floor) / self.unit
         self.slopes = ad.gradients(self.value, leaves)
-        first, *others = (ad.sum(a * b) for a, b in zip(self.slopes, along, strict=True))
-        self.products = ad.gradients(sum(others, first), leaves)
+        self.products = hessian_product(self.slopes, like.leaves(self.direction), leaves)
 
     def __call__(self, at: Array) -> tuple[float, Array]:
         self.theta[:] = at
-        found = _flat([self.value, *self.slopes])
+        found = flat_values([self.value, *self.slopes])
         return (found[0], found[1:]) if np.isfinite(found).all() else (np.inf, 0 * at)
 
     def hessian(self, at: Array) -> Array:
         self.theta[:], columns = at, []
         for unit in np.eye(len(at)):
             self.direction[:] = unit
-            columns.append(_flat(self.products))
+            columns.append(flat_values(self.products))
         return np.nan_to_num(columns, posinf=0, neginf=0)
 
     def search(self, start: Array, method: str, limit: int) -> tuple[Array, list[float]]:
@@ -103,12 +100,3 @@ class _Excess:
         with suppress(np.linalg.LinAlgError):
             minimize(self, start, (), method, True, hessian, callback=note, options=options)
         return best, trace
-
-
-def _flat(nodes: list[ad.Node]) -> Array:
-    return np.concatenate(list(map(np.ravel, ad.evaluate(nodes))))
-
-
-def _start(problem: Problem, seed: int = 0) -> Parameters:
-    rows = problem.rows
-    return problem.hypothesis.start(rows.columns, rows.outputs, np.random.default_rng(seed))
