@@ -9,6 +9,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.design.blocks import Block, DenseBlock
+from minrisk.design.coded import CodedMatrix
 from minrisk.partitions.base import added
 from minrisk.threads import Team
 
@@ -26,17 +27,19 @@ class Design:
     sampled_gram: Array | None = None
 
     def __init__(self, X: Matrix, normalised_weights: Array, outputs: int, team: Team) -> None:
-        self.is_sparse: bool = sparse.issparse(X)
-        if self.is_sparse:
+        self.is_coded = isinstance(X, CodedMatrix)
+        self.is_sparse: bool = self.is_coded or sparse.issparse(X)
+        if sparse.issparse(X):
             from minrisk.design.sparse import without_repeats
 
             X = without_repeats(X)
-        self.X, self.normalised_weights, self.outputs, self.team = (
-            X,
-            normalised_weights,
-            outputs,
-            team,
-        )
+        self.stored, self.normalised_weights = X, normalised_weights
+        self.outputs, self.team = outputs, team
+
+    @cached_property
+    def X(self) -> Matrix:
+        """With any codes written out as a sparse matrix."""
+        return self.stored.tocsr() if self.is_coded else self.stored
 
     def reduce(self, function: Callable[[slice, Block], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Apply a function to every block, and add up its results item by item, in order."""
@@ -57,9 +60,9 @@ class Design:
     @cached_property
     def density(self) -> float:
         """The share of the cells that a product has to visit."""
-        cells = self.X.shape[0] * self.X.shape[1]
+        cells = self.stored.shape[0] * self.stored.shape[1]
         if self.is_sparse:
-            return float(self.X.nnz / max(cells, 1))
+            return float(self.stored.nnz / max(cells, 1))
         if cells < COMPRESSED_ENTRIES:
             return 1.0
         picked = np.linspace(0, len(self.X) - 1, max(8, 2**15 // self.X.shape[1])).astype(int)
@@ -68,7 +71,7 @@ class Design:
 
     @cached_property
     def parts(self) -> list[tuple[slice, Block]]:
-        count, width = self.X.shape
+        count, width = self.stored.shape
         stored = self.density * width
         # Adding up the blocks' Gram matrices must not cost more than computing them.
         least = max(MIN_CHUNK_ROWS, min(width, 2048) if count > 2 * width else 0)
@@ -76,6 +79,11 @@ class Design:
         spans = [slice(start, min(start + size, count)) for start in range(0, count, size)]
         if self.density == 1 and not self.is_sparse:
             return [(span, DenseBlock(self.X[span])) for span in spans]
+
+        if self.is_coded:
+            from minrisk.design.coded_block import CodedBlock
+
+            return [(span, CodedBlock(self.stored[span])) for span in spans]
 
         from minrisk.design.sparse import SparseBlock, compress
 

@@ -79,7 +79,7 @@ class Rows:
 
     @property
     def columns(self) -> int:
-        return int(self.X.shape[1])
+        return int(self.design.stored.shape[1])
 
     @property
     def outputs(self) -> int:
@@ -151,4 +151,4 @@ class Rows:
         normalised_weights = self.normalised_weights[rows] * (
             self.normalised_weights.sum() / self.normalised_weights[rows].sum()
         )
-        return Rows.of(self.X[rows], self.y[rows], normalised_weights, self.team)
+        return Rows.of(self.design.stored[rows], self.y[rows], normalised_weights, self.team)
