@@ -72,7 +72,7 @@ def _flights():
 
 
 @cache
-def _documents(rows=50_000, words=50_000):
+def documents(rows=50_000, words=50_000):
     """Word frequencies follow Zipf's law, and one word in ten tells about the class."""
     rng = np.random.default_rng(0)
     frequencies = 1 / (np.arange(words) + 10.0)
@@ -83,7 +83,8 @@ def _documents(rows=50_000, words=50_000):
     return X, np.sign(4 * scale(signal) + rng.logistic(size=rows))
 
 
-def _lasso(rows=1000, columns=20_000):
+@cache
+def lasso(rows=1000, columns=20_000):
     """Neighbouring columns have a correlation of 0.6, and 100 of them matter."""
     rng = np.random.default_rng(0)
     X = rng.normal(size=(columns, rows))
@@ -100,7 +101,7 @@ def _diamonds():
     return Problem(X, np.log(frame["price"].to_numpy(float)), "absolute")
 
 
-def _labelled(path, target):
+def labelled(path, target):
     frame = pd.read_csv(path)
     labels = np.unique(frame.pop(target), return_inverse=True)[1]
     X = np.ascontiguousarray(scale(frame))
@@ -113,20 +114,20 @@ def problems(folder: Path | None) -> dict[str, Callable[[], Problem]]:
     def flights(loss, target, **strength):
         return lambda: Problem(_flights()[0], target(_flights()[1]), loss, **strength)
 
-    def documents(loss, **strength):
-        return lambda: Problem(*_documents(), loss, intercept=False, **strength)
+    def text(loss, **strength):
+        return lambda: Problem(*documents(), loss, intercept=False, **strength)
 
     def table(name, target, loss, **strength):
-        return folder and (lambda: Problem(*_labelled(folder / name, target), loss, **strength))
+        return folder and (lambda: Problem(*labelled(folder / name, target), loss, **strength))
 
     found = {
         "ridge": flights("squared", lambda delay: delay, l2=1e-3),
         "logistic_l2": flights("logistic", lambda delay: np.where(delay > 15, 1.0, -1), l2=1e-5),
         "poisson_l1": flights("poisson", lambda delay: np.maximum(delay, 0) // 15, l1=1e-4),
-        "lasso": _lasso,
+        "lasso": lasso,
         "softmax_l2": table("letter.csv", "letter", "softmax", l2=1e-4),
-        "sparse_logistic_l1": documents("logistic", l1=2e-5),
-        "sparse_hinge_l2": documents("hinge", l2=2e-5),
+        "sparse_logistic_l1": text("logistic", l1=2e-5),
+        "sparse_hinge_l2": text("hinge", l2=2e-5),
         "hinge_l2": table("spam.csv", "type", "hinge", l2=1e-3),
         "hinge_l1": table("spam.csv", "type", "hinge", l1=1e-3),
         "median": _diamonds,
