@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from minrisk.arrays import Array, Shape
+from minrisk.arrays import Array, Shape, as_dense
 from minrisk.autodiff.graph import Node, Operand, Operation, as_node
 
 
 class MatMul(Operation):
-    name = "matmul"
+    name, takes_sparse = "matmul", True
 
     def forward(self, *values: Array) -> Array:
         left, right = values
-        return np.asarray(left @ right)
+        return as_dense(left @ right)
 
     def backward(self, node: Node, upstream: Node, position: int) -> Node:
         left, right = node.inputs
@@ -26,7 +26,7 @@ class MatMul(Operation):
 
 
 class Transpose(Operation):
-    name = "transpose"
+    name, takes_sparse = "transpose", True
 
     def forward(self, *values: Array) -> Array:
         return values[0].T

@@ -57,119 +57,39 @@ _use_for_float32(_exp, _exp_float32)
 _use_for_float32(_tanh, _tanh_float32)
 
 
-# Each takes two entries, so that one loop serves all. Those of one input ignore the second.
-FORMULAS: dict[str, Callable[[Any, Any], Any]] = {}
-
-
-def _formula(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    FORMULAS[function.__name__.strip("_")] = helper(function)
-    return function
-
-
-@_formula
-def _copy(x: Any, _: Any) -> Any:
-    return x
-
-
-@_formula
-def _add(a: Any, b: Any) -> Any:
-    return a + b
-
-
-@_formula
-def _subtract(a: Any, b: Any) -> Any:
-    return a - b
-
-
-@_formula
-def _multiply(a: Any, b: Any) -> Any:
-    return a * b
-
-
-@_formula
-def _divide(a: Any, b: Any) -> Any:
-    return a / b
-
-
-@_formula
-def _negative(x: Any, _: Any) -> Any:
-    return -x
-
-
-@_formula
-def _power(x: Any, exponent: Any) -> Any:
-    return x**exponent
-
-
-@_formula
-def _sqrt(x: Any, _: Any) -> Any:
-    return math.sqrt(x)
-
-
-@_formula
-def _exp_(x: Any, _: Any) -> Any:
-    return _exp(x)
-
-
-@_formula
-def _log(x: Any, _: Any) -> Any:
-    return math.log(x)
-
-
-@_formula
-def _sign(x: Any, _: Any) -> Any:
-    return ONE if x > ZERO else (-ONE if x < ZERO else x)
-
-
-@_formula
-def _greater(a: Any, b: Any) -> Any:
-    return ONE if a > b else ZERO
-
-
-@_formula
-def _gate(x: Any, key: Any) -> Any:
-    return x if key > ZERO else ZERO
-
-
-@_formula
-def _abs(x: Any, _: Any) -> Any:
-    return abs(x)
-
-
-@_formula
-def _maximum(a: Any, b: Any) -> Any:
-    return a if (a > b) | (a != a) else b
-
-
-@_formula
-def _relu(x: Any, _: Any) -> Any:
-    return ZERO if x < ZERO else x
-
-
-@_formula
-def _sigmoid(x: Any, _: Any) -> Any:
-    return ONE / (ONE + _exp(-x))
-
-
-@_formula
-def _silu(x: Any, _: Any) -> Any:
-    return x / (ONE + _exp(-x))
-
-
-@_formula
 def _silu_slope(g: Any, x: Any) -> Any:
-    share = ONE / (ONE + _exp(-x))
-    return g * share * (ONE + x * (ONE - share))
+    sigmoid = ONE / (ONE + _exp(-x))
+    return g * sigmoid * (ONE + x * (ONE - sigmoid))
 
 
-@_formula
-def _tanh_(x: Any, _: Any) -> Any:
-    return _tanh(x)
-
-
-@_formula
-def _softplus(x: Any, _: Any) -> Any:
-    return max(x, ZERO) + math.log1p(_exp(-abs(x)))
+# Each takes two entries, so that one loop serves all. Those of one input ignore the second.
+FORMULAS: dict[str, Callable[[Any, Any], Any]] = {
+    "copy": lambda x, _: x,
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "negative": lambda x, _: -x,
+    "power": lambda x, exponent: x**exponent,
+    "sqrt": lambda x, _: math.sqrt(x),
+    "exp": lambda x, _: _exp(x),
+    "log": lambda x, _: math.log(x),
+    "sign": lambda x, _: ONE if x > ZERO else (-ONE if x < ZERO else x),
+    "greater": lambda a, b: ONE if a > b else ZERO,
+    "gate": lambda x, key: x if key > ZERO else ZERO,
+    "abs": lambda x, _: abs(x),
+    "maximum": lambda a, b: a if (a > b) | (a != a) else b,
+    "relu": lambda x, _: ZERO if x < ZERO else x,
+    "sigmoid": lambda x, _: ONE / (ONE + _exp(-x)),
+    "silu": lambda x, _: x / (ONE + _exp(-x)),
+    "silu_slope": _silu_slope,
+    "tanh": lambda x, _: _tanh(x),
+    "softplus": lambda x, _: max(x, ZERO) + math.log1p(_exp(-abs(x))),
+}
+for _name, _formula in FORMULAS.items():
+    # Numba names its symbols after a function, so each needs a name of its own.
+    _formula.__qualname__ = f"formula_{_name}"
+    helper(_formula)
 
 
 def map_entries(name: str, result: Array, first: Array, second: Array) -> Call:
