@@ -4,11 +4,12 @@ import inspect
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
 from numbers import Integral, Real
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar, dataclass_transform
 
 from minrisk.errors import listing
+
+Kind = TypeVar("Kind")
 
 
 class Piece:
@@ -22,7 +23,7 @@ class Piece:
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments. With `deep`, those of a piece among them too, as in `stop__patience`."""
-        arguments = {name: getattr(self, name) for name in self._defaults()}
+        arguments = {name: getattr(self, name) for name in _defaults(self)}
         for name, value in list(arguments.items()) if deep else ():
             if isinstance(value, Piece):
                 arguments |= {f"{name}__{key}": at for key, at in value.get_params().items()}
@@ -32,7 +33,7 @@ class Piece:
         """Change arguments, by the names that `get_params` gives them."""
         for key in sorted(arguments, key=lambda key: "__" in key):
             name, _, inner = key.partition("__")
-            if name not in (known := self._defaults()):
+            if name not in (known := _defaults(self)):
                 raise ValueError(
                     f"Invalid parameter {name!r} for {self!r}. It takes {listing(known, 20)}."
                 )
@@ -42,21 +43,25 @@ class Piece:
                 setattr(self, name, arguments[key])
         return self
 
-    @classmethod
-    def _defaults(cls) -> dict[str, Any]:
-        kind: Any = cls
-        return _defaults(kind)
-
     def __repr__(self) -> str:
-        given = {name: repr(value) for name, value in self.get_params(deep=False).items()}
-        changed = (f"{k}={v}" for k, v in given.items() if v != repr(self._defaults()[k]))
+        given, defaults = self.get_params(deep=False), _defaults(self)
+        changed = (f"{k}={v!r}" for k, v in given.items() if repr(v) != repr(defaults[k]))
         return f"{type(self).__name__}({', '.join(changed)})"
 
 
-@cache
-def _defaults(kind: Any) -> dict[str, Any]:
-    parameters = sorted(inspect.signature(kind).parameters.items())
+@dataclass_transform(eq_default=False)
+def stores_arguments(kind: type[Kind]) -> type[Kind]:
+    """Write a piece's constructor from its annotated fields."""
+    return dataclass(eq=False, repr=False)(kind)
+
+
+def _defaults(piece: Piece) -> dict[str, Any]:
+    parameters = sorted(inspect.signature(type(piece)).parameters.items())
     return {k: p.default for k, p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+
+
+def is_number(value: object, *, whole: bool = False) -> bool:
+    return isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
 
 
 def require_number(
@@ -71,8 +76,7 @@ def require_number(
     owner_name: str | None = None,
 ) -> None:
     value: Any = getattr(owner, name)
-    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-    if is_number and above < value < below and at_least <= value <= at_most:
+    if is_number(value, whole=whole) and above < value < below and at_least <= value <= at_most:
         return
     bounds = {"above": above, "of at least": at_least, "below": below, "at most": at_most}
     wanted = " and ".join(f"{word} {at:g}" for word, at in bounds.items() if math.isfinite(at))

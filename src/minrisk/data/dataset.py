@@ -13,7 +13,7 @@ from minrisk.data import lazy
 from minrisk.data.part import Part, group_keys, naming
 from minrisk.encoding.values import label_of
 from minrisk.partitions import LocalPartitions, Partitions
-from minrisk.partitions.base import Sums, added
+from minrisk.partitions.base import Sums
 from minrisk.threads import Team
 
 Outcome = TypeVar("Outcome")
@@ -93,20 +93,14 @@ class Dataset:
 
     def each(self, function: Callable[[Part], Outcome], team: Team) -> Iterator[Outcome]:
         """The outcome for each part, in order. The function goes to where the part lies."""
-        if self.whole:
-            return iter([function(self.whole)])
-        return self.parts.each(_named(function), team)
+        return self.parts.each(_named(function), Team() if self.whole else team)
 
     def reduce(self, function: Callable[[Part], Sums], team: Team) -> Sums:
         """Add up the parts' results item by item. Empty if there are no rows."""
-        if self.whole:
-            return added([function(self.whole)])
-        return self.parts.reduce(_named(function), team)
+        return self.parts.reduce(_named(function), Team() if self.whole else team)
 
     def count(self) -> int:
-        return (
-            int(sum(self.each(lambda part: part.count, Team()))) if self.size is None else self.size
-        )
+        return self.size or sum(self.each(lambda part: part.count, Team()))
 
     def counted(self) -> Dataset:
         return replace(self, size=self.count())
@@ -130,11 +124,8 @@ class Dataset:
             return self
         chosen = self._mapped(lambda part, _: part.between(low, high, inside=inside))
         # Groups differ in size, so their share says little about that of the rows.
-        return (
-            chosen
-            if self.has_groups or not self.size
-            else replace(chosen, size=round(share * self.size))
-        )
+        size = round(share * self.size) if self.size and not self.has_groups else None
+        return replace(chosen, size=size)
 
     def thinned(self, share: float) -> Dataset:
         """Of streamed rows, about this share from all groups alike. Of rows in memory, all."""
@@ -168,7 +159,7 @@ class Dataset:
 
 def _named(function: Callable[[Part], Outcome]) -> Callable[[Part], Outcome]:
     def run(part: Part) -> Outcome:
-        with naming(part.position):
+        with part.naming():
             return function(part)
 
     return run

@@ -6,6 +6,7 @@ from typing import Any
 
 import dask
 import dask.array as da
+import distributed
 import numpy as np
 
 from minrisk.arrays import Array
@@ -14,11 +15,16 @@ from minrisk.data.dask_order import Lineage, with_index_checked
 from minrisk.data.lazy import is_lazy_frame
 from minrisk.data.part import is_name
 from minrisk.partitions import LocalPartitions, Partitions
+from minrisk.partitions.cluster import ClusterPartitions
 
 
 def bundles_of(given: dict[str, Any]) -> Partitions:
     """For each partition of X, a dict like the one given. They go to the current client, if any."""
-    return on_the_cluster(_bundles(**given))
+    delayed = _bundles(**given)
+    try:
+        return ClusterPartitions(distributed.get_client(), delayed)
+    except ValueError:
+        return LocalPartitions(lambda: (partial(one.compute, scheduler="sync") for one in delayed))
 
 
 def _bundles(X: Any, **others: Any) -> list[Any]:
@@ -32,17 +38,6 @@ def _bundles(X: Any, **others: Any) -> list[Any]:
 def _bundle(roles: list[str], *values: Any) -> dict[str, Any]:
     pairs = zip(roles, values, strict=True)
     return {role: with_index_checked(values[0], one, role) for role, one in pairs}
-
-
-def on_the_cluster(delayed: list[Any]) -> Partitions:
-    import distributed
-
-    from minrisk.partitions.cluster import ClusterPartitions
-
-    try:
-        return ClusterPartitions(distributed.get_client(), delayed)
-    except ValueError:
-        return LocalPartitions(lambda: (partial(one.compute, scheduler="sync") for one in delayed))
 
 
 def lazily(predict: Callable[..., Any], X: Any, like: Any, **others: Any) -> Any:

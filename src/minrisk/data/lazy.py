@@ -55,8 +55,7 @@ class _LazyBundle:
 
         from minrisk.data.order import Pairing
 
-        self.given, self.names, frames = given, {}, {}
-        self.single = set()
+        self.given, self.names, self.single, frames = given, {}, set(), {}
         for role, values in given.items():
             if not (is_name(values) or np.isscalar(values)):
                 frames[role] = frame = values if is_lazy_frame(values) else _as_frame(values).lazy()
@@ -77,9 +76,7 @@ class _LazyBundle:
             if partners and self.height > 1 and is_lazy_frame(given[role])
         ]
         apart = [
-            frame.rename(
-                {name: f"(minrisk {role}) {name}" for name in self.names[role] if role != "X"}
-            )
+            frame if role == "X" else frame.select(pl.all().name.prefix(f"(minrisk {role}) "))
             for role, frame in frames.items()
         ]
         self.query = pl.concat(apart, how="horizontal") if len(apart) > 1 else apart[0]

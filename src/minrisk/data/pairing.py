@@ -1,5 +1,6 @@
 """Rows are paired with their targets by position. This notices signs that they should not be."""
 
+from itertools import combinations
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -11,15 +12,14 @@ from minrisk.warning import warn
 def mention_other_orders(**given: Any) -> None:
     """Compares the indexes of those arguments that are pandas frames or series."""
     indexes = [(role, values.index) for role, values in given.items() if has_an_index(values)]
-    for place, (role, index) in enumerate(indexes):
-        for other_role, other in indexes[:place]:
-            if len(index) == len(other) and _disagree(index, other):
-                warn(
-                    f"{other_role} has its index in another order than {role}, or other labels in "
-                    f"it. Rows are paired by position. Give {role}.loc[{other_role}.index] to pair "
-                    f"them by label, or {role}.to_numpy() if their positions are right."
-                )
-                return
+    for (other_role, other), (role, index) in combinations(indexes, 2):
+        if len(index) == len(other) and _disagree(index, other):
+            warn(
+                f"{other_role} has its index in another order than {role}, or other labels in "
+                f"it. Rows are paired by position. Give {role}.loc[{other_role}.index] to pair "
+                f"them by label, or {role}.to_numpy() if their positions are right."
+            )
+            return
 
 
 def has_an_index(values: Any) -> bool:

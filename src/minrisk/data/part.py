@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -91,7 +91,7 @@ class Part:
                     "partitioned alike."
                 )
         weights, exposure = (
-            None if known.get(role) is None else np.ravel(np.asarray(known[role], float))
+            None if known.get(role) is None else np.full(count, np.ravel(known[role]), float)
             for role in ("sample_weight", "exposure")
         )
         if weights is not None and not weights.any():
@@ -99,10 +99,8 @@ class Part:
         part = cls(
             known["X"],
             None if known.get("y") is None else columns.checked_targets(known["y"], count),
-            None if weights is None else check_weights(weights * np.ones(count), count),
-            exposure=None
-            if exposure is None
-            else READERS["exposure"](exposure * np.ones(count), count),
+            None if weights is None else check_weights(weights, count),
+            exposure=None if exposure is None else columns.read_exposure(exposure, count),
             keys=_keys(known.get("groups"), count, position, seed),
             position=position,
         )
@@ -168,10 +166,8 @@ class Part:
         own = replace(self, X=None).take(np.arange(self.count))
         return replace(own, X=self.table.take(None).native, rows=self.rows)
 
-    @contextmanager
-    def naming(self) -> Iterator[None]:
-        with naming(self.position if self.is_streamed else None):
-            yield
+    def naming(self) -> AbstractContextManager[None]:
+        return naming(self.position if self.is_streamed else None)
 
 
 @dataclass(frozen=True)
@@ -213,9 +209,8 @@ def with_columns_taken(given: dict[str, Any], inputs: Collection[str] = ()) -> d
     frame, known, taken = nw.from_native(given["X"], eager_only=True), dict(given), set[int]()
     for role, names in named.items():
         places = find_columns(names, list(map(str, frame.columns)))
-        known[role] = (
-            frame[:, places[0]] if isinstance(names, str) else frame[:, places]
-        ).to_native()
+        column = frame[:, places[0]] if isinstance(names, str) else frame[:, places]
+        known[role] = column.to_native()
         taken.update(j for j in places if frame.columns[j] not in inputs)
     return known | {"X": _without(given["X"], taken)}
 

@@ -4,7 +4,8 @@ Rows in memory are counted out exactly. Streamed rows go by their keys, so by ch
 """
 
 from collections.abc import Callable
-from numbers import Integral, Real
+from itertools import pairwise
+from numbers import Integral
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from minrisk.arrays import Array
 from minrisk.data.dataset import MANY_GROUPS, Dataset
 from minrisk.data.part import Part
 from minrisk.errors import counted, option
+from minrisk.piece import is_number
 
 # Gives a number for each row, such that the rows of each number are to be split alike.
 Strata = Callable[[Part], Array | None]
@@ -52,10 +54,8 @@ def in_folds(
         edges = np.linspace(0, 1, folds + 1)
         if keys is not None and units < MANY_GROUPS:
             edges[1:-1] = keys[np.arange(1, folds) * units // folds]
-        return lambda k: (
-            data.between(*edges[k : k + 2], inside=False),
-            data.between(*edges[k : k + 2]),
-        )
+        ranges = list(pairwise(edges))
+        return lambda k: (data.between(*ranges[k], inside=False), data.between(*ranges[k]))
     order = np.random.default_rng(seed).permutation(units)
     if groups is None and (numbers := strata(part)) is not None:
         order = order[np.argsort(numbers[order], kind="stable")]
@@ -79,8 +79,7 @@ def set_aside(data: Dataset, share: float, fewest_groups: int = 1) -> tuple[Data
 
 
 def _rows_to_hold_out(holdout: float, count: int) -> int:
-    is_valid = isinstance(holdout, Real) and not isinstance(holdout, bool) and holdout > 0
-    if not is_valid or (holdout >= 1 and holdout % 1):
+    if not (is_number(holdout) and holdout > 0) or (holdout >= 1 and holdout % 1):
         raise ValueError(f"holdout must be a share below 1 or a number of rows, not {holdout!r}.")
     wanted = max(1, round(holdout * count) if holdout < 1 else int(holdout))
     if wanted >= count:

@@ -10,7 +10,7 @@ from minrisk.arrays import Array
 from minrisk.data import Dataset
 from minrisk.fitting import notices, resuming
 from minrisk.fitting.calibration import calibrated
-from minrisk.fitting.regularized import Fit, fit_regularized
+from minrisk.fitting.regularized import Fit
 from minrisk.fitting.selection import fit_selected, used_inputs
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
@@ -41,7 +41,7 @@ def fit(
         else:
             task = Task.of(spec, data, team, classes)
         setup, controls = resuming.prepare(spec, task, team, controls, start)
-        found = setup.interruptibly(lambda: _solve(setup, controls))
+        found = setup.interruptibly(lambda: fit_selected(setup, controls))
         if doubt := notices.doubt(found.solution, setup.encoding):
             warn(doubt, ConvergenceWarning)
         # Fits on some of the rows could not repeat a descent that went on from earlier weights.
@@ -56,12 +56,6 @@ def controls_of(spec: Spec) -> Controls:
     else:
         seed = check_random_state(spec.random_state).randint(2**31 - 1)
     return Controls(spec.tol, spec.max_iter, int(seed), notices.reporter(spec.verbose))
-
-
-def _solve(setup: Setup, controls: Controls) -> Fit:
-    if setup.spec.max_columns is None and not setup.spec.refit:
-        return fit_regularized(setup, setup.regularizer, controls)
-    return fit_selected(setup, controls, setup.spec.max_columns, setup.spec.refit)
 
 
 def _model(setup: Setup, found: Fit) -> Model:

@@ -80,11 +80,8 @@ def worth_keeping(setup: Setup, solution: Solution) -> Progress | None:
 
 def _can_go_on(start: Model, spec: Spec, task: Task) -> bool:
     """Whether a descent can keep the columns as they were encoded, and its own state."""
-    hypothesis, table, inputs = (
-        pieces.resolve_hypothesis(spec),
-        task.survey.heading,
-        start.encoding.inputs,
-    )
+    hypothesis = pieces.resolve_hypothesis(spec)
+    table, inputs = task.survey.heading, start.encoding.inputs
     if hypothesis.is_linear and (isinstance(spec.solver, str) or not start.progress):
         return False
     same_columns = table.shape[1] == inputs.count and (

@@ -17,8 +17,12 @@ STEP, BISECTIONS = 0.5, 12
 LEAST_MERIT = 1e-3
 
 
-def fit_selected(setup: Setup, controls: Controls, limit: int | None, refit: bool) -> Fit:
-    regularizer = setup.regularizer
+def fit_selected(setup: Setup, controls: Controls) -> Fit:
+    regularizer, limit, refit = setup.regularizer, setup.spec.max_columns, setup.spec.refit
+    if limit is None and not refit:
+        return fit_regularized(setup, regularizer, controls)
+    # An earlier model's weights suit only a fit that is made on the same columns and scales.
+    cold = replace(controls, start=None)
     if not setup.is_exact:
         raise ValueError("max_columns and refit need a linear model and an exact solver.")
     if not setup.problem.allows_zero:
@@ -26,10 +30,9 @@ def fit_selected(setup: Setup, controls: Controls, limit: int | None, refit: boo
     if regularizer is not None and regularizer.shape(setup.setting).is_sparse:
         fit = fit_regularized(setup, regularizer, controls)
         if limit is not None and _count(setup, fit) > limit:
-            fit = replace(
-                _weakest_within(setup, regularizer, limit, controls), validation=fit.validation
-            )
-        return _fit_on_kept(setup, fit, None, controls) if refit else fit
+            within = _weakest_within(setup, regularizer, limit, cold)
+            fit = replace(within, validation=fit.validation)
+        return _fit_on_kept(setup, fit, None, cold) if refit else fit
     if limit is None:
         raise ValueError(
             "refit=True needs columns to be selected: give max_columns, or a regularizer that "
@@ -38,8 +41,8 @@ def fit_selected(setup: Setup, controls: Controls, limit: int | None, refit: boo
     if len(np.unique(setup.features.sources)) <= limit:
         return fit_regularized(setup, regularizer, controls)
     selector = GroupLasso(exclude=() if regularizer is None else regularizer.exclude)
-    selected = _weakest_within(_by_merit(setup, selector, controls), selector, limit, controls)
-    return _fit_on_kept(setup, selected, regularizer, controls)
+    selected = _weakest_within(_by_merit(setup, selector, cold), selector, limit, cold)
+    return _fit_on_kept(setup, selected, regularizer, cold)
 
 
 def used_inputs(setup: Setup, parameters: Parameters) -> Array:
@@ -55,9 +58,7 @@ def _by_merit(setup: Setup, selector: Norm, controls: Controls) -> Setup:
     problem, sources = setup.problem, setup.features.sources
     ridge = L2(exclude=selector.exclude)
     strength = strength_range(problem, ridge.shape(setup.setting)).slight
-    (pilot,) = fit_at(
-        setup, ridge, strength, replace(controls, start=None)
-    ).solution.parameters.weights
+    (pilot,) = fit_at(setup, ridge, strength, controls).solution.parameters.weights
     effects = np.sqrt(np.bincount(sources, np.square(pilot).sum(axis=1)))[sources]
     factors = np.maximum(effects / (effects.max() or 1.0), LEAST_MERIT)
     return replace(setup, problem=problem.scale_columns(factors))
@@ -77,12 +78,11 @@ def _weakest_within(setup: Setup, stated: Norm, limit: int, controls: Controls) 
         raise ValueError(f"max_columns is {limit}, but {excluded} columns are left unpenalized.")
     span = strength_range(setup.problem, shape)
     high, low, bisections = span.largest, 0.0, 0
-    best = fit_at(setup, regularizer, high, replace(controls, start=None))
+    best = fit_at(setup, regularizer, high, controls)
     while bisections < BISECTIONS and high > 1e-3 * span.slight:
         strength = float(np.sqrt(low * high)) if low else STEP * high
-        fit = fit_at(
-            setup, regularizer, strength, replace(controls, start=best.solution.parameters)
-        )
+        warm = replace(controls, start=best.solution.parameters)
+        fit = fit_at(setup, regularizer, strength, warm)
         if _count(setup, fit) <= limit:
             best, high = fit, strength
         else:
@@ -95,10 +95,9 @@ def _fit_on_kept(setup: Setup, selected: Fit, regularizer: Norm | None, controls
     """Fit the encoded columns that have a weight. All others keep the weight 0."""
     weights = np.zeros_like(selected.solution.parameters.weights[0])
     kept = np.flatnonzero(selected.solution.parameters.weights[0].any(axis=1))
-    fit = fit_regularized(setup.select_columns(kept), regularizer, replace(controls, start=None))
+    fit = fit_regularized(setup.select_columns(kept), regularizer, controls)
     (weights[kept],), biases = fit.solution.parameters.weights, fit.solution.parameters.biases
     runaway = tuple(int(kept[j]) for j in fit.solution.runaway_columns)
-    solution = replace(
-        fit.solution, parameters=Parameters([weights], biases), runaway_columns=runaway
-    )
+    parameters = Parameters([weights], biases)
+    solution = replace(fit.solution, parameters=parameters, runaway_columns=runaway)
     return Fit(solution, fit.regularizer, fit.validation or selected.validation)

@@ -7,9 +7,10 @@ import numpy as np
 from minrisk import autodiff as ad
 from minrisk.hypotheses.base import Blocks, HiddenDropout, Hypothesis
 from minrisk.hypotheses.parameters import Parameters
-from minrisk.piece import require_choice
+from minrisk.piece import require_choice, stores_arguments
 
 
+@stores_arguments
 class Linear(Hypothesis):
     """`z = x·θ + b`. Descent starts from zero.
 
@@ -26,8 +27,7 @@ class Linear(Hypothesis):
 
     name, is_linear, ends_in_a_layer = "linear", True, True
 
-    def __init__(self, intercept: bool = True) -> None:
-        self.intercept = intercept
+    intercept: bool = True
 
     def validate(self) -> None:
         require_choice(self, "intercept", (True, False))

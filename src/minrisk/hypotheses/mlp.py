@@ -9,7 +9,7 @@ import numpy as np
 from minrisk import autodiff as ad
 from minrisk.hypotheses.base import Blocks, HiddenDropout, Hypothesis
 from minrisk.hypotheses.parameters import Parameters
-from minrisk.piece import require_choice
+from minrisk.piece import require_choice, stores_arguments
 
 ACTIVATIONS: dict[str, Callable[[ad.Node], ad.Node]] = {
     "relu": ad.relu,
@@ -22,6 +22,7 @@ ACTIVATIONS: dict[str, Callable[[ad.Node], ad.Node]] = {
 RECTIFIERS = ("relu", "silu")
 
 
+@stores_arguments
 class MLP(Hypothesis):
     """One plain network: hidden layers of the given widths, then a linear output layer.
 
@@ -43,9 +44,8 @@ class MLP(Hypothesis):
 
     name, training_dtype, ends_in_a_layer = "mlp", np.float32, True
 
-    def __init__(self, hidden: Sequence[int] | int = (128, 128), activation: str = "relu") -> None:
-        self.hidden = hidden
-        self.activation = activation
+    hidden: Sequence[int] | int = (128, 128)
+    activation: str = "relu"
 
     def validate(self) -> None:
         require_choice(self, "activation", ACTIVATIONS)

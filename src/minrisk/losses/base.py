@@ -15,7 +15,7 @@ from minrisk import autodiff as ad
 from minrisk.arrays import Array, Shape
 from minrisk.autodiff.graph import Leaf, as_function
 from minrisk.losses.links import LINKS, Link
-from minrisk.piece import Omitted, Piece
+from minrisk.piece import Omitted, Piece, stores_arguments
 
 # On this few scores, building a graph takes about as long as evaluating it, so it is kept.
 FEW_ENTRIES = 2**14
@@ -104,9 +104,7 @@ class Loss(Piece):
         """A class with a new formula inherits nothing that was derived from its parent's."""
         super().__init_subclass__(**options)
         ancestors = cls.__mro__[: cls.__mro__.index(Loss)]
-        authors = [
-            k for k, kind in enumerate(ancestors) if {"__call__", "graph"} & vars(kind).keys()
-        ]
+        authors = [k for k, one in enumerate(ancestors) if {"__call__", "graph"} & set(vars(one))]
         if len(authors) > 1:
             own = {name for kind in ancestors[: authors[1]] for name in vars(kind)}
             for name in set(OF_THE_FORMULA) - own:
@@ -140,9 +138,8 @@ class Loss(Piece):
 
     def variance(self, means: Array) -> Array | float:
         """How the variance of a target goes with its mean, up to a factor."""
-        return (
-            1.0 if self.variance_power is None else np.maximum(means, 1e-12) ** self.variance_power
-        )
+        power = self.variance_power
+        return 1.0 if power is None else np.maximum(means, 1e-12) ** power
 
     def deviance(self, y: Array, z: Array) -> Array:
         """For each row: twice its loss above the floor."""
@@ -278,11 +275,11 @@ def _recorded(loss: bytes, y: Shape, z: Shape, order: int) -> Callable[..., list
     return as_function(outputs, leaves)
 
 
+@stores_arguments
 class FunctionLoss(Loss):
     """A user's plain function `(y, z) -> node`."""
 
-    def __init__(self, function: Callable[[ad.Node, ad.Node], ad.Node]) -> None:
-        self.function = function
+    function: Callable[[ad.Node, ad.Node], ad.Node]
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         return self.function(y, z)
@@ -294,5 +291,4 @@ class FunctionLoss(Loss):
 
 def weighted_mean(y: Array, weights: Array) -> Array:
     """Per column. Measured from the first row, so that a constant column's mean is exact."""
-    mean: Array = y[0] + weights @ (y - y[0]) / weights.sum()
-    return mean
+    return np.asarray(y[0] + weights @ (y - y[0]) / weights.sum())

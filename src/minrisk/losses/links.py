@@ -16,15 +16,12 @@ class Link:
     `scale` says in words what a score is.
     """
 
-    name: str
     function: Callable[[Array], Array]
     inverse: Callable[[ad.Node], ad.Node]
     scale: str
-    # Whether adding to the score multiplies the prediction, as an exposure must.
-    is_multiplicative: bool = False
 
 
 LINKS = {
-    "identity": Link("identity", lambda mean: mean, lambda z: z, "the prediction"),
-    "log": Link("log", np.log, ad.exp, "the log of the mean", is_multiplicative=True),
+    "identity": Link(lambda mean: mean, lambda z: z, "the prediction"),
+    "log": Link(np.log, ad.exp, "the log of the mean"),
 }

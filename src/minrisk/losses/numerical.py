@@ -8,6 +8,7 @@ from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.losses.base import Loss, weighted_mean
 from minrisk.losses.regression import Squared
+from minrisk.piece import stores_arguments
 
 STEPS, GROWTH, SHRINKAGE = 120, 1.5, 0.5
 # The best constant is sought on at most this many rows, evenly spread over the sorted targets.
@@ -21,11 +22,11 @@ def for_scoring(loss: Loss) -> Loss:
     return loss if loss.is_built_in or loss.smooth or loss.kinked else Searched(loss)
 
 
+@stores_arguments
 class Searched(Loss):
     """A user's `loss`, which keeps any floor and best constant that it does state."""
 
-    def __init__(self, loss: Loss) -> None:
-        self.loss = loss
+    loss: Loss
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         return self.loss.graph(y, z)
@@ -45,13 +46,13 @@ class Searched(Loss):
         if type(self.loss).best_constant is not Loss.best_constant:
             return self.loss.best_constant(y, weights)
         rows = np.argsort(y[:, 0])[:: -(-len(y) // MOST_ROWS)]
-        y, shares = y[rows], weights[None, rows] / weights[rows].sum()
+        y, weights = y[rows], weights[None, rows] / weights[rows].sum()
 
         def mean(score: Array) -> tuple[Array, Array]:
             values, slopes = self.slopes(y, np.broadcast_to(score, y.shape))
-            return shares @ values, shares @ slopes
+            return weights @ values, weights @ slopes
 
-        centres = np.median(y, axis=0), weighted_mean(y, shares[0])
+        centres = np.median(y, axis=0), weighted_mean(y, weights[0])
         starts = [start for centre in centres for start in self._starts(centre[None])]
         return np.asarray(_descend(mean, starts)[0][0])
 

@@ -9,7 +9,7 @@ from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.errors import counted
 from minrisk.losses.base import Loss, register, weighted_mean
-from minrisk.piece import require_number
+from minrisk.piece import require_number, stores_arguments
 
 
 @register
@@ -55,6 +55,7 @@ class Absolute(Loss):
 
 
 @register
+@stores_arguments
 class Quantile(Loss):
     """The loss `max(q·r, (q − 1)·r)` of `r = y − prediction`, which estimates the `q` quantile.
 
@@ -75,8 +76,7 @@ class Quantile(Loss):
     kinked = True
     degree = 1
 
-    def __init__(self, q: float = 0.5) -> None:
-        self.q = q
+    q: float = 0.5
 
     def validate(self) -> None:
         require_number(self, "q", above=0, below=1)
@@ -96,6 +96,7 @@ class Quantile(Loss):
 
 
 @register
+@stores_arguments
 class Huber(Loss):
     """The loss `r²/2` of a residual `r` up to `|r| = delta`, and linear beyond.
 
@@ -116,8 +117,7 @@ class Huber(Loss):
     smooth = True
     degree = 2
 
-    def __init__(self, delta: float = 1.0) -> None:
-        self.delta = delta
+    delta: float = 1.0
 
     def validate(self) -> None:
         require_number(self, "delta", above=0)

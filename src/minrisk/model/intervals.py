@@ -62,15 +62,11 @@ class Intervals:
                 f"for new groups they may hold well under {100 * coverage:g}%. That coverage "
                 f"needs about {2 * needed:,} groups."
             )
-        spread = np.column_stack(
-            [noise(X, column) for noise, column in zip(self.noises, predictions.T, strict=True)]
-        )
-        lower, upper = (
-            loss.targets_at(
-                predictions, spread * [np.interp(at, self.levels, q) for q in self.quantiles]
-            )
-            for at in ((1 - coverage) / 2, (1 + coverage) / 2)
-        )
+        pairs = zip(self.noises, predictions.T, strict=True)
+        spread = np.column_stack([noise(X, column) for noise, column in pairs])
+        ends = (1 - coverage) / 2, (1 + coverage) / 2
+        ratios = np.array([np.interp(ends, self.levels, row) for row in self.quantiles])
+        lower, upper = (loss.targets_at(predictions, spread * at_end) for at_end in ratios.T)
         if self.whole:
             # For a rare event, the quantiles may both lie between two counts, and below the mean.
             upper = np.maximum(upper, predictions)

@@ -21,8 +21,6 @@ from minrisk.targets import Threshold
 if TYPE_CHECKING:
     from minrisk.data import Part
     from minrisk.model.model import Model
-
-if TYPE_CHECKING:
     from minrisk.solvers import Solver
 
 # Hears (iterations done, iterations planned or None, objective).
@@ -63,14 +61,10 @@ class Spec:
         for name in ("max_iter", "max_columns"):
             if getattr(self, name) is not None:
                 require_number(self, name, at_least=1, whole=True, owner_name=owner)
-        choices: dict[str, tuple[object, ...]] = {
-            "refit": (True, False),
-            "warm_start": (True, False),
-            "intervals": ("auto", True, False),
-            "multiclass": ("auto", "ova"),
-        }
-        for name, allowed in choices.items():
-            require_choice(self, name, allowed, owner)
+        require_choice(self, "refit", (True, False), owner)
+        require_choice(self, "warm_start", (True, False), owner)
+        require_choice(self, "intervals", ("auto", True, False), owner)
+        require_choice(self, "multiclass", ("auto", "ova"), owner)
         in_bytes(self.memory)
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
             raise ValueError(f"n_jobs must be None or a whole number but 0, not {self.n_jobs!r}.")

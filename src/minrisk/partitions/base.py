@@ -13,6 +13,11 @@ Outcome = TypeVar("Outcome")
 Sums: TypeAlias = tuple[Any, ...]
 # Takes a part and its position, and gives another part, or None if nothing is left of it.
 Step: TypeAlias = Callable[[Any, int], Any]
+# Takes a part, a piece's position and the number of pieces, and gives that piece.
+Cut: TypeAlias = Callable[[Any, int, int], Any]
+Join: TypeAlias = Callable[[list[Any]], Any]
+# Takes a state and a part, and gives the next state.
+Leg: TypeAlias = Callable[[Outcome, Any], Outcome]
 
 
 class Partitions(ABC):
@@ -33,26 +38,15 @@ class Partitions(ABC):
         """Run the steps once, and store the parts for as long as the team works."""
 
     @abstractmethod
-    def compacted(self, join: Callable[[list[Any]], Any], team: Team) -> Partitions:
+    def compacted(self, join: Join, team: Team) -> Partitions:
         """As `kept`, for parts that are small in all. They may be joined where they lie."""
 
     @abstractmethod
-    def mixed(
-        self, cut: Callable[[Any, int, int], Any], join: Callable[[list[Any]], Any]
-    ) -> Partitions:
-        """Of kept parts: as many others, each joined from pieces of parts all over the data.
-
-        `cut` takes a part, a piece's position, and the number of pieces.
-        """
+    def mixed(self, cut: Cut, join: Join) -> Partitions:
+        """Of kept parts: as many others, each joined from pieces of parts all over the data."""
 
     @abstractmethod
-    def relay(
-        self,
-        function: Callable[[Outcome, Any], Outcome],
-        state: Outcome,
-        order: Sequence[int],
-        lane: int,
-    ) -> Outcome:
+    def relay(self, leg: Leg[Outcome], state: Outcome, order: list[int], lane: int) -> Outcome:
         """Hand a state through the kept parts at these positions. Each lane has its own place."""
 
     def side_by_side(self, work: Callable[[int], Outcome], lanes: int, team: Team) -> list[Outcome]:
@@ -86,6 +80,6 @@ def mixing_groups(count: int, size: int) -> list[range]:
     return [range(first, count, groups) for first in range(groups)]
 
 
-def join_present(join: Callable[[list[Any]], Any], pieces: Iterable[Any]) -> Any:
+def join_present(join: Join, pieces: Iterable[Any]) -> Any:
     present = [piece for piece in pieces if piece is not None]
     return join(present) if present else None

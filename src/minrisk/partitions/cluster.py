@@ -19,6 +19,9 @@ import numpy as np
 from distributed import Client, Future, wait
 
 from minrisk.partitions.base import (
+    Cut,
+    Join,
+    Leg,
     Outcome,
     Partitions,
     Step,
@@ -75,12 +78,10 @@ class ClusterPartitions(Partitions):
         wait(parts := self._submit())
         return ClusterPartitions(self.client, parts)
 
-    def compacted(self, join: Callable[[list[Any]], Any], team: Team) -> Partitions:
+    def compacted(self, join: Join, team: Team) -> Partitions:
         return self.kept(team)
 
-    def mixed(
-        self, cut: Callable[[Any, int, int], Any], join: Callable[[list[Any]], Any]
-    ) -> Partitions:
+    def mixed(self, cut: Cut, join: Join) -> Partitions:
         def piece_of(piece: int, pieces: int, part: Any, position: int) -> Any:
             return cut(part, piece, pieces)
 
@@ -95,20 +96,12 @@ class ClusterPartitions(Partitions):
         ]
         return ClusterPartitions(self.client, blends)
 
-    def relay(
-        self,
-        function: Callable[[Outcome, Any], Outcome],
-        state: Outcome,
-        order: Sequence[int],
-        lane: int,
-    ) -> Outcome:
+    def relay(self, leg: Leg[Outcome], state: Outcome, order: list[int], lane: int) -> Outcome:
         workers, steps = sorted(self.client.nthreads()), self.steps
         place = {"workers": workers[lane % len(workers) :][:1] if workers else None}
 
-        def leg(state: Outcome, part: Any, position: int) -> Outcome:
-            return function(state, after(steps, part, position))
-
-        task, future = _Task(leg), self.client.submit(_Task(lambda: state), pure=False)
+        task = _Task(lambda state, part, position: leg(state, after(steps, part, position)))
+        future = self.client.submit(_Task(lambda: state), pure=False)
         for position in order:
             arguments = future, self.parts[position], int(position)
             future = self.client.submit(

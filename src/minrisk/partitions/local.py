@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,17 @@ from typing import Any, ClassVar, TypeAlias
 
 import joblib
 
-from minrisk.partitions.base import Outcome, Partitions, Step, after, join_present, mixing_groups
+from minrisk.partitions.base import (
+    Cut,
+    Join,
+    Leg,
+    Outcome,
+    Partitions,
+    Step,
+    after,
+    join_present,
+    mixing_groups,
+)
 from minrisk.threads import Team
 
 Loader: TypeAlias = Callable[[], Any]
@@ -60,13 +70,11 @@ class LocalPartitions(Partitions):
         loaders = [partial(joblib.load, path, "c") if path else lambda: None for path in paths]
         return LocalPartitions(lambda: loaders)
 
-    def compacted(self, join: Callable[[list[Any]], Any], team: Team) -> Partitions:
+    def compacted(self, join: Join, team: Team) -> Partitions:
         whole = join_present(join, self._all(team))
         return LocalPartitions.of(lambda: [whole])
 
-    def mixed(
-        self, cut: Callable[[Any, int, int], Any], join: Callable[[list[Any]], Any]
-    ) -> Partitions:
+    def mixed(self, cut: Cut, join: Join) -> Partitions:
         loaders = list(self.loaders())
 
         def blend(group: range, piece: int) -> Any:
@@ -77,16 +85,10 @@ class LocalPartitions(Partitions):
         blends = [partial(blend, group, piece) for group in groups for piece in range(len(group))]
         return LocalPartitions(lambda: blends)
 
-    def relay(
-        self,
-        function: Callable[[Outcome, Any], Outcome],
-        state: Outcome,
-        order: Sequence[int],
-        lane: int,
-    ) -> Outcome:
+    def relay(self, leg: Leg[Outcome], state: Outcome, order: list[int], lane: int) -> Outcome:
         loaders = list(self.loaders())
         for position in order:
-            state = function(state, after(self.steps, loaders[position](), position))
+            state = leg(state, after(self.steps, loaders[position](), position))
         return state
 
     def _all(self, team: Team) -> Iterator[Any]:

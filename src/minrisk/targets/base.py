@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,16 +16,11 @@ from minrisk.encoding import Table
 from minrisk.losses import Loss
 from minrisk.targets.uncertainty import Scores, Units
 
+if TYPE_CHECKING:
+    from minrisk.model import Spec
 
-class Choices(Protocol):
-    """The arguments of a model that say how its target is taken."""
-
-    @property
-    def multiclass(self) -> str: ...
-    @property
-    def class_weight(self) -> Any: ...
-    @property
-    def threshold(self) -> Any: ...
+# What the model takes for impossible is scored as if it had this probability.
+LEAST_PROBABILITY = 1e-15
 
 
 @dataclass(frozen=True)
@@ -126,7 +121,6 @@ class Outcomes:
 class Target(ABC):
     """How a fitted model's scores relate to the user's `y`, whose columns have these `names`."""
 
-    kind: ClassVar[str]
     # What the model is called, for people.
     noun: ClassVar[str] = "classifier"
     # Whether each output is coded as +1 or -1. If so, they may be `exclusive`: one +1 in a row.
@@ -152,7 +146,7 @@ class Target(ABC):
 
     @classmethod
     @abstractmethod
-    def learn(cls, survey: Survey, loss: Loss, choices: Choices) -> Self:
+    def learn(cls, survey: Survey, loss: Loss, spec: Spec) -> Self:
         """The target of a fit to the rows of this survey."""
 
     @abstractmethod
@@ -221,9 +215,21 @@ class Target(ABC):
         """For a classifier whose loss gives probabilities."""
         raise NotImplementedError
 
-    @abstractmethod
     def columns(self, outcomes: Outcomes, y: Any = None) -> dict[str, Any]:
         """Predictions by the names of their columns in a table, after the true `y` if given."""
+        parts = {
+            "actual": None if y is None else outcomes.truth,
+            "prediction": outcomes.predicted,
+            "probability": outcomes.probabilities,
+            "lower": outcomes.lower,
+            "upper": outcomes.upper,
+        }
+        return {
+            part + f"_{label}" * (self.outputs > 1): 1 * values[:, k]
+            for k, label in enumerate(self.output_labels()[1])
+            for part, values in parts.items()
+            if values is not None
+        }
 
     @abstractmethod
     def responses(self, scores: Array) -> tuple[Array, list[str], str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.special import expit
@@ -14,15 +14,15 @@ from minrisk.data import Part
 from minrisk.encoding.disguises import near_twins
 from minrisk.errors import counted, listing
 from minrisk.losses import Loss
-from minrisk.targets.base import HEADINGS, Choices, Coded, Outcomes, Survey, Target
+from minrisk.targets.base import HEADINGS, LEAST_PROBABILITY, Coded, Outcomes, Survey, Target
 from minrisk.targets.class_labels import check_class_count, class_factors, match_labels
 from minrisk.targets.ranking import area_under_curve
 from minrisk.targets.threshold import Cutoff, Threshold, resolve_threshold
 from minrisk.targets.uncertainty import Mean, Scores, Units
 from minrisk.warning import warn
 
-# A class that the model never saw is scored as if it had this probability.
-LEAST_PROBABILITY = 1e-15
+if TYPE_CHECKING:
+    from minrisk.model import Spec
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Classes(Target):
     A `threshold` is what the user asked for, and its `cutoff` what was found for it.
     """
 
-    kind, exclusive = "classes", True
+    exclusive = True
 
     labels: Array
     class_weight: Any = None
@@ -46,11 +46,11 @@ class Classes(Target):
         return labels, np.bincount(codes, part.weights)
 
     @classmethod
-    def learn(cls, survey: Survey, loss: Loss, choices: Choices) -> Self:
+    def learn(cls, survey: Survey, loss: Loss, spec: Spec) -> Self:
         if survey.has_exposure:
             raise ValueError("An exposure is for the poisson loss, not for a classifier.")
         check_class_count(len(survey.labels), survey.count)
-        factors = class_factors(choices.class_weight, survey.labels, survey.totals)
+        factors = class_factors(spec.class_weight, survey.labels, survey.totals)
         labels = survey.labels[survey.totals * factors > 0]
         if len(labels) < 2:
             raise ValueError(
@@ -60,17 +60,17 @@ class Classes(Target):
         texts = [label for label in labels.tolist() if isinstance(label, str)]
         if twins := near_twins(survey.names[0] if survey.names else "y", texts):
             warn(twins)
-        return cls.of(labels, survey.names, loss, choices)
+        return cls.of(labels, survey.names, loss, spec)
 
     @classmethod
-    def of(cls, labels: Array, names: list[str] | None, loss: Loss, choices: Choices) -> Self:
-        if choices.multiclass == "ova" and loss.coupled:
+    def of(cls, labels: Array, names: list[str] | None, loss: Loss, spec: Spec) -> Self:
+        if spec.multiclass == "ova" and loss.coupled:
             raise ValueError(
                 "Softmax is not one-vs-all. Use loss='logistic' with multiclass='ova'."
             )
-        loss = loss.for_many_classes() if len(labels) > 2 and choices.multiclass == "auto" else loss
-        threshold = resolve_threshold(choices.threshold, labels, loss)
-        return cls(loss, names, labels, choices.class_weight, threshold)
+        loss = loss.for_many_classes() if len(labels) > 2 and spec.multiclass == "auto" else loss
+        threshold = resolve_threshold(spec.threshold, labels, loss)
+        return cls(loss, names, labels, spec.class_weight, threshold)
 
     def code(self, part: Part, survey: Survey) -> Coded:
         labels, codes = part.labels
@@ -114,9 +114,8 @@ class Classes(Target):
     def threshold_in_use(self) -> float | None:
         if self.cutoff is None:
             return None
-        return (
-            float(expit(self.cutoff.score)) if self.loss.gives_probabilities else self.cutoff.score
-        )
+        score = self.cutoff.score
+        return float(expit(score)) if self.loss.gives_probabilities else score
 
     def decisions(self, scores: Array) -> Array:
         """A score per class, or for two classes one that is positive for the second."""
@@ -197,8 +196,8 @@ class Classes(Target):
         seen, count, classes = self.truth(known, quiet=True), len(truth), len(self.labels)
         weights = self.with_class_weights(seen, known.weights) if weighted else known.weights
         totals = np.bincount(seen + 1, weights, classes + 1)
-        shares = np.broadcast_to(totals[1:] / totals.sum(), (count, classes))
-        probabilities = shares if self.loss.gives_probabilities else None
+        frequencies = np.broadcast_to(totals[1:] / totals.sum(), (count, classes))
+        probabilities = frequencies if self.loss.gives_probabilities else None
         losses = _losses(truth, np.full(count, totals[1:].argmax()), probabilities)
         predicted = np.full(count, np.argmax(totals[1:] * (self._costs or 1)))
         leads = np.zeros(count) if classes == 2 else None

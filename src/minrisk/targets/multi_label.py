@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy.special import expit, log_expit, logit
@@ -15,19 +15,17 @@ from minrisk.data import Part
 from minrisk.data.columns import in_trained_order, read_numbers
 from minrisk.errors import counted, listing
 from minrisk.losses import Loss
-from minrisk.targets.base import Choices, Coded, Outcomes, Survey, Target
+from minrisk.targets.base import LEAST_PROBABILITY, Coded, Outcomes, Survey, Target
 from minrisk.targets.ranking import area_under_curve
 from minrisk.targets.uncertainty import Mean, Score, Scores, Units
 
-# A constant that is sure of a label is scored as if it left the other case this probability.
-LEAST_PROBABILITY = 1e-15
+if TYPE_CHECKING:
+    from minrisk.model import Spec
 
 
 @dataclass(frozen=True)
 class MultiLabel(Target):
     """Each of the `count` labels has a score of its own, and the losses of all are summed."""
-
-    kind = "multi_label"
 
     count: int
 
@@ -43,10 +41,10 @@ class MultiLabel(Target):
         return np.arange(len(totals)), totals
 
     @classmethod
-    def learn(cls, survey: Survey, loss: Loss, choices: Choices) -> Self:
+    def learn(cls, survey: Survey, loss: Loss, spec: Spec) -> Self:
         given = {
-            "class_weight": choices.class_weight is not None,
-            "threshold": choices.threshold is not None,
+            "class_weight": spec.class_weight is not None,
+            "threshold": spec.threshold is not None,
             f"the {loss.name} loss": loss.coupled,
             "exposure": survey.has_exposure,
         }
@@ -95,19 +93,6 @@ class MultiLabel(Target):
     def predict(self, scores: Array, exposure: Array | None = None) -> Array:
         return (scores > 0).astype(np.int64)
 
-    def columns(self, outcomes: Outcomes, y: Any = None) -> dict[str, Any]:
-        parts = {
-            "actual": None if y is None else outcomes.truth,
-            "prediction": outcomes.predicted,
-            "probability": outcomes.probabilities,
-        }
-        return {
-            f"{part}_{label}": 1 * values[:, k]
-            for k, label in enumerate(self._names)
-            for part, values in parts.items()
-            if values is not None
-        }
-
     def responses(self, scores: Array) -> tuple[Array, list[str], str]:
         if self.loss.gives_probabilities:
             return expit(scores), self._names, "probability"
@@ -140,21 +125,17 @@ class MultiLabel(Target):
     def baseline(
         self, known: Part, truth: Array, exposure: Array | None, *, weighted: bool
     ) -> Outcomes:
-        shares = np.average(self.truth(known, quiet=True), 0, known.weights)
-        scores = logit(np.clip(shares, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
+        frequencies = np.average(self.truth(known, quiet=True), 0, known.weights)
+        scores = logit(np.clip(frequencies, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
         return self.outcomes(np.tile(scores, (len(truth), 1)), truth)
 
     def metrics(self, outcomes: Outcomes, weights: Array, units: Units) -> Scores:
         """Means over the labels, and then each label's own, under names such as "auc:sport"."""
         assert outcomes.leads is not None
         truth, right = outcomes.truth, outcomes.predicted == outcomes.truth
-        by_label: dict[str, list[Mean | None]] = {
-            "accuracy": [Mean.of(column, weights) for column in right.T]
-        }
+        by_label: dict[str, list[Mean | None]] = {"accuracy": _means(right, weights)}
         if outcomes.probabilities is not None:
-            by_label["log_loss"] = [
-                Mean.of(c, weights) for c in _log_losses(truth, outcomes.leads).T
-            ]
+            by_label["log_loss"] = _means(_log_losses(truth, outcomes.leads), weights)
         by_label["auc"] = [
             area_under_curve(leads, outcomes.folds, weights * ~present, weights * present)
             for leads, present in zip(outcomes.leads.T, truth.T, strict=True)
@@ -216,3 +197,7 @@ def _rarest(present: Array) -> Array:
 
 def _log_losses(truth: Array, scores: Array) -> Array:
     return np.asarray(-log_expit(np.where(truth, scores, -scores)))
+
+
+def _means(values: Array, weights: Array) -> list[Mean | None]:
+    return [Mean.of(column, weights) for column in values.T]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -15,22 +15,24 @@ from minrisk.errors import counted
 from minrisk.losses import Loss
 from minrisk.losses.checks import is_of_the_residual
 from minrisk.losses.numerical import for_scoring
-from minrisk.targets.base import Choices, Coded, Outcomes, Survey, Target
+from minrisk.targets.base import Coded, Outcomes, Survey, Target
 from minrisk.targets.uncertainty import Mean, Scores, Units
 from minrisk.warning import warn
+
+if TYPE_CHECKING:
+    from minrisk.model import Spec
 
 
 @dataclass(frozen=True)
 class Quantities(Target):
     """`shape` is that of one row's `y`."""
 
-    kind, noun = "quantities", "regression"
-    is_signs, has_intervals = False, True
+    noun, is_signs, has_intervals = "regression", False, True
 
     shape: tuple[int, ...]
 
     @classmethod
-    def learn(cls, survey: Survey, loss: Loss, choices: Choices) -> Self:
+    def learn(cls, survey: Survey, loss: Loss, spec: Spec) -> Self:
         return cls(loss, survey.names, survey.shape, has_exposure=survey.has_exposure)
 
     def code(self, part: Part, survey: Survey) -> Coded:
@@ -71,21 +73,6 @@ class Quantities(Target):
 
     def predict(self, scores: Array, exposure: Array | None = None) -> Array:
         return self.shaped(self.means(scores, exposure))
-
-    def columns(self, outcomes: Outcomes, y: Any = None) -> dict[str, Any]:
-        parts = {
-            "actual": None if y is None else outcomes.truth,
-            "prediction": outcomes.predicted,
-            "lower": outcomes.lower,
-            "upper": outcomes.upper,
-        }
-        labels = self.output_labels()[1]
-        return {
-            part + f"_{label}" * (len(labels) > 1): values[:, k]
-            for k, label in enumerate(labels)
-            for part, values in parts.items()
-            if values is not None
-        }
 
     def responses(self, scores: Array) -> tuple[Array, list[str], str]:
         unnamed = [f"target {k}" for k in range(self.outputs)]

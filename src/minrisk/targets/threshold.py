@@ -1,7 +1,7 @@
 """Where a classifier of two classes draws the line."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,11 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.errors import listing, option
 from minrisk.losses import Loss
-from minrisk.piece import Piece, require_number
+from minrisk.piece import Piece, require_number, stores_arguments
 from minrisk.targets.class_labels import match_labels
 
 
+@stores_arguments
 class Threshold(Piece):
     """When a classifier of two classes predicts the `positive` one, by default `classes_[1]`.
 
@@ -35,20 +36,12 @@ class Threshold(Piece):
     Threshold(false_positive_rate=0.01, positive='spam')
     """
 
-    def __init__(
-        self,
-        value: float | None = None,
-        *,
-        false_positive_rate: float | None = None,
-        false_positive_cost: float | None = None,
-        false_negative_cost: float | None = None,
-        positive: Any = None,
-    ) -> None:
-        self.value = value
-        self.false_positive_rate = false_positive_rate
-        self.false_positive_cost = false_positive_cost
-        self.false_negative_cost = false_negative_cost
-        self.positive = positive
+    value: float | None = None
+    _: KW_ONLY
+    false_positive_rate: float | None = None
+    false_positive_cost: float | None = None
+    false_negative_cost: float | None = None
+    positive: Any = None
 
     def validate(self) -> None:
         if sum(way is not None for way in (self.value, self.false_positive_rate, self.costs)) != 1:
@@ -56,15 +49,13 @@ class Threshold(Piece):
                 f"A threshold takes one of: a value, as in {option('threshold', 0.5)}, a "
                 "false-positive rate, or costs."
             )
-        bounds: dict[str, dict[str, Any]] = {
-            "value": {},
-            "false_positive_rate": {"above": 0, "below": 1},
-            "false_positive_cost": {"above": 0},
-            "false_negative_cost": {"above": 0},
-        }
-        for name, within in bounds.items():
+        for name in ("false_positive_cost", "false_negative_cost"):
             if getattr(self, name) is not None:
-                require_number(self, name, **within)
+                require_number(self, name, above=0)
+        if self.false_positive_rate is not None:
+            require_number(self, "false_positive_rate", above=0, below=1)
+        if self.value is not None:
+            require_number(self, "value")
 
     @property
     def costs(self) -> tuple[float, float] | None:

@@ -80,8 +80,8 @@ class Units:
         if value <= 0:
             return Score(0.0, 0.0, 0.0)
         influence = mean.influence / mean.value - (over.influence / over.value if over else 0.0)
-        reach = stdtrit(count - 1, UPPER_LEVEL) * np.sqrt(self._variance(influence, count))
-        return Score(*map(float, (value * np.exp([0, -reach, reach])) ** power))
+        margin = stdtrit(count - 1, UPPER_LEVEL) * np.sqrt(self._variance(influence, count))
+        return Score(*map(float, (value * np.exp([0, -margin, margin])) ** power))
 
     def share(self, mean: Mean, *, of_rows: bool = True) -> Score:
         """Wilson's interval, for the number of independent rows that would be as precise."""
@@ -92,9 +92,9 @@ class Units:
         rows = spread / max(variance, 1e-300) if spread > 1e-12 else count
         if of_rows:
             rows = min(rows, mean.weights.sum() ** 2 / (mean.weights @ mean.weights))
-        dual_gradient = stdtrit(count - 1, UPPER_LEVEL) ** 2 / rows
-        reach = np.sqrt(dual_gradient * spread + dual_gradient**2 / 4)
-        low, high = (share + dual_gradient / 2 + np.array([-reach, reach])) / (1 + dual_gradient)
+        pseudo = stdtrit(count - 1, UPPER_LEVEL) ** 2 / rows  # Pseudo-counts, per row.
+        margin = np.sqrt(pseudo * spread + pseudo**2 / 4)
+        low, high = (share + pseudo / 2 + np.array([-margin, margin])) / (1 + pseudo)
         return Score(share, float(np.clip(low, 0, share)), float(np.clip(high, share, 1)))
 
     def _variance(self, influence: Array, count: int) -> float:

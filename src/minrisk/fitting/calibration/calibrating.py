@@ -31,9 +31,8 @@ def calibrated(model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter 
     target, task, wanted = model.target, setup.task, model.spec.intervals
     if isinstance(target, Classes) and target.threshold:
         folds = CrossValidation.of(model, task, fit) if fit else None
-        return replace(
-            model, target=replace(target, cutoff=find_cutoff(model, target, task, folds))
-        )
+        cutoff = find_cutoff(model, target, task, folds)
+        return replace(model, target=replace(target, cutoff=cutoff))
     # A streamed fit cannot wait, since its rows are gone afterwards.
     wanted = wanted is True or (wanted and not task.data.is_streamed)
     if not (target.has_intervals and wanted and fit and setup.problem.rows.count >= FEWEST_ROWS):
@@ -44,7 +43,7 @@ def calibrated(model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter 
 
 def with_intervals(model: Model, unseen: Unseen) -> Model:
     """The model with intervals from these rows' errors."""
-    return replace(model, calibration=_intervals(model, _sampled(unseen.part, unseen)))
+    return replace(model, calibration=_intervals(model, _sampled(unseen.part, unseen.scores)))
 
 
 def _work(
@@ -58,10 +57,9 @@ def _work(
         # Tuning's scores serve if there are as many as further fits would give.
         wanted = min(ENOUGH, count_units(task.coded)) if model.spec.cv is None else 1
         if count_units(task.coded.take(rows)) >= wanted:
-            return partial(_intervals, model, _sampled(task.part, replace(tuned, rows=rows)))
-    folds = CrossValidation.of(
-        model, replace(task, data=Dataset.in_memory(task.part.detached())), fit
-    )
+            return partial(_intervals, model, _sampled(task.part, tuned.scores, rows))
+    task = replace(task, data=Dataset.in_memory(task.part.detached()))
+    folds = CrossValidation.of(model, task, fit)
     return partial(_by_further_fits, model, folds, setup.matrix_of, _checksum(setup.problem.rows))
 
 
@@ -79,15 +77,15 @@ def _by_further_fits(
             "X has been changed in place since the fit. Fit with intervals=True, or call "
             "calibrate with rows that the model has not seen."
         )
-    return _intervals(model, _sampled((unseen := folds.run()).part, unseen))
+    return _intervals(model, _sampled((unseen := folds.run()).part, unseen.scores))
 
 
-def _sampled(part: Part, scored: OutOfFold | Unseen) -> Unseen:
+def _sampled(part: Part, scores: Array, rows: Array | None = None) -> Unseen:
     """A copy of at most as many of the scored rows as the intervals need."""
-    rows = scored.rows if isinstance(scored, OutOfFold) else np.arange(part.count)
+    rows = np.arange(part.count) if rows is None else rows
     most = int(np.clip(COPIED_CELLS // part.table.shape[1], ENOUGH, MOST_ROWS))
     kept = np.sort(np.random.default_rng(0).permutation(len(rows))[:most])
-    return Unseen(part.take(rows[kept]), scored.scores[kept])
+    return Unseen(part.take(rows[kept]), scores[kept])
 
 
 def _intervals(model: Model, unseen: Unseen) -> Intervals:
@@ -97,9 +95,8 @@ def _intervals(model: Model, unseen: Unseen) -> Intervals:
         coded = Task.under(target, Dataset.in_memory(unseen.part), Team()).coded
         rows = np.flatnonzero(coded.counted)
         coded, X = coded.take(rows), model.encode(unseen.part.X)[rows]
-    return conformal_intervals(
-        coded, X, target.means(unseen.scores[rows], coded.exposure), model.loss
-    )
+    predictions = target.means(unseen.scores[rows], coded.exposure)
+    return conformal_intervals(coded, X, predictions, model.loss)
 
 
 def _checksum(rows: Rows) -> Array:

@@ -72,9 +72,7 @@ class CrossValidation:
     def run(self, enough: float = ENOUGH) -> Unseen:
         """Hold out `enough` rows or groups, or all if there are fewer."""
         with silenced():
-            return (
-                self._on_a_stream(enough) if self.task.data.is_streamed else self._in_folds(enough)
-            )
+            return (self._on_a_stream if self.task.data.is_streamed else self._in_folds)(enough)
 
     def _on_a_stream(self, enough: float) -> Unseen:
         data, count = self.task.data, self.task.survey.count

@@ -1,5 +1,7 @@
 """A model of how large the errors are, from the few columns that show it beyond doubt."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import linalg, special
 
@@ -25,9 +27,8 @@ def fit_noise(
     weights = weights / weights.mean()
     unit = float(np.average(sizes, weights=weights)) or 1.0
     sizes, candidates = sizes / unit, [PREDICTION, *_likeliest(X, sizes / unit)]
-    values = dict(
-        zip(candidates, columns_or_prediction(X, predictions, np.array(candidates)).T, strict=True)
-    )
+    matrix = columns_or_prediction(X, predictions, np.array(candidates))
+    values = dict(zip(candidates, matrix.T, strict=True))
     edges = {j: _edges(column) for j, column in values.items()}
     rises = {j: ramps(values[j][:, None], at[:-1], at[1:]) for j, at in edges.items()}
     roots = np.sqrt(weights)[:, None]
@@ -37,7 +38,7 @@ def fit_noise(
         if block.size
     }
 
-    chosen: list[int] = []
+    chosen, level = list[int](), FALSE_ALARM / (X.shape[1] + 1)  # Bonferroni's correction.
     while True:
         features = np.hstack([np.ones((len(sizes), 1)), *(rises[j] for j in chosen)])
         theta, misfit = _gamma_regression(features, sizes, weights)
@@ -48,13 +49,11 @@ def fit_noise(
             for j, axes in open_ones.items()
         }
         best = min(chances, key=chances.__getitem__, default=None)
-        if best is None or len(chosen) == MOST_COLUMNS:
-            break
-        if not chances[best] < FALSE_ALARM / (X.shape[1] + 1):
+        if best is None or len(chosen) == MOST_COLUMNS or not chances[best] < level:
             break
         chosen.append(best)
         del open_ones[best]
-    bins = [(j, *pair) for j in chosen for pair in zip(edges[j], edges[j][1:], strict=False)]
+    bins = [(j, *pair) for j in chosen for pair in pairwise(edges[j])]
     columns, lows, highs = np.array(bins).reshape(-1, 3).T
     return Noise(float(theta[0] + np.log(unit)), columns.astype(np.int64), lows, highs, theta[1:])
 

@@ -61,9 +61,8 @@ class Recipe:
     ) -> Recipe:
         """`stated` are the user's regularizers, and `earlier` is a fit to resume."""
         sample = rows.sample(max(FEWEST_SAMPLED, SAMPLE_ENTRIES // rows.columns))
-        network = (
-            earlier.hypothesis if earlier else _network(spec, task, rows, sample, features, stated)
-        )
+        resumed = earlier and earlier.hypothesis
+        network = resumed or _network(spec, task, rows, sample, features, stated)
         assert isinstance(network, TableNetwork)
         regularizers = stated
         # Only the recipe's own optimiser calibrates the smoothing out of the probabilities again.
@@ -72,20 +71,16 @@ class Recipe:
             # More of it than there are rows of a rare class would drown them out.
             rest = 1 - task.target.weights_of_labels(task.survey).max() / task.total_weight
             regularizers = [LabelSmoothing(min(SMOOTHING, float(rest) / 2))]
-        if (
-            rows.count > FEW_ROWS
-            and sample.normalised_weights.max() > sample.normalised_weights.sum() / 2
-        ):
+        weights = sample.normalised_weights
+        if rows.count > FEW_ROWS and weights.max() > weights.sum() / 2:
             warn(
                 "One row has more weight than all the others together, so the network will learn "
                 "little from those. Check sample_weight."
             )
         batch_size = int(np.clip(2 ** np.round(np.log2(1.4 * rows.count**0.5)), 16, 512))
         members, epochs = _length(network, rows, batch_size)
-        epochs = spec.max_iter or epochs
-        return cls(
-            network, regularizers, _optimiser(task, rows, stated, batch_size, epochs), members
-        )
+        optimiser = _optimiser(task, rows, stated, batch_size, spec.max_iter or epochs)
+        return cls(network, regularizers, optimiser, members)
 
 
 def takes_a_trend(target: Target, stated: list[Regularizer]) -> bool:
@@ -113,9 +108,8 @@ def _network(
 def _length(network: TableNetwork, rows: Rows, batch_size: int) -> tuple[int, int]:
     """The numbers of members and of epochs."""
     inputs, (first, second) = len(network.sources(rows.columns)), network.widths
-    deeper, density = second * (first + rows.outputs), 1.0
-    if rows.design.is_sparse:
-        density = min(1.0, 8 * rows.design.density)
+    deeper = second * (first + rows.outputs)
+    density = min(1.0, 8 * rows.design.density) if rows.design.is_sparse else 1.0
     weights = inputs * first + deeper
     row_work = density * inputs * first + deeper + UPDATE_WORK * weights / batch_size
     passes = WORK / (rows.count * row_work)

@@ -22,7 +22,7 @@ TAIL = 0.03
 NEARLY_LINEAR, TELLING_TAILS = 0.95, 0.5
 # Otherwise a single column does, if its tails hold this share of its variance, their squared
 # t-statistic is this large, and its slope changes by less than this share.
-HEAVY, EVIDENCE, BEND = 0.25, 50.0, 0.4
+HEAVY, EVIDENCE, SLOPE_CHANGE = 0.25, 50.0, 0.4
 # That must also hold without this many of the farthest rows, any of which could fake a slope.
 FARTHEST_ROWS = 3
 # On fewer rows than this, a trend that is level in the tails helps in any case.
@@ -46,11 +46,7 @@ def fit_trend(rows: Rows, is_real: Array, loss: Loss, splits: list[Split]) -> Tr
     spread = sample.y.std(axis=0)
     sample = sample.with_targets(lambda y: y / np.where(spread > 0, spread, 1.0))
     lows, highs = np.quantile(X, [TAIL, 1 - TAIL], axis=0)
-    lows, highs = (
-        np.where(is_real[columns], lows, -np.inf),
-        np.where(is_real[columns], highs, np.inf),
-    )
-
+    lows[~is_real[columns]], highs[~is_real[columns]] = -np.inf, np.inf
     core = np.clip(X, lows, highs)
 
     slopes, unexplained, residuals = _ridge(sample, X, loss, splits)
@@ -81,9 +77,8 @@ def _runs_straight(column: Array, core: Array, slopes: Array, residuals: Array) 
     effects = residuals + np.outer(column, slopes)
     found = np.linalg.lstsq(parts - parts.mean(axis=0), effects)[0]
     evidence = len(column) * parts[:, 1].var() * np.sum(slopes**2) / residuals.var(axis=0).sum()
-    return bool(
-        evidence > EVIDENCE and np.linalg.norm(found - slopes) < BEND * np.linalg.norm(slopes)
-    )
+    is_steady = np.linalg.norm(found - slopes) < SLOPE_CHANGE * np.linalg.norm(slopes)
+    return bool(evidence > EVIDENCE and is_steady)
 
 
 def _ridge(rows: Rows, X: Array, loss: Loss, splits: list[Split]) -> tuple[Array, float, Array]:
@@ -108,15 +103,11 @@ def _ridge(rows: Rows, X: Array, loss: Loss, splits: list[Split]) -> tuple[Array
 
 def _held_out(rows: Rows, strengths: Array, training: Array, held_out: Array) -> Array:
     """The loss on the `held_out` rows of ridge regression at each strength."""
-    normalised_weights = rows.normalised_weights[training] / rows.normalised_weights[training].sum()
-    X, y = (values - normalised_weights @ values[training] for values in (rows.X, rows.y))
-    weighted = X[training].T * normalised_weights
+    weights = rows.normalised_weights[training] / rows.normalised_weights[training].sum()
+    X, y = (values - weights @ values[training] for values in (rows.X, rows.y))
+    weighted = X[training].T * weights
     curvatures, axes = np.linalg.eigh(weighted @ X[training])
-    dual_gradient, along = axes.T @ (weighted @ y[training]), X[held_out] @ axes
-    errors = [
-        np.square(y[held_out] - along @ (dual_gradient / (curvatures[:, None] + strength))).sum(
-            axis=1
-        )
-        for strength in strengths
-    ]
+    moments, along = axes.T @ (weighted @ y[training]), X[held_out] @ axes
+    fits = (along @ (moments / (curvatures[:, None] + strength)) for strength in strengths)
+    errors = [np.square(y[held_out] - fit).sum(axis=1) for fit in fits]
     return np.asarray(np.average(errors, axis=1, weights=rows.normalised_weights[held_out]) / 2)
