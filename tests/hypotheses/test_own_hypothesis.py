@@ -1,12 +1,14 @@
 """A user's own hypothesis trains, is inspected and exports, with no change to minrisk."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import onnxruntime
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.optimize import curve_fit, minimize
 from sklearn.exceptions import ConvergenceWarning
 
@@ -168,3 +170,37 @@ def test_a_fit_that_has_not_settled_or_is_stuck_says_so(rng):
     stuck = Curve(decay, {"size": 1.0, "rate": 1e5, "rest": 0.0})
     with pytest.warns(ConvergenceWarning, match="no better than a constant"):
         mr.Regressor(stuck, encoder=None).fit(*doses(rng))
+
+
+def test_a_descent_that_cannot_reach_the_answer_says_so(rng):
+    dose = rng.uniform(0.02, 1, (200, 1))
+    rate = saturation(dose[:, 0], np, 400, 0.1) + rng.normal(size=200)
+    far, near = (Curve(partial(saturation, half=0.1), {"top": top}) for top in (290.0, 390.0))
+    with pytest.warns(ConvergenceWarning, match="as far as these steps can go"):
+        mr.Regressor(far, "absolute", encoder=None).fit(dose, rate)
+    model = mr.Regressor(near, "absolute", encoder=None).fit(dose, rate)
+    assert model.parameters_["top"] == pytest.approx(400, abs=1)
+
+
+def test_the_search_reports_its_progress(rng):
+    heard = []
+    model = saturating(verbose=lambda *line: heard.append(line)).fit(*doses(rng))
+    done, _, objectives = zip(*heard, strict=True)
+    assert done == tuple(range(1, len(heard) + 1))
+    assert min(objectives) == pytest.approx(model.result_.objective)
+
+
+@pytest.mark.parametrize("solver", ["auto", mr.GD(1.0, 20)])
+@pytest.mark.parametrize(
+    "formula",
+    [lambda x, f, a: x @ a, lambda x, f, a: f.sum(f.tanh(x * a.T), 1, keepdims=True) + x @ a],
+    ids=["product", "entrywise"],
+)
+def test_sparse_rows_give_the_dense_fit(formula, solver, rng):
+    X = rng.normal(size=(300, 20)) * (rng.random((300, 20)) < 0.04)
+    y, curve = X @ rng.normal(size=20), Curve(formula, {"a": np.zeros((20, 1))})
+    dense, thin = (
+        mr.Regressor(curve, solver=solver, encoder=None).fit(rows, y).predict(rows)
+        for rows in (X, sparse.csr_array(X))
+    )
+    assert_allclose(thin, dense, atol=1e-7)

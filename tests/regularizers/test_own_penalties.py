@@ -58,3 +58,11 @@ def test_its_strength_is_tuned_and_followed_along_a_path():
     assert 0 < model.validation_.losses.argmin() < len(model.validation_.losses) - 1
     path = mr.regularization_path(model, X, y, [10, model.regularizer_.strength])
     assert np.allclose(path.coefs[1], model.coef_, atol=1e-6)
+
+
+def test_at_a_strength_of_zero_it_changes_nothing_beside_a_radius():
+    X, y, _ = sample("squared", np.random.default_rng(3))
+    ball, solver = mr.L2(radius=0.3), mr.GD(0.3, 200)
+    model = estimator_for("squared", regularizer=[HuberPenalty(0.0), ball], solver=solver)
+    exact = estimator_for("squared", regularizer=ball).fit(X, y)
+    assert np.allclose(model.fit(X, y).coef_, exact.coef_, atol=1e-5)

@@ -95,3 +95,13 @@ def test_what_cannot_work_is_named(change, options, message, rng):
     X, Y = articles(rng, 100)
     with pytest.raises(ValueError, match=message):
         mr.Classifier(**options).fit(X, pl.DataFrame(change(Y), schema=NAMES))
+
+
+@pytest.mark.parametrize("regularizer", [mr.L2(), mr.L1(), mr.L2(1e9)])
+def test_a_very_rare_label_is_streamed(regularizer, rng):
+    X, Y = articles(rng, 2000)
+    Y[:, 2] = np.arange(len(Y)) % 200 == 0
+    model = mr.Classifier(regularizer=regularizer, memory="200kB", random_state=0)
+    model.fit(pl.LazyFrame(X), Y)
+    assert model.result_.status == "optimal"
+    assert_allclose(model.predict_proba(pl.DataFrame(X)).mean(axis=0), Y.mean(axis=0), rtol=0.02)

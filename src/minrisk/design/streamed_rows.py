@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -22,28 +22,31 @@ TARGET_BINS = 64
 
 @dataclass(frozen=True)
 class Slab:
-    """A partition's encoded rows.
+    """A partition's encoded rows, with their weights in the objective.
 
     `keys` are uniform between 0 and 1, and alike within a group. A range of them is a fold.
     """
 
     X: Matrix
     y: Array
-    normalised_weights: Array
+    weights: Array
     keys: Array
     # If so, consecutive rows are a random sample, which on disk is far quicker to read.
     is_shuffled: bool = False
 
     @classmethod
     def joined(cls, slabs: list[Slab]) -> Slab:
-        X, y, normalised_weights, keys = zip(*(slab._arrays for slab in slabs), strict=True)
+        X, y, weights, keys = zip(*(slab._arrays for slab in slabs), strict=True)
         is_sparse = any(map(sparse.issparse, X))
         rows = sparse.vstack(list(map(sparse.csr_array, X)), "csr") if is_sparse else np.vstack(X)
-        return cls(rows, np.vstack(y), np.concatenate(normalised_weights), np.concatenate(keys))
+        return cls(rows, np.vstack(y), np.concatenate(weights), np.concatenate(keys))
 
     def take(self, rows: Array | slice) -> Slab | None:
-        X, y, normalised_weights, keys = (values[rows] for values in self._arrays)
-        return Slab(X, y, normalised_weights, keys) if len(y) else None
+        X, y, weights, keys = (values[rows] for values in self._arrays)
+        return Slab(X, y, weights, keys) if len(y) else None
+
+    def scaled(self, factor: float) -> Slab:
+        return replace(self, weights=self.weights * factor)
 
     def shuffled(self) -> Slab | None:
         taken = self.take(self._order())
@@ -58,15 +61,18 @@ class Slab:
 
     @property
     def _arrays(self) -> tuple[Matrix, Array, Array, Array]:
-        return self.X, self.y, self.normalised_weights, self.keys
+        return self.X, self.y, self.weights, self.keys
 
     def _order(self) -> Array:
         return np.random.default_rng(len(self.y)).permutation(len(self.y))
 
+    def digest(self) -> _Digest:
+        return _Digest.of(np.asarray(self.y), np.asarray(self.weights))
+
     def rows(self, team: Team | None = None) -> Rows:
         # A plain view spares each operation the overhead of a mapped array.
         X = self.X if sparse.issparse(self.X) else np.asarray(self.X)
-        return Rows.of(X, np.asarray(self.y), np.asarray(self.normalised_weights), team or Team())
+        return Rows.of(X, np.asarray(self.y), np.asarray(self.weights), team or Team())
 
 
 class StreamedDesign(Design):
@@ -92,20 +98,14 @@ class StreamedRows(Rows):
     @classmethod
     def over(cls, slabs: Partitions, team: Team, total: float | None = None) -> StreamedRows | None:
         """None if there are no rows. With a `total`, their weights grow to sum to it."""
-        sums = slabs.reduce(
-            lambda s: (len(s.y), float(s.normalised_weights.sum()), [s.X.shape[1]], _Digest.of(s)),
-            team,
-        )
+        sums = slabs.reduce(lambda s: (len(s.y), s.weights.sum(), [s.X.shape[1]], s.digest()), team)
         if not sums:
             return None
         count, own, (columns, *_), digest = sums
         growth = 1.0 if total is None else total / own
-        if total is not None:
-            slabs = slabs.map(
-                lambda slab, _: replace(slab, normalised_weights=slab.normalised_weights * growth)
-            )
+        slabs = slabs if total is None else slabs.map(lambda slab, _: slab.scaled(growth))
         rows = cls(StreamedDesign(slabs, total or own, team), (count, columns, digest.y.shape[1]))
-        rows._digest = replace(digest, normalised_weights=digest.normalised_weights * growth)
+        rows._digest = replace(digest, weights=digest.weights * growth)
         return rows
 
     def __getstate__(self) -> dict[str, Any]:
@@ -133,52 +133,42 @@ class StreamedRows(Rows):
 
     def mean_over_targets(self, function: Callable[[Array], Array]) -> float:
         if self._digest.is_exact:
-            return float((self._digest.normalised_weights @ function(self._digest.y)).sum())
+            return float((self._digest.weights @ function(self._digest.y)).sum())
         (mean,) = self.slabs.reduce(lambda s: (s.rows().mean_over_targets(function),), self.team)
         return float(mean)
 
     @property
     def targets(self) -> tuple[Array, Array]:
-        """Exact for classes and for means. A robust centre comes out close."""
-        return self._digest.y, self._digest.normalised_weights
+        """Exact for classes, for labels and for means. A robust centre comes out close."""
+        return self._digest.y, self._digest.weights
 
     @cached_property
     def _digest(self) -> _Digest:
-        digest: _Digest = self.slabs.reduce(lambda slab: (_Digest.of(slab),), self.team)[0]
-        return digest
+        (digest,) = self.slabs.reduce(lambda s: (s.digest(),), self.team)
+        return cast(_Digest, digest)
 
     def sample(self, size: int) -> Rows:
-        thinned = self.thinned(size)
-        return Slab.joined(list(thinned.slabs.each(lambda slab: slab, self.team))).rows(self.team)
+        return self.thinned(size).fetched().rows(self.team)
+
+    def fetched(self) -> Slab:
+        """All the rows, in memory."""
+        return Slab.joined(list(self.slabs.each(lambda slab: slab, self.team)))
 
     def thinned(self, size: int) -> StreamedRows:
         """About this many rows, which stay where they are."""
         share = min(1.0, size / self.count)
-        heads = self.slabs.map(lambda slab, _: slab.drawn(0, int(np.ceil(share * len(slab.y)))))
-        thinned = StreamedRows.over(
-            heads.compacted(Slab.joined, self.team), self.team, self.design.total
-        )
+        thinned = self._subset(lambda slab: slab.drawn(0, int(np.ceil(share * len(slab.y)))))
         assert thinned is not None
         return thinned
 
     def parted(self, low: float, high: float) -> tuple[StreamedRows | None, StreamedRows | None]:
         """The rows with keys outside a range, and those within. Each has the whole weight."""
-
-        def side(inside: bool) -> StreamedRows | None:
-            chosen = self.slabs.map(
-                lambda s, _: s.take(((low <= s.keys) & (s.keys < high)) == inside)
-            )
-            return StreamedRows.over(
-                chosen.compacted(Slab.joined, self.team), self.team, self.design.total
-            )
-
-        return side(False), side(True)
+        outside = self._subset(lambda slab: slab.take((slab.keys < low) | (high <= slab.keys)))
+        return outside, self._subset(lambda s: s.take((low <= s.keys) & (s.keys < high)))
 
     def with_targets(self, function: Callable[[Array], Array]) -> Rows:
-        outputs = function(np.zeros((1, self.outputs))).shape[1]
-        changed = self._mapped(
-            lambda slab: replace(slab, y=function(slab.y)), self.columns, outputs
-        )
+        shape = self.columns, function(np.zeros((1, self.outputs))).shape[1]
+        changed = self._mapped(lambda slab: replace(slab, y=function(slab.y)), *shape)
         known = vars(self.design).keys() & {"gram", "sizes", "means"}
         vars(changed.design).update({name: vars(self.design)[name] for name in known})
         return changed
@@ -198,6 +188,11 @@ class StreamedRows(Rows):
             lambda slab: replace(slab, X=slab.rows().scale_columns(factors).X), *self.shape[1:]
         )
 
+    def _subset(self, choose: Callable[[Slab], Slab | None]) -> StreamedRows | None:
+        """Some rows of each slab, with the weight of all."""
+        chosen = self.slabs.map(lambda slab, _: choose(slab)).compacted(Slab.joined, self.team)
+        return StreamedRows.over(chosen, self.team, self.design.total)
+
     def _mapped(self, change: Callable[[Slab], Slab], columns: int, outputs: int) -> StreamedRows:
         slabs = self.slabs.map(lambda slab, _: change(slab))
         design = StreamedDesign(slabs, self.design.total, self.team)
@@ -206,43 +201,42 @@ class StreamedRows(Rows):
 
 @dataclass(frozen=True)
 class _Digest:
-    """A few weighted targets that stand for all: exactly, if they are classes."""
+    """A few weighted targets that stand for all, in each column. Classes they give exactly."""
 
     y: Array
-    normalised_weights: Array
-    is_exact: bool
+    weights: Array
+    is_exact: bool = False
 
     @classmethod
-    def of(cls, slab: Slab) -> _Digest:
-        y, normalised_weights = np.asarray(slab.y), np.asarray(slab.normalised_weights)
-        if (np.abs(y) == 1).all() and ((y > 0).sum(axis=1) <= 1).all():
-            return cls._of_classes(y, normalised_weights)
-        edges, means = np.linspace(0, normalised_weights.sum(), TARGET_BINS + 1), []
-        for column in y.T:
-            order = np.argsort(column)
-            # Measured from the lowest, so that a constant stays exact.
-            rises = np.append(
-                0.0, np.cumsum(normalised_weights[order] * (column[order] - column.min()))
-            )
-            sums = np.interp(edges, np.append(0.0, np.cumsum(normalised_weights[order])), rises)
-            means.append(column.min() + np.diff(sums) / edges[1])
-        return cls(np.column_stack(means), np.full(TARGET_BINS, edges[1]), False)
-
-    @classmethod
-    def _of_classes(cls, y: Array, normalised_weights: Array) -> _Digest:
-        numbers = (y > 0) @ np.arange(1, y.shape[1] + 1)
-        present, examples = np.flatnonzero(np.bincount(numbers)), np.zeros(y.shape[1] + 1, int)
-        examples[numbers] = np.arange(len(y))
-        return cls(y[examples[present]], np.bincount(numbers, normalised_weights)[present], True)
+    def of(cls, y: Array, weights: Array) -> _Digest:
+        if not _are_signs(y):
+            edges = np.linspace(0, weights.sum(), TARGET_BINS + 1)
+            means = np.column_stack([_means_between(edges, column, weights) for column in y.T])
+            return cls(means, np.full(TARGET_BINS, edges[1]))
+        if ((y > 0).sum(axis=1) <= 1).all():
+            numbers = (y > 0) @ np.arange(1, y.shape[1] + 1)
+            present, examples = np.flatnonzero(np.bincount(numbers)), np.zeros(y.shape[1] + 1, int)
+            examples[numbers] = np.arange(len(y))
+            return cls(y[examples[present]], np.bincount(numbers, weights)[present], True)
+        # Several labels in a row: each column is +1 for as much weight as its label has, then -1.
+        positive = weights @ (y > 0)
+        shares = positive / (positive + weights @ (y < 0))
+        edges = np.unique([0.0, *shares, 1.0])
+        return cls(np.where(edges[:-1, None] < shares, 1.0, -1.0), np.diff(edges) * weights.sum())
 
     def __add__(self, other: _Digest) -> _Digest:
-        y, normalised_weights = (
-            np.vstack([self.y, other.y]),
-            np.append(self.normalised_weights, other.normalised_weights),
-        )
-        both = self.is_exact and other.is_exact
-        return (
-            self._of_classes(y, normalised_weights)
-            if both
-            else _Digest(y, normalised_weights, False)
-        )
+        y, weights = np.vstack([self.y, other.y]), np.append(self.weights, other.weights)
+        return _Digest.of(y, weights) if _are_signs(y) else _Digest(y, weights)
+
+
+def _are_signs(y: Array) -> bool:
+    return bool((np.abs(y) == 1).all())
+
+
+def _means_between(edges: Array, values: Array, weights: Array) -> Array:
+    """Of the sorted values, cut where their weight reaches the evenly spaced `edges`."""
+    # Measured from the lowest, so that a constant stays exact.
+    order, lowest = np.argsort(values), values.min()
+    rises = np.append(0.0, np.cumsum(weights[order] * (values[order] - lowest)))
+    sums = np.interp(edges, np.append(0.0, np.cumsum(weights[order])), rises)
+    return np.asarray(lowest + np.diff(sums) / edges[1])

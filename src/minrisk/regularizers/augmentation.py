@@ -2,14 +2,13 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from numbers import Integral
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, replace
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.piece import require_choice, require_number
+from minrisk.piece import is_number, require_choice, require_number, stores_arguments
 from minrisk.regularizers.base import Columns, Regularizer, Setting, register
 from minrisk.regularizers.restraints import Restraints, Variation
 
@@ -26,6 +25,7 @@ class Augmentation(Regularizer):
 
 
 @register
+@stores_arguments
 class InputNoise(Augmentation):
     """Adds normal noise of standard deviation `scale` to the encoded real columns.
 
@@ -45,9 +45,9 @@ class InputNoise(Augmentation):
 
     name = "input_noise"
 
-    def __init__(self, scale: float = 0.1, *, exclude: Columns = ()) -> None:
-        self.scale = scale
-        self.exclude = exclude
+    scale: float = 0.1
+    _: KW_ONLY
+    exclude: Columns = ()
 
     def validate(self) -> None:
         require_number(self, "scale", at_least=0)
@@ -63,6 +63,7 @@ class InputNoise(Augmentation):
 
 
 @register
+@stores_arguments
 class Augment(Augmentation):
     """Trains on `function(X, rng)` in place of the training rows `X`, some thousands at a time.
 
@@ -80,8 +81,7 @@ class Augment(Augmentation):
 
     name = "augment"
 
-    def __init__(self, function: Variation | None = None) -> None:
-        self.function = function
+    function: Variation | None = None
 
     def validate(self) -> None:
         if not callable(self.function):
@@ -113,9 +113,7 @@ class ImageAugmentation(Augmentation):
 
     def validate(self) -> None:
         sides = np.atleast_1d(self.shape).tolist()
-        if len(sides) not in (2, 3) or not all(
-            isinstance(n, Integral) and int(n) > 0 for n in sides
-        ):
+        if len(sides) not in (2, 3) or not all(is_number(n, whole=True) and n > 0 for n in sides):
             raise ValueError(
                 f"{type(self).__name__}'s shape must be (height, width) or (height, width, "
                 f"channels), not {self.shape!r}."
@@ -135,6 +133,7 @@ class ImageAugmentation(Augmentation):
 
 
 @register
+@stores_arguments
 class ImageShift(ImageAugmentation):
     """Moves a `share` of the images by up to `pixels` along each axis.
 
@@ -157,13 +156,11 @@ class ImageShift(ImageAugmentation):
 
     name = "image_shift"
 
-    def __init__(
-        self, shape: Sequence[int] = (), pixels: int = 1, *, share: float = 0.5, fill: float = 0.0
-    ) -> None:
-        self.shape = shape
-        self.pixels = pixels
-        self.share = share
-        self.fill = fill
+    shape: Sequence[int] = ()
+    pixels: int = 1
+    _: KW_ONLY
+    share: float = 0.5
+    fill: float = 0.0
 
     def validate(self) -> None:
         super().validate()
@@ -182,6 +179,7 @@ class ImageShift(ImageAugmentation):
 
 
 @register
+@stores_arguments
 class ImageFlip(ImageAugmentation):
     """Mirrors half of the images in training, chosen at random.
 
@@ -200,9 +198,8 @@ class ImageFlip(ImageAugmentation):
 
     name = "image_flip"
 
-    def __init__(self, shape: Sequence[int] = (), direction: str = "horizontal") -> None:
-        self.shape = shape
-        self.direction = direction
+    shape: Sequence[int] = ()
+    direction: str = "horizontal"
 
     def validate(self) -> None:
         super().validate()
@@ -214,9 +211,7 @@ class ImageFlip(ImageAugmentation):
         return images
 
 
-def _in_user_units(
-    function: Callable[[Array, np.random.Generator], Array], setting: Setting
-) -> Variation:
+def _in_user_units(function: Variation, setting: Setting) -> Variation:
     """Columns are standardised apart, so a value can only move between them in its own units."""
     # Single precision would round away the differences between values that lie far from 0.
     near_zero = (np.abs(setting.centers) < 100 * setting.scales).all()

@@ -48,6 +48,8 @@ class Regularizer(Piece, ABC):
     needs_one_scale = False
     # As opposed to the inputs, the units or the labels.
     acts_on_weights = True
+    # Whether it holds all weights back, so that a nominal column needs no reference level.
+    shrinks = True
     # Whether it shrinks all weights in proportion, and so sets none to 0.
     is_ridge = False
     # Whether a network under it may have a linear trend added, which it does not reach.
@@ -60,9 +62,6 @@ class Regularizer(Piece, ABC):
 
     def describe(self) -> str:
         return repr(self)
-
-    # Whether it holds all weights back, so that a nominal column needs no reference level.
-    shrinks = True
 
     @abstractmethod
     def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:

@@ -2,25 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.errors import listing
+from minrisk.piece import is_number, stores_arguments
 from minrisk.regularizers.base import Regularizer, Setting, register
 from minrisk.regularizers.box import Box
 from minrisk.regularizers.penalty import Penalty
 from minrisk.regularizers.restraints import Restraints
 
 Bound: TypeAlias = float | Mapping[str | int, float | None] | None
-OPEN = {"lower": -np.inf, "upper": np.inf}
+OPEN = -np.inf, np.inf
 # A change of units moves a weight by less than this share of itself.
 ROUNDING = 1e-14
 
 
 @register
+@stores_arguments
 class Bounds(Regularizer):
     """Keeps weights between a lower and an upper bound. Intercepts and biases are never bounded.
 
@@ -50,75 +51,65 @@ class Bounds(Regularizer):
     name = "bounds"
     shrinks, needs_a_linear_model = False, True
 
-    def __init__(self, lower: Bound = None, upper: Bound = None) -> None:
-        self.lower = lower
-        self.upper = upper
+    lower: Bound = None
+    upper: Bound = None
 
     def validate(self) -> None:
-        for side, open_end in OPEN.items():
-            given = getattr(self, side)
-            for column, value in given.items() if isinstance(given, Mapping) else [(None, given)]:
-                is_number = isinstance(value, Real) and not isinstance(value, bool)
-                if not (value is None or (is_number and (np.isfinite(value) or value == open_end))):
-                    wanted = "must be a number, None or a dict of numbers by column"
-                    wanted = wanted if column is None else f"for {column!r} must be a number"
-                    raise ValueError(f"Bounds' {side} {wanted}, not {value!r}.")
-        if (lower := self._number("lower")) > (upper := self._number("upper")):
+        lower, upper = self._limits()[None]
+        if lower > upper:
             raise ValueError(f"Bounds' lower, {lower:g}, is above its upper, {upper:g}.")
 
     def describe(self) -> str:
-        lower, upper = self._named("lower"), self._named("upper")
-        limits = [("each weight", self._number("lower"), self._number("upper"))]
-        for column in lower | upper:
-            limits.append((str(column), lower.get(column, -np.inf), upper.get(column, np.inf)))
-        stated = [
-            f"{low:g} ≤ " * (low > -np.inf) + name + f" ≤ {high:g}" * (high < np.inf)
-            for name, low, high in limits
-            if low > -np.inf or high < np.inf
-        ]
+        stated = []
+        for column, (low, high) in self._limits().items():
+            before, after = f"{low:g} ≤ " * (low > -np.inf), f" ≤ {high:g}" * (high < np.inf)
+            if before or after:
+                stated.append(f"{before}{'each weight' if column is None else column}{after}")
         return f"Bounds with {', '.join(stated) or 'no limit'}"
 
     def added_to(self, restraints: Restraints, setting: Setting) -> Restraints:
-        if not setting.is_linear and (self._named("lower") or self._named("upper")):
-            raise ValueError(
-                "Bounds by column are for a linear model, since a network has no one weight for a "
-                "column. Give numbers, which bound the weights of all layers."
-            )
-        lower, upper = self._by_column(setting)
         scales = setting.scales[:, None] if setting.is_linear else 1.0
-        deeper = self._number("lower"), self._number("upper")
-        box = Box(lower * scales, upper * scales, Penalty.none(len(lower)), deeper)
+        (lower, upper), (low, high) = self._by_column(setting), self._limits()[None]
+        box = Box(lower * scales, upper * scales, Penalty.none(len(lower)), (low, high))
         return replace(restraints, penalties=(*restraints.penalties, box))
 
     def rounded(self, weights: Sequence[Array], setting: Setting) -> list[Array]:
         if not setting.is_linear:
-            return [
-                np.clip(layer, self._number("lower"), self._number("upper")) for layer in weights
-            ]
+            low, high = self._limits()[None]
+            return [np.clip(layer, low, high) for layer in weights]
         (layer,), bounds = weights, self._by_column(setting)
         for bound in bounds:
             layer = np.where(np.isclose(layer, bound, ROUNDING, 0.0), bound, layer)
         return [np.clip(layer, *bounds)]
 
-    def _number(self, side: str) -> float:
-        given = getattr(self, side)
-        return OPEN[side] if given is None or isinstance(given, Mapping) else float(given)
-
-    def _named(self, side: str) -> dict[str | int, float]:
-        given = getattr(self, side)
-        pairs = given.items() if isinstance(given, Mapping) else ()
-        return {column: float(value) for column, value in pairs if value is not None}
+    def _limits(self) -> dict[Any, list[float]]:
+        """The lower and upper bound of each column that is named, and under None of all weights."""
+        limits: dict[Any, list[float]] = {None: list(OPEN)}
+        for side, (name, given) in enumerate({"lower": self.lower, "upper": self.upper}.items()):
+            for column, value in given.items() if isinstance(given, Mapping) else [(None, given)]:
+                if value is None:
+                    continue
+                if not (is_number(value) and (np.isfinite(value) or value == OPEN[side])):
+                    wanted = "must be a number, None or a dict of numbers by column"
+                    wanted = wanted if column is None else f"for {column!r} must be a number"
+                    raise ValueError(f"Bounds' {name} {wanted}, not {value!r}.")
+                limits.setdefault(column, list(OPEN))[side] = float(value)
+        return limits
 
     def _by_column(self, setting: Setting) -> tuple[Array, Array]:
         """The bounds on the encoded columns' weights, in the user's units."""
-        lower, upper = (np.full(len(setting.sources), self._number(side)) for side in OPEN)
-        covered = {}
-        for side, bounds, tighter in (("lower", lower, np.maximum), ("upper", upper, np.minimum)):
-            for column, value in self._named(side).items():
-                covered[column] = rows = np.flatnonzero(setting.select([column]) & ~setting.is_gap)
-                bounds[rows] = tighter(bounds[rows], value)
-        if crossed := [name for name, rows in covered.items() if (lower[rows] > upper[rows]).any()]:
+        named = self._limits()
+        lower, upper = (np.full(len(setting.sources), side) for side in named.pop(None))
+        if named and not setting.is_linear:
+            raise ValueError(
+                "Bounds by column are for a linear model, since a network has no one weight for a "
+                "column. Give numbers, which bound the weights of all layers."
+            )
+        covered = {name: setting.select([name]) & ~setting.is_gap for name in named}
+        for rows, (low, high) in zip(covered.values(), named.values(), strict=True):
+            lower[rows], upper[rows] = np.maximum(lower[rows], low), np.minimum(upper[rows], high)
+        if crossed := [name for name, rows in covered.items() if (lower > upper)[rows].any()]:
             raise ValueError(f"Bounds' lower is above its upper for {listing(crossed)}.")
-        if idle := [name for name, rows in covered.items() if not len(rows)]:
+        if idle := [name for name, rows in covered.items() if not rows.any()]:
             raise ValueError(f"Bounds names {listing(idle)}, for which the model has no weight.")
         return lower[:, None], upper[:, None]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
-from minrisk.regularizers.convex import ConvexPenalty
+from minrisk.regularizers.convex import ConvexPenalty, Sides
 from minrisk.regularizers.penalty import Penalty
 
 # A weight this close to a bound, as a share of it, is taken to lie on it.
@@ -74,13 +74,11 @@ class Box(ConvexPenalty):
         factors = factors[:, None]
         return replace(self, lower=self.lower / factors, upper=self.upper / factors)
 
-    def project(self, layer: Array) -> Array:
-        return np.asarray(np.clip(layer, self.lower, self.upper))
+    def limits(self, depth: int = 0) -> Sides:
+        return self.deeper if depth else (self.lower, self.upper)
 
     def proximal(self, layer: Array, steps: Array, depth: int = 0) -> Array:
-        if depth:
-            return np.asarray(np.clip(self.norms.proximal(layer, steps, depth), *self.deeper))
-        return self.norms.proximal(layer, steps, within=(self.lower, self.upper))
+        return self.norms.proximal(layer, steps, depth, self.limits(depth))
 
     def envelope_curvature(self, layer: Array, steps: Array) -> tuple[Array, Matrix | None]:
         norms, moved = self.norms, self.proximal(layer, steps)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from minrisk.arrays import Array, Matrix
 
 if TYPE_CHECKING:
     from minrisk.regularizers.penalty import Penalty
+
+Sides: TypeAlias = tuple[Array | float, Array | float]
 
 
 class ConvexPenalty(ABC):
@@ -91,9 +93,13 @@ class ConvexPenalty(ABC):
         """The columns whose weights can grow for ever at no cost, and the cone that holds them."""
         return self.free, self.outline.scaled(0.0)
 
+    def limits(self, depth: int = 0) -> Sides:
+        """The least and the greatest value that it allows each weight of a layer."""
+        return -np.inf, np.inf
+
     def project(self, layer: Array) -> Array:
         """The nearest weights that meet any constraint."""
-        return layer
+        return np.asarray(np.clip(layer, *self.limits()))
 
     def plus(self, other: ConvexPenalty) -> ConvexPenalty | None:
         """The sum, if that has a proximal step too."""

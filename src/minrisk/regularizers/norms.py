@@ -1,10 +1,11 @@
 """Regularizers that measure the weights by a norm."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY
 
 import numpy as np
 
-from minrisk.piece import require_number
+from minrisk.piece import require_number, stores_arguments
 from minrisk.regularizers.base import Columns, Setting, register
 from minrisk.regularizers.penalty import Penalty
 from minrisk.regularizers.views import Norm, WithPrior
@@ -78,6 +79,7 @@ class L1(WithPrior):
 
 
 @register
+@stores_arguments
 class ElasticNet(Norm):
     """The penalty `strength · (l1_ratio·‖θ‖₁ + (1 − l1_ratio)/2·‖θ‖₂²)`.
 
@@ -101,12 +103,10 @@ class ElasticNet(Norm):
     name = "elastic_net"
     formula = "(l1_ratio · ‖θ‖₁ + (1 − l1_ratio) · ‖θ‖₂² / 2)"
 
-    def __init__(
-        self, strength: float | None = None, l1_ratio: float = 0.5, *, exclude: Columns = ()
-    ) -> None:
-        self.strength = strength
-        self.l1_ratio = l1_ratio
-        self.exclude = exclude
+    strength: float | None = None
+    l1_ratio: float = 0.5
+    _: KW_ONLY
+    exclude: Columns = ()
 
     def validate(self) -> None:
         super().validate()
@@ -117,6 +117,7 @@ class ElasticNet(Norm):
 
 
 @register
+@stores_arguments
 class GroupLasso(Norm):
     """Sets whole groups of weights to exactly 0, for all outputs at once.
 
@@ -143,25 +144,17 @@ class GroupLasso(Norm):
     name = "group_lasso"
     measure = "Σ‖θ_g‖₂"
 
-    def __init__(
-        self,
-        strength: float | None = None,
-        groups: Sequence[Columns] | None = None,
-        *,
-        radius: float | None = None,
-        exclude: Columns = (),
-    ) -> None:
-        self.strength = strength
-        self.groups = groups
-        self.radius = radius
-        self.exclude = exclude
+    strength: float | None = None
+    groups: Sequence[Columns] | None = None
+    _: KW_ONLY
+    radius: float | None = None
+    exclude: Columns = ()
 
     def validate(self) -> None:
         super().validate()
         # A flat list might be meant as a label for each column, as other libraries take it.
-        if self.groups is not None and not (
-            _is_list(self.groups) and all(map(_is_list, self.groups))
-        ):
+        groups = [] if self.groups is None else self.groups
+        if not (_is_list(groups) and all(map(_is_list, groups))):
             raise ValueError(
                 "GroupLasso's groups must be a list of lists of columns, such as [[0, 1], [2]], "
                 f"not {self.groups!r}."

@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.regularizers.convex import ConvexPenalty
-
-Sides: TypeAlias = tuple[Array | float, Array | float]
+from minrisk.regularizers.convex import ConvexPenalty, Sides
 
 
 @dataclass(frozen=True)
@@ -51,9 +48,6 @@ class Penalty(ConvexPenalty):
 
     def scaled(self, factor: float) -> Penalty:
         return replace(self, l1=self.l1 * factor, l2=self.l2 * factor)
-
-    def without_l2(self) -> Penalty:
-        return replace(self, l2=0.0)
 
     def plus(self, other: ConvexPenalty) -> ConvexPenalty | None:
         if not isinstance(other, Penalty):
@@ -124,13 +118,8 @@ class Penalty(ConvexPenalty):
         elif not depth:
             from minrisk.regularizers.group_step import shrink_groups  # imports Numba
 
-            rows, starts = self.by_group
-            zeros = np.zeros_like(point)
-            flat, cuts, lower, upper = (
-                (zeros + a)[rows].ravel() for a in (point, thresholds, *within)
-            )
-            shrink_groups(flat, cuts, lower, upper, starts * point.shape[1])
-            point[rows] = flat.reshape(-1, point.shape[1])
+            cuts, *bounds = (np.full(point.shape, a, float) for a in (thresholds, *within))
+            shrink_groups(point, point, cuts, tuple(bounds), self.by_group, 1.0)
         return np.asarray(np.clip(point, *within))
 
     @cached_property

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.piece import stores_arguments
 from minrisk.regularizers.base import Columns, Setting
 from minrisk.regularizers.convex import ConvexPenalty
 from minrisk.regularizers.penalty import Penalty
 from minrisk.regularizers.views import Norm
 
 
+@stores_arguments
 class Separable(Norm):
     """The penalty `strength · Σ f(θ)`, for an even, convex `f` that is 0 only at 0.
 
@@ -25,9 +27,9 @@ class Separable(Norm):
     # Whether `f` has a kink at 0.
     is_sparse = False
 
-    def __init__(self, strength: float | None = None, *, exclude: Columns = ()) -> None:
-        self.strength = strength
-        self.exclude = exclude
+    strength: float | None = None
+    _: KW_ONLY
+    exclude: Columns = ()
 
     @abstractmethod
     def value(self, weights: Array) -> Array:

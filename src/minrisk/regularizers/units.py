@@ -1,13 +1,14 @@
 """Regularizers that act on each unit of a network."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 
-from minrisk.piece import require_number
+from minrisk.piece import require_number, stores_arguments
 from minrisk.regularizers.base import Regularizer, Setting, register
 from minrisk.regularizers.restraints import Restraints
 
 
 @register
+@stores_arguments
 class Dropout(Regularizer):
     """In training, sets each hidden unit to 0 with probability `rate`, afresh for every row.
 
@@ -29,9 +30,9 @@ class Dropout(Regularizer):
     name, needs_a_network, allows_a_trend = "dropout", True, True
     acts_on_weights = False
 
-    def __init__(self, rate: float = 0.1, *, inputs: float = 0.0) -> None:
-        self.rate = rate
-        self.inputs = inputs
+    rate: float = 0.1
+    _: KW_ONLY
+    inputs: float = 0.0
 
     def validate(self) -> None:
         require_number(self, "rate", at_least=0, below=1)
@@ -53,6 +54,7 @@ class Dropout(Regularizer):
 
 
 @register
+@stores_arguments
 class LabelSmoothing(Regularizer):
     """Trains a classifier on labels that have a `share` spread evenly over the classes.
 
@@ -70,8 +72,7 @@ class LabelSmoothing(Regularizer):
     name = "label_smoothing"
     acts_on_weights = False
 
-    def __init__(self, share: float = 0.1) -> None:
-        self.share = share
+    share: float = 0.1
 
     def validate(self) -> None:
         require_number(self, "share", at_least=0, below=1)
@@ -85,6 +86,7 @@ class LabelSmoothing(Regularizer):
 
 
 @register
+@stores_arguments
 class MaxNorm(Regularizer):
     """After each step, scales the weights that lead into each unit back to a length of `radius`.
 
@@ -103,8 +105,7 @@ class MaxNorm(Regularizer):
 
     name = "max_norm"
 
-    def __init__(self, radius: float = 3.0) -> None:
-        self.radius = radius
+    radius: float = 3.0
 
     def validate(self) -> None:
         require_number(self, "radius", above=0)

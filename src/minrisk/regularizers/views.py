@@ -6,11 +6,11 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import replace
-from typing import Self
+from dataclasses import KW_ONLY, replace
+from typing import ClassVar, Self
 
 from minrisk.arrays import Array
-from minrisk.piece import require_number
+from minrisk.piece import require_number, stores_arguments
 from minrisk.regularizers.base import Columns, Regularizer, Setting
 from minrisk.regularizers.convex import ConvexPenalty
 from minrisk.regularizers.penalty import Constraint
@@ -72,25 +72,18 @@ class Norm(Regularizer):
         return fitted
 
 
+@stores_arguments
 class WithPrior(Norm):
     """The negative log of a prior whose density falls with `(weight / prior_scale)^power`."""
 
-    power: int
+    power: ClassVar[int]
 
-    def __init__(
-        self,
-        strength: float | None = None,
-        *,
-        radius: float | None = None,
-        prior_scale: float | None = None,
-        noise_scale: float = 1.0,
-        exclude: Columns = (),
-    ) -> None:
-        self.strength = strength
-        self.radius = radius
-        self.prior_scale = prior_scale
-        self.noise_scale = noise_scale
-        self.exclude = exclude
+    strength: float | None = None
+    _: KW_ONLY
+    radius: float | None = None
+    prior_scale: float | None = None
+    noise_scale: float = 1.0
+    exclude: Columns = ()
 
     def validate(self) -> None:
         super().validate()
@@ -104,13 +97,11 @@ class WithPrior(Norm):
 
     def as_fitted(self, setting: Setting, strength: float | None, weights: Sequence[Array]) -> Self:
         fitted = super().as_fitted(setting, strength, weights)
-        if strength is not None and strength != self._prior_strength(setting):
+        is_stated = self.prior_scale is not None and strength == self.stated_strength(setting)
+        if strength is not None and not is_stated:
             unit = self._unit_strength(setting)
             fitted.prior_scale = (unit / strength) ** (1 / self.power) if strength else math.inf
         return fitted
-
-    def _prior_strength(self, setting: Setting) -> float | None:
-        return None if self.prior_scale is None else self.stated_strength(setting)
 
     def _unit_strength(self, setting: Setting) -> float:
         """The strength of a prior of scale 1."""

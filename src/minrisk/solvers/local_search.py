@@ -1,6 +1,8 @@
 """A trust region and BFGS, for a hypothesis of a few free parameters, such as a curve."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
@@ -47,8 +49,13 @@ class LocalSearch(Solver):
                 f"{type(problem.hypothesis).__name__}. Start elsewhere, and if the graph needs "
                 "the columns in their own units, give encoder=None."
             )
+        iterations = count(1)
+
+        def report(value: float) -> None:
+            controls.report(next(iterations), None, value * excess.unit + excess.floor)
+
         # From a poor start, each of the two often gets past a trap that holds the other.
-        searches = [excess.search(start.flattened(), method, limit) for method in METHODS]
+        searches = [excess.search(start.flattened(), method, limit, report) for method in METHODS]
         best, trace = min(searches, key=lambda search: round(search[1][-1], 10))
         warning = UNSETTLED.format(limit) if len(trace) > limit else None
         warning = warning or (STUCK if problem.null and trace[-1] > 1 - controls.tol else None)
@@ -86,13 +93,16 @@ class _Excess:
             columns.append(flat_values(self.products))
         return np.nan_to_num(columns, posinf=0, neginf=0)
 
-    def search(self, start: Array, method: str, limit: int) -> tuple[Array, list[float]]:
+    def search(
+        self, start: Array, method: str, limit: int, report: Callable[[float], None]
+    ) -> tuple[Array, list[float]]:
         """Where a method ends, and the values on its way, from the one at the start."""
         best, trace = start.copy(), [self(start)[0]]
 
         def note(intermediate_result: OptimizeResult) -> None:
             best[:] = intermediate_result.x
             trace.append(float(intermediate_result.fun))
+            report(trace[-1])
 
         options = {"gtol": 1e-12, "maxiter": limit} | METHODS[method]
         hessian = self.hessian if method == "trust-exact" else None

@@ -1,4 +1,4 @@
-"""Kernels that move a batch's rows in and out of its buffers, and keep totals across batches."""
+"""Kernels that move a batch's rows in and out of its buffers."""
 
 import numpy as np
 from scipy import sparse
@@ -34,16 +34,6 @@ def _put(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> 
         out[step * stride * width + k] = batch[k]
 
 
-def _log_value(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-    buffers[0][step] = buffers[1][0]
-
-
-def _accumulate(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-    total, part = buffers[0], buffers[1]
-    for i in range(start, stop):
-        total[i] += part[i]
-
-
 class Source:
     """A matrix in the layout that batches are taken from."""
 
@@ -70,12 +60,3 @@ def put(out: Array, batch: Array, stride: int) -> Call:
     """At each step, copy `batch` into `out` from row `step · stride` on. No call reads it."""
     address, sizes = kernel_address(_put, out.dtype), (batch.shape[1], stride)
     return Call(address, len(batch), batch.size, (), (batch,), (out,), sizes)
-
-
-def log_value(log: Array, value: Array) -> Call:
-    """Keep a scalar in the step's entry of `log`."""
-    return Call(kernel_address(_log_value, log.dtype), 1, 1, (log,), reads_whole=(value,))
-
-
-def accumulate(total: Array, part: Array) -> Call:
-    return Call(kernel_address(_accumulate, total.dtype), len(total), len(total), (total,), (part,))

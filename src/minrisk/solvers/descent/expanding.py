@@ -12,14 +12,8 @@ def expand(expansion: Expansion, X: Array, out: Array) -> None:
     working = np.result_type(X.dtype, out.dtype)
     terms = [expansion.lows, expansion.highs, expansion.origins, expansion.slopes]
     sources, softness = expansion.sources.astype(np.uint32), np.array([1, expansion.limit], working)
-    _fill(
-        np.ascontiguousarray(X, working),
-        sources,
-        np.array(terms, working),
-        expansion.smooth,
-        softness,
-        out,
-    )
+    rows = np.ascontiguousarray(X, working)
+    _fill(rows, sources, np.array(terms, working), expansion.smooth, softness, out)
 
 
 @compiled_exactly

@@ -9,6 +9,7 @@ from minrisk import autodiff as ad
 from minrisk.arrays import Array, as_dense
 from minrisk.autodiff.replay.call import Call, allocate
 from minrisk.autodiff.replay.sparse_rows import SparseRows
+from minrisk.autodiff.structure import MatMul
 from minrisk.problem import Problem
 from minrisk.solvers.descent.batches import Source
 from minrisk.solvers.descent.expanding import expand
@@ -39,7 +40,8 @@ class Store:
             inputs = rows.X if expansion is None else expansion(rows.X, self.dtype)
             self.inputs = Source(inputs, self.dtype)
             thin = sparse.issparse(inputs) and inputs.nnz < SPARSE_DENSITY * rows.count * self.width
-            self.stays_sparse = thin and not (self.variations or restraints.input_dropout)
+            is_altered = self.variations or restraints.input_dropout
+            self.stays_sparse = thin and not is_altered and _only_multiplies_its_input(problem)
         self.targets = Source(rows.y, self.dtype)
         # Weights of mean 1 make a batch's mean an unbiased estimate of the objective.
         self.weights = Source((rows.normalised_weights * rows.count)[:, None], self.dtype)
@@ -49,13 +51,23 @@ class Store:
     def prepare(self, rows: Array, rng: np.random.Generator | None, out: Array) -> None:
         """Write the inputs of some rows, which are augmented if there is a generator."""
         block = as_dense(self.X[rows])
-        for vary in self.variations if rng else ():
-            assert rng is not None
-            block = vary(block, rng)
+        if rng is not None:
+            for vary in self.variations:
+                block = vary(block, rng)
         if self.expansion is None:
             out[:] = block
         else:
             expand(self.expansion, block, out)
+
+
+def _only_multiplies_its_input(problem: Problem) -> bool:
+    """Whether the graph has `x` only as the left factor of products, as sparse rows need."""
+    if problem.hypothesis.ends_in_a_layer:
+        return True
+    x = ad.variable(np.ones((2, problem.rows.columns)))
+    nodes = ad.topological_order([problem.hypothesis.graph_at(problem.start(), x)])
+    readers = (node for node in nodes if x in set(node.inputs))
+    return all(isinstance(one.operation, MatMul) and one.inputs[1] is not x for one in readers)
 
 
 class Feed:
@@ -76,9 +88,8 @@ class Feed:
                 return SparseRows(shape, store.inputs.arrays, self.listed, stride), []
             return self.take(store.inputs, rows, stride)
         if self._block is None:
-            self._block = Source(
-                np.empty((self._block_rows, store.width), store.dtype), store.dtype
-            )
+            block = np.empty((self._block_rows, store.width), store.dtype)
+            self._block = Source(block, store.dtype)
         leaf, in_order = ad.variable(allocate(shape, store.dtype)), np.arange(self._block_rows)
         return leaf, [self._block.take(leaf.data, in_order, stride, self._block_rows // stride)]
 

@@ -1,8 +1,9 @@
 """GD, SGD and Adam, as users state them."""
 
 from abc import abstractmethod
+from dataclasses import KW_ONLY
 
-from minrisk.piece import require_choice, require_number
+from minrisk.piece import require_choice, require_number, stores_arguments
 from minrisk.problem import Controls, Problem, Solution
 from minrisk.solvers.base import Solver
 from minrisk.solvers.descent.plan import Plan
@@ -11,13 +12,15 @@ from minrisk.solvers.descent.schedules import SCHEDULES
 from minrisk.solvers.descent.stopping import MONITORS, EarlyStopping
 
 
+@stores_arguments
 class Descent(Solver):
     learning_rate: float
-    schedule: str | None
-    stop: EarlyStopping | str | None
-    average: bool | float
-    sam: float
-    proximal: bool
+    _: KW_ONLY
+    schedule: str | None = None
+    stop: EarlyStopping | str | None = None
+    average: bool | float = False
+    sam: float = 0.0
+    proximal: bool = True
 
     def validate(self) -> None:
         require_number(self, "learning_rate", above=0)
@@ -39,12 +42,9 @@ class Descent(Solver):
         """The steps to take on this many rows."""
 
     def solve(self, problem: Problem, controls: Controls) -> Solution:
-        # These import Numba.
-        from minrisk.solvers.descent.streamed import train_streamed
-        from minrisk.solvers.descent.training import train
+        from minrisk.solvers.descent.training import train  # imports Numba
 
-        run = train_streamed if problem.rows.is_streamed else train
-        return run(problem, self.plan(problem.rows.count), controls)
+        return train(problem, self.plan(problem.rows.count), controls)
 
     def _plan(self, rule: Rule, batch_size: int, epochs: int) -> Plan:
         stop = EarlyStopping(monitor=self.stop) if isinstance(self.stop, str) else self.stop
@@ -52,6 +52,7 @@ class Descent(Solver):
         return Plan(self.name, rule, self.learning_rate, batch_size, epochs, *options)
 
 
+@stores_arguments
 class GD(Descent):
     """Gradient descent: `steps` times, `θ ← θ − learning_rate · ∇objective` on all rows.
 
@@ -85,26 +86,10 @@ class GD(Descent):
 
     name = "gd"
 
-    def __init__(
-        self,
-        learning_rate: float = 0.1,
-        steps: int = 1000,
-        *,
-        momentum: float = 0.0,
-        schedule: str | None = None,
-        stop: EarlyStopping | str | None = None,
-        average: bool | float = False,
-        sam: float = 0.0,
-        proximal: bool = True,
-    ) -> None:
-        self.learning_rate = learning_rate
-        self.steps = steps
-        self.momentum = momentum
-        self.schedule = schedule
-        self.stop = stop
-        self.average = average
-        self.sam = sam
-        self.proximal = proximal
+    learning_rate: float = 0.1
+    steps: int = 1000
+    _: KW_ONLY
+    momentum: float = 0.0
 
     def validate(self) -> None:
         super().validate()
@@ -125,6 +110,7 @@ class Minibatch(Descent):
         require_number(self, "epochs", at_least=1, whole=True)
 
 
+@stores_arguments
 class SGD(Minibatch):
     """Stochastic gradient descent on the mean loss of `batch_size` rows.
 
@@ -162,28 +148,11 @@ class SGD(Minibatch):
 
     name = "sgd"
 
-    def __init__(
-        self,
-        learning_rate: float = 0.01,
-        batch_size: int = 32,
-        epochs: int = 100,
-        *,
-        momentum: float = 0.0,
-        schedule: str | None = None,
-        stop: EarlyStopping | str | None = None,
-        average: bool | float = False,
-        sam: float = 0.0,
-        proximal: bool = True,
-    ) -> None:
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.epochs = epochs
-        self.momentum = momentum
-        self.schedule = schedule
-        self.stop = stop
-        self.average = average
-        self.sam = sam
-        self.proximal = proximal
+    learning_rate: float = 0.01
+    batch_size: int = 32
+    epochs: int = 100
+    _: KW_ONLY
+    momentum: float = 0.0
 
     def validate(self) -> None:
         super().validate()
@@ -193,6 +162,7 @@ class SGD(Minibatch):
         return self._plan(Momentum(self.momentum), min(self.batch_size, rows), self.epochs)
 
 
+@stores_arguments
 class Adam(Minibatch):
     """SGD with a rate for each parameter, adapted to the size of its recent gradients.
 
@@ -233,34 +203,14 @@ class Adam(Minibatch):
 
     name = "adam"
 
-    def __init__(
-        self,
-        learning_rate: float = 0.001,
-        batch_size: int = 128,
-        epochs: int = 100,
-        *,
-        beta1: float = 0.9,
-        beta2: float = 0.999,
-        epsilon: float = 1e-8,
-        weight_decay: float = 0.0,
-        schedule: str | None = None,
-        stop: EarlyStopping | str | None = None,
-        average: bool | float = False,
-        sam: float = 0.0,
-        proximal: bool = True,
-    ) -> None:
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.epochs = epochs
-        self.beta1 = beta1
-        self.beta2 = beta2
-        self.epsilon = epsilon
-        self.weight_decay = weight_decay
-        self.schedule = schedule
-        self.stop = stop
-        self.average = average
-        self.sam = sam
-        self.proximal = proximal
+    learning_rate: float = 0.001
+    batch_size: int = 128
+    epochs: int = 100
+    _: KW_ONLY
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    weight_decay: float = 0.0
 
     def validate(self) -> None:
         super().validate()

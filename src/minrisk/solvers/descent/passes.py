@@ -1,6 +1,6 @@
 """Records a problem's graph once per batch shape, and replays it over listed rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.autodiff.replay.call import Call, allocate
+from minrisk.autodiff.replay.entries import map_entries
 from minrisk.autodiff.replay.record import record
 from minrisk.autodiff.replay.tape import Tape
 from minrisk.hypotheses.base import Blocks, no_dropout
@@ -33,7 +34,7 @@ class Passes:
         self.problem, self.store, self.layout, self.team = problem, store, layout, team
         self.theta, self.shown, self.gradient = theta, shown, layout.zeros()
         self.feed, self._key = Feed(store), np.zeros(1, dtype=np.int64)
-        self._losses = np.zeros(store.count, dtype=layout.dtype)
+        self._losses = np.zeros((store.count, 1), dtype=layout.dtype)
         self._scores = np.zeros(problem.rows.y.shape, dtype=layout.dtype)
         self._tapes: dict[tuple[object, ...], Tape] = {}
 
@@ -43,7 +44,7 @@ class Passes:
         def calls(rows: int) -> list[Call]:
             return [*self._learning_calls(rows, size, rows, self.gradient), *update]
 
-        return self._total(self._replay(listed, size, key, "descend", calls))
+        return self._replay(listed, size, key, "descend", calls)
 
     def differentiate(self, batch: Array, key: int) -> float:
         """Set `gradient` to that of one batch's mean loss. Returns the sum of the losses."""
@@ -52,13 +53,13 @@ class Passes:
         def calls(rows: int) -> list[Call]:
             if size == len(batch):
                 return self._learning_calls(rows, size, size, self.gradient)
-            part = self.layout.zeros()
+            total, part = self.gradient[:, None], self.layout.zeros()
             learning = self._learning_calls(rows, size, len(batch), part)
-            return [*learning, batches.accumulate(self.gradient, part)]
+            return [*learning, map_entries("add", total, total, part[:, None])]
 
         if size < len(batch):
             self.gradient[:] = 0
-        return self._total(self._replay(batch, size, key, len(batch), calls))
+        return self._replay(batch, size, key, len(batch), calls)
 
     def scores(self, listed: Array) -> Array:
         size = min(self.store.part_rows, SCORING_ROWS)
@@ -72,18 +73,18 @@ class Passes:
         key: int | None,
         purpose: object,
         calls: Callable[[int], list[Call]],
-    ) -> int:
-        """Returns the number of steps."""
+    ) -> float:
+        """Run the full batches, then any short one. Returns the sum of the logged losses."""
         self.feed.listed[: len(listed)], self._key[0] = listed, key or 0
-        for rows, steps in _runs(len(listed), stride):
+        full, rest = divmod(len(listed), stride)
+        for rows, steps in (stride, range(full)), (rest, range(full, full + 1)):
+            if not (rows and steps):
+                continue
             if (purpose, rows) not in self._tapes:
                 self._tapes[purpose, rows] = Tape(calls(rows))
             for span in self.feed.spans(steps, rows, stride, key):
                 self._tapes[purpose, rows].run(self.team, span.start, span.stop)
-        return -(-len(listed) // stride)
-
-    def _total(self, steps: int) -> float:
-        return float(self._losses[:steps].sum(dtype=np.float64))
+        return float(self._losses[: full + bool(rest)].sum(dtype=np.float64))
 
     def _learning_calls(self, rows: int, stride: int, batch_size: int, out: Array) -> list[Call]:
         """Calls that log the loss of some rows, and write their part of a batch's gradient."""
@@ -98,16 +99,15 @@ class Passes:
             partial(masks.dropout, rate=restraints.dropout),
         )
         total = ad.sum(self.problem.loss.smoothed(y, scores, restraints.smoothing) * row_weights)
-        slopes, value = ad.gradients(total * (1 / batch_size), leaves), allocate((), dtype)
+        slopes, value = ad.gradients(total * (1 / batch_size), leaves), allocate((1, 1), dtype)
         work = record([(total, value), *zip(slopes, self.layout.split(out), strict=True)], dtype)
         takes = [*take_x, *take_y, *take_weights]
-        return [*takes, *masks.calls, *work, batches.log_value(self._losses, value)]
+        return [*takes, *masks.calls, *work, batches.put(self._losses, value, 1)]
 
     def _scoring_calls(self, rows: int, stride: int) -> list[Call]:
         x, takes = self.feed.inputs(rows, stride, learning=False)
-        scores = self.problem.hypothesis.graph(
-            x, self._blocks(self._leaves(self.shown)), no_dropout
-        )
+        blocks = self._blocks(self._leaves(self.shown))
+        scores = self.problem.hypothesis.graph(x, blocks, no_dropout)
         batch = allocate(scores.shape, self.layout.dtype)
         work = record([(scores, batch)], self.layout.dtype)
         return [*takes, *work, batches.put(self._scores, batch, stride)]
@@ -118,12 +118,3 @@ class Passes:
     def _blocks(self, leaves: list[ad.Node]) -> Blocks:
         first = leaves[0] * leaves[-1] if self.layout.has_gains else leaves[0]
         return dict(zip(self.layout.names, [first, *leaves[1:]], strict=False))
-
-
-def _runs(count: int, size: int) -> Iterator[tuple[int, range]]:
-    """Cut rows into batches: the rows per batch and the steps, for the full and the short."""
-    full, rest = divmod(count, size)
-    if full:
-        yield size, range(full)
-    if rest:
-        yield rest, range(full, full + 1)

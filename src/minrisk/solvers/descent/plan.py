@@ -1,7 +1,7 @@
 """A run of descent, whichever method stated it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -44,13 +44,17 @@ class Plan:
     stop: EarlyStopping | None
     average: bool | float
     sam: float
-    multipliers: RateMultipliers = field(default_factory=RateMultipliers)
+    multipliers: RateMultipliers = RateMultipliers()
     # Whether the scores are rescaled to give the best probabilities on held-out rows.
     calibrated: bool = False
     # Whether to train again on all rows, if the splits keep some from every member.
     retrains: bool = False
     # Whether the last layer starts at 0.
     starts_constant: bool = False
+
+    @property
+    def validates(self) -> bool:
+        return self.stop is not None and self.stop.monitor == "validation"
 
     def coefficients(
         self, epoch: int, count: int, steps_before: int, within: tuple[int, int] | None = None

@@ -1,6 +1,6 @@
-"""The steps that tie weights together: group shrinkage, and projection onto constraints.
+"""The steps that follow an update: proximal steps, and projection onto constraints.
 
-`reach` says how far the last update would have moved each parameter for a steady unit gradient.
+`sizes` says how far the last update would have moved each parameter for a steady unit gradient.
 Distances are measured in it, so that Adam too comes to rest at the constrained optimum.
 """
 
@@ -15,132 +15,92 @@ from minrisk.arrays import Array
 from minrisk.native import compiled
 from minrisk.problem import Problem
 from minrisk.regularizers import Constraint, ConvexPenalty, Penalty
+from minrisk.regularizers.group_step import Limits, shrink_groups
 from minrisk.solvers.descent.layout import Layout
 
 
 class Projector:
+    """Penalties measure each layer times its entry in `units`."""
+
     def __init__(self, problem: Problem, layout: Layout, *, proximal: bool) -> None:
         self.layout, self.proximal, self.max_norm = layout, proximal, problem.restraints.max_norm
         self.units = [1.0] * (layout.layers - 1) + [problem.output_unit]
-        self.grouped = [(one, _Groups(one)) for one in problem.kernel_penalties if one.is_grouped]
-        self.general = [penalty for penalty in problem.penalties if not penalty.has_kernels]
-        self.bounds = bounds = next((one for one in self.general if one.is_flat), None)
-        if (
-            bounds
-            and proximal
-            and self.grouped
-            and (total := bounds.plus(self.grouped[-1][0].without_l2()))
-        ):
-            # One after the other, the two steps would not come to rest at the optimum.
-            self.general = [total if one is bounds else one for one in self.general]
-            self.grouped.pop()
-        self.balls = [
-            _BoundedBall(one, layout, self.units, bounds)
-            if bounds
-            else _Ball(one, layout, self.units)
-            for one in problem.constraints
-        ]
+        self.grouped = [one for one in problem.kernel_penalties if one.is_grouped]
+        self.general = [one for one in problem.penalties if not one.has_kernels]
+        # Norms take their steps within the bounds. One after the other, the two steps would not
+        # come to rest at the optimum.
+        self.bounds = (self._side(False), self._side(True)) if self.general else None
+        self.balls = [_Ball(one, self) for one in problem.constraints]
 
     def __bool__(self) -> bool:
         return bool(self.grouped or self.general or self.balls or self.max_norm)
 
     def add_subgradients(self, theta: Array, gradient: Array) -> None:
-        for penalty, _ in () if self.proximal else self.grouped:
+        for penalty in () if self.proximal else self.grouped:
             layer, slope = (self.layout.weights(flat)[0] for flat in (theta, gradient))
             norms = penalty.group_norms(layer)
             slope += penalty.l1 * self.units[0] * layer / np.where(norms > 0, norms, np.inf)
 
-    def shrink(self, theta: Array, reach: Array) -> None:
-        for penalty, groups in self.grouped if self.proximal else ():
-            layer, steps = (self.layout.weights(flat)[0] for flat in (theta, reach))
-            groups.shrink(layer, layer, steps, penalty.l1 * self.units[0])
+    def shrink(self, theta: Array, sizes: Array) -> None:
+        for penalty in self.grouped if self.proximal else ():
+            self.group_step(penalty, theta, theta, sizes, penalty.l1 * self.units[0])
         for general in self.general:
-            if general is not self.bounds:
-                _step_of(general, self.layout, self.units, theta, theta, reach)
+            if not general.is_flat:
+                self._proximal_step(general, theta, sizes)
 
-    def confine(self, theta: Array, reach: Array) -> None:
+    def confine(self, theta: Array, sizes: Array) -> None:
         """Balls keep to the bounds, and otherwise only shrink weights, so none undoes another."""
         for ball in self.balls:
-            ball.project(theta, reach)
-        if self.bounds:
-            _step_of(self.bounds, self.layout, self.units, theta, theta, reach)
+            ball.project(theta, sizes)
+        for general in self.general:
+            if general.is_flat:
+                self._proximal_step(general, theta, sizes)
         if self.max_norm:
             for layer, unit in zip(self.layout.weights(theta), self.units, strict=True):
                 lengths = np.sqrt(np.einsum("ij,ij->j", layer, layer))
                 layer /= np.maximum(lengths * (unit / self.max_norm), 1)
 
+    def group_step(
+        self, penalty: Penalty, out: Array, theta: Array, sizes: Array, strength: float
+    ) -> float:
+        """Write the proximal step of the first layer's groups. Returns the sum of their norms."""
+        out, layer, steps = (self.layout.weights(flat)[0] for flat in (out, theta, sizes))
+        bounds = self.bounds and tuple(self.layout.weights(flat)[0] for flat in self.bounds)
+        return shrink_groups(out, layer, steps, bounds, penalty.by_group, float(strength))
 
-def _step_of(
-    penalty: ConvexPenalty,
-    layout: Layout,
-    units: list[float],
-    out: Array,
-    theta: Array,
-    reach: Array,
-) -> None:
-    """Write the proximal step of a penalty that measures each layer times its unit."""
-    layers = zip(units, *map(layout.weights, (out, theta, reach)), strict=True)
-    for depth, (unit, target, layer, steps) in enumerate(layers):
-        wide = np.float64(unit)
-        target[:] = penalty.proximal(layer * wide, steps * wide**2, depth) / wide
+    def _proximal_step(self, penalty: ConvexPenalty, theta: Array, sizes: Array) -> None:
+        layers = zip(self.units, *map(self.layout.weights, (theta, sizes)), strict=True)
+        for depth, (unit, layer, steps) in enumerate(layers):
+            wide = np.float64(unit)
+            layer[:] = penalty.proximal(layer * wide, steps * wide**2, depth) / wide
 
-
-class _Groups:
-    """The penalized rows of the first layer, group by group."""
-
-    def __init__(self, penalty: Penalty) -> None:
-        self.rows, self.bounds = penalty.by_group
-
-    def shrink(self, out: Array, layer: Array, reach: Array, strength: float) -> float:
-        return _shrink_groups(out, layer, reach, self.rows, self.bounds, float(strength))
-
-
-@compiled
-def _shrink_groups(
-    out: Array, layer: Array, reach: Array, rows: Array, bounds: Array, strength: float
-) -> float:
-    """The proximal step of the sum of the groups' norms. Returns that sum afterwards.
-
-    A group of norm `t` has the weights `w · t / (t + strength · reach)`. Newton's method finds `t`
-    from below, on the reciprocal square root of `Σ (w / (t + strength · reach))² = 1`.
-    """
-    total = 0.0
-    for group in range(len(bounds) - 1):
-        members, norm = rows[bounds[group] : bounds[group + 1]], 0.0
-        for _ in range(30):
-            squares = slope = 0.0
-            for row in members:
-                for k in range(layer.shape[1]):
-                    inverse = 1 / (norm + strength * reach[row, k] + 1e-60)
-                    square = (layer[row, k] * inverse) ** 2
-                    squares, slope = squares + square, slope + square * inverse
-            if not squares > 1 + 1e-7:
-                break
-            norm += squares * (math.sqrt(squares) - 1) / slope
-        for row in members:
-            for k in range(layer.shape[1]):
-                out[row, k] = layer[row, k] * (norm / (norm + strength * reach[row, k] + 1e-60))
-        total += norm
-    return total
+    def _side(self, is_upper: bool) -> Array:
+        """The least value of each parameter, or the greatest."""
+        flat = self.layout.zeros() + (np.inf if is_upper else -np.inf)
+        tighten = np.minimum if is_upper else np.maximum
+        for depth, layer in enumerate(self.layout.weights(flat)):
+            for penalty in self.general:
+                tighten(layer, penalty.limits(depth)[is_upper] / self.units[depth], out=layer)
+        return flat
 
 
 class _Ball:
     """Projects by a proximal step, whose strength is just enough to meet the constraint."""
 
-    def __init__(self, constraint: Constraint, layout: Layout, units: list[float]) -> None:
-        shape, self.radius = constraint.shape, constraint.radius
-        self.layout, self.is_round, self.strength = layout, bool(shape.l2), 1e-3
-        self.groups = _Groups(shape) if shape.is_grouped else None
+    def __init__(self, constraint: Constraint, projector: Projector) -> None:
+        self.shape, self.radius, self.strength = constraint.shape, constraint.radius, 1e-3
+        self.projector, zeros = projector, projector.layout.zeros()
         # What each parameter is multiplied by in the norm.
-        self.factors, self.first_unit = np.zeros(len(layout.zeros())), units[0]
-        layers = layout.weights(self.factors)[: 1 if self.groups else None]
-        for layer, unit in zip(layers, units, strict=False):
+        self.factors = np.zeros(len(zeros))
+        layers = projector.layout.weights(self.factors)[: 1 if self.shape.is_grouped else None]
+        for layer, unit in zip(layers, projector.units, strict=False):
             layer[:] = unit
-        layers[0][shape.excluded] = 0
+        layers[0][self.shape.excluded] = 0
+        constraint.require_room(self._step(zeros.astype(np.float64), zeros, zeros, 0.0))
 
-    def project(self, theta: Array, reach: Array) -> None:
+    def project(self, theta: Array, sizes: Array) -> None:
         moved = theta.astype(np.float64)
-        norm_at = partial(self._step, moved, theta, reach)
+        norm_at = partial(self._step, moved, theta, sizes)
         if not self.radius < norm_at(0.0) < np.inf:
             return
         if self.radius and (strength := self._find_strength(norm_at)):
@@ -159,44 +119,33 @@ class _Ball:
             brentq(lambda s: norm_at(s) - self.radius, 0, high, xtol=1e-200, rtol=1e-7, disp=False)
         )
 
-    def _step(self, out: Array, theta: Array, reach: Array, strength: float) -> float:
+    def _step(self, out: Array, theta: Array, sizes: Array, strength: float) -> float:
         """Write the proximal step at this strength, and return its norm."""
-        if self.groups:
-            target, layer, steps = (self.layout.weights(flat)[0] for flat in (out, theta, reach))
-            return self.first_unit * self.groups.shrink(target, layer, steps, strength)
-        return _shrink_entries(out, theta, reach, self.factors, strength, self.is_round)
-
-
-class _BoundedBall(_Ball):
-    """The part of a ball that lies within bounds."""
-
-    def __init__(
-        self, constraint: Constraint, layout: Layout, units: list[float], bounds: ConvexPenalty
-    ) -> None:
-        super().__init__(constraint, layout, units)
-        self.constraint, self.units, self.bounds = constraint, units, bounds
-        least = layout.zeros()
-        constraint.require_room(self._step(least, least, least, 0.0))
-
-    def _step(self, out: Array, theta: Array, reach: Array, strength: float) -> float:
-        penalty = self.bounds.plus(self.constraint.shape.scaled(strength))
-        assert penalty is not None
-        _step_of(penalty, self.layout, self.units, out, theta, reach)
-        layers = zip(self.layout.weights(out), self.units, strict=True)
-        return self.constraint.norm([layer * unit for layer, unit in layers])
+        owner, is_l2 = self.projector, bool(self.shape.l2)
+        if self.shape.is_grouped:
+            return owner.units[0] * owner.group_step(self.shape, out, theta, sizes, strength)
+        return _shrink_entries(out, theta, sizes, owner.bounds, self.factors, strength, is_l2)
 
 
 @compiled
 def _shrink_entries(
-    out: Array, theta: Array, reach: Array, factors: Array, strength: float, is_round: bool
+    out: Array,
+    theta: Array,
+    sizes: Array,
+    bounds: Limits,
+    factors: Array,
+    strength: float,
+    is_l2: bool,
 ) -> float:
     total = 0.0
     for i in range(len(theta)):
-        dual_gradient = strength * reach[i] * factors[i]
-        if is_round:
-            out[i] = theta[i] / (1 + dual_gradient * factors[i])
-            total += (out[i] * factors[i]) ** 2
+        threshold = strength * sizes[i] * factors[i]
+        if is_l2:
+            moved = theta[i] / (1 + threshold * factors[i])
         else:
-            out[i] = theta[i] - min(max(theta[i], -dual_gradient), dual_gradient)
-            total += abs(out[i]) * factors[i]
-    return math.sqrt(total) if is_round else total
+            moved = theta[i] - min(max(theta[i], -threshold), threshold)
+        if bounds is not None:
+            moved = min(max(moved, bounds[0][i]), bounds[1][i])
+        out[i] = moved
+        total += (moved * factors[i]) ** 2 if is_l2 else abs(moved) * factors[i]
+    return math.sqrt(total) if is_l2 else total

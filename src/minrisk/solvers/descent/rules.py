@@ -1,24 +1,16 @@
-"""Update rules: what each keeps between steps, and the numbers that its kernel needs."""
+"""Update rules. Each names its `kernel` in `updates`, and the `slots` that it keeps per parameter.
+
+`coefficients` gives the kernel's arguments for some steps, counted from 0. From one step's,
+`step_sizes` gives how far that step moves each parameter for a steady unit gradient.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 from minrisk.arrays import Array
-
-
-class Rule(Protocol):
-    # The name of the kernel in `updates`, and of the numbers that it keeps per parameter.
-    kernel: ClassVar[str]
-    slots: ClassVar[tuple[str, ...]]
-
-    def coefficients(self, rates: Array, steps: Array) -> list[Array | float]:
-        """The kernel's arguments for these steps, counted from 0."""
-
-    def reach(self, coefficients: Array, slots: Mapping[str, Array]) -> Array:
-        """How far a step with these arguments moves each parameter for a steady unit gradient."""
 
 
 @dataclass(frozen=True)
@@ -28,12 +20,13 @@ class Momentum:
     momentum: float
     kernel: ClassVar[str] = "momentum"
     slots: ClassVar[tuple[str, ...]] = ("velocity",)
+    is_normalised: ClassVar[bool] = False
 
     def coefficients(self, rates: Array, steps: Array) -> list[Array | float]:
         # A steady gradient moves θ by η/(1 − μ) per step, and L1's step must match that.
         return [rates, self.momentum, rates / (1 - self.momentum)]
 
-    def reach(self, coefficients: Array, slots: Mapping[str, Array]) -> Array:
+    def step_sizes(self, coefficients: Array, slots: Mapping[str, Array]) -> Array:
         return np.asarray(coefficients[2])
 
 
@@ -47,6 +40,8 @@ class AdaptiveMoments:
     weight_decay: float
     kernel: ClassVar[str] = "adam"
     slots: ClassVar[tuple[str, ...]] = ("mean", "square")
+    # No step is much longer than the learning rate, however steep the slope.
+    is_normalised: ClassVar[bool] = True
 
     def coefficients(self, rates: Array, steps: Array) -> list[Array | float]:
         first, second = 1 - self.beta1 ** (steps + 1), np.sqrt(1 - self.beta2 ** (steps + 1))
@@ -59,5 +54,8 @@ class AdaptiveMoments:
             rates * self.weight_decay,
         ]
 
-    def reach(self, coefficients: Array, slots: Mapping[str, Array]) -> Array:
+    def step_sizes(self, coefficients: Array, slots: Mapping[str, Array]) -> Array:
         return np.asarray(coefficients[4] / (np.sqrt(slots["square"]) + coefficients[3]))
+
+
+Rule: TypeAlias = Momentum | AdaptiveMoments

@@ -1,6 +1,7 @@
 """One model's parameters and optimiser state, and the steps that change them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -18,6 +19,14 @@ from minrisk.solvers.descent.passes import Passes
 from minrisk.solvers.descent.plan import Plan
 from minrisk.solvers.descent.projection import Projector
 from minrisk.threads import Team
+
+
+@dataclass(frozen=True)
+class State:
+    """A copy of all that a stepper changes as it goes."""
+
+    steps: int
+    vectors: dict[str, Array]
 
 
 class Stepper:
@@ -40,26 +49,31 @@ class Stepper:
         self.passes = Passes(problem, store, layout, self.theta, self.shown, team)
         self.batch_size = min(plan.batch_size, len(rows))
         self.table = np.zeros((-(-len(rows) // self.batch_size), updates.COEFFICIENTS), store.dtype)
+        others = len(layout.names) - layout.layers
+        self.multipliers = plan.multipliers.for_arrays(layout.shapes[: layout.layers], others)
         self.update = self._update_calls()
         self.averaging = [updates.average(self.shown, self.theta, self.table)] * bool(plan.average)
         # Otherwise, Python has a hand in each step.
         self.is_native = self.batch_size <= store.part_rows and not (plan.sam or self.projector)
 
-    def resume(self, steps: int, vectors: dict[str, Array]) -> None:
-        """Take up a saved state, if it comes from the same kind of run."""
-        needed = self.vectors.keys() - ({"parameters"} if self._is_shown_whole else set())
-        if needed == vectors.keys() and all(v.shape == self.theta.shape for v in vectors.values()):
-            self.steps = steps
-            self.restore(vectors)
+    def state(self) -> State:
+        return State(self.steps, {name: flat.copy() for name, flat in self.vectors.items()})
 
-    def state(self) -> dict[str, Array]:
-        """What `resume` needs beside the model's own weights."""
-        spare = "parameters" if self._is_shown_whole else None
+    def restore(self, state: State) -> None:
+        self.steps = state.steps
+        for name, vector in state.vectors.items():
+            self.vectors[name][:] = vector
+
+    def to_save(self) -> dict[str, Array]:
+        """The vectors that `resume` needs beside the model's own weights."""
+        spare = "parameters" if self.shown is self.theta and not self.layout.has_gains else None
         return {name: vector for name, vector in self.vectors.items() if name != spare}
 
-    def restore(self, vectors: dict[str, Array]) -> None:
-        for name, vector in vectors.items():
-            self.vectors[name][:] = vector
+    def resume(self, saved: State) -> None:
+        """Take up a saved state, if it comes from the same kind of run."""
+        shapes = {vector.shape for vector in saved.vectors.values()}
+        if saved.vectors.keys() == self.to_save().keys() and shapes == {self.theta.shape}:
+            self.restore(saved)
 
     def run_epoch(
         self, epoch: int, rng: np.random.Generator, within: tuple[int, int] | None = None
@@ -95,10 +109,6 @@ class Stepper:
     def tapes(self) -> list[Tape]:
         return [Tape(calls) for calls in (self.update, self.averaging) if calls]
 
-    @property
-    def _is_shown_whole(self) -> bool:
-        return self.shown is self.theta and not self.layout.has_gains
-
     def _step(self, step: int, differentiate: Callable[[], float]) -> float:
         passes, theta = self.passes, self.theta
         total = differentiate()
@@ -111,43 +121,29 @@ class Stepper:
         self.projector.add_subgradients(theta, passes.gradient)
         self.tapes[0].run(passes.team, step, step + 1)
         if self.projector:
-            reach = np.empty_like(theta)
-            reach[:] = self.plan.rule.reach(self.table[step], self.vectors)
-            for array, multiplier in zip(
-                self.layout.split(reach), self._multipliers(), strict=True
-            ):
+            sizes = np.full_like(theta, self.plan.rule.step_sizes(self.table[step], self.vectors))
+            for array, multiplier in zip(self.layout.split(sizes), self.multipliers, strict=True):
                 array *= multiplier
-            self.projector.shrink(theta, reach)
-            self.projector.confine(theta, reach)
+            self.projector.shrink(theta, sizes)
+            self.projector.confine(theta, sizes)
         for tape in self.tapes[1:]:
             tape.run(passes.team, step, step + 1)
         return total
 
-    def _multipliers(self) -> list[float]:
-        layers, blocks = self.layout.layers, len(self.layout.names)
-        return self.plan.multipliers.for_arrays(self.layout.shapes[:layers], blocks - layers)
-
     def _update_calls(self) -> list[Call]:
         """A call for each run of a layer's rows that share their strengths."""
-        names, calls = ("parameters", *self.plan.rule.slots), []
-        vectors = map(
-            self.layout.split, (*(self.vectors[name] for name in names), self.passes.gradient)
-        )
-        for position, (multiplier, *arrays) in enumerate(
-            zip(self._multipliers(), *vectors, strict=True)
-        ):
-            *state, gradient = (one.reshape(-1, one.shape[-1]) for one in arrays)
-            l2, l1 = self._strengths(position, len(gradient))
+        rule, calls = self.plan.rule, []
+        flats = self.theta, *map(self.vectors.__getitem__, rule.slots), self.passes.gradient
+        for position, arrays in enumerate(zip(*map(self.layout.split, flats), strict=True)):
+            matrices = [one.reshape(-1, one.shape[-1]) for one in arrays]
+            l2, l1 = self._strengths(position, len(matrices[0]))
             changes = np.flatnonzero((np.diff(l2) != 0) | (np.diff(l1) != 0)) + 1
             decays = not self.layout.layers <= position < len(self.layout.names)
-            for first, last in pairwise([0, *changes, len(gradient)]):
+            for first, last in pairwise([0, *changes, len(l2)]):
                 by_step = (0.0, l1[first]) if self.plan.proximal else (l1[first], 0.0)
-                terms = np.array([l2[first], *by_step, decays, multiplier], dtype=self.layout.dtype)
-                pieces = [array[first:last] for array in state]
-                kernel = self.plan.rule.kernel
-                calls.append(
-                    updates.update(kernel, pieces, gradient[first:last], terms, self.table)
-                )
+                terms = [l2[first], *by_step, decays, self.multipliers[position]]
+                *state, gradient = (matrix[first:last] for matrix in matrices)
+                calls.append(updates.update(rule.kernel, state, gradient, terms, self.table))
         return calls
 
     def _strengths(self, position: int, rows: int) -> tuple[Array, Array]:

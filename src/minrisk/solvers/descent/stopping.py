@@ -1,12 +1,14 @@
 """When a descent ends before its last epoch."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 
-from minrisk.piece import Piece, require_choice, require_number
+from minrisk.piece import Piece, require_choice, require_number, stores_arguments
 
 MONITORS = ("validation", "training")
 
 
+@stores_arguments
 class EarlyStopping(Piece):
     """Ends a descent after `patience` epochs without progress, and restores the best weights.
 
@@ -28,18 +30,11 @@ class EarlyStopping(Piece):
     EarlyStopping(patience=5)
     """
 
-    def __init__(
-        self,
-        patience: int | None = 10,
-        *,
-        tol: float = 1e-4,
-        monitor: str = "validation",
-        restore: bool = True,
-    ) -> None:
-        self.patience = patience
-        self.tol = tol
-        self.monitor = monitor
-        self.restore = restore
+    patience: int | None = 10
+    _: KW_ONLY
+    tol: float = 1e-4
+    monitor: str = "validation"
+    restore: bool = True
 
     def validate(self) -> None:
         if self.patience is not None:

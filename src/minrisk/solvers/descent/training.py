@@ -1,88 +1,75 @@
 """The loop over epochs, for one model or for the members of an ensemble side by side."""
 
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design.streamed_rows import StreamedRows
 from minrisk.hypotheses import Parameters
-from minrisk.problem import Controls, Problem, Progress, Result, Solution, Split, Status
+from minrisk.problem import Controls, Problem, Progress, Result, Solution, Status
 from minrisk.solvers.descent.divergence import Watch
 from minrisk.solvers.descent.feed import Store
 from minrisk.solvers.descent.held_out import HeldOut
+from minrisk.solvers.descent.loaders import SAMPLE_ROWS, Loader, MemoryLoader, resident_loss
 from minrisk.solvers.descent.plan import Plan
 from minrisk.solvers.descent.pruning import prune
 from minrisk.solvers.descent.schedules import FINITE
-from minrisk.solvers.descent.stepper import Stepper
-
-Outcome = TypeVar("Outcome")
-SAMPLE_ROWS = 1024
+from minrisk.solvers.descent.stepper import State, Stepper
+from minrisk.solvers.descent.streamed import StreamLoader
 
 
 @np.errstate(all="ignore")  # Overflow is divergence, and `Watch` reports it as that.
 def train(problem: Problem, plan: Plan, controls: Controls) -> Solution:
-    seed = controls.progress.seed if controls.progress else controls.seed
-    validates = plan.stop is not None and plan.stop.monitor == "validation"
-    splits = controls.splits(controls.members, seed) if validates else []
-    if validates and not splits:
-        plan = replace(plan, stop=None)
-    controls = replace(controls, seed=seed)
-    run = Run(problem, plan, controls, splits)
+    controls = replace(controls, seed=(controls.progress or controls).seed)
+    if isinstance(problem.rows, StreamedRows):
+        loader: Loader = StreamLoader(problem, problem.rows, plan, controls.members)
+    else:
+        splits = controls.splits(controls.members, controls.seed) if plan.validates else []
+        loader = MemoryLoader(problem, splits)
+    unstopped = replace(plan, stop=None)
+    plan = unstopped if plan.validates and not loader.splits else plan
+    run = Run(problem, plan, controls, loader)
     solution = run.finish()
-    unseen = np.full(problem.rows.count, bool(splits))
-    for training, _ in splits:
+    unseen = np.full(loader.resident.rows.count, bool(loader.splits))
+    for training, _ in loader.splits:
         unseen[training] = False
     if not (plan.retrains and run.best and unseen.any()):
         return solution
-    again = Run(problem, replace(plan, stop=None), controls, []).finish(like=run.best)
+    again = Run(problem, unstopped, controls, MemoryLoader(problem, [])).finish(like=run.best)
     return replace(again, result=replace(solution.result, objective=again.result.objective))
 
 
 @dataclass(frozen=True)
-class _Snapshot:
+class _Checkpoint:
     epochs: int
     inverse_temperature: float
-    steps: list[int]
-    vectors: list[dict[str, Array]]
+    states: list[State]
 
 
 class Run:
-    """`problem` has the rows in memory. It is the `whole` problem, unless that is streamed."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        plan: Plan,
-        controls: Controls,
-        splits: list[Split],
-        whole: Problem | None = None,
-    ) -> None:
-        self.whole = whole or problem
-        self.problem, self.plan, self.controls, self.splits = problem, plan, controls, splits
-        self.store, self.earlier = (
-            Store(problem),
-            controls.progress.epochs if controls.progress else 0,
-        )
+    def __init__(self, problem: Problem, plan: Plan, controls: Controls, loader: Loader) -> None:
+        self.problem, self.plan, self.controls, self.loader = problem, plan, controls, loader
+        self.store, self.splits = Store(loader.resident), loader.splits
+        # The epochs of earlier fits, and of those and this one together.
+        self.earlier = self.epochs = controls.progress.epochs if controls.progress else 0
         # For streamed rows this takes a pass, which the members' threads could not wait for.
-        self.constant = self.whole.best_intercept if controls.from_best_constant else None
-        self.steppers: list[Stepper] = self._each(self._stepper)
-        self.held_out = None
-        if splits:
-            self.held_out = HeldOut(
-                problem, [part for _, part in splits], calibrated=plan.calibrated
-            )
-        self.history: dict[str, list[float]] = {"objective": [], "training_loss": []}
+        self.constant = problem.best_intercept if controls.from_best_constant else None
+        self.steppers: list[Stepper] = loader.side_by_side(self._stepper, controls.members)
+        parts = [held_out for _, held_out in self.splits]
+        self.held_out = HeldOut(loader.resident, parts, plan.calibrated) if parts else None
+        self.history = defaultdict[str, list[float]](list)
         self.watched: list[float] = []
-        self.best: _Snapshot | None = None
+        self.best: _Checkpoint | None = None
 
-    def finish(self, like: _Snapshot | None = None) -> Solution:
+    def finish(self, like: _Checkpoint | None = None) -> Solution:
         """`like` is the best of another run, whose length and calibration this one takes."""
-        plan, count = self.plan, self.problem.rows.count
+        plan, steppers, count = self.plan, self.steppers, self.store.count
         sample = np.linspace(0, count - 1, min(SAMPLE_ROWS, count)).round().astype(np.int64)
-        watch = Watch(self.whole, plan, self._objective(sample))
+        watch = Watch(self.problem, plan, resident_loss(steppers, sample) + self._penalty())
         status: Status = "completed"
+        start = steppers[0].theta.copy()
         for epoch in (epochs := self._epochs()[: like.epochs - self.earlier if like else None]):
             objective = self._run_epoch(epoch)
             watch.check_epoch(epoch, objective)
@@ -91,51 +78,44 @@ class Run:
                 status = "early_stopped"
                 break
 
-        kept = self.best or self._snapshot(copied=False)
-        for stepper, vectors in zip(self.steppers, kept.vectors, strict=True):
-            stepper.restore(vectors)
-        finite = all(np.isfinite(flat).all() for one in kept.vectors for flat in one.values())
+        kept = self.best or self._checkpoint([])  # The last state needs no restoring.
+        for stepper, state in zip(steppers, kept.states, strict=False):
+            stepper.restore(state)
+        finite = all(np.isfinite(flat).all() for one in steppers for flat in one.vectors.values())
         inverse_temperature = (like or kept).inverse_temperature
-        if (
-            plan.proximal
-            and plan.batch_size < self.whole.rows.count
-            and not self.controls.one_epoch
-        ):
+        is_noisy = plan.batch_size < self.problem.rows.count
+        if plan.proximal and is_noisy and not self.controls.one_epoch:
             self._prune()
-        objective = self._whole_objective(inverse_temperature)
+        objective = self._objective(inverse_temperature)
         # The epochs' objectives are no yardstick if they come from other weights or rows.
-        settled = not (
-            self.best or plan.average or self.splits or self.problem.restraints.variations
-        )
+        settled = not (self.best or plan.average or self.splits or self.store.variations)
         warning = watch.check_end(objective if finite else np.inf, settled=settled)
-        members = [stepper.layout.unpack(stepper.shown) for stepper in self.steppers]
+        warning = warning or watch.check_distance(steppers[0].theta - start)
+        members = [stepper.layout.unpack(stepper.shown) for stepper in steppers]
         for member in members if plan.calibrated else ():
             member.weights[-1] *= inverse_temperature
             member.biases[-1] *= inverse_temperature
         history = {name: np.array(values) for name, values in self.history.items()}
-        states = [stepper.state() for stepper in self.steppers]
+        steps, vectors = [one.steps for one in steppers], [one.to_save() for one in steppers]
         return Solution(
             members[0],
             Result(objective, None, status, plan.name, history),
             warning=None if self.controls.one_epoch else warning,
             companions=tuple(members[1:]),
-            progress=Progress(self.controls.seed, kept.epochs, kept.steps, states),
+            progress=Progress(self.controls.seed, kept.epochs, steps, vectors),
         )
 
-    def _each(self, work: Callable[[int], Outcome]) -> list[Outcome]:
-        return list(self.problem.rows.team.map(work, range(self.controls.members)))
-
     def _stepper(self, member: int) -> Stepper:
-        problem, controls, rows = self.problem, self.controls, self.problem.rows
+        problem, controls = self.loader.resident, self.controls
         if controls.start is None:
             start = self._fresh(np.random.default_rng([controls.seed, member]))
         else:
             start = (controls.start, *controls.companions)[member]
-        training = self.splits[member][0] if self.splits else np.arange(rows.count)
-        team = rows.team.part(controls.members)
+        training = self.splits[member][0] if self.splits else np.arange(self.store.count)
+        team = problem.rows.team.part(controls.members)
         stepper = Stepper(problem, self.plan, self.store, start, training, team)
-        if controls.progress:
-            stepper.resume(controls.progress.steps[member], controls.progress.vectors[member])
+        if progress := controls.progress:
+            stepper.resume(State(progress.steps[member], progress.vectors[member]))
         return stepper
 
     def _fresh(self, rng: np.random.Generator) -> Parameters:
@@ -158,72 +138,56 @@ class Run:
 
     def _run_epoch(self, epoch: int) -> float:
         """Returns the objective on the way, as a mean over the members."""
-        penalty, number = self._penalty("theta"), self.earlier + len(self.history["objective"])
+        penalty = self._penalty("theta")
+        self.epochs += 1
 
         def run(member: int) -> tuple[float, Array | None]:
-            stepper = self.steppers[member]
-            rng = np.random.default_rng([self.controls.seed, member, number + 1])
-            loss = self._advance(member, epoch, rng)
-            return loss, stepper.passes.scores(self.splits[member][1]) if self.splits else None
+            rng = np.random.default_rng([self.controls.seed, member, self.epochs])
+            loss = self.loader.run_epoch(self.steppers[member], member, epoch, rng)
+            return loss, self._held_out_scores(member) if self.splits else None
 
-        losses, scores = zip(*self._each(run), strict=True)
+        losses, scores = zip(*self.loader.side_by_side(run, len(self.steppers)), strict=True)
         loss = sum(losses) / len(losses)
-        self.history["training_loss"].append(loss)
         self.history["objective"].append(loss + penalty)
+        self.history["training_loss"].append(loss)
         if self.held_out:
-            self.history.setdefault("validation_loss", []).append(self.held_out.measure(scores))
-            self._note(self.history["validation_loss"][-1] - self.held_out.floor)
+            self.history["validation_loss"].append(validation := self.held_out.measure(scores))
+            self._note(validation - self.held_out.floor)
         elif self.plan.stop:
-            self._note(self._whole_objective() - self.whole.floor)
+            self._note(self._objective() - self.problem.floor)
         return loss + penalty
 
-    def _advance(self, member: int, epoch: int, rng: np.random.Generator) -> float:
-        return self.steppers[member].run_epoch(epoch, rng)
+    def _note(self, watched: float) -> None:
+        is_best = watched < min(self.watched, default=np.inf)
+        if is_best and self.plan.stop and self.plan.stop.restore:
+            self.best = self._checkpoint([stepper.state() for stepper in self.steppers])
+        self.watched.append(watched)
 
-    def _whole_objective(self, inverse_temperature: float = 1.0) -> float:
-        return self._objective(np.arange(self.problem.rows.count), inverse_temperature)
+    def _checkpoint(self, states: list[State]) -> _Checkpoint:
+        factor = self.held_out.inverse_temperature if self.held_out else 1.0
+        return _Checkpoint(self.epochs, factor, states)
 
     def _prune(self) -> None:
+        def objective() -> float:
+            """With the loss on held-out rows, if there are any."""
+            if not self.held_out:
+                return self._objective()
+            scores = self.loader.side_by_side(self._held_out_scores, len(self.steppers))
+            return self.held_out.measure(scores) + self._penalty()
+
         for penalty in self.problem.kernel_penalties:
             if penalty.is_grouped and self.problem.allows_zero:
                 layers = [stepper.layout.weights(stepper.shown)[0] for stepper in self.steppers]
-                prune(layers, penalty, self._judge)
+                prune(layers, penalty, objective)
 
-    def _judge(self) -> float:
-        """The objective, with the loss on held-out rows if there are any."""
-        if not self.held_out:
-            return self._whole_objective()
-        scores = self._each(lambda m: self.steppers[m].passes.scores(self.splits[m][1]))
-        return self.held_out.measure(scores) + self._penalty("shown")
+    def _held_out_scores(self, member: int) -> Array:
+        return self.steppers[member].passes.scores(self.splits[member][1])
 
-    def _note(self, watched: float) -> None:
-        assert self.plan.stop is not None
-        if self.plan.stop.restore and watched < min(self.watched, default=np.inf):
-            self.best = self._snapshot(copied=True)
-        self.watched.append(watched)
+    def _objective(self, inverse_temperature: float = 1.0) -> float:
+        return self.loader.mean_loss(self.steppers, inverse_temperature) + self._penalty()
 
-    def _snapshot(self, *, copied: bool) -> _Snapshot:
-        return _Snapshot(
-            self.earlier + len(self.history["objective"]),
-            self.held_out.inverse_temperature if self.held_out else 1.0,
-            [stepper.steps for stepper in self.steppers],
-            [
-                {name: flat.copy() if copied else flat for name, flat in stepper.vectors.items()}
-                for stepper in self.steppers
-            ],
-        )
-
-    def _objective(self, listed: Array, inverse_temperature: float = 1.0) -> float:
-        """The loss of the members' mean scores on some rows, plus their mean penalty."""
-        rows, members = self.problem.rows, range(len(self.steppers))
-        scores = np.zeros((len(listed), rows.outputs))
-        for own in rows.team.map(lambda m: self.steppers[m].passes.scores(listed), members):
-            scores += own * (inverse_temperature / len(members))
-        losses = self.problem.loss.values(rows.y[listed], scores)
-        loss = float((rows.normalised_weights[listed] @ losses).sum()) * rows.count / len(listed)
-        return loss + self._penalty("shown")
-
-    def _penalty(self, vector: str) -> float:
+    def _penalty(self, vector: str = "shown") -> float:
+        """The members' mean."""
         if all(penalty.is_flat for penalty in self.problem.penalties):
             return 0.0
         weights = [stepper.layout.weights(getattr(stepper, vector)) for stepper in self.steppers]

@@ -90,12 +90,14 @@ def average(mean: Array, theta: Array, table: Array) -> Call:
     return Call(address, len(mean), len(mean) / 4, (mean,), (theta,), (table,))
 
 
-def update(kernel: str, state: list[Array], gradient: Array, penalty: Array, table: Array) -> Call:
+def update(
+    kernel: str, state: list[Array], gradient: Array, terms: list[Any], table: Array
+) -> Call:
     """Move `state`, which is parameters and then the rule's slots, by one step.
 
-    `penalty` holds the L2 strength, the L1 strength taken by subgradient, that taken by a proximal
+    `terms` are the L2 strength, the L1 strength taken by subgradient, that taken by a proximal
     step, a factor on the weight decay, and one on the rate.
     """
     address = kernel_address({"momentum": _momentum, "adam": _adam}[kernel], gradient.dtype)
-    rows, width = gradient.shape
+    (rows, width), penalty = gradient.shape, np.array(terms, gradient.dtype)
     return Call(address, rows, gradient.size, tuple(state), (gradient,), (penalty, table), (width,))
