@@ -40,8 +40,11 @@ X = TABLE[INPUTS]
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     options |= {"scheduler_kwargs": {"dashboard": False}}
+    # On a busy machine, an idle worker would take over another's tasks and fetch their rows. The
+    # scheduler reads this setting only as it starts.
+    settings = {"scheduler.work-stealing": False, "worker.profile.enabled": False}
     with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
+        dask.config.set({f"distributed.{name}": value for name, value in settings.items()}),
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster,
     ):
         yield cluster
@@ -116,13 +119,10 @@ def test_no_rows_of_a_linear_fit_leave_their_worker(client):
     def traffic(dask_worker):
         return dask_worker.transfer_outgoing_bytes_total
 
-    with dask.config.set({"distributed.scheduler.work-stealing": False}):
-        A = da.random.default_rng(0).normal(size=(400_000, 10), chunks=(50_000, 10)).persist()
-        y = A.map_blocks(
-            lambda block: np.sin(50 * block[:, 1]) < block[:, 0], drop_axis=1, dtype=bool
-        )
-        before = sum(client.run(traffic).values())
-        assert mr.Classifier(regularizer=mr.L2(1e-3)).fit(A, y).result_.status == "optimal"
+    A = da.random.default_rng(0).normal(size=(400_000, 10), chunks=(50_000, 10)).persist()
+    y = A.map_blocks(lambda block: np.sin(50 * block[:, 1]) < block[:, 0], drop_axis=1, dtype=bool)
+    before = sum(client.run(traffic).values())
+    assert mr.Classifier(regularizer=mr.L2(1e-3)).fit(A, y).result_.status == "optimal"
     assert sum(client.run(traffic).values()) - before < 0.03 * A.nbytes
 
 
