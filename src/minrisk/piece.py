@@ -22,7 +22,18 @@ class Piece:
         """Raise a ValueError if an argument is unusable. Called when a fit starts."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The arguments. With `deep`, those of a piece among them too, as in `stop__patience`."""
+        """The arguments that it was made with.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to add those of a piece among them, under names such as `stop__patience`.
+
+        Returns
+        -------
+        dict
+            Each argument by its name.
+        """
         arguments = {name: getattr(self, name) for name in _defaults(self)}
         for name, value in list(arguments.items()) if deep else ():
             if isinstance(value, Piece):
@@ -30,7 +41,17 @@ class Piece:
         return arguments
 
     def set_params(self, **arguments: Any) -> Self:
-        """Change arguments, by the names that `get_params` gives them."""
+        """Change arguments.
+
+        Parameters
+        ----------
+        **arguments
+            New values, by the names that `get_params` gives.
+
+        Returns
+        -------
+        self
+        """
         for key in sorted(arguments, key=lambda key: "__" in key):
             name, _, inner = key.partition("__")
             if name not in (known := _defaults(self)):

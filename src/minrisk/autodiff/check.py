@@ -75,15 +75,15 @@ def check_gradients(
     for position, (point, slope) in enumerate(zip(points, slopes, strict=True)):
         for entry in np.ndindex(point.shape):
             centre = float(point[entry])
-            reach = step * max(1.0, abs(centre))
+            offset = step * max(1.0, abs(centre))
             ends = []
-            for moved in (centre + reach, centre - reach):
+            for moved in (centre + offset, centre - offset):
                 point[entry] = moved
                 ends.append(float(function(*map(variable, points)).value))
             point[entry] = centre
-            estimate = (ends[0] - ends[1]) / (2 * reach)
+            estimate = (ends[0] - ends[1]) / (2 * offset)
             # Differences cannot resolve a slope below the rounding of the function's value.
-            rounding = 8 * np.finfo(np.float64).eps * abs(value) / reach
+            rounding = 8 * np.finfo(np.float64).eps * abs(value) / offset
             size = max(np.abs(slope).max(), abs(estimate), rounding / tolerance, 1e-300)
             error = abs(slope[entry] - estimate) / size
             if not error <= tolerance:

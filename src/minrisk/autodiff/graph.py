@@ -20,8 +20,6 @@ class Operation(ABC):
     """A function of arrays, with its derivative."""
 
     name: str
-    # Whether an input may be a sparse matrix. Other operations get a dense copy.
-    takes_sparse = False
 
     @abstractmethod
     def forward(self, *values: Array) -> Array:
@@ -250,21 +248,21 @@ def as_function(outputs: Sequence[Node], leaves: Sequence[Node]) -> Callable[...
     order = topological_order(outputs)
     readers = count_readers(order, outputs)
     constants: dict[Node, Array] = {node: node.data for node in order if isinstance(node, Leaf)}
-    steps, has_sparse = [], any(map(sparse.issparse, constants.values()))
+    for leaf, data in constants.items():
+        if sparse.issparse(data) and not structure.is_only_multiplied(leaf, order):
+            constants[leaf] = as_dense(data)
+    steps = []
     for node in order:
         if node.operation is not None:
             for source in node.inputs:
                 readers[source] -= 1
             spent = {source for source in node.inputs if not readers[source]}
-            steps.append((node, node.operation, spent))
+            steps.append((node, node.operation.forward, spent))
 
     def function(*arrays: Array) -> list[Array]:
         values = constants | dict(zip(leaves, arrays, strict=True))
-        for node, operation, spent in steps:
-            inputs = map(values.__getitem__, node.inputs)
-            if has_sparse and not operation.takes_sparse:
-                inputs = map(as_dense, inputs)
-            values[node] = operation.forward(*inputs)
+        for node, forward, spent in steps:
+            values[node] = forward(*map(values.__getitem__, node.inputs))
             for source in spent:
                 del values[source]
         return [values[node] for node in outputs]

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from minrisk.arrays import Array, Shape, as_dense
+from minrisk.arrays import Array, Shape
 from minrisk.autodiff.graph import Node, Operand, Operation, as_node
 
 
 class MatMul(Operation):
-    name, takes_sparse = "matmul", True
+    name = "matmul"
 
     def forward(self, *values: Array) -> Array:
         left, right = values
-        return as_dense(left @ right)
+        return np.asarray(left @ right)
 
     def backward(self, node: Node, upstream: Node, position: int) -> Node:
         left, right = node.inputs
@@ -26,7 +26,7 @@ class MatMul(Operation):
 
 
 class Transpose(Operation):
-    name, takes_sparse = "transpose", True
+    name = "transpose"
 
     def forward(self, *values: Array) -> Array:
         return values[0].T
@@ -130,6 +130,17 @@ def matmul(left: Operand, right: Operand) -> Node:
     rows, depth, columns = math.prod(a.shape[:-1]), b.shape[0], math.prod(b.shape[1:])
     factors = reshape(a, (rows, depth)), reshape(b, (depth, columns))
     return reshape(Node(MatMul(), factors, (rows, columns)), a.shape[:-1] + b.shape[1:])
+
+
+def is_only_multiplied(source: Node, nodes: list[Node]) -> bool:
+    """Whether it is only a left factor of products, transposed or not. It may then be sparse."""
+    return all(
+        is_only_multiplied(reader, nodes)
+        if isinstance(reader.operation, Transpose)
+        else isinstance(reader.operation, MatMul) and reader.inputs[1] is not source
+        for reader in nodes
+        if source in set(reader.inputs)
+    )
 
 
 def transpose(x: Node) -> Node:

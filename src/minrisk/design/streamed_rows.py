@@ -220,9 +220,9 @@ class _Digest:
             return cls(y[examples[present]], np.bincount(numbers, weights)[present], True)
         # Several labels in a row: each column is +1 for as much weight as its label has, then -1.
         positive = weights @ (y > 0)
-        shares = positive / (positive + weights @ (y < 0))
-        edges = np.unique([0.0, *shares, 1.0])
-        return cls(np.where(edges[:-1, None] < shares, 1.0, -1.0), np.diff(edges) * weights.sum())
+        rates = positive / (positive + weights @ (y < 0))
+        edges = np.unique([0.0, *rates, 1.0])
+        return cls(np.where(edges[:-1, None] < rates, 1.0, -1.0), np.diff(edges) * weights.sum())
 
     def __add__(self, other: _Digest) -> _Digest:
         y, weights = np.vstack([self.y, other.y]), np.append(self.weights, other.weights)

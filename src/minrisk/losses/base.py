@@ -111,7 +111,18 @@ class Loss(Piece):
                 setattr(cls, name, vars(Loss)[name])
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
-        """The loss of each entry, or of each row as one column."""
+        """Write the loss with `minrisk.autodiff`.
+
+        Parameters
+        ----------
+        y, z : Node of shape (n_rows, n_outputs)
+            The targets and the scores.
+
+        Returns
+        -------
+        Node of shape (n_rows, n_outputs), (n_rows, 1) or (n_rows,)
+            The loss of each entry, or of each row.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, y, z).")
 
     def predict(self, z: Array) -> Array:

@@ -131,7 +131,17 @@ class Model:
         return weights[0] if self.target.is_flat else weights
 
     def encode(self, X: Any) -> Matrix:
-        """The matrix of shape (n_rows, n_features) that the hypothesis takes."""
+        """The matrix that the hypothesis takes.
+
+        Parameters
+        ----------
+        X : array-like or dataframe of shape (n_rows, n_inputs)
+            A table in memory.
+
+        Returns
+        -------
+        ndarray or sparse array of shape (n_rows, n_features)
+        """
         return self.encoding.matrix(X, scaled=not self.hypothesis.is_linear, compact=True)
 
     def scores_of(self, encoded: Matrix) -> Array:
@@ -139,18 +149,54 @@ class Model:
         return self.hypothesis.scores(encoded, *self.members)
 
     def scores(self, X: Any) -> Array:
-        """The hypothesis's scores for a table in memory, of shape (n_rows, n_outputs)."""
+        """The hypothesis's scores, before any link or threshold.
+
+        Parameters
+        ----------
+        X : array-like or dataframe of shape (n_rows, n_inputs)
+            A table in memory.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_outputs)
+        """
         return self.scores_of(self.encode(X))
 
     def predict(self, X: Any, exposure: Any = None) -> Array:
-        """A prediction for each row of a table in memory, in the form of the training targets."""
+        """A prediction for each row, in the form of the training targets.
+
+        Parameters
+        ----------
+        X : array-like or dataframe of shape (n_rows, n_inputs)
+            A table in memory.
+        exposure : float or array-like of shape (n_rows,), optional
+            Multiplies each row's predicted rate.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+        """
         scores = self.scores(X)
         return self.target.predict(scores, self._exposure(X, exposure, len(scores)))
 
     def predict_interval(
         self, X: Any, coverage: float, exposure: Any = None
     ) -> tuple[Array, Array]:
-        """Lower and upper bounds, each shaped as `predict`'s result."""
+        """A regression's prediction intervals.
+
+        Parameters
+        ----------
+        X : array-like or dataframe of shape (n_rows, n_inputs)
+            A table in memory.
+        coverage : float
+            The share of new targets that they should hold, between 0 and 1.
+        exposure : float or array-like of shape (n_rows,), optional
+            Multiplies each row's predicted rate.
+
+        Returns
+        -------
+        lower, upper : ndarray of shape (n_rows,) or (n_rows, n_targets)
+        """
         outcomes = self.outcomes(X, None, exposure, coverage)
         assert isinstance(self.target, Quantities)
         assert outcomes.lower is not None

@@ -9,7 +9,7 @@ from minrisk import autodiff as ad
 from minrisk.arrays import Array, as_dense
 from minrisk.autodiff.replay.call import Call, allocate
 from minrisk.autodiff.replay.sparse_rows import SparseRows
-from minrisk.autodiff.structure import MatMul
+from minrisk.autodiff.structure import is_only_multiplied
 from minrisk.problem import Problem
 from minrisk.solvers.descent.batches import Source
 from minrisk.solvers.descent.expanding import expand
@@ -41,7 +41,7 @@ class Store:
             self.inputs = Source(inputs, self.dtype)
             thin = sparse.issparse(inputs) and inputs.nnz < SPARSE_DENSITY * rows.count * self.width
             is_altered = self.variations or restraints.input_dropout
-            self.stays_sparse = thin and not is_altered and _only_multiplies_its_input(problem)
+            self.stays_sparse = thin and not is_altered and _takes_sparse_rows(problem)
         self.targets = Source(rows.y, self.dtype)
         # Weights of mean 1 make a batch's mean an unbiased estimate of the objective.
         self.weights = Source((rows.normalised_weights * rows.count)[:, None], self.dtype)
@@ -60,14 +60,12 @@ class Store:
             expand(self.expansion, block, out)
 
 
-def _only_multiplies_its_input(problem: Problem) -> bool:
-    """Whether the graph has `x` only as the left factor of products, as sparse rows need."""
+def _takes_sparse_rows(problem: Problem) -> bool:
     if problem.hypothesis.ends_in_a_layer:
         return True
     x = ad.variable(np.ones((2, problem.rows.columns)))
-    nodes = ad.topological_order([problem.hypothesis.graph_at(problem.start(), x)])
-    readers = (node for node in nodes if x in set(node.inputs))
-    return all(isinstance(one.operation, MatMul) and one.inputs[1] is not x for one in readers)
+    scores = problem.hypothesis.graph_at(problem.start(), x)
+    return is_only_multiplied(x, ad.topological_order([scores]))
 
 
 class Feed:
