@@ -43,6 +43,8 @@ def cluster():
     # On a busy machine, an idle worker would take over another's tasks and fetch their rows. The
     # scheduler reads this setting only as it starts.
     settings = {"scheduler.work-stealing": False, "worker.profile.enabled": False}
+    # The cluster would close a worker that is still restarting 15 seconds after a kill.
+    settings |= {"deploy.lost-worker-timeout": "1h"}
     with (
         dask.config.set({f"distributed.{name}": value for name, value in settings.items()}),
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster,
