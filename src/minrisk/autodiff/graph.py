@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
-from minrisk.arrays import Array, Shape
+from minrisk.arrays import Array, Shape, as_dense
 
 Operand: TypeAlias = "Node | ArrayLike"
 
@@ -247,6 +248,9 @@ def as_function(outputs: Sequence[Node], leaves: Sequence[Node]) -> Callable[...
     order = topological_order(outputs)
     readers = count_readers(order, outputs)
     constants: dict[Node, Array] = {node: node.data for node in order if isinstance(node, Leaf)}
+    for leaf, data in constants.items():
+        if sparse.issparse(data) and not structure.is_only_multiplied(leaf, order):
+            constants[leaf] = as_dense(data)
     steps = []
     for node in order:
         if node.operation is not None:

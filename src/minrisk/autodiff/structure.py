@@ -132,6 +132,17 @@ def matmul(left: Operand, right: Operand) -> Node:
     return reshape(Node(MatMul(), factors, (rows, columns)), a.shape[:-1] + b.shape[1:])
 
 
+def is_only_multiplied(source: Node, nodes: list[Node]) -> bool:
+    """Whether it is only a left factor of products, transposed or not. It may then be sparse."""
+    return all(
+        is_only_multiplied(reader, nodes)
+        if isinstance(reader.operation, Transpose)
+        else isinstance(reader.operation, MatMul) and reader.inputs[1] is not source
+        for reader in nodes
+        if source in set(reader.inputs)
+    )
+
+
 def transpose(x: Node) -> Node:
     return Node(Transpose(), (x,), x.shape[::-1])
 
