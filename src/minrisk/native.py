@@ -26,6 +26,11 @@ def compiled(function: Function) -> Function:
     return _jit(function, **options)
 
 
+def compiled_fused(function: Function) -> Function:
+    """As `compiled`, but sums keep their order. A product may be added without rounding it."""
+    return _jit(function, error_model="numpy", fastmath={"contract"})
+
+
 def compiled_exactly(function: Function) -> Function:
     """As `compiled`, for code that depends on how each operation rounds."""
     return _jit(function)

@@ -258,3 +258,5 @@ class Controls:
     one_epoch: bool = False
     # Whether a network's last biases start at the best constant, and not at 0.
     from_best_constant: bool = False
+    # Whether least squares is factored wherever that fits, even if iterations would cost less.
+    by_factoring: bool = False

@@ -242,8 +242,13 @@ def evaluate(outputs: Sequence[Node]) -> list[Array]:
     return as_function(outputs, ())()
 
 
-def as_function(outputs: Sequence[Node], leaves: Sequence[Node]) -> Callable[..., list[Array]]:
-    """Evaluates the outputs for any arrays in place of some leaves, on any number of threads."""
+def as_function(
+    outputs: Sequence[Node], leaves: Sequence[Node], kernels: dict[str, Any] | None = None
+) -> Callable[..., list[Array]]:
+    """Evaluates the outputs for any arrays in place of some leaves, on any number of threads.
+
+    `kernels` take the place of the operations that they are named for.
+    """
     order = topological_order(outputs)
     readers = count_readers(order, outputs)
     constants: dict[Node, Array] = {node: node.data for node in order if isinstance(node, Leaf)}
@@ -253,7 +258,8 @@ def as_function(outputs: Sequence[Node], leaves: Sequence[Node]) -> Callable[...
             for source in node.inputs:
                 readers[source] -= 1
             spent = {source for source in node.inputs if not readers[source]}
-            steps.append((node, node.operation.forward, spent))
+            forward = (kernels or {}).get(node.operation.name, node.operation.forward)
+            steps.append((node, forward, spent))
 
     def function(*arrays: Array) -> list[Array]:
         values = constants | dict(zip(leaves, arrays, strict=True))

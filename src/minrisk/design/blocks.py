@@ -20,7 +20,7 @@ class Block(ABC):
 
     @abstractmethod
     def times(self, weights: Array) -> Array:
-        """`X @ weights`, for a matrix with a column per output."""
+        """`X @ weights`, for a matrix with a column per output. Each column is contiguous."""
 
     @abstractmethod
     def gather(self, values: Array) -> Array:
@@ -54,14 +54,16 @@ class DenseBlock(Block):
     def times(self, weights: Array) -> Array:
         if PICKING_COST * np.count_nonzero(weights) < weights.size:
             used = np.flatnonzero(weights.any(axis=1))
-            return np.asarray(self.values[:, used] @ weights[used])
-        return np.asarray(self.values @ weights)
+            return np.asarray(weights[used].T @ self.values[:, used].T).T
+        return np.asarray(weights.T @ self.values.T).T
 
     def gather(self, values: Array) -> Array:
         return np.asarray((values.T @ self.values).T)
 
     def gather_squares(self, values: Array) -> Array:
         total = np.zeros((self.shape[1], values.shape[1]))
+        if values.shape[1] == 1 and self.values.dtype == np.float64 and np.ptp(values) == 0:
+            return np.asarray(values[0] * np.einsum("ij,ij->j", self.values, self.values)[:, None])
         for rows, columns, squares in self._squares():
             total[columns] += (values[rows].T @ squares).T
         return total

@@ -13,7 +13,8 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.design.blocks import Block, DenseBlock
 from minrisk.design.coded import CodedMatrix
-from minrisk.design.sparse import SparseBlock
+from minrisk.design.lanes import LANES, load, padded, plus, store
+from minrisk.design.sparse import SparseBlock, mirrored
 from minrisk.native import compiled
 
 
@@ -40,7 +41,7 @@ class CodedBlock(Block):
         places = np.append(matrix.places, width)
         pairs[:, places] = mixed
         pairs[-1] = 0.0
-        result = pairs + pairs.T
+        result = mirrored(pairs)
         np.fill_diagonal(result, result.diagonal() + mixed[:, -1])
         result[np.ix_(places, places)] = DenseBlock(matrix.numbers).gram(weights)
         return result
@@ -59,48 +60,72 @@ class CodedBlock(Block):
         return SparseBlock.of(self.matrix.tocsr(), slice(0, self.shape[0])).by_rows()
 
     def _times(self, numbers: Array, weights: Array) -> Array:
-        out = np.ascontiguousarray(numbers @ weights[self.matrix.places])
-        padded = np.zeros((len(weights) + 1, weights.shape[1]))
-        padded[:-1] = weights
-        _add_levels(self.matrix.codes, padded, out)
-        return out
+        matrix, outputs = self.matrix, weights.shape[1]
+        if outputs == 1:
+            out = numbers @ weights[matrix.places, 0]
+            _add_levels(matrix.codes, np.append(weights, 0.0), out)
+            return np.asarray(out[:, None])
+        wide = padded(weights, len(weights) + 1)
+        out = numbers @ wide[matrix.places]
+        _add_many_levels(matrix.codes, wide, out)
+        return np.asfortranarray(out[:, :outputs])
 
     def _gather(self, numbers: Array, values: Array) -> Array:
-        out = np.zeros((self.shape[1] + 1, values.shape[1]))
-        _sum_by_level(self.matrix.codes, np.ascontiguousarray(values), out)
-        out[self.matrix.places] = (values.T @ numbers).T
-        return out[:-1]
+        matrix, outputs = self.matrix, values.shape[1]
+        wide = values if outputs == 1 else padded(values)
+        out = np.zeros((matrix.width + 1, wide.shape[1]))
+        if outputs == 1:
+            _sum_by_level(matrix.codes, values.ravel(), out.ravel())
+        else:
+            _sum_many_by_level(matrix.codes, wide, out)
+        out[matrix.places] = (wide.T @ numbers).T
+        return out[:-1, :outputs]
 
 
 @compiled
 def _add_levels(codes: Array, weights: Array, out: Array) -> None:
-    flat, outputs = weights.ravel(), out.shape[1]
     for i in range(len(codes)):
-        if outputs == 1:
-            total = 0.0
-            for category in range(codes.shape[1]):
-                total += flat[codes[i, category]]
-            out[i, 0] += total
-        else:
-            for category in range(codes.shape[1]):
-                j = codes[i, category]
-                for k in range(outputs):
-                    out[i, k] += weights[j, k]
+        total = out[i]
+        for category in range(codes.shape[1]):
+            total += weights[codes[i, category]]
+        out[i] = total
 
 
 @compiled
 def _sum_by_level(codes: Array, values: Array, out: Array) -> None:
-    flat, outputs = out.ravel(), out.shape[1]
     for i in range(len(codes)):
-        if outputs == 1:
-            value = values[i, 0]
+        value = values[i]
+        for category in range(codes.shape[1]):
+            out[codes[i, category]] += value
+
+
+@compiled
+def _add_many_levels(codes: Array, weights: Array, out: Array) -> None:
+    width = out.shape[1]
+    for i in range(len(codes)):
+        for k in range(0, width, 2 * LANES):
+            other = min(k + LANES, width - LANES)
+            first, second = load(out, i * width + k), load(out, i * width + other)
             for category in range(codes.shape[1]):
-                flat[codes[i, category]] += value
-        else:
+                row = codes[i, category] * width
+                first = plus(first, 1.0, load(weights, row + k))
+                second = plus(second, 1.0, load(weights, row + other))
+            store(out, i * width + k, first)
+            store(out, i * width + other, second)
+
+
+@compiled
+def _sum_many_by_level(codes: Array, values: Array, out: Array) -> None:
+    width = out.shape[1]
+    for i in range(len(codes)):
+        for k in range(0, width, 2 * LANES):
+            other = min(k + LANES, width - LANES)
+            first, second = load(values, i * width + k), load(values, i * width + other)
             for category in range(codes.shape[1]):
-                j = codes[i, category]
-                for k in range(outputs):
-                    out[j, k] += values[i, k]
+                row = codes[i, category] * width
+                one, two = load(out, row + k), load(out, row + other)
+                store(out, row + k, plus(one, 1.0, first))
+                store(out, row + other, plus(two, 1.0, second))
 
 
 @compiled

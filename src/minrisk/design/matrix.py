@@ -1,14 +1,17 @@
 """All rows of X, cut into blocks, with the sums that do not depend on the targets."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
-from typing import Any
+from itertools import pairwise, starmap
 
 import numpy as np
 from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
-from minrisk.design.blocks import Block, DenseBlock
+from minrisk.design.blocks import CACHED_ENTRIES, Block, DenseBlock
 from minrisk.design.coded import CodedMatrix
 from minrisk.partitions.base import added
 from minrisk.threads import Team
@@ -18,6 +21,7 @@ CHUNK_ENTRIES = 400_000
 MIN_CHUNK_ROWS = 256
 # A large dense matrix with a smaller share of nonzero entries is faster without its zeros.
 COMPRESSED_DENSITY, COMPRESSED_ENTRIES = 0.2, 1_000_000
+BY_WEIGHTS = {"total", "gram", "sizes", "means", "coarse"}
 
 
 class Design:
@@ -25,6 +29,8 @@ class Design:
 
     # The `gram` of some of the rows, where that of all would take a dear pass.
     sampled_gram: Array | None = None
+    # The design that this one differs from only by its weights.
+    source: Design | None = None
 
     def __init__(self, X: Matrix, normalised_weights: Array, outputs: int, team: Team) -> None:
         self.is_coded = isinstance(X, CodedMatrix)
@@ -41,16 +47,11 @@ class Design:
         """With any codes written out as a sparse matrix."""
         return self.stored.tocsr() if self.is_coded else self.stored
 
-    def reduce(self, function: Callable[[slice, Block], tuple[Any, ...]]) -> tuple[Any, ...]:
-        """Apply a function to every block, and add up its results item by item, in order."""
-        results = self.team.map(lambda part: function(*part), self.parts)
-        return added(results)
-
     def sum(self, function: Callable[[Block, Array], Array]) -> Array:
-        """Add up a function of each block and its rows' normalised weights."""
-        return np.asarray(
-            self.reduce(lambda span, block: (function(block, self.normalised_weights[span]),))[0]
-        )
+        """Add up a function of each block and its rows' normalised weights, in order."""
+        weights = self.normalised_weights
+        sums = self.team.map(lambda part: (function(part[1], weights[part[0]]),), self.parts)
+        return np.asarray(added(sums)[0])
 
     @cached_property
     def total(self) -> float:
@@ -73,11 +74,55 @@ class Design:
     def parts(self) -> list[tuple[slice, Block]]:
         count, width = self.stored.shape
         stored = self.density * width
-        # Adding up the blocks' Gram matrices must not cost more than computing them.
-        least = max(MIN_CHUNK_ROWS, min(width, 2048) if count > 2 * width else 0)
-        size = max(least, int(CHUNK_ENTRIES / (stored + 8 * self.outputs)))
-        spans = [slice(start, min(start + size, count)) for start in range(0, count, size)]
-        if self.density == 1 and not self.is_sparse:
+        size = max(MIN_CHUNK_ROWS, int(CHUNK_ENTRIES / (stored + 8 * self.outputs)))
+        # Each block has a sum for every column, which must not outweigh its own work.
+        return self._cut(-(-count // max(size, int(4 * width / (stored + 1)))))
+
+    @cached_property
+    def coarse(self) -> Design:
+        """In blocks so large that adding up their Gram matrices costs less than computing them."""
+        count, width = self.stored.shape
+        pairs = (self.density * width) ** 2 / (1 if self.is_dense else 1 / 25)
+        pieces = max(2, int(count * pairs / (2000 * (width + 1) ** 2)))
+        if pieces >= len(self.parts):
+            return self
+        coarse = copy(self)
+        coarse.parts = self._cut(pieces)
+        return coarse
+
+    @property
+    def is_dense(self) -> bool:
+        return self.density == 1 and not self.is_sparse
+
+    def reweighted(self, weights: Array, team: Team) -> Design:
+        """The same blocks, with weights that may be 0."""
+        other = Design.__new__(Design)
+        vars(other).update({k: v for k, v in vars(self).items() if k not in BY_WEIGHTS})
+        other.parts, other.normalised_weights, other.team = self.parts, weights, team
+        other.source = self
+        return other
+
+    def take_columns(self, columns: Array) -> Matrix:
+        """If dense, with each column contiguous."""
+        if not len(columns):
+            return np.empty((self.stored.shape[0], 0))
+        if self.is_sparse:
+            is_at_hand = "by_columns" in vars(self)
+            return self.by_columns[:, columns].tocsr() if is_at_hand else self.X[:, columns]
+        if self.X.flags.f_contiguous:
+            return self.X.T[columns].T
+        taken = np.empty((len(self.X), len(columns)), self.X.dtype, order="F")
+        for start in range(0, len(taken), size := 64 + CACHED_ENTRIES // len(columns)):
+            taken[start : start + size] = self.X[start : start + size].take(columns, axis=1)
+        return taken
+
+    def _cut(self, pieces: int) -> list[tuple[slice, Block]]:
+        count, width = self.stored.shape
+        # An even number keeps two threads busy to the end.
+        pieces += pieces % 2 * (pieces > 1)
+        edges = sorted({count * piece // pieces for piece in range(pieces + 1)}) if count else []
+        spans, stored = list(starmap(slice, pairwise(edges))), self.density * width
+        if self.is_dense:
             return [(span, DenseBlock(self.X[span])) for span in spans]
 
         if self.is_coded:
@@ -97,7 +142,7 @@ class Design:
     @cached_property
     def gram(self) -> Array:
         """`AᵀWA` for `A = [X, 1]`."""
-        return _finite(self.sum(lambda block, normalised_weights: block.gram(normalised_weights)))
+        return _finite(self.coarse.sum(lambda block, weights: block.gram(weights)))
 
     @cached_property
     def sizes(self) -> Array:
@@ -121,7 +166,12 @@ class Design:
     @cached_property
     def by_columns(self) -> Matrix:
         """A sparse X in CSC form."""
-        return self.X.tocsc()
+        return self.source.by_columns if self.source else self.X.tocsc()
+
+    @cached_property
+    def counts(self) -> Array:
+        """Of the entries that each column of a sparse X stores."""
+        return np.diff(self.by_columns.indptr)
 
 
 def _finite(squares: Array) -> Array:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.design import CHUNK_ENTRIES, MIN_CHUNK_ROWS, Block, Design
+from minrisk.partitions.base import added
 from minrisk.threads import Team
 
 
@@ -37,7 +39,10 @@ class Chunk:
 
     def gather(self, slopes: Array) -> Array:
         """`[X, 1].T @ (weights · slopes)`, the adjoint of `times`."""
-        return np.vstack([self.X.gather(self.weights[:, None] * slopes), self.weights @ slopes])
+        gathered = np.empty((self.X.shape[1] + 1, slopes.shape[1]))
+        gathered[:-1] = self.X.gather(self.weights[:, None] * slopes)
+        gathered[-1] = self.weights @ slopes
+        return gathered
 
     def mean(self, values: Array) -> float:
         """This chunk's part of the weighted mean over rows, summed over outputs."""
@@ -87,11 +92,23 @@ class Rows:
 
     def reduce(self, function: Callable[[Chunk], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Apply a function to every chunk, and add up its results item by item, in order."""
-        return self.design.reduce(
-            lambda span, block: function(
-                Chunk(block, self.y[span], self.normalised_weights[span], span)
-            )
-        )
+        return added(self.team.map(function, self._chunks))
+
+    @cached_property
+    def _chunks(self) -> list[Chunk]:
+        # Like the scores, each output is contiguous: NumPy is slow along a short last axis.
+        y, weights = np.asfortranarray(self.y), self.normalised_weights
+        return [Chunk(block, y[span], weights[span], span) for span, block in self.design.parts]
+
+    @property
+    def coarse(self) -> Rows:
+        """In fewer chunks, for a reduction whose result is a Hessian."""
+        is_same = self.is_streamed or self.design.coarse is self.design
+        return self if is_same else Rows(self.design.coarse, self.y)
+
+    def sized_for(self, outputs: int) -> Rows:
+        """In chunks that stay in cache with so many columns of scores."""
+        return Rows(Design(self.design.stored, self.normalised_weights, outputs, self.team), self.y)
 
     def collect(self, function: Callable[[Chunk], Array]) -> Array:
         """Join a function's results for each chunk's rows."""
@@ -141,7 +158,7 @@ class Rows:
         return self.with_columns(scaled.tocsr() if self.design.is_sparse else scaled)
 
     def select_columns(self, columns: Array) -> Rows:
-        return self.with_columns(self.X[:, columns])
+        return self.with_columns(self.design.take_columns(columns))
 
     def with_columns(self, X: Matrix) -> Rows:
         return Rows.of(X, self.y, self.normalised_weights, self.team)

@@ -10,7 +10,10 @@ import numpy as np
 
 from minrisk.arrays import Array, Matrix
 from minrisk.design.blocks import Block, DenseBlock
+from minrisk.design.lanes import LANES, load, padded, plus, store
 from minrisk.native import compiled
+
+TILE = 32
 
 
 class SparseBlock(Block):
@@ -27,14 +30,20 @@ class SparseBlock(Block):
         return cls(np.ascontiguousarray(matrix.data[stored]), columns, offsets, matrix.shape[1])
 
     def times(self, weights: Array) -> Array:
-        out = np.zeros((self.shape[0], weights.shape[1]))
-        _times(*self.parts, np.ascontiguousarray(weights), out)
-        return out
+        if weights.shape[1] == 1:
+            _times(*self.parts, weights.ravel(), out := np.empty(self.shape[0]))
+            return out[:, None]
+        wide = padded(weights)
+        _times_many(*self.parts, wide, out := np.zeros((self.shape[0], wide.shape[1])))
+        return np.asfortranarray(out[:, : weights.shape[1]])
 
     def gather(self, values: Array) -> Array:
-        out = np.zeros((self.shape[1], values.shape[1]))
-        _gather(*self.parts, np.ascontiguousarray(values), out)
-        return out
+        if values.shape[1] == 1:
+            _gather(*self.parts, values.ravel(), out := np.zeros(self.shape[1]))
+            return out[:, None]
+        wide = padded(values)
+        _gather_many(*self.parts, wide, out := np.zeros((self.shape[1], wide.shape[1])))
+        return out[:, : values.shape[1]]
 
     def gather_squares(self, values: Array) -> Array:
         return self._squared().gather(values)
@@ -46,7 +55,7 @@ class SparseBlock(Block):
         half = np.zeros((self.shape[1] + 1,) * 2)
         _half_gram(*self.parts, np.ascontiguousarray(weights), half)
         half[-1, -1] = weights.sum() / 2
-        return half + half.T
+        return mirrored(half)
 
     def select(self, columns: Array) -> Block:
         if not len(columns):
@@ -84,33 +93,50 @@ def without_repeats(matrix: Matrix) -> Matrix:
 
 @compiled
 def _times(values: Array, columns: Array, starts: Array, weights: Array, out: Array) -> None:
-    flat = weights.ravel()
     for i in range(len(out)):
-        if out.shape[1] == 1:
-            total = 0.0
-            for at in range(starts[i], starts[i + 1]):
-                total += values[at] * flat[columns[at]]
-            out[i, 0] = total
-        else:
-            for at in range(starts[i], starts[i + 1]):
-                value, j = values[at], columns[at]
-                for k in range(out.shape[1]):
-                    out[i, k] += value * weights[j, k]
+        total = 0.0
+        for at in range(starts[i], starts[i + 1]):
+            total += values[at] * weights[columns[at]]
+        out[i] = total
 
 
 @compiled
 def _gather(values: Array, columns: Array, starts: Array, factors: Array, out: Array) -> None:
-    flat = out.ravel()
     for i in range(len(factors)):
-        if out.shape[1] > 1:
+        factor = factors[i]
+        if factor != 0:
             for at in range(starts[i], starts[i + 1]):
-                value, j = values[at], columns[at]
-                for k in range(out.shape[1]):
-                    out[j, k] += value * factors[i, k]
-        elif factors[i, 0] != 0:
-            factor = factors[i, 0]
+                out[columns[at]] += values[at] * factor
+
+
+@compiled
+def _times_many(values: Array, columns: Array, starts: Array, weights: Array, out: Array) -> None:
+    """Two sets of lanes at a time. If they are odd in number, the last is done twice."""
+    width = out.shape[1]
+    for i in range(len(out)):
+        for k in range(0, width, 2 * LANES):
+            other = min(k + LANES, width - LANES)
+            first = second = load(out, i * width + k)
             for at in range(starts[i], starts[i + 1]):
-                flat[columns[at]] += values[at] * factor
+                row = columns[at] * width
+                first = plus(first, values[at], load(weights, row + k))
+                second = plus(second, values[at], load(weights, row + other))
+            store(out, i * width + k, first)
+            store(out, i * width + other, second)
+
+
+@compiled
+def _gather_many(values: Array, columns: Array, starts: Array, factors: Array, out: Array) -> None:
+    width = out.shape[1]
+    for i in range(len(factors)):
+        for k in range(0, width, 2 * LANES):
+            other = min(k + LANES, width - LANES)
+            first, second = load(factors, i * width + k), load(factors, i * width + other)
+            for at in range(starts[i], starts[i + 1]):
+                row, value = columns[at] * width, values[at]
+                one, two = load(out, row + k), load(out, row + other)
+                store(out, row + k, plus(one, value, first))
+                store(out, row + other, plus(two, value, second))
 
 
 @compiled
@@ -125,6 +151,17 @@ def _half_gram(values: Array, columns: Array, starts: Array, weights: Array, out
                     out[j, columns[other]] += weighted * values[other]
                 out[j, j] += weighted * values[at] / 2
                 out[j, ones] += weighted
+
+
+@compiled
+def mirrored(half: Array) -> Array:
+    """Adds its transpose to a matrix in place, in tiles that fit in cache."""
+    for top in range(0, len(half), TILE):
+        for left in range(0, top + 1, TILE):
+            for i in range(top, min(top + TILE, len(half))):
+                for j in range(left, min(left + TILE, i + 1)):
+                    half[i, j] = half[j, i] = half[i, j] + half[j, i]
+    return half
 
 
 @compiled

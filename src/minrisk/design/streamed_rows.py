@@ -73,7 +73,7 @@ class StreamedDesign(Design):
     is_sparse, density = False, 1.0
 
     def __init__(self, slabs: Partitions, total: float, team: Team) -> None:
-        self.slabs, self.total, self.team = slabs, total, team
+        self.slabs, self.total, self.team, self.coarse = slabs, total, team, self
 
     def sum(self, function: Callable[[Block, Array], Array]) -> Array:
         return np.asarray(

@@ -1,6 +1,6 @@
 """A linear model at many strengths of its regularizer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from minrisk.arrays import Array
 from minrisk.data import Dataset, Part
 from minrisk.fitting import notices
 from minrisk.fitting.fit import controls_of
-from minrisk.fitting.regularized import fit_at
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
 from minrisk.model import Learner
 from minrisk.problem import Controls, Result, Solution
+from minrisk.solvers.choice import choose_solver
+from minrisk.solvers.convex.solvers import Exact
 from minrisk.solvers.convex.strengths import strength_range
 from minrisk.threads import teamwork
 from minrisk.warning import warn
@@ -114,9 +115,9 @@ def _strengths(setup: Setup, given: ArrayLike | None) -> Array:
 
 def _follow(setup: Setup, strengths: Array, controls: Controls) -> list[Solution]:
     assert setup.regularizer is not None
-    solutions = {}
-    for position in np.argsort(-strengths):
-        solution = fit_at(setup, setup.regularizer, strengths[position], controls).solution
-        solutions[position] = setup.for_users(solution)
-        controls = replace(controls, start=solution.parameters)
-    return [solutions[position] for position in sorted(solutions)]
+    order = np.argsort(-strengths, kind="stable")
+    problem = setup.problem.penalized(setup.regularizer.shape(setup.setting))
+    solver = choose_solver(setup.spec.solver, problem)
+    assert isinstance(solver, Exact)
+    solutions = solver.follow(problem, strengths[order], controls)
+    return [setup.for_users(solutions[place]) for place in np.argsort(order)]

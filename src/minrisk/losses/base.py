@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from scipy.special import log_expit, log_softmax
+from scipy.special import entr, log_expit, log_softmax
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array, Shape
@@ -18,7 +18,9 @@ from minrisk.losses.links import LINKS, Link
 from minrisk.piece import Omitted, Piece
 
 # On this few scores, building a graph takes about as long as evaluating it, so it is kept.
-FEW_ENTRIES = 2**14
+FEW_ENTRIES = 2**16
+# From this many rows at once, compiled kernels take the place of NumPy's slow functions.
+KERNEL_ROWS = 2048
 # The members of a loss that hold only for the formula that they were written for.
 OF_THE_FORMULA = (
     *("name", "formula", "smooth", "kinked", "quadratic", "asymptotic", "degree"),
@@ -259,7 +261,8 @@ class Loss(Piece):
         if self.is_built_in and scores.data.size <= FEW_ENTRIES:
             function = _recorded(pickle.dumps(self), targets.shape, scores.shape, order)
             return function(targets.data, scores.data)
-        return ad.evaluate(self._derivative_nodes(targets, scores, order))
+        nodes = self._derivative_nodes(targets, scores, order)
+        return as_function(nodes, (), _kernels(scores.shape, order))()
 
     def _derivative_nodes(self, y: ad.Node, z: ad.Node, order: int) -> list[ad.Node]:
         nodes = [self.graph(y, z)]
@@ -275,7 +278,25 @@ def _recorded(loss: bytes, y: Shape, z: Shape, order: int) -> Callable[..., list
     for node in ad.topological_order(outputs):
         if isinstance(node, Leaf):
             node.data.flags.writeable = False  # A constant may be handed out as a result.
-    return as_function(outputs, leaves)
+    return as_function(outputs, leaves, _kernels(z, order))
+
+
+def _kernels(shape: Shape, order: int) -> dict[str, Any] | None:
+    """Only a solver asks for derivatives, and so often that loading them pays."""
+    if not order or shape[0] < KERNEL_ROWS:
+        return None
+    from minrisk.losses.kernels import BY_NAME  # imports Numba
+
+    return BY_NAME
+
+
+def entropy(x: Array) -> Array:
+    """`−x·log(x)`, for conjugates."""
+    if len(x) < KERNEL_ROWS:
+        return np.asarray(entr(x))
+    from minrisk.losses import kernels  # imports Numba
+
+    return kernels.entropy(x)
 
 
 class FunctionLoss(Loss):

@@ -3,11 +3,10 @@
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import entr
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
-from minrisk.losses.base import Curvature, Loss, register, weighted_mean
+from minrisk.losses.base import Curvature, Loss, entropy, register, weighted_mean
 
 
 class MarginLoss(Loss):
@@ -20,7 +19,7 @@ class MarginLoss(Loss):
         return np.asarray(y * change)
 
     def dual_bounds(self, y: Array) -> tuple[Array, Array]:
-        return np.where(y > 0, -self.steepest, 0.0), np.where(y > 0, 0.0, self.steepest)
+        return np.minimum(end := -self.steepest * y, 0.0), np.maximum(end, 0.0)
 
 
 @register
@@ -42,7 +41,7 @@ class Logistic(MarginLoss):
         return Softmax()
 
     def conjugate(self, y: Array, u: Array) -> Array:
-        return np.asarray(-entr(-y * u) - entr(1 + y * u))
+        return np.asarray(-entropy(-y * u) - entropy(1 + y * u))
 
 
 @register
@@ -75,7 +74,7 @@ class Softmax(MarginLoss):
 
     def conjugate(self, y: Array, u: Array) -> Array:
         """Each row of `u` must also sum to 0."""
-        return np.asarray(-entr(u + (y > 0)).sum(axis=1, keepdims=True))
+        return np.asarray(-entropy(u + (y > 0)).sum(axis=1, keepdims=True))
 
 
 @register
@@ -130,7 +129,7 @@ class Exponential(MarginLoss):
         return _log_odds(y, weights) / 2
 
     def conjugate(self, y: Array, u: Array) -> Array:
-        return np.asarray(y * u - entr(-y * u))
+        return np.asarray(y * u - entropy(-y * u))
 
 
 @register

@@ -11,12 +11,15 @@ from minrisk.errors import ConstantWarning, DivergenceError
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.tuning.folds import OutOfFold, make_splits
 from minrisk.fitting.tuning.leave_one_out import LeaveOneOut
+from minrisk.fitting.tuning.together import Together
 from minrisk.fitting.tuning.trials import Fold, ListedFold, StreamedFold
 from minrisk.model.model import Validation
 from minrisk.problem import Controls, Problem
 from minrisk.regularizers import ConvexPenalty, Penalty
+from minrisk.solvers.convex.empty_columns import without_empty_columns
 from minrisk.solvers.convex.routes import is_wide
 from minrisk.solvers.convex.row_space import RowSpace
+from minrisk.solvers.convex.series import Series
 from minrisk.solvers.convex.strengths import StrengthRange, strength_range
 from minrisk.warning import warn
 
@@ -26,6 +29,7 @@ PER_DECADE_L2, PER_DECADE_SPARSE, PER_DECADE_DESCENT = 3, 6, 2
 # Shares of the null objective: a rise that ends the search, and a gain too small to go on for.
 CLEAR_RISE, SLIGHT_GAIN = 2e-3, 1e-4
 LOOSE_TOL = 1e-4
+TOGETHER = 10
 CONSTANT = ", and the model is nearly a constant"
 LEAVE_ONE_OUT_COLUMNS = 2000
 # By default, networks use no further fold once about this many rows have been held out.
@@ -63,6 +67,7 @@ def tune_strength(setup: Setup, shape: ConvexPenalty, controls: Controls) -> Tun
 
 
 def _on_all_rows(setup: Setup, problem: Problem, controls: Controls) -> Tuning | None:
+    problem = without_empty_columns(problem)[0] if setup.is_exact else problem
     shape, cv = problem.penalty, setup.spec.cv
     span = strength_range(problem, shape) if setup.is_linear else _range_for_a_network(problem)
     if setup.is_exact and is_wide(problem) and not problem.rows.design.is_sparse:
@@ -82,7 +87,9 @@ def _on_all_rows(setup: Setup, problem: Problem, controls: Controls) -> Tuning |
         splits = splits[: -(-ENOUGH_FOR_NETWORKS * len(splits) // problem.rows.count)]
     folds = [ListedFold(setup, problem, split) for split in splits]
     if folds := [fold for fold in folds if fold.weight]:
-        validation = _descend(setup, problem, folds, span, controls)
+        validation = _descend(
+            setup, problem, _grouped(setup, problem, folds, controls), span, controls
+        )
         return Tuning(validation, OutOfFold.pooled([fold.scores_at_best() for fold in folds]))
     if cv is not None:
         raise ValueError(
@@ -90,6 +97,21 @@ def _on_all_rows(setup: Setup, problem: Problem, controls: Controls) -> Tuning |
             "the rows are sorted by class, give cv as a number, or shuffle them."
         )
     return None
+
+
+def _grouped(
+    setup: Setup, problem: Problem, folds: list[ListedFold], controls: Controls
+) -> list[Fold | Together]:
+    """Folds that know every class are solved together, a few at a time."""
+    if not (setup.is_exact and Series.takes(problem)):
+        return list(folds)
+    whole = [fold for fold in folds if len(fold.outputs) == problem.rows.outputs]
+    quiet = Controls(controls.tol, controls.max_iter)
+    groups = (whole[first : first + TOGETHER] for first in range(0, len(whole), TOGETHER))
+    return [
+        *(Together(problem, group, quiet) for group in groups),
+        *(fold for fold in folds if fold not in whole),
+    ]
 
 
 def _on_a_sample(
@@ -135,7 +157,11 @@ def _range_for_a_network(problem: Problem) -> StrengthRange:
 
 
 def _descend(
-    setup: Setup, problem: Problem, folds: Sequence[Fold], span: StrengthRange, controls: Controls
+    setup: Setup,
+    problem: Problem,
+    folds: Sequence[Fold | Together],
+    span: StrengthRange,
+    controls: Controls,
 ) -> Validation:
     count = PER_DECADE_SPARSE if problem.penalty.is_sparse else PER_DECADE_L2
     count = count if setup.is_exact else PER_DECADE_DESCENT

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -84,6 +85,23 @@ class ListedFold(Fold):
             return loss, scores if self.setup.task.target.has_intervals else None
 
         return rows.select_rows(self.training), judge, replace(controls, splits=self._inner_splits)
+
+    def losses_of(self, strengths: Array, thetas: Array) -> Array:
+        """Of linear models that were fitted elsewhere, by row of theta, strength and output."""
+        rows, losses = self._held_out_rows, np.empty(len(strengths))
+        scores = np.hsplit(rows.times(thetas.reshape(len(thetas), -1)), len(strengths))
+        for position, (strength, own) in enumerate(zip(strengths, scores, strict=True)):
+            losses[position] = (
+                rows.normalised_weights @ self.problem.loss.values(rows.y, own)
+            ).sum()
+            self.scores[strength] = own.copy() if self.setup.task.target.has_intervals else None
+        return np.where(np.isnan(losses), np.inf, losses)
+
+    @cached_property
+    def _held_out_rows(self) -> Rows:
+        rows, held_out = self.problem.rows, self.held_out
+        y, weights = np.asfortranarray(rows.y[held_out]), rows.normalised_weights[held_out]
+        return Rows.of(rows.design.stored[held_out], y, weights, rows.team)
 
     def scores_at_best(self) -> OutOfFold | None:
         (scores,) = self.scores.values()

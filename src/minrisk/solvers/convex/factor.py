@@ -1,6 +1,7 @@
 """Solves symmetric systems that have no negative curvature, but may be singular."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import linalg
@@ -26,13 +27,23 @@ def cholesky(matrix: Array, jitter: Array | float = 0.0) -> Callable[[Array], Ar
         np.fill_diagonal(padded, diagonal + jitter)
         factor, failed = linalg.lapack.dpotrf(padded, lower=True, clean=False, overwrite_a=True)
         if not failed:
-            return lambda right: linalg.lapack.dpotrs(factor, right, lower=True)[0]
+            return partial(_solve, factor)
         jitter = np.maximum(100 * jitter, least)
+
+
+def _solve(factor: Array, right: Array) -> Array:
+    if right.size > len(right):
+        return np.asarray(linalg.lapack.dpotrs(factor, right, lower=True)[0])
+    # For one right-hand side, LAPACK's routine takes several times as long.
+    half = linalg.blas.dtrsv(factor, right.ravel(), lower=True)
+    return np.asarray(linalg.blas.dtrsv(factor, half, lower=True, trans=True).reshape(right.shape))
 
 
 def inverse_root(matrix: Array) -> Array:
     """`V` with `V @ V.T` an inverse of the matrix, leaving out directions that it has lost."""
     sizes = np.sqrt(matrix.diagonal())
+    if len(matrix) == 1 and 0 < sizes[0] < np.inf:
+        return np.asarray(1 / sizes[:, None])
     sizes = np.where(sizes > 0, sizes, 1.0)
     values, vectors = np.linalg.eigh(np.nan_to_num(matrix / np.outer(sizes, sizes)))
     kept = values > 1e-14 * values.max(initial=0.0)

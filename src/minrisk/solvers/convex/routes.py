@@ -12,6 +12,7 @@ from minrisk.problem import Controls, Problem
 from minrisk.regularizers import Penalty
 from minrisk.solvers.convex.audit import audit
 from minrisk.solvers.convex.certificate import certify
+from minrisk.solvers.convex.costs import BLOCKED, Costs, factoring
 from minrisk.solvers.convex.factor import MAX_CAREFUL, MAX_UNKNOWNS
 from minrisk.solvers.convex.general.methods import general_interior_point, general_newton
 from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent
@@ -21,13 +22,17 @@ from minrisk.solvers.convex.kinked.interior_point import interior_point
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Method, Outcome, Trace, by_chunk, constant_model
 from minrisk.solvers.convex.row_space import RowSpace
-from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient, sampling_stride
+from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient
 from minrisk.solvers.convex.smooth.direct import direct
 from minrisk.solvers.convex.smooth.proximal import careful_proximal_newton, proximal_newton
 
 # Up to this many unknowns, factoring a system takes too little time to be worth avoiding.
 SMALL = 1000
 FEW_COLUMNS = 300
+# What a fit is expected to take: by Newton's method, and by conjugate gradients.
+NEWTON_STEPS, PRODUCTS = 6, 40
+# A cost too small to be worth avoiding.
+NEGLIGIBLE = 2e6
 
 
 def minimise(
@@ -40,9 +45,12 @@ def minimise(
     problem = problem.with_one_penalty()
     start = constant_model(problem) if start is None else start
     parts, solve = separate_outputs(problem), _solve_and_audit if audited else _try_methods
-    if len(parts) == 1:
-        return solve(problem, controls, start)
-    return _join([solve(part, controls, start[:, [k]]) for k, part in enumerate(parts)])
+    return joined(
+        [
+            solve(part, controls, own)
+            for part, own in zip(parts, np.hsplit(start, len(parts)), strict=True)
+        ]
+    )
 
 
 def separate_outputs(problem: Problem) -> list[Problem]:
@@ -63,8 +71,16 @@ def is_wide(problem: Problem) -> bool:
     return wide and problem.is_ridge and problem.penalty.excluded.sum() < rows.count
 
 
+def is_iterative(problem: Problem) -> bool:
+    """Whether a smooth problem's first method gains much from the solutions of others like it."""
+    return _smooth_methods(problem)[0] is not direct
+
+
 def _try_methods(problem: Problem, controls: Controls, start: Array) -> Outcome:
-    first, *others = _smooth_methods(problem) if problem.loss.smooth else _kinked_methods(problem)
+    methods = _smooth_methods(problem) if problem.loss.smooth else _kinked_methods(problem)
+    if controls.by_factoring:
+        methods.sort(key=lambda method: method not in (direct, _in_row_space))
+    first, *others = methods
     outcome = first(problem, controls, start)
     for method in others:
         if outcome.is_final(problem, controls.tol) or len(outcome.trace) >= (
@@ -128,22 +144,28 @@ def _best_of(*outcomes: Outcome) -> Outcome:
 def _smooth_methods(problem: Problem) -> list[Method]:
     if not problem.has_kernels:
         return [general_newton]
-    rows, penalty = problem.rows, problem.norms
-    if penalty.l1:
+    if problem.norms.l1:
         return [proximal_newton]
-    unknowns = rows.columns * (rows.outputs if problem.loss.coupled else 1)
-    exact: list[Method] = [direct] if unknowns <= MAX_UNKNOWNS else []
-    unpenalized = penalty.free.all()
-    if is_wide(problem):
-        if unpenalized or rows.count <= SMALL:
-            return [_in_row_space, *exact, conjugate_gradient]
-        return [conjugate_gradient, _in_row_space]
-    # Conjugate gradients gain where a product costs far less than the Hessian does.
-    cheap_products = (rows.design.is_sparse or problem.loss.coupled) and not rows.is_streamed
-    small = unknowns <= (FEW_COLUMNS if sampling_stride(problem) else SMALL)
-    if exact and (small or unpenalized or not cheap_products):
+    loss, costs, unpenalized = problem.loss, Costs.of(problem), problem.penalty.free.all()
+    unknowns = costs.unknowns if loss.coupled else costs.columns + 1
+    exact: list[Method] = [direct] if unknowns <= MAX_UNKNOWNS + costs.outputs else []
+    if exact and problem.rows.is_streamed:
         return exact
-    return [conjugate_gradient, *exact]
+    # A basis, and then for each step a Hessian, its change into that basis, and its factor.
+    price = costs.gram + 3 * factoring(costs.columns)
+    if not loss.quadratic:
+        change = 2 * BLOCKED * costs.columns * unknowns**2
+        price += NEWTON_STEPS * (costs.hessian + change + factoring(unknowns))
+    if is_wide(problem):
+        exact, price = [_in_row_space, *exact], costs.row_space
+    products = PRODUCTS * (5 if unpenalized else 1)
+    # Only a factorization finds the least weights of least squares, or of more columns than rows.
+    is_needed = unpenalized and (loss.quadratic or is_wide(problem))
+    if exact and (is_needed or price <= max(products * costs.product, NEGLIGIBLE)):
+        return [*exact, conjugate_gradient] if is_wide(problem) else exact
+    # With as many rows as columns, conjugate gradients climb to the Hessian by themselves.
+    budget = np.inf if not exact else price if unpenalized or is_wide(problem) else 5 * price
+    return [partial(conjugate_gradient, budget=budget), *exact]
 
 
 def _kinked_methods(problem: Problem) -> list[Method]:
@@ -187,8 +209,10 @@ def _in_row_space(problem: Problem, controls: Controls, start: Array) -> Outcome
     return Outcome(outcome.method, theta, certificate, outcome.trace, by_chunk(dual), runaway)
 
 
-def _join(outcomes: list[Outcome]) -> Outcome:
+def joined(outcomes: list[Outcome]) -> Outcome:
     """The objectives and gaps of separate outputs add up."""
+    if len(outcomes) == 1:
+        return outcomes[0]
     length = max(len(outcome.trace) for outcome in outcomes)
 
     def added(series: list[list[float]]) -> list[float]:

@@ -1,6 +1,7 @@
 """The exact solvers: which problems they take, and how their outcome becomes a result."""
 
 from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from minrisk.losses import Loss
 from minrisk.problem import Controls, Problem, Result, Solution, Status
 from minrisk.solvers.base import Solver
 from minrisk.solvers.convex.constrained import MAX_TRIALS, minimise_within
+from minrisk.solvers.convex.empty_columns import without_empty_columns
 from minrisk.solvers.convex.outcome import Outcome, widen
-from minrisk.solvers.convex.routes import minimise
+from minrisk.solvers.convex.routes import is_iterative, joined, minimise, separate_outputs
+from minrisk.solvers.convex.series import Series
 
 SAMPLE_ENTRIES, SAMPLE_PER_UNKNOWN, SAMPLE_TOL, SAMPLE_ITERATIONS = 2**23, 200, 1e-4, 10
 STALLED = (
@@ -35,9 +38,33 @@ class Exact(Solver):
         takes = self.takes(problem.hypothesis, problem.loss)
         return None if takes else "a linear hypothesis and a built-in loss"
 
-    @np.errstate(all="ignore")  # A trial step may overflow. It is then rejected.
+    @np.errstate(all="ignore")
     def solve(self, problem: Problem, controls: Controls) -> Solution:
         start = _usable_start(problem, controls.start)
+        narrow, columns = without_empty_columns(problem)
+        if columns is not None and start is not None:
+            start = start[np.append(columns, -1)]
+        return _widened(self._solve(narrow, controls, start), columns, problem)
+
+    @np.errstate(all="ignore")
+    def follow(self, problem: Problem, strengths: Array, controls: Controls) -> list[Solution]:
+        """Under the problem's penalty times each of the strengths, which must not rise."""
+        narrow, columns = without_empty_columns(problem)
+        series = _series(narrow, strengths[strengths > 0], controls)
+        runaway = _runaway_of_free_columns(narrow) if series and problem.loss.asymptotic else None
+        solutions, start = [], None
+        for strength, outcome in zip_longest(strengths, series):
+            penalized = narrow.penalized(narrow.penalty.scaled(float(strength)))
+            if outcome and (outcome.is_final(penalized, controls.tol) or controls.max_iter):
+                solution = _solution(penalized, controls, outcome, runaway, None)
+            else:
+                solution = self._solve(penalized, controls, _usable_start(penalized, start))
+            start = solution.parameters
+            solutions.append(_widened(solution, columns, problem))
+        return solutions
+
+    @np.errstate(all="ignore")  # A trial step may overflow. It is then rejected.
+    def _solve(self, problem: Problem, controls: Controls, start: Array | None) -> Solution:
         start = _start_from_a_sample(problem) if start is None else start
         if problem.constraint is None:
             outcome, strength = minimise(problem, controls, start, audited=True), None
@@ -61,6 +88,30 @@ class ClosedForm(Exact):
         if not problem.is_ridge or (problem.constraint and not problem.constraint.shape.is_ridge):
             return "no regularizer or L2"
         return super().obstacle(problem)
+
+    def _solve(self, problem: Problem, controls: Controls, start: Array | None) -> Solution:
+        return super()._solve(problem, replace(controls, by_factoring=True), start)
+
+
+def _series(problem: Problem, strengths: Array, controls: Controls) -> list[Outcome]:
+    """Audited, or none if they are better solved one by one."""
+    if not (Series.takes(problem) and is_iterative(problem) and len(strengths)):
+        return []
+
+    def follow(part: Problem) -> list[Outcome]:
+        return Series(part, controls).solve_all(strengths)
+
+    by_output = zip(*map(follow, separate_outputs(problem)), strict=True)
+    return [joined(list(outcomes)) for outcomes in by_output]
+
+
+def _widened(solution: Solution, columns: Array | None, problem: Problem) -> Solution:
+    if columns is None:
+        return solution
+    (weights,), biases = solution.parameters.weights, solution.parameters.biases
+    parameters = Parameters([widen(np.vstack([weights, *biases]), columns, problem)[:-1]], biases)
+    runaways = tuple(int(columns[j]) for j in solution.runaway_columns)
+    return replace(solution, parameters=parameters, runaway_columns=runaways)
 
 
 def _usable_start(problem: Problem, start: Parameters | None) -> Array | None:

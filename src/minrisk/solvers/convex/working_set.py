@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,6 +29,17 @@ class WorkingSet:
         """The number of penalized entries."""
         return int(self.starts[-1])
 
+    @cached_property
+    def places(self) -> Array:
+        """Its rows of theta, with the intercept."""
+        return np.append(self.columns, -1)
+
+    def covers(self, problem: Problem, theta: Array, gradient: Array) -> bool:
+        """Whether all other weights are 0, and have no cause to move."""
+        outside = (problem.norms.group_norms(gradient[:-1]) > problem.norms.l1) | (theta[:-1] != 0)
+        outside[self.columns] = False
+        return not outside.any()
+
     def parts(self, problem: Problem) -> tuple[slice, slice]:
         """The penalized entries, and the free ones with any intercept."""
         end = None if problem.hypothesis.intercept else -problem.rows.outputs
@@ -46,13 +58,15 @@ class WorkingSet:
         return cls(np.append(columns, np.flatnonzero(penalty.free)), starts)
 
     @classmethod
-    def around(cls, problem: Problem, theta: Array, dual_gradient: Array) -> WorkingSet:
+    def whole(cls, problem: Problem) -> WorkingSet:
+        return cls.of(problem, np.ones(problem.rows.columns, dtype=bool))
+
+    @classmethod
+    def around(cls, problem: Problem, theta: Array, gradient: Array, nearly: float) -> WorkingSet:
         used = problem.norms.group_norms(theta[:-1]).max(axis=1) > 0
         # A sparse column costs little to try, beside the pass over all rows that a step needs.
         least = problem.rows.count // 10 if problem.rows.design.is_sparse else 0
-        return cls.of(
-            problem, used | newcomers(problem, used, dual_gradient, nearly=0.9, least=least)
-        )
+        return cls.of(problem, used | newcomers(problem, used, gradient, nearly, least))
 
 
 def newcomers(

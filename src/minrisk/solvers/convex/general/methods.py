@@ -20,7 +20,7 @@ from minrisk.solvers.convex.hessian import hessian
 from minrisk.solvers.convex.kinked.cones import Boxes, Move
 from minrisk.solvers.convex.kinked.interior_point import NAME, TO_BOUNDARY, follow
 from minrisk.solvers.convex.outcome import Outcome, Trace, by_chunk, constant_model
-from minrisk.solvers.convex.smooth.model import Model, Recomputed, RowwiseSteps
+from minrisk.solvers.convex.smooth.model import Model, Steps
 from minrisk.solvers.convex.smooth.newton import newton
 from minrisk.solvers.convex.smooth.proximal import CAREFUL_ITERATIONS
 
@@ -43,7 +43,7 @@ def general_interior_point(
     return follow(_Path(problem, controls.tol, careful), controls)
 
 
-class _Steps(RowwiseSteps):
+class _Steps(Steps):
     name = "proximal_newton"
 
     def __init__(self, problem: Problem, careful: bool) -> None:
@@ -54,14 +54,13 @@ class _Steps(RowwiseSteps):
         problem = self.problem
         if not is_factored(problem):
             model = super().model_at(theta, damping)
-            return replace(model, second=Hessian(problem, model.second.at, model.curving))
+            return replace(model, second=Hessian(problem, model.rows.at, model.curving))
         if problem.loss.quadratic:
-            model = self._expand(theta, damping, None)
+            model = self._expand(theta, damping)
             matrix = np.kron(problem.rows.design.gram, np.eye(theta.shape[1]))
         else:
             matrix = (model := self._expand(theta, damping, hessian)).second
-        curvature = Recomputed(problem.loss, theta, damping).at
-        return replace(model, second=Hessian(problem, curvature, model.curving, matrix))
+        return replace(model, second=Hessian(problem, model.rows.at, model.curving, matrix))
 
     def step(self, model: Model, accuracy: float) -> Array:
         share = accuracy**2 * (1e-6 if is_factored(self.problem) else 1.0)

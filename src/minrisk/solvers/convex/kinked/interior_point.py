@@ -74,7 +74,7 @@ class _Path:
         self.kinks = Boxes.of_loss(problem, self.residual, margin)
 
         # The penalty's kinks act on these entries of theta, as though each were one more row.
-        chosen = WorkingSet.of(problem, np.ones(rows.columns, dtype=bool))
+        chosen = WorkingSet.whole(problem)
         entries = chosen.columns[:, None] * rows.outputs + np.arange(rows.outputs)
         self.entries = entries.ravel()[: chosen.penalized if penalty.l1 else 0]
         self.stretch = penalty.l1 * rows.count
@@ -195,7 +195,7 @@ class _System:
 
     def factor(self, curvature: Array, penalty: Array) -> Callable[[Array], Array]:
         transform, early = self.transform, self.transform if self.delicate else None
-        (matrix,) = self.rows.reduce(
+        (matrix,) = self.rows.coarse.reduce(
             lambda chunk: (hessian(chunk, Curvature(curvature[chunk.span]), early),)
         )
         if transform is None:

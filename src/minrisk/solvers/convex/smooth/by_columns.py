@@ -1,4 +1,4 @@
-"""Minimises a quadratic model plus a sparse penalty, on too many weights for a Hessian.
+"""Minimises a quadratic model plus a sparse penalty, without its Hessian.
 
 Coordinate descent runs on the columns themselves. A random order is best where it converges
 quickly. After that the order is fixed, so that Anderson's extrapolation can combine the iterates.
@@ -9,119 +9,136 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.problem import Problem
 from minrisk.solvers.convex.factor import cholesky
-from minrisk.solvers.convex.smooth.model import ByChunk
-from minrisk.solvers.convex.smooth.sweeps import steepness, sweep_columns
+from minrisk.solvers.convex.smooth.sweeps import moments, steepness, sweep_centred, sweep_columns
 from minrisk.solvers.convex.working_set import WorkingSet
 
-SHUFFLED_SWEEPS, MAX_ROUNDS, SWEEPS_PER_ROUND = 12, 40, 5
+SHUFFLED_SWEEPS, MAX_SWEEPS, SWEEPS_PER_ROUND = 8, 200, 5
 NO_ROWS = np.empty(0, np.uint32)
 
 
-def minimise_by_columns(
-    problem: Problem,
-    chosen: WorkingSet,
-    theta: Array,
-    gradient: Array,
-    curvatures: ByChunk,
-    accuracy: float,
-    tol: float,
-) -> tuple[Array, bool]:
-    """The arguments are as for `minimise_by_hessian`. Also returns whether it converged."""
-    model = _Model(problem, chosen, theta, gradient, curvatures)
-    x, state = theta.ravel().copy(), np.zeros((theta.shape[1] + 1, problem.rows.count))
-    largest = model.sweep(x, state, everything=True)
-    # The gap is about the null objective times the slope that is left, as a share of l1.
-    target = max(accuracy * largest, min(0.3 * tol * problem.norms.l1, 0.1 * largest))
-    rng = np.random.default_rng(0)
-    for _ in range(SHUFFLED_SWEEPS):
-        model.order = rng.permutation(model.order)
-        if not model.sweep(x, state, everything=False) > target:
-            return x.reshape(theta.shape), True
-    for _ in range(MAX_ROUNDS):
-        points, states = [x.copy()], []
-        for sweep in range(SWEEPS_PER_ROUND):
-            if not model.sweep(x, state, everything=sweep == 0) > target:
-                if sweep == 0:
-                    return x.reshape(theta.shape), True
-                break
-            points.append(x.copy())
-            states.append(state.copy())
-        else:
-            steps = np.diff(points, axis=0) * np.sqrt(model.steep)
-            products = steps @ steps.T
-            mix = cholesky(products, 1e-12 * products.diagonal())(np.ones(len(steps)))
-            mix /= mix.sum()
-            mixed = mix @ np.array(points[1:]), np.tensordot(mix, states, 1)
-            if model.value(*mixed) < model.value(x, state):
-                x, state = mixed
-    model.sweep(x, state, everything=True)
-    return x.reshape(theta.shape), False
+class ColumnModel:
+    """`theta` and `gradient` cover the chosen columns and the intercept, without the L2 term.
 
+    `x` is the present point. `state` is the change of the scores times their weighted curvature.
+    """
 
-class _Model:
     def __init__(
-        self,
-        problem: Problem,
-        chosen: WorkingSet,
-        theta: Array,
-        gradient: Array,
-        second_derivatives: ByChunk,
+        self, problem: Problem, chosen: WorkingSet, theta: Array, gradient: Array, diagonal: Array
     ) -> None:
-        rows, outputs = problem.rows, theta.shape[1]
+        rows, outputs, is_coupled = problem.rows, theta.shape[1], problem.loss.coupled
         self.problem, self.chosen = problem, chosen
         self.start, self.gradient = theta.ravel(), gradient.ravel()
-        diagonal = np.concatenate([part.diagonal for part in second_derivatives.values()])
-        self.second_derivatives = np.ascontiguousarray(diagonal.T * rows.normalised_weights)
-        self.coupling = np.ascontiguousarray(
-            diagonal.T if problem.loss.coupled else np.empty((0, 0))
-        )
-
-        own = (
-            self.second_derivatives * (1 - self.coupling)
-            if problem.loss.coupled
-            else self.second_derivatives
-        )
-        # Across outputs, the Hessian of softmax is at most twice its diagonal.
-        factor = 2 if problem.loss.coupled and problem.norms.is_grouped else 1
+        self.x, self.state = self.start.copy(), np.zeros((outputs + is_coupled, rows.count))
+        self.curvatures = np.ascontiguousarray(diagonal.T * rows.normalised_weights)
+        self.coupling = np.ascontiguousarray(diagonal.T if is_coupled else np.empty((0, 0)))
         self.stored = _stored_columns(problem, chosen.columns)
-        self.starts = np.append(
-            chosen.starts[:-1], np.arange(chosen.penalized, theta[:-1].size + 1)
-        )
-        self.steep = np.append(factor * steepness(self.stored, own, self.starts), own.sum(axis=1))
-        ends = np.array([0, rows.count], dtype=np.uint64)
-        self.ones = np.ones(rows.count, self.stored[0].dtype), NO_ROWS, ends[:1], ends[1:]
-        self.intercept_starts = np.arange(outputs + 1)
-        self.order = np.random.default_rng(1).permutation(len(chosen.starts) - 1)
+        singles = np.arange(chosen.penalized, theta[:-1].size + 1)
+        self.starts = np.append(chosen.starts[:-1], singles)
+        self.rng = np.random.default_rng(0)
+        self.order = self.rng.permutation(len(chosen.starts) - 1)
 
-    def sweep(self, x: Array, state: Array, *, everything: bool) -> float:
+        # With single weights the intercept follows each move exactly, as if it were centred.
+        self.is_plain = outputs == 1 and not problem.norms.is_grouped
+        self.is_settled = self.is_plain and not problem.penalty.free.any()
+        if self.is_plain:
+            self.sums, squares = moments(self.stored, self.curvatures[0])
+            total = self.curvatures.sum() * problem.hypothesis.intercept
+            self.per_total = 1 / total if total else 0.0
+            self.steep = np.maximum(squares - self.per_total * self.sums**2, 1e-14 * squares)
+            return
+        own = self.curvatures * (1 - self.coupling) if is_coupled else self.curvatures
+        # Across outputs, the Hessian of softmax is at most twice its diagonal.
+        factor = 2 if is_coupled and problem.norms.is_grouped else 1
+        self.steep = np.append(factor * steepness(self.stored, own, self.starts), own.sum(axis=1))
+
+    @property
+    def theta(self) -> Array:
+        x = self.x.copy()
+        if self.is_plain:
+            x[-1] -= self.per_total * self._intercept_slope(x)
+        return x.reshape(-1, len(self.curvatures))
+
+    def descend(self, target: float, most: float) -> bool:
+        """Until no slope exceeds the target. Returns whether at `most` so many sweeps did it."""
+        most = int(min(most, MAX_SWEEPS))
+        for _ in range(min(most, SHUFFLED_SWEEPS)):
+            self.rng.shuffle(self.order)
+            if not self.sweep(everything=True) > target:
+                return True
+        for _ in range((most - SHUFFLED_SWEEPS) // SWEEPS_PER_ROUND):
+            points, states = [self.x.copy()], []
+            for sweep in range(SWEEPS_PER_ROUND):
+                if not self.sweep(everything=sweep == 0) > target:
+                    if sweep == 0:
+                        return True
+                    break
+                points.append(self.x.copy())
+                states.append(self.state.copy())
+            else:
+                self._extrapolate(np.array(points), np.array(states))
+        # This restores the zeros that the extrapolation has blurred.
+        return not self.sweep(everything=True) > target
+
+    def sweep(self, *, everything: bool) -> float:
+        """Returns the largest slope that it met."""
         self.problem.rows.team.check()
-        penalty, groups = self.problem.norms, len(self.order)
-        shared = self.second_derivatives, self.coupling, state
-        vectors = x, self.gradient, self.steep
-        in_use = np.logical_or.reduceat(x != 0, self.starts)[:groups]
-        visited = self.order if everything else self.order[in_use[self.order]]
-        strengths = float(penalty.l1), float(penalty.l2)
-        slopes = [sweep_columns(self.stored, *shared, *vectors, self.starts, visited, *strengths)]
+        penalty, groups, x = self.problem.norms, len(self.order), self.x
+        visited = self.order
+        if not everything:
+            visited = visited[np.logical_or.reduceat(x != 0, self.starts)[visited]]
+        passes = [(visited, float(penalty.l1), float(penalty.l2))]
         if len(free := np.arange(groups, len(self.starts) - 1)):
-            slopes.append(
-                sweep_columns(self.stored, *shared, *vectors, self.starts, free, 0.0, 0.0)
+            passes.append((free, 0.0, 0.0))
+        vectors = x, self.gradient, self.steep
+        if self.is_plain:
+            shared = self.stored, self.curvatures[0], self.state[0], *vectors, self.sums
+            return max(
+                sweep_centred(*shared, self.per_total, self._intercept_slope(x), *one)
+                for one in passes
             )
+        by_row = self.curvatures, self.coupling, self.state
+        slopes = [
+            sweep_columns(self.stored, *by_row, *vectors, self.starts, *one) for one in passes
+        ]
         if self.problem.hypothesis.intercept:
-            starts = self.intercept_starts
+            starts, count = np.arange(len(self.curvatures) + 1), self.problem.rows.count
+            ends = np.array([0, count], dtype=np.uint64)
+            ones = np.ones(count, self.stored[0].dtype), NO_ROWS, ends[:1], ends[1:]
             x, gradient, steep = (vector[self.starts[-1] :] for vector in vectors)
             slopes.append(
-                sweep_columns(self.ones, *shared, x, gradient, steep, starts, starts[:-1], 0.0, 0.0)
+                sweep_columns(ones, *by_row, x, gradient, steep, starts, starts[:-1], 0.0, 0.0)
             )
         return max(slopes)
 
-    def value(self, x: Array, state: Array) -> float:
+    def gain(self) -> float:
+        """How much the model has changed so far."""
+        return self._value(self.x, self.state) - self._value(self.start, None)
+
+    def _intercept_slope(self, x: Array) -> float:
+        return float(self.gradient[-1] + self.sums @ (x - self.start)[:-1])
+
+    def _extrapolate(self, points: Array, states: Array) -> None:
+        steps = np.diff(points, axis=0)[:, : len(self.steep)] * np.sqrt(self.steep)
+        products = steps @ steps.T
+        mix = cholesky(products, 1e-12 * products.diagonal())(np.ones(len(steps)))
+        mix /= mix.sum()
+        mixed = mix @ points[1:], np.tensordot(mix, states, 1)
+        if self._value(*mixed) < self._value(self.x, self.state):
+            self.x, self.state = mixed
+
+    def _value(self, x: Array, state: Array | None) -> float:
         penalty, weights = self.problem.norms, x[: self.chosen.penalized]
-        curvature = np.sum(
-            np.square(state[:-1]) / self.second_derivatives, where=self.second_derivatives > 0
-        )
-        curvature -= np.sum(np.square(state[-1]) / self.problem.rows.normalised_weights)
         squares = np.add.reduceat(np.append(np.square(weights), 0.0), self.chosen.starts)
         restraint = penalty.l1 * np.sqrt(squares).sum() + penalty.l2 / 2 * squares.sum()
+        if state is None:
+            return float(restraint)
+        own = state[: len(self.curvatures)]
+        curvature = np.vdot(own, own / np.maximum(self.curvatures, 1e-300))
+        if self.problem.loss.coupled:
+            weights = np.maximum(self.problem.rows.normalised_weights, 1e-300)
+            curvature -= state[-1] @ (state[-1] / weights)
+        if self.is_plain:
+            curvature -= self.per_total * self._intercept_slope(x) ** 2
         return float(self.gradient @ (x - self.start) + curvature / 2 + restraint)
 
 
@@ -132,5 +149,8 @@ def _stored_columns(problem: Problem, columns: Array) -> tuple[Array, Array, Arr
         rows = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
         firsts, lasts = (matrix.indptr[at].astype(np.uint64) for at in (columns, columns + 1))
         return matrix.data, rows, firsts, lasts
-    starts = (np.arange(len(columns) + 1) * problem.rows.count).astype(np.uint64)
-    return design.X.T[columns].ravel(), NO_ROWS, starts[:-1], starts[1:]
+    values = design.X.T
+    if not values.flags.c_contiguous:
+        values, columns = design.take_columns(columns).T, np.arange(len(columns))
+    firsts = (columns * problem.rows.count).astype(np.uint64)
+    return values.ravel(), NO_ROWS, firsts, firsts + np.uint64(problem.rows.count)

@@ -9,36 +9,44 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.problem import Problem
 from minrisk.solvers.convex.factor import cholesky, inverse_root
+from minrisk.solvers.convex.smooth.active_set import PRECISION, ActiveSet
 from minrisk.solvers.convex.smooth.sweeps import sweep_hessian
 from minrisk.solvers.convex.working_set import WorkingSet
 
 MAX_ROUNDS = 100
-# The share of l1 below which a slope counts as 0.
-PRECISION = 1e-11
 
 
-def minimise_by_hessian(
-    problem: Problem, chosen: WorkingSet, theta: Array, gradient: Array, matrix: Array
-) -> Array:
-    """The arguments cover the chosen columns and the intercept, and leave out the L2 term."""
-    start, slope = theta.ravel(), gradient.ravel()
-    penalized, free = chosen.parts(problem)
+class HessianModel:
+    """All arrays cover the chosen columns and the intercept, and leave out the L2 term."""
 
-    # The free entries follow the others exactly. For the intercept, that centres the columns.
-    root = inverse_root(matrix[free, free])
-    ties, free_slope = root.T @ matrix[free, penalized], root.T @ slope[free]
-    reduced = matrix[penalized, penalized] - ties.T @ ties
-    # What the subtraction leaves of a constant column is rounding, of either sign.
-    np.fill_diagonal(
-        reduced, np.maximum(reduced.diagonal(), 0) + 1e-14 * matrix.diagonal()[penalized]
-    )
+    def __init__(self, problem: Problem, chosen: WorkingSet, matrix: Array) -> None:
+        self.chosen, (penalized, free) = chosen, chosen.parts(problem)
+        # The free entries follow the others exactly. For the intercept, that centres the columns.
+        self.root = inverse_root(matrix[free, free])
+        self.ties = self.root.T @ matrix[free, penalized]
+        reduced = np.einsum(
+            "ki,kj->ij", self.ties, self.ties, optimize=len(self.ties) > 1, order="C"
+        )
+        self.reduced = np.subtract(matrix[penalized, penalized], reduced, out=reduced)
+        # What the subtraction leaves of a constant column is rounding, of either sign.
+        least = 1e-14 * matrix.diagonal()[penalized]
+        np.fill_diagonal(reduced, np.maximum(reduced.diagonal(), 0) + least)
+        self.active = None if problem.norms.is_grouped else ActiveSet(reduced)
 
-    moved = start.copy()
-    subproblem = Subproblem(problem, reduced, slope[penalized] - ties.T @ free_slope, chosen.starts)
-    if chosen.penalized:
-        subproblem.minimise(moved[penalized])
-    moved[free] -= root @ (free_slope + ties @ (moved - start)[penalized])
-    return moved.reshape(theta.shape)
+    def minimise(self, problem: Problem, theta: Array, gradient: Array) -> Array:
+        start, slope, (penalized, free) = (
+            theta.ravel(),
+            gradient.ravel(),
+            self.chosen.parts(problem),
+        )
+        moved, free_slope = start.copy(), self.root.T @ slope[free]
+        slope, norms = slope[penalized] - free_slope @ self.ties, problem.norms
+        if self.active:
+            self.active.minimise(moved[penalized], slope, float(norms.l1), float(norms.l2))
+        elif self.chosen.penalized:
+            Subproblem(problem, self.reduced, slope, self.chosen.starts).minimise(moved[penalized])
+        moved[free] -= self.root @ (free_slope + self.ties @ (moved - start)[penalized])
+        return moved.reshape(theta.shape)
 
 
 class Subproblem:

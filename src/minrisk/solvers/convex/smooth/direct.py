@@ -49,7 +49,7 @@ class DirectSteps(Steps):
 
     def model_at(self, theta: Array, damping: float) -> Model:
         if self.problem.loss.quadratic:
-            return self._expand(theta, damping, None)
+            return self._expand(theta, damping, lambda chunk, curvature: 0)
         vectors = self.basis.vectors
         transform = vectors if self.basis.delicate else None
         model = self._expand(
@@ -57,6 +57,9 @@ class DirectSteps(Steps):
         )
         matrix = model.second if self.basis.delicate else in_coordinates(model.second, vectors)
         return replace(model, second=self._anchored(matrix + self._penalty_curvature))
+
+    def expected_gap(self, promised: float) -> float:
+        return 0.0 if self.problem.loss.quadratic else promised
 
     @cached_property
     def _penalty_curvature(self) -> Array | float:

@@ -2,18 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.design.rows import Chunk
-from minrisk.losses import Curvature, Loss
+from minrisk.losses import Curvature
 from minrisk.problem import Problem
 from minrisk.solvers.convex.certificate import free_rows
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS, inverse_root
 from minrisk.solvers.convex.hessian import hessian
+from minrisk.solvers.convex.smooth.expansion import Kept, Recomputed, expand
+
+# A step that has its Hessian keeps up to this many scores, to spare the proof their recomputation.
+KEPT_SCORES = 2**18
+# Gives a chunk's scores before a step, their change, and its part of the dual point.
+Proposal = Callable[[Chunk], tuple[Array, Array, Array]]
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,8 @@ class Model:
     objective: float
     # Of the loss and the L2 term.
     gradient: Array
-    # What the steps keep of the loss's second derivatives.
+    rows: Kept | Recomputed
+    # The Hessian, for steps that take it in the same pass.
     second: Any
     # The root mean square of the rows' curvature.
     curving: float
@@ -34,20 +41,42 @@ class Steps(ABC):
     """A step must leave the model no slope along the free rows of theta, or nothing is proved."""
 
     name: str
+    # Whether it has spent what another method would have cost.
+    is_exhausted = False
 
     def __init__(self, problem: Problem) -> None:
+        self.restate(problem)
+
+    def restate(self, problem: Problem) -> None:
+        """For the same rows and loss under another strength. What is known of them is kept."""
         self.problem = problem
         # Kernels count the L2 term with the loss. The general method leaves the penalty whole.
         l2 = problem.norms.l2 if problem.has_kernels else 0.0
-        self.ridge = np.append(np.where(problem.penalty.free, 0.0, l2), 0.0)
-
-    @abstractmethod
-    def model_at(self, theta: Array, damping: float) -> Model:
-        """One pass over the rows."""
+        self.ridge = np.append(l2 * ~problem.penalty.free, 0.0)
 
     @abstractmethod
     def step(self, model: Model, accuracy: float) -> Array:
         """Minimise the model, until at most this share of its slope is left."""
+
+    def model_at(self, theta: Array, damping: float) -> Model:
+        """One pass over the rows."""
+        return self._expand(theta, damping)
+
+    def expected_gap(self, promised: float) -> float:
+        """What the step that promises this much may leave."""
+        return promised
+
+    def proposal(self, model: Model, step: Array) -> Proposal:
+        """The dual point is the slope that the quadratic model predicts after the step.
+
+        It meets the dual's equalities, because the step zeroes the model's gradient there.
+        """
+
+        def propose(chunk: Chunk) -> tuple[Array, Array, Array]:
+            (scores, slopes, curvature), change = model.rows.of(chunk), chunk.times(step)
+            return scores, change, slopes + curvature.times(change)
+
+        return propose
 
     def flat_directions(self, model: Model, step: Array) -> Iterator[Array]:
         """Directions with almost no curvature, which might separate the rows."""
@@ -57,35 +86,6 @@ class Steps(ABC):
         """Of the columns as the model's curvature weighs them, or NaN if it is not at hand."""
         return np.nan
 
-    def _expand(
-        self, theta: Array, damping: float, keep: Callable[[Chunk, Curvature], Any] | None
-    ) -> Model:
-        """`keep` gives a chunk's part of `second`. It is None if the curvature is always 1."""
-        loss = self.problem.loss
-
-        def sums(chunk: Chunk) -> tuple[Any, ...]:
-            if keep is None:
-                values, slopes = loss.slopes(chunk.y, chunk.times(theta))
-                return chunk.mean(values), chunk.gather(slopes), 0, chunk.weights.sum()
-            values, slopes, curvature = expand(loss, chunk.y, chunk.times(theta), damping)
-            square = chunk.mean(np.square(curvature.diagonal))
-            return chunk.mean(values), chunk.gather(slopes), keep(chunk, curvature), square
-
-        mean_loss, gradient, second, square = self.problem.rows.reduce(sums)
-        objective = mean_loss + self.problem.penalty.value([theta[:-1]])
-        gradient = gradient + self.ridge[:, None] * theta
-        return Model(theta, mean_loss, objective, gradient, second, np.sqrt(square), damping)
-
-
-class RowwiseSteps(Steps):
-    """Keeps each chunk's curvature, in place of a Hessian."""
-
-    def model_at(self, theta: Array, damping: float) -> Model:
-        if self.problem.rows.is_streamed:
-            model = self._expand(theta, damping, lambda chunk, curvature: 0)
-            return replace(model, second=Recomputed(self.problem.loss, theta, damping))
-        return self._expand(theta, damping, lambda chunk, curvature: ByChunk.of(chunk, curvature))
-
     def settle_free_rows(self, model: Model, step: Array) -> Array:
         """Complete an inexact step by the exact one along the free rows of theta."""
         free = free_rows(self.problem)
@@ -94,7 +94,7 @@ class RowwiseSteps(Steps):
         columns = np.flatnonzero(free[:-1])
 
         def sums(chunk: Chunk) -> tuple[Array, Array]:
-            curvature, narrow = model.second.at(chunk), chunk.select(columns)
+            curvature, narrow = model.rows.at(chunk), chunk.select(columns)
             return narrow.gather(curvature.times(chunk.times(step))), hessian(narrow, curvature)
 
         change, curvatures = self.problem.rows.reduce(sums)
@@ -104,43 +104,26 @@ class RowwiseSteps(Steps):
         settled[free] -= (root @ (root.T @ slope.ravel())).reshape(slope.shape)
         return settled
 
+    def _expand(
+        self, theta: Array, damping: float, second: Callable[[Chunk, Curvature], Any] | None = None
+    ) -> Model:
+        """`second` gives a chunk's part of the Hessian."""
+        loss, rows = self.problem.loss, self.problem.rows
+        kept: Kept | Recomputed = Recomputed(loss, theta, damping)
+        if not (rows.is_streamed or (second and rows.y.size > KEPT_SCORES)):
+            kept = Kept((rows.count, rows.outputs), loss.coupled)
 
-class ByChunk(dict[int, Curvature]):
-    """An item of a reduction that keeps each chunk's curvature."""
+        def sums(chunk: Chunk) -> tuple[Any, ...]:
+            scores = chunk.times(theta)
+            values, slopes, curvature = expand(loss, chunk.y, scores, damping)
+            kept.keep(chunk, scores, slopes, curvature)
+            square, matrix = (
+                np.square(curvature.diagonal),
+                second(chunk, curvature) if second else 0,
+            )
+            return chunk.mean(values), chunk.gather(slopes), matrix, chunk.mean(square)
 
-    @classmethod
-    def of(cls, chunk: Chunk, curvature: Curvature) -> "ByChunk":
-        return cls({chunk.span.start: curvature})
-
-    def at(self, chunk: Chunk) -> Curvature:
-        return self[chunk.span.start]
-
-    def __add__(self, other: "ByChunk") -> "ByChunk":
-        self.update(other)
-        return self
-
-
-@dataclass(frozen=True)
-class Recomputed:
-    """Stands for `ByChunk` where nothing may be kept for each row."""
-
-    loss: Loss
-    theta: Array
-    damping: float
-
-    def at(self, chunk: Chunk) -> Curvature:
-        return expand(self.loss, chunk.y, chunk.times(self.theta), self.damping)[2]
-
-
-def expand(loss: Loss, y: Array, z: Array, damping: float) -> tuple[Array, Array, Curvature]:
-    """The loss's values, slopes and curvature, with some curvature lent to its straight parts.
-
-    Where a row has a slope but no curvature, Newton's step would be infinite. At a `damping` of
-    1, such a row gets about the curvature of a parabola that bounds its loss from above.
-    """
-    values, slopes, curvature = loss.expand(y, z)
-    if curvature.coupling is None and not curvature.diagonal.all():
-        straight = (curvature.diagonal == 0) & (slopes != 0)
-        lent = max(damping, 1e-14) * slopes**2 / (values - loss.floor(y))
-        curvature = Curvature(np.where(straight, lent, curvature.diagonal))
-    return values, slopes, curvature
+        mean_loss, gradient, matrix, square = (rows.coarse if second else rows).reduce(sums)
+        objective = mean_loss + self.problem.penalty.value([theta[:-1]])
+        gradient = gradient + self.ridge[:, None] * theta
+        return Model(theta, mean_loss, objective, gradient, kept, matrix, np.sqrt(square), damping)

@@ -11,7 +11,7 @@ from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.certificate import certify
 from minrisk.solvers.convex.outcome import Outcome, Trace
 from minrisk.solvers.convex.smooth.line_search import backtrack
-from minrisk.solvers.convex.smooth.model import Model, Steps, expand
+from minrisk.solvers.convex.smooth.model import Model, Steps
 from minrisk.solvers.convex.smooth.separation import find_runaway
 
 MAX_ITERATIONS = 200
@@ -24,6 +24,10 @@ SETTLED_SCORE_CHANGE = 0.25
 FAINT, UNMEASURABLE = 1e-9, 1e-15
 # Steps too small for the objective to show can still improve the dual point.
 MAX_UNMEASURABLE_STEPS = 3
+SQUARING = 100.0
+# Without a proof: the share of its slope that a step leaves, and the shares of the objective that
+# the last step may gain, or is expected to leave.
+ROUGH_ACCURACY, ROUGH_GAIN, ROUGH_GAP = 0.15, 1e-3, 1e-6
 
 
 def newton(steps: Steps, controls: Controls, start: Array) -> Outcome:
@@ -32,15 +36,15 @@ def newton(steps: Steps, controls: Controls, start: Array) -> Outcome:
     model = steps.model_at(start, damping=1.0)
     accuracy, unmeasurable = 0.1, 0
     # A step squares the error. Where a pass is dear, the proof is tried once on that expectation.
-    hope = np.sqrt(controls.tol) if problem.rows.is_streamed else 0.0
+    hope = np.sqrt(controls.tol) * problem.null if problem.rows.is_streamed else 0.0
     while True:
         trace.add(model.loss, model.objective)
         step = steps.step(model, accuracy)
         promised = _promise(problem, model, step)
         unmeasurable += not promised > UNMEASURABLE * problem.null
         last = len(trace) >= (controls.max_iter or MAX_ITERATIONS)
-        last |= unmeasurable >= MAX_UNMEASURABLE_STEPS
-        if last or steps.name == "normal" or promised <= max(controls.tol, hope) * problem.null:
+        last |= unmeasurable >= MAX_UNMEASURABLE_STEPS or steps.is_exhausted
+        if last or promised <= hope or steps.expected_gap(promised) <= controls.tol * problem.null:
             outcome, hope = _conclude(steps, model, step, trace), 0.0
             settled = not may_run_away or _is_small(problem, step)
             if not settled and (last or promised <= FAINT * problem.null):
@@ -57,6 +61,30 @@ def newton(steps: Steps, controls: Controls, start: Array) -> Outcome:
         model = moved
         # Solving ever more exactly keeps the convergence faster than linear.
         accuracy = float(np.fmin(np.sqrt(np.divide(abs(promised), problem.null)), 0.1))
+
+
+def approach(steps: Steps, start: Array, max_iter: int | None, folds: int = 1) -> Array:
+    """Newton's method without the proof, until theta predicts as the optimum does."""
+    problem, model = steps.problem, steps.model_at(start, damping=0.1)
+    for _ in range(max_iter or MAX_ITERATIONS):
+        step = steps.step(model, ROUGH_ACCURACY)
+        promised, height = _promise(problem, model, step), model.objective - folds * problem.floor
+        left = steps.expected_gap(promised)
+        if min(promised / ROUGH_GAIN, left / ROUGH_GAP) <= height + FAINT * problem.null:
+            return np.asarray(model.theta + step)
+        for length in 0.25 ** np.arange(12):
+            moved = steps.model_at(model.theta + length * step, min(model.damping / 4 / length, 1))
+            if moved.objective < model.objective:
+                break
+        else:
+            break
+        model = moved
+    return model.theta
+
+
+def squared_gap(problem: Problem, promised: float) -> float:
+    """What an exact step is expected to leave, since it squares the error."""
+    return min(promised, SQUARING * promised**2 / (problem.null or 1.0))
 
 
 def _promise(problem: Problem, model: Model, step: Array) -> float:
@@ -83,23 +111,19 @@ def _advance(steps: Steps, model: Model, step: Array, promised: float) -> Model 
 
 
 def _conclude(steps: Steps, model: Model, step: Array, trace: Trace) -> Outcome:
-    """Certify the point after the step, or before it if that is better.
-
-    The dual point is the slope that the quadratic model predicts after the step. It meets the
-    dual's equalities by construction, because the step zeroes the model's gradient there.
-    """
+    """Certify the point after the step, or before it if that is better."""
     problem, step = steps.problem, np.where(np.isfinite(step), step, 0.0)
     noise = model.curving * float(problem.rows.design.sizes @ np.linalg.norm(step, axis=1))
+    proposal = steps.proposal(model, step)
 
     def at(length: float) -> Outcome:
         def propose(chunk: Chunk) -> tuple[Array, Array]:
-            before, change = chunk.times(model.theta), chunk.times(step)
-            _, slopes, curvature = expand(problem.loss, chunk.y, before, model.damping)
-            return before + length * change, slopes + curvature.times(change)
+            before, change, dual = proposal(chunk)
+            return before + length * change, dual
 
         theta = model.theta + length * step
         certificate = certify(problem, theta, propose, noise)
-        return Outcome(steps.name, theta, certificate, trace, lambda chunk: propose(chunk)[1])
+        return Outcome(steps.name, theta, certificate, trace, lambda chunk: proposal(chunk)[2])
 
     after = at(1.0)
     improved = after.certificate.objective - after.certificate.rounding <= model.objective

@@ -1,34 +1,46 @@
 """Proximal Newton steps, for penalties that set weights to 0.
 
 A step minimises the quadratic model plus the penalty over a working set of columns: those in use,
-and those of the largest gradient. A small set is solved from its Hessian, a large one from its
-columns.
+and those of the largest gradient. It is solved from its columns while sweeps converge for less
+than its Hessian would cost. A Hessian serves later steps too, while the curvature stays close.
 """
 
-from dataclasses import replace
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.design.rows import Chunk
 from minrisk.problem import Controls, Problem
+from minrisk.solvers.convex.costs import Costs, factoring
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS
 from minrisk.solvers.convex.hessian import hessian
-from minrisk.solvers.convex.outcome import Outcome, widen
-from minrisk.solvers.convex.smooth.model import Model, RowwiseSteps
-from minrisk.solvers.convex.smooth.newton import newton
+from minrisk.solvers.convex.outcome import Outcome, constant_model, widen
+from minrisk.solvers.convex.smooth.expansion import Kept, Recomputed
+from minrisk.solvers.convex.smooth.model import Model, Proposal, Steps
+from minrisk.solvers.convex.smooth.newton import newton, squared_gap
 from minrisk.solvers.convex.working_set import WorkingSet
 
-# Up to this many weights, all are in the working set, and a step needs no pass of its own.
+if TYPE_CHECKING:
+    from minrisk.solvers.convex.smooth.by_hessian import HessianModel
+
+# Of streamed rows, up to this many weights are all in the working set, so a step needs no pass.
 ALL_AT_ONCE = 200
-# The size of working set up to which the Hessian is the faster way.
-BY_HESSIAN = 300
+# The Hessian of all columns is taken if it costs no more than this many gradients.
+WHOLE_HESSIAN = 3.0
+# What a step is expected to need, until one has needed more.
+SWEEPS = 12.0
+# A Hessian serves until the rows' curvature has changed by this share, or less if it is cheap.
+MAX_DRIFT = 0.25
 # The careful steps start near the optimum. If this many do not reach it, rounding is in the way.
 CAREFUL_ITERATIONS = 20
 
 
 def proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outcome:
-    return newton(_Steps(problem, controls.tol), controls, start)
+    return newton(ProximalSteps(problem, controls.tol), controls, start)
 
 
 def careful_proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outcome:
@@ -37,75 +49,188 @@ def careful_proximal_newton(problem: Problem, controls: Controls, start: Array) 
     return newton(_CarefulSteps(problem), replace(controls, max_iter=limit), start)
 
 
-class _CarefulSteps(RowwiseSteps):
+class _CarefulSteps(Steps):
     name = "proximal_newton"
 
     def step(self, model: Model, accuracy: float) -> Array:
         from minrisk.solvers.convex.smooth.by_root import Root, step_by_root  # imports Numba
 
         problem = self.problem
-        chosen = WorkingSet.of(problem, np.ones(problem.rows.columns, dtype=bool))
-        places = np.append(chosen.columns, problem.rows.columns)
+        chosen = WorkingSet.whole(problem)
         (root,) = problem.rows.reduce(
-            lambda chunk: (Root.of(chunk.select(chosen.columns), model.second.at(chunk)),)
+            lambda chunk: (Root.of(chunk.select(chosen.columns), model.rows.at(chunk)),)
         )
-        theta = model.theta[places]
-        gradient = model.gradient[places] - self.ridge[places, None] * theta
-        step = step_by_root(problem, chosen, theta, gradient, root.matrix)
+        step = step_by_root(problem, chosen, *_restricted(self, model, chosen), root.matrix)
         return widen(step, chosen.columns, problem)
 
 
-class _Steps(RowwiseSteps):
+@dataclass(frozen=True)
+class _Hessian:
+    """With the rows' curvature that it was taken at, and the drift that it is kept for."""
+
+    model: HessianModel
+    rows: Kept | Recomputed
+    max_drift: float
+
+
+class ProximalSteps(Steps):
+    """Without a `tol`, no proof will follow. `in_series` says that other strengths will."""
+
     name = "proximal_newton"
 
-    def __init__(self, problem: Problem, tol: float) -> None:
+    def __init__(self, problem: Problem, tol: float | None, in_series: bool = False) -> None:
         super().__init__(problem)
-        rows, self.tol = problem.rows, tol
-        self.all_at_once = rows.columns * rows.outputs <= ALL_AT_ONCE
-        self.hessian_limit = MAX_UNKNOWNS if rows.is_streamed else BY_HESSIAN
+        loss, rows = problem.loss, problem.rows
+        self.tol, self.in_series, self.costs = tol, in_series, Costs.of(problem)
+        self.kept: _Hessian | None = None
+        self.first: Model | None = None
+        self.sweeps, self.drift, self.by_columns = SWEEPS, 0.0, False
+        # With another curvature, the dual point would leave the bounds of a loss with flat parts.
+        is_curved = (loss.is_likelihood or loss.asymptotic) and not loss.coupled
+        self.may_drift = tol is None or (is_curved and not problem.penalty.free.any())
+        self.may_drift &= not rows.is_streamed
+        # The steps that one Hessian is expected to serve.
+        self.uses = (3 if loss.quadratic else 1 + self.may_drift) * (3 if in_series else 1)
+        price = self.costs.hessian + factoring(self.costs.unknowns / 2)
+        gradients = WHOLE_HESSIAN * self.uses * (3 if in_series and loss.quadratic else 1)
+        self.takes_all = price <= gradients * self.costs.gradient
+        self.takes_all &= self.costs.unknowns <= MAX_UNKNOWNS
+        if rows.is_streamed:
+            self.takes_all = rows.columns * rows.outputs <= ALL_AT_ONCE
 
     def model_at(self, theta: Array, damping: float) -> Model:
-        if not self.all_at_once:
-            return super().model_at(theta, damping)
-        if not self.problem.loss.quadratic:
-            return self._expand(theta, damping, hessian)
-        constant = np.kron(self.problem.rows.design.gram, np.eye(theta.shape[1]))
-        return replace(self._expand(theta, damping, None), second=constant)
+        if self.tol is None and self.takes_all and self.problem.loss.quadratic:
+            return self._from_the_gram(theta)
+        at_once = self.takes_all and self.problem.rows.is_streamed
+        return self._expand(
+            theta, damping, hessian if at_once and not self.problem.loss.quadratic else None
+        )
+
+    def expected_gap(self, promised: float) -> float:
+        if not (self.in_series or self.by_columns):
+            return promised
+        if self.problem.loss.quadratic and not self.by_columns:
+            return 0.0
+        return min(promised, squared_gap(self.problem, promised) + self.drift**2 * promised)
 
     def step(self, model: Model, accuracy: float) -> Array:
-        # These import Numba.
-        from minrisk.solvers.convex.smooth.by_columns import minimise_by_columns
-        from minrisk.solvers.convex.smooth.by_hessian import minimise_by_hessian
-
-        problem, outputs = self.problem, model.theta.shape[1]
-        if self.all_at_once:
-            chosen = WorkingSet.of(problem, np.ones(problem.rows.columns, dtype=bool))
-        else:
-            chosen = WorkingSet.around(problem, model.theta, model.gradient)
-        places = np.append(chosen.columns, problem.rows.columns)
-        theta = model.theta[places]
-        gradient = model.gradient[places] - self.ridge[places, None] * theta
-
-        if self.all_at_once:
-            entries = (places[:, None] * outputs + np.arange(outputs)).ravel()
-            matrix = model.second[np.ix_(entries, entries)]
-        elif theta.size <= self.hessian_limit:
-            (matrix,) = problem.rows.reduce(lambda chunk: (_hessian_of(chunk, chosen, model),))
-        elif problem.rows.is_streamed:
-            raise ValueError(
-                f"A streamed fit with a sparse penalty takes up to {MAX_UNKNOWNS:,} weights in "
-                "play. Raise the strength, or use L2."
+        problem, kept = self.problem, self.kept
+        if kept is None or not self._serves(kept, model):
+            self.kept, self.drift = None, 0.0
+            chosen = self._working_set(model)
+            costs = self._costs_of(chosen)
+            price = costs.hessian + factoring(costs.unknowns * 2 / 3)
+            fits = costs.unknowns <= MAX_UNKNOWNS + costs.outputs
+            affordable = price / self.uses / costs.sweep if fits else np.inf
+            self.by_columns = (
+                not (self.takes_all or problem.rows.is_streamed) and affordable > self.sweeps
             )
-        else:
-            moved, converged = minimise_by_columns(
-                problem, chosen, theta, gradient, model.second, accuracy, self.tol
+            if self.by_columns:
+                return self._by_columns(model, chosen, accuracy, affordable)
+            if not fits:
+                raise ValueError(
+                    f"A streamed fit with a sparse penalty takes up to {MAX_UNKNOWNS:,} weights "
+                    "in play. Raise the strength, or use L2."
+                )
+            drift = min(MAX_DRIFT, 0.05 * price / self.costs.gradient) * self.may_drift
+            self.kept = kept = _Hessian(self._hessian(model, chosen), model.rows, drift)
+        chosen = kept.model.chosen
+        theta, gradient = _restricted(self, model, chosen)
+        return widen(kept.model.minimise(problem, theta, gradient) - theta, chosen.columns, problem)
+
+    def proposal(self, model: Model, step: Array) -> Proposal:
+        """With the curvature that the step was solved for, so that its equalities hold."""
+        rows, now = self.problem.rows, model.rows
+        if not isinstance(now, Kept):
+            return super().proposal(model, step)
+        then = self.kept.rows if self.kept else now
+        assert isinstance(then, Kept)
+        change = rows.times(step)
+        dual = now.slopes + then.curvature.times(change)
+        if self.drift:
+            dual = np.clip(dual, *self.problem.loss.dual_bounds(rows.y))
+            weights, room = rows.normalised_weights, now.diagonal
+            dual -= self.problem.hypothesis.intercept * (weights @ dual) / (weights @ room) * room
+        return lambda chunk: (now.scores[chunk.span], change[chunk.span], dual[chunk.span])
+
+    def _from_the_gram(self, theta: Array) -> Model:
+        """With no pass over the rows, but with too few digits for a proof."""
+        problem, first = self.problem, self.first or self._expand(constant_model(self.problem), 1.0)
+        self.first, change = first, theta - first.theta
+        turn = problem.rows.design.gram @ change
+        loss = first.loss + float(np.vdot(first.gradient + turn / 2, change))
+        objective = loss + problem.penalty.value([theta[:-1]])
+        gradient = first.gradient + turn + self.ridge[:, None] * theta
+        return replace(first, theta=theta, loss=loss, objective=objective, gradient=gradient)
+
+    def _serves(self, kept: _Hessian, model: Model) -> bool:
+        if not self.problem.loss.quadratic:
+            if not (
+                kept.max_drift and isinstance(model.rows, Kept) and isinstance(kept.rows, Kept)
+            ):
+                return False
+            weights, now = self.problem.rows.normalised_weights, model.rows.diagonal
+            self.drift = float(
+                (weights @ np.abs(now - kept.rows.diagonal)).sum() / (weights @ now).sum()
             )
-            if not converged:
-                self.hessian_limit = MAX_UNKNOWNS
-            return self.settle_free_rows(model, widen(moved - theta, chosen.columns, problem))
-        moved = minimise_by_hessian(problem, chosen, theta, gradient, matrix)
-        return widen(moved - theta, chosen.columns, problem)
+            if not self.drift <= kept.max_drift:
+                return False
+        return self.takes_all or kept.model.chosen.covers(self.problem, model.theta, model.gradient)
+
+    def _working_set(self, model: Model) -> WorkingSet:
+        if self.takes_all:
+            return WorkingSet.whole(self.problem)
+        lasts = self.in_series and not self.by_columns
+        return WorkingSet.around(self.problem, model.theta, model.gradient, 0.7 if lasts else 0.9)
+
+    def _costs_of(self, chosen: WorkingSet) -> Costs:
+        design, columns = self.problem.rows.design, chosen.columns
+        if self.takes_all or not design.is_sparse:
+            return self.costs.narrowed(len(columns))
+        return self.costs.narrowed(len(columns), design.counts[columns].sum())
+
+    def _hessian(self, model: Model, chosen: WorkingSet) -> HessianModel:
+        from minrisk.solvers.convex.smooth.by_hessian import HessianModel  # imports Numba
+
+        problem, rows, kept = self.problem, self.problem.rows, model.rows
+        is_whole = len(chosen.columns) == rows.columns
+
+        def part(chunk: Chunk) -> tuple[Array]:
+            return (hessian(chunk if is_whole else chunk.select(chosen.columns), kept.at(chunk)),)
+
+        if is_whole and problem.loss.quadratic:
+            gram = rows.design.gram
+            matrix = gram if rows.outputs == 1 else np.kron(gram, np.eye(rows.outputs))
+        elif np.ndim(model.second):
+            matrix = model.second
+        else:
+            (matrix,) = rows.coarse.reduce(part)
+        if is_whole and (np.diff(chosen.columns) < 0).any():
+            places = np.append(chosen.columns, rows.columns)
+            entries = (places[:, None] * rows.outputs + np.arange(rows.outputs)).ravel()
+            matrix = matrix[np.ix_(entries, entries)]
+        return HessianModel(problem, chosen, matrix)
+
+    def _by_columns(self, model: Model, chosen: WorkingSet, accuracy: float, most: float) -> Array:
+        from minrisk.solvers.convex.smooth.by_columns import ColumnModel  # imports Numba
+
+        problem, (theta, gradient) = self.problem, _restricted(self, model, chosen)
+        assert isinstance(model.rows, Kept)
+        columns = ColumnModel(problem, chosen, theta, gradient, model.rows.diagonal)
+        largest = columns.sweep(everything=True)
+        target, allowed = max(accuracy, 1e-2) * largest, (self.tol or 0) * problem.null
+        # One sweep gains most of what the step will.
+        if self.tol and self.expected_gap(-2 * columns.gain()) <= allowed:
+            # The gap is about the penalty, times the slope that is left as a share of l1.
+            share = allowed / max(model.objective - model.loss, 0.01 * problem.null)
+            target = min(0.5 * share * problem.norms.l1, 0.3 * largest)
+        if not columns.descend(target, 2 * most):
+            self.sweeps = max(self.sweeps, 2 * most if most < np.inf else 1e4)
+        step = widen(columns.theta - theta, chosen.columns, problem)
+        return step if columns.is_settled else self.settle_free_rows(model, step)
 
 
-def _hessian_of(chunk: Chunk, chosen: WorkingSet, model: Model) -> Array:
-    return hessian(chunk.select(chosen.columns), model.second.at(chunk))
+def _restricted(steps: Steps, model: Model, chosen: WorkingSet) -> tuple[Array, Array]:
+    """Theta and the gradient without the L2 term, for the chosen columns and the intercept."""
+    theta = model.theta[chosen.places]
+    return theta, model.gradient[chosen.places] - steps.ridge[chosen.places, None] * theta

@@ -143,3 +143,66 @@ def steepness(stored: tuple[Array, Array, Array, Array], curvatures: Array, star
             for at in range(firsts[j], lasts[j]):
                 overlap[rows[at] if len(rows) else at - firsts[j]] = 0.0
     return steep
+
+
+@compiled
+def moments(stored: tuple[Array, Array, Array, Array], curvature: Array) -> tuple[Array, Array]:
+    """The weighted sums of each column, and of its squares."""
+    values, rows, firsts, lasts = stored
+    sums, squares = np.empty(len(firsts)), np.empty(len(firsts))
+    for j in range(len(firsts)):
+        column, total, square = values[firsts[j] : lasts[j]], 0.0, 0.0
+        if len(rows):
+            places = rows[firsts[j] : lasts[j]]
+            for at in range(len(column)):
+                weighted = column[at] * curvature[places[at]]
+                total, square = total + weighted, square + weighted * column[at]
+        else:
+            for i in range(len(column)):
+                weighted = column[i] * curvature[i]
+                total, square = total + weighted, square + weighted * column[i]
+        sums[j], squares[j] = total, square
+    return sums, squares
+
+
+@compiled
+def sweep_centred(
+    stored: tuple[Array, Array, Array, Array],
+    curvature: Array,
+    state: Array,
+    x: Array,
+    gradient: Array,
+    steep: Array,
+    sums: Array,
+    per_total: float,
+    intercept_slope: float,
+    visited: Array,
+    l1: float,
+    l2: float,
+) -> float:
+    """`sweep_columns` for one output and no groups, with the intercept always at its best."""
+    values, rows, firsts, lasts = stored
+    largest = 0.0
+    for j in visited:
+        column, places = values[firsts[j] : lasts[j]], rows[firsts[j] : lasts[j]]
+        slope = gradient[j] - sums[j] * per_total * intercept_slope
+        if len(rows):
+            for at in range(len(column)):
+                slope += column[at] * state[places[at]]
+        else:
+            for i in range(len(column)):
+                slope += column[i] * state[i]
+        target, own = steep[j] * x[j] - slope, steep[j] + l2
+        moved = np.sign(target) * max(abs(target) - l1, 0.0) / own if own > 0 else 0.0
+        change = moved - x[j]
+        if change == 0:
+            continue
+        x[j], largest = moved, max(largest, abs(change) * own)
+        intercept_slope += change * sums[j]
+        if len(rows):
+            for at in range(len(column)):
+                state[places[at]] += change * column[at] * curvature[places[at]]
+        else:
+            for i in range(len(column)):
+                state[i] += change * column[i] * curvature[i]
+    return largest

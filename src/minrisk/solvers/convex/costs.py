@@ -1,0 +1,87 @@
+"""What the methods' operations cost, in about nanoseconds on one core.
+
+They are counted from shapes and never timed, so a fit takes the same route on any machine.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from minrisk.problem import Problem
+
+# Python's share of a pass over the rows.
+CALL = 40_000
+# A multiplication and an addition within a large matrix product.
+BLOCKED = 0.05
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Of a matrix that stores so many `entries`, with a column of theta for each output."""
+
+    rows: int
+    columns: int
+    entries: float
+    is_dense: bool
+    outputs: int
+    is_coupled: bool
+
+    @classmethod
+    def of(cls, problem: Problem) -> Costs:
+        rows, design = problem.rows, problem.rows.design
+        entries = design.density * rows.count * rows.columns
+        is_dense = design.density == 1 and not design.is_sparse
+        return cls(rows.count, rows.columns, entries, is_dense, rows.outputs, problem.loss.coupled)
+
+    def narrowed(self, columns: int, entries: float | None = None) -> Costs:
+        typical = self.entries * columns / max(self.columns, 1)
+        return replace(self, columns=columns, entries=typical if entries is None else entries)
+
+    @property
+    def unknowns(self) -> int:
+        return (self.columns + 1) * self.outputs
+
+    @property
+    def product(self) -> float:
+        """Of the Hessian with a direction: two passes over the entries."""
+        alone, first, each = (0.6, 1.2, 0.12) if self.is_dense else (1.6, 2.0, 0.5)
+        per_entry = alone if self.outputs == 1 else first + each * self.outputs
+        return CALL + per_entry * self.entries + self.outputs * (4 * self.rows + 8 * self.columns)
+
+    @property
+    def gradient(self) -> float:
+        """With the loss and its curvature."""
+        return self.product + 2 * CALL + 15 * self.rows * self.outputs
+
+    @property
+    def gram(self) -> float:
+        pairs = self.entries**2 / self.rows / 2
+        per_pair = BLOCKED if self.is_dense else 1.2
+        return CALL + per_pair * pairs + 1.5 * self.entries + 6 * self.columns**2
+
+    @property
+    def hessian(self) -> float:
+        grams = self.outputs * (self.outputs - 1) / 2 if self.is_coupled else self.outputs
+        return grams * self.gram + 6 * (self.unknowns**2 - self.columns**2)
+
+    @property
+    def sweep(self) -> float:
+        """Of coordinate descent on all columns."""
+        per_entry = (0.5 if self.is_dense else 1.6) * (1 + self.is_coupled)
+        return CALL / 4 + self.outputs * (per_entry * self.entries + 20 * self.columns)
+
+    @property
+    def row_space(self) -> float:
+        """The products of all rows with all, and a few factorizations of that size."""
+        per_pair = BLOCKED / 2 * self.columns if self.is_dense else 5 + self.entries / self.rows
+        return per_pair * self.rows**2 + 10 * factoring(self.rows)
+
+
+def factoring(size: float) -> float:
+    """By Cholesky's method."""
+    return CALL / 2 + BLOCKED * size**3 / 5 + 4 * size**2
+
+
+def solving(size: float, sides: int) -> float:
+    """With a factor, for some right-hand sides."""
+    return CALL / 4 + size**2 * (0.25 if sides == 1 else 0.8 + BLOCKED * sides)

@@ -1,0 +1,162 @@
+"""Solves one problem at a falling series of strengths: a path, or the fits of cross-validation.
+
+Each fit starts where the last two point, and inherits their Hessian or preconditioner. Under a
+sparse penalty, several strengths are solved on a few columns, and then share one pass over all.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.problem import Controls, Problem
+from minrisk.solvers.convex.audit import audit
+from minrisk.solvers.convex.certificate import with_columns
+from minrisk.solvers.convex.costs import Costs
+from minrisk.solvers.convex.outcome import Outcome, by_chunk, constant_model, widen
+from minrisk.solvers.convex.smooth.conjugate_gradient import ConjugateSteps
+from minrisk.solvers.convex.smooth.model import Steps
+from minrisk.solvers.convex.smooth.newton import approach, newton
+from minrisk.solvers.convex.smooth.proximal import ProximalSteps
+from minrisk.solvers.convex.smooth.side_by_side import SideBySide
+
+# Screening pays if a pass over all columns costs this much, and one over those kept this share.
+DEAR_PASS, KEPT_SHARE = 2e6, 0.4
+# One screening serves down to this share of the strength.
+REACH = 0.75
+# A column is kept if its gradient is expected to reach this share of l1. A miss lowers it.
+NEARLY, CAUTION = 0.8, 0.05
+
+
+@dataclass(frozen=True)
+class _Point:
+    strength: float
+    theta: Array
+
+
+class Series:
+    """The penalty of `problem` is that of strength 1. `factors` weigh the rows of several folds."""
+
+    def __init__(self, problem: Problem, controls: Controls, factors: Array | None = None) -> None:
+        self.problem, self.controls = problem, controls
+        self.folds = 1 if factors is None else len(factors)
+        self.first = np.repeat(constant_model(problem), self.folds, axis=1)
+        self.points: list[_Point] = []
+        self.steps: Steps | None = None if factors is None else SideBySide(problem, factors)
+
+    @staticmethod
+    def takes(problem: Problem) -> bool:
+        is_plain = problem.has_kernels and not (
+            problem.rows.is_streamed or problem.penalty.free.all()
+        )
+        return problem.loss.smooth and is_plain and problem.null > 0
+
+    def approach(self, strength: float) -> Array:
+        """A theta that is close enough to validate the strength by."""
+        steps = self._steps_at(strength, None)
+        theta = approach(steps, self._guess(strength), self.controls.max_iter, self.folds)
+        self._record(strength, theta)
+        return theta
+
+    def solve(self, strength: float) -> Outcome:
+        """With an estimate of its gap."""
+        outcome = newton(
+            self._steps_at(strength, self.controls.tol), self.controls, self._guess(strength)
+        )
+        self._record(strength, outcome.theta)
+        return outcome
+
+    def solve_all(self, strengths: Array) -> list[Outcome]:
+        """Audited."""
+        outcomes: list[Outcome] = []
+        costs, nearly = Costs.of(self.problem), NEARLY
+        screens = self.problem.penalty.is_sparse and costs.product > DEAR_PASS
+        while len(left := strengths[len(outcomes) :]):
+            last = strengths[max(len(outcomes) - 1, 0)]
+            batch = left[left >= REACH * last]
+            screens_now = screens and len(outcomes) > 1 and len(batch) > 1
+            columns = self._screen(outcomes[-2:], batch[-1], nearly) if screens_now else None
+            if columns is None:
+                outcomes.append(self.solve(left[0]))
+                continue
+            outcomes += (found := self._solve_on(columns, batch))
+            if len(found) < len(batch):
+                nearly -= CAUTION
+                outcomes.append(self.solve(batch[len(found)]))
+        pairs = zip(strengths, outcomes, strict=True)
+        return [audit(self._at(strength), one, self.controls.tol) for strength, one in pairs]
+
+    def _screen(self, latest: list[Outcome], strength: float, nearly: float) -> Array | None:
+        """The columns that may be in use down to a strength, if they are few."""
+        shape, design = self.problem.norms, self.problem.rows.design
+        before, now = (
+            one.certificate.sums.dual_gradient[:-1] for one in latest if one.certificate.sums
+        )
+        expected = now + self._ahead(strength) * (now - before)
+        last = self.points[-1]
+        sizes = np.maximum(
+            shape.group_norms(expected) / strength, shape.group_norms(now) / last.strength
+        )
+        kept = (sizes.max(axis=1) > nearly * shape.l1) | shape.free | last.theta[:-1].any(axis=1)
+        share = design.counts @ kept / design.counts.sum() if design.is_sparse else kept.mean()
+        return np.flatnonzero(kept) if share <= KEPT_SHARE else None
+
+    def _solve_on(self, columns: Array, strengths: Array) -> list[Outcome]:
+        """The outcomes on these columns, as far as all others have no cause to enter."""
+        whole, places = self.problem, np.append(columns, -1)
+        narrow = Series(whole.select_columns(columns), self.controls)
+        narrow.points = [replace(point, theta=point.theta[places]) for point in self.points]
+        found = [narrow.solve(strength) for strength in strengths]
+        duals = [narrow.problem.rows.collect(outcome.dual) for outcome in found]
+        gradients = np.hsplit(whole.rows.gather(np.hstack(duals)), len(duals))
+        outcomes = []
+        for strength, outcome, dual, gradient in zip(
+            strengths, found, duals, gradients, strict=True
+        ):
+            problem, theta = self._at(strength), widen(outcome.theta, columns, whole)
+            certificate = with_columns(problem, theta, outcome.certificate, gradient)
+            if not certificate.proves_optimal(problem, self.controls.tol):
+                break
+            outcomes.append(
+                Outcome(outcome.method, theta, certificate, outcome.trace, by_chunk(dual))
+            )
+            self._record(strength, theta)
+        return outcomes
+
+    def _at(self, strength: float) -> Problem:
+        problem = self.steps.problem if self.steps else self.problem
+        return problem.penalized(self.problem.penalty.scaled(float(strength)))
+
+    def _steps_at(self, strength: float, tol: float | None) -> Steps:
+        problem = self._at(strength)
+        if self.steps is None and problem.penalty.is_sparse:
+            self.steps = ProximalSteps(problem, tol, in_series=True)
+        self.steps = self.steps or ConjugateSteps(problem, tol)
+        self.steps.restate(problem)
+        return self.steps
+
+    def _record(self, strength: float, theta: Array) -> None:
+        self.points = [*self.points[-2:], _Point(strength, theta)]
+
+    def _ahead(self, strength: float) -> float:
+        """How far a strength lies beyond the last, in units of the last move."""
+        before, last = (point.strength for point in self.points[-2:])
+        return float(min((last - strength) / (before - last), 2.0)) if before > last else 0.0
+
+    def _guess(self, strength: float) -> Array:
+        if len(self.points) < 2:
+            return self.points[-1].theta if self.points else self.first
+        *earlier, before, last = (point.theta for point in self.points)
+        move, ahead = last - before, self._ahead(strength)
+        if self.problem.penalty.is_sparse:
+            # The lasso's path is straight, until a weight reaches 0.
+            guess = last + ahead * move
+            guess[:-1] *= guess[:-1] * last[:-1] > 0
+            return np.asarray(guess)
+        if not earlier:
+            return last
+        # Under L2 the moves first grow and later shrink, each time by about the same factor.
+        first, second, third = (point.strength for point in self.points)
+        growth = np.vdot(move, before - earlier[0]) / np.vdot(*[before - earlier[0]] * 2)
+        unevenness = np.log(third / strength) * np.log(first / second) / np.log(second / third) ** 2
+        return np.asarray(last + np.clip(np.nan_to_num(growth * unevenness), 0.0, 2.0) * move)
