@@ -6,10 +6,10 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from minrisk.errors import DataWarning
 
@@ -46,22 +46,12 @@ def in_turn(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outco
     return locked
 
 
-def in_turn_for_pandas(table: Class) -> Class:
-    """Each method of a class holds `FILTERS_LOCK`, if its narwhals `frame` is one of pandas."""
-
-    def guard(method: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(method)
-        def guarded(self: Any, *arguments: Any, **options: Any) -> Any:
-            is_pandas = self.frame.implementation.is_pandas_like()
-            with FILTERS_LOCK if is_pandas else nullcontext():
-                return method(self, *arguments, **options)
-
-        return guarded
-
-    for name, method in inspect.getmembers(table, inspect.isfunction):
+def each_in_turn(kind: Class) -> Class:
+    """Each public method of a class holds `FILTERS_LOCK`."""
+    for name, method in inspect.getmembers(kind, inspect.isfunction):
         if not name.startswith("_"):
-            setattr(table, name, guard(method))
-    return table
+            setattr(kind, name, in_turn(method))
+    return kind
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:

@@ -2,6 +2,7 @@
 
 from minrisk.encoding.encoding import Encoding, Features
 from minrisk.encoding.options import EncoderOptions
-from minrisk.encoding.table import Table, as_table
+from minrisk.encoding.table import Table
+from minrisk.encoding.wrapping import as_table
 
 __all__ = ["EncoderOptions", "Encoding", "Features", "Table", "as_table"]

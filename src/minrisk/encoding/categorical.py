@@ -72,20 +72,22 @@ def one_hot(column: Column, positions: Array, dtype: DTypeLike) -> Matrix:
 
 def locate_levels(column: Column, labels: list[str], codes: Array, surprises: Surprises) -> Array:
     """Each row's place among the column's outputs, or below 0 for none."""
-    found = match(labels, column.known, by_value=column.by_value)[codes]
-    is_new = found == UNSEEN
+    found = match(labels, column.known, by_value=column.by_value)
+    is_new, is_gap = found == UNSEEN, found == MISSING
     if column.order:
         ranks, is_used = np.flatnonzero(found >= 0), np.isin(column.order, column.levels)
         is_new[ranks] = ~is_used[found[ranks]]
         found[ranks] = np.maximum(np.cumsum(is_used) - 1, 0)[found[ranks]]
     positions = np.minimum(found, len(column.levels)) - column.reference
     if column.has_missing:
-        positions[found == MISSING] = len(column.outputs) - 1
-    elif gaps := int((found == MISSING).sum()):
-        surprises.gaps[column] += gaps
-    if unseen := codes[is_new].tolist():
-        surprises.unseen[column].update(labels[code] for code in unseen)
-    return positions
+        positions[is_gap] = len(column.outputs) - 1
+    is_odd = is_new | (is_gap & (not column.has_missing))
+    for code, rows in Counter(codes[is_odd[codes]].tolist()).items():
+        if is_gap[code]:
+            surprises.gaps[column] += rows
+        else:
+            surprises.unseen[column][labels[code]] += rows
+    return np.asarray(positions[codes])
 
 
 def outgrows_float32(column: Column) -> bool:

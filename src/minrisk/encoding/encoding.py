@@ -11,11 +11,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minrisk.arrays import Array, Matrix
-from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, SparseColumns
+from minrisk.encoding.column_arrays import ColumnArrays
+from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, Column, SparseColumns
 from minrisk.encoding.matching import Inputs
 from minrisk.encoding.matrix import encode
-from minrisk.encoding.table import Table, as_table
+from minrisk.encoding.surprises import Surprises
+from minrisk.encoding.table import Table, is_sparse
 from minrisk.encoding.values import finite_numbers
+from minrisk.encoding.wrapping import as_table
 
 if TYPE_CHECKING:
     from minrisk.encoding.options import EncoderOptions
@@ -55,13 +58,23 @@ class Encoding:
         return as_table(X, self.inputs.count)
 
     def matrix(
-        self, X: Any, *, scaled: bool = True, dtype: DTypeLike = np.float64, compact: bool = False
+        self,
+        X: Any,
+        *,
+        scaled: bool = True,
+        dtype: DTypeLike = np.float64,
+        compact: bool = False,
+        coded: bool = False,
     ) -> Matrix:
         """Warns of values that training did not prepare for. The options are those of `encode`."""
-        table = self.table(X)
-        if self.columns is None:
-            return finite_numbers(table, self.inputs.locate(table))
-        matrix, surprises = encode(self.columns, self.inputs, table, scaled, dtype, compact)
+        table, surprises = self.table(X), Surprises()
+        places = self.locate(table)
+        if self.columns is None or (is_sparse(table) and self._takes_sparse):
+            return finite_numbers(table, places)
+        if is_sparse(table):
+            table = as_table(table.numbers(places).toarray())
+        options = {"scaled": scaled, "compact": compact, "coded": coded}
+        matrix = encode(self._arrays, places, table, surprises, dtype=dtype, **options)
         surprises.report()
         return matrix
 
@@ -72,6 +85,8 @@ class Encoding:
     @cached_property
     def described(self) -> Sequence[Column]:
         """The `columns`, or else a plain real one for each input."""
+        if isinstance(self.columns, ColumnArrays):
+            return self.columns.to_list()
         if self.columns is not None or self.inputs.names is None:
             return self.columns or SparseColumns(self.inputs.count)
         return [Column(name, "real") for name in self.inputs.names]
@@ -80,10 +95,12 @@ class Encoding:
         """The positions of the input columns of these kinds."""
         if self._is_plain:
             return range(self.inputs.count if "real" in kinds else 0)
-        return [j for j, column in enumerate(self.described) if column.kind in kinds]
+        return self._arrays.of_kinds(*kinds)
 
     @property
     def feature_names(self) -> list[str]:
+        if self._is_plain or not (self._arrays.others or self._arrays.has_missing.any()):
+            return self.inputs.labels
         return [name for column in self.described for name in column.outputs]
 
     @cached_property
@@ -92,18 +109,28 @@ class Encoding:
             count = self.inputs.count
             real = np.ones(count, bool)
             return Features(np.arange(count), np.zeros(count), np.ones(count), real, ~real)
-        entries = [
-            (source, column.center, column.scale, column.kind != "indicator")
-            if position == 0 and column.kind in NUMERIC
-            else (source, 0, 1, False)
-            for source, column in enumerate(self.described)
-            for position in range(len(column.outputs))
-        ]
-        sources, centers, scales, is_real = np.array(entries, dtype=np.float64).reshape(-1, 4).T
-        gaps = [name == f"{one.name} is missing" for one in self.described for name in one.outputs]
-        return Features(
-            sources.astype(np.int64), centers, scales, is_real > 0, np.array(gaps, bool)
+        columns = self._arrays
+        sources, ends = np.repeat(np.arange(len(columns)), columns.widths), columns.widths.cumsum()
+        centers, scales = np.zeros(len(sources)), np.ones(len(sources))
+        is_real, is_gap = np.zeros((2, len(sources)), bool)
+        own = (ends - columns.widths)[columns.numeric]
+        centers[own], scales[own], is_real[own] = (
+            columns.center,
+            columns.scale,
+            ~columns.is_indicator,
         )
+        is_gap[own[columns.has_missing] + 1] = True
+        is_gap[[ends[j] - 1 for j in self.of_kinds(*CATEGORICAL) if columns[j].has_missing]] = True
+        return Features(sources, centers, scales, is_real, is_gap)
+
+    @cached_property
+    def _arrays(self) -> ColumnArrays:
+        return ColumnArrays.of(self.columns or ())
+
+    @property
+    def _takes_sparse(self) -> bool:
+        """Whether the columns are used as they are."""
+        return self._is_plain or all(one == Column(one.name, "real") for one in self.described)
 
     @property
     def _is_plain(self) -> bool:

@@ -14,8 +14,9 @@ ENTRIES = nw.List(nw.Struct({"index": nw.Int32, "value": nw.Float64}))
 def entry_columns(X: Any) -> list[str]:
     if not nw.dependencies.is_polars_dataframe(X):
         return []
-    nested = X[:, [j for j, dtype in enumerate(X.dtypes) if dtype.is_nested()]]
-    return [name for name, dtype in nw.from_native(nested).schema.items() if dtype == ENTRIES]
+    nested = [j for j, dtype in enumerate(X.dtypes) if dtype.is_nested()]
+    schema: Any = nw.from_native(X[:, nested]).schema if nested else {}
+    return [name for name, dtype in schema.items() if dtype == ENTRIES]
 
 
 def to_matrix(rows: Any, width: int | None) -> Matrix:

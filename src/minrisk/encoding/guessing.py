@@ -1,6 +1,7 @@
 """Decides the kind of a column that the user gave no role."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,11 +20,16 @@ SENTENCE_WORDS, FRESH = 4, 0.5
 # Names, as lower-case words, that mark whole numbers as codes, or as codes if they never repeat.
 CODE_NAME = re.compile(r"(.* )?(id|uuid|guid)|id .*|(user|customer|row)id")
 ROW_NAME = re.compile(r".* (no|nr|number|key)|index|row|rownames|unnamed \d+")
+# Each of those holds one of these, which are far quicker to look for.
+CODE_HINT = re.compile(r"id|no|nr|number|key|index|row|unnamed")
 
 
-def may_be_a_code(name: str) -> bool:
-    """Only its name can tell a count from a code."""
-    return bool(CODE_NAME.fullmatch(words := _words_of(name)) or ROW_NAME.fullmatch(words))
+def possible_codes(names: Sequence[str]) -> list[int]:
+    """The positions of some columns. Only its name can tell a count from a code."""
+    hinted = {j: _words_of(name) for j, name in enumerate(names) if CODE_HINT.search(name.lower())}
+    return [
+        j for j, words in hinted.items() if CODE_NAME.fullmatch(words) or ROW_NAME.fullmatch(words)
+    ]
 
 
 def kind_of_numbers(name: str, values: Labels) -> Kind | None:

@@ -28,7 +28,8 @@ class Labels:
     @classmethod
     def of(cls, keys: list[Any], codes: Array, weights: Array | None = None) -> Labels:
         """`codes` has each row's position among the keys, or -1."""
-        rows, totals = (np.bincount(codes + 1, w, len(keys) + 1)[1:] for w in (None, weights))
+        shifted = codes + 1
+        rows, totals = (np.bincount(shifted, w, len(keys) + 1)[1:] for w in (None, weights))
         firsts = np.zeros(len(keys) + 1, dtype=np.int64)
         firsts[codes[::-1]] = np.arange(len(codes))[::-1]
         return cls(keys, rows, totals, firsts[:-1], len(codes))

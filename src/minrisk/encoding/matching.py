@@ -55,7 +55,7 @@ class Inputs:
 
     @property
     def labels(self) -> list[str]:
-        return list(self.names or map("x{}".format, range(self.count)))
+        return list(self.names or [f"x{j}" for j in range(self.count)])
 
     def find(self, wanted: Any) -> list[int]:
         """As `find_columns`. A million sparse columns are labelled only if one is asked for."""
@@ -69,6 +69,8 @@ class Inputs:
         if (found := self._by_number(table, unused)) is not None:
             return found
         if (names := self.names) is not None and table.names is not None:
+            if names == tuple(table.names):
+                return range(self.count)
             found = list(map(by_name(table.names, distinct=names), names))
             if absent := [names[j] for j, at in enumerate(found) if at < 0 and j not in unused]:
                 raise ValueError(

@@ -1,119 +1,142 @@
 """Lays out the encoded matrix."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
 from minrisk.arrays import Array, Matrix, as_dense
+from minrisk.design.coded import CodedMatrix
 from minrisk.encoding import categorical, numeric
 from minrisk.encoding.calendar import calendar_values
 from minrisk.encoding.clocks import days_as_trained
-from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Kind, SparseColumns
-from minrisk.encoding.matching import Inputs
+from minrisk.encoding.column_arrays import ColumnArrays
+from minrisk.encoding.columns import CATEGORICAL, Column, Kind
+from minrisk.encoding.moments import row_blocks
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
 from minrisk.encoding.surprises import Surprises
-from minrisk.encoding.table import Table, as_table, is_sparse
+from minrisk.encoding.table import Table
 from minrisk.encoding.values import (
     factorize,
-    finite_numbers,
     is_plain_number,
     read_days,
     read_numbers,
     read_times,
+    stored_numbers,
 )
 from minrisk.encoding.words import bag_of_words
 
 # A matrix is worth keeping sparse if it has this many entries, and this many for each input cell.
 LARGE_ENTRIES, ENTRIES_PER_CELL = 2**22, 12
+# And it is worth keeping as codes with this many, and this many for each number or code.
+CODED_ENTRIES, ENTRIES_PER_CODE = 200_000, 3
 
 
 def encode(
-    learnt: Sequence[Column],
-    inputs: Inputs,
+    columns: ColumnArrays,
+    places: Sequence[int],
     table: Table,
+    surprises: Surprises,
+    *,
     scaled: bool,
     dtype: DTypeLike,
     compact: bool,
-) -> tuple[Matrix, Surprises]:
-    """The matrix, and the values that training did not prepare for.
+    coded: bool,
+) -> Matrix:
+    """The matrix of the columns that lie at these places in a dense table.
 
     A matrix with a bag of words is sparse. If `compact`, so is a large one that is mostly one-hot
-    zeros.
+    zeros, and one that would equal the table may be the table's own. If `coded`, it is a
+    `CodedMatrix` where that pays.
     """
-    if isinstance(learnt, SparseColumns) and is_sparse(table):
-        return finite_numbers(table, inputs.locate(table)), Surprises()
-    columns: list[Column] = list(learnt)
-    unused = {j for j, column in enumerate(columns) if column.kind in LEFT_OUT}
-    places, surprises = inputs.locate(table, unused), Surprises()
-    if is_sparse(table):
-        if all(column == Column(column.name, "real") for column in columns):
-            return finite_numbers(table, places), surprises
-        table = as_table(table.numbers(places).toarray())
+    values = _read_numeric(columns, places, table, surprises)
+    count, widths, width = table.shape[0], columns.widths, int(columns.widths.sum())
+    is_as_given = not (scaled or columns.others) and values.shape[1] == width
+    is_as_given &= compact and values.dtype == dtype and values.flags.c_contiguous
+    if is_as_given and all(numeric.is_usual(columns, block) for _, block in row_blocks(values)):
+        return values
 
-    count, widths = table.shape[0], np.array([len(column.outputs) for column in columns])
-    compact &= widths.sum() >= max(LARGE_ENTRIES / count, ENTRIES_PER_CELL * len(columns))
-    apart = [column.kind == "text" or (compact and column.kind == "nominal") for column in columns]
-    starts = np.cumsum([0, *np.where(apart, 0, widths)])
-    out = np.zeros((count, starts[-1]), dtype=dtype)
-    if scalars := [j for j, column in enumerate(columns) if column.kind in NUMERIC]:
-        chosen = [columns[j] for j in scalars]
-        values = read_as_trained(table, chosen, [places[j] for j in scalars], surprises)
-        numeric.encode_numeric(chosen, values, out, starts[scalars], surprises, scaled=scaled)
-        for j, cells in zip(scalars, values.T, strict=True):
-            if columns[j].calendar or columns[j].spline:
-                _write_derived(columns[j], cells, out[:, starts[j] : starts[j + 1]], surprises)
+    nominal, texts = columns.of_kinds("nominal"), columns.of_kinds("text")
+    stored = width - sum(widths.item(j) - 1 for j in nominal)
+    coded &= not texts and width >= max(CODED_ENTRIES / count, ENTRIES_PER_CODE * stored)
+    compact &= width >= max(LARGE_ENTRIES / count, ENTRIES_PER_CELL * len(columns))
+    is_dense = np.ones(len(columns), bool)
+    is_dense[texts + nominal * (coded or compact)] = False
+    ends = np.cumsum(widths * is_dense)
+    starts, out = ends - widths * is_dense, np.zeros((count, ends[-1]), dtype=dtype)
+    if values.size:
+        numeric.encode_numeric(
+            columns, values, out, starts[columns.numeric], surprises, scaled=scaled
+        )
 
     blocks = {}
-    for j, column in enumerate(columns):
-        if column.kind == "text":
+    codes = np.empty((count, len(nominal) * coded), np.uint32)
+    slots, firsts = iter(codes.T), np.cumsum(widths) - widths
+    for j, column in sorted(columns.others.items()):
+        own = out[:, starts[j] : ends[j]]
+        if column.calendar or column.spline:
+            _write_derived(column, values[:, columns.numeric.searchsorted(j)], own, surprises)
+        elif column.kind == "text":
             blocks[j] = bag_of_words(column, *factorize(table, places[j]), dtype)
         elif column.kind in CATEGORICAL:
-            labels, codes = factorize(table, places[j])
-            positions = categorical.locate_levels(column, labels, codes, surprises)
-            if table.is_float32(places[j]) and categorical.outgrows_float32(column):
-                surprises.note(column, "rounded", codes >= 0)
-            if apart[j]:
-                blocks[j] = categorical.one_hot(column, positions, dtype)
+            positions = _read_levels(table, column, places[j], surprises)
+            if is_dense[j]:
+                categorical.write_levels(column, positions, own)
+            elif coded:
+                next(slots)[:] = np.where(positions < 0, width, positions + firsts[j])
             else:
-                categorical.write_levels(column, positions, out[:, starts[j] : starts[j + 1]])
+                blocks[j] = categorical.one_hot(column, positions, dtype)
+    if coded:
+        return CodedMatrix(out, np.flatnonzero(np.repeat(is_dense, widths)), codes, width)
     if not blocks:
-        return out, surprises
-    parts = [
-        blocks[j] if apart[j] else sparse.csr_array(out[:, starts[j] : starts[j + 1]])
-        for j in range(len(columns))
-    ]
-    return sparse.hstack(parts, format="csr"), surprises
+        return out
+    dense = map(sparse.csr_array, np.split(out, starts[list(blocks)], axis=1))
+    parts = [next(dense), *chain(*zip(blocks.values(), dense, strict=True))]
+    return sparse.hstack(parts, format="csr")
 
 
 def read_numeric(table: Table, kinds: list[tuple[int, Kind | None]]) -> Array:
-    if all(kind != "date" for _, kind in kinds):
-        return as_dense(read_numbers(table, [j for j, _ in kinds]))
     return np.column_stack(
-        [read_days(table, j) if kind == "date" else read_numbers(table, [j]) for j, kind in kinds]
+        [
+            read_days(table, j) if kind == "date" else as_dense(read_numbers(table, [j]))
+            for j, kind in kinds
+        ]
     )
 
 
-def read_as_trained(
-    table: Table, columns: list[Column], places: list[int], surprises: Surprises
-) -> Array:
-    """Numeric columns, under the conventions that they had in training."""
-    pairs, own = list(zip(places, columns, strict=True)), {}
-    for j, column in pairs:
-        if column.kind == "date":
-            own[j] = days_as_trained(column, read_times(table, j), surprises)
-        elif column.kind == "indicator" and not table.holds_numbers([j]):
-            own[j] = _read_answers(column, *factorize(table, j), surprises)
-    if own:
-        values = np.column_stack([own[j] if j in own else read_numbers(table, [j]) for j in places])
+def read_as_trained(table: Table, column: Column, place: int, surprises: Surprises) -> Array:
+    """A numeric column, under the conventions that it had in training."""
+    if column.kind == "date":
+        return days_as_trained(column, read_times(table, place), surprises)
+    if column.kind == "indicator" and table.storage(place) != "number":
+        values = _read_answers(column, *factorize(table, place), surprises)
     else:
-        values = as_dense(read_numbers(table, places))
-    for k, (j, column) in enumerate(pairs):
-        if column.in_seconds is not None and column.in_seconds != table.holds_seconds(j):
-            change = "numbers" if column.in_seconds else "seconds"
-            surprises.note(column, change, ~np.isnan(values[:, k]))
+        values = as_dense(read_numbers(table, [place]))[:, 0]
+    if column.in_seconds is not None and column.in_seconds != table.holds_seconds(place):
+        surprises.note(column, "numbers" if column.in_seconds else "seconds", ~np.isnan(values))
     return values
+
+
+def _read_numeric(
+    columns: ColumnArrays, places: Sequence[int], table: Table, surprises: Surprises
+) -> Array:
+    numeric = columns.numeric
+    own = numeric if places == range(len(columns)) else np.array(places)[numeric]
+    timed = [
+        j for j, column in columns.others.items() if column.in_seconds or column.kind == "date"
+    ]
+    apart = sorted({*table.other_than_numbers(own), *numeric.searchsorted(timed).tolist()})
+    known = {k: read_as_trained(table, columns[numeric[k]], int(own[k]), surprises) for k in apart}
+    return np.asarray(stored_numbers(table, own, known))
+
+
+def _read_levels(table: Table, column: Column, place: int, surprises: Surprises) -> Array:
+    labels, codes = factorize(table, place)
+    if table.is_float32(place) and categorical.outgrows_float32(column):
+        surprises.note(column, "rounded", codes >= 0)
+    return categorical.locate_levels(column, labels, codes, surprises)
 
 
 def _read_answers(column: Column, labels: list[str], codes: Array, surprises: Surprises) -> Array:

@@ -9,12 +9,17 @@ import numpy as np
 
 from minrisk.arrays import Array
 
-BLOCK_ENTRIES = 2**17
+BLOCK_ENTRIES = 2**16
+# NumPy is slow along rows that are shorter than this.
+SHORT_ROW = 32
 
 
-def row_blocks(values: Array) -> Iterator[slice]:
+def row_blocks(values: Array) -> Iterator[tuple[slice, Array]]:
+    """Pieces that stay in cache, as float64 in a layout that depends only on the shape."""
     size = max(16, BLOCK_ENTRIES // max(values.shape[1], 1))
-    return (slice(start, start + size) for start in range(0, len(values), size))
+    for start in range(0, len(values), size):
+        rows = slice(start, start + size)
+        yield rows, np.asarray(values[rows], float, "F" if values.shape[1] < SHORT_ROW else "C")
 
 
 @dataclass(frozen=True)
@@ -30,43 +35,51 @@ class Moments:
     is_binary: Array
 
     @classmethod
-    def of(cls, values: Array, weights: Array, lowest: Array, highest: Array) -> Moments:
-        # Sums are taken from the lowest value, over the range, so that none overflows or cancels.
-        origin = np.nan_to_num(lowest).astype(np.float64)
-        span = np.nan_to_num(highest) - origin
-        span[span == 0] = 1.0
-        present, total, squares = np.zeros((3, values.shape[1]))
-        has_missing = np.zeros(values.shape[1], dtype=bool)
-        binary = ~((lowest < 0) | (highest > 1))
-        for rows in row_blocks(values):
-            block, missing = (values[rows] - origin) / span, np.isnan(values[rows])
-            if binary.any():
-                binary &= ((values[rows] == 0) | (values[rows] == 1) | missing).all(axis=0)
-            if missing.any():
-                has_missing |= missing.any(axis=0)
-                present += weights[rows] @ ~missing
-                block[missing] = 0.0
-            else:
-                present += weights[rows].sum()
-            total += weights[rows] @ block
-        divisor = np.where(present > 0, present, 1.0)
-        mean = origin + span * total / divisor
-        for rows in row_blocks(values):
-            block = values[rows] - mean
-            np.square(np.divide(block, span, out=block), out=block)
-            squares += weights[rows] @ (np.fmax(block, 0.0) if has_missing.any() else block)
-        deviation = span * np.sqrt(squares / divisor)
+    @np.errstate(invalid="ignore")
+    def of(cls, values: Array, weights: Array) -> Moments:
+        """By the corrected two-pass algorithm (Chan, Golub and LeVeque, 1983)."""
+        total, width = weights.sum(), values.shape[1]
+        lowest, highest = np.full((2, width), np.nan)
+        mean = np.zeros(width)
+        for rows, block in row_blocks(values):
+            lowest = np.fmin(lowest, np.fmin.reduce(block))
+            highest = np.fmax(highest, np.fmax.reduce(block))
+            mean += (weights[rows] / total) @ block
+        has_missing, is_empty = np.isnan(mean), np.isnan(lowest)
+        mean = np.where(is_empty, 0.0, np.fmin(np.fmax(mean, lowest), highest))
+        # Sums are taken from the mean, over the range, so that none overflows or cancels.
+        span = np.where(highest > lowest, highest - lowest, 1.0)
+        binary = ((lowest == 0) | (lowest == 1)) & ((highest == 0) | (highest == 1)) | is_empty
+        # Gaps spoil the first estimate of the mean, so it takes one more pass.
+        for _ in range(1 + (has_gaps := bool(has_missing.any()))):
+            present, sums, squares = np.zeros((3, width))
+            for rows, block in row_blocks(values):
+                if binary.any():
+                    binary &= ~((block > 0) & (block < 1)).any(axis=0)
+                centred = block - mean
+                centred /= span
+                if has_gaps:
+                    centred[missing := np.isnan(block)] = 0.0
+                    present += weights[rows] @ ~missing
+                sums += weights[rows] @ centred
+                squares += weights[rows] @ np.square(centred, out=centred)
+            present[~has_missing] = total
+            divisor = np.where(is_empty, 1.0, present)
+            mean += span * sums / divisor
+        deviation = span * np.sqrt(np.fmax(squares / divisor - np.square(sums / divisor), 0.0))
         return cls(present, mean, deviation, lowest, highest, has_missing, binary)
 
-    def spread_over(self, places: list[int], width: int) -> Moments:
+    def spread_over(self, places: Array, width: int) -> Moments:
         """As those of a wider table, whose other columns have no numbers."""
+        if len(places) == width:
+            return self
         blanks = 0.0, 0.0, 0.0, np.nan, np.nan, False, True
         arrays = [np.full(width, blank) for blank in blanks]
         for array, own in zip(arrays, vars(self).values(), strict=True):
             array[places] = own
         return Moments(*arrays)
 
-    def only(self, places: list[int]) -> Moments:
+    def only(self, places: Array) -> Moments:
         return Moments(*(array[places] for array in vars(self).values()))
 
     def __add__(self, other: Moments) -> Moments:

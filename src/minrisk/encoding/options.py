@@ -11,6 +11,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.encoding import categorical, guessing, numeric
 from minrisk.encoding.calendar import learn_calendar
+from minrisk.encoding.column_arrays import ColumnArrays
 from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, Kind, SparseColumns
 from minrisk.encoding.encoding import Encoding
 from minrisk.encoding.matching import Inputs, find_columns
@@ -81,7 +82,7 @@ class EncoderOptions:
         require_choice(self, "calendar", (True, False), "TableEncoder")
         require_choice(self, "scale", (True, False, "shared"), "TableEncoder")
         if not is_sparse(table):
-            kinds = self._stated_kinds([table.label(j) for j in range(table.shape[1])])[0]
+            kinds = self._stated_kinds(Inputs.of(table).labels)[0]
             return Tally.of(table, weights, kinds)
         roles = self.real, self.nominal, list(self.ordinal or ()), self.text, self.drop
         if any(role is not None and np.size(role) for role in roles) or self.wants_splines:
@@ -110,7 +111,7 @@ class EncoderOptions:
         for j in places:
             column, spline = columns[j], None
             if column.kind in NUMERIC:
-                values = read_as_trained(table, [column], [j], Surprises())[weights > 0, 0]
+                values = read_as_trained(table, column, j, Surprises())[weights > 0]
                 spline = learn_spline(values, weights[weights > 0], self.knots)
             if spline is None and self.splines is not True:
                 raise ValueError(
@@ -120,48 +121,46 @@ class EncoderOptions:
             columns[j] = replace(column, spline=spline)
         return replace(encoding, columns=columns)
 
-    def _learn(self, tally: Tally) -> list[Column]:
-        orders = tally.orders | self._stated_kinds(tally.names)[1]
-        columns: dict[int, Column] = {}
-        numeric_kinds: dict[int, Kind | None] = {}
-        for j, (name, storage) in enumerate(zip(tally.names, tally.storages, strict=True)):
-            kind = tally.stated.get(j)
+    def _learn(self, tally: Tally) -> ColumnArrays:
+        names, storages = tally.names, tally.storages
+        orders = tally.orders | self._stated_kinds(names)[1]
+        others: dict[int, Column] = {}
+        is_numeric, is_real = np.ones(len(names), bool), np.zeros(len(names), bool)
+        no_numbers = (j for j, storage in enumerate(storages) if storage != "number")
+        for j in sorted({*no_numbers, *tally.labels}):
+            name, storage, kind = names[j], storages[j], tally.stated.get(j)
             if storage == "text":
                 kind = guessing.kind_of_text(name, tally.labels[j])
             elif storage == "number":
-                may_be_a_code = j in tally.labels and j not in tally.in_seconds
+                may_be_a_code = j not in tally.in_seconds
                 kind = guessing.kind_of_numbers(name, tally.labels[j]) if may_be_a_code else None
             elif not kind:
                 kind = KIND_OF_STORAGE[storage] if storage else "empty"
 
             if kind is None or kind in NUMERIC:
-                numeric_kinds[j] = kind
+                is_real[j] = kind is not None
             elif kind in LEFT_OUT:
-                columns[j] = (
+                others[j] = (
                     Column(name, kind) if kind == "dropped" else _left_out(name, kind, storage)
                 )
             else:
-                columns[j] = self._learn_labels(tally, j, kind, orders.get(j, []))
-        if numeric_kinds:
-            learnt = numeric.learn_numeric(
-                [tally.names[j] for j in numeric_kinds],
-                list(numeric_kinds.values()),
-                tally.moments.only(list(numeric_kinds)),
-                center=self.center,
-                scale=bool(self.scale),
-                shared=self.scale == "shared",
-            )
-            for j, column in zip(numeric_kinds, learnt, strict=True):
-                columns[j] = self._with_conventions(column, tally, j)
-        return [columns[j] for j in range(len(tally.names))]
+                others[j] = self._learn_labels(tally, j, kind, orders.get(j, []))
+            is_numeric[j] = j not in others
+        places = np.flatnonzero(is_numeric)
+        known = names, places, is_real[places], tally.moments.only(places)
+        columns = numeric.learn_numeric(*known, center=self.center, scale=self.scale)
+        for j in {*tally.in_seconds, *tally.days} - others.keys():
+            others[j] = self._with_conventions(columns[j], tally, j)
+        return replace(columns, others=others)
 
     def _with_conventions(self, column: Column, tally: Tally, j: int) -> Column:
         if j in tally.in_seconds:
             return replace(column, kind="real", in_seconds=True)
-        if column.kind != "date":
-            return column
         parts = learn_calendar(column.name, tally.days[j], reference=self.drop_reference)
-        return tally.clocks[j].given_to(replace(column, calendar=parts if self.calendar else ()))
+        calendar = parts if self.calendar else ()
+        return tally.clocks[j].given_to(
+            replace(column, kind="date", in_seconds=None, calendar=calendar)
+        )
 
     def _learn_labels(self, tally: Tally, j: int, kind: Kind, order: list[Any]) -> Column:
         name, labels, reference = tally.names[j], tally.labels_of(j), self.drop_reference

@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from minrisk.arrays import Array, as_dense
+from minrisk.arrays import Array
 from minrisk.encoding import guessing
 from minrisk.encoding.calendar import telling_days
 from minrisk.encoding.clocks import Clock
 from minrisk.encoding.columns import NUMERIC, Kind
 from minrisk.encoding.disguises import holds_iso_dates
 from minrisk.encoding.labels import Labels
+from minrisk.encoding.matching import Inputs
 from minrisk.encoding.moments import Moments
 from minrisk.encoding.numeric import refuse_infinite
 from minrisk.encoding.orders import merged_order
 from minrisk.encoding.spellings import GAP_WORDS, loosely
 from minrisk.encoding.table import Storage, Table
 from minrisk.encoding.times import are_seasons, is_in_seconds
-from minrisk.encoding.values import factorize, read_numbers, read_times
+from minrisk.encoding.values import factorize, read_times, stored_numbers
 from minrisk.encoding.words import count_words
 
 # Of a streamed column, only a sample is kept if it has this many labels in all, or this many in a
@@ -51,51 +52,45 @@ class Tally:
         """Of the rows of positive weight."""
         if not weights.all():
             table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
-        names = [table.label(j) for j in range(table.shape[1])]
-        storages: list[Storage | None] = [None] * len(names)
-        labels, orders, numeric = {}, {}, {}
-        for j in range(len(names)):
+        names = Inputs.of(table).labels
+        storages: list[Storage | None] = ["number"] * len(names)
+        is_numeric, labels, orders, times = np.ones(len(names), bool), {}, {}, {}
+        others = sorted({*table.other_than_numbers(range(len(names))), *stated})
+        for j in others:
             kind = stated.get(j)
             storage = storages[j] = None if kind else table.storage(j)
-            if kind in NUMERIC or storage in ("number", "date"):
-                numeric[j] = "date" if storage == "date" else kind
-            elif kind != "dropped":
+            if not (kind in (*NUMERIC, "dropped") or storage in CONTENTS):
                 found = Labels.of(*factorize(table, j), weights)
-                if storage == "text" and (spelt := _spelt_in(found.keys)):
-                    storages[j], numeric[j] = spelt, "date" if spelt == "date" else None
+                if storage == "text":
+                    storage = storages[j] = _spelt_in(found.keys) or storage
                 labels[j] = count_words(found) if kind == "text" else found
                 if order := table.order(j):
                     orders[j] = order
+            is_numeric[j] = kind in NUMERIC or storage in CONTENTS
+            if storage == "date":
+                times[j] = read_times(table, j)
 
-        times = {j: read_times(table, j) for j, kind in numeric.items() if kind == "date"}
-        if times:
-            values = np.column_stack(
-                [
-                    times[j].clock / 1e6 / 86_400 if j in times else read_numbers(table, [j])
-                    for j in numeric
-                ]
-            )
-        else:
-            values = as_dense(read_numbers(table, list(numeric))) if numeric else np.empty((1, 0))
-        lowest, highest = np.fmin.reduce(values), np.fmax.reduce(values)
-        refuse_infinite([names[j] for j in numeric], values, np.isinf(lowest) | np.isinf(highest))
-        moments = Moments.of(values, weights[: len(values)], lowest, highest)
-        days, clocks, in_seconds = {}, {}, set()
-        for (j, kind), cells, is_empty in zip(
-            numeric.items(), values.T, np.isnan(lowest), strict=True
-        ):
-            if is_empty:
-                storages[j] = None
-            elif kind == "date":
-                days[j], clocks[j] = telling_days(cells), Clock.of(times[j])
-            elif table.holds_seconds(j):
-                in_seconds.add(j)
-            elif table.names and j not in stated and guessing.may_be_a_code(names[j]):
+        numeric, place = np.flatnonzero(is_numeric), np.cumsum(is_numeric) - 1
+        dates = {place[j]: moments.clock / 1e6 / 86_400 for j, moments in times.items()}
+        values = stored_numbers(table, numeric, dates)
+        moments = Moments.of(values, weights).spread_over(numeric, len(names))
+        for j in np.flatnonzero(np.isinf(moments.lowest) | np.isinf(moments.highest)).tolist():
+            refuse_infinite(names[j], values[:, place[j]])
+        has_numbers = ~np.isnan(moments.lowest)
+        for j in np.flatnonzero(is_numeric & ~has_numbers).tolist():
+            storages[j] = None
+        days = {j: telling_days(values[:, place[j]]) for j in times if has_numbers[j]}
+        clocks = {j: Clock.of(times[j]) for j in days}
+        in_seconds = frozenset(
+            j for j in others if has_numbers[j] and j not in days and table.holds_seconds(j)
+        )
+        for j in guessing.possible_codes(table.names or ()):
+            if has_numbers[j] and not (j in days or j in in_seconds or j in stated):
+                cells = values[:, place[j]].astype(np.float64)
                 keys, codes = np.unique(cells, return_inverse=True)
                 codes[np.isnan(cells)] = -1
                 labels[j] = Labels.of(keys[~np.isnan(keys)].tolist(), codes, weights)
-        moments = moments.spread_over(list(numeric), len(names))
-        learnt = moments, labels, days, orders, clocks, frozenset(in_seconds)
+        learnt = moments, labels, days, orders, clocks, in_seconds
         return cls(names, stated, storages, len(weights), *learnt)
 
     def labels_of(self, column: int) -> Labels:

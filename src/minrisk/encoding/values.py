@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -12,7 +12,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
-from minrisk.encoding.table import Table
+from minrisk.encoding.table import Places, Table, distinct_cells
 from minrisk.encoding.times import (
     QUARTER,
     Times,
@@ -24,7 +24,7 @@ from minrisk.encoding.times import (
     written_out,
     year_end_of,
 )
-from minrisk.errors import counted, listing, option
+from minrisk.errors import counted, listing
 
 
 class Printed(str):
@@ -61,28 +61,42 @@ def is_iso_date(label: str) -> bool:
 
 def factorize(table: Table, column: int) -> tuple[list[str], Array]:
     """The distinct labels, and each row's position among them, or -1 where it is missing."""
-    cells = table.cells(column)
-    code_of = dict.fromkeys(_distinct(cells, table.label(column)), -1)
+    if found := table.factorized.get(column):
+        return found[0], found[1].astype(np.int64)
+    values, places = table.distinct(column)
     labels: dict[str, int] = {}
-    for cell in code_of:
-        if cell is not None and (label := label_of(cell)).strip():
-            label = label if isinstance(cell, str) else Printed(label)
-            code_of[cell] = labels.setdefault(label, len(labels))
-    return list(labels), np.fromiter(map(code_of.__getitem__, cells), np.int64, len(cells))
+    codes = np.full(len(values) + 1, -1)
+    for place, value in enumerate(values):
+        if value is not None and (label := label_of(value)).strip():
+            label = label if isinstance(value, str) else Printed(label)
+            codes[place] = labels.setdefault(label, len(labels))
+    codes = codes[places]
+    if len(labels) < 2**15:
+        table.factorized[column] = list(labels), codes.astype(np.int16)
+    return list(labels), codes
 
 
-def read_numbers(table: Table, columns: Sequence[int]) -> Matrix:
-    """Columns as floats, with NaN for missing cells. Text must spell numbers."""
-    if table.holds_numbers(columns):
+def stored_numbers(table: Table, columns: Places, known: Mapping[int, Array]) -> Matrix:
+    """As `read_numbers`, in any type. Some are `known` already, by their position among them."""
+    if not (others := sorted({*table.other_than_numbers(columns), *known})) and len(columns):
         return table.numbers(columns)
-    return np.column_stack(
-        [
-            table.numbers([column])
-            if table.storage(column) == "number"
-            else _convert(table.cells(column), table.label(column), _to_number, np.nan, "numbers")
-            for column in columns
-        ]
-    )
+    block = np.empty((table.shape[0], len(columns)), order="F")
+    if len(plain := np.delete(np.arange(len(columns)), others)):
+        block[:, plain] = table.numbers(np.asarray(columns)[plain])
+    for k in others:
+        if k in known:
+            block[:, k] = known[k]
+        elif table.storage(j := int(columns[k])) == "number":
+            block[:, k] = table.as_numbers(j)
+        else:
+            block[:, k] = _convert(table.cells(j), table.label(j), _to_number, np.nan, "numbers")
+    return block
+
+
+def read_numbers(table: Table, columns: Places) -> Matrix:
+    """Columns as floats, with NaN for missing cells. Text must spell numbers."""
+    block = stored_numbers(table, columns, {})
+    return block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
 
 
 def finite_numbers(table: Table, columns: Sequence[int]) -> Matrix:
@@ -126,16 +140,6 @@ def read_days(table: Table, column: int) -> Array:
     return read_times(table, column).utc / 1e6 / 86_400
 
 
-def _distinct(cells: list[Any], name: str) -> list[Any]:
-    try:
-        return list(dict.fromkeys(cells))
-    except TypeError as error:
-        raise TypeError(
-            f"Column {name!r} has cells of an {error}. Each argument must be a string, a number "
-            f"or a date. Leave the column out with {option('drop', [name])}."
-        ) from None
-
-
 def _to_number(cell: Any) -> float:
     if not isinstance(cell, str):
         return float(in_seconds(cell))
@@ -146,9 +150,9 @@ def _to_number(cell: Any) -> float:
 def _convert(
     cells: list[Any], name: str, convert: Callable[[Any], Any], gap: Any, wanted: str
 ) -> Array:
-    place_of = {cell: place for place, cell in enumerate(_distinct(cells, name))}
-    converted, failed = [gap] * (len(place_of) + 1), {}
-    for cell, place in place_of.items():
+    distinct, places = distinct_cells(cells, name)
+    converted, failed = [gap] * (len(distinct) + 1), {}
+    for place, cell in enumerate(distinct):
         try:
             if cell is not None and not (isinstance(cell, str) and loosely(cell) in GAP_WORDS):
                 converted[place] = convert(cell)
@@ -160,5 +164,4 @@ def _convert(
             f"Column {name!r} should hold {wanted}, but has {listing(failed, 3)} "
             f"({counted(len(rows), 'row')}, from row {rows[0] + 1})."
         )
-    places = np.fromiter(map(place_of.__getitem__, cells), np.int64, len(cells))
     return np.array(converted, dtype=np.float64)[places]

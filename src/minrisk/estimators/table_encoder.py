@@ -12,9 +12,8 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from minrisk.arrays import Array, Matrix
-from minrisk.encoding import EncoderOptions, Encoding
+from minrisk.encoding import EncoderOptions, Encoding, Table, as_table
 from minrisk.encoding.columns import Column
-from minrisk.encoding.table import Table, as_table
 from minrisk.encoding.weights import check_weights
 from minrisk.regularizers import Columns
 

@@ -44,7 +44,7 @@ def r2(model: Model, data: Dataset) -> float:
             )
         truth, weights = target.read(part), part.weights
         errors = truth - target.means(scores, part.exposure)
-        moments = Moments.of(truth, weights, truth.min(0), truth.max(0))
+        moments = Moments.of(truth, weights)
         return weights @ np.square(errors), moments, part.count
 
     left, moments, count = _reduce(data, sums)

@@ -77,9 +77,10 @@ class Setup:
 
         # Least squares does not depend on units, and standardising would round its data.
         unscaled = exact and loss.quadratic and not (regularizers or regularized or earlier)
-        own = partial(
-            encoding.matrix, scaled=not unscaled, dtype=hypothesis.training_dtype, compact=True
-        )
+        # Descent, which some regularizers need, takes no codes.
+        coded = exact and not task.data.is_streamed and all(p.acts_on_weights for p in regularizers)
+        layout = {"scaled": not unscaled, "compact": True, "coded": coded}
+        own = partial(encoding.matrix, dtype=hypothesis.training_dtype, **layout)
         matrix_of = own if earlier else partial(_without_surprises, own)
         rows, features = task.rows(matrix_of, team), encoding.features
         check_formula(loss, rows.targets[0])

@@ -154,7 +154,7 @@ def _examples(table: Table, place: int, column: Column) -> tuple[Array, Array]:
         known = np.flatnonzero(levels > MISSING)
         common = np.sort(known[np.argsort(-counts[known], kind="stable")[:MOST_LEVELS]])
         return np.array(column.levels, dtype=object)[levels[common]], rows[common]
-    cells = read_as_trained(table, [column], [place], Surprises())[:, 0]
+    cells = read_as_trained(table, column, place, Surprises())
     values, rows = np.unique(cells, return_index=True)
     values, rows = values[~np.isnan(values)], rows[~np.isnan(values)]
     if len(values) > POINTS:

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from minrisk.arrays import Array
+from minrisk.encoding import as_table
 from minrisk.encoding.disguises import disguise, near_twins, reading_remedy
 from minrisk.encoding.labels import Labels
 from minrisk.encoding.matching import find_columns
-from minrisk.encoding.table import as_table
 from minrisk.encoding.values import factorize
 from minrisk.errors import counted, listing, named, option
 from minrisk.io.reading.cells import is_empty
