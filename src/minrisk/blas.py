@@ -24,8 +24,12 @@ _controller = cache(ThreadpoolController)
 
 
 @cache
+def _selected(user_api: str | None) -> Any:
+    return _controller().select(user_api=user_api or [])
+
+
 def libraries(user_api: str) -> list[Any]:
-    return list(_controller().select(user_api=user_api).lib_controllers)
+    return list(_selected(user_api).lib_controllers)
 
 
 @contextmanager
@@ -80,7 +84,7 @@ def _restore(limits: dict[Any, int]) -> None:
 def _set(library: Any, limit: int) -> None:
     """threadpoolctl 3.8 heeds only the thread that first set OpenBLAS's limit, until it lets go."""
     # A block that limits nothing lets go at its end, unless it is inside one of the user's.
-    with _controller().select(user_api=[]).limit():
+    with _selected(None).limit():
         library.set_num_threads(limit)
         if library.num_threads != limit and hasattr(library, "clear_controlling_thread"):
             library.clear_controlling_thread(force=True)

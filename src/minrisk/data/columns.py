@@ -19,12 +19,14 @@ MAX_FRACTIONAL_CLASSES = 10
 
 
 def is_frame(values: Any) -> bool:
-    return bool(nw.dependencies.is_into_dataframe(values))
+    # narwhals is slow to say no.
+    return type(values) is not np.ndarray and bool(nw.dependencies.is_into_dataframe(values))
 
 
 def has_names(values: Any) -> bool:
     """Whether it is a frame or a series, which is kept as it is."""
-    return is_frame(values) or bool(nw.dependencies.is_into_series(values))
+    is_series = type(values) is not np.ndarray and nw.dependencies.is_into_series(values)
+    return bool(is_series) or is_frame(values)
 
 
 def names_of(y: Any) -> list[str] | None:

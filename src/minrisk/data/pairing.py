@@ -23,7 +23,8 @@ def mention_other_orders(**given: Any) -> None:
 
 
 def has_an_index(values: Any) -> bool:
-    return nw.dependencies.is_pandas_dataframe(values) or nw.dependencies.is_pandas_series(values)
+    pandas = nw.dependencies.get_pandas()
+    return pandas is not None and isinstance(values, pandas.DataFrame | pandas.Series)
 
 
 def _disagree(one: Any, other: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -90,5 +91,5 @@ class ColumnArrays(Sequence[Column]):
         """A value is far if it lies beyond the training range by more than the range's width."""
         margin = np.maximum(self.high - self.low, ROUNDING * np.abs(self.high))
         margin[self.is_indicator] = 0
-        largest = np.finfo(np.float64).max
+        largest = sys.float_info.max
         return np.fmax(self.low - margin, -largest), np.fmin(self.high + margin, largest)

@@ -16,6 +16,7 @@ from minrisk.warning import each_in_turn
 
 # Python numbers the values of a shorter column sooner than polars starts a query.
 POLARS_ROWS = 2000
+NUMPY_NUMBERS = {type(np.dtype(code)) for code in "?bhilqBHILQefdg"}
 
 
 class FrameTable(Table):
@@ -23,7 +24,6 @@ class FrameTable(Table):
 
     def __init__(self, native: Any) -> None:
         self.native = native
-        self._wrapped: dict[int, nw.Series[Any]] = {}
 
     @cached_property
     def keys(self) -> list[Any]:
@@ -62,7 +62,7 @@ class FrameTable(Table):
             series = self._series(column)
             is_ordered = series.implementation.is_pyarrow() and series.to_native().type.ordered
             return "ordered" if dtype == nw.Enum or is_ordered else "category"
-        return self._storage_of_objects(column)
+        return super().storage(column)
 
     def numbers(self, columns: Places) -> Array:
         return np.array([self._series(j).to_numpy() for j in columns]).T
@@ -121,55 +121,80 @@ class FrameTable(Table):
         return str(getattr(self._series(column).to_native(), "dtype", "")).startswith("period[")
 
     def _series(self, column: int) -> nw.Series[Any]:
-        if column not in self._wrapped:
-            self._wrapped[column] = nw.from_native(self._column(int(column)), series_only=True)
-        return self._wrapped[column]
+        return self._frame.get_column(self.keys[column])
 
-    def _column(self, column: int) -> Any:
-        return self.native[self.keys[column]]
+    @cached_property
+    def _frame(self) -> nw.DataFrame[Any]:
+        frame: nw.DataFrame[Any] = nw.from_native(self.native, eager_only=True)
+        return frame
 
     def _rows(self, rows: Array) -> Any:
-        return nw.from_native(self.native, eager_only=True)[rows, :].to_native()
-
-    def _storage_of_objects(self, column: int) -> Storage:
-        return super().storage(column)
+        return self._frame[rows, :].to_native()
 
 
 @each_in_turn
 class PandasTable(FrameTable):
+    """Its numbers, categoricals and strings do without narwhals, which takes longer than they."""
+
     @cached_property
     def keys(self) -> list[Any]:
         return list(self.native.columns.tolist())
 
     @cached_property
     def is_plain(self) -> Array:
-        dtypes = self.native.dtypes.tolist()
-        return np.array([isinstance(one, np.dtype) and one.kind in "biuf" for one in dtypes], bool)
+        return _are_of_types(self._dtypes.tolist(), NUMPY_NUMBERS)
+
+    def storage(self, column: int) -> Storage:
+        if (dtype := self._dtypes[column]).name == "category":
+            return "ordered" if dtype.ordered else "category"
+        is_text = self._holds_strings(column) and not self._array(column).isna().all()
+        return "text" if is_text else super().storage(column)
 
     def numbers(self, columns: Places) -> Array:
-        block = self.native.iloc[:, as_slice(columns)]
-        return np.asarray(block.to_numpy(np.result_type(*set(block.dtypes.tolist()))))
+        chosen = as_slice(columns)
+        is_whole = isinstance(chosen, slice) and len(columns) == self.shape[1]
+        block = self.native if is_whole else self.native.iloc[:, chosen]
+        return np.asarray(block.to_numpy(np.result_type(*set(self._dtypes[chosen]))))
 
     def distinct(self, column: int) -> tuple[list[Any], Array]:
-        if self._inferred(column) not in ("string", "categorical"):
+        if self._dtypes[column].name == "category":
+            codes, used = nw.dependencies.get_pandas().factorize(self._array(column).codes)
+            levels = [*self.order(column), None]
+            return [levels[code] for code in used.tolist()], codes
+        if not self._holds_strings(column):
             return super().distinct(column)
-        codes, values = self._series(column).to_native().array.factorize()
+        codes, values = self._array(column).factorize()
         return values.tolist(), codes
 
-    def _column(self, column: int) -> Any:
-        return self.native.iloc[:, column]
+    def order(self, column: int) -> list[Any]:
+        if (dtype := self._dtypes[column]).name == "category":
+            return list(dtype.categories.tolist())
+        return super().order(column) if "dictionary" in dtype.name else []
+
+    def is_float32(self, column: int) -> bool:
+        return self._dtypes[column].kind == "f" and super().is_float32(column)
+
+    @cached_property
+    def _dtypes(self) -> Array:
+        return np.asarray(self.native.dtypes.to_numpy())
+
+    def _array(self, column: int) -> Any:
+        if column not in self._arrays:
+            self._arrays[column] = self.native.iloc[:, column].array
+        return self._arrays[column]
+
+    @cached_property
+    def _arrays(self) -> dict[int, Any]:
+        return {}
 
     def _rows(self, rows: Array) -> Any:
         return self.native.iloc[rows]
 
-    def _storage_of_objects(self, column: int) -> Storage:
-        if self._inferred(column) == "string" and self._series(column).to_native().count():
-            return "text"
-        return super()._storage_of_objects(column)
-
-    def _inferred(self, column: int) -> str:
-        pandas = nw.dependencies.get_pandas()
-        return str(pandas.api.types.infer_dtype(self._series(column).to_native()))
+    def _holds_strings(self, column: int) -> bool:
+        dtype, types = self._dtypes[column], nw.dependencies.get_pandas().api.types
+        if dtype.name == "object":
+            return bool(types.infer_dtype(np.asarray(self._array(column))) == "string")
+        return dtype.type is str
 
 
 class PolarsTable(FrameTable):
@@ -179,7 +204,12 @@ class PolarsTable(FrameTable):
 
         plain = {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.Boolean}
         plain |= {pl.UInt32, pl.UInt16, pl.UInt8}
-        return np.array([type(dtype) in plain for dtype in self.native.dtypes], bool)
+        return _are_of_types(self.native.dtypes, plain)
+
+    def storage(self, column: int) -> Storage:
+        if (series := self._series(column)).dtype != nw.String or not series.count():
+            return super().storage(column)
+        return "date" if self.times(column) else "text"
 
     def numbers(self, columns: Places) -> Array:
         frame = self.native
@@ -193,7 +223,7 @@ class PolarsTable(FrameTable):
     def distinct(self, column: int) -> tuple[list[Any], Array]:
         import polars as pl
 
-        series = self._column(column)
+        series = self.native.to_series(column)
         if len(series) < POLARS_ROWS or series.dtype not in (pl.String, pl.Categorical, pl.Enum):
             return super().distinct(column)
         if series.dtype == pl.String:
@@ -209,16 +239,12 @@ class PolarsTable(FrameTable):
             return from_timestamps(series.to_native())
         return super().times(column)
 
-    def _column(self, column: int) -> Any:
-        return self.native.to_series(column)
-
     def _rows(self, rows: Array) -> Any:
         return self.native[rows] if len(rows) else self.native.clear()
 
-    def _storage_of_objects(self, column: int) -> Storage:
-        if (series := self._series(column)).dtype != nw.String or not series.count():
-            return super()._storage_of_objects(column)
-        return "date" if self.times(column) else "text"
+
+def _are_of_types(dtypes: list[Any], types: set[Any]) -> Array:
+    return np.fromiter(map(types.__contains__, map(type, dtypes)), bool, len(dtypes))
 
 
 def _microseconds(moments: nw.Series[Any]) -> Array:

@@ -14,7 +14,7 @@ from minrisk.encoding.calendar import calendar_values
 from minrisk.encoding.clocks import days_as_trained
 from minrisk.encoding.column_arrays import ColumnArrays
 from minrisk.encoding.columns import CATEGORICAL, Column, Kind
-from minrisk.encoding.moments import row_blocks
+from minrisk.encoding.moments import tiles
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH, loosely
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import Table
@@ -55,7 +55,7 @@ def encode(
     count, widths, width = table.shape[0], columns.widths, int(columns.widths.sum())
     is_as_given = not (scaled or columns.others) and values.shape[1] == width
     is_as_given &= compact and values.dtype == dtype and values.flags.c_contiguous
-    if is_as_given and all(numeric.is_usual(columns, block) for _, block in row_blocks(values)):
+    if is_as_given and all(numeric.is_usual(columns, at, tile) for _, at, tile in tiles(values)):
         return values
 
     nominal, texts = columns.of_kinds("nominal"), columns.of_kinds("text")

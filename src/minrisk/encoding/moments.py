@@ -4,22 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
 from minrisk.arrays import Array
 
-BLOCK_ENTRIES = 2**16
+TILE_ENTRIES, TILE_COLUMNS = 2**16, 512
 # NumPy is slow along rows that are shorter than this.
-SHORT_ROW = 32
+SHORT_ROW = 16
 
 
-def row_blocks(values: Array) -> Iterator[tuple[slice, Array]]:
-    """Pieces that stay in cache, as float64 in a layout that depends only on the shape."""
-    size = max(16, BLOCK_ENTRIES // max(values.shape[1], 1))
-    for start in range(0, len(values), size):
-        rows = slice(start, start + size)
-        yield rows, np.asarray(values[rows], float, "F" if values.shape[1] < SHORT_ROW else "C")
+def tiles(values: Array) -> Iterator[tuple[slice, slice, Array]]:
+    """Pieces that stay in cache, as float64, after their rows and columns."""
+    count, width = values.shape
+    by_columns = values.strides[0] < values.strides[1]
+    across = max(TILE_COLUMNS, TILE_ENTRIES // count) if by_columns else width or 1
+    down = max(16, TILE_ENTRIES // min(across, width or 1))
+    for top, left in product(range(0, count, down), range(0, width, across)):
+        rows, columns = slice(top, top + down), slice(left, left + across)
+        yield (
+            rows,
+            columns,
+            np.asarray(values[rows, columns], float, "F" if width < SHORT_ROW else "K"),
+        )
 
 
 @dataclass(frozen=True)
@@ -41,10 +49,10 @@ class Moments:
         total, width = weights.sum(), values.shape[1]
         lowest, highest = np.full((2, width), np.nan)
         mean = np.zeros(width)
-        for rows, block in row_blocks(values):
-            lowest = np.fmin(lowest, np.fmin.reduce(block))
-            highest = np.fmax(highest, np.fmax.reduce(block))
-            mean += (weights[rows] / total) @ block
+        for rows, at, tile in tiles(values):
+            lowest[at] = np.fmin(lowest[at], np.fmin.reduce(tile))
+            highest[at] = np.fmax(highest[at], np.fmax.reduce(tile))
+            mean[at] += (weights[rows] / total) @ tile
         has_missing, is_empty = np.isnan(mean), np.isnan(lowest)
         mean = np.where(is_empty, 0.0, np.fmin(np.fmax(mean, lowest), highest))
         # Sums are taken from the mean, over the range, so that none overflows or cancels.
@@ -53,16 +61,16 @@ class Moments:
         # Gaps spoil the first estimate of the mean, so it takes one more pass.
         for _ in range(1 + (has_gaps := bool(has_missing.any()))):
             present, sums, squares = np.zeros((3, width))
-            for rows, block in row_blocks(values):
-                if binary.any():
-                    binary &= ~((block > 0) & (block < 1)).any(axis=0)
-                centred = block - mean
-                centred /= span
+            for rows, at, tile in tiles(values):
+                if binary[at].any():
+                    binary[at] &= ~((tile > 0) & (tile < 1)).any(axis=0)
+                centred = tile - mean[at]
+                centred /= span[at]
                 if has_gaps:
-                    centred[missing := np.isnan(block)] = 0.0
-                    present += weights[rows] @ ~missing
-                sums += weights[rows] @ centred
-                squares += weights[rows] @ np.square(centred, out=centred)
+                    centred[missing := np.isnan(tile)] = 0.0
+                    present[at] += weights[rows] @ ~missing
+                sums[at] += weights[rows] @ centred
+                squares[at] += weights[rows] @ np.square(centred, out=centred)
             present[~has_missing] = total
             divisor = np.where(is_empty, 1.0, present)
             mean += span * sums / divisor
@@ -80,6 +88,8 @@ class Moments:
         return Moments(*arrays)
 
     def only(self, places: Array) -> Moments:
+        if len(places) == len(self.mean):
+            return self
         return Moments(*(array[places] for array in vars(self).values()))
 
     def __add__(self, other: Moments) -> Moments:

@@ -6,7 +6,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding.column_arrays import ColumnArrays
-from minrisk.encoding.moments import Moments, row_blocks
+from minrisk.encoding.moments import Moments, tiles
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import as_slice
 from minrisk.errors import counted
@@ -42,9 +42,10 @@ def learn_numeric(
     return ColumnArrays(names, {}, numeric, *numbers, moments.has_missing, is_indicator)
 
 
-def is_usual(columns: ColumnArrays, block: Array) -> bool:
+def is_usual(columns: ColumnArrays, at: slice, tile: Array) -> bool:
     """Whether no value is missing, infinite or far from those of training."""
-    return bool((block >= columns.limits[0]).all() and (block <= columns.limits[1]).all())
+    floor, ceiling = columns.limits
+    return bool(((tile >= floor[at]) & (tile <= ceiling[at])).all())
 
 
 def encode_numeric(
@@ -57,23 +58,23 @@ def encode_numeric(
     scaled: bool,
 ) -> None:
     """Write each of the numeric columns at its start in `out`."""
-    places, marked, (floor, ceiling) = as_slice(starts), columns.has_missing, columns.limits
+    marked, (floor, ceiling) = columns.has_missing, columns.limits
     gaps, far = np.zeros((2, len(starts)), np.int64)
-    for rows, block in row_blocks(values):
-        filled = block
-        if not is_usual(columns, block):
-            if np.isinf(block).any():
+    for rows, at, tile in tiles(values):
+        filled = tile
+        if not is_usual(columns, at, tile):
+            if np.isinf(tile).any():
                 k = np.isinf(values).any(axis=0).argmax()
                 refuse_infinite(columns.names[columns.numeric[k]], values[:, k])
-            missing = np.isnan(block)
-            gaps += missing.sum(axis=0)
-            far += ((block < floor) | (block > ceiling)).sum(axis=0)
-            out[rows, starts[marked] + 1] = missing[:, marked]
-            filled = np.where(missing, columns.fill, block)
+            missing = np.isnan(tile)
+            gaps[at] += missing.sum(axis=0)
+            far[at] += ((tile < floor[at]) | (tile > ceiling[at])).sum(axis=0)
+            out[rows, starts[at][marked[at]] + 1] = missing[:, marked[at]]
+            filled = np.where(missing, columns.fill[at], tile)
         if scaled:
-            filled = filled - columns.center
-            filled /= columns.scale
-        out[rows, places] = filled
+            filled = filled - columns.center[at]
+            filled /= columns.scale[at]
+        out[rows, as_slice(starts[at])] = filled
     for counts, total in ((gaps * ~marked, surprises.gaps), (far, surprises.far)):
         for k in counts.nonzero()[0]:
             total[columns[columns.numeric[k]]] += int(counts[k])

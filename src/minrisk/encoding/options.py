@@ -55,6 +55,8 @@ class EncoderOptions:
 
     def _stated_kinds(self, labels: list[str]) -> tuple[dict[int, Kind], dict[int, list[Any]]]:
         ordinal = self.ordinal or {}
+        if not ordinal and self.real is self.nominal is self.text is self.drop is None:
+            return {}, {}
         if not isinstance(ordinal, Mapping) or any(
             isinstance(levels, str | Set) for levels in ordinal.values()
         ):
@@ -82,8 +84,8 @@ class EncoderOptions:
         require_choice(self, "calendar", (True, False), "TableEncoder")
         require_choice(self, "scale", (True, False, "shared"), "TableEncoder")
         if not is_sparse(table):
-            kinds = self._stated_kinds(Inputs.of(table).labels)[0]
-            return Tally.of(table, weights, kinds)
+            names = Inputs.of(table).labels
+            return Tally.of(table, names, weights, self._stated_kinds(names)[0])
         roles = self.real, self.nominal, list(self.ordinal or ()), self.text, self.drop
         if any(role is not None and np.size(role) for role in roles) or self.wants_splines:
             raise ValueError("A sparse matrix is used as it is: its columns cannot take roles.")

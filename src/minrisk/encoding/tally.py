@@ -15,7 +15,6 @@ from minrisk.encoding.clocks import Clock
 from minrisk.encoding.columns import NUMERIC, Kind
 from minrisk.encoding.disguises import holds_iso_dates
 from minrisk.encoding.labels import Labels
-from minrisk.encoding.matching import Inputs
 from minrisk.encoding.moments import Moments
 from minrisk.encoding.numeric import refuse_infinite
 from minrisk.encoding.orders import merged_order
@@ -48,11 +47,12 @@ class Tally:
     in_seconds: frozenset[int]
 
     @classmethod
-    def of(cls, table: Table, weights: Array, stated: Mapping[int, Kind]) -> Tally:
+    def of(
+        cls, table: Table, names: list[str], weights: Array, stated: Mapping[int, Kind]
+    ) -> Tally:
         """Of the rows of positive weight."""
         if not weights.all():
             table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
-        names = Inputs.of(table).labels
         storages: list[Storage | None] = ["number"] * len(names)
         is_numeric, labels, orders, times = np.ones(len(names), bool), {}, {}, {}
         others = sorted({*table.other_than_numbers(range(len(names))), *stated})

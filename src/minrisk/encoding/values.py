@@ -26,6 +26,8 @@ from minrisk.encoding.times import (
 )
 from minrisk.errors import counted, listing
 
+PLAIN_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+
 
 class Printed(str):
     """The label of a value that is no text. How it is spelt was not the user's choice."""
@@ -47,7 +49,7 @@ def label_of(value: Any) -> str:
 
 
 def is_plain_number(label: str) -> bool:
-    return re.fullmatch(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*", label, re.ASCII) is not None
+    return PLAIN_NUMBER.fullmatch(label) is not None
 
 
 def is_iso_date(label: str) -> bool:

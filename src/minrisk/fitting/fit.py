@@ -66,7 +66,9 @@ def _solve(setup: Setup, controls: Controls) -> Fit:
 
 def _model(setup: Setup, found: Fit) -> Model:
     solution, inputs = setup.for_users(found.solution), setup.encoding.inputs
-    used = np.concatenate([used_inputs(setup, member) for member in solution.members])
+    support = np.zeros(inputs.count, bool)
+    for member in solution.members:
+        support[used_inputs(setup, member)] = True
     return Model(
         setup.spec,
         setup.encoding,
@@ -75,7 +77,7 @@ def _model(setup: Setup, found: Fit) -> Model:
         solution.members,
         setup.as_fitted(found.regularizer),
         solution.result,
-        np.isin(np.arange(inputs.count), used),
+        support,
         found.validation,
         resuming.worth_keeping(setup, solution),
     )

@@ -44,7 +44,7 @@ def fit_selected(setup: Setup, controls: Controls, limit: int | None, refit: boo
 
 def used_inputs(setup: Setup, parameters: Parameters) -> Array:
     used = parameters.weights[0].any(axis=1) if setup.problem.hypothesis.ends_in_a_layer else ...
-    return np.unique(setup.features.sources[used])
+    return np.flatnonzero(np.bincount(setup.features.sources[used]))
 
 
 def _by_merit(setup: Setup, selector: Norm, controls: Controls) -> Setup:

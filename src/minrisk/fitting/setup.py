@@ -90,7 +90,9 @@ class Setup:
         if spec.names("hypothesis", "mlp"):
             recipe = Recipe.of(spec, task, rows, features, regularizers, earlier)
             hypothesis, regularizers = recipe.network, recipe.regularizers
-        first = features.subset(hypothesis.sources(rows.columns))
+        first = (
+            features.subset(hypothesis.sources(rows.columns)) if hypothesis.expansion else features
+        )
         problem = Problem(hypothesis, loss, Penalty.none(len(first.sources)), rows, units)
         _refuse_idle_regularizers(spec, problem, regularizers)
         settings = (_setting(some, encoding, task, problem) for some in (features, first))

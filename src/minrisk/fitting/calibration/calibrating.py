@@ -24,6 +24,7 @@ from minrisk.warning import silenced
 
 # Of a wide table, fewer rows are copied.
 COPIED_CELLS = 2**22
+SEED = np.random.SeedSequence(0)
 
 
 def calibrated(model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter | None) -> Model:
@@ -104,5 +105,5 @@ def _intervals(model: Model, unseen: Unseen) -> Intervals:
 
 def _checksum(rows: Rows) -> Array:
     """A random sum of each encoded column, in which every cell has a part."""
-    factors = np.random.default_rng(0).uniform(-1, 1, rows.count) / rows.normalised_weights
+    factors = np.random.default_rng(SEED).uniform(-1, 1, rows.count) / rows.normalised_weights
     return rows.gather(factors[:, None])[:-1]
