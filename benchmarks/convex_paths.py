@@ -10,10 +10,14 @@ target is missed.
 """
 
 import argparse
+import os
 import sys
 import warnings
 from functools import partial
 from pathlib import Path
+
+# Importing adelie would otherwise pin the whole process, with every contestant, to one core.
+os.environ["OMP_PROC_BIND"] = "FALSE"
 
 import adelie
 import glmnet

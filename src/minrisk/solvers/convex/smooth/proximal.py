@@ -15,6 +15,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.design.rows import Chunk
 from minrisk.problem import Controls, Problem
+from minrisk.solvers.convex.certificate import into_domain
 from minrisk.solvers.convex.costs import Costs, factoring
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS
 from minrisk.solvers.convex.hessian import hessian
@@ -64,13 +65,15 @@ class _CarefulSteps(Steps):
         return widen(step, chosen.columns, problem)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Hessian:
-    """With the rows' curvature that it was taken at, and the drift that it is kept for."""
+    """With the rows' curvature that it was taken at, and the steps that a new one is worth."""
 
     model: HessianModel
     rows: Kept | Recomputed
-    max_drift: float
+    worth: float
+    # Steps beyond the first at a strength, which a new one might have spared.
+    repeats: int = 0
 
 
 class ProximalSteps(Steps):
@@ -84,7 +87,7 @@ class ProximalSteps(Steps):
         self.tol, self.in_series, self.costs = tol, in_series, Costs.of(problem)
         self.kept: _Hessian | None = None
         self.first: Model | None = None
-        self.sweeps, self.drift, self.by_columns = SWEEPS, 0.0, False
+        self.sweeps, self.drift, self.by_columns, self.trust = SWEEPS, 0.0, False, 1.0
         # With another curvature, the dual point would leave the bounds of a loss with flat parts.
         is_curved = (loss.is_likelihood or loss.asymptotic) and not loss.coupled
         self.may_drift = tol is None or (is_curved and not problem.penalty.free.any())
@@ -97,6 +100,10 @@ class ProximalSteps(Steps):
         self.takes_all &= self.costs.unknowns <= MAX_UNKNOWNS
         if rows.is_streamed:
             self.takes_all = rows.columns * rows.outputs <= ALL_AT_ONCE
+
+    def restate(self, problem: Problem) -> None:
+        super().restate(problem)
+        self.has_stepped = self.has_proposed = False
 
     def model_at(self, theta: Array, damping: float) -> Model:
         if self.tol is None and self.takes_all and self.problem.loss.quadratic:
@@ -115,7 +122,9 @@ class ProximalSteps(Steps):
 
     def step(self, model: Model, accuracy: float) -> Array:
         problem, kept = self.problem, self.kept
-        if kept is None or not self._serves(kept, model):
+        serves = kept is not None and self._serves(kept, model)
+        self.has_stepped, self.has_proposed = True, False
+        if kept is None or not serves:
             self.kept, self.drift = None, 0.0
             chosen = self._working_set(model)
             costs = self._costs_of(chosen)
@@ -132,15 +141,15 @@ class ProximalSteps(Steps):
                     f"A streamed fit with a sparse penalty takes up to {MAX_UNKNOWNS:,} weights "
                     "in play. Raise the strength, or use L2."
                 )
-            drift = min(MAX_DRIFT, 0.05 * price / self.costs.gradient) * self.may_drift
-            self.kept = kept = _Hessian(self._hessian(model, chosen), model.rows, drift)
+            worth = price / self.costs.gradient
+            self.kept = kept = _Hessian(self._hessian(model, chosen), model.rows, worth)
         chosen = kept.model.chosen
         theta, gradient = _restricted(self, model, chosen)
         return widen(kept.model.minimise(problem, theta, gradient) - theta, chosen.columns, problem)
 
     def proposal(self, model: Model, step: Array) -> Proposal:
         """With the curvature that the step was solved for, so that its equalities hold."""
-        rows, now = self.problem.rows, model.rows
+        rows, now, self.has_proposed = self.problem.rows, model.rows, True
         if not isinstance(now, Kept):
             return super().proposal(model, step)
         then = self.kept.rows if self.kept else now
@@ -148,7 +157,7 @@ class ProximalSteps(Steps):
         change = rows.times(step)
         dual = now.slopes + then.curvature.times(change)
         if self.drift:
-            dual = np.clip(dual, *self.problem.loss.dual_bounds(rows.y))
+            dual = into_domain(self.problem.loss, rows.y, dual)[0]
             weights, room = rows.normalised_weights, now.diagonal
             dual -= self.problem.hypothesis.intercept * (weights @ dual) / (weights @ room) * room
         return lambda chunk: (now.scores[chunk.span], change[chunk.span], dual[chunk.span])
@@ -166,14 +175,18 @@ class ProximalSteps(Steps):
     def _serves(self, kept: _Hessian, model: Model) -> bool:
         if not self.problem.loss.quadratic:
             if not (
-                kept.max_drift and isinstance(model.rows, Kept) and isinstance(kept.rows, Kept)
+                self.may_drift and isinstance(model.rows, Kept) and isinstance(kept.rows, Kept)
             ):
                 return False
+            if self.has_proposed:
+                # The proof has failed. A few rows that matter may have drifted far more.
+                self.trust *= 0.7 if self.drift else 1.0
+                return False
+            kept.repeats += self.has_stepped
             weights, now = self.problem.rows.normalised_weights, model.rows.diagonal
-            self.drift = float(
-                (weights @ np.abs(now - kept.rows.diagonal)).sum() / (weights @ now).sum()
-            )
-            if not self.drift <= kept.max_drift:
+            drift = (weights @ np.abs(now - kept.rows.diagonal)).sum() / (weights @ now).sum()
+            self.drift, most = float(drift), self.trust * min(MAX_DRIFT, 0.05 * kept.worth)
+            if not self.drift <= most or kept.repeats > kept.worth + 1:
                 return False
         return self.takes_all or kept.model.chosen.covers(self.problem, model.theta, model.gradient)
 
