@@ -15,6 +15,7 @@ from minrisk.native import helper
 # Python's own literals are float64, and would drag float32 arithmetic up with them.
 f32 = np.float32
 ZERO, ONE, TWO = f32(0), f32(1), f32(2)
+SHORT_ROW, FEW_ENTRIES = 16, 256
 
 
 def _exp(x: Any) -> Any:
@@ -174,35 +175,7 @@ def _softplus(x: Any, _: Any) -> Any:
 
 def map_entries(name: str, result: Array, first: Array, second: Array) -> Call:
     """Apply a formula to two matrices of any strides that broadcast to the result."""
-    formula = FORMULAS[name]
-    # A constant to Numba, which then has two loops fewer to compile.
-    is_binary = formula.__code__.co_varnames[1] != "_"
-
-    def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-        out, a, b = buffers[0], buffers[1], buffers[2]
-        width, a_row, a_column, b_row, b_column = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]
-        length = width
-        if a_row == width * a_column and b_row == width * b_column:
-            length, stop = (stop - start) * width, start + 1
-        for row in range(start, stop):
-            o, i, j = row * width, row * a_row, row * b_row
-            # The common strides are spelled out, so that their loops vectorise.
-            if a_column == 1 and b_column == 1:
-                for k in range(length):
-                    out[o + k] = formula(a[i + k], b[j + k])
-            elif is_binary and a_column == 1 and b_column == 0:
-                right = b[j]
-                for k in range(length):
-                    out[o + k] = formula(a[i + k], right)
-            elif is_binary and a_column == 0 and b_column == 1:
-                left = a[i]
-                for k in range(length):
-                    out[o + k] = formula(left, b[j + k])
-            else:
-                for k in range(length):
-                    out[o + k] = formula(a[i + k * a_column], b[j + k * b_column])
-
-    rows, width = result.shape
+    formula, (rows, width) = FORMULAS[name], result.shape
     sizes = [width]
     for operand in (first, second):
         between_rows, between_columns = (
@@ -210,7 +183,25 @@ def map_entries(name: str, result: Array, first: Array, second: Array) -> Call:
             for stride, length in zip(strides_of(operand), operand.shape, strict=True)
         )
         sizes += [between_rows, between_rows if width == 1 else between_columns]
-    address = kernel_address(kernel, result.dtype, name)
+    # Strides of 0 and 1 are constants to Numba, so that the loop vectorises. A few short rows,
+    # as in a loss, are not worth compiling a kernel for each pair of them.
+    is_small = width < SHORT_ROW and result.size < FEW_ENTRIES
+    is_strided = is_small or not {sizes[2], sizes[4]} <= {0, 1}
+    a_known, b_known = (2, 2) if is_strided else (sizes[2], sizes[4])
+
+    def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+        out, a, b = buffers[0], buffers[1], buffers[2]
+        width, a_row, b_row = sizes[0], sizes[1], sizes[3]
+        a_column, b_column = (sizes[2], sizes[4]) if is_strided else (a_known, b_known)
+        length = width
+        if (a_row == width * a_column) & (b_row == width * b_column):
+            length, stop = (stop - start) * width, start + 1
+        for row in range(start, stop):
+            o, i, j = row * width, row * a_row, row * b_row
+            for k in range(length):
+                out[o + k] = formula(a[i + k * a_column], b[j + k * b_column])
+
+    address = kernel_address(kernel, result.dtype, f"{name}_{a_known}{b_known}_")
     return Call(address, rows, result.size / 2, (result,), (first, second), sizes=tuple(sizes))
 
 
