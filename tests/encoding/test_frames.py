@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minrisk as mr
 from minrisk.encoding import as_table, frames
+from minrisk.encoding.matching import Inputs
 from minrisk.encoding.moments import Moments
 from minrisk.encoding.values import factorize, read_numbers
 
@@ -98,3 +99,35 @@ def test_only_a_models_own_matrix_may_share_the_users_memory(rng):
     model = mr.Regressor(regularizer=None).fit(X, y)
     assert np.shares_memory(model.model_.encode(X), X)
     assert not np.shares_memory(model.model_.encoding.matrix(X, scaled=False), X)
+
+
+@pytest.mark.parametrize("wanted", ["x11", " X_11", 11, -1, ["x0", 3], "x12", "x011", "11", 12])
+def test_an_arrays_columns_are_found_as_if_they_were_named(wanted):
+    def find(inputs):
+        try:
+            return inputs.find(wanted)
+        except ValueError as error:
+            return str(error)
+
+    assert find(Inputs(12)) == find(Inputs(12, tuple(f"x{j}" for j in range(12))))
+
+
+def test_no_name_is_made_for_each_column_of_a_sparse_matrix():
+    assert Inputs(10**15).find(["x123456789012", 5]) == [123456789012, 5]
+
+
+@pytest.mark.parametrize("kind", [np.array, np.asfortranarray, pd.DataFrame, pl.DataFrame])
+def test_each_column_of_a_wide_table_keeps_its_own_scale_gaps_and_range(rng, kind):
+    X = rng.normal(np.arange(1100), 1 + np.arange(1100), (150, 1100))
+    X[140, 700], X[:, 1050] = np.nan, rng.integers(2, size=150)
+    encoder = mr.TableEncoder().fit(kind(X))
+    expected = np.nan_to_num((X - np.nanmean(X, 0)) / np.nanstd(X, 0))
+    expected[:, 1050] = X[:, 1050]
+    expected = np.insert(expected, 701, np.isnan(X[:, 700]), axis=1)
+    assert_allclose(encoder.transform(kind(X)), expected, atol=1e-12)
+    X[[3, 145], 1099], X[149, 600] = 1e6, np.nan
+    with pytest.warns(mr.DataWarning) as caught:
+        encoder.transform(kind(X))
+    gap, far = (str(one.message) for one in caught)
+    assert "600' is missing in 1 row" in gap
+    assert "1099' (2 rows" in far

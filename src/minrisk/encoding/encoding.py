@@ -100,7 +100,7 @@ class Encoding:
     @property
     def feature_names(self) -> list[str]:
         if self._is_plain or not (self._arrays.others or self._arrays.has_missing.any()):
-            return self.inputs.labels
+            return list(self.inputs.labels)
         return [name for column in self.described for name in column.outputs]
 
     @cached_property

@@ -152,8 +152,7 @@ class PandasTable(FrameTable):
 
     def numbers(self, columns: Places) -> Array:
         chosen = as_slice(columns)
-        is_whole = isinstance(chosen, slice) and len(columns) == self.shape[1]
-        block = self.native if is_whole else self.native.iloc[:, chosen]
+        block = self.native if self._are_all(chosen) else self.native.iloc[:, chosen]
         return np.asarray(block.to_numpy(np.result_type(*set(self._dtypes[chosen]))))
 
     def distinct(self, column: int) -> tuple[list[Any], Array]:
@@ -213,7 +212,7 @@ class PolarsTable(FrameTable):
 
     def numbers(self, columns: Places) -> Array:
         frame = self.native
-        if not np.array_equal(columns, np.arange(frame.width)):
+        if not self._are_all(as_slice(columns)):
             every = frame.get_columns()
             frame = type(frame)([every[j] for j in columns])
         block = np.asarray(frame.to_numpy())

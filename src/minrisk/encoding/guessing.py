@@ -20,13 +20,13 @@ SENTENCE_WORDS, FRESH = 4, 0.5
 # Names, as lower-case words, that mark whole numbers as codes, or as codes if they never repeat.
 CODE_NAME = re.compile(r"(.* )?(id|uuid|guid)|id .*|(user|customer|row)id")
 ROW_NAME = re.compile(r".* (no|nr|number|key)|index|row|rownames|unnamed \d+")
-# Each of those holds one of these, which are far quicker to look for.
-CODE_HINT = re.compile(r"id|no|nr|number|key|index|row|unnamed")
+# Each of those starts or ends so, which is far quicker to test than to split a name into words.
+CODE_HINT = re.compile(r"(?s)[\W_]*(id|unnamed)|.*(id|no|nr|number|key|index|row|names)[\W_]*$")
 
 
 def possible_codes(names: Sequence[str]) -> list[int]:
     """The positions of some columns. Only its name can tell a count from a code."""
-    hinted = {j: _words_of(name) for j, name in enumerate(names) if CODE_HINT.search(name.lower())}
+    hinted = {j: _words_of(name) for j, name in enumerate(names) if CODE_HINT.match(name.lower())}
     return [
         j for j, words in hinted.items() if CODE_NAME.fullmatch(words) or ROW_NAME.fullmatch(words)
     ]

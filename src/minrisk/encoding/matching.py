@@ -1,7 +1,8 @@
 """Finds columns: those that a user names, and at prediction those that training saw."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache, cached_property, partial
@@ -41,6 +42,27 @@ def _find(labels: Sequence[str], position_of: Callable[[str], int], wanted: Any)
 
 
 @dataclass(frozen=True)
+class _DefaultNames(Sequence[str]):
+    """x0, x1 and so on. There may be millions, so each is made when it is asked for."""
+
+    width: int
+
+    def __len__(self) -> int:
+        return self.width
+
+    def __getitem__(self, index: Any) -> Any:
+        found = range(self.width)[index]
+        return [f"x{j}" for j in found] if isinstance(found, range) else f"x{found}"
+
+    def __iter__(self) -> Iterator[str]:
+        return (f"x{j}" for j in range(self.width))
+
+    def position_of(self, name: str) -> int:
+        found = re.fullmatch(r"x(0|[1-9][0-9]{0,17})", name_key(name))
+        return int(found[1]) if found and int(found[1]) < self.width else -1
+
+
+@dataclass(frozen=True)
 class Inputs:
     """The columns that a model was trained on. A frame's may be just `numbered` 0, 1, 2."""
 
@@ -54,12 +76,12 @@ class Inputs:
         return cls(table.shape[1], names, table.is_numbered)
 
     @property
-    def labels(self) -> list[str]:
-        return list(self.names or [f"x{j}" for j in range(self.count)])
+    def labels(self) -> Sequence[str]:
+        return self.names or _DefaultNames(self.count)
 
     def find(self, wanted: Any) -> list[int]:
-        """As `find_columns`. A million sparse columns are labelled only if one is asked for."""
-        return [] if isinstance(wanted, tuple) and not wanted else self._finder(wanted)
+        """As `find_columns`, and quick when it is called again."""
+        return self._finder(wanted)
 
     def locate(self, table: Table, unused: Collection[int] = ()) -> Sequence[int]:
         """Where each is in a new table: by name if both have names, else by position.
@@ -122,6 +144,8 @@ def _numbers(table: Table) -> list[str]:
 
 def by_name(names: Sequence[str], distinct: Collection[str] = ()) -> Callable[[str], int]:
     """Look up a position, or -1. Case and spacing are ignored, unless they tell names apart."""
+    if isinstance(names, _DefaultNames):
+        return names.position_of
     exact = {name: position for position, name in enumerate(names)}
 
     @cache

@@ -10,7 +10,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 
-TILE_ENTRIES, TILE_COLUMNS = 2**16, 512
+TILE_ENTRIES, TILE_COLUMNS = 2**16, 16
 # NumPy is slow along rows that are shorter than this.
 SHORT_ROW = 16
 

@@ -53,7 +53,7 @@ class EncoderOptions:
         """From the rows of positive weight."""
         return self.with_splines(self.conclude(table, self.tally(table, weights)), table, weights)
 
-    def _stated_kinds(self, labels: list[str]) -> tuple[dict[int, Kind], dict[int, list[Any]]]:
+    def _stated_kinds(self, labels: Sequence[str]) -> tuple[dict[int, Kind], dict[int, list[Any]]]:
         ordinal = self.ordinal or {}
         if not ordinal and self.real is self.nominal is self.text is self.drop is None:
             return {}, {}

@@ -92,6 +92,9 @@ class Table(ABC):
     @abstractmethod
     def is_float32(self, column: int) -> bool: ...
 
+    def _are_all(self, chosen: slice | Array) -> bool:
+        return isinstance(chosen, slice) and chosen == slice(0, self.shape[1])
+
 
 class MatrixTable(Table):
     def __init__(self, matrix: Matrix) -> None:
@@ -119,8 +122,7 @@ class MatrixTable(Table):
 
     def numbers(self, columns: Places) -> Matrix:
         chosen = as_slice(columns)
-        is_whole = isinstance(chosen, slice) and len(columns) == self.shape[1]
-        return self.matrix if is_whole else self.matrix[:, chosen]
+        return self.matrix if self._are_all(chosen) else self.matrix[:, chosen]
 
     def cells(self, column: int) -> list[Any]:
         values = self.matrix[:, column]
@@ -138,8 +140,9 @@ def as_slice(columns: Places) -> slice | Array:
     if isinstance(columns, range) and columns.step == 1:
         return slice(columns.start, columns.stop)
     places = np.asarray(columns, dtype=np.intp)
-    if len(places) and (places[1:] - places[:-1] == 1).all():
-        return slice(places[0], places[-1] + 1)
+    first = places.item(0) if len(places) else 0
+    if places.tobytes() == np.arange(first, first + len(places)).tobytes():
+        return slice(first, first + len(places))
     return places
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,7 +34,7 @@ CONTENTS = {"number": "numbers", "date": "dates"}
 class Tally:
     """`storages` has None for a column with a stated kind, or with no value yet."""
 
-    names: list[str]
+    names: Sequence[str]
     stated: Mapping[int, Kind]
     storages: list[Storage | None]
     count: int
@@ -48,7 +48,7 @@ class Tally:
 
     @classmethod
     def of(
-        cls, table: Table, names: list[str], weights: Array, stated: Mapping[int, Kind]
+        cls, table: Table, names: Sequence[str], weights: Array, stated: Mapping[int, Kind]
     ) -> Tally:
         """Of the rows of positive weight."""
         if not weights.all():

@@ -1,10 +1,10 @@
 """The one way from a specification and data to a model."""
 
 from dataclasses import replace
+from functools import lru_cache
+from numbers import Integral
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_random_state
 
 from minrisk.arrays import Array
 from minrisk.data import Dataset
@@ -43,6 +43,8 @@ def fit(
         setup, controls = resuming.prepare(spec, task, team, controls, start)
         found = setup.interruptibly(lambda: _solve(setup, controls))
         if doubt := notices.doubt(found.solution, setup.encoding):
+            from sklearn.exceptions import ConvergenceWarning  # slow to import
+
             warn(doubt, ConvergenceWarning)
         # Fits on some of the rows could not repeat a descent that went on from earlier weights.
         is_repeatable = not one_epoch and (controls.start is None or setup.is_exact)
@@ -53,9 +55,19 @@ def controls_of(spec: Spec) -> Controls:
     spec.validate()
     if isinstance(spec.random_state, np.random.Generator):
         seed = spec.random_state.integers(2**31)
+    elif isinstance(spec.random_state, Integral):
+        seed = _first_draw(spec.random_state)
     else:
+        from sklearn.utils.validation import check_random_state  # slow to import
+
         seed = check_random_state(spec.random_state).randint(2**31 - 1)
     return Controls(spec.tol, spec.max_iter, int(seed), notices.reporter(spec.verbose))
+
+
+@lru_cache
+def _first_draw(seed: int) -> int:
+    """Starting this generator would be a tenth of a small fit."""
+    return int(np.random.RandomState(seed).randint(2**31 - 1))
 
 
 def _solve(setup: Setup, controls: Controls) -> Fit:

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.special import expit
-from scipy.stats import rankdata
 
 from minrisk.arrays import Array, Matrix
 from minrisk.fitting.calibration.noise import fit_noise
@@ -54,5 +53,7 @@ def _design_effect(values: Array, groups: Array | None) -> float:
     """How many rows it takes to tell as much as one independent row does (Kish, 1965)."""
     if groups is None or not np.ptp(values):
         return 1.0
+    from scipy.stats import rankdata  # slow to import
+
     ranks = rankdata(values) - (len(values) + 1) / 2
     return max(1.0, float(np.sum(np.square(np.bincount(groups, ranks))) / (ranks @ ranks)))
