@@ -6,7 +6,6 @@ Each figure is the least processor time of several rounds. scikit-learn's whole 
 small array is the yardstick.
 """
 
-import sys
 import time
 from functools import partial
 from unittest import mock
@@ -18,10 +17,11 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 
 import minrisk as mr
+from minrisk.fitting.setup import Setup
 
 
 def with_categories(rng, rows, numbers, levels):
-    frame = pd.DataFrame(rng.normal(size=(rows, numbers))).add_prefix("number ")
+    frame = pd.DataFrame(rng.normal(size=(rows, numbers))).add_prefix("gene ")
     for j, count in enumerate(levels):
         names = [f"level {k}" for k in range(count)]
         frame[f"category {j}"] = pd.Categorical.from_codes(rng.integers(count, size=rows), names)
@@ -57,13 +57,13 @@ def milliseconds(work):
 
 def outside_the_solver(model, X, y):
     """Later fits are handed the first one's solution."""
-    fitting, found = sys.modules["minrisk.fitting.fit"], []
+    found = []
 
-    def solve_once(setup, controls, solve=fitting._solve):
-        found[:] = found or [solve(setup, controls)]
+    def solve_once(setup, solve):
+        found[:] = found or [solve()]
         return found[0]
 
-    with mock.patch.object(fitting, "_solve", solve_once):
+    with mock.patch.object(Setup, "interruptibly", solve_once):
         model.fit(X, y)
         return milliseconds(partial(model.fit, X, y))
 

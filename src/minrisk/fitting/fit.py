@@ -51,6 +51,12 @@ def fit(
         return calibrated(_model(setup, found), setup, found.unseen, fit if is_repeatable else None)
 
 
+@lru_cache
+def _first_draw(seed: int) -> int:
+    """Starting this generator would be a tenth of a small fit."""
+    return int(np.random.RandomState(seed).randint(2**31 - 1))
+
+
 def controls_of(spec: Spec) -> Controls:
     spec.validate()
     if isinstance(spec.random_state, np.random.Generator):
@@ -62,12 +68,6 @@ def controls_of(spec: Spec) -> Controls:
 
         seed = check_random_state(spec.random_state).randint(2**31 - 1)
     return Controls(spec.tol, spec.max_iter, int(seed), notices.reporter(spec.verbose))
-
-
-@lru_cache
-def _first_draw(seed: int) -> int:
-    """Starting this generator would be a tenth of a small fit."""
-    return int(np.random.RandomState(seed).randint(2**31 - 1))
 
 
 def _solve(setup: Setup, controls: Controls) -> Fit:
