@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.design import Design
 from minrisk.design.rows import Rows
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import Loss
@@ -110,6 +111,10 @@ class Problem:
     def penalized(self, penalty: ConvexPenalty) -> Problem:
         """The problem with another penalty and no constraint, keeping what they do not affect."""
         return self._keeping_scale(replace(self, penalty=penalty, constraint=None))
+
+    def on(self, design: Design) -> Problem:
+        """With the same targets and scale, for columns that are cut or weighted otherwise."""
+        return self._keeping_scale(replace(self, rows=Rows(design, self.rows.y)))
 
     def _keeping_scale(self, changed: Problem) -> Problem:
         vars(changed).update(best_intercept=self.best_intercept, floor=self.floor, null=self.null)

@@ -13,7 +13,7 @@ from minrisk.losses import LOSSES
 from minrisk.solvers.convex import routes, working_set
 from minrisk.solvers.convex.kinked import fewer_rows
 from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent
-from minrisk.solvers.convex.smooth import conjugate_gradient, proximal
+from minrisk.solvers.convex.smooth import preconditioners, proximal
 from problems import SMOOTH, TRAINABLE, estimator_for, sample, weights_of
 
 KINKED = [name for name in TRAINABLE if LOSSES[name].kinked]
@@ -45,8 +45,9 @@ def test_the_gap_is_true_at_the_optimum_and_short_of_it(loss, regularizer, view,
 @pytest.mark.parametrize("regularizer", SPARSE)
 @pytest.mark.parametrize("loss", SMOOTH)
 def test_coordinate_descent_on_a_growing_set_of_columns(loss, regularizer, monkeypatch):
-    monkeypatch.setattr(proximal, "ALL_AT_ONCE", 0)
-    monkeypatch.setattr(proximal, "BY_HESSIAN", 0)
+    monkeypatch.setattr(proximal, "WHOLE_HESSIAN", 0)
+    monkeypatch.setattr(proximal, "SWEEPS", 0)
+    monkeypatch.setattr(proximal, "MAX_UNKNOWNS", 0)
     monkeypatch.setattr(working_set, "MIN_NEWCOMERS", 2)
     solved(Case.draw(loss, regularizer, "strength", 2, (90, 12)), "proximal_newton")
 
@@ -60,8 +61,9 @@ def test_conjugate_gradients(loss, is_sparse, monkeypatch):
 
 @pytest.mark.parametrize("intercept", [False, True])
 def test_a_hessian_from_a_sample_that_misses_a_column(intercept, monkeypatch):
-    monkeypatch.setattr(routes, "FEW_COLUMNS", 0)
-    monkeypatch.setattr(conjugate_gradient, "SAMPLE_PER_UNKNOWN", 1)
+    monkeypatch.setattr(routes, "_smooth_methods", lambda _: [routes.conjugate_gradient])
+    monkeypatch.setattr(preconditioners, "SAMPLE_PER_UNKNOWN", 1)
+    monkeypatch.setattr(preconditioners, "AFFORDABLE", np.inf)
     case = Case.draw("softmax", "l2", "strength", 0, (620, 4), is_sparse=False)
     case.X[::3, 3] = 0
     solved(replace(case, intercept=intercept), "newton_cg")
@@ -101,8 +103,6 @@ def test_merging_the_rows_far_from_the_kink(loss, regularizer, monkeypatch):
 def test_documents_are_solved_at_the_default_tol(loss, regularizer, rng):
     X = sparse.random_array((1500, 5000), density=0.004, random_state=rng, format="csr")
     y = X @ rng.normal(size=5000) + rng.normal(size=1500) > 0
-    if loss == "hinge" and isinstance(regularizer, mr.L1):
-        regularizer = mr.L1(1.5e-3)
     assert estimator_for(loss, regularizer=regularizer).fit(X, y).result_.status == "optimal"
 
 

@@ -21,7 +21,6 @@ CHUNK_ENTRIES = 400_000
 MIN_CHUNK_ROWS = 256
 # A large dense matrix with a smaller share of nonzero entries is faster without its zeros.
 COMPRESSED_DENSITY, COMPRESSED_ENTRIES = 0.2, 1_000_000
-BY_WEIGHTS = {"total", "gram", "sizes", "means", "coarse"}
 
 
 class Design:
@@ -29,7 +28,7 @@ class Design:
 
     # The `gram` of some of the rows, where that of all would take a dear pass.
     sampled_gram: Array | None = None
-    # The design that this one differs from only by its weights.
+    # The design that this one differs from only by its weights or its team.
     source: Design | None = None
 
     def __init__(self, X: Matrix, normalised_weights: Array, outputs: int, team: Team) -> None:
@@ -96,11 +95,23 @@ class Design:
 
     def reweighted(self, weights: Array, team: Team) -> Design:
         """The same blocks, with weights that may be 0."""
-        other = Design.__new__(Design)
-        vars(other).update({k: v for k, v in vars(self).items() if k not in BY_WEIGHTS})
-        other.parts, other.normalised_weights, other.team = self.parts, weights, team
-        other.source = self
+        other = self.with_team(team)
+        for name in ("total", "gram", "sizes", "means"):
+            vars(other).pop(name, None)
+        other.normalised_weights = weights
         return other
+
+    def with_team(self, team: Team) -> Design:
+        other = copy(self)
+        other.parts, other.team, other.source = self.parts, team, self
+        vars(other).pop("coarse", None)
+        return other
+
+    def row_products(self, weights: Array) -> Array:
+        """`X·W·Xᵀ`, with a weight for each column."""
+        return Design(
+            (self.by_columns if self.is_sparse else self.X).T, weights, 1, self.team
+        ).gram[:-1, :-1]
 
     def take_columns(self, columns: Array) -> Matrix:
         """If dense, with each column contiguous."""

@@ -106,10 +106,6 @@ class Rows:
         is_same = self.is_streamed or self.design.coarse is self.design
         return self if is_same else Rows(self.design.coarse, self.y)
 
-    def sized_for(self, outputs: int) -> Rows:
-        """In chunks that stay in cache with so many columns of scores."""
-        return Rows(Design(self.design.stored, self.normalised_weights, outputs, self.team), self.y)
-
     def collect(self, function: Callable[[Chunk], Array]) -> Array:
         """Join a function's results for each chunk's rows."""
         return np.concatenate(self.reduce(lambda chunk: ([function(chunk)],))[0])

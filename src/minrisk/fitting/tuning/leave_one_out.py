@@ -1,14 +1,17 @@
 """The leave-one-out loss of ridge regression at every strength, from one factorization."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.fitting.tuning.folds import OutOfFold
+from minrisk.fitting.tuning.folds import FOLDS, OutOfFold
 from minrisk.problem import Problem
 from minrisk.solvers.convex.basis import find_basis
 from minrisk.solvers.convex.certificate import free_rows
+from minrisk.solvers.convex.costs import NEGLIGIBLE, Costs, factoring
+from minrisk.solvers.convex.factor import MAX_UNKNOWNS
 
 # The loss is averaged over at most this many rows. The fits use all.
 SCORED_ROWS, BLOCK_ROWS = 50_000, 1024
@@ -17,6 +20,17 @@ KEPT_ROWS = 10_000
 STRENGTHS_PER_DECADE = 5
 # The weakest strength, as a share of the Hessian's largest eigenvalue. Below it rounding shows.
 WEAKEST = 1e-10
+# About what the search takes on folds.
+FOLD_PRODUCTS = 150
+
+
+def is_worth_leaving_one_out(problem: Problem) -> bool:
+    """It judges a strength better than five folds do, so it may cost a few times as much."""
+    costs = Costs.of(problem)
+    scoring = min(1, SCORED_ROWS / costs.rows) * replace(costs, outputs=costs.columns).product / 2
+    price = costs.gram + 25 * factoring(costs.columns) + scoring
+    by_folds = FOLD_PRODUCTS * replace(costs, outputs=FOLDS * costs.outputs).product
+    return costs.columns <= MAX_UNKNOWNS and price <= 2 * by_folds + 50 * NEGLIGIBLE
 
 
 class LeaveOneOut:
@@ -27,10 +41,10 @@ class LeaveOneOut:
         base = find_basis(rows, np.zeros(len(free)), free).vectors
         penalized = np.flatnonzero(~problem.penalty.free)
         # The penalized columns, less what the free ones explain, along the Hessian's eigenvectors.
-        axes = -base @ (base.T @ gram[:, penalized])
-        axes[penalized, np.arange(len(penalized))] = 1.0
-        curvatures, rotation = np.linalg.eigh(axes.T @ gram @ axes)
-        self.rows, self.base, self.axes = rows, base, axes @ rotation
+        ties = base.T @ gram[:, penalized]
+        curvatures, rotation = np.linalg.eigh(gram[np.ix_(penalized, penalized)] - ties.T @ ties)
+        self.rows, self.base, self.axes = rows, base, -base @ (ties @ rotation)
+        self.axes[penalized] = rotation
         self.curvatures, self.l2 = np.maximum(curvatures, 0.0), problem.norms.l2
         self.targets = rows.y - problem.best_intercept
         self.products = rows.gather(self.targets)

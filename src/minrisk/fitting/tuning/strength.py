@@ -10,7 +10,7 @@ from minrisk.design.streamed_rows import StreamedRows
 from minrisk.errors import ConstantWarning, DivergenceError
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.tuning.folds import OutOfFold, make_splits
-from minrisk.fitting.tuning.leave_one_out import LeaveOneOut
+from minrisk.fitting.tuning.leave_one_out import LeaveOneOut, is_worth_leaving_one_out
 from minrisk.fitting.tuning.together import Together
 from minrisk.fitting.tuning.trials import Fold, ListedFold, StreamedFold
 from minrisk.model.model import Validation
@@ -31,7 +31,6 @@ CLEAR_RISE, SLIGHT_GAIN = 2e-3, 1e-4
 LOOSE_TOL = 1e-4
 TOGETHER = 10
 CONSTANT = ", and the model is nearly a constant"
-LEAVE_ONE_OUT_COLUMNS = 2000
 # By default, networks use no further fold once about this many rows have been held out.
 ENOUGH_FOR_NETWORKS = 500
 # Of streamed rows: the size of the sample, and by default the share of it that is held out.
@@ -75,8 +74,12 @@ def _on_all_rows(setup: Setup, problem: Problem, controls: Controls) -> Tuning |
     by_rows = cv is None and not setup.task.data.has_groups and problem.rows.count > 2
     ridge = setup.is_exact and problem.loss.quadratic and problem.is_ridge
     # One factorization cannot resolve columns whose units lie too far apart.
-    resolved = problem.rows.columns <= LEAVE_ONE_OUT_COLUMNS and span.largest < 1e10 * span.slight
-    if by_rows and ridge and resolved:
+    if (
+        by_rows
+        and ridge
+        and span.largest < 1e10 * span.slight
+        and is_worth_leaving_one_out(problem)
+    ):
         formula = LeaveOneOut(problem)
         validation = Validation(*formula.losses(span.largest))
         has_intervals = setup.task.target.has_intervals

@@ -1,20 +1,17 @@
 """The exact fits of several folds on the same rows, which each fold only weighs differently."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.design.rows import Rows
+from minrisk.design import Design
 from minrisk.fitting.tuning.trials import ListedFold
 from minrisk.problem import Controls, Problem
-from minrisk.solvers.convex.costs import Costs
+from minrisk.solvers.convex.costs import THREADED, Costs
 from minrisk.solvers.convex.routes import separate_outputs
 from minrisk.solvers.convex.series import Series
-
-# Below this cost of a pass, threads would mostly wait for Python's lock.
-THREADED = 1e6
+from minrisk.solvers.convex.smooth.proximal import takes_all_columns
 
 
 class Together:
@@ -31,17 +28,40 @@ class Together:
         self.is_side_by_side = not problem.penalty.is_sparse
         tasks = len(parts) * (1 if self.is_side_by_side else len(folds))
         self.in_threads = tasks > 1 and Costs.of(parts[0]).gradient > THREADED
-        if self.is_side_by_side:
-            self.in_threads = False
-            self.series = [Series(part, controls, factors) for part in parts]
-            return
         team = rows.team.part(tasks) if self.in_threads else rows.team
-        designs = [rows.design.reweighted(own * rows.normalised_weights, team) for own in factors]
+        if self.is_side_by_side:
+            outputs = parts[0].rows.outputs * len(folds)
+            designs = [Design(rows.design.stored, rows.normalised_weights, outputs, team)]
+        else:
+            designs = [
+                rows.design.reweighted(own * rows.normalised_weights, team) for own in factors
+            ]
         self.series = [
-            Series(replace(part, rows=Rows(design, part.rows.y)), controls)
+            Series(part.on(design), controls, factors if self.is_side_by_side else None)
             for part in parts
             for design in designs
         ]
+        if (
+            problem.loss.quadratic
+            and not self.is_side_by_side
+            and takes_all_columns(parts[0], True)
+        ):
+            self._subtract_grams(designs, factors)
+
+    def _subtract_grams(self, designs: list[Design], factors: Array) -> None:
+        """A fold's Gram matrix is that of all rows, less that of the few that it leaves out."""
+        whole = self.problem.rows.design
+        for design, own in zip(designs, factors, strict=True):
+            absent = np.flatnonzero(own < own.max())
+            weights = ((1 - own / own.max()) * whole.normalised_weights)[absent]
+            if 0 < 2 * len(absent) < len(own):
+                gram = own.max() * (
+                    whole.gram - Design(whole.stored[absent], weights, 1, whole.team).gram
+                )
+                # If the absent rows hold nearly all of a column, the difference is mostly rounding.
+                left = gram.diagonal() / np.maximum(whole.gram.diagonal(), 1e-300)
+                if not ((left > 1e-14) & (left < 1e-4)).any():
+                    design.gram = gram * np.outer(left > 1e-14, left > 1e-14)
 
     def losses(self, strengths: Array, controls: Controls) -> Array:
         def follow(series: Series) -> Array:

@@ -13,6 +13,10 @@ from minrisk.problem import Problem
 CALL = 40_000
 # A multiplication and an addition within a large matrix product.
 BLOCKED = 0.05
+# Too little to be worth avoiding.
+NEGLIGIBLE = 2e6
+# Below this cost of a pass, threads would mostly wait for Python's lock.
+THREADED = 5e5
 
 
 @dataclass(frozen=True)
@@ -71,10 +75,13 @@ class Costs:
         return CALL / 4 + self.outputs * (per_entry * self.entries + 20 * self.columns)
 
     @property
+    def transposed(self) -> Costs:
+        return replace(self, rows=max(self.columns, 1), columns=self.rows)
+
+    @property
     def row_space(self) -> float:
         """The products of all rows with all, and a few factorizations of that size."""
-        per_pair = BLOCKED / 2 * self.columns if self.is_dense else 5 + self.entries / self.rows
-        return per_pair * self.rows**2 + 10 * factoring(self.rows)
+        return self.transposed.gram + 10 * factoring(self.rows)
 
 
 def factoring(size: float) -> float:

@@ -1,8 +1,10 @@
 """Picks the methods for a penalized problem by its shape, and tries them until one has a proof."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from operator import add
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,13 +14,14 @@ from minrisk.problem import Controls, Problem
 from minrisk.regularizers import Penalty
 from minrisk.solvers.convex.audit import audit
 from minrisk.solvers.convex.certificate import certify
-from minrisk.solvers.convex.costs import BLOCKED, Costs, factoring
+from minrisk.solvers.convex.costs import BLOCKED, NEGLIGIBLE, THREADED, Costs, factoring
 from minrisk.solvers.convex.factor import MAX_CAREFUL, MAX_UNKNOWNS
 from minrisk.solvers.convex.general.methods import general_interior_point, general_newton
-from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent
+from minrisk.solvers.convex.kinked.by_rows import price_by_rows
+from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent, iteration_price
 from minrisk.solvers.convex.kinked.fewer_columns import with_fewer_columns
 from minrisk.solvers.convex.kinked.fewer_rows import with_fewer_rows
-from minrisk.solvers.convex.kinked.interior_point import interior_point
+from minrisk.solvers.convex.kinked.interior_point import interior_point, price_by_columns
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Method, Outcome, Trace, by_chunk, constant_model
 from minrisk.solvers.convex.row_space import RowSpace
@@ -26,13 +29,11 @@ from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient
 from minrisk.solvers.convex.smooth.direct import direct
 from minrisk.solvers.convex.smooth.proximal import careful_proximal_newton, proximal_newton
 
-# Up to this many unknowns, factoring a system takes too little time to be worth avoiding.
-SMALL = 1000
+Found = TypeVar("Found")
+# With no more columns than these, a way around them is not worth its own overhead.
 FEW_COLUMNS = 300
-# What a fit is expected to take: by Newton's method, and by conjugate gradients.
-NEWTON_STEPS, PRODUCTS = 6, 40
-# A cost too small to be worth avoiding.
-NEGLIGIBLE = 2e6
+# The iterations that each method is expected to take.
+NEWTON_STEPS, PRODUCTS, INTERIOR_STEPS, ASCENTS = 6, 40, 20, 30
 
 
 def minimise(
@@ -45,12 +46,18 @@ def minimise(
     problem = problem.with_one_penalty()
     start = constant_model(problem) if start is None else start
     parts, solve = separate_outputs(problem), _solve_and_audit if audited else _try_methods
-    return joined(
-        [
-            solve(part, controls, own)
-            for part, own in zip(parts, np.hsplit(start, len(parts)), strict=True)
-        ]
-    )
+    starts = np.hsplit(start, len(parts))
+    return joined(in_parallel(lambda part, k: solve(part, controls, starts[k]), parts))
+
+
+def in_parallel(solve: Callable[[Problem, int], Found], parts: list[Problem]) -> list[Found]:
+    """Solve problems on the same rows, each with its share of the threads."""
+    rows = parts[0].rows
+    if len(parts) == 1 or rows.is_streamed or Costs.of(parts[0]).gradient < THREADED:
+        return [solve(part, k) for k, part in enumerate(parts)]
+    _ = rows.design.sizes
+    design = rows.design.with_team(rows.team.part(len(parts)))
+    return list(rows.team.map(lambda k: solve(parts[k].on(design), k), range(len(parts))))
 
 
 def separate_outputs(problem: Problem) -> list[Problem]:
@@ -178,13 +185,16 @@ def _kinked_methods(problem: Problem) -> list[Method]:
     if penalty.l1 and unknowns > FEW_COLUMNS and penalty.free.sum() * rows.outputs < MAX_UNKNOWNS:
         return [with_fewer_columns, dual_ascent]
     exact: list[Method] = []
+    price = INTERIOR_STEPS * price_by_columns(problem)
     if is_wide(problem):
-        exact, unknowns = [_in_row_space], rows.count
+        exact, price = [_in_row_space], INTERIOR_STEPS * price_by_rows(problem)
     elif unknowns <= MAX_UNKNOWNS:
         exact = [with_fewer_rows]
-    if exact and (unknowns <= SMALL or not penalty.l2):
+    if exact and (price < ASCENTS * iteration_price(problem) or not penalty.l2):
         return exact
-    return [dual_ascent, *exact]
+    if exact == [with_fewer_rows]:
+        exact = [partial(with_fewer_rows, is_near=True)]
+    return [partial(dual_ascent, budget=price / 2 if exact else np.inf), *exact]
 
 
 def _constant(problem: Problem, controls: Controls, start: Array) -> Outcome:

@@ -4,10 +4,11 @@ With no penalty or L2, the weights of least norm are a combination of the rows. 
 basis of those, the loss and the penalty keep their form.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg
 
 from minrisk.arrays import Array, as_dense
 from minrisk.problem import Problem
@@ -28,18 +29,17 @@ class RowSpace:
         centred = problem.hypothesis.intercept and not rows.design.is_sparse
         self.means = rows.design.means if centred else np.zeros(rows.columns)
 
-        values, vectors = np.linalg.eigh(self._products())
-        kept = values > 1e-14 * values[-1]
-        self.to_rows = vectors[:, kept] / np.sqrt(values[kept])
-        self.basis = vectors[:, kept] * np.sqrt(values[kept])
-        X = np.hstack([self.basis, as_dense(rows.X[:, self.apart])])
-        restraint = Penalty(np.arange(X.shape[1]) >= kept.sum(), l2=penalty.l2)
+        self.basis, self.to_rows = (_by_cholesky if penalty.l2 else _by_eigenvectors)(
+            self._products()
+        )
+        X = np.hstack([self.basis, as_dense(rows.design.take_columns(self.apart))])
+        restraint = Penalty(np.arange(X.shape[1]) >= self.basis.shape[1], l2=penalty.l2)
         self.reduced = replace(problem, rows=rows.with_columns(X), penalty=restraint, units=None)
 
     def restore(self, reduced: Array) -> Array:
         """The theta of the whole problem that has the same scores."""
         rows, rank = self.problem.rows, self.basis.shape[1]
-        mix = self.to_rows @ reduced[:rank]
+        mix = self.to_rows(reduced[:rank])
         theta = rows.gather(mix / rows.normalised_weights[:, None])
         theta[:-1] = self.metric[:, None] * (theta[:-1] - np.outer(self.means, theta[-1]))
         theta[-1] = reduced[-1] - self.means @ theta[:-1]
@@ -50,8 +50,7 @@ class RowSpace:
         """The product of each row with each."""
         rows, roots = self.problem.rows, np.sqrt(self.metric)
         if rows.design.is_sparse:
-            scaled = rows.X @ sparse.diags_array(roots)
-            return np.asarray((scaled @ scaled.T).toarray())
+            return rows.design.row_products(self.metric)
 
         def part(start: int) -> Array:
             columns = slice(start, start + BLOCK_COLUMNS)
@@ -59,3 +58,26 @@ class RowSpace:
             return np.asarray(block @ block.T)
 
         return np.asarray(sum(rows.team.map(part, range(0, rows.columns, BLOCK_COLUMNS))))
+
+
+def _by_eigenvectors(products: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """The rows' coordinates, and the mix of rows that any coordinates stand for."""
+    values, vectors = np.linalg.eigh(products)
+    kept = values > 1e-14 * values[-1]
+    vectors, roots = vectors[:, kept], np.sqrt(values[kept])
+    return vectors * roots, lambda coordinates: vectors @ (coordinates / roots[:, None])
+
+
+def _by_cholesky(products: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """Far quicker. It tells the rank less sharply, which matters only without a penalty."""
+    factor, pivots, rank, _ = linalg.lapack.dpstrf(products, lower=True)
+    factor, order = np.tril(factor[:, :rank]), pivots - 1
+
+    def to_rows(coordinates: Array) -> Array:
+        mix = np.zeros((len(factor), coordinates.shape[1]))
+        mix[order[:rank]] = linalg.solve_triangular(
+            factor[:rank], coordinates, "T", lower=True, check_finite=False
+        )
+        return mix
+
+    return factor[np.argsort(order)], to_rows

@@ -124,8 +124,7 @@ class Series:
         return outcomes
 
     def _at(self, strength: float) -> Problem:
-        problem = self.steps.problem if self.steps else self.problem
-        return problem.penalized(self.problem.penalty.scaled(float(strength)))
+        return self.problem.penalized(self.problem.penalty.scaled(float(strength)))
 
     def _steps_at(self, strength: float, tol: float | None) -> Steps:
         problem = self._at(strength)

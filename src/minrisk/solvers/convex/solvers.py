@@ -14,7 +14,13 @@ from minrisk.solvers.base import Solver
 from minrisk.solvers.convex.constrained import MAX_TRIALS, minimise_within
 from minrisk.solvers.convex.empty_columns import without_empty_columns
 from minrisk.solvers.convex.outcome import Outcome, widen
-from minrisk.solvers.convex.routes import is_iterative, joined, minimise, separate_outputs
+from minrisk.solvers.convex.routes import (
+    in_parallel,
+    is_iterative,
+    joined,
+    minimise,
+    separate_outputs,
+)
 from minrisk.solvers.convex.series import Series
 
 SAMPLE_ENTRIES, SAMPLE_PER_UNKNOWN, SAMPLE_TOL, SAMPLE_ITERATIONS = 2**23, 200, 1e-4, 10
@@ -98,10 +104,10 @@ def _series(problem: Problem, strengths: Array, controls: Controls) -> list[Outc
     if not (Series.takes(problem) and is_iterative(problem) and len(strengths)):
         return []
 
-    def follow(part: Problem) -> list[Outcome]:
+    def follow(part: Problem, _: int) -> list[Outcome]:
         return Series(part, controls).solve_all(strengths)
 
-    by_output = zip(*map(follow, separate_outputs(problem)), strict=True)
+    by_output = zip(*in_parallel(follow, separate_outputs(problem)), strict=True)
     return [joined(list(outcomes)) for outcomes in by_output]
 
 

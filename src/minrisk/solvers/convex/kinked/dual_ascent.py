@@ -9,6 +9,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.design import DenseBlock
 from minrisk.problem import Controls, Problem
+from minrisk.solvers.convex.costs import CALL, Costs
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Outcome, Trace
 
@@ -18,13 +19,21 @@ MAX_ITERATIONS = 300
 REVISITS = 3.0
 
 
-def dual_ascent(problem: Problem, controls: Controls, start: Array) -> Outcome:
+def dual_ascent(
+    problem: Problem, controls: Controls, start: Array, budget: float = np.inf
+) -> Outcome:
+    """Gives up at its `budget`, or once its progress shows that it would cost twice that."""
     trace, ascent = Trace(controls), _Ascent(problem, start)
     rng, best = np.random.default_rng(0), None
     wanted = controls.tol * problem.null
+    gaps, affordable = [], budget / iteration_price(problem)
     while True:
-        gap = ascent.iterate(rng, wanted)
-        last = len(trace) + 1 >= (controls.max_iter or MAX_ITERATIONS)
+        gaps.append(gap := ascent.iterate(rng, wanted))
+        last = len(gaps) >= (controls.max_iter or MAX_ITERATIONS)
+        if len(gaps) >= max(affordable / 4, 4) and affordable < np.inf:
+            half = len(gaps) // 2
+            rate = np.log(min(gaps[:-half]) / min(gaps)) / half
+            last |= len(gaps) >= affordable or not np.log(gap / wanted) <= 2 * affordable * rate
         theta = ascent.theta()
         if last or gap <= wanted:
             outcome = prove(NAME, problem, theta, ascent.dual.copy(), trace)
@@ -34,6 +43,11 @@ def dual_ascent(problem: Problem, controls: Controls, start: Array) -> Outcome:
                 return best
         else:
             trace.add(ascent.loss, ascent.loss + problem.penalty.value([theta[:-1]]))
+
+
+def iteration_price(problem: Problem) -> float:
+    costs = Costs.of(problem)
+    return (1 + REVISITS) * (costs.product + 20 * costs.rows) + 10 * CALL
 
 
 class _Ascent:

@@ -51,6 +51,7 @@ def sweep_rows(
     """
     values, columns, starts = stored
     plain = not len(thresholds) and y.shape[1] == 1 and len(columns) > 0
+    is_dense = not len(thresholds) and y.shape[1] == 1 and not len(columns)
     flat = push.ravel()
     loss, gap, largest = 0.0, 0.0, 0.0
     for position, i in enumerate(listed):
@@ -65,12 +66,15 @@ def sweep_rows(
                 _prefetch(values, at)
                 _prefetch(columns, at)
         first, last = starts[i], starts[i + 1]
-        slack[i] = np.inf
+        slack[i], row = np.inf, values[first:last]
         for k in range(y.shape[1]):
             residual = push[-1, k] - y[i, k]
             if plain:
                 for at in range(first, last):
                     residual += values[at] * flat[columns[at]]
+            elif is_dense:
+                for j in range(len(row)):
+                    residual += row[j] * flat[j]
             else:
                 for at in range(first, last):
                     j = columns[at] if len(columns) else at - first
@@ -95,6 +99,10 @@ def sweep_rows(
             if plain:
                 for at in range(first, last):
                     flat[columns[at]] += change * values[at]
+                continue
+            if is_dense:
+                for j in range(len(row)):
+                    flat[j] += change * row[j]
                 continue
             for at in range(first, last):
                 j = columns[at] if len(columns) else at - first

@@ -1,11 +1,15 @@
 """Under a sparse penalty, solves on a growing set of columns, until the others are optimal at 0."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS
+from minrisk.solvers.convex.kinked.by_rows import price_by_rows
 from minrisk.solvers.convex.kinked.fewer_rows import with_fewer_rows
+from minrisk.solvers.convex.kinked.interior_point import interior_point, price_by_columns
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Outcome, Trace, widen
 from minrisk.solvers.convex.working_set import newcomers
@@ -19,10 +23,15 @@ def with_fewer_columns(problem: Problem, controls: Controls, start: Array) -> Ou
     chosen = penalty.free | penalty.group_norms(start[:-1]).any(axis=1)
     if chosen.sum() * rows.outputs > MAX_UNKNOWNS:
         chosen = penalty.free
-    rounds = 0
+    rounds, spent, by_rows = 0, 0.0, price_by_rows(problem)
     while True:
         columns = np.flatnonzero(chosen)
         narrow = problem.select_columns(columns)
+        # A few more rounds like this one are likely, and one on all columns would end the search.
+        spent += (price := price_by_columns(narrow))
+        if spent + 2 * price > by_rows and rounds:
+            whole = interior_point(problem, controls, start)
+            return replace(whole, trace=trace + whole.trace)
         part = with_fewer_rows(narrow, controls, start)
         dual, trace = narrow.rows.collect(part.dual), trace + part.trace
         outcome = prove(part.method, problem, widen(part.theta, columns, problem), dual, trace)
@@ -35,5 +44,5 @@ def with_fewer_columns(problem: Problem, controls: Controls, start: Array) -> Ou
         if (rounds := rounds + 1) <= PRUNED_ROUNDS:
             chosen = penalty.free | (chosen & (dual_gradients > 0.7 * penalty.l1))
         chosen = chosen | newcomers(problem, chosen, dual_gradient, nearly=0.9)
-        if chosen.sum() * rows.outputs > MAX_UNKNOWNS:
+        if chosen.sum() * rows.outputs > MAX_UNKNOWNS and by_rows == np.inf:
             return outcome

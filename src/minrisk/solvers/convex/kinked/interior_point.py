@@ -1,6 +1,6 @@
 """A primal-dual interior-point method, with Mehrotra's predictor and corrector.
 
-Each iteration factors one system with an equation per weight, so memory is linear in the rows.
+Each iteration factors one system, with an equation per weight or per row, whichever is cheaper.
 """
 
 from collections.abc import Callable
@@ -13,8 +13,10 @@ from minrisk.losses import Curvature
 from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.basis import find_basis
 from minrisk.solvers.convex.certificate import free_rows
-from minrisk.solvers.convex.factor import cholesky
+from minrisk.solvers.convex.costs import NEGLIGIBLE, Costs, factoring
+from minrisk.solvers.convex.factor import MAX_UNKNOWNS, cholesky
 from minrisk.solvers.convex.hessian import hessian, in_coordinates
+from minrisk.solvers.convex.kinked.by_rows import RowSystem, price_by_rows
 from minrisk.solvers.convex.kinked.cones import Balls, Boxes, Move
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Outcome, Trace, constant_model
@@ -34,7 +36,18 @@ def interior_point(
 
     If `careful`, it is slower, but undisturbed by nearly dependent penalized columns.
     """
-    return follow(_Path(problem, (_CarefulSystem if careful else _System)(problem)), controls)
+    if careful:
+        return follow(_Path(problem, _CarefulSystem(problem)), controls)
+    by_rows = price_by_rows(problem) < price_by_columns(problem) - NEGLIGIBLE
+    return follow(_Path(problem, (RowSystem if by_rows else _System)(problem)), controls)
+
+
+def price_by_columns(problem: Problem) -> float:
+    """Of an iteration whose system has an equation per weight."""
+    costs = Costs.of(problem)
+    if costs.unknowns > MAX_UNKNOWNS + costs.outputs:
+        return np.inf
+    return costs.hessian + factoring(costs.unknowns) + 3 * costs.gradient
 
 
 class CentralPath(Protocol):
@@ -63,7 +76,7 @@ def follow(path: CentralPath, controls: Controls) -> Outcome:
 
 
 class _Path:
-    def __init__(self, problem: Problem, system: "_System") -> None:
+    def __init__(self, problem: Problem, system: "_System | RowSystem") -> None:
         self.problem, rows, penalty = problem, problem.rows, problem.norms
         self.ridge = np.append(np.where(penalty.free, 0.0, penalty.l2), 0.0)[:, None]
         self.theta = constant_model(problem)
@@ -140,12 +153,13 @@ class _Path:
         return [residual, self.stretch * theta.ravel()[self.entries]]
 
     def _penalty_curvature(self) -> Array:
-        matrix = np.diag(np.broadcast_to(self.ridge, self.theta.shape).ravel())
+        """Only its diagonal, unless there are groups."""
+        result = np.broadcast_to(self.ridge, self.theta.shape).flatten()
         for cone in self.cones[1:]:
             curvature = self.problem.norms.l1 * self.stretch * cone.curvature
-            places = (self.entries,) * 2 if curvature.ndim == 1 else np.ix_(*(self.entries,) * 2)
-            matrix[places] += curvature
-        return matrix
+            result = result if curvature.ndim == 1 else np.diag(result)
+            result[np.ix_(*(self.entries,) * curvature.ndim)] += curvature
+        return result
 
     def _direction(
         self, solve: Callable[[Array], Array], target: float, predicted: list[Any]
@@ -194,6 +208,7 @@ class _System:
             self.transform[penalized, np.arange(len(penalized))] = 1.0
 
     def factor(self, curvature: Array, penalty: Array) -> Callable[[Array], Array]:
+        penalty = np.diag(penalty) if penalty.ndim == 1 else penalty
         transform, early = self.transform, self.transform if self.delicate else None
         (matrix,) = self.rows.coarse.reduce(
             lambda chunk: (hessian(chunk, Curvature(curvature[chunk.span]), early),)
@@ -227,7 +242,8 @@ class _CarefulSystem(_System):
 
     def factor(self, curvature: Array, penalty: Array) -> Callable[[Array], Array]:
         typical = float((self.rows.normalised_weights @ curvature).mean())
-        ridge = penalty.diagonal().reshape(len(self.active), -1).min(axis=1) / typical
+        diagonal = penalty if penalty.ndim == 1 else penalty.diagonal()
+        ridge = diagonal.reshape(len(self.active), -1).min(axis=1) / typical
         if np.isfinite(ridge).all():
             self.transform = find_basis(self.rows, np.maximum(ridge, 0), self.active).vectors
         return super().factor(curvature, penalty)

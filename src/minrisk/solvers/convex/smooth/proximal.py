@@ -16,7 +16,7 @@ from minrisk.arrays import Array
 from minrisk.design.rows import Chunk
 from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.certificate import into_domain
-from minrisk.solvers.convex.costs import Costs, factoring
+from minrisk.solvers.convex.costs import CALL, Costs, factoring
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS
 from minrisk.solvers.convex.hessian import hessian
 from minrisk.solvers.convex.outcome import Outcome, constant_model, widen
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # Of streamed rows, up to this many weights are all in the working set, so a step needs no pass.
 ALL_AT_ONCE = 200
 # The Hessian of all columns is taken if it costs no more than this many gradients.
-WHOLE_HESSIAN = 3.0
+WHOLE_HESSIAN = 4.0
 # What a step is expected to need, until one has needed more.
 SWEEPS = 12.0
 # A Hessian serves until the rows' curvature has changed by this share, or less if it is cheap.
@@ -48,6 +48,18 @@ def careful_proximal_newton(problem: Problem, controls: Controls, start: Array) 
     """Slower, but undisturbed by nearly dependent columns."""
     limit = min(controls.max_iter or CAREFUL_ITERATIONS, CAREFUL_ITERATIONS)
     return newton(_CarefulSteps(problem), replace(controls, max_iter=limit), start)
+
+
+def takes_all_columns(problem: Problem, in_series: bool) -> bool:
+    """Whether the Hessian of all columns costs less than a search among them would."""
+    rows, costs = problem.rows, Costs.of(problem)
+    if rows.is_streamed:
+        return rows.columns * rows.outputs <= ALL_AT_ONCE
+    gradients = (
+        WHOLE_HESSIAN * (4 if in_series else 1) * (2 + 4 * in_series) ** problem.loss.quadratic
+    )
+    price = costs.hessian + factoring(costs.unknowns / 2)
+    return price <= gradients * costs.gradient and costs.unknowns <= MAX_UNKNOWNS
 
 
 class _CarefulSteps(Steps):
@@ -94,12 +106,7 @@ class ProximalSteps(Steps):
         self.may_drift &= not rows.is_streamed
         # The steps that one Hessian is expected to serve.
         self.uses = (3 if loss.quadratic else 1 + self.may_drift) * (3 if in_series else 1)
-        price = self.costs.hessian + factoring(self.costs.unknowns / 2)
-        gradients = WHOLE_HESSIAN * self.uses * (3 if in_series and loss.quadratic else 1)
-        self.takes_all = price <= gradients * self.costs.gradient
-        self.takes_all &= self.costs.unknowns <= MAX_UNKNOWNS
-        if rows.is_streamed:
-            self.takes_all = rows.columns * rows.outputs <= ALL_AT_ONCE
+        self.takes_all = takes_all_columns(problem, in_series)
 
     def restate(self, problem: Problem) -> None:
         super().restate(problem)
@@ -114,7 +121,8 @@ class ProximalSteps(Steps):
         )
 
     def expected_gap(self, promised: float) -> float:
-        if not (self.in_series or self.by_columns):
+        # Another step gives digits that the proof does not ask for, and is taken if it is cheap.
+        if not (self.by_columns or (self.in_series and self.costs.gradient > 6 * CALL)):
             return promised
         if self.problem.loss.quadratic and not self.by_columns:
             return 0.0

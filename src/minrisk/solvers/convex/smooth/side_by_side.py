@@ -4,7 +4,7 @@ The sum of the folds' objectives is minimised. Theta has a column for each outpu
 that, for each fold. A fold gives the rows that it holds out no weight.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -59,8 +59,6 @@ class SideBySide(ConjugateSteps):
     """`factors` multiply the rows' weights, by fold and row."""
 
     def __init__(self, problem: Problem, factors: Array) -> None:
-        rows = problem.rows
-        problem = replace(problem, rows=rows.sized_for(rows.outputs * len(factors)))
         super().__init__(problem, None, folds=len(factors))
         self.factors = factors
 
