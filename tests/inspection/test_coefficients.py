@@ -212,3 +212,15 @@ def test_true_poisson_counts_raise_no_alarm(level, rng, recwarn):
         y = rng.poisson(np.exp(level + X[:, 0]))
         mr.coefficient_table(mr.Regressor(loss="poisson", regularizer=None).fit(X, y), X, y)
     assert not recwarn
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("prior", [mr.L2(0.1), mr.L2(prior_scale=2, noise_scale=1.1)], ids=repr)
+def test_a_bound_that_is_not_reached_leaves_the_posterior_as_it_is(prior, order, rng):
+    X = rng.normal(size=(ROWS, 2))
+    y = X[:, 0] + rng.normal(size=ROWS)
+    free, bounded = (
+        mr.laplace_posterior(mr.Regressor(regularizer=pieces, tol=1e-12).fit(X, y), X, y)
+        for pieces in (prior, [prior, mr.Bounds(lower=-50)][::order])
+    )
+    assert_allclose(bounded.covariance, free.covariance, rtol=1e-5)

@@ -118,3 +118,11 @@ def test_errors_and_weights(data):
         model.coef_,
     )
     plt.close("all")
+
+
+def test_the_weights_of_several_labels_say_whose_they_are(rng, ax):
+    X = pl.DataFrame({"x": rng.normal(size=80)})
+    Y = pl.DataFrame(X.to_numpy() + rng.normal(size=(80, 2)) > 0, ["news", "sport"])
+    table = mr.coefficient_table(mr.Classifier(regularizer=None).fit(X, Y), X, Y)
+    names = [tick.get_text() for tick in mr.plots.coefficients(table, ax).get_yticklabels()]
+    assert names == ["news: x", "sport: x"]

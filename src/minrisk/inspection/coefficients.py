@@ -2,34 +2,35 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import polars as pl
 from scipy.special import stdtr, stdtrit
 
 from minrisk.arrays import Array
 from minrisk.data import Part
 from minrisk.encoding.columns import CATEGORICAL, Column
 from minrisk.errors import option
-from minrisk.inspection.covariance import (
-    NotApplicableError,
-    find_covariance,
-    significant_product,
-)
+from minrisk.inspection.covariance import NotApplicableError, find_covariance, significant_product
 from minrisk.inspection.fitted_problem import rows_of
 from minrisk.model import Fitted, Model, as_model
-
-if TYPE_CHECKING:
-    import polars as pl
 
 INTERCEPT = "(intercept)"
 
 
 @dataclass(frozen=True)
 class Posterior:
-    """A normal distribution over the `terms`: the intercept, and then the entries of `coef_`.
+    """What `laplace_posterior` gives: a normal distribution over a linear model's weights.
 
-    With several outputs, each has its terms in turn.
+    Attributes
+    ----------
+    terms : list of str
+        Any intercept, and then the entries of `coef_`. With several outputs, each in turn.
+    mean : ndarray of shape (n_terms,)
+        The fitted weights, in the units of the input columns.
+    covariance : ndarray of shape (n_terms, n_terms)
+        The inverse of the objective's curvature there.
     """
 
     terms: list[str]
@@ -74,13 +75,13 @@ def laplace_posterior(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Po
     if not found.is_posterior or found.classical is None:
         raise ValueError("A posterior needs a prior. Fit with L2, at a strength above 0.")
     found.mention_overdispersion()
-    names, picks = _terms(model, contrasts=False)
+    names, contrasts = _terms(model, against_first=False)
     outputs = found.theta.shape[1]
-    factor = _applied(picks, found.classical, np.eye(outputs))
+    factor = _applied(contrasts, found.classical, np.eye(outputs))
     covariance = factor @ factor.T
     if not model.loss.coupled:
         covariance *= np.kron(np.eye(outputs), np.ones((len(names),) * 2))
-    return Posterior(names * outputs, (picks @ found.theta).T.ravel(), covariance)
+    return Posterior(names * outputs, (contrasts @ found.theta).T.ravel(), covariance)
 
 
 def coefficient_table(
@@ -91,7 +92,7 @@ def coefficient_table(
     level: float = 0.95,
     robust: bool = False,
     **fit_arguments: Any,
-) -> Any:
+) -> pl.DataFrame:
     """A polars frame of the weights of a linear model that was fitted to these rows.
 
     Parameters
@@ -133,9 +134,7 @@ def coefficient_table(
 
 def table_of(
     model: Model, part: Part, level: float = 0.95, *, robust: bool = False
-) -> "pl.DataFrame":
-    import polars as pl
-
+) -> pl.DataFrame:
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
     found = find_covariance(model, part)
@@ -147,31 +146,31 @@ def table_of(
         )
     if not robust:
         found.mention_overdispersion()
-    names, picks = _terms(model, contrasts=True)
+    names, contrasts = _terms(model, against_first=True)
     across = np.eye(outputs := found.theta.shape[1])
     if model.loss.coupled:
         across = across[1:] - across[0]
-    estimates = (picks @ found.theta @ across.T).T.ravel()
-    unknown = np.tile(significant_product(picks, found.blind).any(axis=1), len(across))
+    estimates = (contrasts @ found.theta @ across.T).T.ravel()
+    unknown = np.tile(significant_product(contrasts, found.null_space).any(axis=1), len(across))
     errors, robust_errors = (
         np.full(len(estimates), np.nan)
         if factor is None
-        else np.where(unknown, np.nan, np.linalg.norm(_applied(picks, factor, across), axis=1))
+        else np.where(unknown, np.nan, np.linalg.norm(_applied(contrasts, factor, across), axis=1))
         for factor in (found.classical, found.robust)
     )
-    used, freedom = robust_errors if robust else errors, found.freedom[robust]
-    reach = used * stdtrit(freedom, (1 + level) / 2)
+    used, df = robust_errors if robust else errors, found.df[robust]
+    margin = used * stdtrit(df, (1 + level) / 2)
     with np.errstate(all="ignore"):
-        chances = 2 * stdtr(freedom, -np.abs(estimates / used))
+        p_values = 2 * stdtr(df, -np.abs(estimates / used))
     method = "posterior" if found.is_posterior else "robust" if robust else "classical"
     columns = {
         "term": names * len(across),
         "estimate": estimates,
         "std_error": errors,
         "robust_std_error": robust_errors,
-        "lower": estimates - reach,
-        "upper": estimates + reach,
-        "p_value": chances * np.nan if found.is_posterior else chances,
+        "lower": estimates - margin,
+        "upper": estimates + margin,
+        "p_value": p_values * np.nan if found.is_posterior else p_values,
         "method": ["not identified" if hidden else method for hidden in unknown],
     }
     references = _references(model)
@@ -192,38 +191,39 @@ def _references(model: Model) -> dict[str, str]:
     return {name: part.levels[0] for part in nominal for name in part.outputs}
 
 
-def _applied(picks: Array, factor: Array, across: Array) -> Array:
-    """The factor of the terms that `picks` makes of theta's rows, for each sum `across` outputs."""
-    by_term = (picks @ factor.reshape(picks.shape[1], -1)).reshape(len(picks), across.shape[1], -1)
-    return np.asarray(across @ by_term).transpose(1, 0, 2).reshape(len(across) * len(picks), -1)
+def _applied(contrasts: Array, factor: Array, across: Array) -> Array:
+    """The factor of the `contrasts` of theta's rows, for each sum `across` its outputs."""
+    terms, width = contrasts.shape
+    by_term = (contrasts @ factor.reshape(width, -1)).reshape(terms, across.shape[1], -1)
+    return np.asarray(across @ by_term).transpose(1, 0, 2).reshape(len(across) * terms, -1)
 
 
-def _terms(model: Model, *, contrasts: bool) -> tuple[list[str], Array]:
+def _terms(model: Model, *, against_first: bool) -> tuple[list[str], Array]:
     """Their names, and a row for each that makes it from the rows of theta."""
     names = [*model.encoding.feature_names, INTERCEPT]
-    picks, kept = np.eye(len(names)), list(range(len(names) - 1))
+    contrasts, kept = np.eye(len(names)), list(range(len(names) - 1))
     if not model.hypothesis.intercept:
-        return names[:-1], picks[:-1]
+        return names[:-1], contrasts[:-1]
     start = 0
-    for column in model.encoding.described if contrasts else ():
-        for first, others in _families(column, start):
-            picks[others, first] -= 1
-            picks[-1, first] += 1
+    for column in model.encoding.described if against_first else ():
+        for first, others in _indicator_sets(column, start):
+            contrasts[others, first] -= 1
+            contrasts[-1, first] += 1
             kept.remove(first)
         start += len(column.outputs)
-    return [names[j] for j in [-1, *kept]], picks[[-1, *kept]]
+    return [names[j] for j in [-1, *kept]], contrasts[[-1, *kept]]
 
 
-def _families(column: Column, start: int) -> list[tuple[int, list[int]]]:
+def _indicator_sets(column: Column, start: int) -> list[tuple[int, list[int]]]:
     """Each first level that is encoded, with the indicators that sum with it to 1 in every row."""
     stop = start + len(column.outputs)
     if column.kind in CATEGORICAL and column.levels and not column.reference:
         first_other = start + (1 if column.kind == "nominal" else len(column.levels))
         return [(start, list(range(first_other, stop)))]
-    families = []
+    sets = []
     for part in reversed(column.calendar):
         first = stop - len(part.outputs)
         if not part.reference:
-            families.append((first, [*range(first + 1, stop), *[start + 1] * column.has_missing]))
+            sets.append((first, [*range(first + 1, stop), *[start + 1] * column.has_missing]))
         stop = first
-    return families
+    return sets

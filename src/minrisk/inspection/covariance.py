@@ -1,7 +1,5 @@
 """How uncertain a linear model's weights are, from the curvature of its objective."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +22,9 @@ from minrisk.warning import warn
 
 # The weights count as the optimum if they are within this many standard errors of it.
 NEAR = 0.2
+# A tuned L2 is mentioned if it leaves less than this of a typical weight.
 SHRUNK = 0.8
+ONLY_L2 = "they take no regularizer, or one L2 whose strength is known."
 # Overdispersion is mentioned from this many of its standard errors on, and from this size.
 CLEAR_EXCESS, SLIGHT_EXCESS = 3.0, 0.2
 
@@ -46,10 +46,10 @@ class Covariance:
     classical: Array | None
     robust: Array | None
     is_posterior: bool
-    # Of Student's t, for classical and robust errors. Infinity stands for the normal distribution.
-    freedom: tuple[float, float]
+    # Degrees of freedom of Student's t, for classical and robust errors. Infinity gives the normal.
+    df: tuple[float, float]
     # Has a column for each change of a column of theta that neither rows nor prior can detect.
-    blind: Array
+    null_space: Array
     # For counts that clearly vary more than the Poisson's: by what factor.
     overdispersion: float | None
 
@@ -67,10 +67,11 @@ class Covariance:
 
 
 def find_covariance(model: Model, part: Part) -> Covariance:
-    if reason := obstacle(model):
+    if reason := _obstacle(model):
         raise NotApplicableError(reason)
     with teamwork(model.spec.n_jobs) as team:
         setup, parameters = restate(model, part, team)
+        theta = np.vstack([*parameters.weights, *parameters.biases])
         repeats = part.weights[setup.task.coded.counted]
         if (repeats % 1).any():
             warn(
@@ -78,7 +79,7 @@ def find_covariance(model: Model, part: Part) -> Covariance:
                 f"{repeats.sum():,.6g} rows. Scale the weights to sum to the number of real ones."
             )
         _require_room(model, setup)
-        return _at(model, setup, np.vstack([*parameters.weights, *parameters.biases]), repeats)
+        return _covariance_at(model, setup, theta, repeats)
 
 
 def _require_room(model: Model, setup: Setup) -> None:
@@ -96,7 +97,7 @@ def _require_room(model: Model, setup: Setup) -> None:
         )
 
 
-def obstacle(model: Model) -> str | None:
+def _obstacle(model: Model) -> str | None:
     norms = [piece for piece in model.regularizers if piece.shrinks]
     if not model.hypothesis.is_linear:
         return "a network's weights have no meaning one by one. See the effect of each column."
@@ -107,13 +108,13 @@ def obstacle(model: Model) -> str | None:
     if model.spec.max_columns is not None or model.spec.refit:
         return "the columns were selected on these rows. Fit those columns on other rows."
     if len(norms) > 1 or not all(isinstance(n, Norm) and n.strength is not None for n in norms):
-        return "they take no regularizer, or one L2 whose strength is known."
+        return ONLY_L2
     if np.size(model.members[0].weights[0]) > MAX_UNKNOWNS:
         return f"they take up to {MAX_UNKNOWNS:,} weights."
     return None
 
 
-def _at(model: Model, setup: Setup, theta: Array, repeats: Array) -> Covariance:
+def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> Covariance:
     rows, loss, task = setup.problem.rows, model.loss, setup.task
     penalty, outputs = _penalty(model, setup), rows.outputs
     ridge = np.append(np.where(penalty.excluded, 0.0, penalty.l2), 0.0)
@@ -130,24 +131,23 @@ def _at(model: Model, setup: Setup, theta: Array, repeats: Array) -> Covariance:
                 information, curvature = hessian(chunk, expected, basis), expected
         return observed, information, [slopes], chunk.weights @ curvature.own()
 
-    curved, information, slopes, steepness = rows.reduce(sums)
+    observed, information, slopes, mean_curvature = rows.reduce(sums)
     slopes, each, total = np.vstack(slopes), np.eye(outputs), task.total_weight
     prior = np.kron(basis.T @ (ridge[:, None] * basis), each)
-    root = inverse_root(curved + prior)
+    root = inverse_root(observed + prior)
     factor = np.kron(basis, each) @ root
-    fitted = float(np.trace(root.T @ curved @ root)) / (1 if loss.coupled else outputs)
-    left = repeats.sum() - fitted
+    model_df = float(np.trace(root.T @ observed @ root)) / (1 if loss.coupled else outputs)
+    residual_df = repeats.sum() - model_df
 
     by_residuals = loss.degree is not None or loss.has_dispersion
-    if by_residuals and left < 0.5:
+    if by_residuals and residual_df < 0.5:
         raise NotApplicableError("the model has as many weights as there are rows.")
-    dispersion = np.ones(outputs)
+    dispersion, correction = np.ones(outputs), 1.0
     if by_residuals:
-        dispersion = rows.normalised_weights @ np.square(slopes) / np.maximum(steepness, 1e-300)
-        dispersion *= repeats.sum() / left
-    _require_the_optimum(
-        model, setup, factor, rows.gather(slopes) + ridge[:, None] * theta, dispersion
-    )
+        correction, squares = repeats.sum() / residual_df, rows.normalised_weights @ slopes**2
+        dispersion = squares / np.maximum(mean_curvature, 1e-300) * correction
+    gradient = rows.gather(slopes) + ridge[:, None] * theta
+    _require_the_optimum(model, setup, factor, gradient, dispersion)
 
     classical = robust = None
     is_likelihood = loss.is_likelihood and (loss.gives_probabilities or not model.target.is_signs)
@@ -158,19 +158,18 @@ def _at(model: Model, setup: Setup, theta: Array, repeats: Array) -> Covariance:
             "are, with no class weights. With no regularizer there are robust errors."
         )
     if penalty.l2 and model.validation is not None:
-        _mention_shrinkage(np.linalg.eigvalsh(root.T @ curved @ root))
+        _mention_shrinkage(np.linalg.eigvalsh(root.T @ observed @ root))
     if penalty.l2 and loss.quadratic:
-        dispersion = _noise_variance(model.regularizers[0], model.spec.regularizer, dispersion)
+        dispersion = _noise_variance(model.spec.regularizer, dispersion)
     if unweighted and (is_likelihood or by_residuals):
-        is_alike = np.array_equal(information, curved)
+        is_alike = np.array_equal(information, observed)
         classical = factor if is_alike else np.kron(basis, each) @ inverse_root(information + prior)
         classical = classical * np.tile(np.sqrt(dispersion / total), len(theta))[:, None]
-    units = np.inf
+    group_df = np.inf
     if not penalty.l2:
-        meat, units = _meat(setup, slopes, repeats, basis)
-        correction = 1.0 if task.coded.groups is None else (repeats.sum() - 1) / max(left, 1.0)
-        if task.coded.groups is None and by_residuals:
-            correction = repeats.sum() / left
+        meat, group_df = _meat(setup, slopes, repeats, basis)
+        if task.coded.groups is not None:
+            correction = (repeats.sum() - 1) / max(residual_df, 1.0)
         values, axes = np.linalg.eigh(root.T @ meat @ root)
         robust = factor @ (axes * np.sqrt(correction * np.maximum(values, 0.0)))
 
@@ -181,31 +180,31 @@ def _at(model: Model, setup: Setup, theta: Array, repeats: Array) -> Covariance:
         None if part is None else (to_user @ part.reshape(len(theta), -1)).reshape(part.shape)
         for part in (classical, robust)
     )
-    freedom = left if by_residuals and not penalty.l2 else np.inf
-    blind = _blind_directions(rows.design.gram + np.diag(ridge), active, basis.shape[1])
-    blind = significant_product(to_user, blind)
-    excess = _overdispersion(setup, slopes, repeats, left) if loss.of_counts else None
-    freedoms = freedom, min(freedom, units)
-    return Covariance(to_user @ theta, classical, robust, bool(penalty.l2), freedoms, blind, excess)
+    df = residual_df if by_residuals and not penalty.l2 else np.inf
+    null_space = _null_space(rows.design.gram + np.diag(ridge), active, basis.shape[1])
+    null_space = significant_product(to_user, null_space)
+    excess = _overdispersion(setup, slopes, repeats, residual_df) if loss.of_counts else None
+    dfs = df, min(df, group_df)
+    return Covariance(to_user @ theta, classical, robust, bool(penalty.l2), dfs, null_space, excess)
 
 
-def _overdispersion(setup: Setup, slopes: Array, repeats: Array, left: float) -> float | None:
-    """Pearson's statistic over its `left` degrees of freedom, if that is beyond chance."""
+def _overdispersion(setup: Setup, slopes: Array, repeats: Array, df: float) -> float | None:
+    """Pearson's statistic over its `df` degrees of freedom, if that is beyond chance."""
     rows = setup.problem.rows
     exposures = (rows.normalised_weights * setup.task.total_weight / repeats)[:, None]
     means = np.maximum((slopes + rows.y) * exposures, 1e-12)
     squares = np.square(slopes * exposures)
-    ratios = repeats @ (squares / means) / max(left, 1.0)
+    ratios = repeats @ (squares / means) / max(df, 1.0)
     # Dean and Lawless's score test (1989), which one rare count cannot sway as it can Pearson's.
     evidence = repeats @ (squares - rows.y * exposures) / np.sqrt(2 * repeats @ np.square(means))
     clear = (evidence > CLEAR_EXCESS) & (ratios > 1 + SLIGHT_EXCESS)
     return float(ratios[clear].max()) if clear.any() else None
 
 
-def significant_product(left: Array, right: Array) -> Array:
-    """`left @ right`, with 0 for what is only left of terms that cancel."""
-    product = left @ right
-    return np.where(np.abs(product) > 1e-7 * (np.abs(left) @ np.abs(right)), product, 0.0)
+def significant_product(a: Array, b: Array) -> Array:
+    """`a @ b`, with 0 for what is only left of terms that cancel."""
+    product = a @ b
+    return np.where(np.abs(product) > 1e-7 * (np.abs(a) @ np.abs(b)), product, 0.0)
 
 
 def _penalty(model: Model, setup: Setup) -> Penalty:
@@ -213,7 +212,7 @@ def _penalty(model: Model, setup: Setup) -> Penalty:
     none = Penalty.none(setup.problem.rows.columns)
     penalty: Penalty = norms[0].shape(setup.setting).scaled(norms[0].strength) if norms else none
     if not (penalty.is_ridge or penalty.is_sparse):
-        raise NotApplicableError("they take no regularizer, or one L2 whose strength is known.")
+        raise NotApplicableError(ONLY_L2)
     if penalty.is_sparse:
         raise NotApplicableError(
             f"{type(norms[0]).__name__} selects columns, and the weights that it keeps are biased "
@@ -228,9 +227,8 @@ def _require_the_optimum(
     """Newton's step says how far the optimum is. It is far if these are other rows."""
     distance = float(np.sum(np.square(gradient.ravel() @ factor)))
     allowed = NEAR**2 * dispersion.max() / setup.task.total_weight
-    if not distance <= allowed + 4 * model.spec.tol * setup.problem.null + 4 * (
-        model.result.gap or 0
-    ):
+    slack = 4 * (model.spec.tol * setup.problem.null + (model.result.gap or 0))
+    if not distance <= allowed + slack:
         raise NotApplicableError(
             "the weights are not the optimum for these rows. Give the rows, weights and exposure "
             "of the fit" + (", and use an exact solver." if model.result.gap is None else ".")
@@ -241,9 +239,8 @@ def _require_the_optimum(
 
 def _mention_shrinkage(factors: Array) -> None:
     """A strength that was tuned to predict well is nobody's belief about any one weight."""
-    if len(factors := factors[(factors > 1e-9) & (factors < 1 - 1e-9)]) and (
-        (kept := float(np.median(factors))) < SHRUNK
-    ):
+    factors = factors[(factors > 1e-9) & (factors < 1 - 1e-9)]
+    if len(factors) and (kept := float(np.median(factors))) < SHRUNK:
         warn(
             f"The tuned L2 shrinks a typical weight to {kept:.0%} of its size, and its interval "
             "with it, so a real effect may lie outside. To judge single weights, fit with "
@@ -251,29 +248,30 @@ def _mention_shrinkage(factors: Array) -> None:
         )
 
 
-def _noise_variance(norm: Any, stated: Any, estimate: Array) -> Array:
+def _noise_variance(stated: Any, estimate: Array) -> Array:
     """A prior that is stated with its scale states the noise too."""
-    (stated,) = stated if isinstance(stated, list | tuple) else [stated]
-    if getattr(stated, "prior_scale", None) is None and getattr(stated, "noise_scale", 1) == 1:
+    pieces = stated if isinstance(stated, list | tuple) else [stated]
+    norm = next((piece for piece in pieces if hasattr(piece, "noise_scale")), None)
+    if norm is None or (norm.prior_scale is None and norm.noise_scale == 1):
         return estimate
     ratios = np.sqrt(estimate) / (scale := float(norm.noise_scale))
     if ((ratios < 2 / 3) | (ratios > 3 / 2)).any():
         warn(
-            f"The posterior takes the noise's scale as {norm.noise_scale:g}, as L2 states it, "
-            f"but the residuals' is {np.sqrt(estimate.mean()):.3g}. Give L2 that noise_scale."
+            f"The posterior takes the noise's scale as {scale:g}, as L2 states it, but the "
+            f"residuals' is {np.sqrt(estimate.mean()):.3g}. Give L2 that noise_scale."
         )
     return np.full(len(estimate), scale**2)
 
 
 def _meat(setup: Setup, slopes: Array, repeats: Array, basis: Array) -> tuple[Array, float]:
-    """The covariance of the gradient over independent rows or groups, and the groups less one."""
+    """The middle of White's sandwich, over independent rows or groups, and the groups less one."""
     rows, task = setup.problem.rows, setup.task
-    pulls, size = rows.normalised_weights[:, None] * slopes, basis.shape[1] * rows.outputs
+    weighted, size = rows.normalised_weights[:, None] * slopes, basis.shape[1] * rows.outputs
     if task.coded.groups is None:
-        pulls /= np.sqrt(repeats)[:, None]
+        weighted /= np.sqrt(repeats)[:, None]
 
     def gradients(chunk: Chunk) -> Array:
-        products = chunk.times(basis)[:, :, None] * pulls[chunk.span, None, :]
+        products = chunk.times(basis)[:, :, None] * weighted[chunk.span, None, :]
         return np.asarray(products.reshape(-1, size))
 
     if task.coded.groups is None:
@@ -286,11 +284,11 @@ def _meat(setup: Setup, slopes: Array, repeats: Array, basis: Array) -> tuple[Ar
     return sums.T @ sums * len(names) / (len(names) - 1), len(names) - 1
 
 
-def _blind_directions(products: Array, active: Array, rank: int) -> Array:
-    used, blind = np.flatnonzero(active), np.zeros((len(active), int(active.sum()) - rank))
-    if blind.size:
+def _null_space(products: Array, active: Array, rank: int) -> Array:
+    used, null_space = np.flatnonzero(active), np.zeros((len(active), int(active.sum()) - rank))
+    if null_space.size:
         sizes = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))[used]
         axes = np.linalg.eigh(products[np.ix_(used, used)] / np.outer(sizes, sizes))[1]
-        axes = axes[:, : blind.shape[1]]
-        blind[used] = np.where(np.abs(axes) > 1e-7, axes, 0.0) / sizes[:, None]
-    return blind
+        axes = axes[:, : null_space.shape[1]]
+        null_space[used] = np.where(np.abs(axes) > 1e-7, axes, 0.0) / sizes[:, None]
+    return null_space

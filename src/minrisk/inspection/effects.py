@@ -28,10 +28,20 @@ BACKGROUND_ROWS, POINTS, MOST_LEVELS = 200, 30, 20
 
 @dataclass(frozen=True)
 class Effect:
-    """The mean prediction when a `column` is set to each of its `values` in every row.
+    """What `column_effect` gives: the partial dependence of the predictions on one column.
 
-    `means` has a column for each of the `outputs`. `measure` is "prediction", "probability" or
-    "score".
+    Attributes
+    ----------
+    column : str
+        The name of the input column.
+    values : ndarray of shape (n_values,)
+        Numbers, dates or levels that span it.
+    means : ndarray of shape (n_values, n_outputs)
+        The mean over the rows, with the column set to each value in all of them.
+    outputs : list of str
+        The name of each target, class or label.
+    measure : {"prediction", "probability", "score"}
+        What the means are of.
     """
 
     column: str

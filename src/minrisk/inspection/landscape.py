@@ -22,10 +22,16 @@ FLAT = 0.05
 
 @dataclass(frozen=True)
 class LayerStatistics:
-    """`gradients` is the root mean square of the loss's gradient in each layer's weights.
+    """What `layer_statistics` gives: how well gradients flow through each layer.
 
-    For each hidden layer, `saturated` is the share of the pairs of a row and a unit at which the
-    activation is flat, and `dead` the share of units for which it is flat at every row.
+    Attributes
+    ----------
+    gradients : ndarray of shape (n_hidden_layers + 1,)
+        The root mean square of the loss's gradient in each layer's weights.
+    saturated : ndarray of shape (n_hidden_layers,)
+        The share of the pairs of a row and a unit at which the activation is flat.
+    dead : ndarray of shape (n_hidden_layers,)
+        The share of the units for which it is flat at every row.
     """
 
     gradients: Array

@@ -17,10 +17,16 @@ from minrisk.threads import teamwork
 
 @dataclass(frozen=True)
 class Shrinkage:
-    """The Hessian's `curvatures`, largest first, with a column of `directions` for each.
+    """What `l2_shrinkage` gives: how much L2 leaves of the weights along each eigenvector.
 
-    Along a direction, L2 leaves `curvature / (curvature + strength)` of the unregularized weights:
-    its entry in `factors`. They sum to the effective number of penalized weights.
+    Attributes
+    ----------
+    curvatures : ndarray of shape (n_penalized,)
+        The eigenvalues of the loss's Hessian, largest first.
+    directions : ndarray of shape (n_features, n_penalized)
+        Its eigenvectors, as columns.
+    factors : ndarray of shape (n_penalized,)
+        `curvature / (curvature + strength)`. They sum to the effective number of penalized weights.
     """
 
     curvatures: Array

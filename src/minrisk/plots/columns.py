@@ -123,7 +123,7 @@ def coefficients(table: Any, ax: Axes | None = None) -> Axes:
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.hlines(places, lower, upper, color=BLUE)
     ax.plot([row["estimate"] for row in rows], places, "o", color=BLUE)
-    keys = [key for key in ("class", "target", "term") if key in table.columns]
+    keys = [key for key in ("class", "label", "target", "term") if key in table.columns]
     name_ticks(ax.yaxis, [": ".join(str(row[key]) for key in keys) for row in rows])
     ax.yaxis.set_inverted(True)
     return label(ax, "weight for one unit of the column")

@@ -143,11 +143,11 @@ def confusion(evaluation: Scorecard, ax: Axes | None = None) -> Axes:
     totals = counts.sum(axis=1)
     shown = np.sort(np.argsort(counts.diagonal() - totals, kind="stable")[:MOST_CLASSES])
     counts = counts[np.ix_(shown, shown)]
-    ax, shares = axes(ax), counts / np.where(totals > 0, totals, 1)[shown, None]
+    ax, rates = axes(ax), counts / np.where(totals > 0, totals, 1)[shown, None]
     edges = np.arange(len(shown) + 1) - 0.5
-    ax.pcolormesh(edges, edges, np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)
+    ax.pcolormesh(edges, edges, np.sqrt(rates), cmap="Blues", vmin=0, vmax=1)
     for row, column in np.argwhere(counts > 0) if len(shown) <= MOST_NUMBERED else ():
-        ink = "white" if shares[row, column] > 0.4 else "black"
+        ink = "white" if rates[row, column] > 0.4 else "black"
         ax.text(column, row, f"{counts[row, column]:,.6g}", ha="center", va="center", color=ink)
     names = list(map(str, classes[shown].tolist()))
     crowded = len(names) * max(map(len, names)) > 32

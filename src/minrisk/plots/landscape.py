@@ -66,12 +66,12 @@ def saturation(statistics: Layers, ax: Axes | None = None) -> Axes:
     >>> ax = mr.plots.saturation(mr.layer_statistics(model, X, y))
     """
     ax = axes(ax)
-    shares = {
+    fractions = {
         f"{name} {kind}".strip(): getattr(one, kind)
         for name, one in named(statistics).items()
         for kind in ("saturated", "dead")
     }
-    draw_each(ax, shares, marker="o")
+    draw_each(ax, fractions, marker="o")
     ax.set_ylim(-0.03, 1.03)
     return label(ax, "hidden layer", "share")
 
