@@ -75,13 +75,9 @@ def decode(value: Any, tensors: Mapping[str, Array]) -> Any:
         case list():
             return each(value)
         case {"record": name, **entries}:
-            record, arguments = RECORDS[name], {}
-            for key, item in entries.items():
-                built = decode(item, tensors)
-                arguments[record.keys[str(key)]] = (
-                    _nested(built, tuple) if key in record.tuples else built
-                )
-            return record.kind(**arguments)
+            record, built = RECORDS[name], {k: decode(v, tensors) for k, v in entries.items()}
+            built |= {key: _nested(built[key], tuple) for key in built.keys() & record.tuples}
+            return record.kind(**{record.keys[str(key)]: item for key, item in built.items()})
         case {"piece": name, "arguments": arguments}:
             return PIECES[name](**{key: decode(item, tensors) for key, item in arguments.items()})
         case {"float": text}:

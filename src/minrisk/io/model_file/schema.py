@@ -6,7 +6,7 @@ the default, which is how keys are added.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from minrisk.encoding import EncoderOptions, Encoding
@@ -32,7 +32,7 @@ class Record:
 
     kind: Callable[..., Any]
     keys: dict[str, str]
-    tuples: frozenset[str] = field(default_factory=frozenset)
+    tuples: frozenset[str]
 
 
 def _record(kind: Callable[..., Any], same: str, tuples: str = "", **renamed: str) -> Record:
@@ -42,6 +42,7 @@ def _record(kind: Callable[..., Any], same: str, tuples: str = "", **renamed: st
 RECORDS = {
     "model": _record(
         Model,
+        # The specification goes first, so that what cannot be saved is named as an argument.
         "specification encoding target hypothesis members regularizers result validation "
         "conventions",
         "members regularizers",
