@@ -87,10 +87,7 @@ def read_table(
     trained = None if like is None else Trained.of(as_model(like))
     reader = TableReader(path, Options(**stated), trained)
     # A model that goes by each row's offset may have learnt from the clocks of several places.
-    dates = (
-        (trained.encoding.described[j] for j in trained.encoding.of_kinds("date"))
-        if trained
-        else ()
+    reader.offsets_as_text = trained is not None and any(
+        trained.encoding.described[j].offsets for j in trained.encoding.of_kinds("date")
     )
-    reader.offsets_as_text = any(column.offsets for column in dates)
     return reader.read()

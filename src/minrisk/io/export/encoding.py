@@ -37,19 +37,14 @@ def encoded(graph: Graph, columns: list[Column], *, named: bool, scaled: bool) -
     labelled = [j for j, column in enumerate(columns) if column.kind in CATEGORICAL]
     levels = (level for j in labelled for level in columns[j].known)
     if named or not all(map(is_plain_number, levels)):
-        inputs = {
-            j: graph.input(
-                columns[j].name, object if columns[j].kind in CATEGORICAL else np.float64, 1
-            )
-            for j in sorted(numeric + labelled)
-        }
+        types = dict.fromkeys(numeric, np.float64) | dict.fromkeys(labelled, object)
+        inputs = {j: graph.input(columns[j].name, types[j], 1) for j in sorted(types)}
         numbers = graph("Concat", *(inputs[j] for j in numeric), axis=1) if numeric else ""
         positions = [_positions_of_text(graph, inputs[j], columns[j]) for j in labelled]
     else:
         matrix = graph.input(MATRIX, np.float32, len(columns))
-        numbers = graph.double(
-            matrix if len(numeric) == len(columns) else graph.columns(matrix, numeric)
-        )
+        are_all = len(numeric) == len(columns)
+        numbers = graph.double(matrix if are_all else graph.columns(matrix, numeric))
         positions = [
             _positions_of_codes(graph, graph.columns(matrix, [j]), columns[j]) for j in labelled
         ]
@@ -71,11 +66,9 @@ def encoded(graph: Graph, columns: list[Column], *, named: bool, scaled: bool) -
         if columns[j].outputs:
             blocks.append(_indicators(graph, position, columns[j]))
             places += range(starts[j], starts[j + 1])
-    return (
-        blocks[0]
-        if len(blocks) == 1
-        else graph.columns(graph("Concat", *blocks, axis=1), np.argsort(places))
-    )
+    if len(blocks) == 1:
+        return blocks[0]
+    return graph.columns(graph("Concat", *blocks, axis=1), np.argsort(places))
 
 
 def _standardised(graph: Graph, numbers: str, columns: list[Column], scaled: bool) -> str:

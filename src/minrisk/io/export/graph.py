@@ -39,9 +39,8 @@ class Graph:
         names = [x if isinstance(x, str) else self.constant(np.asarray(x)) for x in operands]
         result = self._unique(f"{operator}_{len(self.nodes)}")
         domain = "ai.onnx.ml" if operator == "LabelEncoder" else ""
-        self.nodes.append(
-            self.onnx.helper.make_node(operator, names, [result], domain=domain, **attributes)
-        )
+        node = self.onnx.helper.make_node(operator, names, [result], domain=domain, **attributes)
+        self.nodes.append(node)
         return result
 
     def double(self, value: str) -> str:
@@ -51,16 +50,15 @@ class Graph:
         return self("Gather", value, np.asarray(places, dtype=np.int64), axis=1)
 
     def model(self, metadata: dict[str, str]) -> Any:
-        model = self.onnx.helper.make_model(
-            self.onnx.helper.make_graph(
-                self.nodes, "minrisk", self.inputs, self.outputs, self.constants
-            ),
-            opset_imports=[self.onnx.helper.make_opsetid(*pair) for pair in OPSETS.items()],
+        helper = self.onnx.helper
+        model = helper.make_model(
+            helper.make_graph(self.nodes, "minrisk", self.inputs, self.outputs, self.constants),
+            opset_imports=[helper.make_opsetid(*pair) for pair in OPSETS.items()],
             ir_version=IR_VERSION,
             producer_name="minrisk",
             producer_version=__version__,
         )
-        self.onnx.helper.set_model_props(model, metadata)
+        helper.set_model_props(model, metadata)
         return model
 
     def constant(self, array: Any) -> str:

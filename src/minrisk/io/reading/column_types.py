@@ -40,7 +40,7 @@ MANY_COLUMNS = 100
 
 
 @dataclass(frozen=True)
-class Typist:
+class TypeInference:
     """`usual_point` is for files in which 1.234 is by custom a decimal."""
 
     conventions: Conventions
@@ -96,7 +96,7 @@ class Typist:
                 and self.conventions.fixed("decimal", cells.name) != "comma"
             }
             for j, values in wide.plain_columns(numeric):
-                pointed = Readings("decimal", columns[j].name, columns[j], {"point": values})
+                pointed = Readings("decimal", columns[j], {"point": values})
                 plain[j] = values if values.dtype == pl.Int64 else pointed
 
         def read(j: int) -> pl.Series | Readings:
@@ -133,10 +133,8 @@ class Typist:
         if (plain := self._plain_numbers(cells, role)) is not None:
             return plain
         if role.want != "date":
-            sure = role.want in ("indicator", "real")
-            if (
-                truth := labels.read_truth(cells, sure=sure, literal=role.want == "target")
-            ) is not None:
+            sure, literal = role.want in ("indicator", "real"), role.want == "target"
+            if (truth := labels.read_truth(cells, sure=sure, literal=literal)) is not None:
                 return truth
         present = labels.without(cells, GAP_WORDS)
         if (figures := self._figures(present, role, rows, table)) is not None:
@@ -163,9 +161,7 @@ class Typist:
         for part in (cells.head(SAMPLE_CELLS), cells):
             if (part.str.contains("[0-9][.]|[.][0-9]") & ~part.str.contains(TWOFOLD)).any():
                 is_free = self.conventions.fixed("decimal", cells.name) != "comma"
-                return (
-                    Readings("decimal", cells.name, cells, {"point": values}) if is_free else None
-                )
+                return Readings("decimal", cells, {"point": values}) if is_free else None
         return None if cells.str.contains(".", literal=True).any() else values
 
     def _figures(
@@ -192,10 +188,10 @@ class Typist:
             return whole[""]
         if what == "dates":
             mention_century(cells, next(iter(whole.values())))
-            return Readings("date_order", cells.name, cells, whole)
+            return Readings("date_order", cells, whole)
         self.conventions.note_unit(role.trained_name or cells.name, unit)
         is_customary = self.usual_point and len(whole) > 1 and not looks_grouped(cells)
-        return Readings("decimal", cells.name, cells, whole, "point" if is_customary else None)
+        return Readings("decimal", cells, whole, "point" if is_customary else None)
 
     def _most_promising(self, cells: pl.Series, role: Role) -> tuple[str | None, list[str]]:
         """What to try on every row, and the conventions that do best with it on a sample."""
@@ -211,12 +207,11 @@ class Typist:
                 likely = [key for key, values in found.items() if values.count() == count]
             if most == len(sample):
                 break
-        if best == "dates" and not is_required and are_dashed_codes(sample.unique()):
+        if is_required:
+            return best, likely
+        if best == "dates" and (are_dashed_codes(sample.unique()) or dates.are_seasons(cells)):
             return None, []
-        are_labels = {"numbers": have_leading_zeros, "dates": dates.are_seasons}.get(best or "")
-        return (
-            (None, []) if are_labels and not is_required and are_labels(cells) else (best, likely)
-        )
+        return (None, []) if best == "numbers" and have_leading_zeros(cells) else (best, likely)
 
     def _attempt(
         self, what: str, cells: pl.Series, role: Role, marks: list[str]

@@ -22,7 +22,6 @@ class Readings:
     """
 
     topic: str
-    name: str
     cells: pl.Series
     values: dict[str, pl.Series]
     customary: str | None = None
@@ -51,11 +50,11 @@ class Conventions:
         if len(readings.values) == 1:
             (convention,) = readings.values
             self.shown[readings.topic].add(convention)
-            self.chosen[readings.topic, readings.name] = convention
+            self.chosen[readings.topic, readings.cells.name] = convention
 
     def choose(self, readings: Readings, rows: Array) -> pl.Series:
         """Call this once every column has been observed."""
-        topic, name, values = readings.topic, readings.name, readings.values
+        topic, name, values = readings.topic, readings.cells.name, readings.values
         if (place := readings.first_difference) is None:
             return next(iter(values.values()))
         shown, customary = self.shown[topic] & values.keys(), readings.customary
@@ -66,15 +65,9 @@ class Conventions:
         if choice is None and len(votes) == 1:
             (choice,) = votes
         cell = f"Column {name!r} has {readings.cells[place]!r} in row {rows[place]}"
-        ways = {
-            convention: f"{found[place]}".removesuffix(" 00:00:00")
-            for convention, found in values.items()
-        }
-        if (
-            choice is None
-            and not votes
-            and (fallback := self.trained.get(topic, customary)) in values
-        ):
+        ways = {key: f"{found[place]}".removesuffix(" 00:00:00") for key, found in values.items()}
+        fallback = self.trained.get(topic, customary)
+        if choice is None and not votes and fallback in values:
             choice = str(fallback)
             why = "as in training" if topic in self.trained else "as is usual"
             other = next(key for key in ways if ways[key] != ways[choice])

@@ -79,13 +79,10 @@ class Delimited:
                 break
             if self.separator == SPACES and row[0] == "#" and self.options.header_row is None:
                 # NumPy writes its header as the last comment.
-                below = [other for other in head[number:] if any(other)]
-                is_last = not below[0][0].startswith(COMMENT_MARKS)
-                if (
-                    is_last
-                    and sum(map(bool, row[1:])) == width
-                    and any(map(FIGURE.fullmatch, below[0]))
-                ):
+                below = next(filter(any, head[number:]))
+                is_last = not below[0].startswith(COMMENT_MARKS)
+                has_figures = any(map(FIGURE.fullmatch, below))
+                if is_last and has_figures and sum(map(bool, row[1:])) == width:
                     del row[0]
                     break
             is_spaced = self.separator == SPACES and (row[0] != "#" or sum(map(bool, row)) != width)
@@ -103,11 +100,8 @@ class Delimited:
         names, first = next(lines), next(lines)
         is_quoted = len(re.findall(DOUBLED, names)) == len(header) and first.startswith('"')
         is_data = self.options.header_row or starts_with_data(body)
-        if is_quoted and (
-            is_data
-            or len(re.findall(DOUBLED, first)) <= len(header) > 1
-            or self.separator == SPACES
-        ):
+        has_bare_cell = len(re.findall(DOUBLED, first)) <= len(header) > 1
+        if is_quoted and (is_data or has_bare_cell or self.separator == SPACES):
             return number
         # A comma with a space after it more likely stands within a cell.
         if not is_data or len(header) == 1 or (self.separator == "," and ", " in first):
@@ -174,10 +168,8 @@ class Delimited:
         if frame.height != lines or separators != lines * (width - 1):
             return None
         is_long = np.diff(ends, prepend=0, append=len(content)).max() > MAX_CELL_CHARACTERS
-        if (
-            is_long
-            and frame.select(pl.all().str.len_chars().max()).to_numpy().max() > MAX_CELL_CHARACTERS
-        ):
+        longest = pl.all().str.len_chars().max()
+        if is_long and frame.select(longest).to_numpy().max() > MAX_CELL_CHARACTERS:
             return None
         if any(mark in block for mark in PADDING if mark not in (separator, "\n")):
             frame = _unpadded(frame)

@@ -53,12 +53,11 @@ def find_header(head: Sequence[Row], options: Options) -> tuple[int, list[str]]:
     is_title &= number - 1 not in rows or _filled(header) > 2
     if options.header_row is None and above and not is_title:
         others = [n for n in above if not _is_title(rows[n], header)]
-        remedy = (
-            f" To choose another, give its number, as in {option('header_row', others[0])}."
-            if others
-            else ""
-        )
-        warn(f"Row {number} is taken as the header, which leaves out {rows_named(above)}.{remedy}")
+        notice = f"Row {number} is taken as the header, which leaves out {rows_named(above)}."
+        if others:
+            way = option("header_row", others[0])
+            notice += f" To choose another, give its number, as in {way}."
+        warn(notice)
     elif options.header_row is None and not above:
         _mention_recurring_name(number, header, body)
     first = next((n for n in rows if n > number), None)
@@ -80,13 +79,8 @@ def short_header(head: Sequence[Row], options: Options) -> int | None:
     if not (header and all(header) and len(header) == width - 1 and any(row[-1] for row in body)):
         return None
     # Other rows of its length show that it is the long ones that are at fault.
-    if (
-        sum(
-            len(row) == len(header) and not row[0].startswith(COMMENT_MARKS)
-            for row in rows.values()
-        )
-        > 1 + len(body) // 20
-    ):
+    alike = [row for row in rows.values() if len(row) == len(header)]
+    if sum(not row[0].startswith(COMMENT_MARKS) for row in alike) > 1 + len(body) // 20:
         return None
     names = {row[0] for row in body if row[0] and not re.fullmatch(r"-?\d*[.,]\d+", row[0])}
     return number if len(names) == len(body) else None
@@ -195,11 +189,7 @@ def _counts_up(row: Row) -> bool:
 def _figure_columns(width: int, body: Sequence[Row]) -> list[int]:
     """The columns that mostly hold figures."""
     columns = ([row[j] for row in body[:20] if j < len(row) and row[j]] for j in range(width))
-    return [
-        j
-        for j, cells in enumerate(columns)
-        if 2 * sum(bool(FIGURE.fullmatch(cell)) for cell in cells) > len(cells)
-    ]
+    return [j for j, cells in enumerate(columns) if 2 * _figures_in(cells) > len(cells)]
 
 
 def _is_data(header: Row, body: Sequence[Row]) -> bool:
@@ -211,7 +201,7 @@ def _is_data(header: Row, body: Sequence[Row]) -> bool:
 
 def _refuse_units(number: int, header: Row, body: Sequence[Row], options: Options) -> None:
     first = [*body[0], *[""] * len(header)]
-    if len(body) < 3 or sum(bool(FIGURE.fullmatch(cell)) for cell in first) > 0:
+    if len(body) < 3 or _figures_in(first):
         return
     gaps = {*GAP_WORDS, *map(loosely, options.missing)}
     figures = _figure_columns(len(header), body[1:])
@@ -231,6 +221,10 @@ def _refuse_units(number: int, header: Row, body: Sequence[Row], options: Option
             f"{option('drop_rows', [number])}{as_header if len(set(names)) == len(names) else ''}"
             f", or give {option('missing', [*dict.fromkeys(found)])} to keep it, with gaps."
         )
+
+
+def _figures_in(cells: Row) -> int:
+    return sum(bool(FIGURE.fullmatch(cell)) for cell in cells)
 
 
 def _filled(row: Row) -> int:

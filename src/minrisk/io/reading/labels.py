@@ -67,6 +67,16 @@ def read_truth(cells: pl.Series, *, sure: bool, literal: bool) -> pl.Series | No
     return cells.replace_strict(labels, values, default=None, return_dtype=pl.Boolean)
 
 
+def as_truth(column: pl.Series) -> pl.Series:
+    """For a column that is expected to hold yes and no, and may have only one of them."""
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return column
+    words = {label: loosely(label) for label in column.unique()}
+    if not any({*words.values()} <= set(alike) for alike in ALIKE):
+        return column
+    return column.cast(pl.String).is_in([label for label in words if TRUTH[words[label]]])
+
+
 def with_one_spelling(name: str, cells: pl.Series) -> pl.Series:
     """Categories that differ only in letter case or Unicode form take their commonest spelling."""
     counts = cells.drop_nulls().rename("label").value_counts(name="rows")

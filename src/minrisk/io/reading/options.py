@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from numbers import Integral
+from typing import Any
 
 from minrisk.piece import require_choice, require_number
 
@@ -44,15 +45,16 @@ class Options:
             if len(self.separator) != 1 or self.separator in '"\r\n':
                 raise ValueError(f"The separator must be one character, not {self.separator!r}.")
         for name in ("missing", "real", "date", "nominal", "text", "targets"):
-            setattr(self, name, list(map(str, _listed(getattr(self, name)))))
+            setattr(self, name, list(map(str, listed(getattr(self, name)))))
         for name in ("drop_rows", "keep_rows"):
-            rows = _listed(getattr(self, name))
+            rows = listed(getattr(self, name))
             if not all(isinstance(row, Integral) and int(row) > 0 for row in rows):
                 raise ValueError(f"{name} takes row numbers from 1 up, not {rows}.")
             setattr(self, name, set(rows))
 
 
-def _listed(given: object) -> list[object]:
+def listed(given: Any) -> list[Any]:
+    """One item, several, or None."""
     if isinstance(given, Iterable) and not isinstance(given, str):
         return list(given)
     return [] if given is None else [given]

@@ -187,8 +187,6 @@ def _common_schema(files: list[ParquetFile]) -> dict[str, Any]:
 def _kind(dtype: pl.DataType) -> str:
     if isinstance(dtype, pl.Datetime):
         return f"times in {dtype.time_zone or 'no zone'}"
-    return (
-        "numbers"
-        if dtype.is_numeric()
-        else str(pl.String if isinstance(dtype, TEXT) else dtype.base_type())
-    )
+    if dtype.is_numeric():
+        return "numbers"
+    return str(pl.String if isinstance(dtype, TEXT) else dtype.base_type())

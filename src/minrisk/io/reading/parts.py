@@ -45,7 +45,7 @@ def frames_of(reader: TableReader, kind: Format, cells: int) -> Iterator[pl.Data
     """Each has about this many cells."""
     frames: Iterable[pl.DataFrame]
     if kind == "text":
-        frames = map(_Harmony(reader).adjust, reader.batches_as_one_table())
+        frames = map(_Reconciler(reader).adjust, reader.batches_as_one_table())
     else:
         frames = (batch.table for batch in reader.batches())
     waiting: list[pl.DataFrame] = []
@@ -64,7 +64,7 @@ def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat(frames, how="vertical_relaxed").cast({pl.Null: pl.String})
 
 
-class _Harmony:
+class _Reconciler:
     """A batch is typed from its own rows and a few others. It must come out as all rows would."""
 
     def __init__(self, reader: TableReader) -> None:

@@ -1,10 +1,10 @@
 """Reads a table of any format, whole or a batch at a time."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from minrisk.errors import option, rows_named
 from minrisk.io.reading import parquet, svmlight, totals
 from minrisk.io.reading.arff import Arff, is_arff
 from minrisk.io.reading.cells import Cells, is_empty
-from minrisk.io.reading.column_types import Typist
+from minrisk.io.reading.column_types import TypeInference
 from minrisk.io.reading.conventions import Conventions
 from minrisk.io.reading.delimited import Delimited
 from minrisk.io.reading.header import distinct_names
@@ -22,8 +22,6 @@ from minrisk.io.reading.roles import Role, Trained, roles_of
 from minrisk.io.reading.source import Format, Source, as_text, name_of, opened
 from minrisk.io.reading.witnesses import with_witnesses, witnesses_of
 from minrisk.warning import silenced, warn
-
-NO_ROWS = "There are no rows below the header."
 
 
 @dataclass(frozen=True)
@@ -53,8 +51,11 @@ class TableReader:
             options = replace(options, targets=model.targets or ())
         self.source, self.options, self.model = source, options, model
         self.conventions = Conventions(options, trained)
-        # The roles that an ARFF file gives its columns.
+        # Reading finds these out: the format, the roles that an ARFF file gives its columns, and
+        # whether 1.234 is by custom a decimal in such a file.
+        self.kind: Format = "text"
         self.declared: list[Role] = []
+        self.usual_point = True
         self.missing = [*trained.get("missing", ()), *options.missing]
         self.first_index = (
             trained.get("first_index") if options.first_index is None else options.first_index
@@ -70,14 +71,9 @@ class TableReader:
 
     def batches_as_one_table(self) -> Iterator[Batch]:
         """For a text file, which is read twice: each batch is judged with the others in view."""
-        with (
-            self._naming_the_file(),
-            opened(self.source) as (stream, kind),
-            ExitStack() as stack,
-            silenced(),
-        ):
-            blocks = self._blocks(stream, kind, False, stack)[0]
-            witnesses = witnesses_of(cells for cells, _ in self._cleaned(blocks, kind))
+        with self._opened() as stream, silenced():
+            blocks = self._cleaned(self._blocks(stream, whole=False))
+            witnesses = witnesses_of(cells for cells, _ in blocks)
         return self._batches(whole=False, witnesses=witnesses)
 
     def to_remember(self) -> dict[str, Any]:
@@ -85,15 +81,15 @@ class TableReader:
         return self.conventions.to_remember() | {"first_index": self.first_index}
 
     def _batches(self, *, whole: bool, witnesses: Cells | None = None) -> Iterator[Batch]:
-        with self._naming_the_file(), opened(self.source) as (stream, kind), ExitStack() as stack:
-            if self.options.sheet is not None and kind != "workbook":
+        with self._opened() as stream:
+            if self.options.sheet is not None and self.kind != "workbook":
                 raise ValueError("It is not a workbook, so it has no sheets to choose from.")
-            if kind == "svmlight":
+            if self.kind == "svmlight":
                 batches = self._sparse(stream, whole)
             else:
-                batches = self._dense(stream, kind, whole, stack, witnesses)
+                batches = self._dense(stream, whole, witnesses)
             if (first := next(batches, None)) is None:
-                raise ValueError(NO_ROWS)
+                raise ValueError("There are no rows below the header.")
             yield first
             del first
             yield from batches
@@ -109,70 +105,62 @@ class TableReader:
             frame = svmlight.from_zero(frame, self.first_index, width)
             yield Batch(frame, frame)
 
-    def _dense(
-        self,
-        stream: IO[bytes],
-        kind: Format,
-        whole: bool,
-        stack: ExitStack,
-        witnesses: Cells | None,
-    ) -> Iterator[Batch]:
-        blocks, usual_point = self._blocks(stream, kind, whole, stack)
-        typist = Typist(self.conventions, self.missing, usual_point, self.offsets_as_text)
-        kept = self.options.keep_rows
+    def _dense(self, stream: IO[bytes], whole: bool, witnesses: Cells | None) -> Iterator[Batch]:
+        blocks, earlier = self._blocks(stream, whole), dict[str, totals.Sum]()
         if whole and (parts := list(blocks)):
-            blocks = iter([self._without_trailing_separators(Cells.joined(parts), kind)])
-        earlier: dict[str, totals.Sum] = {}
-        for cells, is_last in self._cleaned(blocks, kind):
-            batch = self._typed(cells, typist, kind, is_last, witnesses)
-            if self._is_laid_out(kind) and (whole or witnesses):
-                totals.refuse_sums(batch.table.get_columns(), cells.rows, kept, earlier)
+            blocks = iter([self._without_trailing_separators(Cells.joined(parts))])
+        for cells, is_last in self._cleaned(blocks):
+            batch = self._typed(cells, is_last, witnesses)
+            columns = batch.table.get_columns()
+            if self._is_laid_out and (whole or witnesses):
+                totals.refuse_sums(columns, cells.rows, self.options.keep_rows, earlier)
             if witnesses:
-                earlier = totals.sums_after(earlier, batch.table.get_columns())
+                earlier = totals.sums_after(earlier, columns)
             yield batch
 
-    def _blocks(
-        self, stream: IO[bytes], kind: Format, whole: bool, stack: ExitStack
-    ) -> tuple[Iterator[Cells], bool]:
-        """With whether 1.234 is by custom a decimal in such a file."""
-        if kind == "parquet":
-            is_trained = self.model is not None
-            return parquet.read_blocks(
-                stream, self.options, whole=whole, is_trained=is_trained
-            ), True
-        if kind == "workbook":
+    def _blocks(self, stream: IO[bytes], whole: bool) -> Iterator[Cells]:
+        options, model = self.options, self.model
+        if self.kind == "parquet":
+            yield from parquet.read_blocks(stream, options, whole=whole, is_trained=bool(model))
+        elif self.kind == "workbook":
             from minrisk.io.reading.workbook import read_sheet
 
-            return iter([read_sheet(stream.read(), self.options)]), True
+            yield read_sheet(stream.read(), options)
+        else:
+            with as_text(stream, options.encoding) as text:
+                yield from self._splitter(text).blocks()
+
+    def _splitter(self, text: TextIO) -> Arff | Delimited:
         options = self.options
-        text = stack.enter_context(as_text(stream, options.encoding))
         if options.header_row is None and is_arff(text):
             arff = Arff(text, options)
             self.declared = [attribute.role for attribute in arff.attributes]
-            return arff.blocks(), True
+            return arff
         expected = [*options.real, *options.date, *options.nominal, *options.text]
         expected.extend(self.model.encoding.inputs.names or () if self.model else ())
         delimited = Delimited(text, options, expected)
-        return delimited.blocks(), delimited.separator in ", "
+        self.usual_point = delimited.separator in ", "
+        return delimited
 
-    def _is_laid_out(self, kind: Format) -> bool:
+    @property
+    def _is_laid_out(self) -> bool:
         """Whether people may have added totals, blank rows and the like."""
-        return kind != "parquet" and not self.declared
+        return self.kind != "parquet" and not self.declared
 
-    def _without_trailing_separators(self, cells: Cells, kind: Format) -> Cells:
+    def _without_trailing_separators(self, cells: Cells) -> Cells:
         """With no header, nothing else tells them from columns."""
         width = len(cells.names)
-        if kind == "text" and self.options.header_row == 0 and self.model is None:
+        if self.kind == "text" and self.options.header_row == 0 and self.model is None:
             while width > 1 and is_empty(cells.columns[width - 1]).all():
                 width -= 1
         return Cells(cells.names[:width], cells.columns[:width], cells.rows)
 
-    def _cleaned(self, blocks: Iterator[Cells], kind: Format) -> Iterator[tuple[Cells, bool]]:
+    def _cleaned(self, blocks: Iterator[Cells]) -> Iterator[tuple[Cells, bool]]:
         """Each with whether it is the last."""
         for cells, following in pairwise(chain(blocks, [None])):
             assert cells is not None
             cells = cells.only(~np.isin(cells.rows, list(self.options.drop_rows)))
-            if self._is_laid_out(kind):
+            if self._is_laid_out:
                 cells = self._without_repeated_headers(cells)
                 cells = self._without_blank_rows(cells, is_last=following is None)
             if len(cells.rows):
@@ -203,9 +191,7 @@ class TableReader:
             )
         return cells.only(~tail)
 
-    def _typed(
-        self, cells: Cells, typist: Typist, kind: Format, is_last: bool, witnesses: Cells | None
-    ) -> Batch:
+    def _typed(self, cells: Cells, is_last: bool, witnesses: Cells | None) -> Batch:
         own = len(cells.rows)
         cells = with_witnesses(cells, witnesses) if witnesses else cells
         used = [
@@ -216,21 +202,26 @@ class TableReader:
         safe = [f"{name} " if name == "*" or name.startswith("^") else name for name in names]
         verbatim = [cells.columns[j].alias(name) for j, name in zip(used, safe, strict=True)]
         roles = roles_of(names, self.options, self.model, self.declared)
-        kept = self.options.keep_rows
-        if kind == "parquet":
-            columns = typist.restate(verbatim, roles, cells.rows)
+        inference = TypeInference(
+            self.conventions, self.missing, self.usual_point, self.offsets_as_text
+        )
+        if self.kind == "parquet":
+            columns = inference.restate(verbatim, roles, cells.rows)
         else:
             if is_last and not self.declared:
-                totals.refuse_labelled_total([c[:own] for c in verbatim], cells.rows[:own], kept)
-            columns = typist.type_columns(verbatim, roles, cells.rows)
+                last = [column[:own] for column in verbatim]
+                totals.refuse_labelled_total(last, cells.rows[:own], self.options.keep_rows)
+            columns = inference.type_columns(verbatim, roles, cells.rows)
         frames = (pl.DataFrame(dict(zip(names, c, strict=True))) for c in (columns, verbatim))
         return Batch(*(frame.head(own) for frame in frames))
 
     @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
+    def _opened(self) -> Iterator[IO[bytes]]:
+        """Errors within name the file."""
         name = name_of(self.source)
         try:
-            yield
+            with opened(self.source) as (stream, self.kind):
+                yield stream
         except UnicodeError as error:
             is_unicode = getattr(error, "encoding", "").startswith("utf")
             tried, other = ("Unicode", "cp1252") if is_unicode else ("cp1252", "utf-8")

@@ -54,7 +54,7 @@ def roles_of(
     if declared and model is None:
         roles = declared.copy()
     if model is not None:
-        for j, role in _as_trained(names, model, roles):
+        for j, role in _as_trained(names, model, roles).items():
             roles[j] = role
     wants: tuple[Want, ...] = ("text", "nominal", "date", "real")
     for want in wants:
@@ -63,22 +63,20 @@ def roles_of(
     return roles
 
 
-def _as_trained(names: list[str], model: Trained, roles: list[Role]) -> list[tuple[int, Role]]:
+def _as_trained(names: list[str], model: Trained, roles: list[Role]) -> dict[int, Role]:
     trained = model.encoding.inputs.names
     if trained is None:
         places = [j for j, role in enumerate(roles) if role.want == "unused"]
     else:
         places = list(map(by_name(names, trained), trained))
     if model.encoding.columns is None:
-        return [(j, Role("real")) for j in places if j >= 0]
-    found = []
+        return {j: Role("real") for j in places if j >= 0}
+    found = {}
     for j, column in zip(places, model.encoding.columns, strict=False):
         if j < 0 or column.kind in LEFT_OUT:
             continue
         if column.kind in CATEGORICAL:
-            found.append((j, Role("text", column.name, column.levels + column.rare)))
+            found[j] = Role("text", column.name, column.levels + column.rare)
         else:
-            found.append(
-                (j, Role(cast(Want, column.kind), column.name, is_fiscal=column.is_fiscal))
-            )
+            found[j] = Role(cast(Want, column.kind), column.name, is_fiscal=column.is_fiscal)
     return found

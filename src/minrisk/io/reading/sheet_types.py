@@ -24,8 +24,8 @@ def with_types(
 ) -> list[pl.Series]:
     """A column whose cells have one type takes it. A mixed one stays text, to be typed later.
 
-    `load` gives the same cells as `texts`, with the `dtypes` that it is asked for, or a `count`
-    of rows after those to `skip`.
+    `load` gives the same cells as `texts`, with the `dtypes` that it is asked for, or `n_rows`
+    after those to `skip`.
     """
     loaded = cache(lambda dtypes: load(dtypes=dtypes).to_polars())
     try:
@@ -39,7 +39,7 @@ def with_types(
         if (is_mixed or column.dtype == pl.Datetime) and text.str.contains(EARLY_MOMENT).any():
             spans = _simplest(loaded("duration").to_series(j))
             # fastexcel tells a duration from a date only in its guess of a column's type.
-            longest = load(skip=spans.abs().arg_max() or 0, count=1).selected_columns[j]
+            longest = load(skip=spans.abs().arg_max() or 0, n_rows=1).selected_columns[j]
             if not (longest.dtype == "duration" or _outlast_their_format(spans)):
                 # Among dates, a count of 0 is what a formula makes of an empty cell.
                 is_mixed |= 0 < text.str.contains(DAY_OF_TIMES).sum() < column.count()

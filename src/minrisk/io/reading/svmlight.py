@@ -31,11 +31,8 @@ def read_blocks(stream: IO[bytes]) -> Iterator[pl.DataFrame]:
         rows = pl.DataFrame({LABEL: labels}).with_row_index("row")
         owners = np.repeat(rows["row"].to_numpy(), np.diff(matrix.indptr))
         entries = pl.DataFrame({"index": matrix.indices.astype(np.int32), "value": matrix.data})
-        lists = (
-            pl.DataFrame({"row": owners, FEATURES: entries.to_struct()})
-            .group_by("row")
-            .agg(FEATURES)
-        )
+        owned = pl.DataFrame({"row": owners, FEATURES: entries.to_struct()})
+        lists = owned.group_by("row").agg(FEATURES)
         frame = rows.join(lists, "row", "left", maintain_order="left").drop("row")
         if frame.height:
             whole = (labels % 1 == 0).all() and np.abs(labels).max() < 2**53

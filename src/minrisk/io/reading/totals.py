@@ -72,18 +72,15 @@ def refuse_sums(
     numeric = [(column, earlier.get(column.name, Sum())) for column in _numeric(columns)]
     for cells in (column for column in columns[:MOST_COLUMNS] if column.dtype == pl.String):
         labels = cells.unique()
-        marked = (
-            cells.is_in(labels.filter(labels.str.contains(SUMMARY)).to_list()).arg_true().to_numpy()
-        )
+        summaries = labels.filter(labels.str.contains(SUMMARY)).to_list()
+        marked = cells.is_in(summaries).arg_true().to_numpy()
         marked = marked[~np.isin(rows[marked], list(kept))]
         if not 0 < len(marked) <= max(len(rows) / 2, 1):
             continue
         first, following = int(marked[0]), int(marked[1]) if len(marked) > 1 else len(rows)
         for column, before in numeric:
-            value, others = (
-                column[first],
-                column[:first] if first or earlier else column[1:following],
-            )
+            value = column[first]
+            others = column[:first] if first or earlier else column[1:following]
             ways = [before.plus(others), Sum().plus(others)]
             is_mean = len(marked) == 1 and ways[0].has_mean(value) and value not in others
             if is_mean or any(way.matches(value, ROUNDED) for way in ways):

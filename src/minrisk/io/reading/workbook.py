@@ -58,23 +58,10 @@ def read_sheet(content: bytes, options: Options) -> Cells:
     return cells
 
 
-def _load(
-    book: Any,
-    sheet: str,
-    start: int,
-    dtypes: str | None = None,
-    skip: int = 0,
-    count: int | None = None,
-) -> Any:
+def _load(book: Any, sheet: str, start: int, skip: int = 0, **options: Any) -> Any:
     # By default fastexcel would judge a column's type from its first 1,000 rows.
-    return book.load_sheet(
-        sheet,
-        header_row=None,
-        skip_rows=start + skip,
-        n_rows=count,
-        schema_sample_rows=None,
-        dtypes=dtypes,
-    )
+    options |= {"header_row": None, "schema_sample_rows": None}
+    return book.load_sheet(sheet, skip_rows=start + skip, **options)
 
 
 def _choose_sheet(book: Any, wanted: str | int | None) -> tuple[Any, pl.DataFrame]:
@@ -85,8 +72,8 @@ def _choose_sheet(book: Any, wanted: str | int | None) -> tuple[Any, pl.DataFram
         known |= {name.strip().casefold(): name for name in names}
         if (name := known.get(str(wanted).strip().casefold())) is None:
             raise ValueError(f"There is no sheet {wanted!r}. There are {listing(names, 20)}.")
-        return (sheet := _load(book, name, 0, "string")), sheet.to_polars()
-    sheets = {name: _load(book, name, 0, "string") for name in names}
+        return (sheet := _load(book, name, 0, dtypes="string")), sheet.to_polars()
+    sheets = {name: _load(book, name, 0, dtypes="string") for name in names}
     grids = {
         name: s.to_polars() for name, s in sheets.items() if s.visible == "visible" and s.height
     }
