@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import minrisk as mr
 from commands import run
 from minrisk import blas, native, threads
-from minrisk.report.svg import Easel
+from minrisk.report.svg import Renderer
 from minrisk.threads import teamwork
 from minrisk.warning import FILTERS_LOCK, silenced
 
@@ -175,7 +175,7 @@ def test_compiling_and_drawing_swap_the_filters_only_in_turn(swaps_out_of_turn, 
     assert set(turns) == {True}
 
     def draw(_):
-        return Easel().draw("", lambda ax: name_ticks(ax.xaxis, ["東京", "大阪"])).svg
+        return Renderer().draw("", lambda ax: name_ticks(ax.xaxis, ["東京", "大阪"])).svg
 
     before = list(warnings.filters), matplotlib.rcParams.copy()
     with ThreadPoolExecutor(3) as pool:

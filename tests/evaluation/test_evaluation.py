@@ -239,3 +239,12 @@ def test_a_subclass_is_fitted_by_its_own_fit(rng):
     assert_allclose(result.refit().predict(X), 0, atol=1e-9)
     model = mr.Regressor(encoder=FirstOnly()).fit(X, X.sum(axis=1))
     assert (model.coef_.shape, type(model.encoder_)) == ((1,), FirstOnly)
+
+
+def test_streamed_folds_keep_their_groups_apart(rng):
+    X, y = line(rng, 600)
+    table = pl.DataFrame(X).with_columns(shop=np.arange(600) % 20, y=y)
+    model = mr.Regressor(regularizer=None, memory="10kB")
+    result = mr.evaluate(model, table.lazy(), "y", groups="shop", folds=5, coverage=None)
+    assert result.is_streamed
+    assert "600 rows of 20 held-out groups" in repr(result)

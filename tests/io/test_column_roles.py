@@ -12,7 +12,7 @@ from scipy import sparse
 import minrisk as mr
 from minrisk.encoding import as_table
 from minrisk.encoding.surprises import gathered
-from minrisk.evaluation.leakage import telltale_columns
+from minrisk.evaluation.leakage import leaking_columns
 
 
 def kinds(frame, **roles):
@@ -183,7 +183,7 @@ def test_only_columns_that_give_the_target_away_are_named(by_class, rng):
         "telling": np.where(y > 0, rng.normal(size=500), np.nan) if by_class else y.round(2),
     }
     table = as_table(pd.DataFrame(frame))
-    found = telltale_columns(table, mr.TableEncoder().fit(table).columns_, y, by_class=by_class)
+    found = leaking_columns(table, mr.TableEncoder().fit(table).columns_, y, by_class=by_class)
     assert found == ["copy", "telling"]
 
 

@@ -108,3 +108,18 @@ def test_a_notebook_shows_a_summary_once_a_model_is_fitted():
     shown = model.fit([[0], [1], [2], [3]], LABELS * 2)._repr_mimebundle_()["text/html"]
     assert shown == model._repr_html_()
     assert all(part in shown for part in ("L2 with strength 0.5", "optimal", "&lt;script&gt;"))
+
+
+def test_a_hypothesis_with_no_layers_is_not_called_neural(rng, tmp_path):
+    class Growth(mr.Hypothesis):
+        def initial_parameters(self, inputs, outputs, rng):
+            return mr.Parameters(free={"rate": 0.5})
+
+        def graph(self, x, blocks, dropout):
+            return mr.autodiff.exp(blocks["rate"] * x)
+
+    x = rng.uniform(size=(60, 1))
+    y = np.exp(x[:, 0]) + rng.normal(0, 0.1, 60)
+    result = mr.evaluate(mr.Regressor(Growth(), encoder=None), x, y, coverage=None)
+    mr.write_report(result, tmp_path / "page.html")
+    assert "A nonlinear regression" in (tmp_path / "page.html").read_text(encoding="utf-8")

@@ -164,7 +164,7 @@ def _calibration(result: Evaluation) -> Iterator[Check]:
         return
     found = Reliability.of(result)
     distance = f"{100 * found.error:.1f} points on average"
-    if found.error > MISCALIBRATED and found.chance < UNLIKELY:
+    if found.error > MISCALIBRATED and found.p_value < UNLIKELY:
         cause = "" if result.fitted.spec.class_weight is None else " Class weights shift them."
         yield Check(False, f"The probabilities are off by {distance}.{cause}")
     else:

@@ -1,5 +1,6 @@
 """Chooses among models by validation within the rows that they are fitted on."""
 
+import sys
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from minrisk.data import Dataset, Part
 from minrisk.data.splits import set_aside
 from minrisk.encoding.surprises import withheld
 from minrisk.errors import DivergenceError, counted
-from minrisk.evaluation.observing import Observed, mean_loss
+from minrisk.evaluation.observing import mean_loss, observe
 from minrisk.fitting import fit
 from minrisk.fitting.calibration import with_intervals
 from minrisk.fitting.calibration.cross_validation import CrossValidation, Unseen
@@ -25,6 +26,12 @@ from minrisk.warning import silenced, warn
 Announcer = Callable[[str], None]
 # Of streamed rows, so many choose among models, and the first of those calibrate intervals.
 VALIDATING_SHARE, MOST_VALIDATING, MOST_CALIBRATING = 0.15, 50_000, 5000
+
+
+def announcer(verbose: bool | Announcer) -> Announcer:
+    if callable(verbose):
+        return verbose
+    return lambda stage: print(stage, file=sys.stderr) if verbose else None
 
 
 @dataclass(frozen=True)
@@ -92,15 +99,13 @@ def _by_one_split(
     validation, learning = set_aside(data, share, fewest_groups=1 + intervals)
     aside = validation.count() if share and data.has_groups else share * count
     specs = {k: replace(v, intervals=v.intervals and "auto") for k, v in candidates.items()}
-    fitted, losses = (
-        _fit_each(specs, learning, f"about {round(count - aside):,} rows", announce),
-        {},
-    )
+    fitted = _fit_each(specs, learning, f"about {round(count - aside):,} rows", announce)
+    losses = {}
     for name, model in fitted.items() if len(fitted) > 1 else ():
         announce(f"Validating {name}")
         with withheld():
-            seen = Observed.of(model, validation, None, MOST_VALIDATING)
-        losses[name] = _loss_among(fitted, model, seen.joined, seen.sample)
+            sample, outcomes = observe(model, validation, None, MOST_VALIDATING)
+        losses[name] = _loss_among(fitted, model, outcomes, sample)
     best, unseen = _best(fitted, losses), None
     if intervals:
         announce("Calibrating intervals")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,18 +35,38 @@ class Trial:
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Scorecard):
-    """The scorecard of the `chosen` candidate on held-out rows.
+    """What `evaluate` gives: the chosen model's scores on held-out rows. Printing shows them.
 
-    `model` is that candidate as fitted on the training rows, or with folds on all rows. `others`
-    has the held-out scores of those that lost. With folds, `trial` is that of the first.
+    Attributes
+    ----------
+    model : Regressor or Classifier
+        As fitted on the training rows, or with folds on all rows. `refit()` gives that of all.
+    scores, baseline, gain, coverage
+        As in `Scorecard`.
+    checks : list of Check
+        Reasons to trust or doubt the scores: each has `passed`, and a `text`.
+    rows : ndarray of shape (n_scored,)
+        The positions in X of the rows that were scored, unless they were streamed.
+    predictions : polars.DataFrame of shape (n_scored, n_columns)
+        Each `row`, with its `actual` target, its `prediction`, and any bounds or probabilities.
+    chosen : str
+        The name of the model that won, if several were given.
+    validation : dict of str to float
+        The losses, on training rows that were left out, that decided among them.
+    others : dict of str to dict of str to Score
+        The held-out scores of those that lost.
+    split : {"random", "groups", "time", "test"}
+        How the rows were held out.
+    folds : int or None
+        The number of folds, if every row was held out once.
     """
 
     model: Learner
     others: dict[str, Scores]
-    # "random", "groups", "time" or "test".
     split: str
     folds: int | None
     choice: Choice
+    # With folds, that of the first.
     trial: Trial | None
     whole: Dataset
 
@@ -75,7 +95,8 @@ class Evaluation(Scorecard):
         """The chosen model, fitted on all of X. A separate test set stays out of it."""
         if (self.split == "test" or self.folds) and not self.choice.is_partial:
             return self.model
-        return self.model.with_model(self.choice.refit(self.whole))
+        model = self.choice.refit(self.whole)
+        return self.model.with_model(replace(model, conventions=self.fitted.conventions))
 
     @cached_property
     def checks(self) -> list[Check]:
@@ -93,16 +114,11 @@ class Evaluation(Scorecard):
         name = "model" if self.folds and self.validation else self.chosen
         return {name: self.scores, **self.others, "constant": self.baseline}
 
-    def title(self) -> str:
-        return f"Scores on {self.describe_rows()}"
-
     def describe_rows(self) -> str:
         count, groups = int(np.count_nonzero(self.sample.weights)), self.sample.groups
-        folds = f", in {self.folds} folds" if self.folds else ""
+        rows, folds = counted(count, "row"), f", in {self.folds} folds" if self.folds else ""
         if self.split == "groups" and groups is not None:
-            return (
-                f"{counted(count, 'row')} of {counted(len(set(groups)), 'held-out group')}{folds}"
-            )
+            return f"{rows} of {counted(len(set(groups)), 'held-out group')}{folds}"
         if self.split == "time":
-            return f"the last {counted(count, 'row')}"
+            return f"the last {rows}"
         return counted(count, "test row" if self.split == "test" else "held-out row") + folds

@@ -1,8 +1,5 @@
 """Fits on some rows, and scores on the others."""
 
-from __future__ import annotations
-
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -15,15 +12,19 @@ from minrisk.data.lazy import is_lazy
 from minrisk.data.part import is_name, with_columns_taken
 from minrisk.data.splits import Parted, hold_out, in_folds
 from minrisk.errors import SurpriseWarning, counted
-from minrisk.evaluation.choosing import Announcer, Choice, choose
+from minrisk.evaluation.choosing import Announcer, Choice, announcer, choose
 from minrisk.evaluation.evaluation import Evaluation, Trial
-from minrisk.evaluation.observing import MOST_SCORED, Observed, measurable
+from minrisk.evaluation.observing import MOST_SCORED, measurable, observe
 from minrisk.evaluation.scorecard import Scorecard
 from minrisk.model import Fitted, Learner, Model, Spec, as_model
 from minrisk.model.intervals import rows_needed
 from minrisk.targets import KINDS, Outcomes
+from minrisk.targets.uncertainty import Scores
 from minrisk.threads import teamwork
 from minrisk.warning import silenced, warn
+
+# With the scores of the candidates that lost.
+Found = tuple[Scorecard, Choice, Trial | None, dict[str, Scores]]
 
 
 def evaluate(
@@ -101,8 +102,7 @@ def evaluate(
     if test is not None and is_lazy(test[0]) and not is_lazy(X):
         given = with_columns_taken(given)
     whole = Dataset.of(**given, **options, **extras).held()
-    announce = verbose if callable(verbose) else _print if verbose else lambda stage: None
-    run = _Run(specs, coverage, announce)
+    run = _Run(specs, coverage, announcer(verbose))
 
     def strata(part: Part) -> Any:
         return next(kind for kind in KINDS[first.task] if kind.takes(part.y)).strata(part)
@@ -112,25 +112,17 @@ def evaluate(
         if folds is not None:
             found = run.in_folds(data, in_folds(data, folds, strata, random_state), folds)
         elif tested is not None:
-            tested = tested.in_fixed_order(team)
-            _mention_shared_groups(data, tested)
+            if (tested := tested.in_fixed_order(team)).has_groups:
+                _mention_shared_groups(data, tested)
             found = run.on((data, tested), is_test=True)
         else:
             found = run.on(hold_out(data, holdout, strata, random_state), is_test=False)
-    split = (
-        "test"
-        if test
-        else "time"
-        if time is not None
-        else "groups"
-        if whole.has_groups
-        else "random"
-    )
     card, choice, trial, others = found
+    split = "time" if time is not None else "groups" if whole.has_groups else "random"
     return Evaluation(
         **vars(replace(card, model=learners[choice.best].with_model(choice.model))),
         others=others,
-        split=split,
+        split="test" if test else split,
         folds=folds,
         choice=choice,
         trial=trial,
@@ -190,7 +182,7 @@ class _Run:
     coverage: float | None
     announce: Announcer
 
-    def on(self, parted: Parted, *, is_test: bool) -> tuple[Scorecard, Choice, Trial | None, Any]:
+    def on(self, parted: Parted, *, is_test: bool) -> Found:
         training, held_out = parted
         choice = self._choose(training, held_out)
         if held_out.is_streamed:
@@ -206,33 +198,28 @@ class _Run:
             }
         return card, choice, Trial.of(choice.model, parted), others
 
-    def in_folds(
-        self, data: Dataset, fold: Callable[[int], Parted], count: int
-    ) -> tuple[Scorecard, Choice, Trial | None, Any]:
+    def in_folds(self, data: Dataset, fold: Callable[[int], Parted], count: int) -> Found:
         """The constant is one for all rows: each fold's own would lean against those it lacks."""
         choice = choose(self.specs, data, self.announce, intervals=self.coverage is not None)
         if choice.is_partial:
             choice = replace(choice, fitted={choice.best: choice.refit(data)}, is_partial=False)
-        model, parts, outcomes, trials = choice.model, list[Part](), [], []
+        model, parts, outcomes, trial = choice.model, list[Part](), [], None
         for k in range(count):
             with silenced():
                 own = self._choose(*(parted := fold(k))).model
-                seen = Observed.of(
-                    own, parted[1], measurable(own, self.coverage), MOST_SCORED / count
-                )
-            restated = model.target.restated(seen.joined, own.target)
-            outcomes.append(replace(restated, folds=np.full(len(restated.truth), k)))
-            parts += seen.parts
-            trials += [] if k else [Trial.of(own, parted)]
-        if sample := data.whole:
-            pooled = Outcomes.joined(outcomes, np.argsort(np.concatenate([p.rows for p in parts])))
-        else:
-            sample, pooled = (
-                Part.joined(parts, has_groups=data.has_groups),
-                Outcomes.joined(outcomes),
+                coverage = measurable(own, self.coverage)
+                rows, seen = observe(own, parted[1], coverage, MOST_SCORED / count)
+            seen = model.target.restated(seen, own.target)
+            outcomes.append(replace(seen, folds=np.full(rows.count, k)))
+            # Each fold of streamed rows has numbered its groups from 0.
+            parts.append(
+                replace(rows, keys=None if rows.groups is None else rows.groups * count + k)
             )
-        pooled = replace(pooled, truth=model.target.truth(sample))
-        return Scorecard.of(model, sample, pooled, sample, self.coverage), choice, trials[0], {}
+            trial = trial or Trial.of(own, parted)
+        sample = data.whole or Part.joined(parts, has_groups=data.has_groups)
+        order = np.argsort(np.concatenate([p.rows for p in parts])) if data.whole else slice(None)
+        pooled = replace(Outcomes.joined(outcomes, order), truth=model.target.truth(sample))
+        return Scorecard.of(model, sample, pooled, sample, self.coverage), choice, trial, {}
 
     def _choose(self, training: Dataset, held_out: Dataset) -> Choice:
         if held_out.whole and not held_out.whole.weights.any():
@@ -245,9 +232,9 @@ class _Run:
 
 def _card(model: Model, data: Dataset, known: Part | None, coverage: float | None) -> Scorecard:
     """The constant is the best for the `known` rows, or else for those that are scored."""
-    seen = Observed.of(model, data, measurable(model, coverage))
-    model.target.truth(sample := seen.sample)  # names any doubts about the targets
-    return Scorecard.of(model, sample, seen.joined, known or sample, coverage)
+    sample, outcomes = observe(model, data, measurable(model, coverage))
+    model.target.truth(sample)  # names any doubts about the targets
+    return Scorecard.of(model, sample, outcomes, known or sample, coverage)
 
 
 def _specs_of(learners: Mapping[str, Learner]) -> dict[str, Spec]:
@@ -268,9 +255,7 @@ def _test_set(
 ) -> Dataset:
     if not (isinstance(test, tuple | list) and len(test) == 2):
         raise ValueError("test must be a pair (X, y).")
-    named: dict[str, Any] = {
-        role: given for role, given in extras.items() if isinstance(given, str)
-    }
+    named: dict[str, Any] = {role: at for role, at in extras.items() if isinstance(at, str)}
     if extras["exposure"] is not None and "exposure" not in named:
         raise ValueError("With a test set, the exposure must be the name of a column in both.")
     given = {"X": test[0], "y": test[1]}
@@ -280,14 +265,8 @@ def _test_set(
 
 
 def _mention_shared_groups(data: Dataset, test: Dataset) -> None:
-    if test.has_groups and (
-        shared := len(np.intersect1d(data.first_groups(), test.first_groups()))
-    ):
+    if shared := len(np.intersect1d(data.first_groups(), test.first_groups())):
         warn(
             f"The test rows share {counted(shared, 'group')} with the training rows, so the "
             "scores are not those of new groups."
         )
-
-
-def _print(stage: str) -> None:
-    print(stage, file=sys.stderr)

@@ -33,11 +33,11 @@ def leakage_notices(
         "away, and is not known when you predict, the scores mean nothing: leave it out with "
         f"{option('drop', names)}."
         for target, y in targets.items()
-        if (names := telltale_columns(sample, columns, y[rows], by_class=by_class))
+        if (names := leaking_columns(sample, columns, y[rows], by_class=by_class))
     ]
 
 
-def telltale_columns(
+def leaking_columns(
     table: Table, columns: Sequence[Column], y: Array, *, by_class: bool
 ) -> list[str]:
     """Rows that are alike in such a column are alike in `y`, which is numbers or class codes."""
@@ -46,11 +46,11 @@ def telltale_columns(
     # Rows with equal values must meet at random, since the file may be sorted by the target.
     shuffled = np.random.default_rng(0).permutation(len(y))
     y = (y if by_class else rankdata(y))[shuffled]
-    shares = np.unique(y, return_counts=True)[1] / len(y)
+    frequencies = np.unique(y, return_counts=True)[1] / len(y)
     # A few rows of a rare value would often come first or last by chance.
-    if (1 - shares.max()) * len(y) < FEWEST_ROWS / 3:
+    if (1 - frequencies.max()) * len(y) < FEWEST_ROWS / 3:
         return []
-    by_chance = 1 - shares @ shares if by_class else 2 * y.var()
+    by_chance = 1 - frequencies @ frequencies if by_class else 2 * y.var()
     found = []
     for j, column in enumerate(columns):
         if column.kind in NUMERIC:
@@ -64,7 +64,9 @@ def telltale_columns(
         differences = steps != 0 if by_class else np.square(steps)
         if column.kind in NUMERIC:
             # Even a column that sorts the rows perfectly must pass from each value to the next.
-            unavoidable = len(shares) - 1 if by_class else np.square(np.diff(np.unique(y))).sum()
+            unavoidable = (
+                len(frequencies) - 1 if by_class else np.square(np.diff(np.unique(y))).sum()
+            )
             unexplained = (differences.sum() - unavoidable) / len(y)
         elif 2 * ties.sum() > len(y):
             unexplained = differences[ties].mean()

@@ -1,9 +1,6 @@
 """Runs a model over rows with known targets. Of a partition, only the outcomes travel."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,47 +16,28 @@ from minrisk.warning import silenced, warn
 MOST_SCORED, MOST_OUTCOMES = 1_000_000, 10_000_000
 
 
-@dataclass(frozen=True)
-class Observed:
-    """The `outcomes` of each of some `parts`. Those that were streamed have no X."""
+def observe(
+    model: Model, data: Dataset, coverage: float | None, most: float = MOST_SCORED
+) -> tuple[Part, Outcomes]:
+    """The rows and their outcomes. Streamed rows come without X, and about the `most` of them."""
+    light = model.for_predicting(intervals=coverage is not None)
 
-    parts: Sequence[Part]
-    outcomes: Sequence[Outcomes]
-    has_groups: bool
+    def of_part(part: Part) -> tuple[Part, Outcomes, Surprises, list[str]]:
+        truth = light.target.truth(part, quiet=True)
+        with withheld() as surprises, silenced() as notices:
+            outcomes = light.outcomes(part.X, truth, part.exposure, coverage)
+        return replace(part, X=None), outcomes, surprises, notices
 
-    @classmethod
-    def of(
-        cls, model: Model, data: Dataset, coverage: float | None, most: float = MOST_SCORED
-    ) -> Observed:
-        """Of very many streamed rows, about the `most` are taken, at random."""
-        light = model.for_predicting(intervals=coverage is not None)
-
-        def of_part(part: Part) -> tuple[Part, Outcomes, Surprises, list[str]]:
-            truth = light.target.truth(part, quiet=True)
-            with withheld() as surprises, silenced() as notices:
-                outcomes = light.outcomes(part.X, truth, part.exposure, coverage)
-            return replace(part, X=None) if part.is_streamed else part, outcomes, surprises, notices
-
-        most = min(most, MOST_OUTCOMES // model.target.outputs)
-        if not (found := list(data.thinned(most / max(data.count(), 1)).each(of_part, Team()))):
-            raise ValueError("There are no rows to score on.")
-        parts, outcomes, surprises, notices = zip(*found, strict=True)
-        for notice in dict.fromkeys(notice for some in notices for notice in some):
-            warn(notice)
-        with gathered():
-            for some in surprises:
-                some.report()
-        return cls(parts, outcomes, data.has_groups)
-
-    @property
-    def sample(self) -> Part:
-        if len(self.parts) == 1 and not self.parts[0].is_streamed:
-            return self.parts[0]
-        return Part.joined(self.parts, has_groups=self.has_groups)
-
-    @property
-    def joined(self) -> Outcomes:
-        return Outcomes.joined(self.outcomes)
+    most = min(most, MOST_OUTCOMES // model.target.outputs)
+    if not (found := list(data.thinned(most / max(data.count(), 1)).each(of_part, Team()))):
+        raise ValueError("There are no rows to score on.")
+    parts, outcomes, surprises, notices = zip(*found, strict=True)
+    for notice in dict.fromkeys(notice for some in notices for notice in some):
+        warn(notice)
+    with gathered():
+        for some in surprises:
+            some.report()
+    return data.whole or Part.joined(parts, has_groups=data.has_groups), Outcomes.joined(outcomes)
 
 
 def mean_loss(model: Model, outcomes: Outcomes, part: Part) -> float:

@@ -18,14 +18,14 @@ MOST_BINS, ROWS_PER_BIN = 10, 25
 class Reliability:
     """A model's claims, in bins by the probability that it gave them.
 
-    `error` is the mean distance between what was `stated` and `observed`, and `chance` how often
+    `error` is the mean distance between what was `stated` and `observed`, and `p_value` how often
     true probabilities would stray as far.
     """
 
     stated: Array
     observed: list[Score]
     error: float
-    chance: float
+    p_value: float
 
     @classmethod
     def of(cls, card: Scorecard) -> Reliability:

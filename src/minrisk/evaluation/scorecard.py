@@ -17,10 +17,21 @@ from minrisk.targets.uncertainty import Mean, Score, Scores, Units
 
 @dataclass(frozen=True, repr=False)
 class Scorecard:
-    """`scores` and `baseline` map names such as "rmse" to a `value` with its `low` and `high`.
+    """What `score_model` gives: a model's scores beside a constant's. Printing shows them.
 
-    `gain` is the share of the baseline's loss that the model removes, or None if it has none.
-    `coverage` is what the intervals were asked for, if they were measured.
+    Attributes
+    ----------
+    model : Regressor, Classifier or Model
+        The one that was scored.
+    scores, baseline : dict of str to Score
+        The model's and the best constant's, by names such as "rmse". Each has a `value`, and the
+        `low` and `high` end of its 95% confidence interval.
+    gain : Score or None
+        The share of the constant's loss that the model removes, if the constant has any.
+    coverage : float or None
+        That which the prediction intervals were asked for, if they were measured.
+    predictions : polars.DataFrame of shape (n_rows, n_columns)
+        Each row's `actual` target, its `prediction`, and any bounds or probabilities.
     """
 
     model: Fitted
@@ -79,26 +90,30 @@ class Scorecard:
     def columns(self) -> dict[str, Scores]:
         return {"model": self.scores, "constant": self.baseline}
 
-    def title(self) -> str:
-        return f"Scores on {counted(self.sample.count, 'row')}"
+    def describe_rows(self) -> str:
+        return counted(self.sample.count, "row")
 
     def heading(self, metric: str) -> str:
         if metric == "coverage":
             return f"coverage of {100 * (self.coverage or 0):g}% intervals"
         return self.fitted.target.heading(metric)
 
-    def __repr__(self) -> str:
+    def cells(self) -> list[list[str]]:
+        """The table of scores as text, with the headings first."""
         columns = self.columns()
-        rows = [["", *columns]] + [
-            [self.heading(metric), *(shown(scores.get(metric)) for scores in columns.values())]
+        return [["", *columns]] + [
+            [self.heading(metric), *(_shown(scores.get(metric)) for scores in columns.values())]
             for metric in self.scores
         ]
+
+    def __repr__(self) -> str:
+        rows = self.cells()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-        return "\n".join([f"{self.title()}, with 95% confidence intervals:", *lines])
+        lines = ("\n  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return f"Scores on {self.describe_rows()}, with 95% confidence intervals:{''.join(lines)}"
 
 
-def shown(score: Score | None) -> str:
+def _shown(score: Score | None) -> str:
     if score is None:
         return ""
     value, low, high = rounded(score)

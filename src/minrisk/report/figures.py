@@ -16,25 +16,27 @@ from minrisk.model import Model
 from minrisk.plots.boundaries import plane_of
 from minrisk.plots.columns import MOST_BARS
 from minrisk.plots.errors import is_series
-from minrisk.report.svg import Easel, Picture
+from minrisk.report.svg import Picture, Renderer
 
 MOST_EFFECTS, MOST_TARGETS, MOST_CLASS_CURVES, MOST_REGIONS = 6, 3, 5, 30
 
 
-def lead_figure(easel: Easel, result: Evaluation) -> Iterator[Picture]:
+def lead_figure(renderer: Renderer, result: Evaluation) -> Iterator[Picture]:
     """A forecast is what its reader came for."""
     if is_series(result) and not result.fitted.target.is_signs:
         caption = "The scored rows, as predicted from earlier ones."
-        yield easel.draw(caption, partial(plots.forecast, result), "whole")
+        yield renderer.draw(caption, partial(plots.forecast, result), "whole")
 
 
-def column_figures(easel: Easel, trial: Trial, model: Model, whole: Part) -> Iterator[Picture]:
+def column_figures(
+    renderer: Renderer, trial: Trial, model: Model, whole: Part
+) -> Iterator[Picture]:
     rises = importances(trial.model, trial.held_out)
     if not rises:
         return
     caption = "Importance, on held-out rows. Columns that can stand in for each other share it."
     height = 0.75 + 0.24 * min(len(rises), MOST_BARS)
-    yield easel.draw(caption, partial(plots.importance, rises), "whole", height)
+    yield renderer.draw(caption, partial(plots.importance, rises), "whole", height)
 
     encoding = model.encoding
     shapeless = {encoding.described[j].name for j in encoding.of_kinds("text", *LEFT_OUT)}
@@ -50,42 +52,42 @@ def column_figures(easel: Easel, trial: Trial, model: Model, whole: Part) -> Ite
 
     for effect, outputs in curves:
         width = "half" if len(outputs) > 1 else "third"
-        yield easel.draw("", partial(on_one_scale, effect, outputs), width, 2.4)
+        yield renderer.draw("", partial(on_one_scale, effect, outputs), width, 2.4)
 
 
-def error_figures(easel: Easel, result: Evaluation) -> Iterator[Picture]:
+def error_figures(renderer: Renderer, result: Evaluation) -> Iterator[Picture]:
     model, sample = result.fitted, result.sample
     if not model.target.is_signs:
         for target in range(min(result.outcomes.truth.shape[1], MOST_TARGETS)):
             caption = "Errors should lie evenly about 0, with no curve."
             alone = is_series(result) and not target
             residuals = partial(plots.residuals, result, target=target)
-            yield easel.draw(caption, residuals, "whole" if alone else "half")
+            yield renderer.draw(caption, residuals, "whole" if alone else "half")
             if not alone:
                 caption = "Actual values about their predictions."
-                yield easel.draw(caption, partial(plots.forecast, result, target=target))
+                yield renderer.draw(caption, partial(plots.forecast, result, target=target))
         return
     height = 3.3 if len(model.target.classes) < 8 else 4.4
     if model.target.exclusive:
         caption = "Rows by their actual and their predicted class."
-        yield easel.draw(caption, partial(plots.confusion, result), height=height)
+        yield renderer.draw(caption, partial(plots.confusion, result), height=height)
     if result.outcomes.probabilities is not None:
         caption = "Calibration: true probabilities lie on the diagonal."
-        yield easel.draw(caption, partial(plots.calibration, result), height=height)
+        yield renderer.draw(caption, partial(plots.calibration, result), height=height)
     if plane_of(model) and len(model.target.classes) <= MOST_REGIONS:
         regions = partial(plots.decision_regions, model, sample.X, sample.y)
-        yield easel.draw("Decision regions, with the scored rows.", regions, "whole", 4.6)
+        yield renderer.draw("Decision regions, with the scored rows.", regions, "whole", 4.6)
 
 
-def training_figures(easel: Easel, model: Model) -> Iterator[Picture]:
+def training_figures(renderer: Renderer, model: Model) -> Iterator[Picture]:
     if model.result.iterations > 1:
         caption = "The loss as the solver ran."
         if model.result.gap is None and model.regularizers:
             caption += " The training loss includes any smoothing, dropout and augmentation."
-        yield easel.draw(caption, partial(plots.loss_curves, model), height=2.6)
+        yield renderer.draw(caption, partial(plots.loss_curves, model), height=2.6)
     if model.validation is not None:
         caption = "Validation within the training rows chose the regularizer's strength."
-        yield easel.draw(caption, partial(plots.validation_curve, model), height=2.6)
+        yield renderer.draw(caption, partial(plots.validation_curve, model), height=2.6)
 
 
 def _telling_outputs(effect: Effect, model: Model) -> list[int]:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 
 import jinja2
-import numpy as np
 
 from minrisk import __version__
 from minrisk.data import Part
@@ -12,10 +11,11 @@ from minrisk.errors import counted
 from minrisk.evaluation import Evaluation
 from minrisk.evaluation.checks import Check
 from minrisk.io.atomic import replacing
+from minrisk.io.reading.options import listed
 from minrisk.model import Fitted, Model, as_model, summary
 from minrisk.regularizers import Norm
 from minrisk.report import figures, tables
-from minrisk.report.svg import Easel
+from minrisk.report.svg import Renderer
 from minrisk.warning import silenced
 
 
@@ -59,13 +59,13 @@ def write_report(
         weights = tables.weight_table(model, whole)
     checks = [*evaluation.checks, _solver_check(model)]
     said = [*notes, *caught]
-    easel = Easel()
+    renderer = Renderer()
     with silenced():
         content = {
-            "lead": list(figures.lead_figure(easel, evaluation)),
-            "column_figures": list(figures.column_figures(easel, trial, model, whole)),
-            "error_figures": list(figures.error_figures(easel, evaluation)),
-            "training_figures": list(figures.training_figures(easel, model)),
+            "lead": list(figures.lead_figure(renderer, evaluation)),
+            "column_figures": list(figures.column_figures(renderer, trial, model, whole)),
+            "error_figures": list(figures.error_figures(renderer, evaluation)),
+            "training_figures": list(figures.training_figures(renderer, model)),
         }
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("minrisk.report", "."),
@@ -96,8 +96,8 @@ def write_report(
 
 
 def _subtitle(whole: Part, model: Model, source: str | None) -> str:
-    kind = "A linear" if model.hypothesis.is_linear else "A neural"
-    kind += f" {model.target.noun}"
+    form = "neural" if model.hypothesis.hidden_layers() else "nonlinear"
+    kind = f"A {'linear' if model.hypothesis.is_linear else form} {model.target.noun}"
     rows = counted(whole.count, "row") + (f" of {source}" if source else "")
     return f"{kind} on {counted(int(model.support.sum()), 'column')}, fitted to {rows}."
 
@@ -110,7 +110,7 @@ def _solver_check(model: Model) -> Check:
 def _objective(model: Model) -> str:
     """As a formula, with each norm in the view in which it was stated."""
     terms, bounds = [f"mean of {model.loss.formula}"], []
-    stated = np.atleast_1d(np.array(model.spec.regularizer, dtype=object))
+    stated = listed(model.spec.regularizer)
     bounded = {piece.name for piece in stated if getattr(piece, "radius", None) is not None}
     for norm in model.regularizers:
         if not norm.shrinks:

@@ -39,7 +39,7 @@ class Picture:
     width: str
 
 
-class Easel:
+class Renderer:
     """Draws the figures of one page, whose elements must not share ids."""
 
     def __init__(self) -> None:

@@ -1,5 +1,6 @@
 """The words and numbers of each section."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +12,16 @@ from minrisk.encoding.description import detail
 from minrisk.encoding.table import is_sparse
 from minrisk.errors import counted
 from minrisk.evaluation import Evaluation
-from minrisk.evaluation.scorecard import rounded, shown
+from minrisk.evaluation.scorecard import rounded
 from minrisk.inspection.coefficients import table_of
 from minrisk.inspection.covariance import NotApplicableError
 from minrisk.model import Model
 from minrisk.targets.uncertainty import Score
 
 MOST_ROWS = 200
-SHARES = ("accuracy", "exact_match", "true_positive_rate", "false_positive_rate", "coverage")
+PROPORTIONS = ("accuracy", "exact_match", "true_positive_rate", "false_positive_rate", "coverage")
+LEADING = ("rmse", "loss", "r2", "coverage", "mae", "accuracy", "auc", "log_loss", "exact_match")
+AT_A_THRESHOLD = ("true_positive_rate", "false_positive_rate", "cost", "auc", "accuracy")
 METHODS = {
     "classical": "Intervals are 95% confidence intervals from the classical standard errors.",
     "robust": "Intervals are 95% confidence intervals from the robust standard errors.",
@@ -36,32 +39,21 @@ class Table:
     note: str = ""
 
 
-def headline_scores(result: Evaluation) -> list[dict[str, str]]:
-    order = ["rmse", "loss", "r2", "coverage", "mae", "accuracy", "auc", "log_loss"]
-    order += ["exact_match"]
-    if result.fitted.target.threshold_in_use is not None:
-        order = ["true_positive_rate", "false_positive_rate", "cost", "auc", "accuracy"]
-    cards = []
+def headline_scores(result: Evaluation) -> Iterator[dict[str, str]]:
+    order = LEADING if result.fitted.target.threshold_in_use is None else AT_A_THRESHOLD
     for metric in [metric for metric in order if metric in result.scores][:4]:
         value, low, high = _figures(metric, result.scores[metric])
         baseline = result.baseline.get(metric)
-        cards.append(
-            {
-                "name": result.heading(metric),
-                "value": value,
-                "range": f"{low} to {high}" if low else "",
-                "baseline": _figures(metric, baseline)[0] if baseline else "",
-            }
-        )
-    return cards
+        yield {
+            "name": result.heading(metric),
+            "value": value,
+            "range": f"{low} to {high}" if low else "",
+            "baseline": _figures(metric, baseline)[0] if baseline else "",
+        }
 
 
 def score_table(result: Evaluation) -> Table:
-    columns = result.columns()
-    rows = [
-        [result.heading(metric), *(shown(scores.get(metric)) for scores in columns.values())]
-        for metric in result.scores
-    ]
+    headings, *rows = result.cells()
     note = (
         "In brackets are 95% confidence intervals. The constant is the best for the training rows."
     )
@@ -70,7 +62,7 @@ def score_table(result: Evaluation) -> Table:
     if result.validation:
         losses = ", ".join(f"{name} {loss:.4g}" for name, loss in result.validation.items())
         note += f" Validation within the training rows chose {result.chosen} (loss: {losses})."
-    return Table(["", *columns], rows, 1, note)
+    return Table(headings, rows, 1, note)
 
 
 def column_table(model: Model, sample: Part) -> Table:
@@ -106,11 +98,7 @@ def weight_table(model: Model, sample: Part) -> Table | None:
     }
     numbers = {name: title for name, title in numbers.items() if frame[name].count()}
     rows = [
-        [
-            *(str(row[name]) for name in labels[:-1]),
-            _term(row),
-            *(_number(row[name], name) for name in numbers),
-        ]
+        [*(str(row[k]) for k in labels[:-1]), _term(row), *(_number(row[k], k) for k in numbers)]
         for row in frame.head(MOST_ROWS).iter_rows(named=True)
     ]
     notes = [_scale_of_weights(model)]
@@ -148,7 +136,7 @@ def _scale_of_weights(model: Model) -> str:
 
 
 def _figures(metric: str, score: Score) -> tuple[str, ...]:
-    if metric not in SHARES:
+    if metric not in PROPORTIONS:
         return rounded(score)
     return tuple("" if at is None else f"{at:.1%}" for at in (score.value, score.low, score.high))
 
