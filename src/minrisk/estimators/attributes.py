@@ -29,7 +29,8 @@ class FittedAttributes:
         """A linear model's weights: one for each encoded column, in the units of the inputs."""
         self._linear()
         # scikit-learn's selectors take coef_ for one weight per input column without checking,
-        # and turn to feature_importances_ only if there is none.
+        # and turn to feature_importances_ only if there is none. They ask for no tag and call no
+        # method first, so only the caller's module tells them from a user.
         if sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection"):
             encoding = self.model_.encoding
             if not np.array_equal(encoding.features.sources, np.arange(encoding.inputs.count)):

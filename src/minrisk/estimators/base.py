@@ -26,9 +26,7 @@ from minrisk.solvers import Descent
 def trains_by_descent(estimator: "Estimator") -> bool:
     hypothesis, solver = estimator.hypothesis, estimator.solver
     is_network = isinstance(hypothesis, Hypothesis) and not hypothesis.is_linear
-    if not (
-        (is_network and isinstance(solver, str) and solver == "auto") or isinstance(solver, Descent)
-    ):
+    if not (isinstance(solver, Descent) or (is_network and solver == "auto")):
         raise AttributeError("partial_fit needs MLP(...), or GD, SGD or Adam as the solver.")
     return True
 
@@ -112,7 +110,9 @@ class Estimator(FittedAttributes, BaseEstimator):  # type: ignore[misc]
             raise TypeError("X is lazy, and partial_fit needs its rows in memory.")
         data = Dataset.of(X, y, memory=spec.memory, **extras)
         start = getattr(self, "model_", None) if spec.warm_start or one_epoch else None
-        self.model_ = fit(spec, data, start, one_epoch=one_epoch, classes=classes)
+        model = fit(spec, data, start, one_epoch=one_epoch, classes=classes)
+        # partial_fit keeps the encoding, and so also the spelling of the file that it came from.
+        self.model_ = replace(model, conventions=start.conventions if start and one_epoch else {})
         return self
 
     def _from_scores(self, X: Any, read: Callable[[Model, Array], Array]) -> Array:

@@ -20,9 +20,8 @@ from minrisk.targets import Cutoff
 
 def _gives_probabilities(classifier: "Classifier") -> bool:
     loss = getattr(classifier, "loss_", classifier.loss)
-    if not getattr(
-        LOSSES.get(loss) if isinstance(loss, str) else loss, "gives_probabilities", False
-    ):
+    loss = LOSSES.get(loss) if isinstance(loss, str) else loss
+    if not getattr(loss, "gives_probabilities", False):
         raise AttributeError("Only the logistic loss gives probabilities. See decision_function.")
     return True
 
@@ -200,7 +199,6 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             Columns are matched by name, where they have names.
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
             A label of any type for each row, or a matrix of 0 and 1 if a row may have several.
-            Beside a lazy X, it may be names of its columns.
         classes : array-like of shape (n_classes,), optional
             All the classes, by default those in the first call's `y`.
         sample_weight : array-like of shape (n_rows,) or str, optional

@@ -184,7 +184,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
             Columns are matched by name, where they have names.
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            The targets. Beside a lazy X, they may be names of its columns.
+            The targets.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
         exposure : array-like of shape (n_rows,), optional
@@ -270,7 +270,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
             Columns are matched by name, where they have names.
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            The targets. Beside a lazy X, they may be names of its columns.
+            The targets.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
         exposure : array-like of shape (n_rows,), optional

@@ -17,9 +17,9 @@ NUMBER = r"^-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".onnx", ".minrisk", ".zip")
 
 
-def write_table(batches: Iterable[pl.DataFrame], path: Path | None) -> None:
-    """The format goes by the suffix. With no path, CSV goes to standard output."""
-    if path is None or str(path) == "-":
+def write_table(batches: Iterable[pl.DataFrame], path: Path) -> None:
+    """The format goes by the suffix. With "-", CSV goes to standard output."""
+    if str(path) == "-":
         _write_csv(batches, sys.stdout.buffer, ",")
         sys.stdout.buffer.flush()
         return
@@ -67,16 +67,3 @@ def _write_parquet(batches: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
             parts.append(Path(folder, f"{number}.parquet"))
             batch.write_parquet(parts[-1], compression="lz4")
         pl.scan_parquet(parts, glob=False).sink_parquet(file)
-
-
-def check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
-    """Refuse before the work starts what could not, or must not, be written after it."""
-    for number, output in enumerate(outputs):
-        if output.is_dir():
-            raise ValueError(f"{output} is a folder. Give the output a file name.")
-        if not output.parent.is_dir():
-            raise ValueError(f"The folder {output.parent} does not exist.")
-        if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
-            raise ValueError(f"{output} is also an input. Give the output another name.")
-        if any(output.resolve() == other.resolve() for other in outputs[:number]):
-            raise ValueError(f"{output} is given for two outputs. Give each its own name.")

@@ -1,66 +1,37 @@
 """Builds the models that a fit to a file chooses among."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
-from minrisk.errors import named
 from minrisk.estimators import Classifier, Regressor, TableEncoder
 from minrisk.fitting.pieces import is_regularized, resolve_encoder, resolve_hypothesis
 from minrisk.hypotheses import Hypothesis
+from minrisk.io.reading.options import listed
+from minrisk.workflow.training_file import TrainingFile
 
 
-@dataclass(frozen=True)
-class Candidates:
-    """`arguments` are further ones of the estimators. `task` is None if nothing settles it yet."""
+def candidates(
+    hypothesis: Hypothesis | str, arguments: dict[str, Any], data: TrainingFile, *, linear: bool
+) -> dict[str, Regressor | Classifier]:
+    """`arguments` are the estimators'. `linear` says that splines or weights are wanted."""
 
-    hypotheses: dict[str, Hypothesis | str]
-    task: str | None
-    arguments: dict[str, Any]
+    def needs(what: str) -> bool:
+        return any(getattr(piece, what, False) for piece in listed(arguments["regularizer"]))
 
-    @classmethod
-    def of(
-        cls, hypothesis: Hypothesis | str, task: str, arguments: dict[str, Any], *, linear: bool
-    ) -> "Candidates":
-        """`linear` says that splines or weights are wanted, which call for a linear model."""
-        if task not in ("auto", "regression", "classification"):
-            raise ValueError(
-                f"task must be 'auto', 'regression' or 'classification', not {task!r}."
-            )
-        if any(arguments.get(name) is not None for name in ("class_weight", "threshold")):
-            if task == "regression":
-                raise ValueError(f"{named('balanced')} and thresholds are for classification.")
-            task = "classification"
-        stated = arguments.get("regularizer")
-        pieces = stated if isinstance(stated, list | tuple) else [stated]
+    selects = arguments["max_columns"] or arguments["refit"]
+    if hypothesis != "auto":
         choices = [hypothesis]
-        if (
-            any(getattr(piece, "needs_a_network", False) for piece in pieces)
-            and hypothesis == "auto"
-        ):
-            choices = ["mlp"]
-        elif hypothesis == "auto":
-            selects = arguments.get("max_columns") or arguments.get("refit")
-            only_linear = any(getattr(piece, "needs_a_linear_model", False) for piece in pieces)
-            is_linear = linear or selects or only_linear or arguments.get("solver") == "normal"
-            choices = ["linear"] if is_linear else ["linear", "mlp"]
-        names = (one if isinstance(one, str) else one.name for one in choices)
-        given = {
-            name: value
-            for name, value in arguments.items()
-            if value is not None or name == "regularizer"
-        }
-        return cls(dict(zip(names, choices, strict=True)), None if task == "auto" else task, given)
-
-    def build(
-        self, task: str, roles: dict[str, Any] | None, **arguments: Any
-    ) -> dict[str, Regressor | Classifier]:
-        """`roles` are arguments of the encoder, if there is one."""
-        kind, models = Classifier if task == Classifier.task else Regressor, {}
-        for name, hypothesis in self.hypotheses.items():
-            model = models[name] = kind(hypothesis, **self.arguments, **arguments)
-            spec, model.encoder = model.to_spec(), None
-            regularized = is_regularized(spec)
-            options = resolve_encoder(spec, resolve_hypothesis(spec), regularized=regularized)
-            if roles is not None and options:
-                model.encoder = TableEncoder(**vars(replace(options, **roles)))
-        return models
+    elif needs("needs_a_network"):
+        choices = ["mlp"]
+    elif linear or selects or needs("needs_a_linear_model") or arguments["solver"] == "normal":
+        choices = ["linear"]
+    else:
+        choices = ["linear", "mlp"]
+    kind, models = Classifier if data.task == Classifier.task else Regressor, {}
+    for choice in choices:
+        model = models[getattr(choice, "name", str(choice))] = kind(choice, **arguments)
+        spec, roles, images = model.to_spec(), data.encoder_roles, needs("needs_one_scale")
+        automatic = resolve_encoder(
+            spec, resolve_hypothesis(spec), regularized=is_regularized(spec), images=images
+        )
+        model.encoder = None if roles is None else TableEncoder(**vars(automatic) | roles)
+    return models

@@ -1,23 +1,23 @@
 """From a model to a file in the ONNX format."""
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from minrisk.io.atomic import replacing
 from minrisk.io.export import to_onnx
-from minrisk.io.model_file import read_model
-from minrisk.io.writing import check_outputs
-from minrisk.workflow.naming import about
+from minrisk.model import Fitted
+from minrisk.workflow.files import File, about, check_outputs, model_of
 
 
-def export_file(model: str | os.PathLike[str], output: str | os.PathLike[str]) -> Any:
-    """Write a saved model as ONNX, as `minrisk export` does.
+def export_file(model: Fitted | File, output: File) -> Any:
+    """Write a model as ONNX, as `minrisk export` does.
 
     Parameters
     ----------
-    model : str or path
-        The model's file.
+    model : Regressor, Classifier, Model, str or path
+        A fitted model, or its file.
     output : str or path
         The file to write. A failure leaves an older one whole.
 
@@ -30,9 +30,9 @@ def export_file(model: str | os.PathLike[str], output: str | os.PathLike[str]) -
     --------
     >>> export_file("penguins.minrisk", "penguins.onnx")  # doctest: +SKIP
     """
-    check_outputs([Path(output)], [Path(model)])
-    fitted = read_model(model)
-    with about(model):
+    check_outputs([Path(output)], model)
+    fitted = model_of(model)
+    with about(model) if isinstance(model, str | os.PathLike) else nullcontext():
         exported = to_onnx(fitted)
     with replacing(output) as file:
         file.write(exported.SerializeToString())

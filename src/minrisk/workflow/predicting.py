@@ -1,8 +1,6 @@
 """From a model and a file to predictions. This imports neither scikit-learn nor Numba."""
 
-import os
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +10,16 @@ from minrisk.encoding.entries import entry_columns
 from minrisk.encoding.matching import by_name, find_columns
 from minrisk.encoding.surprises import Surprises, gathered, withheld
 from minrisk.errors import listing, named
-from minrisk.io.model_file import read_model
 from minrisk.io.reading import Options, TableReader, Trained, labels
+from minrisk.io.reading.options import listed
 from minrisk.io.reading.reader import Batch
-from minrisk.io.writing import check_outputs, write_table
-from minrisk.model import Fitted, Model, as_model
+from minrisk.io.writing import write_table
+from minrisk.model import Fitted, Model
 from minrisk.partitions import Partitions
 from minrisk.threads import Team
-from minrisk.workflow.large_files import Streamer
-from minrisk.workflow.naming import about
+from minrisk.workflow.files import File, about, check_outputs, model_of
+from minrisk.workflow.streaming import Streamer
 
-File = str | os.PathLike[str]
 # Rows are predicted this many at a time, since a column may be encoded as hundreds.
 ROWS = 20_000
 
@@ -69,27 +66,22 @@ def predict_file(
     >>> predict_file(model, "examples/penguins.csv", ids="island").row(0)[:2]
     ('Torgersen', 'Adelie')
     """
-    file, ids = Path(file), [ids] if isinstance(ids, str) else list(ids)
-    path = None if output is None or output == "-" else Path(output)
-    if path:
-        check_outputs(
-            [path], [file, *[Path(one) for one in [model] if isinstance(one, str | os.PathLike)]]
-        )
-    fitted = read_model(model) if isinstance(model, str | os.PathLike) else as_model(model)
+    check_outputs([Path(output)] if output and str(output) != "-" else [], file, model)
+    fitted, file, ids = model_of(model), Path(file), listed(ids)
     if interval is not None and not fitted.target.has_intervals:
         raise ValueError(
             f"{named('interval')} is for regression. A classifier gives probabilities."
         )
     # The true values are not needed, so nothing in their column may stop a prediction.
     reader = TableReader(file, Options(**reading), Trained.of(fitted), with_targets=False)
-    with ExitStack() as stack, about(file), gathered():
+    with Streamer(None, scheduler) as streamer, about(file), gathered():
         tables = (_predictions(fitted, batch, ids, interval) for batch in reader.batches())
         if scheduler:
-            frames = Streamer(None, scheduler, stack).frames(file, reader)
+            frames = streamer.frames(file, reader)
             tables = _on_the_cluster(fitted.for_predicting(intervals=True), frames, ids, interval)
         if output is None:
             return pl.concat(tables, how="vertical_relaxed")
-        write_table(tables, path)
+        write_table(tables, Path(output))
     return None
 
 
@@ -103,7 +95,7 @@ def _predictions(
     predicted = pl.concat(pl.DataFrame(model.target.columns(some)) for some in outcomes)
     if clashes := [column.name for column in carried if column.name in predicted.columns]:
         raise ValueError(
-            f"The output has its own column {listing(clashes)}. Rename the --id column."
+            f"The output has its own column {listing(clashes)}. Rename the {named('id')} column."
         )
     carried = [labels.without(c, [""]) if c.dtype == pl.String else c for c in carried]
     return pl.DataFrame([*carried, *predicted])
@@ -111,8 +103,8 @@ def _predictions(
 
 def _inputs_for(model: Model, table: pl.DataFrame, ids: list[str]) -> pl.DataFrame:
     """A model that goes by position must not be given the target or the identifiers."""
-    if listed := entry_columns(table):
-        return table[listed]
+    if entries := entry_columns(table):
+        return table[entries]
     inputs = model.encoding.inputs
     if inputs.names is not None or table.width == inputs.count:
         return table

@@ -1,26 +1,25 @@
 """From a model and a file with known targets to scores."""
 
-import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from minrisk.encoding.spellings import loosely
+from minrisk.encoding.matching import by_name
 from minrisk.errors import listing, named
 from minrisk.evaluation import Scorecard, score_model
-from minrisk.io.model_file import read_model
 from minrisk.io.reading import Options, TableReader, Trained
-from minrisk.model import Fitted, as_model
-from minrisk.workflow import targets
-from minrisk.workflow.large_files import Streamer
-from minrisk.workflow.naming import about
+from minrisk.io.reading.options import listed
+from minrisk.model import Fitted
+from minrisk.workflow.files import File, about, model_of
+from minrisk.workflow.labelled import Labelled
+from minrisk.workflow.streaming import Streamer
+from minrisk.workflow.tasks import check_target
 
 
 def evaluate_file(
-    model: Fitted | str | os.PathLike[str],
-    file: str | os.PathLike[str],
+    model: Fitted | File,
+    file: File,
     *,
     target: Sequence[str] | str | None = None,
     group: str | None = None,
@@ -62,24 +61,19 @@ def evaluate_file(
     >>> evaluate_file(model, "examples/penguins.csv").scores["accuracy"].value > 0.98
     True
     """
-    fitted = read_model(model) if isinstance(model, str | os.PathLike) else as_model(model)
-    file, names = Path(file), _columns_to_score(fitted.target.names, targets.listed(target))
+    fitted, file = model_of(model), Path(file)
+    names = _columns_to_score(fitted.target.names, listed(target))
     fitted = replace(fitted, target=replace(fitted.target, names=names))
     reader = TableReader(file, Options(**reading), Trained.of(fitted))
-    rows: tuple[Any, Any]
-    with ExitStack() as stack, about(file):
-        if (streamer := Streamer(memory, scheduler, stack)).is_needed(file):
-            rows = targets.split_off_streamed_target(streamer.frames(file, reader), names)
-        else:
-            X, y, _ = targets.split_off_target(reader.read(), names)
-            if fitted.spec.task == "regression":
-                targets.check_target(y, "regression")
-            rows = X, targets.as_target(y)
-        return score_model(fitted, *rows, groups=group, coverage=interval or None)
+    with Streamer(memory, scheduler) as streamer, about(file):
+        rows = Labelled.of_file(streamer.table(file, reader), names)
+        if fitted.spec.task == "regression":
+            check_target(rows.y, "regression")
+        return score_model(fitted, *rows.pair, groups=group, coverage=interval or None)
 
 
 def _columns_to_score(trained: list[str] | None, given: list[str]) -> list[str]:
-    """In the order of the model's outputs."""
+    """In the order of the model's outputs. A name from training keeps its place among them."""
     if not given:
         if not trained:
             raise ValueError(f"The model does not know its target's name. Pass {named('target')}.")
@@ -88,4 +82,6 @@ def _columns_to_score(trained: list[str] | None, given: list[str]) -> list[str]:
         raise ValueError(
             f"The model predicts {listing(trained)}. Pass one {named('target')} for each."
         )
-    return trained if trained and set(map(loosely, given)) == set(map(loosely, trained)) else given
+    places = [by_name(given, trained)(name) for name in trained] if trained else [-1] * len(given)
+    others = (name for j, name in enumerate(given) if j not in places)
+    return [given[j] if j >= 0 else next(others) for j in places]

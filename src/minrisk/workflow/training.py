@@ -1,39 +1,35 @@
 """From a file to a model: choose and score one, then refit it on all rows."""
 
-from __future__ import annotations
-
-import os
-import sys
 import time as clock
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from minrisk.data import Dataset
 from minrisk.encoding.truncation import TruncationWarning
 from minrisk.errors import counted, named
 from minrisk.estimators import Classifier, Regressor
 from minrisk.evaluation import Evaluation, evaluate
-from minrisk.evaluation.choosing import Announcer, choose
+from minrisk.evaluation.choosing import Announcer, announcer, choose
 from minrisk.hypotheses import Hypothesis
 from minrisk.inspection.coefficients import table_of
 from minrisk.io.model_file import save
-from minrisk.io.writing import check_outputs, check_suffix, write_table
+from minrisk.io.reading.options import listed
+from minrisk.io.writing import check_suffix, write_table
 from minrisk.model import Model, as_model
 from minrisk.model.spec import Reporter
 from minrisk.targets import Threshold
 from minrisk.warning import overheard, silenced
-from minrisk.workflow.candidates import Candidates
-from minrisk.workflow.large_files import Streamer
-from minrisk.workflow.naming import about
-from minrisk.workflow.targets import listed
+from minrisk.workflow.candidates import candidates
+from minrisk.workflow.files import File, about, check_outputs
+from minrisk.workflow.streaming import Streamer
+from minrisk.workflow.tasks import stated_task
 from minrisk.workflow.training_file import Roles, TrainingFile
 
-File = str | os.PathLike[str]
+TABLES = ("predictions", "coefficients")
 Names = Sequence[str] | str | None
 
 
@@ -73,27 +69,24 @@ class Training:
             "checks": [vars(check) for check in result.checks] if result else [],
             "hypothesis": self.hypothesis,
             "loss": model.loss.name,
-            **{
-                name: getattr(model.result, name)
-                for name in ("solver", "status", "objective", "gap")
-            },
+            **{key: getattr(model.result, key) for key in ("solver", "status", "objective", "gap")},
             "threshold": None if abs(threshold or 0) == float("inf") else threshold,
             "task": file.task,
             "rows": file.survey.rows,
-            "skipped_rows": file.skipped_rows,
-            "columns": file.described,
+            "skipped_rows": file.survey.skipped,
+            "columns": file.survey.columns(),
         }
 
     def predictions(self) -> pl.DataFrame:
         """The scored rows, each with its `row` counted from 1 among all those of its file."""
         if self.evaluation is None or self.evaluation.trial is None:
             raise ValueError("Predictions need rows in memory that were held out.")
-        rows = self.file.positions[self.evaluation.rows] + 1
-        return pl.DataFrame(self.evaluation.predictions.with_columns(row=rows))
+        rows = (self.file.test or self.file.rows).positions[self.evaluation.rows] + 1
+        return self.evaluation.predictions.with_columns(row=rows)
 
     def coefficients(self) -> pl.DataFrame:
         """A linear model's `coefficient_table`, for rows that fit in memory."""
-        if (part := self.file.rows().whole) is None:
+        if (part := self.file.dataset().whole) is None:
             raise ValueError("The coefficient table needs all rows in memory.")
         return table_of(self.model.model_, part)
 
@@ -216,70 +209,50 @@ def fit_file(
     >>> training.evaluation.scores["accuracy"].value > 0.95, training.summary()["task"]
     (True, 'classification')
     """
-    say = verbose if callable(verbose) else _print if verbose else lambda line: None
-    arguments = {"loss": loss, "regularizer": regularizer, "solver": solver, "refit": refit}
-    arguments |= {"max_columns": max_columns, "n_jobs": n_jobs, "random_state": random_state}
-    arguments |= {"class_weight": "balanced" if balanced else None, "threshold": threshold}
-    candidates = Candidates.of(hypothesis, task, arguments, linear=bool(splines or coefficients))
-    columns: list[Any] = [*map(listed, (drop, nominal, real, date, text, splines))]
-    columns += [dict(ordinal or {}), max_levels, max_words, group, time]
-    roles = Roles(*columns)
-    wanted = {"report": report, "predictions": predictions, "coefficients": coefficients}
-    paths = {name: Path(path) for name, path in ({"output": output} | wanted).items() if path}
-    check_outputs(list(paths.values()), [Path(path) for path in (file, test) if path])
-    for table in paths.keys() & {"predictions", "coefficients"}:
+    arguments = {"regularizer": regularizer, "solver": solver, "max_columns": max_columns}
+    arguments |= {"refit": refit, "n_jobs": n_jobs, "random_state": random_state}
+    arguments |= _given(loss=loss, threshold=threshold, verbose=progress)
+    arguments |= {"class_weight": "balanced"} if balanced else {}
+    known_task, say = stated_task(task, arguments), announcer(verbose)
+    columns = {"targets": target, "drop": drop, "nominal": nominal, "real": real, "date": date}
+    columns |= {"text": text, "splines": splines}
+    encoder = _given(ordinal=dict(ordinal or {}), max_levels=max_levels, max_words=max_words)
+    roles = Roles({role: listed(names) for role, names in columns.items()}, encoder, group, time)
+    wanted = _given(report=report, predictions=predictions, coefficients=coefficients)
+    paths = {name: Path(path) for name, path in _given(output=output, **wanted).items()}
+    check_outputs(list(paths.values()), file, test)
+    for table in paths.keys() & TABLES:
         check_suffix(paths[table])
     if (report or predictions) and not (holdout or folds or test):
         raise ValueError("A report and predictions need rows to score on, and holdout is 0.")
-    with ExitStack() as stack, about(file := Path(file)), overheard() as notes:
-        streamer = Streamer(memory, scheduler, stack)
-        if is_large := streamer.is_needed(file):
-            _refuse_what_needs_memory({"time": time} | wanted)
-        source = file, reading, listed(target), roles, candidates
-        data = TrainingFile.read(*source, streamer if is_large else None, say)
+    if group is not None and time is not None:
+        raise ValueError("Hold out whole groups or the latest rows, not both.")
+
+    with Streamer(memory, scheduler) as own, about(file := Path(file)), overheard() as notes:
+        streamer = own if own.is_needed(file) else None
+        if streamer and (refused := " and ".join(map(named, _given(time=time, **wanted)))):
+            raise ValueError(
+                f"This table is streamed, and {refused} would need all its rows in memory. Leave "
+                f"that out, or raise {named('memory')}."
+            )
+        data = TrainingFile.read(file, reading, roles, known_task, streamer, say)
         if test is not None:
             with about(test):
-                data = data.with_test(Path(test), reading, streamer if is_large else None)
-        options: dict[str, Any] = {"verbose": progress or False}
+                data = data.with_test(Path(test), reading, streamer)
         if data.task == Regressor.task and not interval:
-            options["intervals"] = False
-        models = candidates.build(data.task, data.encoder_roles, **options)
+            arguments["intervals"] = False
+        models = candidates(hypothesis, arguments, data, linear=bool(splines or coefficients))
         # Reading told of it for all rows, and each fit on some of them would give other counts.
         with silenced(TruncationWarning):
             name, model, result = _train(models, data, holdout, folds, interval, say)
-        fitted = models[name].with_model(replace(model, conventions=data.conventions))
-        training = Training(fitted.set_params(verbose=False), name, result, data, paths, notes)
-        _write(training, file)
+        fitted = models[name].with_model(model).set_params(verbose=False)
+        training = Training(fitted, name, result, data, paths, notes)
+        _write(training, None if str(file) == "-" else file.name)
     return training
 
 
-def _refuse_what_needs_memory(given: dict[str, Any]) -> None:
-    if names := [named(name) for name, value in given.items() if value]:
-        raise ValueError(
-            f"This table is streamed, and {' and '.join(names)} would need all its rows in memory. "
-            f"Leave that out, or raise {named('memory')}."
-        )
-
-
-def _write(training: Training, file: Path) -> None:
-    """All that can be refused comes before the first file is replaced."""
-    paths, makers = (
-        training.paths,
-        {"predictions": training.predictions, "coefficients": training.coefficients},
-    )
-    tables = {paths[name]: make() for name, make in makers.items() if name in paths}
-    if "report" in paths and training.evaluation:
-        from minrisk.report import write_report
-
-        about_it: dict[str, Any] = {
-            "source": None if str(file) == "-" else file.name,
-            "notes": training.notes,
-        }
-        write_report(training.evaluation, paths["report"], model=training.model, **about_it)
-    for path, table in tables.items():
-        write_table([table], path)
-    if "output" in paths:
-        save(training.model, paths["output"])
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 def _train(
@@ -291,49 +264,50 @@ def _train(
     say: Announcer,
 ) -> tuple[str, Model, Evaluation | None]:
     start, result, rows = clock.perf_counter(), None, counted(data.survey.rows, "row")
-    announce, seed = _each_once(say), next(iter(models.values())).random_state
+    seed, conventions = next(iter(models.values())).random_state, data.trained.conventions
+    # Each fold goes through the same stages, which are said once.
+    announce = cache(lambda stage: say(f"{stage}."))
     if holdout or folds or data.test:
         result = evaluate(
             models,
-            data.X,
-            data.y,
+            *data.rows.pair,
             holdout=holdout,
             folds=folds,
             groups=data.roles.group,
             time=data.roles.time,
-            test=data.test,
+            test=data.test.pair if data.test else None,
             coverage=interval or None,
             random_state=seed,
             verbose=announce,
         )
+        scored = replace(result.fitted, conventions=conventions)
+        result = replace(result, model=result.model.with_model(scored))
         announce(f"Fitting {result.chosen} on {rows}")
         name, model = result.chosen, as_model(result.refit())
     else:
-        whole: Dataset = replace(data.rows(seed), size=data.survey.rows)
+        whole = data.dataset(seed)
         choice = choose({name: one.to_spec() for name, one in models.items()}, whole, announce)
-        name, model = choice.best, choice.model
         if choice.is_partial:
-            announce(f"Fitting {name} on all rows")
-            model = choice.refit(whole)
+            announce(f"Fitting {choice.best} on all rows")
+        name, model = choice.best, choice.refit(whole) if choice.is_partial else choice.model
     if model.is_pending:
         announce("Calibrating its intervals")
-    model = replace(model, spec=replace(model.spec, verbose=False), calibration=model.intervals)
+    spec = replace(model.spec, verbose=False)
+    model = replace(model, spec=spec, calibration=model.intervals, conventions=conventions)
     seconds = clock.perf_counter() - start
     say(f"Fitted {name} on {rows}: {model.result.status}, after {seconds:.1f} s.")
     return name, model, result
 
 
-def _each_once(say: Callable[[str], None]) -> Announcer:
-    """Each fold goes through the same stages."""
-    said: set[str] = set()
+def _write(training: Training, source: str | None) -> None:
+    """All that can be refused comes before the first file is replaced."""
+    paths, model = training.paths, training.model
+    tables = {paths[name]: getattr(training, name)() for name in TABLES if name in paths}
+    if (path := paths.get("report")) and training.evaluation:
+        from minrisk.report import write_report
 
-    def announce(stage: str) -> None:
-        if stage not in said:
-            said.add(stage)
-            say(f"{stage}.")
-
-    return announce
-
-
-def _print(line: str) -> None:
-    print(line, file=sys.stderr)
+        write_report(training.evaluation, path, model=model, source=source, notes=training.notes)
+    for path, table in tables.items():
+        write_table([table], path)
+    if "output" in paths:
+        save(model, paths["output"])

@@ -1,171 +1,145 @@
 """Reads the table to fit to, and any test table in the same way."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import polars as pl
 
-from minrisk.arrays import Array
 from minrisk.data import Dataset
 from minrisk.encoding import EncoderOptions, Encoding, as_table
+from minrisk.encoding.columns import LEFT_OUT
 from minrisk.encoding.entries import entry_columns
 from minrisk.encoding.matching import Inputs, by_name, find_columns
 from minrisk.errors import MissingTargetError, counted
+from minrisk.evaluation.choosing import Announcer
+from minrisk.evaluation.leakage import leakage_notices
 from minrisk.io.reading import Options, TableReader, Trained
-from minrisk.partitions import Partitions
 from minrisk.threads import Team
 from minrisk.warning import warn
-from minrisk.workflow import columns, targets
-from minrisk.workflow.candidates import Candidates
-from minrisk.workflow.large_files import Streamer
-from minrisk.workflow.survey import FileSurvey, few_rows
+from minrisk.workflow.labelled import Labelled, without
+from minrisk.workflow.streaming import Streamer
+from minrisk.workflow.survey import FileSurvey
+from minrisk.workflow.tasks import check_target, guess_task
+
+# Once these kinds are fixed as roles, a fit on any part of the rows takes the columns alike.
+KINDS_OF_ROLES = {"drop": LEFT_OUT, "nominal": ("nominal",), "real": ("real",)}
 
 
 @dataclass(frozen=True)
 class Roles:
-    """What the user says of the columns."""
+    """What the user says of the table: the `columns` that have each role, and of its `encoder`."""
 
-    drop: list[str]
-    nominal: list[str]
-    real: list[str]
-    date: list[str]
-    text: list[str]
-    splines: list[str]
-    ordinal: dict[str, Sequence[Any]]
-    max_levels: int | None
-    max_words: int | None
+    columns: dict[str, list[str]]
+    encoder: dict[str, Any]
     group: str | None
     time: str | None
 
     def for_reading(self) -> dict[str, Any]:
         """A dropped column is left as text, so that nothing in it can stop the reading."""
-        unread = [n for n in self.drop if self.time is None or by_name([n])(self.time) != 0]
-        text = [*unread, *self.text, *self.ordinal]
-        return {"real": self.real, "date": self.date, "nominal": self.nominal, "text": text}
+        unread = [n for n in self.columns["drop"] if not self.time or by_name([n])(self.time) != 0]
+        text = [*unread, *self.columns["text"], *self.encoder["ordinal"]]
+        same = {role: self.columns[role] for role in ("targets", "real", "date", "nominal")}
+        return same | {"text": text}
 
-    def for_encoding(
-        self, names: list[str], target: list[str], groups: list[str]
-    ) -> dict[str, Any]:
-        """The reader has given the target and the groups their roles. They are no inputs."""
-        roles = ("drop", "nominal", "real", "text", "splines")
-        found = {
-            role: [names[j] for j in find_columns(getattr(self, role), names)] for role in roles
-        }
-        if both := set(found["drop"]) & set(target):
-            raise ValueError(f"{both.pop()!r} is the target, so it cannot be dropped.")
-        inputs = {
-            role: [n for n in some if n not in target + groups] for role, some in found.items()
-        }
-        limits = {"max_levels": self.max_levels, "max_words": self.max_words}
-        return inputs | {"ordinal": self.ordinal} | {name: n for name, n in limits.items() if n}
+    def for_encoding(self, names: list[str], y: list[str], groups: list[str]) -> dict[str, Any]:
+        """The reader has given the targets, `y`, and the groups their roles. They are no inputs."""
+        arguments = dict(self.encoder)
+        for role in ("drop", "nominal", "real", "text", "splines"):
+            found = [names[j] for j in find_columns(self.columns[role], names)]
+            if role == "drop" and (both := set(found) & set(y)):
+                raise ValueError(f"{both.pop()!r} is the target, so it cannot be dropped.")
+            arguments[role] = [name for name in found if name not in y + groups]
+        return arguments
 
 
 @dataclass(frozen=True)
 class TrainingFile:
-    """`X` and `y` are as `evaluate` takes them: frames, or partitions and names.
+    """`encoder_roles` are arguments for the encoder, or None for sparse rows, which take none."""
 
-    `encoder_roles` are arguments for the encoder, or None for sparse rows, which take none.
-    """
-
-    X: Any
-    y: Any
+    rows: Labelled
     survey: FileSurvey
     task: str
     roles: Roles
     encoder_roles: dict[str, Any] | None
-    described: list[dict[str, Any]]
-    skipped_rows: int
-    conventions: dict[str, Any]
-    # Those of the rows that have a target, in the test table if there is one.
-    positions: Array
-    test: tuple[Any, Any] | None = None
+    # How to read another file of this table.
+    trained: Trained
+    test: Labelled | None = None
 
     @classmethod
     def read(
         cls,
         file: Path,
         reading: dict[str, Any],
-        target: list[str],
         roles: Roles,
-        candidates: Candidates,
+        task: str | None,
         streamer: Streamer | None,
-        say: Callable[[str], None],
-    ) -> TrainingFile:
-        """With a `streamer`, the file is read in parts."""
-        reader = TableReader(file, Options(**reading, **roles.for_reading(), targets=target))
+        say: Announcer,
+    ) -> Self:
+        """With a `streamer`, the file is read in parts. Without a `task`, it is guessed."""
+        reader = TableReader(file, Options(**reading, **roles.for_reading()))
         frames = streamer and streamer.frames(file, reader)
         table = next(frames.each(pl.DataFrame.clear, Team())) if frames else reader.read()
-        is_sparse = bool(entry_columns(table))
+        is_sparse, target = bool(entry_columns(table)), roles.columns["targets"]
         if not (target or is_sparse):
             raise MissingTargetError("Name the column to predict.")
-        X, y, kept = targets.with_targets(table, target or table.columns[:1])
-        names, skipped = y.columns, table.height - X.height
-        groups = [X.columns[j] for j in find_columns(roles.group, X.columns)]
-        find_columns(roles.time, X.columns)
+        rows = (Labelled.of if frames else Labelled.of_file)(table, target or table.columns[:1])
+        y, names = rows.y, rows.y.columns
+        groups = [rows.X.columns[j] for j in find_columns(roles.group, rows.X.columns)]
+        find_columns(roles.time, rows.X.columns)
         stated = roles.for_encoding(table.columns, names, groups)
         if is_sparse and any(stated.values()):
             raise ValueError("Sparse rows are used as they are: their columns take no roles.")
-        options = EncoderOptions(**stated)
+        options, survey = EncoderOptions(**stated), None
         if frames and streamer:
             say("The table is streamed in parts.")
             frames, team = frames.held(), streamer.team()
-            survey, skipped = FileSurvey.of_parts(frames, names, groups, options, team)
-            frames = targets.only_with_targets(frames, names)
-            X, y, _ = targets.with_targets(few_rows(frames, survey.rows, team), names)
-            task = _checked_task(survey.y, candidates, table)
-        else:
-            targets.mention_skipped(names, X.height, table.height)
-            task, inputs = _checked_task(y, candidates, table), targets.without(X, groups)
-            encoding = None if is_sparse else options.learn(as_table(inputs), np.ones(X.height))
-            survey = FileSurvey(X.height, y, encoding, np.array(inputs.null_count().row(0)))
+            survey, y = FileSurvey.of_parts(frames, names, groups, options, team)
+            rows = Labelled.streamed(frames, names, survey.rows, team)
+        check_target(y, task := task or guess_task(y, table))
+        X = without(rows.X, groups)
+        survey = survey or FileSurvey.of(X, table.height - X.height, options)
         say(f"Read {counted(survey.rows, 'row')} for {task}.")
-        described, fixed = [], None
-        if survey.encoding:
-            found = survey.encoding.described
-            say(columns.format_columns(described := columns.describe(found, survey.gaps.tolist())))
-            for text in columns.leakage(found, targets.without(X, groups), y, task):
-                warn(text)
-            fixed = stated | columns.fixed_roles(found)
-        rows, to = (frames, targets.as_names(names)) if frames else (X, targets.as_target(y))
-        return cls(
-            rows, to, survey, task, roles, fixed, described, skipped, reader.to_remember(), kept
-        )
+        encoding = survey.encoding or Encoding(Inputs.of(as_table(X)))
+        if not is_sparse:
+            say(str(survey))
+            _mention_leakage(encoding, X, rows.y, task)
+            for role, kinds in KINDS_OF_ROLES.items():
+                stated[role] = [encoding.described[j].name for j in encoding.of_kinds(*kinds)]
+        has_classes = task == "classification" and y.width == 1
+        labels = y.to_series().unique().to_numpy() if has_classes else None
+        trained = Trained(encoding, names, labels, reader.to_remember())
+        return cls(rows, survey, task, roles, None if is_sparse else stated, trained)
 
-    def rows(self, seed: int = 0) -> Dataset:
-        return Dataset.of(self.X, self.y, seed=seed, groups=self.roles.group, time=self.roles.time)
+    def dataset(self, seed: int = 0) -> Dataset:
+        data = Dataset.of(*self.rows.pair, seed=seed, groups=self.roles.group, time=self.roles.time)
+        return replace(data, size=self.survey.rows)
 
-    def with_test(
-        self, file: Path, reading: dict[str, Any], streamer: Streamer | None
-    ) -> TrainingFile:
+    def with_test(self, file: Path, reading: dict[str, Any], streamer: Streamer | None) -> Self:
         """Before any fit, so that a fault in it costs no time."""
-        names, y, time = self.survey.y.columns, self.survey.y, self.roles.time
-        encoding = self.survey.encoding or Encoding(Inputs.of(as_table(self.X)))
-        is_one_class = self.task == "classification" and y.width == 1
-        labels = y.to_series().unique().to_numpy() if is_one_class else None
-        options = replace(Options(**reading), drop_rows=(), keep_rows=())
-        if time is not None:
-            is_number = self.X.dtypes[find_columns(time, self.X.columns)[0]].is_numeric()
-            options = replace(options, **{"real" if is_number else "date": [time]})  # type: ignore[arg-type]
-        reader = TableReader(file, options, Trained(encoding, names, labels, self.conventions))
-        test: tuple[Partitions, Any] | None = None
+        options: dict[str, Any] = reading | {"drop_rows": (), "keep_rows": ()}
+        for j in find_columns(time := self.roles.time, self.rows.X.columns):
+            options["real" if self.rows.X.dtypes[j].is_numeric() else "date"] = [time]
+        reader = TableReader(file, Options(**options), self.trained)
         with _without_advice_on_rows():
-            if streamer and streamer.is_needed(file):
-                test = targets.split_off_streamed_target(streamer.frames(file, reader), names)
-            table = next(test[0].each(pl.DataFrame.head, Team())) if test else reader.read()
-        X, y, kept = targets.split_off_target(table, names)
+            table = streamer.table(file, reader) if streamer else reader.read()
+            test = Labelled.of_file(table, self.rows.y.columns)
         if self.task == "regression":
-            targets.check_target(y, self.task)
+            check_target(test.y, self.task)
         if self.survey.encoding:
-            encoding.locate(as_table(X))
-        find_columns(self.roles.group, X.columns)
-        return replace(self, test=test or (X, targets.as_target(y)), positions=kept)
+            self.survey.encoding.locate(as_table(test.X))
+        find_columns(self.roles.group, test.X.columns)
+        return replace(self, test=test)
+
+
+def _mention_leakage(encoding: Encoding, X: pl.DataFrame, y: pl.DataFrame, task: str) -> None:
+    by_class = task == "classification"
+    targets = {c.name: (c.rank("dense") if by_class else c).cast(pl.Float64).to_numpy() for c in y}
+    for text in leakage_notices(as_table(X), encoding.described, targets, by_class=by_class):
+        warn(text)
 
 
 @contextmanager
@@ -180,11 +154,3 @@ def _without_advice_on_rows() -> Iterator[None]:
             raise
         remedy = "Correct this file, since row numbers in options are those of the training file."
         raise ValueError(" ".join([*kept, remedy])) from None
-
-
-def _checked_task(y: pl.DataFrame, candidates: Candidates, table: pl.DataFrame) -> str:
-    in_words = any(table.schema[column.name] != column.dtype for column in y)
-    loss = candidates.arguments.get("loss")
-    task = candidates.task or targets.guess_task(y, loss, in_words=in_words and y.width > 1)
-    targets.check_target(y, task)
-    return task

@@ -1,9 +1,6 @@
 """Decides whether a file is streamed, and opens it in parts: here, or on a cluster."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -16,31 +13,31 @@ from minrisk.partitions import LocalPartitions, Partitions
 from minrisk.threads import Team, teamwork
 
 
-@dataclass(frozen=True)
-class Streamer:
-    """Temporary files and the connection to a cluster last as long as its `stack`."""
+class Streamer(ExitStack):
+    """Temporary files and the connection to a cluster last until it is closed."""
 
-    memory: float | str | None
-    scheduler: str | None
-    stack: ExitStack
+    def __init__(self, memory: float | str | None, scheduler: str | None) -> None:
+        super().__init__()
+        self.memory, self.scheduler = memory, scheduler
 
     def is_needed(self, file: Path) -> bool:
         kind, cells = size_up(file)
         fits = budget.fits(cells, self.memory)
         return bool(self.scheduler) or not (kind is None or fits)
 
+    def table(self, file: Path, reader: TableReader) -> Partitions | pl.DataFrame:
+        return self.frames(file, reader) if self.is_needed(file) else reader.read()
+
     def frames(self, file: Path, reader: TableReader) -> Partitions:
-        kind, memory = size_up(file)[0], self.memory
         if self.scheduler:
             return self._on_the_cluster(file, reader)
-        frames = LocalPartitions.of(
-            lambda: frames_of(reader, kind or "text", budget.cells_per_part(memory))
-        )
+        kind, cells = size_up(file)[0] or "text", budget.cells_per_part(self.memory)
+        frames = LocalPartitions.of(lambda: frames_of(reader, kind, cells))
         # Text is slow to read, so it is read once.
         return frames if kind == "parquet" else frames.kept(self.team())
 
     def team(self) -> Team:
-        return self.stack.enter_context(teamwork(None))
+        return self.enter_context(teamwork(None))
 
     def _on_the_cluster(self, file: Path, reader: TableReader) -> Partitions:
         options = reader.options
@@ -50,10 +47,9 @@ class Streamer:
                 f"{named('scheduler')} needs Parquet, which workers can read in parts, and {file} "
                 "is not."
             )
-        if options.missing or options.date or options.drop_rows or reader.missing:
-            raise ValueError(
-                "On a cluster, Parquet is read as it is: no --missing, --date or --drop-rows."
-            )
+        if reader.missing or options.date or options.drop_rows:
+            refused = f"{named('missing')}, {named('date')} or {named('drop_rows')}"
+            raise ValueError(f"On a cluster, Parquet is read as it is: no {refused}.")
         try:
             import dask
             import distributed
@@ -64,21 +60,12 @@ class Streamer:
         from minrisk.partitions.cluster import ClusterPartitions
 
         try:
-            client = self.stack.enter_context(distributed.Client(self.scheduler))
+            client = self.enter_context(distributed.Client(self.scheduler))
         except OSError as error:
             raise ValueError(f"No Dask scheduler answers: {error}.") from None
         table = parquet.ParquetTable(file)
         table.prepare(options, is_trained=reader.model is not None)
         height, width = table.shape
         size = parquet.BLOCKS_PER_READ * budget.rows_per_part(width, self.memory)
-        read = dask.delayed(_Slices(table, size), traverse=False)
-        return ClusterPartitions(client, [read(start) for start in range(0, height, size)])
-
-
-@dataclass(frozen=True, eq=False)
-class _Slices:
-    table: parquet.ParquetTable
-    size: int
-
-    def __call__(self, start: int) -> pl.DataFrame:
-        return self.table.slice(start, self.size)
+        read = dask.delayed(table.slice)
+        return ClusterPartitions(client, [read(start, size) for start in range(0, height, size)])

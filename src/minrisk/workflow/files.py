@@ -1,0 +1,43 @@
+"""What the workflows share about the files that they are given."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from minrisk.io.model_file import read_model
+from minrisk.io.reading.source import name_of
+from minrisk.model import Fitted, Model, as_model
+
+File = str | os.PathLike[str]
+
+
+@contextmanager
+def about(file: File) -> Iterator[None]:
+    """As an OSError does, an error gets the file's name as its `filename`, unless it has one."""
+    name = name_of(file)
+    try:
+        yield
+    except Exception as error:
+        if not getattr(error, "filename", None) and not str(error).startswith(f"{name}: "):
+            error.filename = name  # type: ignore[attr-defined]
+            error.add_note(f"In {name}.")
+        raise
+
+
+def model_of(model: Fitted | File) -> Model:
+    return read_model(model) if isinstance(model, str | os.PathLike) else as_model(model)
+
+
+def check_outputs(outputs: list[Path], *inputs: Fitted | File | None) -> None:
+    """Refuse before the work starts what could not, or must not, be written after it."""
+    files = [Path(one) for one in inputs if isinstance(one, str | os.PathLike)]
+    for number, output in enumerate(outputs):
+        if output.is_dir():
+            raise ValueError(f"{output} is a folder. Give the output a file name.")
+        if not output.parent.is_dir():
+            raise ValueError(f"The folder {output.parent} does not exist.")
+        if output.is_file() and any(file.exists() and output.samefile(file) for file in files):
+            raise ValueError(f"{output} is also an input. Give the output another name.")
+        if any(output.resolve() == other.resolve() for other in outputs[:number]):
+            raise ValueError(f"{output} is given for two outputs. Give each its own name.")
