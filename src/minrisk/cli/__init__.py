@@ -1,4 +1,4 @@
-"""The command line. Commands import the library only when they run, so `--help` is quick."""
+"""The command line. The library is imported only once a command runs, so `--help` is quick."""
 
 import signal
 import sys

@@ -3,40 +3,31 @@
 import json
 from typing import Annotated, Any
 
-from typer import Option
-
+import minrisk as mr
+from minrisk.cli import options
 from minrisk.cli.messages import plain_errors
-from minrisk.cli.options import (
-    Capacity,
-    Group,
-    Json,
-    ModelFile,
-    TableFile,
-    reading_options,
-    with_options,
-)
+from minrisk.cli.options import taking
+from minrisk.limits import DEFAULT_MEMORY
 
 
-@with_options(capacity=Capacity, reading=reading_options)
+@options.with_reading_options
 def evaluate(
-    model_file: ModelFile,
-    file: TableFile,
-    capacity: Capacity,
+    model_file: options.ModelFile,
+    file: options.TableFile,
     reading: dict[str, Any],
     target: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="The true values, if not named as in training."),
+        list[str] | None, taking("COLUMN", "The true values, if not named as in training.")
     ] = None,
-    group: Group = None,
+    group: options.Group = None,
     interval: Annotated[
-        float, Option(metavar="COVERAGE", help="The prediction intervals to measure, or 0.")
+        float, taking("COVERAGE", "The prediction intervals to measure, or 0.")
     ] = 0.9,
-    as_json: Json = False,
+    as_json: options.Json = False,
+    memory: options.Memory = DEFAULT_MEMORY,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Score a saved model on a table with known targets, beside the best constant for them."""
-    import minrisk as mr
-
+    given: dict[str, Any] = {"group": group, "memory": memory, "scheduler": scheduler} | reading
     with plain_errors() as warnings:
-        options: dict[str, Any] = {"target": target, "group": group, "interval": interval}
-        card = mr.evaluate_file(model_file, file, **options, **vars(capacity), **reading)
+        card = mr.evaluate_file(model_file, file, target=target, interval=interval, **given)
     print(json.dumps(card.summary() | {"warnings": warnings}, indent=2) if as_json else card)

@@ -6,8 +6,10 @@ from typing import Annotated
 
 from typer import Argument
 
+import minrisk as mr
 from minrisk.cli.messages import plain_errors
 from minrisk.cli.options import Json, ModelFile
+from minrisk.errors import listing
 
 
 def export(
@@ -16,14 +18,9 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a saved model, with its encoding of numbers and categories, as ONNX."""
-    import minrisk as mr
-    from minrisk.errors import listing
-
     with plain_errors():
-        exported = mr.export_file(model_file, output)
-    inputs, outputs = (
-        [v.name for v in values] for values in (exported.graph.input, exported.graph.output)
-    )
+        graph = mr.export_file(model_file, output).graph
+    inputs, outputs = ([value.name for value in values] for values in (graph.input, graph.output))
     if as_json:
         print(json.dumps({"model": str(output), "inputs": inputs, "outputs": outputs}, indent=2))
     else:

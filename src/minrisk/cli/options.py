@@ -3,53 +3,38 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from minrisk.limits import DEFAULT_MEMORY
-
 Command = Callable[..., None]
-TableFile = Annotated[
-    Path,
-    Argument(
-        metavar="FILE",
-        help="Text, ARFF, svmlight, xlsx, Parquet or a folder of it; - for standard input.",
-    ),
-]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit saved.")]
-Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
-
-Scheduler = Annotated[
-    str | None,
-    Option(
-        metavar="ADDRESS", help="A Dask cluster to work on, whose workers can read the Parquet."
-    ),
-]
-Group = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="Rows that share this column's value belong together."),
-]
-
-
-@dataclass(frozen=True)
-class Capacity:
-    memory: Annotated[
-        str, Option(metavar="SIZE", help="A table that would need more is streamed in parts.")
-    ] = DEFAULT_MEMORY
-    scheduler: Scheduler = None
-
-
 Ragged = StrEnum("Ragged", "fill drop")
 Decimal = StrEnum("Decimal", "point comma")
 DateOrder = StrEnum("DateOrder", "dmy mdy ymd")
 
 
-def repeated(metavar: str, text: str) -> Any:
-    return Option(metavar=metavar, help=f"{text} May be repeated.")
+def taking(metavar: str, text: str, *flags: str, **limits: Any) -> Any:
+    """An option with a value. Without `flags`, it has the name of its parameter."""
+    return Option(*flags, metavar=metavar, help=text, **limits)
+
+
+def repeated(text: str, *flags: str, metavar: str = "COLUMN") -> Any:
+    return taking(metavar, f"{text} May be repeated.", *flags)
+
+
+FORMATS = "Text, ARFF, svmlight, xlsx, Parquet or a folder of it; - for standard input."
+TableFile = Annotated[Path, Argument(metavar="FILE", help=FORMATS)]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit saved.")]
+Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
+Memory = Annotated[str, taking("SIZE", "A table that would need more is streamed in parts.")]
+Scheduler = Annotated[
+    str | None, taking("ADDRESS", "A Dask cluster to work on, whose workers can read the Parquet.")
+]
+Group = Annotated[
+    str | None, taking("COLUMN", "Rows that share this column's value belong together.")
+]
 
 
 def _row_numbers(texts: list[str] | None) -> list[int]:
@@ -60,22 +45,18 @@ def _row_numbers(texts: list[str] | None) -> list[int]:
 
 
 def reading_options(
-    sheet: Annotated[
-        str | None, Option(metavar="NAME", help="A workbook's sheet, or its number.")
-    ] = None,
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="The encoding of a text file.")
-    ] = None,
+    sheet: Annotated[str | None, taking("NAME", "A workbook's sheet, or its number.")] = None,
+    encoding: Annotated[str | None, taking("NAME", "The encoding of a text file.")] = None,
     separator: Annotated[
-        str | None, Option(metavar="MARK", help="The mark between cells, tab or space.")
+        str | None, taking("MARK", "The mark between cells, tab or space.")
     ] = None,
     quotes: Annotated[bool | None, Option(help="Whether quotation marks enclose cells.")] = None,
     header_row: Annotated[
-        int | None, Option(min=0, metavar="N", help="The header's row, or 0 for none.")
+        int | None, taking("N", "The header's row, or 0 for none.", min=0)
     ] = None,
-    drop_rows: Annotated[list[str] | None, Option(metavar="N,N", help="Rows to leave out.")] = None,
+    drop_rows: Annotated[list[str] | None, taking("N,N", "Rows to leave out.")] = None,
     keep_rows: Annotated[
-        list[str] | None, Option(metavar="N,N", help="Rows to keep that look like totals or units.")
+        list[str] | None, taking("N,N", "Rows to keep that look like totals or units.")
     ] = None,
     ragged: Annotated[
         Ragged | None, Option(help="Fill short rows, or drop short and long ones.")
@@ -85,9 +66,9 @@ def reading_options(
     ] = False,
     decimal: Annotated[Decimal | None, Option(help="The decimal mark, for 1.234.")] = None,
     date_order: Annotated[DateOrder | None, Option(help="The order in 01/02/2024.")] = None,
-    missing: Annotated[list[str] | None, repeated("WORD", "Marks a missing value.")] = None,
+    missing: Annotated[list[str] | None, repeated("Marks a missing value.", metavar="WORD")] = None,
     first_index: Annotated[
-        int | None, Option(min=0, max=1, metavar="0|1", help="An svmlight file's first index.")
+        int | None, taking("0|1", "An svmlight file's first index.", min=0, max=1)
     ] = None,
 ) -> dict[str, Any]:
     given = {
@@ -97,21 +78,17 @@ def reading_options(
     return given | {"drop_rows": _row_numbers(drop_rows), "keep_rows": _row_numbers(keep_rows)}
 
 
-def with_options(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
-    """Give a command each group's parameters as options. It receives what the group returns."""
-    shared = {name: inspect.signature(group).parameters for name, group in groups.items()}
+def with_reading_options(command: Command) -> Command:
+    """Give a command the parameters of `reading_options`, whose result it gets as `reading`."""
+    shared = inspect.signature(reading_options).parameters
 
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def with_all_options(**arguments: Any) -> None:
-            for name, group in groups.items():
-                arguments[name] = group(**{key: arguments.pop(key) for key in shared[name]})
-            command(**arguments)
+    @functools.wraps(command)
+    def extended(**options: Any) -> None:
+        reading = reading_options(**{name: options.pop(name) for name in shared})
+        command(**options, reading=reading)
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.name not in groups]
-        parameters = [*own, *(p for group in shared.values() for p in group.values())]
-        with_all_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        with_all_options.__annotations__ = {p.name: p.annotation for p in parameters}
-        return with_all_options
-
-    return decorate
+    own = inspect.signature(command).parameters
+    parameters = [one for name, one in {**own, **shared}.items() if name != "reading"]
+    extended.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    extended.__annotations__ = {one.name: one.annotation for one in parameters}
+    return extended

@@ -3,14 +3,15 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import minrisk as mr
-from minrisk.cli.fit_options import Deciding, Pieces, Roles
 from minrisk.losses import LOSSES
 from minrisk.regularizers import REGULARIZERS
 from minrisk.regularizers.augmentation import ImageAugmentation
 
+THRESHOLD = "threshold false_positive_rate false_positive_cost false_negative_cost positive"
 WORDS = {"true": True, "false": False, "none": None}
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 LIMITS = re.compile(rf"(?:({NUMBER})\s*<=)?\s*(.+?)\s*(?:(<=|>=|=)\s*({NUMBER}))?")
@@ -20,13 +21,13 @@ def parse_hypothesis(text: str) -> Any:
     def mlp(*hidden: int, activation: str = "relu") -> Any:
         return mr.MLP(hidden or mr.MLP().hidden, activation)
 
-    return _parse("--hypothesis", text, {"linear": mr.Linear, "mlp": mlp}, ("linear", "mlp"))
+    return _parse(
+        "--hypothesis", text, {"linear": mr.Linear, "mlp": mlp}, ("auto", "linear", "mlp")
+    )
 
 
 def parse_loss(text: str) -> Any:
-    if ":" not in text:
-        return text.lower()
-    return _parse("--loss", text, LOSSES, ())
+    return _parse("--loss", text, LOSSES, ()) if ":" in text else text.lower()
 
 
 def parse_regularizers(texts: list[str]) -> Any:
@@ -103,46 +104,36 @@ def _parse(
 
 def _value(text: str) -> Any:
     for number in (int, float):
-        try:
+        with suppress(ValueError):
             return number(text)
-        except ValueError:
-            continue
     return WORDS.get(text, text)
 
 
-def parse_pieces(pieces: Pieces) -> dict[str, Any]:
-    """As arguments of `fit_file`."""
-    is_automatic = pieces.hypothesis.lower() == "auto"
-    return {
-        "hypothesis": "auto" if is_automatic else parse_hypothesis(pieces.hypothesis),
-        "loss": None if pieces.loss is None else parse_loss(pieces.loss),
-        "regularizer": parse_regularizers(pieces.regularizer or ["auto"]),
-        "solver": parse_solver(pieces.solver),
-        "task": pieces.task.value,
-        "random_state": pieces.seed,
-        "n_jobs": pieces.jobs,
-        **{name: getattr(pieces, name) for name in ("max_columns", "refit", "balanced")},
-    }
-
-
-def parse_roles(roles: Roles) -> dict[str, Any]:
-    """As arguments of `fit_file`."""
-    given, orders = dict(vars(roles)), {}
-    for text in roles.ordinal or []:
+def parse_orders(texts: list[str]) -> dict[str, list[str]]:
+    orders = {}
+    for text in texts:
         name, equals, levels = text.partition("=")
         if not equals:
             raise ValueError(
                 f"--ordinal {text}: give the levels too, as in size=small,medium,large."
             )
         orders[name] = [level.strip() for level in levels.split(",")]
-    splines = given.pop("spline")
-    return given | {"ordinal": orders, "splines": splines}
+    return orders
 
 
-def parse_threshold(deciding: Deciding) -> "mr.Threshold | None":
-    given = dict(vars(deciding))
-    if all(value is None for value in given.values()):
-        return None
-    threshold = mr.Threshold(given.pop("threshold"), **given)
-    threshold.validate()
-    return threshold
+def as_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """Those of `fit_file`. An option that was not given leaves it its default."""
+    parsers: dict[str, Callable[[Any], Any]] = {
+        "hypothesis": parse_hypothesis,
+        "loss": parse_loss,
+        "regularizer": parse_regularizers,
+        "solver": parse_solver,
+        "task": str,
+        "ordinal": parse_orders,
+    }
+    given = {name: value for name, value in options.items() if value not in (None, [])}
+    given |= {name: parse(given[name]) for name, parse in parsers.items() if name in given}
+    if stated := {name: given.pop(name) for name in THRESHOLD.split() if name in given}:
+        given["threshold"] = mr.Threshold(stated.pop("threshold", None), **stated)
+        given["threshold"].validate()
+    return given
