@@ -13,7 +13,10 @@ from minrisk.problem import Problem
 from minrisk.solvers.convex.costs import Costs, factoring
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS, cholesky, inverse_root
 
-REFINEMENTS = 2
+# The weights in use come from a difference, which loses all digits as `S` nears 0. So this share
+# of the diagonal is added to it, and refinements take that out again.
+import os
+FLOOR, REFINEMENTS = float(os.environ.get("FL",1e-8)), 2
 
 
 def price_by_rows(problem: Problem) -> float:
@@ -37,7 +40,10 @@ class RowSystem:
 
     def factor(self, curvature: Array, penalty: Array) -> Callable[[Array], Array]:
         rows, weights = self.rows, self.rows.normalised_weights[:, None]
-        inverse = np.where(self.is_free, 0.0, 1 / penalty)[:, None]
+        (diagonal,) = rows.reduce(
+            lambda chunk: (chunk.X.gather_squares((weights * curvature)[chunk.span]),)
+        )
+        inverse = np.where(self.is_free, 0.0, 1 / (penalty + FLOOR * np.append(diagonal, 0)))[:, None]
         matrix = rows.design.row_products(inverse[:-1, 0])
         solve = cholesky(matrix, 1 / (weights * curvature)[:, 0] + 1e-15 * matrix.diagonal())
         ties = solve(self.free)
@@ -52,7 +58,6 @@ class RowSystem:
 
         def solve_for_theta(slope: Array) -> Array:
             step = roughly(slope)
-            # The weights in use come from a difference, which loses digits as S nears 0.
             for _ in range(REFINEMENTS):
                 reached = rows.gather(curvature * rows.times(step)) + penalty[:, None] * step
                 step += roughly(slope - reached)
