@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from minrisk.arrays import Array
+from minrisk.encoding import as_table
 from minrisk.encoding.disguises import disguise, near_twins, reading_remedy
 from minrisk.encoding.labels import Labels
-from minrisk.encoding import as_table
 from minrisk.encoding.values import factorize
 from minrisk.errors import listing, named, option
 from minrisk.losses import LOSSES

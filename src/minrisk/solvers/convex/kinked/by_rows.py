@@ -15,8 +15,7 @@ from minrisk.solvers.convex.factor import MAX_UNKNOWNS, cholesky, inverse_root
 
 # The weights in use come from a difference, which loses all digits as `S` nears 0. So this share
 # of the diagonal is added to it, and refinements take that out again.
-import os
-FLOOR, REFINEMENTS = float(os.environ.get("FL",1e-8)), 2
+FLOOR, REFINEMENTS = 2e-12, 2
 
 
 def price_by_rows(problem: Problem) -> float:
@@ -43,7 +42,9 @@ class RowSystem:
         (diagonal,) = rows.reduce(
             lambda chunk: (chunk.X.gather_squares((weights * curvature)[chunk.span]),)
         )
-        inverse = np.where(self.is_free, 0.0, 1 / (penalty + FLOOR * np.append(diagonal, 0)))[:, None]
+        inverse = np.where(self.is_free, 0.0, 1 / (penalty + FLOOR * np.append(diagonal, 0)))[
+            :, None
+        ]
         matrix = rows.design.row_products(inverse[:-1, 0])
         solve = cholesky(matrix, 1 / (weights * curvature)[:, 0] + 1e-15 * matrix.diagonal())
         ties = solve(self.free)

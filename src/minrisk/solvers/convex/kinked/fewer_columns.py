@@ -1,6 +1,5 @@
 """Under a sparse penalty, solves on a growing set of columns, until the others are optimal at 0."""
 
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS
 from minrisk.solvers.convex.kinked.by_rows import price_by_rows
 from minrisk.solvers.convex.kinked.fewer_rows import with_fewer_rows
-from minrisk.solvers.convex.kinked.interior_point import interior_point, price_by_columns
+from minrisk.solvers.convex.kinked.interior_point import interior_point_by_rows, price_by_columns
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Outcome, Trace, widen
 from minrisk.solvers.convex.working_set import newcomers
@@ -29,17 +28,20 @@ def with_fewer_columns(problem: Problem, controls: Controls, start: Array) -> Ou
         narrow = problem.select_columns(columns)
         # A few more rounds like this one are likely, and one on all columns would end the search.
         spent += (price := price_by_columns(narrow))
-        if spent + 2 * price > by_rows and rounds:
-            whole = interior_point(problem, controls, start)
-            return replace(whole, trace=trace + whole.trace)
-        part = with_fewer_rows(narrow, controls, start)
-        dual, trace = narrow.rows.collect(part.dual), trace + part.trace
-        outcome = prove(part.method, problem, widen(part.theta, columns, problem), dual, trace)
+        if is_whole := spent + 2 * price > by_rows and rounds > 0:
+            # If rounding spoils its proof, it has still shown which columns are in use.
+            part, by_rows = interior_point_by_rows(problem, controls), np.inf
+            theta, dual = part.theta, rows.collect(part.dual)
+            chosen = penalty.free | (np.abs(rows.gather(dual)[:-1, 0]) > 0.99 * penalty.l1)
+        else:
+            part = with_fewer_rows(narrow, controls, start)
+            theta, dual = widen(part.theta, columns, problem), narrow.rows.collect(part.dual)
+        outcome = prove(part.method, problem, theta, dual, trace := trace + part.trace)
         if outcome.is_final(problem, controls.tol) or len(trace) >= (controls.max_iter or np.inf):
             return outcome
         dual_gradient = rows.gather(dual)
         dual_gradients = penalty.group_norms(dual_gradient[:-1]).max(axis=1)
-        if not (dual_gradients[~chosen] > penalty.l1).any():
+        if not (is_whole or (dual_gradients[~chosen] > penalty.l1).any()):
             return outcome
         if (rounds := rounds + 1) <= PRUNED_ROUNDS:
             chosen = penalty.free | (chosen & (dual_gradients > 0.7 * penalty.l1))

@@ -1,6 +1,6 @@
 """A primal-dual interior-point method, with Mehrotra's predictor and corrector.
 
-Each iteration factors one system, with an equation per weight or per row, whichever is cheaper.
+Each iteration factors one system, with an equation per weight, or else per row.
 """
 
 from collections.abc import Callable
@@ -13,10 +13,10 @@ from minrisk.losses import Curvature
 from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.basis import find_basis
 from minrisk.solvers.convex.certificate import free_rows
-from minrisk.solvers.convex.costs import NEGLIGIBLE, Costs, factoring
+from minrisk.solvers.convex.costs import Costs, factoring
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS, cholesky
 from minrisk.solvers.convex.hessian import hessian, in_coordinates
-from minrisk.solvers.convex.kinked.by_rows import RowSystem, price_by_rows
+from minrisk.solvers.convex.kinked.by_rows import RowSystem
 from minrisk.solvers.convex.kinked.cones import Balls, Boxes, Move
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Outcome, Trace, constant_model
@@ -36,10 +36,11 @@ def interior_point(
 
     If `careful`, it is slower, but undisturbed by nearly dependent penalized columns.
     """
-    if careful:
-        return follow(_Path(problem, _CarefulSystem(problem)), controls)
-    by_rows = price_by_rows(problem) < price_by_columns(problem) - NEGLIGIBLE
-    return follow(_Path(problem, (RowSystem if by_rows else _System)(problem)), controls)
+    return follow(_Path(problem, (_CarefulSystem if careful else _System)(problem)), controls)
+
+
+def interior_point_by_rows(problem: Problem, controls: Controls) -> Outcome:
+    return follow(_Path(problem, RowSystem(problem)), controls)
 
 
 def price_by_columns(problem: Problem) -> float:
