@@ -60,6 +60,16 @@ def test_predicting_imports_neither_scikit_learn_nor_numba(options):
     assert not imported & {"sklearn", "numba"}
 
 
+def test_a_training_gives_estimators_that_can_be_fitted_again():
+    with pytest.warns(mr.DataWarning, match="Skipped 2 rows"):
+        training = mr.fit_file("penguins.csv", "body_mass_g", hypothesis="linear", nominal="year")
+    table = mr.read_table("penguins.csv").drop_nulls("body_mass_g")
+    X, y = table.drop("body_mass_g"), table["body_mass_g"]
+    for model in (training.model, training.evaluation.model, training.evaluation.refit()):
+        assert type(model) is mr.Regressor
+        assert model.fit(X, y).predict(X) == pytest.approx(training.fitted.predict(X))
+
+
 def sales(rng, count=120):
     x = rng.normal(size=count)
     noise = rng.normal(size=(2, count))

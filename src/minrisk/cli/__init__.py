@@ -1,5 +1,7 @@
 """The command line. The library is imported only once a command runs, so `--help` is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -43,6 +45,9 @@ def _end(number: int, _: object) -> None:
 
 
 def main() -> None:
+    # The libraries make many objects that last, and each full collection would visit them all.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         # A name that the terminal's encoding lacks must not end a command that has done its work.
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

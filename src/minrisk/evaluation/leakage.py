@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy
 
 from minrisk.arrays import Array
 from minrisk.encoding import Table
@@ -45,7 +45,7 @@ def leaking_columns(
         return []
     # Rows with equal values must meet at random, since the file may be sorted by the target.
     shuffled = np.random.default_rng(0).permutation(len(y))
-    y = (y if by_class else rankdata(y))[shuffled]
+    y = (y if by_class else scipy.stats.rankdata(y))[shuffled]
     frequencies = np.unique(y, return_counts=True)[1] / len(y)
     # A few rows of a rare value would often come first or last by chance.
     if (1 - frequencies.max()) * len(y) < FEWEST_ROWS / 3:

@@ -1,17 +1,32 @@
 """Builds the models that a fit to a file chooses among."""
 
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from minrisk.estimators import Classifier, Regressor, TableEncoder
 from minrisk.fitting.pieces import is_regularized, resolve_encoder, resolve_hypothesis
 from minrisk.hypotheses import Hypothesis
 from minrisk.io.reading.options import listed
+from minrisk.model import Model, Spec
 from minrisk.workflow.training_file import TrainingFile
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Takes an estimator's place, since importing scikit-learn takes longer than a small fit."""
+
+    spec: Spec
+    model_: Model | None = None
+
+    def to_spec(self) -> Spec:
+        return self.spec
+
+    def with_model(self, model: Model) -> Self:
+        return replace(self, model_=model)
 
 
 def candidates(
     hypothesis: Hypothesis | str, arguments: dict[str, Any], data: TrainingFile, *, linear: bool
-) -> dict[str, Regressor | Classifier]:
+) -> dict[str, Candidate]:
     """`arguments` are the estimators'. `linear` says that splines or weights are wanted."""
 
     def needs(what: str) -> bool:
@@ -26,12 +41,17 @@ def candidates(
         choices = ["linear"]
     else:
         choices = ["linear", "mlp"]
-    kind, models = Classifier if data.task == Classifier.task else Regressor, {}
+    task: Any = data.task
+    arguments, models = {"loss": "squared" if task == "regression" else "logistic"} | arguments, {}
     for choice in choices:
-        model = models[getattr(choice, "name", str(choice))] = kind(choice, **arguments)
-        spec, roles, images = model.to_spec(), data.encoder_roles, needs("needs_one_scale")
+        spec, roles, images = (
+            Spec(task, choice, **arguments),
+            data.encoder_roles,
+            needs("needs_one_scale"),
+        )
         automatic = resolve_encoder(
             spec, resolve_hypothesis(spec), regularized=is_regularized(spec), images=images
         )
-        model.encoder = None if roles is None else TableEncoder(**vars(automatic) | roles)
+        encoder = replace(automatic, **roles) if automatic and roles is not None else None
+        models[getattr(choice, "name", str(choice))] = Candidate(replace(spec, encoder=encoder))
     return models

@@ -3,15 +3,14 @@
 import time as clock
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from minrisk.encoding.truncation import TruncationWarning
 from minrisk.errors import counted, named
-from minrisk.estimators import Classifier, Regressor
 from minrisk.evaluation import Evaluation, evaluate
 from minrisk.evaluation.choosing import Announcer, announcer, choose
 from minrisk.hypotheses import Hypothesis
@@ -23,11 +22,14 @@ from minrisk.model import Model, as_model
 from minrisk.model.spec import Reporter
 from minrisk.targets import Threshold
 from minrisk.warning import overheard, silenced
-from minrisk.workflow.candidates import candidates
+from minrisk.workflow.candidates import Candidate, candidates
 from minrisk.workflow.files import File, about, check_outputs
 from minrisk.workflow.streaming import Streamer
 from minrisk.workflow.tasks import stated_task
 from minrisk.workflow.training_file import Roles, TrainingFile
+
+if TYPE_CHECKING:
+    from minrisk.estimators.base import Estimator
 
 TABLES = ("predictions", "coefficients")
 Names = Sequence[str] | str | None
@@ -47,17 +49,26 @@ class Training:
         The scores on held-out rows, as `evaluate` gives them.
     """
 
-    model: Regressor | Classifier
+    fitted: Model
     hypothesis: str
-    evaluation: Evaluation | None
+    # Its model is a `Candidate`.
+    scored: Evaluation | None
     file: TrainingFile
     # The files that were written, and the warnings that were given.
     paths: dict[str, Path]
     notes: list[str]
 
+    @cached_property
+    def model(self) -> "Estimator":
+        return _as_estimator(self.fitted)
+
+    @cached_property
+    def evaluation(self) -> Evaluation | None:
+        return self.scored and replace(self.scored, model=_as_estimator(self.scored.fitted))
+
     def summary(self) -> dict[str, Any]:
         """What `minrisk fit --json` prints, but for the model's path and the warnings."""
-        model, result, file = self.model.model_, self.evaluation, self.file
+        model, result, file = self.fitted, self.scored, self.file
         scores = result.summary() if result else {"rows": 0, "scores": None, "confidence": None}
         threshold = model.target.threshold_in_use
         return {
@@ -79,19 +90,19 @@ class Training:
 
     def predictions(self) -> pl.DataFrame:
         """The scored rows, each with its `row` counted from 1 among all those of its file."""
-        if self.evaluation is None or self.evaluation.trial is None:
+        if self.scored is None or self.scored.trial is None:
             raise ValueError("Predictions need rows in memory that were held out.")
-        rows = (self.file.test or self.file.rows).positions[self.evaluation.rows] + 1
-        return self.evaluation.predictions.with_columns(row=rows)
+        rows = (self.file.test or self.file.rows).positions[self.scored.rows] + 1
+        return self.scored.predictions.with_columns(row=rows)
 
     def coefficients(self) -> pl.DataFrame:
         """A linear model's `coefficient_table`, for rows that fit in memory."""
         if (part := self.file.dataset().whole) is None:
             raise ValueError("The coefficient table needs all rows in memory.")
-        return table_of(self.model.model_, part)
+        return table_of(self.fitted, part)
 
     def __repr__(self) -> str:
-        model, result = self.model.model_, self.evaluation
+        model, result = self.fitted, self.scored
         lines = [repr(result)] if result else []
         doubts = [check.text for check in result.checks if not check.passed] if result else []
         lines += [f"Caution: {text}" for text in doubts if text not in self.notes]
@@ -239,16 +250,21 @@ def fit_file(
         if test is not None:
             with about(test):
                 data = data.with_test(Path(test), reading, streamer)
-        if data.task == Regressor.task and not interval:
+        if data.task == "regression" and not interval:
             arguments["intervals"] = False
         models = candidates(hypothesis, arguments, data, linear=bool(splines or coefficients))
         # Reading told of it for all rows, and each fit on some of them would give other counts.
         with silenced(TruncationWarning):
             name, model, result = _train(models, data, holdout, folds, interval, say)
-        fitted = models[name].with_model(model).set_params(verbose=False)
-        training = Training(fitted, name, result, data, paths, notes)
+        training = Training(model, name, result, data, paths, notes)
         _write(training, None if str(file) == "-" else file.name)
     return training
+
+
+def _as_estimator(model: Model) -> "Estimator":
+    from minrisk.estimators import Classifier, Regressor  # slow to import
+
+    return (Regressor if model.spec.task == Regressor.task else Classifier).from_model(model)
 
 
 def _given(**arguments: Any) -> dict[str, Any]:
@@ -256,7 +272,7 @@ def _given(**arguments: Any) -> dict[str, Any]:
 
 
 def _train(
-    models: Mapping[str, Regressor | Classifier],
+    models: Mapping[str, Candidate],
     data: TrainingFile,
     holdout: float,
     folds: int | None,
@@ -264,7 +280,8 @@ def _train(
     say: Announcer,
 ) -> tuple[str, Model, Evaluation | None]:
     start, result, rows = clock.perf_counter(), None, counted(data.survey.rows, "row")
-    seed, conventions = next(iter(models.values())).random_state, data.trained.conventions
+    seed: Any = next(iter(models.values())).spec.random_state
+    conventions = data.trained.conventions
     # Each fold goes through the same stages, which are said once.
     announce = cache(lambda stage: say(f"{stage}."))
     if holdout or folds or data.test:
@@ -301,12 +318,12 @@ def _train(
 
 def _write(training: Training, source: str | None) -> None:
     """All that can be refused comes before the first file is replaced."""
-    paths, model = training.paths, training.model
+    paths, model = training.paths, training.fitted
     tables = {paths[name]: getattr(training, name)() for name in TABLES if name in paths}
-    if (path := paths.get("report")) and training.evaluation:
+    if (path := paths.get("report")) and training.scored:
         from minrisk.report import write_report
 
-        write_report(training.evaluation, path, model=model, source=source, notes=training.notes)
+        write_report(training.scored, path, model=model, source=source, notes=training.notes)
     for path, table in tables.items():
         write_table([table], path)
     if "output" in paths:

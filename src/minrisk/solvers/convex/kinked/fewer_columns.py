@@ -1,6 +1,5 @@
 """Under a sparse penalty, solves on a growing set of columns, until the others are optimal at 0."""
 
-
 import numpy as np
 
 from minrisk.arrays import Array
