@@ -1,10 +1,10 @@
 """The one way from a specification and data to a model."""
 
 from dataclasses import replace
+from functools import lru_cache
+from numbers import Integral
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_random_state
 
 from minrisk.arrays import Array
 from minrisk.data import Dataset
@@ -43,24 +43,38 @@ def fit(
         setup, controls = resuming.prepare(spec, task, team, controls, start)
         found = setup.interruptibly(lambda: fit_selected(setup, controls))
         if doubt := notices.doubt(found.solution, setup.encoding):
+            from sklearn.exceptions import ConvergenceWarning  # slow to import
+
             warn(doubt, ConvergenceWarning)
         # Fits on some of the rows could not repeat a descent that went on from earlier weights.
         is_repeatable = not one_epoch and (controls.start is None or setup.is_exact)
         return calibrated(_model(setup, found), setup, found.unseen, fit if is_repeatable else None)
 
 
+@lru_cache
+def _first_draw(seed: int) -> int:
+    """Starting this generator would be a tenth of a small fit."""
+    return int(np.random.RandomState(seed).randint(2**31 - 1))
+
+
 def controls_of(spec: Spec) -> Controls:
     spec.validate()
     if isinstance(spec.random_state, np.random.Generator):
         seed = spec.random_state.integers(2**31)
+    elif isinstance(spec.random_state, Integral):
+        seed = _first_draw(spec.random_state)
     else:
+        from sklearn.utils.validation import check_random_state  # slow to import
+
         seed = check_random_state(spec.random_state).randint(2**31 - 1)
     return Controls(spec.tol, spec.max_iter, int(seed), notices.reporter(spec.verbose))
 
 
 def _model(setup: Setup, found: Fit) -> Model:
     solution, inputs = setup.for_users(found.solution), setup.encoding.inputs
-    used = np.concatenate([used_inputs(setup, member) for member in solution.members])
+    support = np.zeros(inputs.count, bool)
+    for member in solution.members:
+        support[used_inputs(setup, member)] = True
     return Model(
         setup.spec,
         setup.encoding,
@@ -69,7 +83,7 @@ def _model(setup: Setup, found: Fit) -> Model:
         solution.members,
         setup.as_fitted(found.regularizer),
         solution.result,
-        np.isin(np.arange(inputs.count), used),
+        support,
         found.validation,
         resuming.worth_keeping(setup, solution),
     )

@@ -28,10 +28,20 @@ BACKGROUND_ROWS, POINTS, MOST_LEVELS = 200, 30, 20
 
 @dataclass(frozen=True)
 class Effect:
-    """The mean prediction when a `column` is set to each of its `values` in every row.
+    """What `column_effect` gives: the partial dependence of the predictions on one column.
 
-    `means` has a column for each of the `outputs`. `measure` is "prediction", "probability" or
-    "score".
+    Attributes
+    ----------
+    column : str
+        The name of the input column.
+    values : ndarray of shape (n_values,)
+        Numbers, dates or levels that span it.
+    means : ndarray of shape (n_values, n_outputs)
+        The mean over the rows, with the column set to each value in all of them.
+    outputs : list of str
+        The name of each target, class or label.
+    measure : {"prediction", "probability", "score"}
+        What the means are of.
     """
 
     column: str
@@ -154,7 +164,7 @@ def _examples(table: Table, place: int, column: Column) -> tuple[Array, Array]:
         known = np.flatnonzero(levels > MISSING)
         common = np.sort(known[np.argsort(-counts[known], kind="stable")[:MOST_LEVELS]])
         return np.array(column.levels, dtype=object)[levels[common]], rows[common]
-    cells = read_as_trained(table, [column], [place], Surprises())[:, 0]
+    cells = read_as_trained(table, column, place, Surprises())
     values, rows = np.unique(cells, return_index=True)
     values, rows = values[~np.isnan(values)], rows[~np.isnan(values)]
     if len(values) > POINTS:
