@@ -1,7 +1,7 @@
 """The dear operations of a loss, in loops that vectorise. Importing this imports Numba.
 
 The C library's `exp` and `log` take one number at a time, and most of a pass over sparse rows.
-These are within two units of the last place.
+These are within three units of the last place.
 """
 
 import math
