@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class DenseBlock(Block):
 
     def gather_squares(self, values: Array) -> Array:
         total = np.zeros((self.shape[1], values.shape[1]))
-        if values.shape[1] == 1 and self.values.dtype == np.float64 and np.ptp(values) == 0:
+        if values.shape[1] == 1 and self._is_plain(values):
             return np.asarray(values[0] * np.einsum("ij,ij->j", self.values, self.values)[:, None])
         for rows, columns, squares in self._squares():
             total[columns] += (values[rows].T @ squares).T
@@ -75,15 +76,31 @@ class DenseBlock(Block):
         return total
 
     def gram(self, weights: Array) -> Array:
-        width, roots = self.shape[1] + 1, np.sqrt(weights)[:, None]
-        size, total = max(CACHED_ENTRIES // width, 8 * width), np.zeros((width, width))
+        width, total = self.shape[1], np.zeros((self.shape[1] + 1,) * 2)
+        if self._is_plain(weights):
+            np.multiply(self.values.T @ self.values, weights[0], out=total[:-1, :-1])
+            total[-1, :-1] = total[:-1, -1] = weights @ self.values
+            total[-1, -1] = weights.sum()
+            return total
+        size, roots = max(CACHED_ENTRIES // (width + 1), min(8 * width, 2048)), np.sqrt(weights)
+        order: Literal["C", "F"] = "F" if self.values.strides[0] < self.values.strides[1] else "C"
         for start in range(0, self.shape[0], size):
-            values = self.values[start : start + size]
-            scaled = _workspace(len(values) * width).reshape(len(values), width)
-            scaled[:, -1:] = factors = roots[start : start + size]
-            np.multiply(values, factors, out=scaled[:, :-1])
+            values, factors = self.values[start : start + size], roots[start : start + size]
+            if 4 * np.count_nonzero(factors) < 3 * len(factors):
+                values, factors = values[factors != 0], factors[factors != 0]
+            scaled = _workspace(len(values) * (width + 1)).reshape(-1, width + 1, order=order)
+            scaled[:, -1] = factors
+            np.einsum("ij,i->ij", values, factors, out=scaled[:, :-1])
             total += scaled.T @ scaled
         return total
+
+    def _is_plain(self, weights: Array) -> bool:
+        """Whether products need no copy, for the weights or for their precision."""
+        return (
+            self.values.dtype == np.float64
+            and weights.size > 0
+            and bool((weights == weights[0]).all())
+        )
 
     def select(self, columns: Array) -> Block:
         return DenseBlock(self.values[:, columns])

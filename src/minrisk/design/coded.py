@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +31,12 @@ class CodedMatrix:
     @property
     def nnz(self) -> int:
         return int(self.numbers.size + self.codes.size)
+
+    @cached_property
+    def categories(self) -> list[slice]:
+        """The columns of those categories of which every row has a level."""
+        ends = zip(self.codes.min(axis=0).tolist(), self.codes.max(axis=0).tolist(), strict=True)
+        return [slice(first, last + 1) for first, last in ends if last < self.width]
 
     def __getitem__(self, rows: Array | slice) -> CodedMatrix:
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])

@@ -13,7 +13,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.design.blocks import Block, DenseBlock
 from minrisk.design.coded import CodedMatrix
-from minrisk.design.lanes import LANES, load, padded, plus, store
+from minrisk.design.lanes import LANES, load, padded, plus, store, zeros
 from minrisk.design.sparse import SparseBlock, mirrored
 from minrisk.native import compiled
 
@@ -73,7 +73,7 @@ class CodedBlock(Block):
     def _gather(self, numbers: Array, values: Array) -> Array:
         matrix, outputs = self.matrix, values.shape[1]
         wide = values if outputs == 1 else padded(values)
-        out = np.zeros((matrix.width + 1, wide.shape[1]))
+        out = np.zeros((matrix.width + 1, 1)) if outputs == 1 else zeros(matrix.width + 1, outputs)
         if outputs == 1:
             _sum_by_level(matrix.codes, values.ravel(), out.ravel())
         else:
@@ -123,9 +123,9 @@ def _sum_many_by_level(codes: Array, values: Array, out: Array) -> None:
             first, second = load(values, i * width + k), load(values, i * width + other)
             for category in range(codes.shape[1]):
                 row = codes[i, category] * width
-                one, two = load(out, row + k), load(out, row + other)
-                store(out, row + k, plus(one, 1.0, first))
-                store(out, row + other, plus(two, 1.0, second))
+                store(out, row + k, plus(load(out, row + k), 1.0, first))
+                if other > k:
+                    store(out, row + other, plus(load(out, row + other), 1.0, second))
 
 
 @compiled

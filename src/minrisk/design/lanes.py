@@ -25,9 +25,17 @@ _LANES = _Lanes("lanes")
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
+def zeros(rows: int, columns: int) -> Array:
+    """With whole lanes in each row, which start where a cache line does."""
+    width = -(-columns // LANES) * LANES
+    space = np.zeros(rows * width + 8)
+    first = -space.ctypes.data % 64 // 8
+    return space[first : first + rows * width].reshape(rows, width)
+
+
 def padded(matrix: Array, rows: int | None = None) -> Array:
     """By rows, with zeros that fill each row's last lanes, and any further rows."""
-    result = np.zeros((rows or len(matrix), -(-matrix.shape[1] // LANES) * LANES))
+    result = zeros(rows or len(matrix), matrix.shape[1])
     result[: len(matrix), : matrix.shape[1]] = matrix
     return result
 

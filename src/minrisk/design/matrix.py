@@ -109,17 +109,38 @@ class Design:
 
     def row_products(self, weights: Array) -> Array:
         """`X·W·Xᵀ`, with a weight for each column."""
-        return Design(
-            (self.by_columns if self.is_sparse else self.X).T, weights, 1, self.team
-        ).gram[:-1, :-1]
+        return self._transposed.reweighted(weights, self.team).gram[:-1, :-1]
+
+    def gather_by_columns(self, values: Array) -> Array:
+        """`[X, 1]ᵀ·W·values`. For many columns and values, it beats a sum over blocks of rows."""
+        weighted, parts = values * self.normalised_weights[:, None], self._transposed.parts
+        blocks = self.team.map(lambda part: part[1].times(weighted).T, parts)
+        return np.hstack([*blocks, weighted.sum(axis=0)[:, None]]).T
+
+    @cached_property
+    def _transposed(self) -> Design:
+        X = (self.by_columns if self.is_sparse else self.X).T
+        transposed = Design(X, np.empty(0), 1, self.team)
+        if not self.is_sparse:
+            transposed.density = 1.0
+        return transposed
+
+    def select_columns(self, columns: Array) -> Design:
+        if not (len(columns) and "by_columns" in vars(self)):
+            return Design(
+                self.take_columns(columns), self.normalised_weights, self.outputs, self.team
+            )
+        taken = self.by_columns[:, columns]
+        narrow = Design(taken.tocsr(), self.normalised_weights, self.outputs, self.team)
+        narrow.by_columns = taken
+        return narrow
 
     def take_columns(self, columns: Array) -> Matrix:
         """If dense, with each column contiguous."""
         if not len(columns):
             return np.empty((self.stored.shape[0], 0))
         if self.is_sparse:
-            is_at_hand = "by_columns" in vars(self)
-            return self.by_columns[:, columns].tocsr() if is_at_hand else self.X[:, columns]
+            return self.X[:, columns]
         if self.X.flags.f_contiguous:
             return self.X.T[columns].T
         taken = np.empty((len(self.X), len(columns)), self.X.dtype, order="F")
@@ -182,7 +203,7 @@ class Design:
     @cached_property
     def counts(self) -> Array:
         """Of the entries that each column of a sparse X stores."""
-        return np.diff(self.by_columns.indptr)
+        return np.asarray(np.diff(self.by_columns.indptr))
 
 
 def _finite(squares: Array) -> Array:

@@ -154,7 +154,7 @@ class Rows:
         return self.with_columns(scaled.tocsr() if self.design.is_sparse else scaled)
 
     def select_columns(self, columns: Array) -> Rows:
-        return self.with_columns(self.design.take_columns(columns))
+        return Rows(self.design.select_columns(columns), self.y)
 
     def with_columns(self, X: Matrix) -> Rows:
         return Rows.of(X, self.y, self.normalised_weights, self.team)

@@ -10,7 +10,7 @@ import numpy as np
 
 from minrisk.arrays import Array, Matrix
 from minrisk.design.blocks import Block, DenseBlock
-from minrisk.design.lanes import LANES, load, padded, plus, store
+from minrisk.design.lanes import LANES, load, padded, plus, store, zeros
 from minrisk.native import compiled
 
 TILE = 32
@@ -34,7 +34,7 @@ class SparseBlock(Block):
             _times(*self.parts, weights.ravel(), out := np.empty(self.shape[0]))
             return out[:, None]
         wide = padded(weights)
-        _times_many(*self.parts, wide, out := np.zeros((self.shape[0], wide.shape[1])))
+        _times_many(*self.parts, wide, out := zeros(self.shape[0], wide.shape[1]))
         return np.asfortranarray(out[:, : weights.shape[1]])
 
     def gather(self, values: Array) -> Array:
@@ -42,7 +42,7 @@ class SparseBlock(Block):
             _gather(*self.parts, values.ravel(), out := np.zeros(self.shape[1]))
             return out[:, None]
         wide = padded(values)
-        _gather_many(*self.parts, wide, out := np.zeros((self.shape[1], wide.shape[1])))
+        _gather_many(*self.parts, wide, out := zeros(self.shape[1], wide.shape[1]))
         return out[:, : values.shape[1]]
 
     def gather_squares(self, values: Array) -> Array:
@@ -134,9 +134,9 @@ def _gather_many(values: Array, columns: Array, starts: Array, factors: Array, o
             first, second = load(factors, i * width + k), load(factors, i * width + other)
             for at in range(starts[i], starts[i + 1]):
                 row, value = columns[at] * width, values[at]
-                one, two = load(out, row + k), load(out, row + other)
-                store(out, row + k, plus(one, value, first))
-                store(out, row + other, plus(two, value, second))
+                store(out, row + k, plus(load(out, row + k), value, first))
+                if other > k:
+                    store(out, row + other, plus(load(out, row + other), value, second))
 
 
 @compiled
