@@ -47,7 +47,7 @@ class Penalty(ConvexPenalty):
         return bool(self.l1) and self.groups is not None
 
     def scaled(self, factor: float) -> Penalty:
-        return replace(self, l1=self.l1 * factor, l2=self.l2 * factor)
+        return Penalty(self.excluded, self.l1 * factor, self.l2 * factor, self.groups)
 
     def plus(self, other: ConvexPenalty) -> ConvexPenalty | None:
         if not isinstance(other, Penalty):
@@ -63,7 +63,7 @@ class Penalty(ConvexPenalty):
 
     def norms(self, layer: Array) -> Array:
         """The norm of each group, for a matrix with a row per column. Excluded rows count as 0."""
-        penalized = np.where(self.excluded[:, None], 0.0, layer)
+        penalized = np.where(self.excluded[:, None], 0.0, layer) if self.excluded.any() else layer
         if self.groups is None:
             return np.abs(penalized)
         return np.sqrt(np.bincount(self.groups, np.square(penalized).sum(axis=1)))

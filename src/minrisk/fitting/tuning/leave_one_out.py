@@ -14,7 +14,8 @@ from minrisk.solvers.convex.costs import NEGLIGIBLE, Costs, factoring
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS
 
 # The loss is averaged over at most this many rows. The fits use all.
-SCORED_ROWS, BLOCK_ROWS = 50_000, 1024
+SCORED_ROWS, BLOCK_ROWS = 50_000, 512
+THREADED_LEVERAGES = 2e7
 # Of so many, the scores are kept for intervals.
 KEPT_ROWS = 10_000
 STRENGTHS_PER_DECADE = 5
@@ -56,15 +57,16 @@ class LeaveOneOut:
         strengths = largest * 0.1 ** np.arange(0, decades, 1 / STRENGTHS_PER_DECADE)
         blocks = self._residuals(SCORED_ROWS, strengths)
         total = sum(
-            rows.normalised_weights[picked] @ np.square(found).sum(axis=2)
+            rows.normalised_weights[picked] @ np.square(found, out=found)
             for picked, found in blocks
         )
+        total = np.reshape(total, (len(strengths), -1)).sum(axis=1)
         return strengths, total / 2 / rows.normalised_weights[self._spread(SCORED_ROWS)].sum()
 
     def scores(self, strength: float) -> OutOfFold:
         blocks = self._residuals(KEPT_ROWS, np.array([strength]))
         picked, residuals = map(np.concatenate, zip(*blocks, strict=True))
-        return OutOfFold(picked, self.rows.y[picked] - residuals[:, 0])
+        return OutOfFold(picked, self.rows.y[picked] - residuals)
 
     def _spread(self, most: int) -> Array:
         count = self.rows.count
@@ -73,22 +75,27 @@ class LeaveOneOut:
         return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
     def _residuals(self, most: int, strengths: Array) -> Iterator[tuple[Array, Array]]:
-        """For blocks of rows: their numbers, and their residuals by row, strength and output."""
-        rows, base, axes = self.rows, self.base, self.axes
+        """For blocks of rows: their numbers, and their residuals for each strength and output."""
+        rows, axes, free = self.rows, np.hstack([self.base, self.axes]), self.base.shape[1]
         inverses = 1 / (self.curvatures[:, None] + self.l2 * strengths)
-        base_fit = base.T @ self.products
+        inverses = np.vstack([np.ones((free, len(strengths))), inverses])
         fits = (axes.T @ self.products)[:, None, :] * inverses[:, :, None]
 
         def of_block(picked: Array) -> tuple[Array, Array]:
-            X, normalised_weights = rows.X[picked], rows.normalised_weights[picked]
-            on_base, on_axes = X @ base[:-1] + base[-1], X @ axes[:-1] + axes[-1]
-            left = 1 - normalised_weights * np.square(on_base).sum(axis=1)
-            room = left[:, None] - normalised_weights[:, None] * (np.square(on_axes) @ inverses)
-            own = (self.targets[picked] - on_base @ base_fit)[:, None]
-            own = own - np.tensordot(on_axes, fits, 1)
+            on_axes = rows.X[picked] @ axes[:-1]
+            on_axes += axes[-1]
+            own = (on_axes @ fits.reshape(len(fits), -1)).reshape(len(picked), len(strengths), -1)
+            np.subtract(self.targets[picked, None], own, out=own)
+            on_axes *= on_axes
+            on_axes *= rows.normalised_weights[picked, None]
+            room = on_axes @ inverses
+            own /= np.subtract(1, room, out=room)[:, :, None]
             # A row that alone determines a free weight says nothing about the strength.
-            telling = left > 1e-9
-            return picked[telling], own[telling] / room[telling][:, :, None]
+            telling = on_axes[:, :free].sum(axis=1) < 1 - 1e-9
+            own = own.reshape(len(picked), -1)
+            return (picked, own) if telling.all() else (picked[telling], own[telling])
 
-        scored = self._spread(most)
-        return rows.team.map(of_block, np.array_split(scored, -(-len(scored) // BLOCK_ROWS)))
+        scored, size = self._spread(most), max(BLOCK_ROWS, min(4 * rows.columns, 4 * BLOCK_ROWS))
+        blocks = np.array_split(scored, -(-len(scored) // size))
+        is_large = len(scored) * (rows.columns + 1) ** 2 > THREADED_LEVERAGES
+        return (rows.team.map if is_large else map)(of_block, blocks)

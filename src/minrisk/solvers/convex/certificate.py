@@ -11,7 +11,7 @@ conditions on `Xᵀu`, so its gap only tells a solver when to stop. `audit` then
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -46,8 +46,6 @@ class DualSums:
     # The rounding in sums of the loss and the targets, and that in the scores.
     sum_rounding: float
     score_rounding: float
-    # The root mean square of any terms that cancelled in `u`.
-    noise: float
 
 
 @dataclass(frozen=True)
@@ -102,14 +100,16 @@ def certify(
     """
     loss, sizes = problem.loss, problem.rows.design.sizes
 
+    def values(y: Array, scores: Array) -> Array:
+        # With the slopes come the kernels for exponentials, which more than pay for them.
+        return loss.slopes(y, scores)[0] if loss.asymptotic else loss.values(y, scores)
+
     def sum_up(chunk: Chunk) -> tuple[Any, ...]:
         scores, proposal = propose(chunk)
         u, overshoot = into_domain(loss, chunk.y, proposal)
         magnitudes = np.abs(u)
         return (
-            chunk.mean(
-                loss.slopes(chunk.y, scores)[0] if loss.asymptotic else loss.values(chunk.y, scores)
-            ),
+            chunk.mean(values(chunk.y, scores)),
             chunk.mean(_fenchel(loss, chunk.y, u, scores)),
             Largest(overshoot),
             chunk.gather(u),
@@ -124,25 +124,12 @@ def certify(
     objective, size = mean_loss + problem.penalty.value([theta[:-1]]), float(np.sqrt(square))
     reach = size * float(sizes @ np.linalg.norm(theta, axis=1))
     roundings = ROUNDING * (abs(objective) + cancelled), EPSILON / 2 * reach
-    sums = DualSums(value - problem.floor, dual_gradient, overshoot, mass, size, *roundings, noise)
-    gap = _estimate(problem, theta, objective, sums)
-    return Certificate(objective, mean_loss, gap, roundings[0] + ROUNDING * reach, sums)
+    sums = DualSums(value - problem.floor, dual_gradient, overshoot, mass, size, *roundings)
 
-
-def with_columns(
-    problem: Problem, theta: Array, narrow: Certificate, gradient: Array
-) -> Certificate:
-    """From the certificate on some columns, and the dual gradient of all. The others are unused."""
-    assert narrow.sums is not None
-    sums = replace(narrow.sums, dual_gradient=gradient)
-    return replace(narrow, gap=_estimate(problem, theta, narrow.objective, sums), sums=sums)
-
-
-def _estimate(problem: Problem, theta: Array, objective: float, sums: DualSums) -> float:
     # u = 0 is always feasible, and gives the floor.
-    gain, penalty, weights, dual_gradient = 0.0, problem.penalty, theta[:-1], sums.dual_gradient
-    share = (FEASIBILITY if penalty.has_kernels else GENERAL_FEASIBILITY) * (sums.size + sums.noise)
-    free, slack = free_rows(problem), share * problem.rows.design.sizes[:, None]
+    gain, penalty, weights = 0.0, problem.penalty, theta[:-1]
+    share = FEASIBILITY if penalty.has_kernels else GENERAL_FEASIBILITY
+    free, slack = free_rows(problem), share * sizes[:, None] * (size + noise)
     if (np.abs(dual_gradient[free]) <= slack[free]).all():
         # As on free columns, an excess that is rounding is charged at the present weights.
         slopes = np.where(free[:-1, None], 0.0, -dual_gradient[:-1])
@@ -151,10 +138,9 @@ def _estimate(problem: Problem, theta: Array, objective: float, sums: DualSums) 
         else:
             wanted = nearest_subgradient(problem, theta, sums)
         slopes = np.clip(wanted, slopes - slack[:-1], slopes + slack[:-1])
-        gain = dual_gain(
-            penalty, sums.value + np.vdot(slopes, weights), slopes, weights, sums.overshoot
-        )
-    return float(max(objective - problem.floor - gain, 0.0))
+        gain = dual_gain(penalty, sums.value + np.vdot(slopes, weights), slopes, weights, overshoot)
+    gap = max(objective - problem.floor - gain, 0.0)
+    return Certificate(objective, mean_loss, float(gap), roundings[0] + ROUNDING * reach, sums)
 
 
 def _fenchel(loss: Loss, y: Array, u: Array, scores: Array) -> Array:

@@ -35,5 +35,5 @@ def without_empty_columns(problem: Problem) -> tuple[Problem, Array | None]:
     units = None if problem.units is None else problem.units[columns]
     ball = problem.constraint
     ball = ball and replace(ball, shape=ball.shape.select_columns(columns))
-    narrow = {"rows": rows.with_columns(X), "penalty": problem.penalty.select_columns(columns)}
-    return replace(problem, units=units, constraint=ball, **narrow), columns
+    rows, penalty = rows.with_columns(X), problem.penalty.select_columns(columns)
+    return replace(problem, rows=rows, penalty=penalty, units=units, constraint=ball), columns

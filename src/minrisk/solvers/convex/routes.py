@@ -192,8 +192,6 @@ def _kinked_methods(problem: Problem) -> list[Method]:
         exact = [with_fewer_rows]
     if exact and (price < ASCENTS * iteration_price(problem) or not penalty.l2):
         return exact
-    if exact == [with_fewer_rows]:
-        exact = [partial(with_fewer_rows, is_near=True)]
     return [partial(dual_ascent, budget=price / 2 if exact else np.inf), *exact]
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.audit import audit
-from minrisk.solvers.convex.certificate import with_columns
 from minrisk.solvers.convex.costs import Costs
 from minrisk.solvers.convex.outcome import Outcome, by_chunk, constant_model, widen
 from minrisk.solvers.convex.smooth.conjugate_gradient import ConjugateSteps
@@ -20,12 +19,12 @@ from minrisk.solvers.convex.smooth.newton import approach, newton
 from minrisk.solvers.convex.smooth.proximal import ProximalSteps
 from minrisk.solvers.convex.smooth.side_by_side import SideBySide
 
-# Screening pays if a pass over all columns costs this much, and one over those kept this share.
-DEAR_PASS, KEPT_SHARE = 2e6, 0.4
-# One screening serves down to this share of the strength.
-REACH = 0.75
+# Screening pays if a pass over all columns costs this much.
+DEAR_PASS = 2e6
+# The share of the strength down to which a screening serves, if it keeps at most such a share of X.
+SCREENS = (0.5, 0.02), (0.75, 0.5)
 # A column is kept if its gradient is expected to reach this share of l1. A miss lowers it.
-NEARLY, CAUTION = 0.8, 0.05
+NEARLY, CAUTION = 0.88, 0.04
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Series:
         self.folds = 1 if factors is None else len(factors)
         self.first = np.repeat(constant_model(problem), self.folds, axis=1)
         self.points: list[_Point] = []
+        self.sweeps: float | None = None
         self.steps: Steps | None = None if factors is None else SideBySide(problem, factors)
 
     @staticmethod
@@ -60,9 +60,8 @@ class Series:
 
     def solve(self, strength: float) -> Outcome:
         """With an estimate of its gap."""
-        outcome = newton(
-            self._steps_at(strength, self.controls.tol), self.controls, self._guess(strength)
-        )
+        steps = self._steps_at(strength, self.controls.tol)
+        outcome = newton(steps, self.controls, self._guess(strength))
         self._record(strength, outcome.theta)
         return outcome
 
@@ -72,22 +71,29 @@ class Series:
         costs, nearly = Costs.of(self.problem), NEARLY
         screens = self.problem.penalty.is_sparse and costs.product > DEAR_PASS
         while len(left := strengths[len(outcomes) :]):
-            last = strengths[max(len(outcomes) - 1, 0)]
-            batch = left[left >= REACH * last]
-            screens_now = screens and len(outcomes) > 1 and len(batch) > 1
-            columns = self._screen(outcomes[-2:], batch[-1], nearly) if screens_now else None
-            if columns is None:
-                outcomes.append(self.solve(left[0]))
-                continue
-            outcomes += (found := self._solve_on(columns, batch))
-            if len(found) < len(batch):
-                nearly -= CAUTION
-                outcomes.append(self.solve(batch[len(found)]))
-        pairs = zip(strengths, outcomes, strict=True)
-        return [audit(self._at(strength), one, self.controls.tol) for strength, one in pairs]
+            columns = None
+            for reach, share in SCREENS if screens and len(outcomes) > 1 else ():
+                batch = left[left >= reach * self.points[-1].strength]
+                if (
+                    len(batch) > 1
+                    and (columns := self._screen(outcomes[-2:], batch[-1], nearly, share))
+                    is not None
+                ):
+                    break
+            found = [] if columns is None else self._solve_on(columns, batch)
+            nearly -= CAUTION * (columns is not None and len(found) < len(batch))
+            outcomes += found or [self._audited(left[0], self.solve(left[0]))]
+        return outcomes
 
-    def _screen(self, latest: list[Outcome], strength: float, nearly: float) -> Array | None:
-        """The columns that may be in use down to a strength, if they are few."""
+    def _audited(self, strength: float, outcome: Outcome) -> Outcome:
+        """Without its dual point, which has a number for each row."""
+        audited = audit(self._at(strength), outcome, self.controls.tol)
+        return replace(audited, dual=by_chunk(np.empty(0)))
+
+    def _screen(
+        self, latest: list[Outcome], strength: float, nearly: float, most: float
+    ) -> Array | None:
+        """The columns that may be in use down to a strength, if at `most` such a share."""
         shape, design = self.problem.norms, self.problem.rows.design
         before, now = (
             one.certificate.sums.dual_gradient[:-1] for one in latest if one.certificate.sums
@@ -99,27 +105,30 @@ class Series:
         )
         kept = (sizes.max(axis=1) > nearly * shape.l1) | shape.free | last.theta[:-1].any(axis=1)
         share = design.counts @ kept / design.counts.sum() if design.is_sparse else kept.mean()
-        return np.flatnonzero(kept) if share <= KEPT_SHARE else None
+        return np.flatnonzero(kept) if share <= most else None
 
     def _solve_on(self, columns: Array, strengths: Array) -> list[Outcome]:
         """The outcomes on these columns, as far as all others have no cause to enter."""
         whole, places = self.problem, np.append(columns, -1)
         narrow = Series(whole.select_columns(columns), self.controls)
         narrow.points = [replace(point, theta=point.theta[places]) for point in self.points]
+        narrow.steps = steps = ProximalSteps(narrow.problem, self.controls.tol, True, self.sweeps)
         found = [narrow.solve(strength) for strength in strengths]
+        self.sweeps = steps.sweeps
         duals = [narrow.problem.rows.collect(outcome.dual) for outcome in found]
-        gradients = np.hsplit(whole.rows.gather(np.hstack(duals)), len(duals))
+        gradients = np.hsplit(whole.rows.design.gather_by_columns(np.hstack(duals)), len(duals))
         outcomes = []
         for strength, outcome, dual, gradient in zip(
             strengths, found, duals, gradients, strict=True
         ):
-            problem, theta = self._at(strength), widen(outcome.theta, columns, whole)
-            certificate = with_columns(problem, theta, outcome.certificate, gradient)
-            if not certificate.proves_optimal(problem, self.controls.tol):
+            theta, estimate = widen(outcome.theta, columns, whole), outcome.certificate
+            outside = whole.norms.group_norms(gradient[:-1])
+            outside[columns] = 0.0
+            if estimate.sums is None or outside.max() > strength * whole.norms.l1:
                 break
-            outcomes.append(
-                Outcome(outcome.method, theta, certificate, outcome.trace, by_chunk(dual))
-            )
+            estimate = replace(estimate, sums=replace(estimate.sums, dual_gradient=gradient))
+            outcome = Outcome(outcome.method, theta, estimate, outcome.trace, by_chunk(dual))
+            outcomes.append(self._audited(strength, outcome))
             self._record(strength, theta)
         return outcomes
 
@@ -140,13 +149,13 @@ class Series:
     def _ahead(self, strength: float) -> float:
         """How far a strength lies beyond the last, in units of the last move."""
         before, last = (point.strength for point in self.points[-2:])
-        return float(min((last - strength) / (before - last), 2.0)) if before > last else 0.0
+        return float((last - strength) / (before - last)) if before > last else 0.0
 
     def _guess(self, strength: float) -> Array:
         if len(self.points) < 2:
             return self.points[-1].theta if self.points else self.first
         *earlier, before, last = (point.theta for point in self.points)
-        move, ahead = last - before, self._ahead(strength)
+        move, ahead = last - before, min(self._ahead(strength), 2.0)
         if self.problem.penalty.is_sparse:
             # The lasso's path is straight, until a weight reaches 0.
             guess = last + ahead * move

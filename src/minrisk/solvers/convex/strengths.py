@@ -8,6 +8,7 @@ from minrisk.arrays import Array
 from minrisk.design.rows import Chunk
 from minrisk.problem import Controls, Problem
 from minrisk.regularizers import ConvexPenalty
+from minrisk.solvers.convex.basis import EPSILON
 from minrisk.solvers.convex.routes import minimise
 
 
@@ -35,7 +36,9 @@ def strength_range(problem: Problem, penalty: ConvexPenalty) -> StrengthRange:
     square, gradient = problem.rows.reduce(sums)
     squares = np.square(design.sizes[:-1]) / design.total
     variances = squares - np.square(design.means) * problem.hypothesis.intercept
-    variances = variances[~shape.excluded & (variances > 1e-14 * squares)]
+    # Sparse sums are taken a row at a time, so their rounding grows with the rows.
+    rounding = 1e-14 + EPSILON * problem.rows.count * design.is_sparse
+    variances = variances[~shape.excluded & (variances > rounding * squares)]
     if not (len(variances) and square > 0 and problem.null > 0):
         return StrengthRange(1.0, 1.0)
     curvature = square / problem.null / (shape.l2 or 1.0)

@@ -30,7 +30,7 @@ def dual_ascent(
     while True:
         gaps.append(gap := ascent.iterate(rng, wanted))
         last = len(gaps) >= (controls.max_iter or MAX_ITERATIONS)
-        if len(gaps) >= max(affordable / 4, 4) and affordable < np.inf:
+        if len(gaps) >= max(affordable / 16, 6) and affordable < np.inf:
             half = len(gaps) // 2
             rate = np.log(min(gaps[:-half]) / min(gaps)) / half
             last |= len(gaps) >= affordable or not np.log(gap / wanted) <= 2 * affordable * rate

@@ -15,40 +15,26 @@ from minrisk.design.rows import Rows
 from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.kinked.interior_point import NAME, interior_point
 from minrisk.solvers.convex.kinked.proof import prove
-from minrisk.solvers.convex.outcome import Outcome, Trace
+from minrisk.solvers.convex.outcome import Outcome
 
 MIN_ROWS = 10_000
 MAX_ROUNDS = 8
 # The fit to the sample need only be about as exact as the sample is.
 PILOT_TOL = 1e-3
-# At the optimum, about one row per column lies on the kink.
-NEAR_PER_COLUMN = 3
 
 
-def with_fewer_rows(
-    problem: Problem, controls: Controls, start: Array, *, is_near: bool = False
-) -> Outcome:
-    """If the start `is_near` the optimum, it takes the place of the fit to a sample."""
-    rows, trace = problem.rows, Trace(controls)
+def with_fewer_rows(problem: Problem, controls: Controls, start: Array) -> Outcome:
+    rows = problem.rows
     size = int(((rows.columns + 1) * rows.count**2) ** (1 / 3) * 1.5)
-    is_tall = rows.count >= max(MIN_ROWS, 3 * size)
-    if is_near and not is_tall:
-        size = NEAR_PER_COLUMN * (rows.columns + 100)
-    if (
-        not (is_tall or (is_near and rows.count > 2 * size))
-        or rows.outputs > 1
-        or controls.max_iter
-    ):
+    if rows.count < max(MIN_ROWS, 3 * size) or rows.outputs > 1 or controls.max_iter:
         return interior_point(problem, controls, start)
 
-    pilot = start
-    if not is_near:
-        picked = np.sort(np.random.default_rng(0).choice(rows.count, size, replace=False))
-        sample = replace(problem, rows=rows.select_rows(picked))
-        outcome = with_fewer_rows(sample, replace(controls, tol=PILOT_TOL), start)
-        pilot, trace = outcome.theta, outcome.trace
-    residual = (rows.times(pilot) - rows.y)[:, 0]
-    side, distance = np.where(residual > 0, 1.0, -1.0), np.abs(residual) / _spread(rows)
+    picked = np.sort(np.random.default_rng(0).choice(rows.count, size, replace=False))
+    sample = replace(problem, rows=rows.select_rows(picked))
+    outcome = with_fewer_rows(sample, replace(controls, tol=PILOT_TOL), start)
+    trace, spread = outcome.trace, _spread(rows)
+    residual = (rows.times(outcome.theta) - rows.y)[:, 0]
+    side, distance = np.where(residual > 0, 1.0, -1.0), np.abs(residual) / spread
     kept = np.zeros(rows.count, dtype=bool)
     for _ in range(MAX_ROUNDS):
         kept[np.argpartition(distance, size)[:size]] = True

@@ -35,7 +35,7 @@ class ActiveSet:
             refinements = 0 if _enter(self.matrix, x, slope, l1, l2) else refinements + 1
             if refinements > 2 or not _violation(x, slope, l1, l2) > PRECISION * l1:
                 return
-            if (missing := np.count_nonzero(x) - self.size) > 10 + self.size // 4:
+            if (missing := int(np.count_nonzero(x)) - self.size) > 10 + self.size // 4:
                 # Far from the last solution, sweeps find the signs, for about a factor's price.
                 if _descend(self.matrix, x, slope, l1, l2, 3 + missing // 30):
                     return

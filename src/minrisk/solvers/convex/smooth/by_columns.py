@@ -34,7 +34,7 @@ class ColumnModel:
         self.stored = _stored_columns(problem, chosen.columns)
         singles = np.arange(chosen.penalized, theta[:-1].size + 1)
         self.starts = np.append(chosen.starts[:-1], singles)
-        self.rng = np.random.default_rng(0)
+        self.rng, self.sweeps = np.random.default_rng(0), 0
         self.order = self.rng.permutation(len(chosen.starts) - 1)
 
         # With single weights the intercept follows each move exactly, as if it were centred.
@@ -82,6 +82,7 @@ class ColumnModel:
     def sweep(self, *, everything: bool) -> float:
         """Returns the largest slope that it met."""
         self.problem.rows.team.check()
+        self.sweeps += 1
         penalty, groups, x = self.problem.norms, len(self.order), self.x
         visited = self.order
         if not everything:

@@ -56,7 +56,7 @@ class ConjugateSteps(Steps):
                 break
             step += size / curvature * direction
             residual -= size / curvature * product
-            is_last = self._may_be_last(-np.vdot(model.gradient, step))
+            is_last = self._may_be_last(-float(np.vdot(model.gradient, step)))
             if is_last and self._proves(residual):
                 break
             if restarts := ladder.climbs(ridge):

@@ -7,10 +7,12 @@ reached its price, so the choice never costs much more than twice the best one i
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from minrisk.arrays import Array
+from minrisk.arrays import Array, Matrix
 from minrisk.design import DenseBlock
 from minrisk.design.rows import Chunk
 from minrisk.losses import Curvature
@@ -47,36 +49,56 @@ class Preconditioner(ABC):
 
 
 class Diagonal(Preconditioner):
-    """The Hessian's diagonal, as it would be if the columns were centred."""
+    """The Hessian's diagonal, as it would be if the columns were centred.
+
+    Moving all levels of a category against the intercept changes no score. The diagonal cannot
+    tell how flat those directions are, so they are solved for apart (Nicolaides, 1987).
+    """
 
     def __init__(self, problem: Problem, costs: Costs, folds: int) -> None:
         super().__init__(problem)
         self.prices = 2 * costs.product, 0.0, 0.0
+        design, free = self.rows.design, problem.penalty.free
+        spans = design.stored.categories if design.is_coded and self.has_intercept else []
+        self.categories = [span for span in spans if not free[span].any()]
 
     def measure(self, curvature_at: CurvatureAt) -> None:
-        def moments(chunk: Chunk) -> tuple[Array, Array, float]:
+        def moments(chunk: Chunk) -> tuple[Array, Array]:
             own = curvature_at(chunk).own()
-            weighted = chunk.weights[:, None] * own
-            return chunk.gather(own), chunk.X.gather_squares(weighted), np.square(weighted).sum(0)
+            return chunk.gather(own), chunk.X.gather_squares(chunk.weights[:, None] * own)
 
-        sums, squares, concentration = self.rows.reduce(moments)
+        sums, squares = self.rows.reduce(moments)
         total = sums[-1] * self.has_intercept
         self.per_total = np.where(total > 0, 1 / total, 0.0)[:, None]
         self.means = sums[:-1, :, None] * self.per_total
         self.variances = np.maximum(squares - self.means[..., 0] * sums[:-1], 1e-14 * squares)
-        self.least = np.nan_to_num(self.variances.sum(axis=0) * concentration / sums[-1] ** 2)
 
     def invert(self, ridge: Array) -> None:
-        import os
-
-        diagonal = (
-            self.variances
-            + ridge[:-1, None]
-            + float(os.environ.get("LEAST", 1)) * self.least * (ridge[:-1, None] > 0)
-        )
+        diagonal, self.l2 = self.variances + ridge[:-1, None], ridge.max()
         self.inverse = np.where(diagonal > 0, 1 / diagonal, 0.0)[..., None]
 
     def apply(self, residual: Array) -> Array:
+        if not self.categories:
+            return self._scaled(residual)
+        sums, spread, sizes = self._by_category
+        flat = residual.reshape(len(residual), -1)
+        excess = (sums @ flat - flat[-1]) / sizes
+        result = self._scaled((flat - spread @ excess).reshape(residual.shape)).reshape(flat.shape)
+        shifts = excess / self.l2 - sums @ result / sizes
+        result += spread @ shifts
+        result[-1] -= shifts.sum(axis=0)
+        return result.reshape(residual.shape)
+
+    @cached_property
+    def _by_category(self) -> tuple[Matrix, Matrix, Array]:
+        """Adds up each category's rows of theta, the transpose of that, and their numbers."""
+        levels = [np.arange(span.start, span.stop) for span in self.categories]
+        sizes = np.array(list(map(len, levels)))
+        stored = np.ones(sizes.sum()), np.concatenate(levels), np.append(0, np.cumsum(sizes))
+        sums = sparse.csr_array(stored, (len(levels), self.rows.columns + 1))
+        return sums, sums.T, sizes[:, None]
+
+    def _scaled(self, residual: Array) -> Array:
         result = np.empty_like(residual)
         weights = np.multiply(self.inverse, residual[:-1] - self.means * residual[-1], result[:-1])
         result[-1] = residual[-1] * self.per_total - np.einsum("jkf,jkf->kf", self.means, weights)
@@ -182,9 +204,9 @@ class Ladder:
         costs, self.is_coupled = Costs.of(problem), problem.loss.coupled
         kinds: list[Callable[[Problem, Costs, int], Preconditioner]] = [Diagonal]
         if costs.columns <= MAX_UNKNOWNS and not problem.rows.is_streamed:
-            kinds = [Diagonal, Shared] + [Coupled] * (
-                self.is_coupled and costs.unknowns <= MAX_UNKNOWNS
-            )
+            kinds.append(Shared)
+            if self.is_coupled and costs.unknowns <= MAX_UNKNOWNS:
+                kinds.append(Coupled)
             kinds = [Whitening] if problem.penalty.free.all() else kinds
         self.rungs = [kind(problem, costs, folds) for kind in kinds]
         self.product = replace(costs, outputs=costs.outputs * folds).product

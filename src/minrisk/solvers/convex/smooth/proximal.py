@@ -16,7 +16,7 @@ from minrisk.arrays import Array
 from minrisk.design.rows import Chunk
 from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.certificate import into_domain
-from minrisk.solvers.convex.costs import CALL, Costs, factoring
+from minrisk.solvers.convex.costs import CALL, Costs, factoring, solving
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS
 from minrisk.solvers.convex.hessian import hessian
 from minrisk.solvers.convex.outcome import Outcome, constant_model, widen
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 ALL_AT_ONCE = 200
 # The Hessian of all columns is taken if it costs no more than this many gradients.
 WHOLE_HESSIAN = 4.0
-# What a step is expected to need, until one has needed more.
-SWEEPS = 12.0
+# What a step is expected to need: sweeps, until one has shown its need, or solves with a factor.
+SWEEPS, SOLVES = 8.0, 8
 # A Hessian serves until the rows' curvature has changed by this share, or less if it is cheap.
 MAX_DRIFT = 0.25
 # The careful steps start near the optimum. If this many do not reach it, rounding is in the way.
@@ -59,6 +59,7 @@ def takes_all_columns(problem: Problem, in_series: bool) -> bool:
         WHOLE_HESSIAN * (4 if in_series else 1) * (2 + 4 * in_series) ** problem.loss.quadratic
     )
     price = costs.hessian + factoring(costs.unknowns / 2)
+    price += gradients * solving(costs.unknowns, 1) * in_series * (not problem.loss.quadratic) * 4
     return price <= gradients * costs.gradient and costs.unknowns <= MAX_UNKNOWNS
 
 
@@ -93,13 +94,19 @@ class ProximalSteps(Steps):
 
     name = "proximal_newton"
 
-    def __init__(self, problem: Problem, tol: float | None, in_series: bool = False) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        tol: float | None,
+        in_series: bool = False,
+        sweeps: float | None = None,
+    ) -> None:
         super().__init__(problem)
         loss, rows = problem.loss, problem.rows
         self.tol, self.in_series, self.costs = tol, in_series, Costs.of(problem)
         self.kept: _Hessian | None = None
         self.first: Model | None = None
-        self.sweeps, self.drift, self.by_columns, self.trust = SWEEPS, 0.0, False, 1.0
+        self.sweeps, self.drift, self.by_columns, self.trust = sweeps or SWEEPS, 0.0, False, 1.0
         # With another curvature, the dual point would leave the bounds of a loss with flat parts.
         is_curved = (loss.is_likelihood or loss.asymptotic) and not loss.coupled
         self.may_drift = tol is None or (is_curved and not problem.penalty.free.any())
@@ -138,7 +145,8 @@ class ProximalSteps(Steps):
             costs = self._costs_of(chosen)
             price = costs.hessian + factoring(costs.unknowns * 2 / 3)
             fits = costs.unknowns <= MAX_UNKNOWNS + costs.outputs
-            affordable = price / self.uses / costs.sweep if fits else np.inf
+            per_step = price / self.uses + SOLVES * solving(costs.unknowns, 1)
+            affordable = per_step / costs.sweep if fits else np.inf
             self.by_columns = (
                 not (self.takes_all or problem.rows.is_streamed) and affordable > self.sweeps
             )
@@ -245,8 +253,8 @@ class ProximalSteps(Steps):
             # The gap is about the penalty, times the slope that is left as a share of l1.
             share = allowed / max(model.objective - model.loss, 0.01 * problem.null)
             target = min(0.5 * share * problem.norms.l1, 0.3 * largest)
-        if not columns.descend(target, 2 * most):
-            self.sweeps = max(self.sweeps, 2 * most if most < np.inf else 1e4)
+        has_converged = columns.descend(target, 2 * most)
+        self.sweeps = columns.sweeps * (1 if has_converged else 10)
         step = widen(columns.theta - theta, chosen.columns, problem)
         return step if columns.is_settled else self.settle_free_rows(model, step)
 

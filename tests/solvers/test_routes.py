@@ -1,0 +1,129 @@
+"""Which method a shape gets, and what happens when that choice proves wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+import minrisk as mr
+from convex_cases import Case
+from minrisk.solvers.convex import routes
+from minrisk.solvers.convex.kinked import fewer_columns
+from minrisk.solvers.convex.smooth import preconditioners
+from minrisk.solvers.convex.smooth.active_set import ActiveSet
+from problems import SMOOTH
+
+
+@pytest.fixture
+def rungs(monkeypatch):
+    """The name of the preconditioner at each product."""
+    used, climbs = [], preconditioners.Ladder.climbs
+
+    def noted(ladder, ridge):
+        used.append(type(ladder.rungs[0]).__name__)
+        return climbs(ladder, ridge)
+
+    monkeypatch.setattr(preconditioners.Ladder, "climbs", noted)
+    return used
+
+
+def test_a_closer_preconditioner_takes_over_only_where_the_diagonal_is_slow(rungs, rng):
+    X = rng.normal(size=(3000, 700))
+    y = X[:, 0] + rng.logistic(size=3000) > 0
+    model = mr.Classifier(regularizer=mr.L2(0.01), encoder=None)
+    assert (model.fit(X, y).result_.solver, set(rungs)) == ("newton_cg", {"Diagonal"})
+    assert (
+        model.set_params(regularizer__strength=1e-4).fit(X.cumsum(axis=1), y).result_.status
+        == "optimal"
+    )
+    assert rungs[-1] == "Shared"
+
+
+@pytest.mark.parametrize("affordable", [0, np.inf])
+@pytest.mark.parametrize("loss", SMOOTH)
+def test_the_first_and_the_last_preconditioner_reach_the_optimum(loss, affordable, monkeypatch):
+    monkeypatch.setattr(routes, "_smooth_methods", lambda _: [routes.conjugate_gradient])
+    monkeypatch.setattr(routes, "_careful_methods", lambda _: [])
+    monkeypatch.setattr(preconditioners, "AFFORDABLE", affordable)
+    case = Case.draw(loss, "l2", "strength", 7, (90, 12))
+    case.check(model := case.fit(), case.optimum())
+    assert model.result_.status == "optimal"
+
+
+def test_many_classes_without_a_penalty_need_no_hessian(rng):
+    X = rng.normal(size=(4000, 50))
+    y = np.argmax(X[:, :20] / 2 + rng.gumbel(size=(4000, 20)), axis=1)
+    X[:, -1] = X[:, 0]
+    model = mr.Classifier(regularizer=None, encoder=None).fit(X, y)
+    peer = LogisticRegression(C=np.inf, tol=1e-9, max_iter=1000).fit(X, y)
+    assert (model.result_.solver, model.result_.status) == ("newton_cg", "optimal")
+    assert_allclose(model.coef_, peer.coef_, atol=1e-4)
+
+
+def test_separation_is_found_after_conjugate_gradients_have_given_up(rng):
+    X = rng.normal(size=(1500, 40))
+    y = np.argmax(X[:, :14] / 2 + rng.gumbel(size=(1500, 14)), axis=1)
+    X[:, -1] = y == 3
+    with pytest.warns(UserWarning, match="x39"):
+        assert (
+            mr.Classifier(regularizer=None, encoder=None).fit(X, y).result_.status == "no_minimizer"
+        )
+
+
+def test_the_normal_solver_factors_where_iterations_are_cheaper(rng):
+    X = sparse.random_array((3000, 1200), density=0.005, random_state=rng, format="csr")
+    y = rng.normal(size=3000)
+    chosen, stated = (
+        mr.Regressor(regularizer=mr.L2(1e-3), solver=s).fit(X, y) for s in ("auto", "normal")
+    )
+    assert (chosen.result_.solver, stated.result_.solver) == ("newton_cg", "normal")
+    assert_allclose(chosen.coef_, stated.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_categories_as_codes_take_fewer_products_to_the_same_fit(classes, rungs, rng, monkeypatch):
+    codes = rng.zipf(1.3, size=(6000, 12)) % 90
+    frame = pd.DataFrame(np.char.add("level ", codes.astype(str)), columns=list("abcdefghijkl"))
+    y = np.argmax(
+        rng.normal(size=(90, classes))[codes[:, 0]] + rng.gumbel(size=(6000, classes)), axis=1
+    )
+    monkeypatch.setattr(preconditioners, "MAX_UNKNOWNS", 0)
+    model = mr.Classifier(regularizer=mr.L2(1e-5)).fit(frame, y)
+    with_codes, one_hot = len(rungs), sparse.csr_array(model.encoder_.transform(frame))
+    plain = mr.Classifier(regularizer=mr.L2(1e-5), encoder=None).fit(one_hot, y)
+    assert model.result_.objective == pytest.approx(plain.result_.objective, abs=1e-6)
+    assert with_codes < len(rungs) - with_codes
+
+
+@pytest.mark.parametrize("regularizer", ["l1", "elastic_net"])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("loss", ["hinge", "absolute", "quantile"])
+def test_the_interior_point_system_by_rows(loss, seed, regularizer, monkeypatch):
+    calls, by_rows = [], fewer_columns.interior_point_by_rows
+    monkeypatch.setattr(routes, "FEW_COLUMNS", 10)
+    monkeypatch.setattr(fewer_columns, "price_by_rows", lambda _: 0.0)
+    monkeypatch.setattr(
+        fewer_columns, "interior_point_by_rows", lambda *given: calls.append(1) or by_rows(*given)
+    )
+    case = Case.draw(loss, regularizer, "strength", seed, (30, 70), outputs=1)
+    case = replace(case, strength=0.01)
+    case.check(model := case.fit(), case.optimum())
+    assert calls
+    assert model.result_.status == "optimal"
+
+
+@pytest.mark.parametrize("shape", [(300, 40), (40, 150), (400, 260)])
+def test_a_kept_factor_follows_entries_that_come_and_go(shape, rng):
+    X = rng.normal(size=shape).cumsum(axis=1) / 3 + rng.normal(size=shape)
+    X[:, 1], y = X[:, 0], rng.normal(size=shape[0])
+    gram, x = X.T @ X / len(X), np.zeros(shape[1])
+    active, slope = ActiveSet(gram), -X.T @ y / len(X)
+    for l1, l2 in [(0.003, 0.0), (0.1, 0.0), (0.02, 0.0), (0.02, 0.5), (0.001, 0.0)]:
+        active.minimise(x, slope, l1, l2)
+        gradient = X.T @ (X @ x - y) / len(X) + l2 * x
+        assert_allclose(gradient[x != 0], -l1 * np.sign(x[x != 0]), rtol=1e-7)
+        assert abs(gradient).max() <= l1 * (1 + 1e-7)
