@@ -60,6 +60,14 @@ def test_predicting_imports_neither_scikit_learn_nor_numba(options):
     assert not imported & {"sklearn", "numba"}
 
 
+def test_a_first_fit_imports_no_library_that_it_does_not_use():
+    command = [sys.executable, "-X", "importtime", "-m", "minrisk", "fit", "penguins.csv"]
+    done = subprocess.run([*command, "--target", "sex"], capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "numba" in imported
+    assert not imported & {"sklearn", "scipy.stats", "scipy.optimize", "pandas", "matplotlib"}
+
+
 def test_a_training_gives_estimators_that_can_be_fitted_again():
     with pytest.warns(mr.DataWarning, match="Skipped 2 rows"):
         training = mr.fit_file("penguins.csv", "body_mass_g", hypothesis="linear", nominal="year")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import count
 
 import numpy as np
-from scipy.optimize import OptimizeResult, minimize
+import scipy
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
@@ -99,7 +99,7 @@ class _Excess:
         """Where a method ends, and the values on its way, from the one at the start."""
         best, trace = start.copy(), [self(start)[0]]
 
-        def note(intermediate_result: OptimizeResult) -> None:
+        def note(intermediate_result: scipy.optimize.OptimizeResult) -> None:
             best[:] = intermediate_result.x
             trace.append(float(intermediate_result.fun))
             report(trace[-1])
@@ -108,5 +108,7 @@ class _Excess:
         hessian = self.hessian if method == "trust-exact" else None
         # A Hessian that cannot be factorised ends the search where it is.
         with suppress(np.linalg.LinAlgError):
-            minimize(self, start, (), method, True, hessian, callback=note, options=options)
+            scipy.optimize.minimize(
+                self, start, (), method, True, hessian, callback=note, options=options
+            )
         return best, trace

@@ -7,7 +7,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold
 
 from minrisk.arrays import Array
 from minrisk.errors import counted
@@ -162,6 +161,8 @@ def assign_folds(coded: Coded, wanted: int | None, seed: int) -> Array:
         raise ValueError(f"Validation needs {wanted or 2} {noun} or more, but there are {units}.")
     folds, number = np.empty(count, dtype=np.int64), wanted or min(FOLDS, units)
     if coded.groups is not None:
+        from sklearn.model_selection import GroupKFold  # slow to import
+
         for k, (_, held_out) in enumerate(
             GroupKFold(number).split(folds, None, coded.groups[used])
         ):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from minrisk.arrays import Array
 from minrisk.native import compiled
@@ -116,7 +116,9 @@ class _Ball:
             if (high := 16 * high) > 1e100:
                 return None
         return float(
-            brentq(lambda s: norm_at(s) - self.radius, 0, high, xtol=1e-200, rtol=1e-7, disp=False)
+            scipy.optimize.brentq(
+                lambda s: norm_at(s) - self.radius, 0, high, xtol=1e-200, rtol=1e-7, disp=False
+            )
         )
 
     def _step(self, out: Array, theta: Array, sizes: Array, strength: float) -> float:

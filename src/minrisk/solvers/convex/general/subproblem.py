@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from scipy.sparse.linalg import LinearOperator, cg
 
 from minrisk.arrays import Array, as_dense
@@ -167,7 +167,7 @@ class Subproblem:
             slope = {0.0: first, 1.0: last}.get(length) or slope_at(length)
             return 0.0 if NEARLY_LEVEL * first < slope < 0 else slope - NEARLY_LEVEL * first / 2
 
-        return float(brentq(excess, 0, 1, xtol=1e-30, rtol=1e-4, disp=False))
+        return float(scipy.optimize.brentq(excess, 0, 1, xtol=1e-30, rtol=1e-4, disp=False))
 
     def _solve(self, damping: Array, residual: Array) -> Array:
         own, ties = self.penalty.envelope_curvature(self._point(self.step), self.steps)
