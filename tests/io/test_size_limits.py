@@ -45,6 +45,6 @@ def test_an_interrupted_command_exits_with_130_and_writes_no_model(monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(mr.Classifier, "fit", interrupt)
+    monkeypatch.setattr("minrisk.fitting.setup.Setup.solve", interrupt)
     run("fit penguins.csv --target species --output model", status=130)
     assert [path.name for path in Path().iterdir()] == ["penguins.csv"]

@@ -76,7 +76,7 @@ class Slab:
 
 
 class StreamedDesign(Design):
-    is_sparse, density = False, 1.0
+    is_sparse, is_coded, density = False, False, 1.0
 
     def __init__(self, slabs: Partitions, total: float, team: Team) -> None:
         self.slabs, self.total, self.team, self.coarse = slabs, total, team, self

@@ -31,7 +31,7 @@ def is_worth_leaving_one_out(problem: Problem) -> bool:
     scoring = min(1, SCORED_ROWS / costs.rows) * replace(costs, outputs=costs.columns).product / 2
     price = costs.gram + 25 * factoring(costs.columns) + scoring
     by_folds = FOLD_PRODUCTS * replace(costs, outputs=FOLDS * costs.outputs).product
-    return costs.columns <= MAX_UNKNOWNS and price <= 2 * by_folds + 50 * NEGLIGIBLE
+    return costs.columns <= MAX_UNKNOWNS and price <= 2 * by_folds + 25 * NEGLIGIBLE
 
 
 class LeaveOneOut:

@@ -14,7 +14,7 @@ CALL = 40_000
 # A multiplication and an addition within a large matrix product.
 BLOCKED = 0.05
 # Too little to be worth avoiding.
-NEGLIGIBLE = 2e6
+NEGLIGIBLE = 4e6
 # Below this cost of a pass, threads would mostly wait for Python's lock.
 THREADED = 5e5
 

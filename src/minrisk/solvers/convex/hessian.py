@@ -49,18 +49,18 @@ def in_coordinates(matrix: Array, transform: Array) -> Array:
     return np.asarray(transform.T @ half.T.reshape(rows, -1)).reshape(size, size)
 
 
-def _coupled(block: Block, weights: Array, shares: Array) -> Array:
+def _coupled(block: Block, weights: Array, probabilities: Array) -> Array:
     """Each pair of outputs has one Gram matrix. An output's own block is minus the sum of those
     with the others, which avoids the cancellation in `p − p²`."""
-    width, outputs = block.shape[1] + 1, shares.shape[1]
+    width, outputs = block.shape[1] + 1, probabilities.shape[1]
     result = np.zeros((width, outputs, width, outputs))
     first, second = _triangle(outputs, 1)
     if width == 1:
-        grams = ((shares.T * weights) @ shares)[first, second, None, None]
+        grams = ((probabilities.T * weights) @ probabilities)[first, second, None, None]
     elif isinstance(block, DenseBlock) and width <= 2 * outputs:
-        grams = _many_small_grams(block.values, weights, shares)
+        grams = _many_small_grams(block.values, weights, probabilities)
     else:
-        pairs = combinations(shares.T, 2)
+        pairs = combinations(probabilities.T, 2)
         grams = np.array([block.gram(weights * one * other) for one, other in pairs])
     result[:, first, :, second] = result[:, second, :, first] = -grams
     own = np.arange(outputs)
@@ -68,10 +68,10 @@ def _coupled(block: Block, weights: Array, shares: Array) -> Array:
     return result
 
 
-def _many_small_grams(values: Array, weights: Array, shares: Array) -> Array:
+def _many_small_grams(values: Array, weights: Array, probabilities: Array) -> Array:
     """One product of all pairs of outputs with all pairs of columns."""
     columns = np.vstack([values.T, np.ones(len(values))]) * np.sqrt(weights)
-    outputs = np.ascontiguousarray(shares.T)
+    outputs = np.ascontiguousarray(probabilities.T)
     size = max(64, PAIRED_ENTRIES // len(outputs) ** 2 * 2)
     spans = (slice(start, start + size) for start in range(0, len(values), size))
     packed = sum(_pairs(outputs[:, span], 1) @ _pairs(columns[:, span], 0).T for span in spans)

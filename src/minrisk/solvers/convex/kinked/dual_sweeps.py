@@ -33,7 +33,7 @@ def sweep_rows(
     y: Array,
     lower: Array,
     upper: Array,
-    shares: Array,
+    weights: Array,
     steps: Array,
     curvatures: Array,
     intercept_step: float,
@@ -58,7 +58,7 @@ def sweep_rows(
         if position + 2 * ROWS_AHEAD < len(listed):
             later, soon = listed[position + 2 * ROWS_AHEAD], listed[position + ROWS_AHEAD]
             _prefetch(starts, later)
-            for vector in (shares, steps, curvatures, slack):
+            for vector in (weights, steps, curvatures, slack):
                 _prefetch(vector, soon)
             for matrix in (y, lower, upper, dual):
                 _prefetch(matrix, soon * y.shape[1])
@@ -86,8 +86,8 @@ def sweep_rows(
                     residual += values[at] * weight
 
             own = max(lower[i, k] * residual, upper[i, k] * residual)
-            loss += shares[i] * own
-            gap += shares[i] * (own - dual[i, k] * residual)
+            loss += weights[i] * own
+            gap += weights[i] * (own - dual[i, k] * residual)
             wanted = dual[i, k] + residual / max(curvatures[i], 1e-300)
             moved = min(max(wanted, lower[i, k]), upper[i, k])
             if moved == dual[i, k]:

@@ -27,10 +27,10 @@ class Root:
     @classmethod
     def of(cls, chunk: Chunk, curvature: Curvature) -> "Root":
         columns = chunk.times(np.eye(chunk.X.shape[1] + 1)) * np.sqrt(chunk.weights)[:, None]
-        roots, shares = np.sqrt(curvature.diagonal), curvature.coupling
+        roots, probabilities = np.sqrt(curvature.diagonal), curvature.coupling
 
         def part(output: int, own: Array) -> Root:
-            factors = roots[:, [output]] * (own if shares is None else own - shares)
+            factors = roots[:, [output]] * (own if probabilities is None else own - probabilities)
             return cls((columns[:, :, None] * factors[:, None]).reshape(len(columns), -1))
 
         first, *others = map(part, range(roots.shape[1]), np.eye(roots.shape[1]))

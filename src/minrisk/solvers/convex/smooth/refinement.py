@@ -70,7 +70,7 @@ def _product(a: float, b: float) -> tuple[float, float]:
 
 @compiled_exactly
 def _add_gradient(
-    values: Array, columns: Array, starts: Array, y: Array, shares: Array, theta: Array, out: Array
+    values: Array, columns: Array, starts: Array, y: Array, weights: Array, theta: Array, out: Array
 ) -> None:
     for i in range(len(y)):
         high, low = _sum(theta[-1], -y[i])
@@ -80,8 +80,8 @@ def _add_gradient(
             high, carried = _sum(high, term)
             low += lost + carried
         high, low = _sum(high, low)
-        high, lost = _product(high, shares[i])
-        low = low * shares[i] + lost
+        high, lost = _product(high, weights[i])
+        low = low * weights[i] + lost
         for at in range(starts[i], starts[i + 1]):
             j = columns[at] if len(columns) else at - starts[i]
             term, lost = _product(float(values[at]), high)

@@ -61,7 +61,7 @@ def sweep_hessian(
 def sweep_columns(
     stored: tuple[Array, Array, Array, Array],
     curvatures: Array,
-    shares: Array,
+    probabilities: Array,
     state: Array,
     x: Array,
     gradient: Array,
@@ -75,7 +75,7 @@ def sweep_columns(
 
     `stored` is the columns' values, their rows (none if dense), and each column's first and last
     place. `curvatures` are weighted, by output and row, and `state` is those times the change
-    of the scores. With a coupled loss's `shares`, its last row is the sum of the others.
+    of the scores. With a coupled loss's `probabilities`, its last row is the sum of the others.
     """
     values, rows, firsts, lasts = stored
     outputs, targets, largest = len(curvatures), np.empty_like(x), 0.0
@@ -85,10 +85,10 @@ def sweep_columns(
         for m in range(first, last):
             j, k = divmod(m, outputs)
             own, slope, start = state[k], gradient[m], firsts[j]
-            if len(shares):
+            if len(probabilities):
                 for at in range(start, lasts[j]):
                     i = rows[at] if len(rows) else at - start
-                    slope += values[at] * (own[i] - shares[k, i] * total[i])
+                    slope += values[at] * (own[i] - probabilities[k, i] * total[i])
             elif len(rows):
                 for at in range(start, lasts[j]):
                     slope += values[at] * own[rows[at]]
@@ -105,7 +105,7 @@ def sweep_columns(
             x[m] = targets[m]
             j, k = divmod(m, outputs)
             own, curvature, start = state[k], curvatures[k], firsts[j]
-            if len(shares):
+            if len(probabilities):
                 for at in range(start, lasts[j]):
                     i = rows[at] if len(rows) else at - start
                     own[i] += change * values[at] * curvature[i]
