@@ -46,6 +46,8 @@ class Chunk:
 
     def mean(self, values: Array) -> float:
         """This chunk's part of the weighted mean over rows, summed over outputs."""
+        if values.shape[1] == 1:
+            return float(self.weights.dot(values[:, 0]))
         return float((self.weights @ values).sum())
 
     def select(self, columns: Array) -> Chunk:

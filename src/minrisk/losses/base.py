@@ -225,17 +225,28 @@ class Loss(Piece):
         return self
 
     def values(self, y: Array, z: Array) -> Array:
-        return self._derivatives(y, z, 0)[0]
+        return self.derivatives(y, z, 0, often=False)[0]
 
     def slopes(self, y: Array, z: Array) -> tuple[Array, Array]:
         """The values, and their derivative by each score."""
-        values, slopes = self._derivatives(y, z, 1)
+        values, slopes = self.derivatives(y, z, 1)
         return values, slopes
 
     def expand(self, y: Array, z: Array) -> tuple[Array, Array, Curvature]:
         """The values, slopes and curvature."""
-        values, slopes, curvature = self._derivatives(y, z, 2)
+        values, slopes, curvature = self.derivatives(y, z, 2)
         return values, slopes, Curvature(curvature)
+
+    def derivatives(self, y: Array, z: Array, order: int, *, often: bool = True) -> list[Array]:
+        """From the values up to an order. A caller that asks `often` is worth loading kernels for."""
+        compiled = often and len(z) >= KERNEL_ROWS
+        targets, scores = ad.variable(y), ad.variable(z)
+        # A user's own loss may depend on more than its arguments.
+        if self.is_built_in and scores.data.size <= FEW_ENTRIES:
+            formula = pickle.dumps(self) if vars(self) else type(self)
+            function = _recorded(formula, targets.shape, scores.shape, order, compiled)
+            return function(targets.data, scores.data)
+        return as_function(self._derivative_nodes(targets, scores, order), (), _kernels(compiled))()
 
     def graph(self, y: ad.Node, z: ad.Node) -> ad.Node:
         """`self(y, z)`, checked: a loss that has lost its rows would ignore their weights."""
@@ -263,15 +274,6 @@ class Loss(Piece):
         """From this power of the variance on, no target is 0."""
         return (self.variance_power or 0) >= 2
 
-    def _derivatives(self, y: Array, z: Array, order: int) -> list[Array]:
-        targets, scores = ad.variable(y), ad.variable(z)
-        # A user's own loss may depend on more than its arguments.
-        if self.is_built_in and scores.data.size <= FEW_ENTRIES:
-            function = _recorded(pickle.dumps(self), targets.shape, scores.shape, order)
-            return function(targets.data, scores.data)
-        nodes = self._derivative_nodes(targets, scores, order)
-        return as_function(nodes, (), _kernels(scores.shape, order))()
-
     def _derivative_nodes(self, y: ad.Node, z: ad.Node, order: int) -> list[ad.Node]:
         nodes = [self.graph(y, z)]
         for _ in range(order):
@@ -280,18 +282,20 @@ class Loss(Piece):
 
 
 @lru_cache(maxsize=256)
-def _recorded(loss: bytes, y: Shape, z: Shape, order: int) -> Callable[..., list[Array]]:
+def _recorded(
+    formula: bytes | type[Loss], y: Shape, z: Shape, order: int, compiled: bool
+) -> Callable[..., list[Array]]:
     leaves = [ad.variable(np.broadcast_to(0.0, shape)) for shape in (y, z)]
-    outputs = pickle.loads(loss)._derivative_nodes(*leaves, order)
+    loss = pickle.loads(formula) if isinstance(formula, bytes) else formula()
+    outputs = loss._derivative_nodes(*leaves, order)
     for node in ad.topological_order(outputs):
         if isinstance(node, Leaf):
             node.data.flags.writeable = False  # A constant may be handed out as a result.
-    return as_function(outputs, leaves, _kernels(z, order))
+    return as_function(outputs, leaves, _kernels(compiled))
 
 
-def _kernels(shape: Shape, order: int) -> dict[str, Any] | None:
-    """Only a solver asks for derivatives, and so often that loading them pays."""
-    if not order or shape[0] < KERNEL_ROWS:
+def _kernels(compiled: bool) -> dict[str, Any] | None:
+    if not compiled:
         return None
     from minrisk.losses.kernels import BY_NAME  # imports Numba
 

@@ -98,9 +98,9 @@ class _Auditor:
     def _unmeasured(self, chosen: Array, slopes: Array, condition: float) -> Certificate:
         """Takes the repair to be what is left, magnified by the `condition`."""
         sums = self.sums
+        used = chosen & (self.sizes[:, 0] > 0)
         left = (
-            np.linalg.norm(np.nan_to_num((sums.dual_gradient + slopes) / self.sizes)[chosen])
-            / sums.mass
+            np.linalg.norm((sums.dual_gradient[used] + slopes[used]) / self.sizes[used]) / sums.mass
         )
         repair = _Repair(float(condition * (left + EPSILON)), condition=condition)
         return self._repaired(chosen, slopes, repair, left * sums.size * self.sizes)

@@ -100,16 +100,12 @@ def certify(
     """
     loss, sizes = problem.loss, problem.rows.design.sizes
 
-    def values(y: Array, scores: Array) -> Array:
-        # With the slopes come the kernels for exponentials, which more than pay for them.
-        return loss.slopes(y, scores)[0] if loss.asymptotic else loss.values(y, scores)
-
     def sum_up(chunk: Chunk) -> tuple[Any, ...]:
         scores, proposal = propose(chunk)
         u, overshoot = into_domain(loss, chunk.y, proposal)
         magnitudes = np.abs(u)
         return (
-            chunk.mean(values(chunk.y, scores)),
+            chunk.mean(loss.derivatives(chunk.y, scores, 0, often=loss.asymptotic)[0]),
             chunk.mean(_fenchel(loss, chunk.y, u, scores)),
             Largest(overshoot),
             chunk.gather(u),

@@ -60,7 +60,8 @@ class Costs:
     @property
     def gram(self) -> float:
         pairs = self.entries**2 / self.rows / 2
-        per_pair = BLOCKED if self.is_dense else 1.2
+        # Past a thousand columns or so, the sums no longer fit in cache.
+        per_pair = BLOCKED if self.is_dense else min(1.2 + self.columns / 500, 3.5)
         return CALL + per_pair * pairs + 1.5 * self.entries + 6 * self.columns**2
 
     @property
