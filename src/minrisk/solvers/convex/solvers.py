@@ -61,7 +61,8 @@ class Exact(Solver):
         solutions, start = [], None
         for strength, outcome in zip_longest(strengths, series):
             penalized = narrow.penalized(narrow.penalty.scaled(float(strength)))
-            if outcome and (outcome.is_final(penalized, controls.tol) or controls.max_iter):
+            is_spent = outcome and len(outcome.trace) >= (controls.max_iter or np.inf)
+            if outcome and (outcome.is_final(penalized, controls.tol) or is_spent):
                 solution = _solution(penalized, controls, outcome, runaway, None)
             else:
                 solution = self._solve(penalized, controls, _usable_start(penalized, start))
@@ -125,6 +126,9 @@ def _usable_start(problem: Problem, start: Parameters | None) -> Array | None:
     if start is None or (problem.penalty.free.all() and problem.constraint is None):
         return None
     theta = np.vstack([start.weights[0], start.biases[0] * problem.hypothesis.intercept])
+    if problem.loss.coupled and problem.is_ridge and problem.constraint is None:
+        # The optimum's rows sum to 0. Newton's steps hardly change those sums, and L1 leaves some.
+        theta = theta - theta.mean(axis=1, keepdims=True)
     return theta if problem.mean_loss(theta) <= problem.floor + problem.null else None
 
 

@@ -80,10 +80,13 @@ def _descend(matrix: Array, x: Array, slope: Array, l1: float, l2: float, sweeps
 
 @compiled
 def _enter(matrix: Array, x: Array, slope: Array, l1: float, l2: float) -> bool:
-    """Moves the entries at 0 that have cause to. Returns whether there were any."""
+    """Moves the entries at 0 that have cause to. Returns whether there were any.
+
+    An entry without curvature goes to 0, since it would make the factor singular.
+    """
     entered = False
     for j in range(len(x)):
-        if x[j] == 0 and abs(slope[j]) > (1 + PRECISION) * l1:
+        if (x[j] == 0 and abs(slope[j]) > (1 + PRECISION) * l1) or matrix[j, j] + l2 == 0:
             entered |= _update(matrix, x, slope, l1, l2, j) > 0
     return entered
 

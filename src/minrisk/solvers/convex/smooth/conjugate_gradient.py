@@ -16,6 +16,8 @@ MAX_PRODUCTS_PER_STEP = 500
 RESIDUAL_SHARE = 0.1
 # Without a penalty, the proof needs the last step to be this exact.
 EXACT = 1e-10
+# Without a proof: the share of the objective that the residual may be worth, or else its own share.
+ROUGH_SHARE, ROUGH_RESIDUAL = 1e-5, 1e-6
 
 
 def conjugate_gradient(
@@ -64,10 +66,10 @@ class ConjugateSteps(Steps):
             preconditioned = ladder.apply(residual)
             before, size = size, np.vdot(residual, preconditioned)
             self.is_exhausted = ladder.spent > self.budget
-            if (
-                size <= (EXACT if is_last else max(accuracy, 1e-2)) ** 2 * first
-                or self.is_exhausted
-            ):
+            share = EXACT if is_last else max(accuracy, 1e-2)
+            if self.tol is None and not self._is_close(model, residual):
+                share = ROUGH_RESIDUAL
+            if size <= share**2 * first or self.is_exhausted:
                 break
             direction = preconditioned if restarts else preconditioned + size / before * direction
         is_settled = self.tol is None or self.problem.penalty.free.all() or not is_last
@@ -85,6 +87,12 @@ class ConjugateSteps(Steps):
         """What the step leaves of the model's slope enters the gap squared, over twice l2."""
         assert self.tol is not None
         allowed = 2 * self.problem.norms.l2 * RESIDUAL_SHARE * self.tol * self.problem.null
+        return bool(np.vdot(residual, residual) <= allowed)
+
+    def _is_close(self, model: Model, residual: Array) -> bool:
+        """A small residual can hide a long way along directions that only the penalty curves."""
+        height = model.objective - self.ladder.shape[2] * self.problem.floor
+        allowed = 2 * self.problem.norms.l2 * ROUGH_SHARE * height
         return bool(np.vdot(residual, residual) <= allowed)
 
     def _typical_curvature(self, model: Model) -> CurvatureAt:
