@@ -62,9 +62,11 @@ class CodedBlock(Block):
     def _times(self, numbers: Array, weights: Array) -> Array:
         matrix, outputs = self.matrix, weights.shape[1]
         if outputs == 1:
-            out = numbers @ weights[matrix.places, 0]
-            _add_levels(matrix.codes, np.append(weights, 0.0), out)
-            return np.asarray(out[:, None])
+            out = np.empty(len(numbers))
+            _times_one(
+                numbers, weights[matrix.places, 0], matrix.codes, np.append(weights, 0.0), out
+            )
+            return out[:, None]
         wide = padded(weights, len(weights) + 1)
         out = numbers @ wide[matrix.places]
         _add_many_levels(matrix.codes, wide, out)
@@ -83,9 +85,11 @@ class CodedBlock(Block):
 
 
 @compiled
-def _add_levels(codes: Array, weights: Array, out: Array) -> None:
+def _times_one(numbers: Array, slopes: Array, codes: Array, weights: Array, out: Array) -> None:
     for i in range(len(codes)):
-        total = out[i]
+        total = 0.0
+        for k in range(numbers.shape[1]):
+            total += numbers[i, k] * slopes[k]
         for category in range(codes.shape[1]):
             total += weights[codes[i, category]]
         out[i] = total
@@ -134,7 +138,7 @@ def _count_pairs(numbers: Array, codes: Array, weights: Array, pairs: Array, mix
     ones = numbers.shape[1]
     for i in range(len(codes)):
         weight = weights[i]
-        for category in range(codes.shape[1]):
+        for category in range(codes.shape[1] if weight else 0):
             j = codes[i, category]
             for earlier in range(category):
                 pairs[codes[i, earlier], j] += weight

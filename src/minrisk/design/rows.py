@@ -41,7 +41,7 @@ class Chunk:
         """`[X, 1].T @ (weights · slopes)`, the adjoint of `times`."""
         gathered = np.empty((self.X.shape[1] + 1, slopes.shape[1]))
         gathered[:-1] = self.X.gather(self.weights[:, None] * slopes)
-        gathered[-1] = self.weights @ slopes
+        gathered[-1] = self.weights.dot(slopes[:, 0] if slopes.shape[1] == 1 else slopes)
         return gathered
 
     def mean(self, values: Array) -> float:

@@ -16,7 +16,7 @@ BLOCKED = 0.05
 # Too little to be worth avoiding.
 NEGLIGIBLE = 4e6
 # Below this cost of a pass, threads would mostly wait for Python's lock.
-THREADED = 5e5
+THREADED = 3e6
 
 
 @dataclass(frozen=True)

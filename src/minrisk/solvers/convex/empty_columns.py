@@ -17,7 +17,7 @@ def without_empty_columns(problem: Problem) -> tuple[Problem, Array | None]:
     rows, design = problem.rows, problem.rows.design
     if not problem.has_kernels or rows.is_streamed or design.is_dense or design.is_coded:
         return problem, None
-    if design.is_sparse:
+    if design.is_sparse and rows.X.nnz < 4 * rows.columns:
         used = np.zeros(rows.columns, dtype=bool)
         used[rows.X.indices] = True
     else:

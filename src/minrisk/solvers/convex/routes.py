@@ -34,6 +34,8 @@ Found = TypeVar("Found")
 FEW_COLUMNS = 300
 # The iterations that each method is expected to take.
 NEWTON_STEPS, PRODUCTS, INTERIOR_STEPS, ASCENTS = 6, 40, 20, 30
+# Outputs stay side by side for the price of this many products of each.
+SHARED_PRODUCTS = 50
 
 
 def minimise(
@@ -46,8 +48,25 @@ def minimise(
     problem = problem.with_one_penalty()
     start = constant_model(problem) if start is None else start
     parts, solve = separate_outputs(problem), _solve_and_audit if audited else _try_methods
+    trace = Trace(controls)
+    if len(parts) > 2 and _can_share_passes(problem) and not controls.max_iter:
+        budget = SHARED_PRODUCTS * len(parts) * Costs.of(parts[0]).product
+        outcome = conjugate_gradient(problem, controls, start, budget)
+        outcome = audit(problem, outcome, controls.tol) if audited else outcome
+        if outcome.is_final(problem, controls.tol):
+            return outcome
+        start, trace = outcome.theta, outcome.trace
     starts = np.hsplit(start, len(parts))
-    return joined(in_parallel(lambda part, k: solve(part, controls, starts[k]), parts))
+    outcome = joined(in_parallel(lambda part, k: solve(part, controls, starts[k]), parts))
+    return replace(outcome, trace=trace + outcome.trace) if trace else outcome
+
+
+def _can_share_passes(problem: Problem) -> bool:
+    """Whether separate outputs are first tried side by side, by conjugate gradients."""
+    is_plain = problem.loss.smooth and problem.is_ridge and not problem.penalty.free.any()
+    if not is_plain or problem.rows.is_streamed:
+        return False
+    return NEWTON_STEPS * Costs.of(problem).hessian > NEGLIGIBLE
 
 
 def in_parallel(solve: Callable[[Problem, int], Found], parts: list[Problem]) -> list[Found]:

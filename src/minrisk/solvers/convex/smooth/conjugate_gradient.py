@@ -17,7 +17,7 @@ RESIDUAL_SHARE = 0.1
 # Without a penalty, the proof needs the last step to be this exact.
 EXACT = 1e-10
 # Without a proof: the share of the objective that the residual may be worth, or else its own share.
-ROUGH_SHARE, ROUGH_RESIDUAL = 1e-5, 1e-6
+ROUGH_SHARE, ROUGH_RESIDUAL = 1e-4, 1e-6
 
 
 def conjugate_gradient(
@@ -46,32 +46,35 @@ class ConjugateSteps(Steps):
         return 0.0 if self.problem.loss.quadratic else squared_gap(self.problem, promised)
 
     def step(self, model: Model, accuracy: float) -> Array:
-        ladder, ridge = self.ladder, self.ridge
+        ladder, ridge, inner = self.ladder, self.ridge, self._inner
         ladder.begin(self._typical_curvature(model), ridge)
         step, residual = np.zeros_like(model.theta), -model.gradient
         direction = ladder.apply(residual)
-        first = size = np.vdot(residual, direction)
-        is_last = False
+        size, is_last = inner(residual, direction), False
+        first = size.sum()
         for _ in range(MAX_PRODUCTS_PER_STEP):
             product = self._hessian_times(model, direction)
-            if not (curvature := np.vdot(direction, product)) > 0:
+            if not (is_curved := (curvature := inner(direction, product)) > 0).any():
                 break
-            step += size / curvature * direction
-            residual -= size / curvature * product
+            length = np.where(is_curved, size / curvature, 0.0)
+            step += length * direction
+            residual -= length * product
             is_last = self._may_be_last(-float(np.vdot(model.gradient, step)))
-            if is_last and self._proves(residual):
+            is_close = (is_last or self.tol is None) and self._is_close(model, residual)
+            if is_last and is_close:
                 break
             if restarts := ladder.climbs(ridge):
-                first = np.vdot(model.gradient, ladder.apply(model.gradient))
+                first = inner(model.gradient, ladder.apply(model.gradient)).sum()
             preconditioned = ladder.apply(residual)
-            before, size = size, np.vdot(residual, preconditioned)
+            before, size = size, inner(residual, preconditioned)
             self.is_exhausted = ladder.spent > self.budget
             share = EXACT if is_last else max(accuracy, 1e-2)
-            if self.tol is None and not self._is_close(model, residual):
-                share = ROUGH_RESIDUAL
-            if size <= share**2 * first or self.is_exhausted:
+            share = ROUGH_RESIDUAL if self.tol is None and not is_close else share
+            if size.sum() <= share**2 * first or self.is_exhausted:
                 break
-            direction = preconditioned if restarts else preconditioned + size / before * direction
+            direction = (
+                preconditioned + np.where(restarts | (before <= 0), 0, size / before) * direction
+            )
         is_settled = self.tol is None or self.problem.penalty.free.all() or not is_last
         return step if is_settled else self.settle_free_rows(model, step)
 
@@ -83,17 +86,27 @@ class ConjugateSteps(Steps):
     def _may_be_last(self, promised: float) -> bool:
         return self.tol is not None and self.expected_gap(promised) <= self.tol * self.problem.null
 
-    def _proves(self, residual: Array) -> bool:
-        """What the step leaves of the model's slope enters the gap squared, over twice l2."""
-        assert self.tol is not None
-        allowed = 2 * self.problem.norms.l2 * RESIDUAL_SHARE * self.tol * self.problem.null
-        return bool(np.vdot(residual, residual) <= allowed)
-
     def _is_close(self, model: Model, residual: Array) -> bool:
-        """A small residual can hide a long way along directions that only the penalty curves."""
-        height = model.objective - self.ladder.shape[2] * self.problem.floor
-        allowed = 2 * self.problem.norms.l2 * ROUGH_SHARE * height
-        return bool(np.vdot(residual, residual) <= allowed)
+        """What the step leaves of the model's slope enters the gap squared, over twice l2.
+
+        A small residual can thus hide a long way along directions that only the penalty curves.
+        """
+        problem = self.problem
+        if self.tol is None:
+            allowed = ROUGH_SHARE * (model.objective - self.ladder.shape[2] * problem.floor)
+        else:
+            allowed = RESIDUAL_SHARE * self.tol * problem.null
+        return bool(np.vdot(residual, residual) <= 2 * problem.norms.l2 * allowed)
+
+    def _inner(self, one: Array, other: Array) -> Array:
+        """For each column of theta, within the fold or output that is a problem of its own."""
+        if one.shape[1] == 1:
+            return np.asarray(np.vdot(one, other))
+        sums = np.einsum("jk,jk->k", one, other)
+        if not self.problem.loss.coupled:
+            return np.asarray(sums)
+        outputs = self.problem.rows.outputs
+        return np.tile(sums.reshape(outputs, -1).sum(axis=0), outputs)
 
     def _typical_curvature(self, model: Model) -> CurvatureAt:
         return model.rows.at

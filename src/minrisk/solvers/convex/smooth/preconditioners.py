@@ -26,6 +26,8 @@ from minrisk.solvers.convex.hessian import hessian
 SAMPLE_PER_UNKNOWN = 5
 # The products that a step takes even with a close inverse, and those that one may cost at first.
 UNAVOIDABLE, AFFORDABLE = 2, 6
+# Up to this size, a dense product is quicker than the call to a sparse one.
+FEW_ENTRIES = 40_000
 CurvatureAt = Callable[[Chunk], Curvature]
 
 
@@ -96,6 +98,8 @@ class Diagonal(Preconditioner):
         sizes = np.array(list(map(len, levels)))
         stored = np.ones(sizes.sum()), np.concatenate(levels), np.append(0, np.cumsum(sizes))
         sums = sparse.csr_array(stored, (len(levels), self.rows.columns + 1))
+        if len(levels) * self.rows.columns < FEW_ENTRIES:
+            sums = sums.toarray()
         return sums, sums.T, sizes[:, None]
 
     def _scaled(self, residual: Array) -> Array:
@@ -203,7 +207,9 @@ class Ladder:
     def __init__(self, problem: Problem, folds: int = 1) -> None:
         costs, self.is_coupled = Costs.of(problem), problem.loss.coupled
         kinds: list[Callable[[Problem, Costs, int], Preconditioner]] = [Diagonal]
-        if costs.columns <= MAX_UNKNOWNS and not problem.rows.is_streamed:
+        # Outputs with curvatures of their own have no use for one matrix.
+        is_shared = costs.outputs == 1 or self.is_coupled or problem.loss.quadratic
+        if is_shared and costs.columns <= MAX_UNKNOWNS and not problem.rows.is_streamed:
             kinds.append(Shared)
             if self.is_coupled and costs.unknowns <= MAX_UNKNOWNS:
                 kinds.append(Coupled)
