@@ -13,6 +13,7 @@ import minrisk as mr
 from convex_cases import Case
 from minrisk.solvers.convex import routes
 from minrisk.solvers.convex.kinked import fewer_columns
+from minrisk.solvers.convex.kinked.multipliers import multipliers
 from minrisk.solvers.convex.smooth import preconditioners
 from minrisk.solvers.convex.smooth.active_set import ActiveSet
 from problems import SMOOTH
@@ -127,3 +128,25 @@ def test_a_kept_factor_follows_entries_that_come_and_go(shape, rng):
         gradient = X.T @ (X @ x - y) / len(X) + l2 * x
         assert_allclose(gradient[x != 0], -l1 * np.sign(x[x != 0]), rtol=1e-7)
         assert abs(gradient).max() <= l1 * (1 + 1e-7)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("loss", ["hinge", "absolute", "quantile"])
+def test_the_method_of_multipliers_reaches_the_optimum(loss, seed, monkeypatch):
+    monkeypatch.setattr(routes, "_kinked_methods", lambda _: [multipliers])
+    monkeypatch.setattr(routes, "_careful_methods", lambda _: [])
+    case = Case.draw(loss, "l2", "strength", seed)
+    case.check(model := case.fit(), case.optimum())
+    assert (model.result_.solver, model.result_.status) == ("multipliers", "optimal")
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "logistic"])
+@pytest.mark.parametrize("products", [0, routes.SHARED_PRODUCTS])
+def test_outputs_side_by_side_equal_separate_fits(loss, products, rng, monkeypatch):
+    monkeypatch.setattr(routes, "SHARED_PRODUCTS", products)
+    X = rng.normal(size=(900, 60))
+    y = np.argmax(X[:, :12] + rng.gumbel(size=(900, 12)), axis=1)
+    model = mr.Classifier(loss=loss, regularizer=mr.L2(0.01), multiclass="ova", tol=1e-10)
+    together = model.fit(X, y).coef_
+    assert model.result_.solver == ("newton_cg" if products else "newton")
+    assert_allclose(together, [model.fit(X, y == k).coef_[0] for k in range(12)], atol=1e-4)

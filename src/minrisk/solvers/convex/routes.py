@@ -22,6 +22,7 @@ from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent, iteration_pri
 from minrisk.solvers.convex.kinked.fewer_columns import with_fewer_columns
 from minrisk.solvers.convex.kinked.fewer_rows import with_fewer_rows
 from minrisk.solvers.convex.kinked.interior_point import interior_point, price_by_columns
+from minrisk.solvers.convex.kinked.multipliers import multipliers
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Method, Outcome, Trace, by_chunk, constant_model
 from minrisk.solvers.convex.row_space import RowSpace
@@ -33,7 +34,7 @@ Found = TypeVar("Found")
 # With no more columns than these, a way around them is not worth its own overhead.
 FEW_COLUMNS = 300
 # The iterations that each method is expected to take.
-NEWTON_STEPS, PRODUCTS, INTERIOR_STEPS, ASCENTS = 6, 40, 20, 30
+NEWTON_STEPS, PRODUCTS, INTERIOR_STEPS, ASCENTS, MULTIPLIER_PASSES = 6, 40, 20, 30, 150
 # Outputs stay side by side for the price of this many products of each.
 SHARED_PRODUCTS = 50
 
@@ -209,9 +210,13 @@ def _kinked_methods(problem: Problem) -> list[Method]:
         exact, price = [_in_row_space], INTERIOR_STEPS * price_by_rows(problem)
     elif unknowns <= MAX_UNKNOWNS:
         exact = [with_fewer_rows]
-    if exact and (price < ASCENTS * iteration_price(problem) or not penalty.l2):
-        return exact
-    return [partial(dual_ascent, budget=price / 2 if exact else np.inf), *exact]
+    if not penalty.l2 or (exact and price < ASCENTS * iteration_price(problem)):
+        return exact or [dual_ascent]
+    rounded = MULTIPLIER_PASSES * Costs.of(problem).gradient
+    if not problem.is_ridge or is_wide(problem) or (exact and price < rounded):
+        return [partial(dual_ascent, budget=price / 2 if exact else np.inf), *exact]
+    ascent = partial(dual_ascent, budget=rounded / 2 if exact else 2 * rounded)
+    return [ascent, partial(multipliers, budget=price), *exact]
 
 
 def _constant(problem: Problem, controls: Controls, start: Array) -> Outcome:

@@ -7,6 +7,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.outcome import Outcome
+from minrisk.solvers.convex.smooth.expansion import Kept
 from minrisk.solvers.convex.smooth.model import Model, Steps
 from minrisk.solvers.convex.smooth.newton import newton, squared_gap
 from minrisk.solvers.convex.smooth.preconditioners import CurvatureAt, Ladder
@@ -77,6 +78,14 @@ class ConjugateSteps(Steps):
             )
         is_settled = self.tol is None or self.problem.penalty.free.all() or not is_last
         return step if is_settled else self.settle_free_rows(model, step)
+
+    def solve(self, gradient: Array, accuracy: float) -> Array:
+        """The step of least squares against any gradient."""
+        kept = Kept(self.problem.rows.y.shape, coupled=False)
+        kept.diagonal[:] = 1.0
+        return self.step(
+            Model(0 * gradient, np.inf, np.inf, gradient, kept, None, 1.0, 1.0), accuracy
+        )
 
     def flat_directions(self, model: Model, step: Array) -> Iterator[Array]:
         """The step's largest entries: the others are what is left of solving inexactly."""

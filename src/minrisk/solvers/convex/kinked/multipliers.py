@@ -1,0 +1,113 @@
+"""The method of multipliers for a kinked loss under L2, with semismooth Newton steps.
+
+The kink is rounded off over a band of residuals, which narrows as the multipliers settle. Only the
+rows in that band have curvature, so a step's system is far smaller than the interior-point
+method's (Li, Sun and Toh, 2018).
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.design.rows import Rows
+from minrisk.losses.regression import Squared
+from minrisk.problem import Controls, Problem
+from minrisk.solvers.convex.costs import Costs
+from minrisk.solvers.convex.kinked.proof import prove
+from minrisk.solvers.convex.outcome import Outcome, Trace
+from minrisk.solvers.convex.smooth.conjugate_gradient import ConjugateSteps
+
+NAME = "multipliers"
+MAX_ROUNDS, MAX_STEPS, SEARCH_STEPS = 60, 30, 12
+# The band narrows by this factor after a round of at most so many steps.
+NARROWING, QUICK_STEPS = 3.0, 8
+# A round ends when a step gains this share of what the multipliers' move is worth.
+SETTLED = 0.01
+# The share of its slope that a step may leave.
+ACCURACY = 0.03
+
+
+def multipliers(
+    problem: Problem, controls: Controls, start: Array, budget: float = np.inf
+) -> Outcome:
+    """For one output. An iteration is a round of steps. Gives up once it has cost its `budget`."""
+    state, trace, best = _State(problem, start), Trace(controls), None
+    while True:
+        steps = 1
+        while not state.step() and steps < MAX_STEPS and state.spent < budget:
+            steps += 1
+        state.dual = state.slopes(state.residual)
+        outcome = prove(NAME, problem, state.theta, state.dual.copy(), trace)
+        trace.add(outcome.certificate.loss, outcome.certificate.objective)
+        best = outcome.or_better(best)
+        is_last = len(trace) >= (controls.max_iter or MAX_ROUNDS) or state.spent >= budget
+        if is_last or best.is_final(problem, controls.tol):
+            return best
+        state.curvature *= NARROWING if steps <= QUICK_STEPS else NARROWING**0.5
+
+
+class _State:
+    def __init__(self, problem: Problem, theta: Array) -> None:
+        rows = problem.rows
+        self.problem, self.theta, self.residual = problem, theta, rows.times(theta) - rows.y
+        self.lower, self.upper = problem.loss.dual_bounds(rows.y)
+        self.ridge = np.append(problem.norms.l2 * ~problem.penalty.free, 0.0)[:, None]
+        self.dual, self.curvature = np.zeros_like(rows.y), 0.5 * rows.design.total / problem.null
+        # Any stiffer, and the first steps would be cut short by each row that enters the band.
+        length = np.square(rows.design.sizes[:-1]).sum() - np.square(rows.design.means).sum()
+        if length > 0:
+            self.curvature = min(self.curvature, 3 * rows.count * problem.norms.l2 / length)
+        self.spent, self.price = 0.0, 2 * Costs.of(problem).gradient
+
+    def slopes(self, residual: Array) -> Array:
+        wanted = self.dual + self.curvature * residual
+        return np.asarray(np.minimum(np.maximum(wanted, self.lower), self.upper))
+
+    def step(self) -> bool:
+        """Returns whether the round is over."""
+        rows, slopes = self.problem.rows, self.slopes(self.residual)
+        gradient = rows.gather(slopes) + self.ridge * self.theta
+        step = self._newton_step(gradient, slopes)
+        promised, change = -float(np.vdot(gradient, step)), rows.times(step)
+        if not 0 < promised < np.inf:
+            return True
+        length = self._length(step, change, promised)
+        self.theta, self.residual = self.theta + length * step, self.residual + length * change
+        moves = rows.normalised_weights @ np.square(self.slopes(self.residual) - self.dual)
+        return bool(promised * min(length, 1.0) <= SETTLED * moves.sum() / self.curvature)
+
+    def _newton_step(self, gradient: Array, slopes: Array) -> Array:
+        """Its system is that of ridge regression on the rows in the band."""
+        rows, wanted = self.problem.rows, self.dual + self.curvature * self.residual
+        outside = np.abs(wanted - slopes)[:, 0]
+        # The free weights need some rows to curve them, even if none is in the band.
+        least = min(2 * int(self.problem.penalty.free.sum()) + 1, rows.count - 1)
+        band = np.flatnonzero(outside <= np.partition(outside, least)[least])
+        weights = self.curvature * rows.normalised_weights[band]
+        narrow = Rows.of(rows.design.stored[band], rows.y[band], weights, rows.team)
+        steps = ConjugateSteps(replace(self.problem, rows=narrow, loss=Squared()), None)
+        step = steps.solve(gradient, ACCURACY)
+        self.spent += self.price + steps.ladder.spent
+        return step
+
+    def _length(self, step: Array, change: Array, promised: float) -> float:
+        """Where the slope along the step is about 0. It rises, piece by straight piece."""
+        weighted = self.problem.rows.normalised_weights[:, None] * change
+        first, rise = (float(np.vdot(self.ridge * step, other)) for other in (self.theta, step))
+        (low, below), (high, above), length = (0.0, -promised), (np.inf, 0.0), 1.0
+        for _ in range(SEARCH_STEPS):
+            slope = (
+                first
+                + length * rise
+                + float(np.vdot(weighted, self.slopes(self.residual + length * change)))
+            )
+            if abs(slope) <= 0.05 * promised:
+                return length
+            if slope < 0:
+                low, below = length, slope
+            else:
+                high, above = length, slope
+            share = np.clip(below / (below - above), 0.15, 0.85)
+            length = 2 * length if high == np.inf else low + share * (high - low)
+        return low or length
