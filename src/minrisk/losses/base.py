@@ -238,12 +238,12 @@ class Loss(Piece):
         return values, slopes, Curvature(curvature)
 
     def derivatives(self, y: Array, z: Array, order: int, *, often: bool = True) -> list[Array]:
-        """From the values up to an order. A caller that asks `often` is worth loading kernels for."""
+        """From the values up to an order. Kernels are loaded for a caller that asks `often`."""
         compiled = often and len(z) >= KERNEL_ROWS
         targets, scores = ad.variable(y), ad.variable(z)
         # A user's own loss may depend on more than its arguments.
         if self.is_built_in and scores.data.size <= FEW_ENTRIES:
-            formula = pickle.dumps(self) if vars(self) else type(self)
+            formula: Any = pickle.dumps(self) if vars(self) else type(self)
             function = _recorded(formula, targets.shape, scores.shape, order, compiled)
             return function(targets.data, scores.data)
         return as_function(self._derivative_nodes(targets, scores, order), (), _kernels(compiled))()
@@ -287,7 +287,7 @@ def _recorded(
 ) -> Callable[..., list[Array]]:
     leaves = [ad.variable(np.broadcast_to(0.0, shape)) for shape in (y, z)]
     loss = pickle.loads(formula) if isinstance(formula, bytes) else formula()
-    outputs = loss._derivative_nodes(*leaves, order)
+    outputs = loss._derivative_nodes(leaves[0], leaves[1], order)
     for node in ad.topological_order(outputs):
         if isinstance(node, Leaf):
             node.data.flags.writeable = False  # A constant may be handed out as a result.

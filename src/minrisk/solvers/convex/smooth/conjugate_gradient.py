@@ -18,7 +18,7 @@ RESIDUAL_SHARE = 0.1
 # Without a penalty, the proof needs the last step to be this exact.
 EXACT = 1e-10
 # Without a proof: the share of the objective that the residual may be worth, or else its own share.
-ROUGH_SHARE, ROUGH_RESIDUAL = 1e-4, 1e-6
+ROUGH_SHARE, ROUGH_RESIDUAL = 1e-5, 1e-6
 
 
 def conjugate_gradient(
