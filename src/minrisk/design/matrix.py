@@ -77,14 +77,20 @@ class Design:
         # Each block has a sum for every column, which must not outweigh its own work.
         return self._cut(-(-count // max(size, int(4 * width / (stored + 1)))))
 
-    @cached_property
+    @property
     def coarse(self) -> Design:
         """In blocks so large that adding up their Gram matrices costs less than computing them."""
+        return self._coarser or self
+
+    @cached_property
+    def _coarser(self) -> Design | None:
+        """Never itself: that cycle would keep X alive until the next collection of garbage."""
         count, width = self.stored.shape
-        pairs = (self.density * width) ** 2 / (1 if self.is_dense else 1 / 25)
+        # A sparse product takes as long as some 25 dense ones.
+        pairs = (self.density * width) ** 2 * (1 if self.is_dense else 25)
         pieces = max(2, int(count * pairs / (2000 * (width + 1) ** 2)))
         if pieces >= len(self.parts):
-            return self
+            return None
         coarse = copy(self)
         coarse.parts = self._cut(pieces)
         return coarse
@@ -104,7 +110,7 @@ class Design:
     def with_team(self, team: Team) -> Design:
         other = copy(self)
         other.parts, other.team, other.source = self.parts, team, self
-        vars(other).pop("coarse", None)
+        vars(other).pop("_coarser", None)
         return other
 
     def row_products(self, weights: Array) -> Array:

@@ -79,7 +79,7 @@ class StreamedDesign(Design):
     is_sparse, is_coded, density = False, False, 1.0
 
     def __init__(self, slabs: Partitions, total: float, team: Team) -> None:
-        self.slabs, self.total, self.team, self.coarse = slabs, total, team, self
+        self.slabs, self.total, self.team, self._coarser = slabs, total, team, None
 
     def sum(self, function: Callable[[Block, Array], Array]) -> Array:
         return np.asarray(

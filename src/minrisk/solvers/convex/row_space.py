@@ -14,7 +14,7 @@ from minrisk.arrays import Array, as_dense
 from minrisk.problem import Problem
 from minrisk.regularizers import Penalty
 
-BLOCK_COLUMNS = 2048
+BLOCK_COLUMNS = 1024
 
 
 class RowSpace:
@@ -54,7 +54,8 @@ class RowSpace:
 
         def part(start: int) -> Array:
             columns = slice(start, start + BLOCK_COLUMNS)
-            block = (rows.X[:, columns] - self.means[columns]) * roots[columns]
+            block = rows.X[:, columns] - self.means[columns]
+            block *= roots[columns]
             return np.asarray(block @ block.T)
 
         return np.asarray(sum(rows.team.map(part, range(0, rows.columns, BLOCK_COLUMNS))))

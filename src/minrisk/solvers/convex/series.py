@@ -70,10 +70,12 @@ class Series:
         outcomes: list[Outcome] = []
         costs, nearly = Costs.of(self.problem), NEARLY
         screens = self.problem.penalty.is_sparse and costs.product > DEAR_PASS
+        # The dual points of a batch must take less memory than X does.
+        most = int(costs.entries / costs.rows / costs.outputs / 4)
         while len(left := strengths[len(outcomes) :]):
             columns = None
             for reach, share in SCREENS if screens and len(outcomes) > 1 else ():
-                batch = left[left >= reach * self.points[-1].strength]
+                batch = left[left >= reach * self.points[-1].strength][:most]
                 if (
                     len(batch) > 1
                     and (columns := self._screen(outcomes[-2:], batch[-1], nearly, share))
@@ -113,21 +115,25 @@ class Series:
         narrow = Series(whole.select_columns(columns), self.controls)
         narrow.points = [replace(point, theta=point.theta[places]) for point in self.points]
         narrow.steps = steps = ProximalSteps(narrow.problem, self.controls.tol, True, self.sweeps)
-        found = [narrow.solve(strength) for strength in strengths]
+        found, duals = (
+            [],
+            np.empty((whole.rows.count, whole.rows.outputs * len(strengths)), order="F"),
+        )
+        for strength, dual in zip(strengths, np.hsplit(duals, len(strengths)), strict=True):
+            outcome = narrow.solve(strength)
+            dual[:] = narrow.problem.rows.collect(outcome.dual)
+            found.append(replace(outcome, dual=by_chunk(dual)))
         self.sweeps = steps.sweeps
-        duals = [narrow.problem.rows.collect(outcome.dual) for outcome in found]
-        gradients = np.hsplit(whole.rows.design.gather_by_columns(np.hstack(duals)), len(duals))
+        gradients = np.hsplit(whole.rows.design.gather_by_columns(duals), len(found))
         outcomes = []
-        for strength, outcome, dual, gradient in zip(
-            strengths, found, duals, gradients, strict=True
-        ):
+        for strength, outcome, gradient in zip(strengths, found, gradients, strict=True):
             theta, estimate = widen(outcome.theta, columns, whole), outcome.certificate
             outside = whole.norms.group_norms(gradient[:-1])
             outside[columns] = 0.0
             if estimate.sums is None or outside.max() > strength * whole.norms.l1:
                 break
             estimate = replace(estimate, sums=replace(estimate.sums, dual_gradient=gradient))
-            outcome = Outcome(outcome.method, theta, estimate, outcome.trace, by_chunk(dual))
+            outcome = replace(outcome, theta=theta, certificate=estimate)
             outcomes.append(self._audited(strength, outcome))
             self._record(strength, theta)
         return outcomes
