@@ -12,7 +12,9 @@ from minrisk.solvers.convex.factor import cholesky
 from minrisk.solvers.convex.smooth.sweeps import moments, steepness, sweep_centred, sweep_columns
 from minrisk.solvers.convex.working_set import WorkingSet
 
-SHUFFLED_SWEEPS, MAX_SWEEPS, SWEEPS_PER_ROUND = 8, 200, 5
+SHUFFLED_SWEEPS, MAX_SWEEPS, SWEEPS_PER_ROUND = 6, 200, 5
+# The order stays random while so many sweeps leave at most this share of the slope.
+SLOW = 0.15
 NO_ROWS = np.empty(0, np.uint32)
 
 
@@ -34,7 +36,9 @@ class ColumnModel:
         self.stored = _stored_columns(problem, chosen.columns)
         singles = np.arange(chosen.penalized, theta[:-1].size + 1)
         self.starts = np.append(chosen.starts[:-1], singles)
-        self.rng, self.sweeps = np.random.default_rng(0), 0
+        self.rng = np.random.default_rng(0)
+        # The largest slope that each sweep has met.
+        self.slopes: list[float] = []
         self.order = self.rng.permutation(len(chosen.starts) - 1)
 
         # With single weights the intercept follows each move exactly, as if it were centred.
@@ -60,12 +64,15 @@ class ColumnModel:
 
     def descend(self, target: float, most: float) -> bool:
         """Until no slope exceeds the target. Returns whether at `most` so many sweeps did it."""
-        most = int(min(most, MAX_SWEEPS))
-        for _ in range(min(most, SHUFFLED_SWEEPS)):
+        most, slopes = min(most, MAX_SWEEPS), self.slopes
+        while slopes[-1] > target and self.sweeps < most:
+            if len(slopes) > SHUFFLED_SWEEPS and slopes[-1] > SLOW * slopes[-SHUFFLED_SWEEPS]:
+                break
             self.rng.shuffle(self.order)
-            if not self.sweep(everything=True) > target:
-                return True
-        for _ in range((most - SHUFFLED_SWEEPS) // SWEEPS_PER_ROUND):
+            self.sweep(everything=True)
+        if not slopes[-1] > target:
+            return True
+        while self.sweeps + SWEEPS_PER_ROUND <= most:
             points, states = [self.x.copy()], []
             for sweep in range(SWEEPS_PER_ROUND):
                 if not self.sweep(everything=sweep == 0) > target:
@@ -79,10 +86,17 @@ class ColumnModel:
         # This restores the zeros that the extrapolation has blurred.
         return not self.sweep(everything=True) > target
 
+    @property
+    def sweeps(self) -> int:
+        return len(self.slopes)
+
     def sweep(self, *, everything: bool) -> float:
         """Returns the largest slope that it met."""
         self.problem.rows.team.check()
-        self.sweeps += 1
+        self.slopes.append(self._sweep(everything))
+        return self.slopes[-1]
+
+    def _sweep(self, everything: bool) -> float:
         penalty, groups, x = self.problem.norms, len(self.order), self.x
         visited = self.order
         if not everything:

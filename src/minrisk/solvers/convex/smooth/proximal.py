@@ -247,12 +247,12 @@ class ProximalSteps(Steps):
         assert isinstance(model.rows, Kept)
         columns = ColumnModel(problem, chosen, theta, gradient, model.rows.diagonal)
         largest = columns.sweep(everything=True)
-        target, allowed = max(accuracy, 1e-2) * largest, (self.tol or 0) * problem.null
+        target, allowed = 2 * max(accuracy, 1e-2) * largest, (self.tol or 0) * problem.null
         # One sweep gains most of what the step will.
         if self.tol and self.expected_gap(-2 * columns.gain()) <= allowed:
-            # The gap is about the penalty, times the slope that is left as a share of l1.
-            share = allowed / max(model.objective - model.loss, 0.01 * problem.null)
-            target = min(0.5 * share * problem.norms.l1, 0.3 * largest)
+            # The gap is about the objective, times the slope that is left as a share of l1.
+            share = allowed / max(model.objective - problem.floor, 0.01 * problem.null)
+            target = min(share * problem.norms.l1, 0.3 * largest)
         has_converged = columns.descend(target, 2 * most)
         self.sweeps = columns.sweeps * (1 if has_converged else 10)
         step = widen(columns.theta - theta, chosen.columns, problem)
