@@ -150,3 +150,15 @@ def test_outputs_side_by_side_equal_separate_fits(loss, products, rng, monkeypat
     together = model.fit(X, y).coef_
     assert model.result_.solver == ("newton_cg" if products else "newton")
     assert_allclose(together, [model.fit(X, y == k).coef_[0] for k in range(12)], atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_factor_that_rounding_has_spoilt_is_made_anew(seed):
+    """Far more entries are in use than the rank, and the matrix is indefinite by its rounding."""
+    rng = np.random.default_rng(seed)
+    X, y, noise = rng.normal(size=(15, 90)), rng.normal(size=15), rng.normal(size=(90, 90))
+    gram, x = X.T @ X / 15 + 1e-11 * (noise + noise.T), rng.normal(size=90)
+    ActiveSet(gram).minimise(x, gram @ x - X.T @ y / 15, 1e-3, 0.0)
+    gradient = X.T @ (X @ x - y) / 15
+    assert_allclose(gradient[x != 0], -1e-3 * np.sign(x[x != 0]), rtol=1e-5)
+    assert abs(gradient).max() <= 1e-3 * (1 + 1e-5)

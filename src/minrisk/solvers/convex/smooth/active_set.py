@@ -25,6 +25,7 @@ class ActiveSet:
     def __init__(self, matrix: Array) -> None:
         self.matrix, self.factor = matrix, np.empty_like(matrix)
         self.members, self.size, self.l2 = np.empty(len(matrix), np.int64), 0, 0.0
+        self.jitter = JITTER
 
     def minimise(self, x: Array, slope: Array, l1: float, l2: float) -> None:
         """`slope` is the quadratic's gradient at `x`. Both are updated."""
@@ -41,12 +42,19 @@ class ActiveSet:
                     return
                 if missing > max(FEW, self.size):
                     self._factor(np.flatnonzero(x))
-            state = self.factor, self.members, self.size
-            self.size = _solve_on_support(self.matrix, x, slope, l1, l2, *state)
+            before, state = (x.copy(), slope.copy()), (self.factor, self.members, self.size)
+            self.size = _solve_on_support(self.matrix, x, slope, l1, l2, self.jitter, *state)
+            if not _has_gained(*before, x, slope, l1, l2):
+                # Among many dependent columns, each tiny pivot magnifies the rounding of the next.
+                x[:], slope[:] = before
+                self.size, self.jitter, refinements = 0, 100 * self.jitter, 0
+                if self.jitter > 1:
+                    self.jitter = JITTER
+                    return
 
     def _factor(self, used: Array) -> None:
         system = self.matrix[np.ix_(used, used)]
-        np.fill_diagonal(system, (system.diagonal() + self.l2) * (1 + JITTER))
+        np.fill_diagonal(system, (system.diagonal() + self.l2) * (1 + self.jitter))
         lower, failed = linalg.lapack.dpotrf(system.T, lower=True, clean=False, overwrite_a=True)
         # Whatever it could not factor is appended later, with a floor on each pivot.
         self.size = size = 0 if failed else len(used)
@@ -92,6 +100,17 @@ def _enter(matrix: Array, x: Array, slope: Array, l1: float, l2: float) -> bool:
 
 
 @compiled
+def _has_gained(start: Array, first: Array, x: Array, slope: Array, l1: float, l2: float) -> bool:
+    """Whether the objective is no higher than at the `start`, where the slope was `first`."""
+    rise, size = 0.0, 0.0
+    for j in range(len(x)):
+        mean = (first[j] + slope[j] + l2 * (x[j] + start[j])) / 2
+        rise += (x[j] - start[j]) * mean + l1 * (abs(x[j]) - abs(start[j]))
+        size += abs(start[j]) * (abs(first[j]) + l1)
+    return bool(-np.inf < rise <= 1e-12 * size)
+
+
+@compiled
 def _violation(x: Array, slope: Array, l1: float, l2: float) -> float:
     largest = 0.0
     for j in range(len(x)):
@@ -107,6 +126,7 @@ def _solve_on_support(
     slope: Array,
     l1: float,
     l2: float,
+    jitter: float,
     factor: Array,
     members: Array,
     size: int,
@@ -119,7 +139,7 @@ def _solve_on_support(
             size = _delete(factor, members, size, place)
     for j in range(len(x)):
         if absent[j]:
-            size = _append(matrix, l2, factor, members, size, j)
+            size = _append(matrix, l2, jitter, factor, members, size, j)
 
     left = 1.0
     while size:
@@ -150,13 +170,15 @@ def _solve_on_support(
 
 
 @compiled
-def _append(matrix: Array, l2: float, factor: Array, members: Array, size: int, j: int) -> int:
+def _append(
+    matrix: Array, l2: float, jitter: float, factor: Array, members: Array, size: int, j: int
+) -> int:
     column = np.empty(size)
     for place in range(size):
         column[place] = matrix[j, members[place]]
     _forward(factor, column, size)
     pivot = matrix[j, j] + l2
-    floor = JITTER * pivot
+    floor = jitter * pivot
     for place in range(size):
         factor[place, size] = column[place]
         pivot -= column[place] ** 2
