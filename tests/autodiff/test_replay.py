@@ -1,5 +1,6 @@
 import ctypes
 import os
+import pickle
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from minrisk import autodiff as ad
 from minrisk.autodiff.graph import Operation
 from minrisk.autodiff.replay import blas
 from minrisk.autodiff.replay.call import allocate
+from minrisk.autodiff.replay.entries import FORMULAS
 from minrisk.autodiff.replay.record import record
 from minrisk.autodiff.replay.tape import Tape
 from minrisk.threads import Team, teamwork
@@ -103,6 +105,10 @@ def test_an_error_in_a_numpy_operation_reaches_the_caller():
     tape, _ = recorded([ad.Node(Broken(), (ad.variable(1.0),), ())], np.float64)
     with pytest.raises(KeyError, match="inside"):
         tape.run(Team())
+
+
+def test_formulas_are_pickled_by_name_so_that_cache_keys_repeat():
+    assert all(pickle.loads(pickle.dumps(formula)) is formula for formula in FORMULAS.values())
 
 
 def test_a_second_process_compiles_nothing():

@@ -88,9 +88,10 @@ FORMULAS: dict[str, Callable[[Any, Any], Any]] = {
     "softplus": lambda x, _: max(x, ZERO) + math.log1p(_exp(-abs(x))),
 }
 for _name, _formula in FORMULAS.items():
-    # Numba names its symbols after a function, so each needs a name of its own.
+    # Numba names its symbols after a function, so each needs a name of its own. Its cache key holds
+    # the pickled formula, which is the same in every process only if that name can be imported.
     _formula.__qualname__ = f"formula_{_name}"
-    helper(_formula)
+    globals()[_formula.__qualname__] = helper(_formula)
 
 
 def map_entries(name: str, result: Array, first: Array, second: Array) -> Call:
