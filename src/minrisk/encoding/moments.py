@@ -11,8 +11,8 @@ import numpy as np
 from minrisk.arrays import Array
 
 TILE_ENTRIES, TILE_COLUMNS = 2**16, 16
-# NumPy is slow along rows that are shorter than this.
-SHORT_ROW = 16
+# NumPy is slow along rows that are shorter than the first, and at its best from the second on.
+SHORT_ROW, LONG_ROW = 16, 1024
 
 
 def tiles(values: Array) -> Iterator[tuple[slice, slice, Array]]:
@@ -28,6 +28,17 @@ def tiles(values: Array) -> Iterator[tuple[slice, slice, Array]]:
             columns,
             np.asarray(values[rows, columns], float, "F" if width < SHORT_ROW else "K"),
         )
+
+
+def along_columns(function: np.ufunc, tile: Array) -> Array:
+    """`function.reduce(tile)`, with short rows first laid end to end."""
+    count, width = tile.shape
+    joined = LONG_ROW // max(width, 1)
+    if not (1 < joined < count / 4 and tile.flags.c_contiguous):
+        return np.asarray(function.reduce(tile))
+    whole = count - count % joined
+    few = function.reduce(tile[:whole].reshape(-1, joined * width)).reshape(joined, width)
+    return np.asarray(function.reduce(np.vstack([few, tile[whole:]])))
 
 
 @dataclass(frozen=True)
@@ -50,8 +61,8 @@ class Moments:
         lowest, highest = np.full((2, width), np.nan)
         mean = np.zeros(width)
         for rows, at, tile in tiles(values):
-            lowest[at] = np.fmin(lowest[at], np.fmin.reduce(tile))
-            highest[at] = np.fmax(highest[at], np.fmax.reduce(tile))
+            lowest[at] = np.fmin(lowest[at], along_columns(np.fmin, tile))
+            highest[at] = np.fmax(highest[at], along_columns(np.fmax, tile))
             mean[at] += (weights[rows] / total) @ tile
         has_missing, is_empty = np.isnan(mean), np.isnan(lowest)
         mean = np.where(is_empty, 0.0, np.fmin(np.fmax(mean, lowest), highest))

@@ -6,7 +6,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding.column_arrays import ColumnArrays
-from minrisk.encoding.moments import Moments, tiles
+from minrisk.encoding.moments import Moments, along_columns, tiles
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import as_slice
 from minrisk.errors import counted
@@ -45,7 +45,8 @@ def learn_numeric(
 def is_usual(columns: ColumnArrays, at: slice, tile: Array) -> bool:
     """Whether no value is missing, infinite or far from those of training."""
     floor, ceiling = columns.limits
-    return bool(((tile >= floor[at]) & (tile <= ceiling[at])).all())
+    lowest, highest = along_columns(np.minimum, tile), along_columns(np.maximum, tile)
+    return bool(((lowest >= floor[at]) & (highest <= ceiling[at])).all())
 
 
 def encode_numeric(
@@ -71,10 +72,13 @@ def encode_numeric(
             far[at] += ((tile < floor[at]) | (tile > ceiling[at])).sum(axis=0)
             out[rows, starts[at][marked[at]] + 1] = missing[:, marked[at]]
             filled = np.where(missing, columns.fill[at], tile)
-        if scaled:
-            filled = filled - columns.center[at]
-            filled /= columns.scale[at]
-        out[rows, as_slice(starts[at])] = filled
+        places = as_slice(starts[at])
+        if not scaled:
+            out[rows, places] = filled
+        elif isinstance(places, slice):
+            np.divide(filled - columns.center[at], columns.scale[at], out=out[rows, places])
+        else:
+            out[rows, places] = (filled - columns.center[at]) / columns.scale[at]
     for counts, total in ((gaps * ~marked, surprises.gaps), (far, surprises.far)):
         for k in counts.nonzero()[0]:
             total[columns[columns.numeric[k]]] += int(counts[k])
