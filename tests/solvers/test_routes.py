@@ -83,6 +83,18 @@ def test_the_normal_solver_factors_where_iterations_are_cheaper(rng):
     )
     assert (chosen.result_.solver, stated.result_.solver) == ("newton_cg", "normal")
     assert_allclose(chosen.coef_, stated.coef_, atol=1e-6)
+    path = mr.regularization_path(stated, X, y, strengths=[1e-2, 1e-3])
+    assert [result.solver for result in path.results] == ["normal", "normal"]
+
+
+@pytest.mark.parametrize(("strength", "route"), [(0.02, "dual_ascent"), (1e-5, "interior_point")])
+def test_a_hinge_goes_by_its_dual_where_the_penalty_makes_that_quick(rng, strength, route):
+    X = rng.normal(size=(19_000, 32))
+    y = X[:, 0] + rng.normal(size=len(X)) > 0
+    result = mr.Classifier(loss="hinge", regularizer=mr.L2(strength)).fit(X, y).result_
+    assert (result.solver, result.status) == (route, "optimal")
+    constant = mr.Classifier(loss="hinge", regularizer=mr.L2(strength)).fit(0 * X, y).result_
+    assert constant.objective == pytest.approx(2 * min(y.mean(), 1 - y.mean()))
 
 
 @pytest.mark.parametrize("classes", [2, 3])

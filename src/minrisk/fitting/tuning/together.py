@@ -8,8 +8,7 @@ from minrisk.arrays import Array
 from minrisk.design import Design
 from minrisk.fitting.tuning.trials import ListedFold
 from minrisk.problem import Controls, Problem
-from minrisk.solvers.convex.costs import THREADED, Costs
-from minrisk.solvers.convex.routes import separate_outputs
+from minrisk.solvers.convex.routes import is_worth_threads, separate_outputs
 from minrisk.solvers.convex.series import Series
 from minrisk.solvers.convex.smooth.proximal import takes_all_columns
 
@@ -27,7 +26,7 @@ class Together:
         parts = separate_outputs(problem)
         self.is_side_by_side = not problem.penalty.is_sparse
         tasks = len(parts) * (1 if self.is_side_by_side else len(folds))
-        self.in_threads = tasks > 1 and Costs.of(parts[0]).gradient > THREADED
+        self.in_threads = is_worth_threads(parts[0], tasks)
         team = rows.team.part(tasks) if self.in_threads else rows.team
         if self.is_side_by_side:
             outputs = parts[0].rows.outputs * len(folds)

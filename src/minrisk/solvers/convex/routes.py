@@ -18,7 +18,7 @@ from minrisk.solvers.convex.costs import BLOCKED, NEGLIGIBLE, THREADED, Costs, f
 from minrisk.solvers.convex.factor import MAX_CAREFUL, MAX_UNKNOWNS
 from minrisk.solvers.convex.general.methods import general_interior_point, general_newton
 from minrisk.solvers.convex.kinked.by_rows import price_by_rows
-from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent, iteration_price
+from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent, expected_price
 from minrisk.solvers.convex.kinked.fewer_columns import with_fewer_columns
 from minrisk.solvers.convex.kinked.fewer_rows import with_fewer_rows
 from minrisk.solvers.convex.kinked.interior_point import interior_point, price_by_columns
@@ -34,7 +34,7 @@ Found = TypeVar("Found")
 # With no more columns than these, a way around them is not worth its own overhead.
 FEW_COLUMNS = 300
 # The iterations that each method is expected to take.
-NEWTON_STEPS, PRODUCTS, INTERIOR_STEPS, ASCENTS, MULTIPLIER_PASSES = 6, 40, 20, 30, 150
+NEWTON_STEPS, PRODUCTS, INTERIOR_STEPS, MULTIPLIER_PASSES = 6, 40, 20, 150
 # Outputs stay side by side for the price of this many products of each.
 SHARED_PRODUCTS = 50
 
@@ -70,10 +70,15 @@ def _can_share_passes(problem: Problem) -> bool:
     return NEWTON_STEPS * Costs.of(problem).hessian > NEGLIGIBLE
 
 
+def is_worth_threads(problem: Problem, tasks: int) -> bool:
+    """Whether so many tasks of this size are better run side by side."""
+    return tasks > 1 and not problem.rows.is_streamed and Costs.of(problem).gradient > THREADED
+
+
 def in_parallel(solve: Callable[[Problem, int], Found], parts: list[Problem]) -> list[Found]:
     """Solve problems on the same rows, each with its share of the threads."""
     rows = parts[0].rows
-    if len(parts) == 1 or rows.is_streamed or Costs.of(parts[0]).gradient < THREADED:
+    if not is_worth_threads(parts[0], len(parts)):
         return [solve(part, k) for k, part in enumerate(parts)]
     _ = rows.design.sizes
     design = rows.design.with_team(rows.team.part(len(parts)))
@@ -210,7 +215,7 @@ def _kinked_methods(problem: Problem) -> list[Method]:
         exact, price = [_in_row_space], INTERIOR_STEPS * price_by_rows(problem)
     elif unknowns <= MAX_UNKNOWNS:
         exact = [with_fewer_rows]
-    if not penalty.l2 or (exact and price < ASCENTS * iteration_price(problem)):
+    if not penalty.l2 or (exact and price < max(expected_price(problem), 5 * NEGLIGIBLE)):
         return exact or [dual_ascent]
     rounded = MULTIPLIER_PASSES * Costs.of(problem).gradient
     if not problem.is_ridge or is_wide(problem) or (exact and price < rounded):

@@ -76,11 +76,9 @@ class Series:
             columns = None
             for reach, share in SCREENS if screens and len(outcomes) > 1 else ():
                 batch = left[left >= reach * self.points[-1].strength][:most]
-                if (
-                    len(batch) > 1
-                    and (columns := self._screen(outcomes[-2:], batch[-1], nearly, share))
-                    is not None
-                ):
+                if len(batch) > 1:
+                    columns = self._screen(outcomes[-2:], batch[-1], nearly, share)
+                if columns is not None:
                     break
             found = [] if columns is None else self._solve_on(columns, batch)
             nearly -= CAUTION * (columns is not None and len(found) < len(batch))

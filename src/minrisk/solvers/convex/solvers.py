@@ -96,13 +96,18 @@ class ClosedForm(Exact):
             return "no regularizer or L2"
         return super().obstacle(problem)
 
-    def _solve(self, problem: Problem, controls: Controls, start: Array | None) -> Solution:
-        return super()._solve(problem, replace(controls, by_factoring=True), start)
+    def solve(self, problem: Problem, controls: Controls) -> Solution:
+        return super().solve(problem, replace(controls, by_factoring=True))
+
+    def follow(self, problem: Problem, strengths: Array, controls: Controls) -> list[Solution]:
+        return super().follow(problem, strengths, replace(controls, by_factoring=True))
 
 
 def _series(problem: Problem, strengths: Array, controls: Controls) -> list[Outcome]:
     """Audited, or none if they are better solved one by one."""
-    if not (Series.takes(problem) and is_iterative(problem) and len(strengths)):
+    if controls.by_factoring or not (
+        len(strengths) and Series.takes(problem) and is_iterative(problem)
+    ):
         return []
 
     def follow(part: Problem, _: int) -> list[Outcome]:

@@ -15,6 +15,7 @@ from minrisk.solvers.convex.outcome import Outcome, Trace
 
 NAME = "dual_ascent"
 MAX_ITERATIONS = 300
+FEW_ITERATIONS, PER_HARDNESS, USUAL_ITERATIONS = 6, 16, 30
 # An iteration visits all rows, and then those near the kink, for up to this much work again.
 REVISITS = 3.0
 
@@ -48,6 +49,16 @@ def dual_ascent(
 def iteration_price(problem: Problem) -> float:
     costs = Costs.of(problem)
     return (1 + REVISITS) * (costs.product + 20 * costs.rows) + 10 * CALL
+
+
+def expected_price(problem: Problem) -> float:
+    """The iterations grow with `mean‖x‖² / (rows · l2)` (Shalev-Shwartz and Zhang, 2013)."""
+    rows = problem.rows
+    hardness = np.square(rows.design.sizes[:-1]).sum() / (rows.count * problem.norms.l2)
+    iterations = min(FEW_ITERATIONS + PER_HARDNESS * hardness, USUAL_ITERATIONS)
+    if not hardness:  # With no column to move, the sweeps have nothing to work with.
+        return np.inf
+    return float(iterations * iteration_price(problem))
 
 
 class _Ascent:
