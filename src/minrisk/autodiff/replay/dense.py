@@ -146,10 +146,13 @@ def _tile(typing_context: Any, places: Any, sizes: Any) -> Any:
 def _copy_panel_row(typing_context: Any, target: Any, source: Any, columns: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         vectors = _Vectors(builder)
-        for half in (0, 1):
-            mask = vectors.lanes_below(values[2], half * LANES)
-            entries = vectors.load(_place(builder, values[1]), half, mask)
-            vectors.store(entries, _place(builder, values[0]), half)
+        target, source = _place(builder, values[0]), _place(builder, values[1])
+        with builder.if_else(builder.icmp_signed(">=", values[2], _INDEX(PANEL))) as branches:
+            for is_partial, branch in enumerate(branches):
+                with branch:
+                    for half in (0, 1):
+                        mask = vectors.lanes_below(values[2], half * LANES) if is_partial else None
+                        vectors.store(vectors.load(source, half, mask), target, half)
 
     return types.void(target, source, columns), generate
 
