@@ -43,5 +43,6 @@ def folder(tmp_path, monkeypatch, penguins_csv):
 @pytest.fixture
 def brief_training(monkeypatch):
     """For tests of what is done with the default network, and not of how well it learns."""
-    for name, value in {"MIN_EPOCHS": 2, "MAX_EPOCHS": 2, "MIN_STEPS": 0, "MAX_WEIGHTS": 0}.items():
-        monkeypatch.setattr(f"minrisk.fitting.recipe.choices.{name}", value)
+    brief = {"variants.EPOCHS": 4, "variants.MIN_STEPS": 0, "blend.MAX_WEIGHTS": 0}
+    for name, value in (brief | {"choices.MAX_WEIGHTS": 0, "choices.MIN_EPOCHS": 2}).items():
+        monkeypatch.setattr(f"minrisk.fitting.recipe.{name}", value)

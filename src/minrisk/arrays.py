@@ -14,3 +14,10 @@ Matrix: TypeAlias = Any
 
 def as_dense(matrix: Matrix, dtype: DTypeLike | None = None) -> Array:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=dtype)
+
+
+def beside(matrix: Matrix, more: Array) -> Matrix:
+    """With further columns, in the matrix's own layout and dtype."""
+    if isinstance(matrix, np.ndarray):
+        return np.hstack([matrix, more], dtype=matrix.dtype)
+    return sparse.hstack([matrix, sparse.csr_array(more)], format="csr", dtype=matrix.dtype)

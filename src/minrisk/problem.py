@@ -235,6 +235,8 @@ class Solution:
     # In an ensemble: the members after the first.
     companions: tuple[Parameters, ...] = ()
     progress: Progress | None = None
+    # If the solver chose it: the hypothesis that these are the parameters of.
+    hypothesis: Hypothesis | None = None
 
     @property
     def members(self) -> tuple[Parameters, ...]:

@@ -109,6 +109,25 @@ def test_an_array_is_one_float32_matrix(hypothesis, encoder, rng):
     check(model, X)
 
 
+@pytest.mark.filterwarnings("ignore::minrisk.DataWarning")
+@pytest.mark.parametrize("as_array", [False, True])
+def test_a_blend_with_its_target_statistics(as_array, rng):
+    def rows(count, shops):
+        shop, dose = rng.integers(shops, size=count), rng.integers(30, size=count) / 10
+        return pl.DataFrame({"shop": shop, "dose": dose, "tier": rng.integers(6, size=count)})
+
+    X, new = rows(2000, 120), rows(200, 130)
+    new = new.with_columns(pl.col("shop").replace(3, None), pl.col("dose") + 0.01)
+    y = np.sin(X["shop"].to_numpy() ** 2) + np.sin(X["dose"].to_numpy() * 99 * X["tier"].to_numpy())
+    if as_array:
+        X, new = (one.to_numpy().astype(np.float32) for one in (X, new))
+    encoder = mr.TableEncoder(nominal=[0, 2], max_levels=60)
+    model = mr.Regressor("mlp", encoder=encoder, max_iter=4, effort=2, random_state=0).fit(X, y)
+    binnings = model.hypothesis_.expansion.statistics.binnings
+    assert {binning.edges is None for binning in binnings} == {False, True}
+    check(model, new)
+
+
 def test_a_model_of_sparse_rows_takes_them_dense(rng):
     X = sparse.random_array((100, 20), density=0.2, random_state=rng, dtype=np.float32)
     check(mr.Classifier().fit(X, X.sum(axis=1) > 2), X.toarray())

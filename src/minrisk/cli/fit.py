@@ -42,6 +42,9 @@ def fit(
     ] = "auto",
     loss: Annotated[str | None, taking("SPEC", LOSS)] = None,
     regularizer: Annotated[list[str] | None, taking("PIECE", REGULARIZER)] = None,
+    effort: Annotated[
+        float, taking("NUMBER", "The work that mlp may spend. 10 is ten times the default.")
+    ] = 1,
     max_columns: Annotated[
         int | None, taking("N", "A linear model on at most this many columns.", min=1)
     ] = None,

@@ -90,6 +90,11 @@ def locate_levels(column: Column, labels: list[str], codes: Array, surprises: Su
     return np.asarray(positions[codes])
 
 
+def number_levels(column: Column, labels: list[str]) -> Array:
+    """As `match`, but from 2 on, with 1 for a gap and 0 for a new level. No level is pooled."""
+    return match(labels, column.known, by_value=column.by_value) - UNSEEN
+
+
 def outgrows_float32(column: Column) -> bool:
     """Whether float32 would round some level, a long whole number, to another one."""
     codes = {int(level) for level in column.known if 8 <= len(level) <= 20 and level.isdecimal()}

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minrisk.arrays import Array, Matrix
+from minrisk.arrays import Array, Matrix, beside
+from minrisk.encoding.categorical import number_levels
 from minrisk.encoding.column_arrays import ColumnArrays
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, Column, SparseColumns
 from minrisk.encoding.matching import Inputs
 from minrisk.encoding.matrix import encode
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import Table, is_sparse
-from minrisk.encoding.values import finite_numbers
+from minrisk.encoding.values import factorize, finite_numbers
 from minrisk.encoding.wrapping import as_table
 
 if TYPE_CHECKING:
@@ -48,11 +49,15 @@ class Features:
 
 @dataclass(frozen=True)
 class Encoding:
-    """`columns` is what was learnt under the `options`. Without them, X is used as it is."""
+    """`columns` is what was learnt under the `options`. Without them, X is used as it is.
+
+    The matrix ends with a column for each of the `numbered` categories: its level's number.
+    """
 
     inputs: Inputs
     columns: Sequence[Column] | None = None
     options: EncoderOptions | None = None
+    numbered: tuple[int, ...] = ()
 
     def table(self, X: Any) -> Table:
         return as_table(X, self.inputs.count)
@@ -76,7 +81,14 @@ class Encoding:
         options = {"scaled": scaled, "compact": compact, "coded": coded}
         matrix = encode(self._arrays, places, table, surprises, dtype=dtype, **options)
         surprises.report()
-        return matrix
+        return beside(matrix, self.level_numbers(table)) if self.numbered else matrix
+
+    def level_numbers(self, table: Table) -> Array:
+        places, numbers = self.locate(table), []
+        for j in self.numbered:
+            labels, codes = factorize(table, places[j])
+            numbers.append(number_levels(self._arrays[j], labels)[codes])
+        return np.column_stack(numbers)
 
     def locate(self, table: Table) -> Sequence[int]:
         """Where each input column is in a table, or -1 for an absent one that is not needed."""
@@ -101,7 +113,8 @@ class Encoding:
     def feature_names(self) -> list[str]:
         if self._is_plain or not (self._arrays.others or self._arrays.has_missing.any()):
             return list(self.inputs.labels)
-        return [name for column in self.described for name in column.outputs]
+        names = [name for column in self.described for name in column.outputs]
+        return names + [f"{self._arrays[j].name} level" for j in self.numbered]
 
     @cached_property
     def features(self) -> Features:
@@ -111,6 +124,7 @@ class Encoding:
             return Features(np.arange(count), np.zeros(count), np.ones(count), real, ~real)
         columns = self._arrays
         sources, ends = np.repeat(np.arange(len(columns)), columns.widths), columns.widths.cumsum()
+        sources = np.append(sources, np.array(self.numbered, sources.dtype))
         centers, scales = np.zeros(len(sources)), np.ones(len(sources))
         is_real, is_gap = np.zeros((2, len(sources)), bool)
         own = (ends - columns.widths)[columns.numeric]

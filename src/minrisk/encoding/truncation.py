@@ -11,6 +11,10 @@ class TruncationWarning(DataWarning):
     """A column has more levels or words than the encoder keeps."""
 
 
+class PooledWarning(TruncationWarning):
+    """Of levels."""
+
+
 def mention_pooled_levels(column: Column, labels: Labels) -> None:
     # One rare level has the shared indicator to itself.
     if len(rare := set(column.rare)) > 1:
@@ -19,7 +23,7 @@ def mention_pooled_levels(column: Column, labels: Labels) -> None:
             f"Column {column.name!r} has {len(labels.keys):,} levels. The rarest {len(rare):,}, in "
             f"{_share(rows, labels.count)} of the rows, are pooled into one. To keep them apart, "
             f"give {_setting('max_levels', len(labels.keys))}.",
-            TruncationWarning,
+            PooledWarning,
         )
 
 

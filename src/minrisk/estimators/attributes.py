@@ -95,7 +95,12 @@ class FittedAttributes:
         if not self.model_.is_ensemble:
             raise AttributeError("Only an ensemble has members_.")
         alone = replace(self.model_, progress=None, calibration=None)
-        return [self.with_model(replace(alone, members=(one,))) for one in alone.members]
+        return [
+            self.with_model(
+                replace(alone, hypothesis=alone.hypothesis.of_member(one), members=(one,))
+            )
+            for one in alone.members
+        ]
 
     @property
     def progress_(self) -> Progress | None:
@@ -141,7 +146,7 @@ class FittedAttributes:
     @property
     def encoder_(self) -> TableEncoder | None:
         """The fitted encoder, or None if X is used as it is."""
-        encoding = self.model_.encoding
+        encoding = replace(self.model_.encoding, numbered=())
         return None if encoding.options is None else TableEncoder.from_encoding(encoding)
 
     @property

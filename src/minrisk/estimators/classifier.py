@@ -61,6 +61,9 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     cv : int, splitter or list of splits, optional
         The splits that tune a strength and stop a descent, such as 5 or `TimeSeriesSplit()`. By
         default, folds are picked by the number of rows.
+    effort : float, default=1
+        The work that "mlp" may spend, as a multiple of the default. More tries more kinds of
+        network, and larger ones. It is counted and not timed, so results repeat.
     max_columns : int, optional
         A linear model uses at most this many input columns.
     refit : bool, default=False
@@ -131,6 +134,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         class_weight: Any = None,
         threshold: Any = None,
         cv: Any = None,
+        effort: float = 1,
         max_columns: int | None = None,
         refit: bool = False,
         warm_start: bool = False,
@@ -150,6 +154,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         self.class_weight = class_weight
         self.threshold = threshold
         self.cv = cv
+        self.effort = effort
         self.max_columns = max_columns
         self.refit = refit
         self.warm_start = warm_start

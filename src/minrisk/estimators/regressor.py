@@ -49,6 +49,9 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         When to prepare `predict_interval`. "auto" waits until it is first called, or the model is
         saved or pickled. True does it in `fit`, and False never. Unless a strength was tuned, it
         takes further fits, and until then the model refers to X.
+    effort : float, default=1
+        The work that "mlp" may spend, as a multiple of the default. More tries more kinds of
+        network, and larger ones. It is counted and not timed, so results repeat.
     max_columns : int, optional
         A linear model uses at most this many input columns.
     refit : bool, default=False
@@ -113,6 +116,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         encoder: Any = "auto",
         cv: Any = None,
         intervals: bool | str = "auto",
+        effort: float = 1,
         max_columns: int | None = None,
         refit: bool = False,
         warm_start: bool = False,
@@ -130,6 +134,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self.encoder = encoder
         self.cv = cv
         self.intervals = intervals
+        self.effort = effort
         self.max_columns = max_columns
         self.refit = refit
         self.warm_start = warm_start

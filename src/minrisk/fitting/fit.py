@@ -71,6 +71,8 @@ def controls_of(spec: Spec) -> Controls:
 
 
 def _model(setup: Setup, found: Fit) -> Model:
+    if found.solution.hypothesis is not None:
+        setup = setup.with_hypothesis(found.solution.hypothesis)
     solution, inputs = setup.for_users(found.solution), setup.encoding.inputs
     support = np.zeros(inputs.count, bool)
     for member in solution.members:

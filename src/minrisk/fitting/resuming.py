@@ -93,6 +93,10 @@ def _can_go_on(start: Model, spec: Spec, task: Task) -> bool:
     kind = TableNetwork if spec.names("hypothesis", "mlp") else type(hypothesis)
     stated = pieces.resolve_regularizers(spec, hypothesis, task)
     keeps_trend = start.hypothesis.trend is None or takes_a_trend(task.target, stated)
+    # On the rows that they were made from, target statistics would give the targets away.
+    expansion = start.hypothesis.expansion
+    if expansion and expansion.statistics:
+        return False
     return same_columns and same_encoder and type(start.hypothesis) is kind and keeps_trend
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeVar
@@ -12,14 +13,16 @@ import numpy as np
 from minrisk.arrays import Array, Matrix
 from minrisk.encoding import Encoding, Features, Table
 from minrisk.encoding.matching import Inputs
-from minrisk.errors import SurpriseWarning, counted
+from minrisk.encoding.truncation import PooledWarning
+from minrisk.errors import SurpriseWarning, counted, option
 from minrisk.fitting import pieces
 from minrisk.fitting.combination import leading_norm, restrained
-from minrisk.fitting.recipe import Recipe
+from minrisk.fitting.recipe import Recipe, blends
+from minrisk.fitting.recipe.columns import numbered_categories
 from minrisk.fitting.standardised import solve_standardised
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
-from minrisk.hypotheses import Parameters
+from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses.checks import check_formula
 from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Problem, Solution, Split
@@ -71,7 +74,9 @@ class Setup:
         elif options := pieces.resolve_encoder(
             spec, hypothesis, regularized=regularized, images=images
         ):
-            encoding = task.learn_encoding(options, team)
+            # A blend tells pooled levels apart by their statistics.
+            with silenced(PooledWarning) if blends(spec, task) else nullcontext():
+                encoding = task.learn_encoding(options, team)
         else:
             encoding = Encoding(Inputs.of(task.survey.heading))
 
@@ -88,13 +93,16 @@ class Setup:
         units, features = (features.scales, features.unscaled()) if unscaled else (None, features)
         recipe = None
         if spec.names("hypothesis", "mlp"):
-            recipe = Recipe.of(spec, task, rows, features, regularizers, earlier)
+            recipe = Recipe.of(spec, task, rows, encoding, regularizers, earlier)
             hypothesis, regularizers = recipe.network, recipe.regularizers
         first = (
             features.subset(hypothesis.sources(rows.columns)) if hypothesis.expansion else features
         )
         problem = Problem(hypothesis, loss, Penalty.none(len(first.sources)), rows, units)
         _refuse_idle_regularizers(spec, problem, regularizers)
+        if spec.effort != 1 and not (recipe or earlier):
+            given = option("effort", spec.effort)
+            warn(f"Only the default network, 'mlp', takes an effort, so {given} is ignored.")
         settings = (_setting(some, encoding, task, problem) for some in (features, first))
         problem = restrained(problem, regularizers, *settings)
         return cls(spec, task, problem, regularizers, encoding, matrix_of, first, recipe)
@@ -119,6 +127,15 @@ class Setup:
         """The regularizers, with the leading norm filled in."""
         fitted = (leader if piece is self.regularizer else piece for piece in self.regularizers)
         return tuple(filter(None, fitted))
+
+    def with_hypothesis(self, hypothesis: Hypothesis) -> Setup:
+        """For one that a solver chose, with the columns that its statistics are looked up by."""
+        encoding = self.encoding
+        if hypothesis.expansion and hypothesis.expansion.statistics:
+            encoding = replace(encoding, numbered=numbered_categories(encoding))
+        features = encoding.features.subset(hypothesis.sources(self.problem.rows.columns))
+        problem = replace(self.problem, hypothesis=hypothesis)
+        return replace(self, problem=problem, encoding=encoding, features=features)
 
     def select_columns(self, columns: Array) -> Setup:
         problem, features = self.problem.select_columns(columns), self.features.subset(columns)
@@ -147,7 +164,7 @@ class Setup:
         """Run the stated solver on this problem, or on one that is derived from it."""
         choice, is_automatic = self.spec.solver, self.spec.names("solver", "auto")
         if is_automatic and self.recipe:
-            choice = self.recipe.optimiser
+            choice = self.recipe.solver
         elif is_automatic and controls.one_epoch:
             choice = Adam()
         solver = choose_solver(choice, problem, controls.max_iter)
@@ -184,7 +201,8 @@ class Setup:
         """A fitted model's weights as a solver holds them, or None if they do not fit."""
         features, outputs = self.features, self.problem.rows.outputs
         rng = np.random.default_rng(0)
-        fresh = self.problem.hypothesis.start(len(features.sources), outputs, rng)
+        hypothesis = self.problem.hypothesis.of_member(parameters)
+        fresh = hypothesis.start(len(features.sources), outputs, rng)
         if fresh.shapes != parameters.shapes:
             return None
         if not self.is_linear:

@@ -127,9 +127,13 @@ class Hypothesis(Piece, ABC):
         """If it is a plain stack of layers: their widths, and their activation."""
         return None
 
+    def of_member(self, member: Parameters) -> "Hypothesis":
+        """The hypothesis of one member alone, where those of an ensemble can differ."""
+        return self
+
     def sources(self, columns: int) -> Array:
         """The encoded column behind each row of the first layer."""
-        return np.arange(columns) if self.expansion is None else self.expansion.sources
+        return np.arange(columns) if self.expansion is None else self.expansion.all_sources
 
     def inputs(self, X: Matrix) -> Matrix:
         """What the graph takes for these encoded rows."""

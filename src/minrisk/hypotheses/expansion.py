@@ -1,12 +1,14 @@
 """Fixed functions of the columns, which a network takes in their place, or adds to its scores."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from minrisk.arrays import Array, Matrix, as_dense
+from minrisk.arrays import Array, Matrix, as_dense, beside
+from minrisk.hypotheses.statistics import Statistics
 
 BLOCK_ENTRIES, TREND_ROWS = 2**16, 2048
 
@@ -15,7 +17,8 @@ BLOCK_ENTRIES, TREND_ROWS = 2**16, 2048
 class Expansion:
     """Input `k` is `(clip(x[sources[k]], lows[k], highs[k]) − origins[k]) · slopes[k]`.
 
-    The first `smooth` inputs then approach `±limit` gradually. The others are plain ramps.
+    The first `smooth` inputs then approach `±limit` gradually. The others are plain ramps. After
+    them all come the values of any `statistics`.
     """
 
     sources: Array
@@ -25,9 +28,27 @@ class Expansion:
     slopes: Array
     smooth: int
     limit: float
+    statistics: Statistics | None = None
+
+    @property
+    def arrays(self) -> tuple[Array, Array, Array, Array, Array]:
+        return self.sources, self.lows, self.highs, self.origins, self.slopes
+
+    def with_arrays(self, arrays: Iterable[Array]) -> "Expansion":
+        sources, lows, highs, origins, slopes = arrays
+        return Expansion(sources, lows, highs, origins, slopes, self.smooth, self.limit)
+
+    @property
+    def all_sources(self) -> Array:
+        statistics = self.statistics
+        return self.sources if statistics is None else np.append(self.sources, statistics.sources)
 
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Matrix:
-        """Sparse rows stay sparse if every input is 0 at 0."""
+        """Sparse rows stay sparse if every ramp is 0 at 0."""
+        ramps = self._ramps(X, dtype)
+        return ramps if self.statistics is None else beside(ramps, self.statistics(X))
+
+    def _ramps(self, X: Matrix, dtype: DTypeLike) -> Matrix:
         if sparse.issparse(X) and np.array_equal(np.clip(0, self.lows, self.highs), self.origins):
             picked = sparse.csr_array(X[:, self.sources], dtype=np.float64)
             picked.sum_duplicates()

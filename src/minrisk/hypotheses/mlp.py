@@ -65,7 +65,7 @@ class MLP(Hypothesis):
         return Parameters(weights, [np.zeros(shape[1], dtype=np.float32) for shape in shapes])
 
     def graph(self, x: ad.Node, blocks: Blocks, dropout: HiddenDropout) -> ad.Node:
-        for layer in range(len(self.widths) + 1):
+        for layer in range(sum(name.startswith("weights_") for name in blocks)):
             x = dropout(ACTIVATIONS[self.activation](x)) if layer else x
             x = x @ blocks[f"weights_{layer}"] + blocks[f"biases_{layer}"]
         return x
@@ -74,6 +74,10 @@ class MLP(Hypothesis):
         return self.widths, ACTIVATIONS[self.activation]
 
     def describe(self, members: Sequence[Parameters]) -> str:
+        if len({str(member.shapes) for member in members}) > 1:
+            widths = [len(layer) for member in members for layer in member.weights[1:]]
+            layers = f"{self.activation} layers of {min(widths)} to {max(widths)} units"
+            return f"{len(members)} networks of several shapes, with {layers}"
         layers = f"{self.activation} layers of {', '.join(map(str, self.widths))} units"
         subject = f"{len(members)} networks, each" if len(members) > 1 else "a network"
         return f"{subject} with {layers} and {members[0].describe()}"

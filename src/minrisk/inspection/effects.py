@@ -148,7 +148,8 @@ def column_effect(model: Fitted, X: Any, column: str | int) -> Effect:
         rows, donors = (model.encode(table.take(some)) for some in (background, examples))
     marked = encoding.features.sources == j
     cycles = sum(len(part.outputs) for part in columns[j].calendar)
-    marked[np.flatnonzero(marked)[len(columns[j].outputs) - cycles :]] = False
+    width = len(columns[j].outputs)
+    marked[np.flatnonzero(marked)[width - cycles : width]] = False
     settings = (_swapped(rows, donors[[k] * len(background)], marked) for k in range(len(values)))
     responses = [model.target.responses(model.scores_of(rows)) for rows in settings]
     means = np.array([shown.mean(axis=0) for shown, _, _ in responses])

@@ -53,11 +53,13 @@ class Spec:
     verbose: bool | Reporter = False
     # That of an estimator's subclass, which evaluation must not pass over.
     own_fit: Callable[[Spec, Part], Model] | None = None
+    effort: float = 1
 
     def validate(self) -> None:
         """The pieces are checked when they are put together."""
         owner = "Regressor" if self.task == "regression" else "Classifier"
         require_number(self, "tol", above=0, owner_name=owner)
+        require_number(self, "effort", above=0, at_most=1000, owner_name=owner)
         for name in ("max_iter", "max_columns"):
             if getattr(self, name) is not None:
                 require_number(self, name, at_least=1, whole=True, owner_name=owner)

@@ -49,6 +49,8 @@ def candidates(
             data.encoder_roles,
             needs("needs_one_scale"),
         )
+        if choice != "mlp" and "mlp" in choices:
+            spec = replace(spec, effort=1)
         automatic = resolve_encoder(
             spec, resolve_hypothesis(spec), regularized=is_regularized(spec), images=images
         )

@@ -126,6 +126,7 @@ def fit_file(
     loss: Any = None,
     regularizer: Any = "auto",
     solver: Any = "auto",
+    effort: float = 1,
     max_columns: int | None = None,
     refit: bool = False,
     task: str = "auto",
@@ -168,7 +169,7 @@ def fit_file(
         The columns to predict. Only an svmlight file needs none.
     hypothesis : "auto", "linear", "mlp" or a hypothesis, default="auto"
         "auto" tries the other two, and keeps the one that validates better on the training rows.
-    loss, regularizer, solver, max_columns, refit : optional
+    loss, regularizer, solver, effort, max_columns, refit : optional
         As in `Regressor` and `Classifier`.
     task : "auto", "regression" or "classification", default="auto"
         "auto" goes by the loss, and otherwise takes numbers with over two values as a quantity.
@@ -221,7 +222,7 @@ def fit_file(
     (True, 'classification')
     """
     arguments = {"regularizer": regularizer, "solver": solver, "max_columns": max_columns}
-    arguments |= {"refit": refit, "n_jobs": n_jobs, "random_state": random_state}
+    arguments |= {"effort": effort, "refit": refit, "n_jobs": n_jobs, "random_state": random_state}
     arguments |= _given(loss=loss, threshold=threshold, verbose=progress)
     arguments |= {"class_weight": "balanced"} if balanced else {}
     known_task, say = stated_task(task, arguments), announcer(verbose)

@@ -2,51 +2,70 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from minrisk.design.rows import Rows
-from minrisk.encoding import Features
-from minrisk.fitting.recipe.inputs import choose_expansion
+from minrisk.encoding import Encoding, Features
+from minrisk.fitting.recipe.inputs import (
+    MIN_SAMPLE_ROWS,
+    SAMPLE_ENTRIES,
+    choose_expansion,
+    share_a_unit,
+)
+from minrisk.fitting.recipe.optimiser import optimiser
 from minrisk.fitting.recipe.trend import fit_trend
+from minrisk.fitting.recipe.variants import EPOCHS, MAX_WEIGHTS, MIN_EPOCHS, PLAIN, WORK
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
 from minrisk.hypotheses import TableNetwork
 from minrisk.model import Model, Spec
-from minrisk.regularizers import LabelSmoothing, Norm, Regularizer
-from minrisk.solvers import Adam, EarlyStopping
-from minrisk.solvers.descent.plan import Plan, RateMultipliers
+from minrisk.problem import Controls, Problem, Solution
+from minrisk.regularizers import LabelSmoothing, Regularizer
+from minrisk.solvers import Solver
 from minrisk.targets import Target
 from minrisk.warning import warn
 
-# Members and epochs are cut down once their forward passes would take more multiplications.
-WORK = 3e11
-# An update of a weight takes about as long as this many multiplications.
-UPDATE_WORK = 20
-# With their optimiser's state, weights take 40 bytes each.
-MAX_WEIGHTS = 16e6
-MIN_EPOCHS, MAX_EPOCHS, MIN_STEPS = 8, 40, 600
-FEW_ROWS, MANY_ROWS, MANY_OUTPUTS = 50, 20_000, 10
-SMOOTHING, TREND_FOLDS = 0.05, 5
-SAMPLE_ENTRIES, FEWEST_SAMPLED = 2**21, 2000
+# With no more rows than this, one of them may well have most of the weight, and none is blended.
+FEW_ROWS = 50
+# Up to this many rows, a blend gains too little over one kind of network to be the default.
+PLAIN_ROWS = 400
+# The share of each label that is spread over the classes, which keeps the scores from running off.
+SMOOTHING = 0.05
+TREND_FOLDS = 5
 
 
-class _Optimiser(Adam):
-    """Adam, with the options of a plan that only the recipe sets."""
+def blends(spec: Spec, task: Task) -> bool:
+    """Whether several kinds of network are tried. A stated piece would be part of only some."""
+    is_automatic = spec.names("regularizer", "auto") and spec.names("solver", "auto")
+    is_free = is_automatic and not (spec.warm_start or task.data.is_streamed)
+    if not (is_free and spec.names("hypothesis", "mlp")):
+        return False
+    return bool(task.coded.counted.sum() > max(FEW_ROWS, PLAIN_ROWS / max(spec.effort, 1)))
 
-    options: dict[str, Any]
 
-    def plan(self, rows: int) -> Plan:
-        return replace(super().plan(rows), **self.options)
+@dataclass(repr=False, eq=False)
+class _Blending(Solver):
+    name = "adam"
+
+    task: Task
+    encoding: Encoding
+    effort: float
+
+    def solve(self, problem: Problem, controls: Controls) -> Solution:
+        from minrisk.fitting.recipe.blend import Blend  # imports Numba
+
+        return Blend(problem, controls, self.task, self.encoding, self.effort).solve()
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """A solver that blends takes only the trend from the `network`, and chooses its own members."""
+
     network: TableNetwork
     regularizers: list[Regularizer]
-    optimiser: Adam
+    solver: Solver
     members: int
 
     @classmethod
@@ -55,14 +74,14 @@ class Recipe:
         spec: Spec,
         task: Task,
         rows: Rows,
-        features: Features,
+        encoding: Encoding,
         stated: list[Regularizer],
         earlier: Model | None,
     ) -> Recipe:
         """`stated` are the user's regularizers, and `earlier` is a fit to resume."""
-        sample = rows.sample(max(FEWEST_SAMPLED, SAMPLE_ENTRIES // rows.columns))
+        sample = rows.sample(max(MIN_SAMPLE_ROWS, SAMPLE_ENTRIES // rows.columns))
         resumed = earlier and earlier.hypothesis
-        network = resumed or _network(spec, task, rows, sample, features, stated)
+        network = resumed or _network(spec, task, rows, sample, encoding.features, stated)
         assert isinstance(network, TableNetwork)
         regularizers = stated
         # Only the recipe's own optimiser calibrates the smoothing out of the probabilities again.
@@ -77,10 +96,11 @@ class Recipe:
                 "One row has more weight than all the others together, so the network will learn "
                 "little from those. Check sample_weight."
             )
-        batch_size = int(np.clip(2 ** np.round(np.log2(1.4 * rows.count**0.5)), 16, 512))
-        members, epochs = _length(network, rows, batch_size)
-        optimiser = _optimiser(task, rows, stated, batch_size, spec.max_iter or epochs)
-        return cls(network, regularizers, optimiser, members)
+        members, epochs = _length(len(network.sources(rows.columns)), rows, spec.effort)
+        solver: Solver = optimiser(PLAIN, task.target, rows, stated, spec.max_iter or epochs)
+        if blends(spec, task) and not earlier:
+            solver = _Blending(task, encoding, float(spec.effort))
+        return cls(network, regularizers, solver, members)
 
 
 def takes_a_trend(target: Target, stated: list[Regularizer]) -> bool:
@@ -92,60 +112,22 @@ def takes_a_trend(target: Target, stated: list[Regularizer]) -> bool:
 def _network(
     spec: Spec, task: Task, rows: Rows, sample: Rows, features: Features, stated: list[Regularizer]
 ) -> TableNetwork:
-    hidden = 96 if rows.count < MANY_ROWS else 128, 128 if rows.outputs < MANY_OUTPUTS else 256
     trend = None
     if takes_a_trend(task.target, stated):
         # Rows that are related must be held out together, or the trend would learn them by heart.
         related = (task.data.has_groups or spec.has_own_splits) and not task.data.is_streamed
         splits = member_splits(spec.cv, task.coded, TREND_FOLDS, 0, task.part.X) if related else []
         trend = fit_trend(sample, features.is_real, task.target.loss, splits)
-    scales = features.scales
-    shared = len(scales) > 1 and scales[0] != 1 and not np.ptp(scales) + np.ptp(features.centers)
-    expansion = choose_expansion(sample.X, rows.extremes(), shared=bool(shared))
-    return TableNetwork(hidden, "silu", expansion, trend)
+    shared = share_a_unit(features)
+    expansion = choose_expansion(sample.X, rows.extremes(), PLAIN.bins, shared=shared)
+    return TableNetwork(PLAIN.hidden(rows), "silu", expansion, trend)
 
 
-def _length(network: TableNetwork, rows: Rows, batch_size: int) -> tuple[int, int]:
-    """The numbers of members and of epochs."""
-    inputs, (first, second) = len(network.sources(rows.columns)), network.widths
-    deeper = second * (first + rows.outputs)
-    density = min(1.0, 8 * rows.design.density) if rows.design.is_sparse else 1.0
-    weights = inputs * first + deeper
-    row_work = density * inputs * first + deeper + UPDATE_WORK * weights / batch_size
-    passes = WORK / (rows.count * row_work)
-    room = min(passes / (MAX_EPOCHS / 2), MAX_WEIGHTS / weights)
-    members = 8 if room >= 8 else 4 if room >= 4 else 2
-    most = max(MAX_EPOCHS, MIN_STEPS // -(-rows.count // batch_size))
-    return members, int(np.clip(passes / members, MIN_EPOCHS, min(most, 5 * MAX_EPOCHS)))
-
-
-def _optimiser(
-    task: Task, rows: Rows, stated: list[Regularizer], batch_size: int, epochs: int
-) -> Adam:
-    # Gains and calibration would change the weights behind a norm's back, and from a last
-    # layer of 0 it would wipe out the others. An average of weights loses their zeros.
-    bounded = any(piece.acts_on_weights for piece in stated)
-    selective = any(isinstance(piece, Norm) and not piece.is_ridge for piece in stated)
-    averaged_steps = max(1.0, epochs / 25) * -(-rows.count // batch_size)
-    # Under a robust loss, wild targets can make up nearly all of a sum that no epoch changes.
-    tol = 1e-4 if task.target.loss.quadratic or task.target.is_signs else 0.0
-    optimiser = _Optimiser(
-        0.1,
-        batch_size,
-        epochs,
-        # A longer memory lets less of the batches' noise revive weights that are 0.
-        beta1=0.98 if selective else 0.9,
-        beta2=0.95,
-        weight_decay=0.018,
-        schedule="warmup_cosine",
-        stop=EarlyStopping(None if selective else max(4, epochs // 5), tol=tol),
-        average=False if selective else float(np.exp(-1 / averaged_steps)),
-    )
-    gains = 0.0 if bounded or (rows.design.is_sparse and rows.design.density < 0.01) else 6.0
-    optimiser.options = {
-        "multipliers": RateMultipliers(by_width=True, first=0.3, last=1.5, biases=0.5, gains=gains),
-        "calibrated": task.target.loss.gives_probabilities and not bounded,
-        "starts_constant": not bounded,
-        "retrains": True,
-    }
-    return optimiser
+def _length(inputs: int, rows: Rows, effort: float) -> tuple[int, int]:
+    """The numbers of members and of epochs without a blend. Both grow as the effort's root."""
+    passes, fit = WORK / PLAIN.epoch_work(rows, inputs), MAX_WEIGHTS / PLAIN.weights(rows, inputs)
+    room = min(passes / (EPOCHS / 2), fit)
+    usual = 8 if room >= 8 else 4 if room >= 4 else 2
+    epochs = int(np.clip(passes / usual, MIN_EPOCHS, PLAIN.epochs(rows)))
+    members = 2 * max(1, min(round(usual * effort**0.5 / 2), int(fit / 2)))
+    return members, max(1, round(epochs * effort * usual / members))

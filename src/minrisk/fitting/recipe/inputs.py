@@ -1,17 +1,27 @@
 """Chooses the functions of each column that the recipe's networks take."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from minrisk.arrays import Array, Matrix, as_dense
-from minrisk.hypotheses import Expansion
+from minrisk.encoding import Features
+from minrisk.hypotheses import Expansion, Parameters
 
 # Some inputs, as an `Expansion` has them: sources, lows, highs, origins and slopes.
 Inputs: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
-MAX_BINS, MAX_RAMPS, RAMP_HEIGHT = 16, 768, 0.6
+# With many columns each has fewer bins, so that the first layer stays affordable.
+MAX_RAMPS = 768
+# All of a column's ramps have this root sum of squares, so their number does not change its say.
+RAMPS_HEIGHT = 2.4
+# Whitened inputs have this spread, which is about that of the others. Of more columns than these,
+# they would mostly be noise.
+WHITENED_SPREAD, MAX_WHITENED = 0.4, 256
 SAMPLE_ENTRIES, MIN_SAMPLE_ROWS = 2**21, 2000
 # A sparse matrix's column counts as a measurement if more than this share of it is nonzero.
 BUSY = 0.2
@@ -20,7 +30,15 @@ BUSY = 0.2
 SOFT_LIMIT, FAR = 2.0, 1e4
 
 
-def choose_expansion(X: Matrix, extremes: Array, *, shared: bool) -> Expansion:
+def share_a_unit(features: Features) -> bool:
+    """Whether the encoder gave all columns one scale, as it does with pixels."""
+    scales = features.scales
+    return bool(
+        len(scales) > 1 and scales[0] != 1 and not np.ptp(scales) + np.ptp(features.centers)
+    )
+
+
+def choose_expansion(X: Matrix, extremes: Array, bins: int, *, shared: bool) -> Expansion:
     """A measurement enters smoothly, and again as a ramp over each of its quantile bins.
 
     Any other column that varies is one ramp over its range. With `shared`, the measurements have
@@ -28,7 +46,7 @@ def choose_expansion(X: Matrix, extremes: Array, *, shared: bool) -> Expansion:
     may be a sample of the rows whose `extremes` are given.
     """
     is_sparse = sparse.issparse(X)
-    lows, highs = extremes
+    lows, highs = extremes.copy()
     if (highs == lows).all():
         highs[0] += 1 + abs(highs[0])  # A network needs an input.
     busy = highs > lows
@@ -46,13 +64,60 @@ def choose_expansion(X: Matrix, extremes: Array, *, shared: bool) -> Expansion:
     low, high = lows[others], highs[others]
     origins = np.clip(0, low, high) if is_sparse else means[others]
     parts.append((others, low, high, origins, 1 / (high - low)))
-    if (bins := min(MAX_BINS, MAX_RAMPS // max(len(columns), 1))) > 2:
+    height = RAMPS_HEIGHT / max(bins, 16) ** 0.5
+    if (bins := min(bins, MAX_RAMPS // max(len(columns), 1))) > 2:
         for column, values in zip(columns.tolist(), sample, strict=True):
             inner = values[np.arange(1, bins) * len(values) // bins]
             edges = np.unique([lows[column], *inner, highs[column]])
-            parts.append(_ramps(column, edges, None if is_sparse else values))
+            parts.append(_ramps(column, edges, height, None if is_sparse else values))
     sources, lows, highs, origins, slopes = map(np.concatenate, zip(*parts, strict=True))
     return Expansion(sources, lows, highs, origins, slopes, len(columns), SOFT_LIMIT)
+
+
+def passing_on(expansion: Expansion, first: int, count: int) -> Expansion:
+    """With some columns from the `first` on as further inputs, as they are."""
+    more = first + np.arange(count), *np.outer([-np.inf, np.inf, 0, 1], np.ones(count))
+    return expansion.with_arrays(map(np.append, expansion.arrays, more))
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """Decorrelates the smooth inputs (ZCA; Bell and Sejnowski, 1997).
+
+    Descent hardly finds a small difference between two columns that go together. Whitened, it is
+    as large as any other input. They are linear in the smooth ones, so no model need keep them.
+    """
+
+    smooth: Expansion
+    means: Array
+    matrix: Array
+    # The row of the first layer at which they start.
+    first: int
+
+    @classmethod
+    def of(cls, expansion: Expansion, sample: Matrix, ridge: float) -> Whitening | None:
+        count = expansion.smooth
+        if not ridge or not 1 < count <= min(MAX_WHITENED, sample.shape[0] / 4):
+            return None
+        smooth = expansion.with_arrays(one[:count] for one in expansion.arrays)
+        values = as_dense(smooth(sample, np.float64))
+        means, spreads = values.mean(axis=0), np.maximum(values.std(axis=0), 1e-3)
+        variances, axes = np.linalg.eigh(np.cov(((values - means) / spreads).T))
+        matrix = (axes / np.sqrt(np.abs(variances) + ridge)) @ axes.T / spreads[:, None]
+        return cls(smooth, means, WHITENED_SPREAD * matrix, len(expansion.sources))
+
+    def __call__(self, X: Matrix) -> Array:
+        centred = as_dense(self.smooth(X, np.float32)) - self.means.astype(np.float32)
+        return np.asarray(centred @ self.matrix.astype(np.float32))
+
+    def folded(self, parameters: Parameters) -> Parameters:
+        """The same network, with the whitened inputs' weights moved onto the smooth ones."""
+        (layer, *weights), (bias, *biases) = parameters.weights, parameters.biases
+        own = np.arange(self.first, self.first + len(self.means))
+        moved, layer = self.matrix @ layer[own], np.delete(layer, own, axis=0)
+        layer[: len(own)] += moved
+        bias = (bias - self.means @ moved).astype(bias.dtype)
+        return Parameters([layer, *weights], [bias, *biases])
 
 
 def _sorted_sample(X: Matrix, columns: Array) -> Array:
@@ -74,10 +139,10 @@ def _smooth(columns: Array, sample: Array, *, centred: bool, shared: bool) -> In
     return columns, origins - FAR * spread, origins + FAR * spread, origins, 1 / spread
 
 
-def _ramps(column: int, edges: Array, centring_values: Array | None) -> Inputs:
+def _ramps(column: int, edges: Array, height: float, centring_values: Array | None) -> Inputs:
     lows, highs = edges[:-1], edges[1:]
     origins = np.clip(0, lows, highs)
     if centring_values is not None:
         thinned = centring_values[:: max(1, len(centring_values) // 500), None]
         origins = np.clip(thinned, lows, highs).mean(axis=0)
-    return np.full(len(lows), column), lows, highs, origins, RAMP_HEIGHT / (highs - lows)
+    return np.full(len(lows), column), lows, highs, origins, height / (highs - lows)

@@ -1,5 +1,8 @@
 """The encoding of a model's columns, as ONNX nodes."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from minrisk.encoding import Encoding, categorical
@@ -13,6 +16,8 @@ from minrisk.errors import listing
 from minrisk.io.export.graph import Graph
 
 MATRIX = "X"
+# Gives a number for each of some labels, and a last one for any other label.
+Numbering: TypeAlias = Callable[[Column, list[str]], list[int]]
 
 
 def columns_of(encoding: Encoding) -> list[Column]:
@@ -31,8 +36,10 @@ def columns_of(encoding: Encoding) -> list[Column]:
     return columns
 
 
-def encoded(graph: Graph, columns: list[Column], *, named: bool, scaled: bool) -> str:
-    """Add the inputs, and return the encoded matrix."""
+def encoded(
+    graph: Graph, columns: list[Column], numbered: tuple[int, ...], *, named: bool, scaled: bool
+) -> str:
+    """Add the inputs, and return the encoded matrix, which ends with the `numbered` categories."""
     numeric = [j for j, column in enumerate(columns) if column.kind in ("real", "indicator")]
     labelled = [j for j, column in enumerate(columns) if column.kind in CATEGORICAL]
     levels = (level for j in labelled for level in columns[j].known)
@@ -40,14 +47,12 @@ def encoded(graph: Graph, columns: list[Column], *, named: bool, scaled: bool) -
         types = dict.fromkeys(numeric, np.float64) | dict.fromkeys(labelled, object)
         inputs = {j: graph.input(columns[j].name, types[j], 1) for j in sorted(types)}
         numbers = graph("Concat", *(inputs[j] for j in numeric), axis=1) if numeric else ""
-        positions = [_positions_of_text(graph, inputs[j], columns[j]) for j in labelled]
+        read = _read_text
     else:
         matrix = graph.input(MATRIX, np.float32, len(columns))
         are_all = len(numeric) == len(columns)
         numbers = graph.double(matrix if are_all else graph.columns(matrix, numeric))
-        positions = [
-            _positions_of_codes(graph, graph.columns(matrix, [j]), columns[j]) for j in labelled
-        ]
+        inputs, read = {j: graph.columns(matrix, [j]) for j in labelled}, _read_codes
 
     # Like columns are encoded together, and each block's place is noted to restore the order.
     starts = np.cumsum([0, *(len(column.outputs) for column in columns)])
@@ -62,10 +67,13 @@ def encoded(graph: Graph, columns: list[Column], *, named: bool, scaled: bool) -
         if spline := columns[j].spline:
             blocks.append(_spline_terms(graph, graph.columns(numbers, [k]), spline))
             places += range(starts[j + 1] - spline.terms, starts[j + 1])
-    for j, position in zip(labelled, positions, strict=True):
+    for j in labelled:
         if columns[j].outputs:
+            position = read(graph, inputs[j], columns[j], _located)
             blocks.append(_indicators(graph, position, columns[j]))
             places += range(starts[j], starts[j + 1])
+    blocks += [graph.double(read(graph, inputs[j], columns[j], _numbered)) for j in numbered]
+    places += range(starts[-1], starts[-1] + len(numbered))
     if len(blocks) == 1:
         return blocks[0]
     return graph.columns(graph("Concat", *blocks, axis=1), np.argsort(places))
@@ -92,30 +100,34 @@ def _spline_terms(graph: Graph, values: str, spline: Spline) -> str:
 
 def _located(column: Column, labels: list[str]) -> list[int]:
     positions = categorical.locate_levels(column, labels, np.arange(len(labels)), Surprises())
-    return list(map(int, positions))
+    return [*map(int, positions), -1]
 
 
-def _positions_of_text(graph: Graph, text: str, column: Column) -> str:
+def _numbered(column: Column, labels: list[str]) -> list[int]:
+    return [*map(int, categorical.number_levels(column, labels)[:-1]), 0]
+
+
+def _read_text(graph: Graph, cells: str, column: Column, numbering: Numbering) -> str:
     """ONNX cannot ignore letter case, so the usual spellings of each level are listed."""
     known = [*column.known, *map(value_key, column.known if column.by_value else ())]
     words = [*known, *GAP_WORDS, *TRUTH, *(f"{level}.0" for level in known if level.isdigit())]
     cases = (str, str.lower, str.upper, str.title, str.capitalize)
     labels = list(dict.fromkeys(["NaN", *(case(word) for word in words for case in cases)]))
-    positions = _located(column, labels)
+    *numbers, new = numbering(column, labels)
     return graph(
-        "LabelEncoder", text, keys_strings=labels, values_int64s=positions, default_int64=-1
+        "LabelEncoder", cells, keys_strings=labels, values_int64s=numbers, default_int64=new
     )
 
 
-def _positions_of_codes(graph: Graph, codes: str, column: Column) -> str:
-    *positions, gap = _located(column, [*column.known, ""])
+def _read_codes(graph: Graph, cells: str, column: Column, numbering: Numbering) -> str:
+    *numbers, gap, new = numbering(column, [*column.known, ""])
     keys = np.array(column.known, dtype=np.float64).astype(np.float32)
     if len(set(keys.tolist())) < len(keys):
         raise ValueError(f"Cannot export {column.name!r}: float32 cannot tell its codes apart.")
     found = graph(
-        "LabelEncoder", codes, keys_floats=keys.tolist(), values_int64s=positions, default_int64=-1
+        "LabelEncoder", cells, keys_floats=keys.tolist(), values_int64s=numbers, default_int64=new
     )
-    return graph("Where", graph("IsNaN", codes), np.int64(gap), found)
+    return graph("Where", graph("IsNaN", cells), np.int64(gap), found)
 
 
 def _indicators(graph: Graph, position: str, column: Column) -> str:

@@ -1,13 +1,15 @@
 """A model's hypothesis and its predictions, as ONNX nodes."""
 
 import json
-from functools import partial, singledispatch
+from collections.abc import Iterator
+from functools import cache, partial, singledispatch
 from typing import Any
 
 import numpy as np
 
 from minrisk.encoding.values import label_of
 from minrisk.hypotheses import Expansion
+from minrisk.hypotheses.statistics import PAIRING, Statistics
 from minrisk.io.export.encoding import columns_of, encoded
 from minrisk.io.export.graph import Graph
 from minrisk.io.export.operations import softplus, translated
@@ -43,7 +45,9 @@ def to_onnx(model: Fitted) -> Any:
     model = as_model(model)
     columns, named = columns_of(model.encoding), model.encoding.inputs.names is not None
     graph = Graph([column.name for column in columns])
-    matrix = encoded(graph, columns, named=named, scaled=not model.hypothesis.is_linear)
+    matrix = encoded(
+        graph, columns, model.encoding.numbered, named=named, scaled=not model.hypothesis.is_linear
+    )
     return graph.model(_add_outputs(model.target, graph, _scores(graph, matrix, model)))
 
 
@@ -68,7 +72,32 @@ def _expanded(graph: Graph, matrix: str, expansion: Expansion) -> str:
     ramps = graph("Mul", graph("Sub", held, expansion.origins), expansion.slopes)
     softness = (np.arange(len(expansion.sources)) < expansion.smooth) / expansion.limit**2
     squares = graph("Mul", graph("Mul", ramps, ramps), softness)
-    return graph("Div", ramps, graph("Sqrt", graph("Add", squares, 1.0)))
+    inputs = graph("Div", ramps, graph("Sqrt", graph("Add", squares, 1.0)))
+    if expansion.statistics is None:
+        return inputs
+    return graph("Concat", inputs, *_looked_up(graph, matrix, expansion.statistics), axis=1)
+
+
+def _looked_up(graph: Graph, matrix: str, statistics: Statistics) -> Iterator[str]:
+    def whole(values: str) -> str:
+        return graph("Cast", values, to=graph.onnx.TensorProto.INT64)
+
+    @cache
+    def numbers(place: int) -> str:
+        binning = statistics.binnings[place]
+        if binning.edges is None:
+            return whole(graph.columns(matrix, binning.column))
+        above = whole(graph("Greater", graph.columns(matrix, [binning.column]), binning.edges))
+        return graph("ReduceSum", above, np.array([1], np.int64), keepdims=0)
+
+    for lookup in statistics.lookups:
+        keys, *second = map(numbers, lookup.places)
+        if second:
+            keys = graph("Add", graph("Mul", keys, np.int64(PAIRING)), *second)
+        count = len(lookup.keys)
+        known = {"keys_int64s": lookup.keys.tolist(), "values_int64s": list(range(count))}
+        found = graph("LabelEncoder", keys, **known, default_int64=count)
+        yield graph("Gather", lookup.values, found)
 
 
 def _clipped(graph: Graph, values: str, lows: Any, highs: Any) -> str:

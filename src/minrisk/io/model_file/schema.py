@@ -14,6 +14,7 @@ from minrisk.encoding.columns import Column, SparseColumns
 from minrisk.encoding.matching import Inputs
 from minrisk.encoding.splines import Spline
 from minrisk.hypotheses import MLP, Expansion, Linear, Parameters, TableNetwork, Trend
+from minrisk.hypotheses.statistics import Binning, Lookup, Statistics
 from minrisk.losses import LOSSES
 from minrisk.losses.base import FunctionLoss
 from minrisk.model import Model, Spec
@@ -54,9 +55,10 @@ RECORDS = {
     "specification": _record(
         Spec,
         "task hypothesis loss regularizer solver encoder multiclass class_weight threshold cv "
-        "intervals max_columns refit warm_start tol max_iter memory n_jobs random_state verbose",
+        "intervals max_columns refit warm_start tol max_iter memory n_jobs random_state verbose "
+        "effort",
     ),
-    "encoding": _record(Encoding, "inputs columns options"),
+    "encoding": _record(Encoding, "inputs columns options numbered", "numbered"),
     "inputs": _record(Inputs, "count names", "names", numbered="is_numbered"),
     "encoder": _record(
         EncoderOptions,
@@ -84,8 +86,11 @@ RECORDS = {
     "parameters": _record(Parameters, "weights biases free"),
     "table_network": _record(TableNetwork, "hidden activation expansion trend"),
     "expansion": _record(
-        Expansion, "sources lows highs origins slopes limit", smooth_inputs="smooth"
+        Expansion, "sources lows highs origins slopes limit statistics", smooth_inputs="smooth"
     ),
+    "statistics": _record(Statistics, "binnings lookups", "binnings lookups"),
+    "binning": _record(Binning, "column edges"),
+    "lookup": _record(Lookup, "keys values", "binnings", binnings="places"),
     "trend": _record(Trend, "columns lows highs slopes"),
     "result": _record(Result, "objective gap status solver history"),
     "validation": _record(Validation, "strengths losses"),

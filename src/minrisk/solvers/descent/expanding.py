@@ -14,6 +14,8 @@ def expand(expansion: Expansion, X: Array, out: Array) -> None:
     sources, softness = expansion.sources.astype(np.uint32), np.array([1, expansion.limit], working)
     rows = np.ascontiguousarray(X, working)
     _fill(rows, sources, np.array(terms, working), expansion.smooth, softness, out)
+    if expansion.statistics is not None:
+        out[:, len(sources) :] = expansion.statistics(X)
 
 
 @compiled_exactly

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from minrisk import autodiff as ad
-from minrisk.arrays import Array, as_dense
+from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.autodiff.replay.call import Call, allocate
 from minrisk.autodiff.replay.sparse_rows import SparseRows
 from minrisk.autodiff.structure import is_only_multiplied
@@ -37,7 +37,11 @@ class Store:
         self.inputs: Source | None = None
         self.stays_sparse = False
         if expansion is None or (small and not self.variations):
-            inputs = rows.X if expansion is None else expansion(rows.X, self.dtype)
+            inputs: Matrix = rows.X
+            if expansion and not rows.design.is_sparse and rows.count * self.width > BLOCK_ENTRIES:
+                expand(expansion, rows.X, inputs := np.empty((rows.count, self.width), self.dtype))
+            elif expansion:
+                inputs = expansion(rows.X, self.dtype)
             self.inputs = Source(inputs, self.dtype)
             thin = sparse.issparse(inputs) and inputs.nnz < SPARSE_DENSITY * rows.count * self.width
             is_altered = self.variations or restraints.input_dropout
@@ -73,7 +77,7 @@ class Feed:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.listed = np.zeros(store.count, dtype=np.int64)
+        self.listed = np.zeros(store.count + store.part_rows, dtype=np.int64)
         self._block_rows = max(store.part_rows, BLOCK_ENTRIES // store.width)
         self._block: Source | None = None
 

@@ -32,7 +32,10 @@ class HeldOut:
             self.inverse_temperature = self._newton_step(scores, before)
             if abs(self.inverse_temperature - before) < 0.03 * before:
                 break
-        return self._mean(self.loss.values(self.y, self.inverse_temperature * scores))
+        return self.loss_of(self.inverse_temperature * scores)
+
+    def loss_of(self, scores: Array) -> float:
+        return self._mean(self.loss.values(self.y, scores))
 
     def _newton_step(self, scores: Array, factor: float) -> float:
         """One imagined row keeps the factor near 1."""

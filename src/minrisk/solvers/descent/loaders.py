@@ -1,12 +1,14 @@
 """How the loop over epochs reaches the rows, and the way for rows in memory."""
 
 from collections.abc import Callable
+from threading import Lock
 from typing import Protocol, TypeVar
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.problem import Problem, Split
+from minrisk.solvers.descent.feed import Store
 from minrisk.solvers.descent.stepper import Stepper
 
 Outcome = TypeVar("Outcome")
@@ -21,6 +23,9 @@ class Loader(Protocol):
 
     def side_by_side(self, work: Callable[[int], Outcome], members: int) -> list[Outcome]: ...
 
+    def store(self, member: int) -> Store:
+        """The resident rows, as a member takes them."""
+
     def run_epoch(
         self, stepper: Stepper, member: int, epoch: int, rng: np.random.Generator
     ) -> float:
@@ -33,6 +38,13 @@ class Loader(Protocol):
 class MemoryLoader:
     def __init__(self, resident: Problem, splits: list[Split]) -> None:
         self.resident, self.splits = resident, splits
+        self._store: Store | None = None
+        self._lock = Lock()
+
+    def store(self, member: int) -> Store:
+        with self._lock:
+            self._store = self._store or Store(self.resident)
+        return self._store
 
     def side_by_side(self, work: Callable[[int], Outcome], members: int) -> list[Outcome]:
         return list(self.resident.rows.team.map(work, range(members)))

@@ -35,7 +35,7 @@ class Passes:
         self.theta, self.shown, self.gradient = theta, shown, layout.zeros()
         self.feed, self._key = Feed(store), np.zeros(1, dtype=np.int64)
         self._losses = np.zeros((store.count, 1), dtype=layout.dtype)
-        self._scores = np.zeros(problem.rows.y.shape, dtype=layout.dtype)
+        self._scores = np.zeros((store.count + SCORING_ROWS, problem.rows.outputs), layout.dtype)
         self._tapes: dict[tuple[object, ...], Tape] = {}
 
     def descend(self, listed: Array, size: int, key: int, update: Sequence[Call]) -> float:
@@ -62,8 +62,10 @@ class Passes:
         return self._replay(batch, size, key, len(batch), calls)
 
     def scores(self, listed: Array) -> Array:
-        size = min(self.store.part_rows, SCORING_ROWS)
-        self._replay(listed, size, None, "score", partial(self._scoring_calls, stride=size))
+        """The last batch is filled up with row 0, which costs less than a tape of its own."""
+        size = min(self.store.part_rows, SCORING_ROWS, 16 * (1 + self.store.count // 256))
+        padded = np.append(listed, np.zeros(-len(listed) % size, np.int64))
+        self._replay(padded, size, None, "score", partial(self._scoring_calls, stride=size))
         return self._scores[: len(listed)].astype(np.float64)
 
     def _replay(

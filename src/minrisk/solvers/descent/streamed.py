@@ -44,6 +44,7 @@ class StreamLoader:
         resident.weights[: len(folds)] *= rows.count / (len(resident.y) - len(folds))
         resident = resident.scaled(rows.design.total / resident.weights.sum())
         self.resident, self.width = replace(problem, rows=resident.rows(team)), width
+        self._store = Store(self.resident)
         # Training happens on the blocks, so a split has no use here for its first half.
         every, held_out = np.arange(len(resident.y)), range(members if width else 0)
         self.splits = [(every, np.flatnonzero(folds == member)) for member in held_out]
@@ -56,6 +57,9 @@ class StreamLoader:
         counts = list(self.blocks.map(count).each(lambda found: found, team))
         # For each member, how many rows it learns from in each block that has any.
         self.sizes = [{at: own[m] for at, own in counts if own[m]} for m in range(members)]
+
+    def store(self, member: int) -> Store:
+        return self._store
 
     def side_by_side(self, work: Callable[[int], Outcome], members: int) -> list[Outcome]:
         return self.blocks.side_by_side(work, members, self.rows.team)

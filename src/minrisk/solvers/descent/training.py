@@ -10,7 +10,6 @@ from minrisk.design.streamed_rows import StreamedRows
 from minrisk.hypotheses import Parameters
 from minrisk.problem import Controls, Problem, Progress, Result, Solution, Status
 from minrisk.solvers.descent.divergence import Watch
-from minrisk.solvers.descent.feed import Store
 from minrisk.solvers.descent.held_out import HeldOut
 from minrisk.solvers.descent.loaders import SAMPLE_ROWS, Loader, MemoryLoader, resident_loss
 from minrisk.solvers.descent.plan import Plan
@@ -42,7 +41,7 @@ def train(problem: Problem, plan: Plan, controls: Controls) -> Solution:
 
 
 @dataclass(frozen=True)
-class _Checkpoint:
+class Checkpoint:
     epochs: int
     inverse_temperature: float
     states: list[State]
@@ -51,7 +50,7 @@ class _Checkpoint:
 class Run:
     def __init__(self, problem: Problem, plan: Plan, controls: Controls, loader: Loader) -> None:
         self.problem, self.plan, self.controls, self.loader = problem, plan, controls, loader
-        self.store, self.splits = Store(loader.resident), loader.splits
+        self.count, self.splits = loader.resident.rows.count, loader.splits
         # The epochs of earlier fits, and of those and this one together.
         self.earlier = self.epochs = controls.progress.epochs if controls.progress else 0
         # For streamed rows this takes a pass, which the members' threads could not wait for.
@@ -61,11 +60,11 @@ class Run:
         self.held_out = HeldOut(loader.resident, parts, plan.calibrated) if parts else None
         self.history = defaultdict[str, list[float]](list)
         self.watched: list[float] = []
-        self.best: _Checkpoint | None = None
+        self.best: Checkpoint | None = None
 
-    def finish(self, like: _Checkpoint | None = None) -> Solution:
+    def finish(self, like: Checkpoint | None = None) -> Solution:
         """`like` is the best of another run, whose length and calibration this one takes."""
-        plan, steppers, count = self.plan, self.steppers, self.store.count
+        plan, steppers, count = self.plan, self.steppers, self.count
         sample = np.linspace(0, count - 1, min(SAMPLE_ROWS, count)).round().astype(np.int64)
         watch = Watch(self.problem, plan, resident_loss(steppers, sample) + self._penalty())
         status: Status = "completed"
@@ -78,7 +77,7 @@ class Run:
                 status = "early_stopped"
                 break
 
-        kept = self.best or self._checkpoint([])  # The last state needs no restoring.
+        kept = self.kept
         for stepper, state in zip(steppers, kept.states, strict=False):
             stepper.restore(state)
         finite = all(np.isfinite(flat).all() for one in steppers for flat in one.vectors.values())
@@ -87,8 +86,9 @@ class Run:
         if plan.proximal and is_noisy and not self.controls.one_epoch:
             self._prune()
         objective = self._objective(inverse_temperature)
+        is_varied = self.problem.restraints.variations
         # The epochs' objectives are no yardstick if they come from other weights or rows.
-        settled = not (self.best or plan.average or self.splits or self.store.variations)
+        settled = not (self.best or plan.average or self.splits or is_varied)
         warning = watch.check_end(objective if finite else np.inf, settled=settled)
         warning = warning or watch.check_distance(steppers[0].theta - start)
         members = [stepper.layout.unpack(stepper.shown) for stepper in steppers]
@@ -105,21 +105,25 @@ class Run:
             progress=Progress(self.controls.seed, kept.epochs, steps, vectors),
         )
 
+    @property
+    def kept(self) -> Checkpoint:
+        return self.best or self._checkpoint([])  # The last state needs no restoring.
+
     def _stepper(self, member: int) -> Stepper:
-        problem, controls = self.loader.resident, self.controls
+        problem, controls, store = self.loader.resident, self.controls, self.loader.store(member)
         if controls.start is None:
-            start = self._fresh(np.random.default_rng([controls.seed, member]))
+            start = self._fresh(store.width, np.random.default_rng([controls.seed, member]))
         else:
             start = (controls.start, *controls.companions)[member]
-        training = self.splits[member][0] if self.splits else np.arange(self.store.count)
+        training = self.splits[member][0] if self.splits else np.arange(self.count)
         team = problem.rows.team.part(controls.members)
-        stepper = Stepper(problem, self.plan, self.store, start, training, team)
+        stepper = Stepper(problem, self.plan, store, start, training, team)
         if progress := controls.progress:
             stepper.resume(State(progress.steps[member], progress.vectors[member]))
         return stepper
 
-    def _fresh(self, rng: np.random.Generator) -> Parameters:
-        start = self.problem.hypothesis.start(self.store.width, self.problem.rows.outputs, rng)
+    def _fresh(self, inputs: int, rng: np.random.Generator) -> Parameters:
+        start = self.problem.hypothesis.start(inputs, self.problem.rows.outputs, rng)
         if self.plan.starts_constant:
             start.weights[-1][:] = 0
         if self.constant is not None:
@@ -163,9 +167,9 @@ class Run:
             self.best = self._checkpoint([stepper.state() for stepper in self.steppers])
         self.watched.append(watched)
 
-    def _checkpoint(self, states: list[State]) -> _Checkpoint:
+    def _checkpoint(self, states: list[State]) -> Checkpoint:
         factor = self.held_out.inverse_temperature if self.held_out else 1.0
-        return _Checkpoint(self.epochs, factor, states)
+        return Checkpoint(self.epochs, factor, states)
 
     def _prune(self) -> None:
         def objective() -> float:

@@ -1,0 +1,104 @@
+"""What the variants of a blend have in common: the columns that they use, and the statistics."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from minrisk.arrays import Array, as_dense
+from minrisk.encoding import Encoding
+from minrisk.encoding.columns import CATEGORICAL
+from minrisk.encoding.truncation import PooledWarning
+from minrisk.fitting.recipe.inputs import MIN_SAMPLE_ROWS, SAMPLE_ENTRIES, share_a_unit
+from minrisk.fitting.recipe.statistics import PAIRED_COLUMNS, Cells, Related, binning_of_numbers
+from minrisk.fitting.task import Task
+from minrisk.hypotheses.statistics import Binning
+from minrisk.problem import Problem, Split
+from minrisk.warning import warn
+
+# A category with more levels has indicators for only this many, and statistics for all.
+MANY_LEVELS = 48
+# With crosses, any column with more levels than this has statistics.
+SOME_LEVELS = 4
+# A sparse matrix is made dense, which lets its inputs be centred, up to this size and width.
+DENSE_ENTRIES, DENSE_COLUMNS = 2**25, 1000
+# No more columns of numbers than this are looked through for values that repeat.
+BINNED_COLUMNS = 100
+
+
+def numbered_categories(encoding: Encoding) -> tuple[int, ...]:
+    """The input columns that statistics may be looked up by: those with the most levels."""
+    levels = {j: len(encoding.described[j].known) for j in encoding.of_kinds(*CATEGORICAL)}
+    ranked = sorted((j for j in levels if levels[j] > 2), key=lambda j: -levels[j])
+    many = sum(count > MANY_LEVELS for count in levels.values())
+    return tuple(ranked[: max(many, PAIRED_COLUMNS)])
+
+
+class Columns:
+    """`rows` has just the encoded columns that are `used`."""
+
+    def __init__(
+        self, problem: Problem, task: Task, encoding: Encoding, splits: list[Split]
+    ) -> None:
+        self.problem, self.task, self.encoding = problem, task, encoding
+        self.numbered, self.related = numbered_categories(encoding), _related(task, splits)
+        self._cells = {0: Cells(problem, *self._categories, MANY_LEVELS, self.related)}
+        self.used, rows = self._common_columns(), problem.rows
+        if len(self.used) < rows.columns:
+            rows = rows.with_columns(rows.X[:, self.used])
+        is_small = rows.columns <= min(DENSE_COLUMNS, DENSE_ENTRIES / rows.count)
+        if rows.design.is_sparse and is_small and encoding.of_kinds(*CATEGORICAL):
+            rows = rows.with_columns(as_dense(rows.X))
+        self.rows, self.extremes = rows, rows.extremes()
+        self.sample = rows.sample(max(MIN_SAMPLE_ROWS, SAMPLE_ENTRIES // rows.columns)).X
+        self.are_alike = share_a_unit(encoding.features)
+
+    def cells(self, bins: int) -> Cells | None:
+        """With `bins`, of numbers too. Variants that ask for the same get the same."""
+        if bins not in self._cells:
+            self._cells[bins] = self._with_numbers(bins)
+        return self._cells[bins] if self._cells[bins].width else None
+
+    def _with_numbers(self, bins: int) -> Cells:
+        X, (binnings, numbers) = self.problem.rows.X, self._categories
+        real = np.flatnonzero(self.encoding.features.is_real)
+        real = real[: BINNED_COLUMNS * (not self.are_alike)].tolist()
+        more = [binning for column in real if (binning := binning_of_numbers(X, column, bins))]
+        numbers = numbers + [binning(X) for binning in more]
+        return Cells(self.problem, binnings + more, numbers, SOME_LEVELS, self.related)
+
+    @cached_property
+    def _categories(self) -> tuple[list[Binning], list[Array]]:
+        if not self.numbered:
+            return [], []
+        encoding, first = replace(self.encoding, numbered=self.numbered), self.problem.rows.columns
+        numbers = encoding.level_numbers(self.task.part.table)[self.task.coded.counted]
+        return [Binning(first + k) for k in range(len(self.numbered))], list(numbers.T)
+
+    def _common_columns(self) -> Array:
+        """Indicators of rare levels cost much and teach little, where statistics stand in."""
+        rows, sources = self.problem.rows, self.encoding.features.sources
+        kept, cells = np.ones(rows.columns, bool), self._cells[0]
+        covered = {self.numbered[places[0]] for places in cells.places if len(places) == 1}
+        for j in self.encoding.of_kinds("nominal"):
+            if j in covered:
+                own = np.flatnonzero(sources == j)
+                kept[own[np.argsort(-rows.design.means[own], kind="stable")[MANY_LEVELS:]]] = False
+            elif len((column := self.encoding.described[j]).rare) > 1:
+                warn(
+                    f"Column {column.name!r} has {len(column.known):,} levels. The rarest "
+                    f"{len(column.rare):,} are pooled into one.",
+                    PooledWarning,
+                )
+        return np.flatnonzero(kept)
+
+
+def _related(task: Task, splits: list[Split]) -> Related:
+    """Rows are in time order if every split holds out only rows after those that it learns from."""
+    counted, groups, time = task.coded.counted, task.coded.groups, task.part.time
+    if not splits or not all(training.max() < held_out.min() for training, held_out in splits):
+        return Related(groups=None if groups is None else groups[counted])
+    is_sorted = time is not None and bool((time[1:] >= time[:-1]).all())
+    return Related(
+        time=(time if time is not None and is_sorted else np.arange(len(counted)))[counted]
+    )
