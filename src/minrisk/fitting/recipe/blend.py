@@ -5,6 +5,7 @@ Work is counted and not timed, so a result repeats on any machine.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,8 +16,8 @@ from minrisk.fitting.recipe import weighing
 from minrisk.fitting.recipe.candidate import Candidate, Member, Trial
 from minrisk.fitting.recipe.columns import Columns
 from minrisk.fitting.recipe.joining import joined, placed
-from minrisk.fitting.recipe.portfolio import portfolio
-from minrisk.fitting.recipe.variants import MAX_WEIGHTS, MIN_EPOCHS, WORK
+from minrisk.fitting.recipe.portfolio import FOR_FEW_ROWS, FOR_MANY_ROWS, mutated
+from minrisk.fitting.recipe.variants import MAX_WEIGHTS, MIN_EPOCHS, WORK, Variant
 from minrisk.fitting.task import Task
 from minrisk.hypotheses import TableNetwork
 from minrisk.problem import Controls, Problem, Progress, Solution
@@ -29,10 +30,19 @@ AMPLE_WORK = 1.5e11
 LEAST_TRIALS = 1.6
 # From this many rows on, two members hold out enough, and lack so few that they need no replacing.
 MANY_ROWS = 12_000
-# The members of a trial, and the share of the work that trials may take: for few rows, for many.
-MEMBERS, TRIAL_SHARES = (4, 2), (0.7, 0.95)
+# The members of a trial, on few rows and on many.
+MEMBERS = 4, 2
 # From this effort on, a trial on few rows has twice the members, and so holds out every row.
 THOROUGH = 3
+# The share of the work that trials may take. The rest trains further members, on all rows. With
+# many rows and less effort than that, another variant gains more than further members do.
+TRIAL_SHARE, SCARCE_SHARE = 0.65, 0.95
+# After this many trials, a leader whose best epoch came after this share of them is tried larger.
+BEFORE_GROWING, LATE = 4, 0.5
+# That takes this share of the work left, if it is between these multiples of its own.
+GROWING_SHARE, LEAST_GROWTH, MOST_GROWTH = 0.6, 1.8, 8.0
+# Past the list, one of this many best variants is mutated, until so many in a row cost too much.
+PARENTS, MOST_REFUSALS = 4, 8
 # The members that the default keeps, since each costs memory and time to predict.
 FEWEST_MEMBERS, MAX_MEMBERS = 2, 24
 
@@ -42,8 +52,8 @@ class _Entry:
     candidate: Candidate
     epochs: int
     trial: Trial
-    # That of one member on all rows, up to the best epoch.
-    member_work: float
+    # On the held-out rows.
+    loss: float
 
 
 class Blend:
@@ -58,15 +68,16 @@ class Blend:
         self.splits = controls.splits(members, controls.seed)
         self.columns = Columns(problem, task, encoding, self.splits)
         self.target, self.entries = task.target, list[_Entry]()
+        parts, calibrated = [rows for _, rows in self.splits], self.target.loss.gives_probabilities
+        self.held_out = HeldOut(problem, parts, calibrated)
         self.budget = self.spent = 0.0
         self.epochs_done = 0
 
     def solve(self) -> Solution:
         self._try_variants()
-        parts, calibrated = [rows for _, rows in self.splits], self.target.loss.gives_probabilities
-        held_out = HeldOut(self.problem, parts, calibrated)
         scores = [entry.trial.held_out for entry in self.entries]
-        is_in_nats = calibrated and self.target.is_signs
+        held_out = self.held_out
+        is_in_nats = held_out.calibrated and self.target.is_signs
         seats, fresh = self._seats(weighing.shares(held_out, scores, is_in_nats=is_in_nats))
         held_out.measure([np.average(scores, axis=0, weights=seats)])
         ranked = np.argsort(-seats, kind="stable").tolist()
@@ -78,20 +89,47 @@ class Blend:
         )
 
     def _try_variants(self) -> None:
-        rows, members, stated = self.columns.rows, len(self.splits), self.controls.max_iter
-        cheapest = 0.0
-        for number, variant in enumerate(portfolio(many_rows=self.many_rows)):
-            if self.entries and self._left_for_trials < cheapest:
-                break
-            candidate, epochs = Candidate(variant, self.columns), stated or variant.epochs(rows)
-            if not self.entries:
-                epochs = self._set_budget(candidate, epochs)
-            elif not self._affords(candidate, epochs):
-                continue
-            trial = candidate.try_out(self.splits, epochs, self._controls(2 * number))
-            self.spent += (work := members * candidate.work(trial.solution.result.iterations))
-            self.entries.append(_Entry(candidate, epochs, trial, candidate.work(trial.best.epochs)))
-            cheapest = min(cheapest or work, work) / (1 + (not number))
+        variants = self._variants()
+        first = Candidate(next(variants), self.columns)
+        self._try(first, self._set_budget(first, self._epochs(first.variant)))
+        # No variant is much cheaper than the first.
+        least, refusals = self.spent / 2, 0
+        while self._left_for_trials > least and refusals < MOST_REFUSALS:
+            candidate = Candidate(variant := next(variants), self.columns)
+            if is_affordable := self._affords(candidate, epochs := self._epochs(variant)):
+                self._try(candidate, epochs)
+            refusals = 0 if is_affordable else refusals + 1
+
+    def _variants(self) -> Iterator[Variant]:
+        """Each depends on the trials so far."""
+        listed, grown = iter(FOR_MANY_ROWS if self.many_rows else FOR_FEW_ROWS), set[int]()
+        rng = np.random.default_rng(self.controls.seed)
+        while True:
+            ranked = np.argsort([entry.loss for entry in self.entries], kind="stable").tolist()
+            if len(ranked) >= BEFORE_GROWING and ranked[0] not in grown:
+                grown.add(ranked[0])
+                if larger := self._larger(self.entries[ranked[0]]):
+                    yield larger
+            elif variant := next(listed, None):
+                yield variant
+            else:
+                yield mutated(self.entries[rng.choice(ranked[:PARENTS])].candidate.variant, rng)
+
+    def _epochs(self, variant: Variant) -> int:
+        return self.controls.max_iter or variant.epochs(self.columns.rows)
+
+    def _try(self, candidate: Candidate, epochs: int) -> None:
+        trial = candidate.try_out(self.splits, epochs, self._controls(2 * len(self.entries)))
+        self.spent += len(self.splits) * candidate.work(trial.solution.result.iterations)
+        loss = float(np.nan_to_num(self.held_out.loss_of(trial.held_out), nan=np.inf))
+        self.entries.append(_Entry(candidate, epochs, trial, loss))
+
+    def _larger(self, entry: _Entry) -> Variant | None:
+        """A variant that leads, and was still gaining late, is worth much of the work left."""
+        work = len(self.splits) * entry.candidate.work(entry.epochs)
+        factor = min(GROWING_SHARE * self._left_for_trials / work, MOST_GROWTH)
+        is_short = entry.trial.best.epochs > LATE * entry.epochs
+        return entry.candidate.variant.grown(factor) if is_short and factor > LEAST_GROWTH else None
 
     def _set_budget(self, first: Candidate, epochs: int) -> int:
         """Returns the epochs of the first trial, which runs whatever it costs."""
@@ -107,7 +145,8 @@ class Blend:
 
     @property
     def _left_for_trials(self) -> float:
-        return TRIAL_SHARES[self.many_rows] * self.budget - self.spent
+        is_scarce = self.many_rows and self.effort < THOROUGH
+        return (SCARCE_SHARE if is_scarce else TRIAL_SHARE) * self.budget - self.spent
 
     def _affords(self, candidate: Candidate, epochs: int) -> bool:
         """If it stops, that is expected after the same share of its epochs as for the others."""
@@ -122,7 +161,7 @@ class Blend:
 
         Such members are the better ones, so they take all the work that is left.
         """
-        costs = np.array([entry.member_work for entry in self.entries])
+        costs = np.array([one.candidate.work(one.trial.best.epochs) for one in self.entries])
         weights = max(entry.candidate.weights for entry in self.entries)
         most = int(min(MAX_MEMBERS * max(self.effort, 1) ** 0.5, MAX_WEIGHTS / weights))
         choices = [

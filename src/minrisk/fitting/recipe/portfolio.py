@@ -4,7 +4,7 @@ The listed ones were chosen one after the other, each for what it added to a ble
 it for its work. Variants that are poor alone can add the most, if their errors are their own.
 """
 
-from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,38 +35,25 @@ FOR_FEW_ROWS = (
     BY_REGION,
 )
 FOR_MANY_ROWS = NARROW, BY_REGION, DEEP, BY_VALUE, NOISY, FINE, DEEP_BY_HEART, SMOOTH
-# Further variants are drawn at random, but always the same ones.
-DRAWS = 100
+
+# A mutation multiplies each of these by a log-normal factor of this spread.
+SCALED, SPREAD = ("width", "length", "rate", "first_rate", "gain_rate", "decay"), 0.4
+# And with this chance, it draws each of these anew.
+REDRAWN = 0.25
+OPTIONS = {
+    "bins": (0, 6, 16, 48),
+    "whitening": (0.0, 0.0003, 0.003, 0.03),
+    "cross_bins": (0, 0, 32, 1024),
+    "depth": (2, 3),
+    "dropout": (0.0, 0.0, 0.1),
+    "stops": (True, False),
+}
 
 
-def portfolio(*, many_rows: bool) -> Iterator[Variant]:
-    yield from FOR_MANY_ROWS if many_rows else FOR_FEW_ROWS
-    for number in range(DRAWS):
-        yield _drawn(np.random.default_rng(number), stops=number % 3 != 1, many_rows=many_rows)
-
-
-def _drawn(rng: np.random.Generator, *, stops: bool, many_rows: bool) -> Variant:
-    """Many rows repay longer training, and so does learning them by heart."""
-
-    def between(low: float, high: float) -> float:
-        return float(low * (high / low) ** rng.random())
-
-    def one_of(*options: float) -> float:
-        return options[int(rng.random() * len(options))]
-
-    is_long = many_rows or not stops
-    return Variant(
-        bins=int(one_of(0, 6, 16, 16, 48, 48)),
-        whitening=one_of(0, 0.0003, 0.003, 0.03),
-        cross_bins=int(one_of(0, 0, 0, 32, 1024)),
-        width=between(0.6, 1.5) if is_long else between(0.3, 1.3),
-        depth=int(one_of(3, 3, 4) if is_long else one_of(2, 2, 3)),
-        length=between(0.8, 2.5) if is_long else between(0.4, 1.5),
-        rate=between(0.4, 1.6),
-        first_rate=between(0.4, 2),
-        gain_rate=between(0.5, 4),
-        decay=between(0.7, 6),
-        dropout=one_of(0, 0, 0.1),
-        input_dropout=one_of(0, 0, 0, 0.15),
-        stops=stops,
-    )
+def mutated(parent: Variant, rng: np.random.Generator) -> Variant:
+    """A variant near a good one, for when the list is used up."""
+    changes = {name: getattr(parent, name) * rng.lognormal(0, SPREAD) for name in SCALED}
+    for name, options in OPTIONS.items():
+        if rng.random() < REDRAWN:
+            changes[name] = options[rng.integers(len(options))]
+    return replace(parent, **changes)

@@ -1,6 +1,6 @@
 """The kinds of network that the recipe tries, and what each costs on a table."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,6 +40,12 @@ class Variant:
     # If not, it learns its rows by heart, which helps where new rows repeat old ones.
     stops: bool = True
 
+    def grown(self, factor: float) -> "Variant":
+        """With about so many times the work. Over more steps, less decay does as much."""
+        longer, wider = factor**0.5, factor**0.3
+        length, width = self.length * longer, self.width * wider
+        return replace(self, length=length, width=width, decay=self.decay / longer**0.5)
+
     def hidden(self, rows: Rows) -> tuple[int, ...]:
         first = 96 if rows.count < MANY_ROWS else 128
         last = 128 if rows.outputs < MANY_OUTPUTS else 256
@@ -55,7 +61,7 @@ class Variant:
 
     def epochs(self, rows: Rows) -> int:
         steps = -(-rows.count // self.batch_size(rows))
-        return round(self.length * min(max(MIN_STEPS // steps, EPOCHS), 5 * EPOCHS))
+        return max(2, round(self.length * min(max(MIN_STEPS // steps, EPOCHS), 5 * EPOCHS)))
 
     def weights(self, rows: Rows, inputs: float) -> float:
         sizes = np.array([inputs, *self.hidden(rows), rows.outputs])
