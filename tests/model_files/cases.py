@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -136,11 +137,13 @@ def files():
 def since_format_2():
     X, labels = np.column_stack([X1, X2]), 1 * np.column_stack([X1 > NOISE, X2 + X1 > NOISE])
     amounts = EXPOSURE * np.exp(X1 + NOISE)
+    shops = pd.DataFrame({"shop": pd.Categorical(STEP % 50), "x": X1.round(1)})
     bounds = [mr.Bounds(lower=0), mr.L2(0.01)]
     return {
         "gamma": (mr.Regressor(loss="gamma"), X, amounts, {"exposure": EXPOSURE}),
         "bounds": (mr.Regressor(regularizer=bounds), X, X1 - X2 + NOISE),
         "multi_label": (mr.Classifier(), X, labels),
+        "blend": (mr.Regressor("mlp", effort=4, max_iter=1, intervals=True), shops, X1 + STEP % 50),
     }
 
 
@@ -167,7 +170,13 @@ def save(name, path, scratch):
         subprocess.run(command, check=True)
     else:
         model, X, y, *extras = (cases() | since_format_2())[name]
-        mr.save(model.set_params(random_state=0).fit(X, y, **(extras or [{}])[0]), path)
+        fitted = model.set_params(random_state=0).fit(X, y, **(extras or [{}])[0]).model_
+        if fitted.is_ensemble:
+            # The two smallest shapes keep the file small.
+            by_size = {member.flattened().size: member for member in fitted.members}
+            members = tuple(by_size[size] for size in sorted(by_size)[:2])
+            model = model.with_model(replace(fitted, members=members, progress=None))
+        mr.save(model, path)
     model = mr.load(path)
     np.savetxt(path.with_suffix(".txt"), answers(model, *rows_for(name, model, scratch))[::4])
 
