@@ -1,6 +1,7 @@
 """The default network's blend of variants, and its `effort`."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import minrisk as mr
 from minrisk.design.rows import Rows
-from minrisk.fitting.recipe import weighing
+from minrisk.fitting.recipe import blend, weighing
 from minrisk.fitting.recipe.candidate import Candidate
 from minrisk.fitting.recipe.statistics import Cells
 from minrisk.losses.regression import Squared
@@ -24,6 +25,7 @@ from minrisk.threads import Team
 from problems import FORMULAS, TRAINABLE, estimator_for, is_regression
 
 pytestmark = pytest.mark.filterwarnings("ignore::minrisk.errors.SurpriseWarning")
+BRIEF = {"max_iter": 3, "effort": 0.3, "random_state": 0}
 
 
 def shops(rows, count, seed=0):
@@ -56,6 +58,19 @@ def trials(monkeypatch):
         return trial
 
     monkeypatch.setattr(Candidate, "try_out", try_out)
+    return found
+
+
+@pytest.fixture
+def related(monkeypatch):
+    """Lists which rows each member's statistics keep apart."""
+    found, original = [], Cells.inputs
+
+    def inputs(self, *arguments):
+        found.append(self.related)
+        return original(self, *arguments)
+
+    monkeypatch.setattr(Cells, "inputs", inputs)
     return found
 
 
@@ -149,6 +164,44 @@ def test_in_time_order_statistics_look_back_and_every_member_learns_the_latest_r
     model = mr.Regressor("mlp", cv=TimeSeriesSplit(3), max_iter=3, random_state=0).fit(X, y)
     assert set(seen) == {300, 600, 900, 1200}
     assert seen.count(1200) == len(model.members_)
+
+
+def test_a_class_that_appears_late_does_not_undo_the_order_of_time(related):
+    X, _, y = shops(900, 60)
+    classes = np.where(np.arange(900) == 890, 2, y > 0)
+    mr.Classifier("mlp", cv=TimeSeriesSplit(3), **BRIEF).fit(X, classes)
+    assert_array_equal(related[0].time, np.arange(900))
+
+
+def test_splits_that_keep_both_order_and_groups_give_statistics_that_keep_both(related):
+    X, _, y = shops(900, 60)
+    rows = np.arange(900)
+    model = mr.Regressor("mlp", cv=[(rows[:600], rows[600:])], **BRIEF)
+    model.fit(X, y, groups=2 * (30 - rows // 30) + rows % 2)
+    assert_array_equal(related[0].time, rows // 30)
+
+
+def test_members_that_learn_from_one_group_each_keep_all_indicators():
+    X, _, y = shops(2000, 150)
+    model = mr.Regressor("mlp", effort=0.3, random_state=0).fit(X, y, groups=np.arange(2000) % 2)
+    new, truth, _ = shops(1000, 150, seed=1)
+    assert rmse(model, new, truth) < 0.2
+
+
+def test_with_no_row_to_hold_out_one_kind_of_network_is_trained():
+    X, _, _ = shops(600, 60)
+    y = X.x > 0
+    model = mr.Classifier("mlp", encoder=mr.TableEncoder(max_levels=9), **BRIEF)
+    with pytest.warns(mr.DataWarning, match="pooled into one.*max_levels=60"):
+        assert model.fit(X, y, groups=y).score(X, y) > 0.9
+
+
+def test_a_variant_that_diverges_is_left_out(monkeypatch, rng):
+    X = rng.normal(size=(600, 2))
+    first, *others = blend.FOR_FEW_ROWS
+    monkeypatch.setattr(blend, "FOR_FEW_ROWS", (first, replace(first, rate=1e30), *others))
+    model = mr.Regressor("mlp", max_iter=5, random_state=0).fit(X, X[:, 0] ** 2)
+    assert model.score(X, X[:, 0] ** 2) > 0.8
 
 
 def test_a_small_difference_of_heavy_tailed_columns_is_found(rng):

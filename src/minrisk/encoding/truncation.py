@@ -12,17 +12,20 @@ class TruncationWarning(DataWarning):
 
 
 class PooledWarning(TruncationWarning):
-    """Of levels."""
+    """A column's rarest levels share one indicator."""
 
 
-def mention_pooled_levels(column: Column, labels: Labels) -> None:
+def mention_pooled_levels(column: Column, labels: Labels | None = None) -> None:
+    """With the `labels` that it was learnt from, it says how many rows that concerns."""
     # One rare level has the shared indicator to itself.
     if len(rare := set(column.rare)) > 1:
-        rows = labels.rows[[label_of(key) in rare for key in labels.keys]].sum()
+        count, where = len(labels.keys if labels else column.known), ""
+        if labels:
+            rows = labels.rows[[label_of(key) in rare for key in labels.keys]].sum()
+            where = f", in {_share(rows, labels.count)} of the rows,"
         warn(
-            f"Column {column.name!r} has {len(labels.keys):,} levels. The rarest {len(rare):,}, in "
-            f"{_share(rows, labels.count)} of the rows, are pooled into one. To keep them apart, "
-            f"give {_setting('max_levels', len(labels.keys))}.",
+            f"Column {column.name!r} has {count:,} levels. The rarest {len(rare):,}{where} are "
+            f"pooled into one. To keep them apart, give {_setting('max_levels', count)}.",
             PooledWarning,
         )
 

@@ -11,16 +11,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.encoding import Encoding
+from minrisk.errors import DivergenceError
 from minrisk.fitting.recipe import weighing
 from minrisk.fitting.recipe.candidate import Candidate, Member, Trial
 from minrisk.fitting.recipe.columns import Columns
 from minrisk.fitting.recipe.joining import joined, placed
 from minrisk.fitting.recipe.portfolio import FOR_FEW_ROWS, FOR_MANY_ROWS, mutated
 from minrisk.fitting.recipe.variants import MAX_WEIGHTS, MIN_EPOCHS, WORK, Variant
-from minrisk.fitting.task import Task
 from minrisk.hypotheses import TableNetwork
-from minrisk.problem import Controls, Problem, Progress, Solution
+from minrisk.problem import Controls, Progress, Solution, Split
 from minrisk.solvers.descent.held_out import HeldOut
 
 # The default work is the geometric mean of this and that of all epochs of the first trial. So a
@@ -56,23 +55,27 @@ class _Entry:
     loss: float
 
 
-class Blend:
-    """`problem` has the targets that the networks are to learn."""
+def trial_splits(rows: int, controls: Controls, effort: float) -> list[Split]:
+    """One for each member of a trial, or none if no row can be held out."""
+    many_rows = rows >= MANY_ROWS
+    members = MEMBERS[many_rows] * (1 + (effort >= THOROUGH and not many_rows))
+    return controls.splits(members, controls.seed)
 
-    def __init__(
-        self, problem: Problem, controls: Controls, task: Task, encoding: Encoding, effort: float
-    ) -> None:
-        self.problem, self.controls, self.effort = problem, controls, effort
-        self.many_rows = problem.rows.count >= MANY_ROWS
-        members = MEMBERS[self.many_rows] * (1 + (effort >= THOROUGH and not self.many_rows))
-        self.splits = controls.splits(members, controls.seed)
-        self.columns = Columns(problem, task, encoding, self.splits)
-        self.target, self.entries = task.target, list[_Entry]()
+
+class Blend:
+    """The problem of the `columns` has the targets that the networks are to learn."""
+
+    def __init__(self, columns: Columns, controls: Controls, effort: float) -> None:
+        self.columns, self.controls, self.effort = columns, controls, effort
+        self.problem, self.splits = columns.problem, columns.splits
+        self.many_rows = self.problem.rows.count >= MANY_ROWS
+        self.target, self.entries = columns.task.target, list[_Entry]()
         parts, calibrated = [rows for _, rows in self.splits], self.target.loss.gives_probabilities
-        self.held_out = HeldOut(problem, parts, calibrated)
+        self.held_out = HeldOut(self.problem, parts, calibrated)
         self.budget = self.spent = 0.0
         self.epochs_done = 0
 
+    @np.errstate(all="ignore")  # Overflow is divergence, which a run reports as that.
     def solve(self) -> Solution:
         self._try_variants()
         scores = [entry.trial.held_out for entry in self.entries]
@@ -97,7 +100,11 @@ class Blend:
         while self._left_for_trials > least and refusals < MOST_REFUSALS:
             candidate = Candidate(variant := next(variants), self.columns)
             if is_affordable := self._affords(candidate, epochs := self._epochs(variant)):
-                self._try(candidate, epochs)
+                try:
+                    self._try(candidate, epochs)
+                except DivergenceError:
+                    # The first variant has shown that the fault is this one's alone.
+                    self.spent += len(self.splits) * candidate.work(epochs)
             refusals = 0 if is_affordable else refusals + 1
 
     def _variants(self) -> Iterator[Variant]:

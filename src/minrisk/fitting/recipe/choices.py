@@ -8,6 +8,8 @@ import numpy as np
 
 from minrisk.design.rows import Rows
 from minrisk.encoding import Encoding, Features
+from minrisk.encoding.truncation import mention_pooled_levels
+from minrisk.fitting.recipe.columns import Columns
 from minrisk.fitting.recipe.inputs import (
     MIN_SAMPLE_ROWS,
     SAMPLE_ENTRIES,
@@ -47,16 +49,24 @@ def blends(spec: Spec, task: Task) -> bool:
 
 @dataclass(repr=False, eq=False)
 class _Blending(Solver):
+    """Without rows to hold out, variants cannot be compared, and the `plain` solver runs."""
+
     name = "adam"
 
     task: Task
     encoding: Encoding
     effort: float
+    plain: Solver
 
     def solve(self, problem: Problem, controls: Controls) -> Solution:
-        from minrisk.fitting.recipe.blend import Blend  # imports Numba
+        from minrisk.fitting.recipe.blend import Blend, trial_splits  # imports Numba
 
-        return Blend(problem, controls, self.task, self.encoding, self.effort).solve()
+        if splits := trial_splits(problem.rows.count, controls, self.effort):
+            columns = Columns(problem, self.task, self.encoding, splits)
+            return Blend(columns, controls, self.effort).solve()
+        for j in self.encoding.of_kinds("nominal"):
+            mention_pooled_levels(self.encoding.described[j])
+        return self.plain.solve(problem, controls)
 
 
 @dataclass(frozen=True)
@@ -99,7 +109,7 @@ class Recipe:
         members, epochs = _length(len(network.sources(rows.columns)), rows, spec.effort)
         solver: Solver = optimiser(PLAIN, task.target, rows, stated, spec.max_iter or epochs)
         if blends(spec, task) and not earlier:
-            solver = _Blending(task, encoding, float(spec.effort))
+            solver = _Blending(task, encoding, float(spec.effort), solver)
         return cls(network, regularizers, solver, members)
 
 

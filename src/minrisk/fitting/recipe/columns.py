@@ -8,13 +8,12 @@ import numpy as np
 from minrisk.arrays import Array, as_dense
 from minrisk.encoding import Encoding
 from minrisk.encoding.columns import CATEGORICAL
-from minrisk.encoding.truncation import PooledWarning
+from minrisk.encoding.truncation import mention_pooled_levels
 from minrisk.fitting.recipe.inputs import MIN_SAMPLE_ROWS, SAMPLE_ENTRIES, share_a_unit
 from minrisk.fitting.recipe.statistics import PAIRED_COLUMNS, Cells, Related, binning_of_numbers
 from minrisk.fitting.task import Task
 from minrisk.hypotheses.statistics import Binning
 from minrisk.problem import Problem, Split
-from minrisk.warning import warn
 
 # A category with more levels has indicators for only this many, and statistics for all.
 MANY_LEVELS = 48
@@ -40,8 +39,11 @@ class Columns:
     def __init__(
         self, problem: Problem, task: Task, encoding: Encoding, splits: list[Split]
     ) -> None:
-        self.problem, self.task, self.encoding = problem, task, encoding
-        self.numbered, self.related = numbered_categories(encoding), _related(task, splits)
+        self.problem, self.task, self.encoding, self.splits = problem, task, encoding, splits
+        self.related = _related(task, splits)
+        # A member whose rows are all of one group or moment would never see a statistic vary.
+        self.has_statistics = all(self.related.are_several(rows) for rows, _ in splits)
+        self.numbered = numbered_categories(encoding) if self.has_statistics else ()
         self._cells = {0: Cells(problem, *self._categories, MANY_LEVELS, self.related)}
         self.used, rows = self._common_columns(), problem.rows
         if len(self.used) < rows.columns:
@@ -62,7 +64,7 @@ class Columns:
     def _with_numbers(self, bins: int) -> Cells:
         X, (binnings, numbers) = self.problem.rows.X, self._categories
         real = np.flatnonzero(self.encoding.features.is_real)
-        real = real[: BINNED_COLUMNS * (not self.are_alike)].tolist()
+        real = real[: BINNED_COLUMNS * (self.has_statistics and not self.are_alike)].tolist()
         more = [binning for column in real if (binning := binning_of_numbers(X, column, bins))]
         numbers = numbers + [binning(X) for binning in more]
         return Cells(self.problem, binnings + more, numbers, SOME_LEVELS, self.related)
@@ -84,21 +86,39 @@ class Columns:
             if j in covered:
                 own = np.flatnonzero(sources == j)
                 kept[own[np.argsort(-rows.design.means[own], kind="stable")[MANY_LEVELS:]]] = False
-            elif len((column := self.encoding.described[j]).rare) > 1:
-                warn(
-                    f"Column {column.name!r} has {len(column.known):,} levels. The rarest "
-                    f"{len(column.rare):,} are pooled into one.",
-                    PooledWarning,
-                )
+            else:
+                mention_pooled_levels(self.encoding.described[j])
         return np.flatnonzero(kept)
 
 
 def _related(task: Task, splits: list[Split]) -> Related:
-    """Rows are in time order if every split holds out only rows after those that it learns from."""
-    counted, groups, time = task.coded.counted, task.coded.groups, task.part.time
-    if not splits or not all(training.max() < held_out.min() for training, held_out in splits):
-        return Related(groups=None if groups is None else groups[counted])
-    is_sorted = time is not None and bool((time[1:] >= time[:-1]).all())
-    return Related(
-        time=(time if time is not None and is_sorted else np.arange(len(counted)))[counted]
+    coded, time = task.coded, task.part.time
+    groups, strata = (
+        None if one is None else one[coded.counted] for one in (coded.groups, coded.strata)
     )
+    if not all(_looks_ahead(*split, strata) for split in splits):
+        return Related(groups=groups)
+    if time is None or not (time[1:] >= time[:-1]).all():
+        time = np.arange(len(coded.counted))
+    time = time[coded.counted]
+    # If the splits keep groups whole, the rows to come are of new groups as well as later.
+    if groups is not None and not any(np.isin(groups[a], groups[b]).any() for a, b in splits):
+        time = _with_whole_groups(time, groups)
+    return Related(time=time)
+
+
+def _looks_ahead(training: Array, held_out: Array, strata: Array | None) -> bool:
+    """Whether it learns only from earlier rows, but for those of a class that is new."""
+    is_late = training >= held_out.min()
+    if strata is None or is_late.all():
+        return not is_late.any()
+    earlier = strata[np.append(training[~is_late], held_out)]
+    return not np.isin(strata[training[is_late]], earlier).any()
+
+
+def _with_whole_groups(time: Array, groups: Array) -> Array:
+    """Numbers the moments, with those merged that a group spans."""
+    _, from_end, units = np.unique(groups[::-1], return_index=True, return_inverse=True)
+    reach = np.maximum.accumulate((len(groups) - 1 - from_end)[units[::-1]])
+    is_new = (reach[:-1] < np.arange(1, len(groups))) & (time[1:] != time[:-1])
+    return np.append(0, is_new.cumsum())

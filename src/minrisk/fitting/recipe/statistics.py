@@ -49,6 +49,10 @@ class Related:
         _, units = np.unique(self.groups[rows], return_inverse=True)
         return np.asarray((rng.permutation(units.max() + 1) % BLOCKS)[units])
 
+    def are_several(self, rows: Array) -> bool:
+        """Whether these rows make more than one block."""
+        return bool(self.blocks(np.sort(rows), np.random.default_rng(0)).any())
+
 
 def binning_of_numbers(X: Matrix, column: int, bins: int) -> Binning | None:
     """With edges midway between values, so that rounding moves none.
