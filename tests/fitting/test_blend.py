@@ -1,5 +1,6 @@
 """The default network's blend of variants, and its `effort`."""
 
+import pickle
 import tracemalloc
 from dataclasses import replace
 
@@ -282,6 +283,12 @@ def test_an_effort_is_a_positive_number(effort):
 def test_an_effort_that_cannot_be_spent_is_mentioned():
     with pytest.warns(mr.DataWarning, match="effort=10 is ignored"):
         mr.Regressor(effort=10).fit([[0], [1], [2]], [0, 1, 2])
+
+
+def test_an_estimator_that_was_pickled_without_an_effort_has_the_default():
+    model = mr.Regressor()
+    del model.effort
+    assert pickle.loads(pickle.dumps(model)).get_params() == mr.Regressor().get_params()
 
 
 def held_out_of(y):

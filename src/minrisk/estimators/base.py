@@ -35,6 +35,8 @@ class Estimator(FittedAttributes, BaseEstimator):  # type: ignore[misc]
     task: ClassVar[Literal["regression", "classification"]]
     regularizer: Any
     cv: Any
+    # For an estimator that was pickled by a release without this argument.
+    effort: float = 1
 
     @classmethod
     def from_model(cls, model: Model) -> Self:
