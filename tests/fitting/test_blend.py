@@ -83,6 +83,13 @@ def test_levels_beyond_max_levels_keep_their_own_effects(fitted):
     assert abs(new.mean()) < 0.3
 
 
+def test_each_of_many_levels_can_have_its_own_slope(rng):
+    shop, x = rng.integers(100, size=6000), rng.normal(size=6000).clip(-2, 2)
+    X, truth = pd.DataFrame({"shop": pd.Categorical(shop), "x": x}), rng.normal(size=100)[shop] * x
+    model = mr.Regressor("mlp", random_state=0).fit(X[:4000], rng.normal(truth, 0.3)[:4000])
+    assert rmse(model, X[4000:], truth[4000:]) < 0.2
+
+
 def test_its_members_are_whole_models_whose_mean_it_is(fitted):
     X, _, y = shops(50, 1000, seed=1)
     members = fitted.members_

@@ -10,7 +10,7 @@ from scipy import sparse
 from minrisk.arrays import Array, Matrix, as_dense, beside
 from minrisk.hypotheses.statistics import Statistics
 
-BLOCK_ENTRIES, TREND_ROWS = 2**16, 2048
+BLOCK_ENTRIES, SPARSE_ROWS, TREND_ROWS = 2**16, 2**16, 2048
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,9 @@ class Expansion:
 
     def _ramps(self, X: Matrix, dtype: DTypeLike) -> Matrix:
         if sparse.issparse(X) and np.array_equal(np.clip(0, self.lows, self.highs), self.origins):
-            picked = sparse.csr_array(X[:, self.sources], dtype=np.float64)
-            picked.sum_duplicates()
-            k = picked.indices
-            held = np.clip(picked.data, self.lows[k], self.highs[k])
-            ramps = (held - self.origins[k]) * self.slopes[k]
-            picked.data = np.where(k < self.smooth, self._soften(ramps), ramps).astype(dtype)
-            picked.eliminate_zeros()
-            return picked
+            starts = range(0, max(X.shape[0], 1), SPARSE_ROWS)
+            blocks = [self._sparse_ramps(X[first : first + SPARSE_ROWS], dtype) for first in starts]
+            return sparse.vstack(blocks, format="csr")
         out = np.empty((X.shape[0], len(self.sources)), dtype)
         lows, highs, origins, slopes = (
             array.astype(np.result_type(X.dtype, dtype))
@@ -73,6 +68,16 @@ class Expansion:
             block[:, : self.smooth] = self._soften(block[:, : self.smooth])
             out[start : start + size] = block
         return out
+
+    def _sparse_ramps(self, X: Matrix, dtype: DTypeLike) -> Matrix:
+        picked = sparse.csr_array(X[:, self.sources], dtype=np.float64)
+        picked.sum_duplicates()
+        k = picked.indices
+        held = np.clip(picked.data, self.lows[k], self.highs[k])
+        ramps = (held - self.origins[k]) * self.slopes[k]
+        picked.data = np.where(k < self.smooth, self._soften(ramps), ramps).astype(dtype)
+        picked.eliminate_zeros()
+        return picked
 
     def _soften(self, values: Array) -> Array:
         return np.asarray(values / np.sqrt(1 + np.square(values / self.limit)))

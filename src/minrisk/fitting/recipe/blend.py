@@ -16,7 +16,7 @@ from minrisk.fitting.recipe import weighing
 from minrisk.fitting.recipe.candidate import Candidate, Member, Trial
 from minrisk.fitting.recipe.columns import Columns
 from minrisk.fitting.recipe.joining import joined, placed
-from minrisk.fitting.recipe.portfolio import FOR_FEW_ROWS, FOR_MANY_ROWS, mutated
+from minrisk.fitting.recipe.portfolio import BY_LEVEL, FOR_FEW_ROWS, FOR_MANY_ROWS, mutated
 from minrisk.fitting.recipe.variants import MAX_WEIGHTS, MIN_EPOCHS, WORK, Variant
 from minrisk.hypotheses import TableNetwork
 from minrisk.problem import Controls, Progress, Solution, Split
@@ -97,6 +97,10 @@ class Blend:
         self._try(first, self._set_budget(first, self._epochs(first.variant)))
         # No variant is much cheaper than the first.
         least, refusals = self.spent / 2, 0
+        # No other variant can learn what this one can, so it comes before the budget.
+        if self.columns.has_more_levels and self.effort >= 1:
+            epochs = min(self._epochs(BY_LEVEL), self.entries[0].epochs)
+            self._try(Candidate(BY_LEVEL, self.columns), epochs)
         while self._left_for_trials > least and refusals < MOST_REFUSALS:
             candidate = Candidate(variant := next(variants), self.columns)
             if is_affordable := self._affords(candidate, epochs := self._epochs(variant)):
@@ -123,7 +127,7 @@ class Blend:
                 yield mutated(self.entries[rng.choice(ranked[:PARENTS])].candidate.variant, rng)
 
     def _epochs(self, variant: Variant) -> int:
-        return self.controls.max_iter or variant.epochs(self.columns.rows)
+        return self.controls.max_iter or variant.epochs(self.problem.rows)
 
     def _try(self, candidate: Candidate, epochs: int) -> None:
         trial = candidate.try_out(self.splits, epochs, self._controls(2 * len(self.entries)))
@@ -140,7 +144,7 @@ class Blend:
 
     def _set_budget(self, first: Candidate, epochs: int) -> int:
         """Returns the epochs of the first trial, which runs whatever it costs."""
-        usual = first.work(first.variant.epochs(self.columns.rows))
+        usual = first.work(first.variant.epochs(self.problem.rows))
         planned = MEMBERS[self.many_rows] * usual
         default = min(max(np.sqrt(planned * AMPLE_WORK), LEAST_TRIALS * planned), WORK)
         # A stated length makes the trials shorter or longer, and not more or fewer.
@@ -195,7 +199,6 @@ class Blend:
 
     def _controls(self, number: int) -> Controls:
         """With a seed of its own, and with the epochs of all runs counted together."""
-
         earlier = self.epochs_done
 
         def report(done: int, planned: int | None, objective: float) -> None:
@@ -208,11 +211,9 @@ class Blend:
     def _joined(self, kept: dict[int, list[Member]], factor: float) -> Solution:
         """The first of the `kept` has the most members, and gives the result its history."""
         entries, rows = [self.entries[k] for k in kept], self.problem.rows
-        used = self.columns.used
-        ramps = (entry.candidate.ramps for entry in entries)
-        ramps = (replace(one, sources=used[one.sources]) for one in ramps)
-        cells = (entry.candidate.cells for entry in entries)
-        expansion, places = joined(list(zip(ramps, cells, strict=True)))
+        expansion, places = joined(
+            [(one.candidate.expansion, one.candidate.cells) for one in entries]
+        )
         first, *others = (
             placed(member.parameters, own, len(expansion.all_sources), factor)
             for own, members in zip(places, kept.values(), strict=True)

@@ -9,7 +9,7 @@ from minrisk.fitting.recipe.columns import Columns
 from minrisk.fitting.recipe.inputs import Whitening, choose_expansion, passing_on
 from minrisk.fitting.recipe.optimiser import optimiser
 from minrisk.fitting.recipe.variants import Variant
-from minrisk.hypotheses import Parameters, TableNetwork
+from minrisk.hypotheses import Expansion, Parameters, TableNetwork
 from minrisk.problem import Controls, Problem, Solution, Split
 from minrisk.regularizers import Penalty
 from minrisk.solvers.descent.feed import Store
@@ -47,22 +47,28 @@ class Trial:
 class Candidate:
     def __init__(self, variant: Variant, columns: Columns) -> None:
         self.variant, self.columns = variant, columns
-        sample, alike = columns.sample, columns.are_alike
-        self.ramps = choose_expansion(sample, columns.extremes, variant.bins, shared=alike)
+        self.selection = own = columns.by_level if variant.by_level else columns.common
+        sample, alike = own.sample, columns.are_alike
+        self.ramps = choose_expansion(sample, own.extremes, variant.bins, shared=alike)
         ridge = 0.0 if alike else variant.whitening
         self.whitening = Whitening.of(self.ramps, sample, ridge)
-        self.cells = columns.cells(variant.cross_bins)
+        self.cells = None if variant.by_level else columns.cells(variant.cross_bins)
         self.whitened = self.ramps.smooth if self.whitening else 0
         self.inputs = (
             len(self.ramps.sources) + self.whitened + (self.cells.width if self.cells else 0)
         )
-        self.weights = variant.weights(columns.rows, self.inputs)
-        self.epoch_work = variant.epoch_work(columns.rows, self.inputs)
+        self.weights = variant.weights(own.rows, self.inputs)
+        self.epoch_work = variant.epoch_work(own.rows, self.inputs)
+
+    @property
+    def expansion(self) -> Expansion:
+        """The ramps, as they are taken from all encoded columns."""
+        return replace(self.ramps, sources=self.selection.used[self.ramps.sources])
 
     def work(self, epochs: float) -> float:
         """Of one member."""
         values = self.cells.width if self.cells else 0
-        statistics = values * STATISTIC_WORK * self.columns.rows.count
+        statistics = values * STATISTIC_WORK * self.selection.rows.count
         return MEMBER_WORK + statistics + (epochs + SCORING_EPOCHS) * (self.epoch_work + EPOCH_WORK)
 
     def try_out(self, splits: list[Split], epochs: int, controls: Controls) -> Trial:
@@ -80,12 +86,12 @@ class Candidate:
         return self._members(run.finish(like=trial.best), loader)
 
     def _run(self, splits: list[Split], epochs: int, controls: Controls) -> tuple[Run, "_Loader"]:
-        variant, rows, whole = self.variant, self.columns.rows, self.columns.problem
+        variant, rows, whole = self.variant, self.selection.rows, self.columns.problem
         plan = optimiser(variant, self.columns.task.target, rows, [], epochs).plan(rows.count)
         if self.whitening:
             rows = rows.with_columns(beside(rows.X, self.whitening(rows.X)))
         more = self.inputs - len(self.ramps.sources)
-        expansion = passing_on(self.ramps, self.columns.rows.columns, more)
+        expansion = passing_on(self.ramps, self.selection.rows.columns, more)
         problem = replace(
             whole,
             hypothesis=TableNetwork(variant.hidden(rows), "silu", expansion),

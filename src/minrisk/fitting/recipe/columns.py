@@ -1,11 +1,12 @@
 """What the variants of a blend have in common: the columns that they use, and the statistics."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from minrisk.arrays import Array, as_dense
+from minrisk.arrays import Array, Matrix, as_dense
+from minrisk.design.rows import Rows
 from minrisk.encoding import Encoding
 from minrisk.encoding.columns import CATEGORICAL
 from minrisk.encoding.truncation import mention_pooled_levels
@@ -17,6 +18,9 @@ from minrisk.problem import Problem, Split
 
 # A category with more levels has indicators for only this many, and statistics for all.
 MANY_LEVELS = 48
+# Statistics cannot say how a level changes another column's effect. So one variant has up to this
+# many more indicators, of levels with this many rows, if they cover this share of all rows.
+MORE_LEVELS, LEVEL_ROWS, LEAST_SHARE = 512, 4, 0.05
 # With crosses, any column with more levels than this has statistics.
 SOME_LEVELS = 4
 # A sparse matrix is made dense, which lets its inputs be centred, up to this size and width.
@@ -33,9 +37,17 @@ def numbered_categories(encoding: Encoding) -> tuple[int, ...]:
     return tuple(ranked[: max(many, PAIRED_COLUMNS)])
 
 
-class Columns:
+@dataclass(frozen=True)
+class Selection:
     """`rows` has just the encoded columns that are `used`."""
 
+    used: Array
+    rows: Rows
+    extremes: Array
+    sample: Matrix
+
+
+class Columns:
     def __init__(
         self, problem: Problem, task: Task, encoding: Encoding, splits: list[Split]
     ) -> None:
@@ -45,15 +57,31 @@ class Columns:
         self.has_statistics = all(self.related.are_several(rows) for rows, _ in splits)
         self.numbered = numbered_categories(encoding) if self.has_statistics else ()
         self._cells = {0: Cells(problem, *self._categories, MANY_LEVELS, self.related)}
-        self.used, rows = self._common_columns(), problem.rows
-        if len(self.used) < rows.columns:
-            rows = rows.with_columns(rows.X[:, self.used])
-        is_small = rows.columns <= min(DENSE_COLUMNS, DENSE_ENTRIES / rows.count)
-        if rows.design.is_sparse and is_small and encoding.of_kinds(*CATEGORICAL):
-            rows = rows.with_columns(as_dense(rows.X))
-        self.rows, self.extremes = rows, rows.extremes()
-        self.sample = rows.sample(max(MIN_SAMPLE_ROWS, SAMPLE_ENTRIES // rows.columns)).X
         self.are_alike = share_a_unit(encoding.features)
+        self._rare = self._rare_indicators()
+        self.common = self._selection(self._rare)
+        rows = problem.rows
+        sizes = (
+            rows.design.means[self._rare] / rows.design.total if len(self._rare) else np.empty(0)
+        )
+        ranked = np.argsort(-sizes, kind="stable")[:MORE_LEVELS]
+        self._more = ranked[sizes[ranked] * rows.count > LEVEL_ROWS - 0.5]
+        self.has_more_levels = bool(sizes[self._more].sum() > LEAST_SHARE)
+
+    @cached_property
+    def by_level(self) -> Selection:
+        """With the indicators of more levels."""
+        return self._selection(np.delete(self._rare, self._more))
+
+    def _selection(self, left_out: Array) -> Selection:
+        rows = self.problem.rows
+        used = np.delete(np.arange(rows.columns), left_out)
+        rows = rows.with_columns(rows.X[:, used]) if len(left_out) else rows
+        is_small = rows.columns <= min(DENSE_COLUMNS, DENSE_ENTRIES / rows.count)
+        if rows.design.is_sparse and is_small and self.encoding.of_kinds(*CATEGORICAL):
+            rows = rows.with_columns(as_dense(rows.X))
+        sample = rows.sample(max(MIN_SAMPLE_ROWS, SAMPLE_ENTRIES // rows.columns)).X
+        return Selection(used, rows, rows.extremes(), sample)
 
     def cells(self, bins: int) -> Cells | None:
         """With `bins`, of numbers too. Variants that ask for the same get the same."""
@@ -77,8 +105,8 @@ class Columns:
         numbers = encoding.level_numbers(self.task.part.table)[self.task.coded.counted]
         return [Binning(first + k) for k in range(len(self.numbered))], list(numbers.T)
 
-    def _common_columns(self) -> Array:
-        """Indicators of rare levels cost much and teach little, where statistics stand in."""
+    def _rare_indicators(self) -> Array:
+        """They cost much and mostly teach little, where statistics stand in."""
         rows, sources = self.problem.rows, self.encoding.features.sources
         kept, cells = np.ones(rows.columns, bool), self._cells[0]
         covered = {self.numbered[places[0]] for places in cells.places if len(places) == 1}
@@ -88,7 +116,7 @@ class Columns:
                 kept[own[np.argsort(-rows.design.means[own], kind="stable")[MANY_LEVELS:]]] = False
             else:
                 mention_pooled_levels(self.encoding.described[j])
-        return np.flatnonzero(kept)
+        return np.flatnonzero(~kept)
 
 
 def _related(task: Task, splits: list[Split]) -> Related:

@@ -13,6 +13,7 @@ from minrisk.fitting.recipe.variants import Variant
 FIRST = Variant(whitening=0.01, width=0.67, length=0.6)
 NARROW = Variant(whitening=0.01, width=0.5, length=0.6)
 BY_VALUE = Variant(bins=0, cross_bins=1024, width=0.5, length=0.5)
+BY_LEVEL = Variant(by_level=True, width=0.5, length=0.6)
 BY_REGION = Variant(whitening=0.01, cross_bins=32, width=0.5, length=0.6)
 DEEP = Variant(whitening=0.01, width=0.5, depth=3, length=1.2)
 DECAYING = Variant(whitening=0.01, width=0.67, length=0.8, gain_rate=3, decay=5)

@@ -28,6 +28,8 @@ class Variant:
     whitening: float = 0.0
     # If above 0, numbers in so many bins have target statistics too, and not only categories.
     cross_bins: int = 0
+    # If so, it has the indicators of more levels, in place of any statistics.
+    by_level: bool = False
     width: float = 1.0
     depth: int = 2
     length: float = 1.0
