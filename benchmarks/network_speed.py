@@ -30,7 +30,7 @@ CASES = [
     ((57, 256, 256, 256, 2), 256, 16_384, 10),
     ((784, 256, 128, 10), 128, 16_384, 10),
 ]
-TARGETS = {"scikit-learn": 4.0, "pytorch": 3.0, "jax": 1.1}
+TARGETS = {"scikit-learn": 4.0, "pytorch": 3.0, "jax": 1.3}
 RATE = 1e-3
 
 

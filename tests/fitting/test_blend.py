@@ -168,10 +168,16 @@ def test_in_time_order_statistics_look_back_and_every_member_learns_the_latest_r
         seen.append(len(training))
         return original(self, training, rng)
 
+    def repeat(self, *arguments):
+        retrained.extend(members := on_all_rows(self, *arguments))
+        return members
+
+    retrained, on_all_rows = [], Candidate.repeat
+    monkeypatch.setattr(Candidate, "repeat", repeat)
     monkeypatch.setattr(Cells, "inputs", inputs)
     model = mr.Regressor("mlp", cv=TimeSeriesSplit(3), max_iter=3, random_state=0).fit(X, y)
     assert set(seen) == {300, 600, 900, 1200}
-    assert seen.count(1200) == len(model.members_)
+    assert len(retrained) == len(model.members_)
 
 
 def test_a_class_that_appears_late_does_not_undo_the_order_of_time(related):
