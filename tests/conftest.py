@@ -43,6 +43,7 @@ def folder(tmp_path, monkeypatch, penguins_csv):
 @pytest.fixture
 def brief_training(monkeypatch):
     """For tests of what is done with the default network, and not of how well it learns."""
-    brief = {"variants.EPOCHS": 4, "variants.MIN_STEPS": 0, "blend.MAX_WEIGHTS": 0}
-    for name, value in (brief | {"choices.MAX_WEIGHTS": 0, "choices.MIN_EPOCHS": 2}).items():
+    brief = {f"{module}.MAX_WEIGHTS": 0 for module in ("blend", "choices", "search")}
+    brief |= {"variants.EPOCHS": 2, "variants.MIN_STEPS": 0, "choices.MIN_EPOCHS": 2}
+    for name, value in brief.items():
         monkeypatch.setattr(f"minrisk.fitting.recipe.{name}", value)

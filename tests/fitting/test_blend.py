@@ -15,7 +15,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import minrisk as mr
 from minrisk.design.rows import Rows
-from minrisk.fitting.recipe import blend, weighing
+from minrisk.fitting.recipe import search, weighing
 from minrisk.fitting.recipe.candidate import Candidate
 from minrisk.fitting.recipe.statistics import Cells
 from minrisk.losses.regression import Squared
@@ -212,8 +212,8 @@ def test_with_no_row_to_hold_out_one_kind_of_network_is_trained():
 
 def test_a_variant_that_diverges_is_left_out(monkeypatch, rng):
     X = rng.normal(size=(600, 2))
-    first, *others = blend.FOR_FEW_ROWS
-    monkeypatch.setattr(blend, "FOR_FEW_ROWS", (first, replace(first, rate=1e30), *others))
+    first, *others = search.FOR_FEW_ROWS
+    monkeypatch.setattr(search, "FOR_FEW_ROWS", (first, replace(first, rate=1e30), *others))
     model = mr.Regressor("mlp", max_iter=5, random_state=0).fit(X, X[:, 0] ** 2)
     assert model.score(X, X[:, 0] ** 2) > 0.8
 

@@ -1,239 +1,85 @@
-"""Tries variants while its work lasts, and gives each members by what it adds on held-out rows.
+"""Gives each variant that was tried members by what it adds on held-out rows, and joins them."""
 
-Work is counted and not timed, so a result repeats on any machine.
-"""
-
-from __future__ import annotations
-
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.errors import DivergenceError
 from minrisk.fitting.recipe import weighing
-from minrisk.fitting.recipe.candidate import Candidate, Member, Trial
-from minrisk.fitting.recipe.columns import Columns
+from minrisk.fitting.recipe.candidate import Member
 from minrisk.fitting.recipe.joining import joined, placed
-from minrisk.fitting.recipe.portfolio import BY_LEVEL, FOR_FEW_ROWS, FOR_MANY_ROWS, mutated
-from minrisk.fitting.recipe.variants import MAX_WEIGHTS, MIN_EPOCHS, WORK, Variant
+from minrisk.fitting.recipe.search import Search
+from minrisk.fitting.recipe.variants import MAX_WEIGHTS
 from minrisk.hypotheses import TableNetwork
-from minrisk.problem import Controls, Progress, Solution, Split
-from minrisk.solvers.descent.held_out import HeldOut
+from minrisk.problem import Progress, Solution
 
-# The default work is the geometric mean of this and that of all epochs of the first trial. So a
-# small table, on which work is cheap and buys the most, has many trials, and a large one has few.
-AMPLE_WORK = 1.5e11
-# But it is enough for this many such trials, most of which stop early, unless that exceeds WORK.
-LEAST_TRIALS = 1.6
-# From this many rows on, two members hold out enough, and lack so few that they need no replacing.
-MANY_ROWS = 12_000
-# The members of a trial, on few rows and on many.
-MEMBERS = 4, 2
-# From this effort on, a trial on few rows has twice the members, and so holds out every row.
-THOROUGH = 3
-# The share of the work that trials may take. The rest trains further members, on all rows. With
-# many rows and less effort than that, another variant gains more than further members do.
-TRIAL_SHARE, SCARCE_SHARE = 0.65, 0.95
-# After this many trials, a leader whose best epoch came after this share of them is tried larger.
-BEFORE_GROWING, LATE = 4, 0.5
-# That takes this share of the work left, if it is between these multiples of its own.
-GROWING_SHARE, LEAST_GROWTH, MOST_GROWTH = 0.6, 1.8, 8.0
-# Past the list, one of this many best variants is mutated, until so many in a row cost too much.
-PARENTS, MOST_REFUSALS = 4, 8
 # The members that the default keeps, since each costs memory and time to predict.
 FEWEST_MEMBERS, MAX_MEMBERS = 2, 24
 
 
-@dataclass(frozen=True)
-class _Entry:
-    candidate: Candidate
-    epochs: int
-    trial: Trial
-    # On the held-out rows.
-    loss: float
-
-
-def trial_splits(rows: int, controls: Controls, effort: float) -> list[Split]:
-    """One for each member of a trial, or none if no row can be held out."""
-    many_rows = rows >= MANY_ROWS
-    members = MEMBERS[many_rows] * (1 + (effort >= THOROUGH and not many_rows))
-    return controls.splits(members, controls.seed)
-
-
-class Blend:
-    """The problem of the `columns` has the targets that the networks are to learn."""
-
-    def __init__(self, columns: Columns, controls: Controls, effort: float) -> None:
-        self.columns, self.controls, self.effort = columns, controls, effort
-        self.problem, self.splits = columns.problem, columns.splits
-        self.many_rows = self.problem.rows.count >= MANY_ROWS
-        self.target, self.entries = columns.task.target, list[_Entry]()
-        parts, calibrated = [rows for _, rows in self.splits], self.target.loss.gives_probabilities
-        self.held_out = HeldOut(self.problem, parts, calibrated)
-        self.budget = self.spent = 0.0
-        self.epochs_done = 0
-
-    @np.errstate(all="ignore")  # Overflow is divergence, which a run reports as that.
-    def solve(self) -> Solution:
-        self._try_variants()
-        scores = [entry.trial.held_out for entry in self.entries]
-        held_out = self.held_out
-        is_in_nats = held_out.calibrated and self.target.is_signs
-        seats, fresh = self._seats(weighing.shares(held_out, scores, is_in_nats=is_in_nats))
-        held_out.measure([np.average(scores, axis=0, weights=seats)])
-        ranked = np.argsort(-seats, kind="stable").tolist()
-        # Each variant goes on with the next fold, so that all rows are left out equally often.
-        lasts = np.cumsum(seats - fresh)
-        kept = {k: self._members(k, int(seats[k]), int(fresh[k]), int(lasts[k])) for k in ranked}
-        return self._joined(
-            {k: own for k, own in kept.items() if own}, held_out.inverse_temperature
-        )
-
-    def _try_variants(self) -> None:
-        variants = self._variants()
-        first = Candidate(next(variants), self.columns)
-        self._try(first, self._set_budget(first, self._epochs(first.variant)))
-        # No variant is much cheaper than the first.
-        least, refusals = self.spent / 2, 0
-        # No other variant can learn what this one can, so it comes before the budget.
-        if self.columns.has_more_levels and self.effort >= 1:
-            epochs = min(self._epochs(BY_LEVEL), self.entries[0].epochs)
-            self._try(Candidate(BY_LEVEL, self.columns), epochs)
-        while self._left_for_trials > least and refusals < MOST_REFUSALS:
-            candidate = Candidate(variant := next(variants), self.columns)
-            if is_affordable := self._affords(candidate, epochs := self._epochs(variant)):
-                try:
-                    self._try(candidate, epochs)
-                except DivergenceError:
-                    # The first variant has shown that the fault is this one's alone.
-                    self.spent += len(self.splits) * candidate.work(epochs)
-            refusals = 0 if is_affordable else refusals + 1
-
-    def _variants(self) -> Iterator[Variant]:
-        """Each depends on the trials so far."""
-        listed, grown = iter(FOR_MANY_ROWS if self.many_rows else FOR_FEW_ROWS), set[int]()
-        rng = np.random.default_rng(self.controls.seed)
-        while True:
-            ranked = np.argsort([entry.loss for entry in self.entries], kind="stable").tolist()
-            if len(ranked) >= BEFORE_GROWING and ranked[0] not in grown:
-                grown.add(ranked[0])
-                if larger := self._larger(self.entries[ranked[0]]):
-                    yield larger
-            elif variant := next(listed, None):
-                yield variant
-            else:
-                yield mutated(self.entries[rng.choice(ranked[:PARENTS])].candidate.variant, rng)
-
-    def _epochs(self, variant: Variant) -> int:
-        return self.controls.max_iter or variant.epochs(self.problem.rows)
-
-    def _try(self, candidate: Candidate, epochs: int) -> None:
-        trial = candidate.try_out(self.splits, epochs, self._controls(2 * len(self.entries)))
-        self.spent += len(self.splits) * candidate.work(trial.solution.result.iterations)
-        loss = float(np.nan_to_num(self.held_out.loss_of(trial.held_out), nan=np.inf))
-        self.entries.append(_Entry(candidate, epochs, trial, loss))
-
-    def _larger(self, entry: _Entry) -> Variant | None:
-        """A variant that leads, and was still gaining late, is worth much of the work left."""
-        work = len(self.splits) * entry.candidate.work(entry.epochs)
-        factor = min(GROWING_SHARE * self._left_for_trials / work, MOST_GROWTH)
-        is_short = entry.trial.best.epochs > LATE * entry.epochs
-        return entry.candidate.variant.grown(factor) if is_short and factor > LEAST_GROWTH else None
-
-    def _set_budget(self, first: Candidate, epochs: int) -> int:
-        """Returns the epochs of the first trial, which runs whatever it costs."""
-        usual = first.work(first.variant.epochs(self.problem.rows))
-        planned = MEMBERS[self.many_rows] * usual
-        default = min(max(np.sqrt(planned * AMPLE_WORK), LEAST_TRIALS * planned), WORK)
-        # A stated length makes the trials shorter or longer, and not more or fewer.
-        self.budget = self.effort * default * first.work(epochs) / usual
-        if self.controls.max_iter:
-            return epochs
-        affordable = self.budget / (len(self.splits) * first.epoch_work)
-        return int(min(max(affordable, MIN_EPOCHS * min(self.effort, 1), 2), epochs))
-
-    @property
-    def _left_for_trials(self) -> float:
-        is_scarce = self.many_rows and self.effort < THOROUGH
-        return (SCARCE_SHARE if is_scarce else TRIAL_SHARE) * self.budget - self.spent
-
-    def _affords(self, candidate: Candidate, epochs: int) -> bool:
-        """If it stops, that is expected after the same share of its epochs as for the others."""
-        stopping = (entry for entry in self.entries if entry.candidate.variant.stops)
-        share = np.mean([one.trial.solution.result.iterations / one.epochs for one in stopping])
-        expected = candidate.work(share * epochs if candidate.variant.stops else epochs)
-        has_room = len(self.splits) * candidate.weights <= MAX_WEIGHTS
-        return bool(has_room and len(self.splits) * expected <= self._left_for_trials)
-
-    def _seats(self, shares: Array) -> tuple[Array, Array]:
-        """How many members each variant has, and how many of those are trained on all rows.
-
-        Such members are the better ones, so they take all the work that is left.
-        """
-        costs = np.array([one.candidate.work(one.trial.best.epochs) for one in self.entries])
-        weights = max(entry.candidate.weights for entry in self.entries)
-        most = int(min(MAX_MEMBERS * max(self.effort, 1) ** 0.5, MAX_WEIGHTS / weights))
-        choices = [
-            weighing.seats(shares, total) for total in range(max(most, FEWEST_MEMBERS), 0, -1)
+@np.errstate(all="ignore")  # Overflow is divergence, which a run reports as that.
+def blend(search: Search) -> Solution:
+    search.run()
+    scores, held_out = [entry.trial.held_out for entry in search.entries], search.held_out
+    is_in_nats = held_out.calibrated and search.columns.task.target.is_signs
+    seats, fresh = _seats(search, weighing.shares(held_out, scores, is_in_nats=is_in_nats))
+    held_out.measure([np.average(scores, axis=0, weights=seats)])
+    # Each variant goes on with the next fold, so that all rows are left out equally often.
+    ends = np.cumsum(seats - fresh)
+    kept = {
+        k: _retrained(search, k, int(fresh[k]))
+        + [
+            search.entries[k].trial.members[fold % len(search.splits)]
+            for fold in range(ends[k] - seats[k] + fresh[k], ends[k])
         ]
-        left = self.budget - self.spent
-        fresh = next((seats for seats in choices if costs @ seats <= left), 0 * choices[0])
-        if not self._at_hand and fresh.sum() < FEWEST_MEMBERS:
-            fresh = weighing.seats(shares, FEWEST_MEMBERS)
-        return next(seats for seats in choices if (seats <= fresh + self._at_hand).all()), fresh
+        for k in np.argsort(-seats, kind="stable").tolist()
+        if seats[k]
+    }
+    return _as_one(search, kept, held_out.inverse_temperature)
 
-    @property
-    def _at_hand(self) -> int:
-        """The members of a trial are of no use if all of them lack some rows."""
-        learnt = np.unique(np.concatenate([training for training, _ in self.splits]))
-        return len(self.splits) * (len(learnt) == self.problem.rows.count)
 
-    def _members(self, number: int, count: int, fresh: int, last: int) -> list[Member]:
-        entry, controls = self.entries[number], self._controls(2 * number + 1)
-        controls = replace(controls, members=fresh)
-        members = entry.candidate.repeat(entry.trial, entry.epochs, controls) if fresh else []
-        folds = np.arange(last - count + fresh, last) % len(self.splits)
-        return members + [entry.trial.members[fold] for fold in folds]
+def _seats(search: Search, shares: Array) -> tuple[Array, Array]:
+    """How many members each variant has, and how many of those are trained on all rows.
 
-    def _controls(self, number: int) -> Controls:
-        """With a seed of its own, and with the epochs of all runs counted together."""
-        earlier = self.epochs_done
+    Such members are the better ones, so they take all the work that is left.
+    """
+    costs = np.array([one.candidate.work(one.trial.best.epochs) for one in search.entries])
+    weights = max(entry.candidate.weights for entry in search.entries)
+    most = int(min(MAX_MEMBERS * max(search.effort, 1) ** 0.5, MAX_WEIGHTS / weights))
+    choices = [weighing.seats(shares, total) for total in range(max(most, FEWEST_MEMBERS), 0, -1)]
+    left = search.budget - search.spent
+    fresh = next((seats for seats in choices if costs @ seats <= left), 0 * choices[0])
+    # The members of a trial are of no use if all of them lack some rows.
+    learnt = np.unique(np.concatenate([training for training, _ in search.splits]))
+    at_hand = len(search.splits) * (len(learnt) == search.problem.rows.count)
+    if not at_hand and fresh.sum() < FEWEST_MEMBERS:
+        fresh = weighing.seats(shares, FEWEST_MEMBERS)
+    return next(seats for seats in choices if (seats <= fresh + at_hand).all()), fresh
 
-        def report(done: int, planned: int | None, objective: float) -> None:
-            self.epochs_done = earlier + done
-            self.controls.report(self.epochs_done, planned and earlier + planned, objective)
 
-        seed = int(np.random.default_rng([self.controls.seed, number]).integers(2**31))
-        return replace(self.controls, seed=seed, report=report)
+def _retrained(search: Search, number: int, count: int) -> list[Member]:
+    entry = search.entries[number]
+    controls = replace(search.controls_of(2 * number + 1), members=count)
+    return entry.candidate.repeat(entry.trial, entry.epochs, controls) if count else []
 
-    def _joined(self, kept: dict[int, list[Member]], factor: float) -> Solution:
-        """The first of the `kept` has the most members, and gives the result its history."""
-        entries, rows = [self.entries[k] for k in kept], self.problem.rows
-        expansion, places = joined(
-            [(one.candidate.expansion, one.candidate.cells) for one in entries]
-        )
-        first, *others = (
-            placed(member.parameters, own, len(expansion.all_sources), factor)
-            for own, members in zip(places, kept.values(), strict=True)
-            for member in members
-        )
-        each = (one.scores for own in kept.values() for one in own)
-        scores = sum(each, np.zeros(rows.y.shape))
-        losses = self.problem.loss.values(rows.y, scores * (factor / (1 + len(others))))
-        leading = entries[0].trial.solution
-        network = TableNetwork((), "silu", expansion, self.problem.hypothesis.trend)
-        count = 1 + len(others)
-        return replace(
-            leading,
-            parameters=first,
-            companions=tuple(others),
-            result=replace(
-                leading.result, objective=float((rows.normalised_weights @ losses).sum())
-            ),
-            progress=Progress(
-                self.controls.seed, entries[0].trial.best.epochs, [0] * count, [{}] * count
-            ),
-            hypothesis=network.of_member(first),
-        )
+
+def _as_one(search: Search, kept: dict[int, list[Member]], factor: float) -> Solution:
+    """The first of the `kept` has the most members, and gives the result its history."""
+    entries, problem = [search.entries[k] for k in kept], search.problem
+    expansion, places = joined([(one.candidate.expansion, one.candidate.cells) for one in entries])
+    first, *others = (
+        placed(member.parameters, own, len(expansion.all_sources), factor)
+        for own, members in zip(places, kept.values(), strict=True)
+        for member in members
+    )
+    count, rows, leading = 1 + len(others), problem.rows, entries[0].trial
+    scores = sum((one.scores for own in kept.values() for one in own), np.zeros(rows.y.shape))
+    objective = rows.normalised_weights @ problem.loss.values(rows.y, scores * (factor / count))
+    return replace(
+        leading.solution,
+        parameters=first,
+        companions=tuple(others),
+        result=replace(leading.solution.result, objective=float(objective.sum())),
+        progress=Progress(search.controls.seed, leading.best.epochs, [0] * count, [{}] * count),
+        hypothesis=TableNetwork((), "silu", expansion, problem.hypothesis.trend).of_member(first),
+    )

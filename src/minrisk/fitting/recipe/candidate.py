@@ -53,10 +53,8 @@ class Candidate:
         ridge = 0.0 if alike else variant.whitening
         self.whitening = Whitening.of(self.ramps, sample, ridge)
         self.cells = None if variant.by_level else columns.cells(variant.cross_bins)
-        self.whitened = self.ramps.smooth if self.whitening else 0
-        self.inputs = (
-            len(self.ramps.sources) + self.whitened + (self.cells.width if self.cells else 0)
-        )
+        whitened = self.ramps.smooth if self.whitening else 0
+        self.inputs = len(self.ramps.sources) + whitened + (self.cells.width if self.cells else 0)
         self.weights = variant.weights(own.rows, self.inputs)
         self.epoch_work = variant.epoch_work(own.rows, self.inputs)
 

@@ -35,6 +35,7 @@ FEW_ROWS = 50
 PLAIN_ROWS = 400
 # The share of each label that is spread over the classes, which keeps the scores from running off.
 SMOOTHING = 0.05
+# Related rows judge the trend in this many folds, as they do a tuned strength.
 TREND_FOLDS = 5
 
 
@@ -59,11 +60,12 @@ class _Blending(Solver):
     plain: Solver
 
     def solve(self, problem: Problem, controls: Controls) -> Solution:
-        from minrisk.fitting.recipe.blend import Blend, trial_splits  # imports Numba
+        from minrisk.fitting.recipe.blend import blend  # imports Numba
+        from minrisk.fitting.recipe.search import Search, trial_splits
 
         if splits := trial_splits(problem.rows.count, controls, self.effort):
             columns = Columns(problem, self.task, self.encoding, splits)
-            return Blend(columns, controls, self.effort).solve()
+            return blend(Search(columns, controls, self.effort))
         for j in self.encoding.of_kinds("nominal"):
             mention_pooled_levels(self.encoding.described[j])
         return self.plain.solve(problem, controls)

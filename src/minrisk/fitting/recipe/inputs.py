@@ -22,6 +22,7 @@ RAMPS_HEIGHT = 2.4
 # Whitened inputs have this spread, which is about that of the others. Of more columns than these,
 # they would mostly be noise.
 WHITENED_SPREAD, MAX_WHITENED = 0.4, 256
+# Quantiles come from a sample of this size, which places them well enough.
 SAMPLE_ENTRIES, MIN_SAMPLE_ROWS = 2**21, 2000
 # A sparse matrix's column counts as a measurement if more than this share of it is nonzero.
 BUSY = 0.2

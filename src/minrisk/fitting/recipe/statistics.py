@@ -18,7 +18,7 @@ from minrisk.problem import Problem
 
 # A mean is shrunk as if by this many more rows with the overall mean.
 PRIOR_ROWS = 5.0
-# A cell with fewer rows counts as empty, so that no model holds a single row's target.
+# A cell with fewer rows counts as empty, so that no statistic is one row's target.
 FEWEST_ROWS = 2
 # A training row's statistics leave out its own block, or in time also all later ones.
 BLOCKS, BLOCKS_IN_TIME = 10, 32

@@ -6,8 +6,9 @@ import numpy as np
 
 from minrisk.design.rows import Rows
 
-# From this many rows on the first layer is wider, and from this many outputs on the last.
-MANY_ROWS, MANY_OUTPUTS = 20_000, 10
+# From this many rows on, which can fill them, the first layers are wider. From this many outputs
+# on, the last is.
+WIDE_ROWS, MANY_OUTPUTS = 20_000, 10
 # Work is counted in the multiplications of a forward pass. These take as long as so many: an
 # update of a weight, and for one row each input, each hidden unit, and the loss.
 UPDATE_WORK, INPUT_WORK, UNIT_WORK, ROW_WORK = 20, 8, 70, 750
@@ -21,7 +22,7 @@ MAX_WEIGHTS = 16e6
 
 @dataclass(frozen=True)
 class Variant:
-    """A network's inputs, shape and training. Each factor multiplies the usual value."""
+    """A network's inputs, shape and training. From `width` to `decay`, 1 is the usual."""
 
     bins: int = 16
     # If above 0, the smooth inputs enter again, decorrelated with this ridge.
@@ -30,8 +31,8 @@ class Variant:
     cross_bins: int = 0
     # If so, it has the indicators of more levels, in place of any statistics.
     by_level: bool = False
-    width: float = 1.0
     depth: int = 2
+    width: float = 1.0
     length: float = 1.0
     rate: float = 1.0
     first_rate: float = 1.0
@@ -49,12 +50,12 @@ class Variant:
         return replace(self, length=length, width=width, decay=self.decay / longer**0.5)
 
     def hidden(self, rows: Rows) -> tuple[int, ...]:
-        first = 96 if rows.count < MANY_ROWS else 128
+        first = 96 if rows.count < WIDE_ROWS else 128
         last = 128 if rows.outputs < MANY_OUTPUTS else 256
         # Narrow layers cannot tell many classes apart.
         width = self.width if rows.outputs < MANY_OUTPUTS else max(self.width, 1)
-        # Whole panels of the product's kernel.
         usual = [first] * (self.depth - 1) + [last]
+        # In whole panels of the product's kernel.
         return tuple(16 * max(1, round(width * units / 16)) for units in usual)
 
     def batch_size(self, rows: Rows) -> int:
