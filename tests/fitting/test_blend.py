@@ -23,7 +23,6 @@ from minrisk.problem import Problem
 from minrisk.regularizers import Penalty
 from minrisk.solvers.descent.held_out import HeldOut
 from minrisk.threads import Team
-from problems import FORMULAS, TRAINABLE, estimator_for, is_regression
 
 pytestmark = pytest.mark.filterwarnings("ignore::minrisk.errors.SurpriseWarning")
 BRIEF = {"max_iter": 3, "effort": 0.3, "random_state": 0}
@@ -224,18 +223,6 @@ def test_a_small_difference_of_heavy_tailed_columns_is_found(rng):
     X[:, 6] = sizes[:, 0] * (1 + 0.02 * gap)
     model = mr.Classifier("mlp", random_state=0).fit(X[:2000], gap[:2000] > 0)
     assert roc_auc_score(gap[2000:] > 0, model.predict_proba(X[2000:])[:, 1]) > 0.9
-
-
-@pytest.mark.parametrize("name", TRAINABLE)
-def test_it_blends_under_every_loss_and_reports_that_loss(name, rng):
-    X = rng.uniform(-2, 2, size=(600, 2))
-    y = X[:, 0] ** 2 + (name == "gamma") if is_regression(name) else abs(X[:, 0]) > 1
-    model = estimator_for(name, hypothesis="mlp").fit(X, y)
-    assert model.score(X, y) > 0.95
-    scores = model.model_.scores(X)
-    targets = y[:, None] if is_regression(name) else np.column_stack([1 - 2 * y, 2 * y - 1])
-    losses = FORMULAS[name](targets[:, -scores.shape[1] :], scores)
-    assert model.result_.objective == pytest.approx(losses.mean(), rel=1e-3, abs=1e-6)
 
 
 def test_rows_of_no_weight_and_the_number_of_threads_change_nothing():

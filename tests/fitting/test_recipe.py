@@ -24,9 +24,10 @@ def rmse(model, X, y):
     return np.sqrt(np.mean((model.predict(X) - y) ** 2))
 
 
+@pytest.mark.parametrize("rows", [300, 600], ids=["plain", "blended"])
 @pytest.mark.parametrize("name", TRAINABLE)
-def test_it_fits_a_curve_under_every_loss_and_reports_that_loss(name, rng):
-    X = rng.uniform(-2, 2, size=(300, 2))
+def test_it_fits_a_curve_under_every_loss_and_reports_that_loss(name, rows, rng):
+    X = rng.uniform(-2, 2, size=(rows, 2))
     y = X[:, 0] ** 2 + (name == "gamma") if is_regression(name) else abs(X[:, 0]) > 1
     model = estimator_for(name, hypothesis="mlp").fit(X, y)
     assert model.score(X, y) > 0.95
