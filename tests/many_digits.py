@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from problems import DELTA, Q
+from problems import DELTA, POWER, Q
 
 DIGITS = 70
 exact = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
@@ -42,6 +42,13 @@ def _loss(name, y, z, blur):
         total = powers.sum(axis=1, keepdims=True)
         values = None if blur else logs(total) - z[y > 0][:, None]
         return values, powers / total - np.maximum(y, ZERO), powers / total
+    if name == "tweedie":
+        up, down = 2 - Decimal(POWER), Decimal(POWER) - 1
+        rise, fall = (np.exp(np.clip(k * z, -1000 * ONE, 10_000 * ONE)) for k in (up, -down))
+        return rise / up + y * fall / down, rise - y * fall, up * rise + down * y * fall
+    if name == "shares":
+        values, slopes, curvatures = _loss("logistic", -ONE, z, blur)
+        return None if blur else values - y * z, slopes - y, curvatures
     exponent = {"poisson": z, "gamma": -z}.get(name, -y * z)
     power = np.exp(np.clip(exponent, -1000 * ONE, 10_000 * ONE))
     if name == "gamma":

@@ -58,10 +58,9 @@ class Nasty:
             X = np.column_stack([X, X[:, 0], np.full(rows, 7.0)])
         if "weights" in twists:
             weights = 10 ** (rng.uniform(0, 8, rows) + rng.uniform(-10, 20))
-        if "target" in twists and is_regression(loss):
-            y = y * 10 ** rng.uniform(0, 6) + (
-                loss not in ("poisson", "gamma")
-            ) * 10 ** rng.uniform(3, 10)
+        if "target" in twists and is_regression(loss) and loss != "shares":
+            has_no_link = loss_named(loss).link_name == "identity"
+            y = y * 10 ** rng.uniform(0, 6) + has_no_link * 10 ** rng.uniform(3, 10)
             targets = y[:, None]
         excluded = [[], [], [0], [0, 1]][rng.integers(4)] if norm else []
         return cls(loss, norm, X, y, targets, weights, strength, excluded, rng.random() < 0.3)

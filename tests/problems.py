@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 import minrisk as mr
 from minrisk.losses import LOSSES
 
-Q, DELTA = 0.3, 0.7
+Q, DELTA, POWER = 0.3, 0.7, 1.4
 TRAINABLE = [name for name, loss in LOSSES.items() if loss.tasks]
 SMOOTH = [name for name in TRAINABLE if LOSSES[name].smooth]
 
@@ -20,6 +20,10 @@ FORMULAS = {
     ),
     "poisson": lambda y, z: np.exp(z) - y * z,
     "gamma": lambda y, z: y / np.exp(z) + z,
+    "tweedie": lambda y, z: (
+        np.exp(z) ** (2 - POWER) / (2 - POWER) - y * np.exp(z) ** (1 - POWER) / (1 - POWER)
+    ),
+    "shares": lambda y, z: np.logaddexp(0, z) - y * z,
     "logistic": lambda y, z: np.logaddexp(0, -y * z),
     "softmax": lambda y, z: (logsumexp(z, axis=1) - z[y > 0])[:, None],
     "hinge": lambda y, z: np.maximum(0, 1 - y * z),
@@ -35,6 +39,10 @@ CVXPY_FORMULAS = {
     "huber": lambda y, z: cp.huber(y - z, DELTA) / 2,
     "poisson": lambda y, z: cp.exp(z) - cp.multiply(y, z),
     "gamma": lambda y, z: cp.multiply(y, cp.exp(-z)) + z,
+    "tweedie": lambda y, z: (
+        cp.exp((2 - POWER) * z) / (2 - POWER) + cp.multiply(y / (POWER - 1), cp.exp(z - POWER * z))
+    ),
+    "shares": lambda y, z: cp.logistic(z) - cp.multiply(y, z),
     "logistic": lambda y, z: cp.logistic(-cp.multiply(y, z)),
     "softmax": lambda y, z: cp.log_sum_exp(z, axis=1) - cp.sum(cp.multiply(y > 0, z), axis=1),
     "hinge": lambda y, z: cp.pos(1 - cp.multiply(y, z)),
@@ -44,7 +52,8 @@ CVXPY_FORMULAS = {
 
 
 def loss_named(name):
-    return {"quantile": mr.Quantile(Q), "huber": mr.Huber(DELTA)}.get(name) or LOSSES[name]()
+    given = mr.Quantile(Q), mr.Huber(DELTA), mr.Tweedie(POWER)
+    return {loss.name: loss for loss in given}.get(name) or LOSSES[name]()
 
 
 def is_regression(name):
@@ -65,6 +74,10 @@ def sample(name, rng, rows=80, columns=4, outputs=None):
         targets = rng.poisson(np.exp(signal / 2)).astype(float)
     elif name == "gamma":
         targets = rng.gamma(4, np.exp(signal / 2) / 4)
+    elif name == "tweedie":
+        targets = rng.gamma(2 * rng.poisson(np.exp(signal / 2)), 0.5)
+    elif name == "shares":
+        targets = rng.binomial(5, 1 / (1 + np.exp(-signal))) / 5
     elif is_regression(name):
         targets = signal + rng.standard_t(4, size=signal.shape) / 2
     else:

@@ -24,7 +24,7 @@ _NAMES_BY_MODULE = {
     "io.export": ["to_onnx"],
     "io.model_file": ["save"],
     "io.tables": ["read_table"],
-    "losses": ["Huber", "Loss", "Quantile"],
+    "losses": ["Huber", "Loss", "Quantile", "Tweedie"],
     "problem": ["Result"],
     "regularizers": ["L1", "L2", "ElasticNet", "GroupLasso", "Bounds"],
     "regularizers.augmentation": ["Augment", "ImageFlip", "ImageShift", "InputNoise"],
@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from minrisk.losses import Huber as Huber
     from minrisk.losses import Loss as Loss
     from minrisk.losses import Quantile as Quantile
+    from minrisk.losses import Tweedie as Tweedie
     from minrisk.model import Model as Model
     from minrisk.problem import Result as Result
     from minrisk.regularizers import L1 as L1

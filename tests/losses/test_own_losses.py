@@ -1,13 +1,16 @@
 """A user's loss is scored as itself, and gets no proof that it has not earned."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
+from sklearn.exceptions import ConvergenceWarning
 
 import minrisk as mr
 from minrisk import autodiff as ad
 from minrisk.losses import Logistic
+from problems import DELTA, cvxpy_optimum, estimator_for, sample
 
 
 def pinball(y, z):
@@ -141,9 +144,76 @@ def test_a_subclass_with_the_same_formula_keeps_its_proof(rng):
 
 @pytest.mark.parametrize(
     ("members", "message"),
-    [({}, "has no conjugate"), ({"conjugate": mr.Huber.conjugate}, "proof would be false")],
+    [
+        ({"smooth": False, "kinked": True}, "has no conjugate"),
+        ({"conjugate": mr.Huber.conjugate}, "proof would be false"),
+        ({"__call__": lambda self, y, z: ad.log(1 + (y - z) ** 2)}, "its slope falls"),
+        ({"__call__": lambda self, y, z: ad.sum((y - z) ** 2, axis=1)}, "a loss of its own"),
+    ],
 )
 def test_a_claim_to_a_proof_is_checked(members, message):
     kind = type("Claimed", (FromHuber,), {"smooth": True, **members})
     with pytest.raises(ValueError, match=message):
-        mr.Regressor(loss=kind()).fit([[0], [1], [2]], [0, 1, 3])
+        mr.Regressor(loss=kind()).fit([[0], [1], [2]], [[0, 1], [1, 1], [3, 2]])
+
+
+def declared(formula, **members):
+    return type("Own", (mr.Loss,), {"__call__": staticmethod(formula), "smooth": True, **members})()
+
+
+def own_gamma(y, z):
+    return y * ad.exp(-z) + z
+
+
+SMOOTH_FORMULAS = {
+    "gamma": (own_gamma, "log"),
+    "poisson": (unnormalised_poisson, "log"),
+    "shares": (lambda y, z: ad.softplus(z) - y * z, "logit"),
+    "logistic": (lambda y, z: ad.softplus(-y * z), "identity"),
+    "squared_hinge": (lambda y, z: ad.relu(1 - y * z) ** 2, "identity"),
+    "huber": (mr.Huber(DELTA).__call__, "identity"),
+}
+
+
+@pytest.mark.parametrize("name", SMOOTH_FORMULAS)
+@pytest.mark.parametrize("max_iter", [1, None])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_smooth_formula_gets_a_true_gap_with_no_conjugate(name, max_iter, rng):
+    (formula, link), (X, y, targets) = SMOOTH_FORMULAS[name], sample(name, rng)
+    for norm, penalty in [
+        (None, lambda theta: 0),
+        (mr.L2(0.1), lambda theta: 0.05 * cp.sum_squares(theta)),
+        (mr.L1(0.02), lambda theta: 0.02 * cp.norm1(theta)),
+    ]:
+        loss = declared(formula, link_name=link)
+        model = estimator_for(name, loss=loss, regularizer=norm, max_iter=max_iter)
+        result, best = model.fit(X, y).result_, cvxpy_optimum(name, X, targets, penalty)[0]
+        assert result.objective - result.gap <= best + 1e-8 <= result.objective + 2e-8
+        assert max_iter or (result.status == "optimal" and result.gap < 1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_a_stated_link_gives_what_the_built_in_loss_does(unit, rng, tmp_path):
+    X, y, _ = sample("gamma", rng, rows=300)
+    own, twin = (
+        mr.Regressor(loss=loss).fit(X, unit * y)
+        for loss in (declared(own_gamma, link_name="log"), "gamma")
+    )
+    assert_allclose(own.predict(X), twin.predict(X), rtol=1e-3)
+    gains = [mr.score_model(model, X, unit * y).gain.value for model in (own, twin)]
+    assert gains[0] == pytest.approx(gains[1], rel=1e-4)
+    mr.save(own, tmp_path / "model")
+    assert_allclose(mr.load(tmp_path / "model").predict(X), own.predict(X))
+
+
+def test_a_link_that_is_not_stated_is_pointed_out(rng):
+    X, y, _ = sample("gamma", rng)
+    with pytest.warns(mr.DataWarning, match="State link_name = 'log'"):
+        mr.Regressor(loss=declared(own_gamma)).fit(X, y)
+
+
+def test_a_smooth_formula_with_no_minimiser_says_so():
+    loss = declared(SMOOTH_FORMULAS["logistic"][0])
+    with pytest.warns(ConvergenceWarning):
+        model = mr.Classifier(loss=loss, regularizer=None).fit([[0], [1], [2], [3]], [0, 0, 1, 1])
+    assert model.result_.status == "no_minimizer"

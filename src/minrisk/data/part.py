@@ -122,6 +122,11 @@ class Part:
         return int((self.y if self.X is None else self.X).shape[0])
 
     @property
+    def positions(self) -> Array:
+        """In the user's table, or in its partition."""
+        return np.arange(self.count) if self.rows is None else self.rows
+
+    @property
     def is_streamed(self) -> bool:
         return self.keys is not None
 

@@ -331,5 +331,6 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         loss = LOSSES.get(self.loss) if isinstance(self.loss, str) else None
-        tags.target_tags.positive_only = bool(loss and loss().prediction_range[0] >= 0)
+        lowest = loss().for_regression().prediction_range[0] if loss else -np.inf
+        tags.target_tags.positive_only = lowest >= 0
         return tags

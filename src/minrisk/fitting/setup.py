@@ -24,6 +24,7 @@ from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses.checks import check_formula
+from minrisk.losses.derived import completed
 from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Problem, Solution, Split
 from minrisk.regularizers import Columns, Norm, Penalty, Regularizer, Setting
@@ -89,6 +90,7 @@ class Setup:
         matrix_of = own if earlier else partial(_without_surprises, own)
         rows, features = task.rows(matrix_of, team), encoding.features
         check_formula(loss, rows.targets[0])
+        loss = completed(loss, rows.targets[0])
         _mention_a_heavy_prior(spec, task.total_weight, regularizers, rows.count)
         units, features = (features.scales, features.unscaled()) if unscaled else (None, features)
         recipe = None

@@ -5,6 +5,7 @@ from copy import copy
 from minrisk.errors import listing
 from minrisk.losses.base import LOSSES, Curvature, FunctionLoss, Loss
 from minrisk.losses.classification import Logistic, Softmax
+from minrisk.losses.families import Tweedie
 from minrisk.losses.regression import Huber, Poisson, Quantile
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Poisson",
     "Quantile",
     "Softmax",
+    "Tweedie",
     "resolve_loss",
 ]
 
@@ -32,6 +34,7 @@ def resolve_loss(choice: object, task: str) -> Loss:
     else:
         raise ValueError(f"Unknown loss {choice!r}. For {task}, choose from {listing(names, 20)}.")
     loss.validate()
+    loss = loss.for_regression() if task == "regression" else loss
     if task not in loss.tasks:
         raise ValueError(
             f"The {loss.name} loss is not for {task}. Choose from {listing(names, 20)}."

@@ -14,8 +14,10 @@ from scipy.special import entr, log_expit, log_softmax
 from minrisk import autodiff as ad
 from minrisk.arrays import Array, Shape
 from minrisk.autodiff.graph import Leaf, as_function
+from minrisk.errors import counted, rows_named
 from minrisk.losses.links import LINKS, Link
-from minrisk.piece import Omitted, Piece, stores_arguments
+from minrisk.losses.tilting import least_tilted
+from minrisk.piece import Omitted, Piece, require_choice, stores_arguments
 
 # On this few scores, building a graph takes about as long as evaluating it, so it is kept.
 FEW_ENTRIES = 2**16
@@ -26,7 +28,7 @@ OF_THE_FORMULA = (
     *("name", "formula", "smooth", "kinked", "quadratic", "asymptotic", "degree"),
     *("best_constant", "floor", "cancellation", "gain_along", "dual_bounds", "conjugate"),
     *("in_units", "expand", "smoothed", "for_many_classes", "gives_probabilities"),
-    *("is_likelihood", "has_dispersion", "variance_power"),
+    *("is_likelihood", "has_dispersion", "variance_power", "fenchel", "for_regression"),
 )
 
 LOSSES: dict[str, type[Loss]] = {}
@@ -65,6 +67,14 @@ class Loss(Piece):
     Targets `y` and scores `z` have one row per example and one column per output. For
     classification, `y` is +1 in the column of the row's class and -1 elsewhere.
 
+    Attributes
+    ----------
+    smooth : bool, default=False
+        Declares that it is convex in `z`, with a continuous slope. A linear model is then solved
+        by Newton's method, with a proof.
+    link_name : {"identity", "log", "logit"}, default="identity"
+        What a regressor's score is of its prediction.
+
     Examples
     --------
     >>> class LogCosh(Loss):
@@ -72,33 +82,33 @@ class Loss(Piece):
     ...         return ad.softplus(2 * (z - y)) - (z - y)
     """
 
-    name: ClassVar[str] = "custom"
+    name: str = "custom"
     # For people to read.
-    formula: ClassVar[str] = "loss(y, z)"
+    formula: str = "loss(y, z)"
     tasks: ClassVar[tuple[str, ...]] = ("regression", "classification")
-    # Convex with a continuous slope, and has a `conjugate`: Newton's method applies.
-    smooth: ClassVar[bool] = False
+    smooth: bool = False
     # Two straight pieces that meet at z = y, with the `dual_bounds` as their slopes.
-    kinked: ClassVar[bool] = False
+    kinked: bool = False
     # Has the same curvature everywhere, so one linear system gives the optimum.
-    quadratic: ClassVar[bool] = False
+    quadratic: bool = False
     # Ties the outputs of a row together, and is unchanged when all its scores shift alike.
-    coupled: ClassVar[bool] = False
+    coupled: bool = False
     # Approaches its floor without reaching it, so a minimiser may not exist.
-    asymptotic: ClassVar[bool] = False
+    asymptotic: bool = False
     # For a function of the residual: the power of the target's unit that the loss is measured in.
-    degree: ClassVar[int | None] = None
-    # "identity" or "log": what a regressor's score is of its prediction.
-    link_name: ClassVar[str] = "identity"
+    degree: int | None = None
+    link_name: str = "identity"
     # The negative log-likelihood of an exponential family, whose variance may have a free factor,
     # the dispersion. The targets may be counts.
-    is_likelihood: ClassVar[bool] = False
-    has_dispersion: ClassVar[bool] = False
-    of_counts: ClassVar[bool] = False
-    # Under a log link: the power of the mean that the variance goes with. It allows an exposure.
-    variance_power: ClassVar[float | None] = None
+    is_likelihood: bool = False
+    has_dispersion: bool = False
+    of_counts: bool = False
+    # Under a log link: the power of the mean that the variance goes with.
+    variance_power: float | None = None
     # A classifier's scores are log-odds.
-    gives_probabilities: ClassVar[bool] = False
+    gives_probabilities: bool = False
+    # For an error: the targets that it takes, and what those are that lie `outside_range`.
+    range_words: tuple[str, str] = ("", "")
     # False if it was loaded from a file, which holds no code.
     has_its_code = True
 
@@ -111,6 +121,9 @@ class Loss(Piece):
             own = {name for kind in ancestors[: authors[1]] for name in vars(kind)}
             for name in set(OF_THE_FORMULA) - own:
                 setattr(cls, name, vars(Loss)[name])
+
+    def validate(self) -> None:
+        require_choice(self, "link_name", LINKS)
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         """Write the loss with `minrisk.autodiff`.
@@ -182,6 +195,10 @@ class Loss(Piece):
         assert self.variance_power is not None
         return y / exposure[:, None], weights * exposure ** (2 - self.variance_power)
 
+    def for_regression(self) -> Loss:
+        """What takes its place in a regressor."""
+        return self
+
     def for_many_classes(self) -> Loss:
         """What takes its place for three classes or more. By default it goes one-vs-all."""
         return self
@@ -192,8 +209,20 @@ class Loss(Piece):
             return np.asarray(log_expit(np.column_stack([-decisions, decisions])))
         return np.asarray(log_softmax(decisions if self.coupled else log_expit(decisions), axis=1))
 
+    def outside_range(self, y: Array) -> Array:
+        return np.zeros(y.shape, dtype=bool)
+
+    def check_range(self, y: Array, positions: Array) -> None:
+        """`positions` are those of the rows in the user's table."""
+        if len(rows := np.sort(positions[self.outside_range(y).any(axis=1)])):
+            wanted, found = self.range_words
+            raise ValueError(
+                f"The {self.name} loss needs targets {wanted}, but the target is {found} in "
+                f"{counted(len(rows), 'row')}: {rows_named(rows + 1)}."
+            )
+
     def check_targets(self, y: Array) -> None:
-        """Raise a ValueError for targets outside the loss's range."""
+        """A user's loss may raise a ValueError of its own for targets that it cannot take."""
 
     def best_constant(self, y: Array, weights: Array) -> Array:
         """The score per output with the least loss, where known, and otherwise 0."""
@@ -217,8 +246,23 @@ class Loss(Piece):
         return -np.inf, np.inf
 
     def conjugate(self, y: Array, u: Array) -> Array:
-        """`max over z of (u·z − loss(y, z))`, for `u` within the dual bounds."""
-        raise NotImplementedError
+        """`max over z of (u·z − loss(y, z))`, for `u` within the dual bounds.
+
+        A smooth loss need not state it: a search then bounds it from above.
+        """
+        if not self.smooth or self.coupled:
+            raise NotImplementedError
+        with np.errstate(all="ignore"):
+            z = np.nan_to_num(self.link(y), posinf=0, neginf=0)
+            z = np.where(self.values(y, z) < self.values(y, 0 * z), z, 0.0)
+        return np.asarray(u * z - least_tilted(self.derivatives, y, u, z))
+
+    def fenchel(self, y: Array, u: Array, z: Array) -> Array:
+        """`u·z − conjugate(y, u)`, or a little less: the line of slope `u` below the loss, at z."""
+        if type(self).conjugate is Loss.conjugate:
+            return least_tilted(self.derivatives, y, u, z)
+        products = (u * z).sum(axis=1, keepdims=True) if self.coupled else u * z
+        return np.asarray(products - self.conjugate(y, u))
 
     def in_units(self, unit: Any) -> Loss:
         """The loss to use when the targets have been divided by `unit`, a number for each."""
@@ -313,9 +357,11 @@ def entropy(x: Array) -> Array:
 
 @stores_arguments
 class FunctionLoss(Loss):
-    """A user's plain function `(y, z) -> node`."""
+    """A user's plain function `(y, z) -> node`, or what a model file keeps of a user's class."""
 
     function: Callable[[ad.Node, ad.Node], ad.Node]
+    link_name: str = "identity"
+    variance_power: float | None = None
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         return self.function(y, z)

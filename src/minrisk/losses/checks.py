@@ -5,8 +5,11 @@ import numpy as np
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.losses.base import Loss
+from minrisk.losses.links import LINKS
+from minrisk.warning import warn
 
 ROWS = 8
+DISTANCES = np.geomspace(1e-3, 1e2, 101)
 
 
 @np.errstate(all="ignore")
@@ -19,7 +22,11 @@ def check_formula(loss: Loss, y: Array) -> None:
     z = np.random.default_rng(0).uniform(0.1, 1.0, y.shape)
     _require_a_graph(loss, y, z)
     _require_separate_rows(loss, y, z)
-    if loss.smooth or loss.kinked:
+    if loss.smooth and not loss.coupled and type(loss).conjugate is Loss.conjugate:
+        _require_separate_outputs(loss, y, z)
+        _require_convexity(loss, y)
+        _mention_an_unstated_link(loss, y)
+    elif loss.smooth or loss.kinked:
         _require_a_true_conjugate(loss, y, z)
 
 
@@ -50,6 +57,45 @@ def _require_separate_rows(loss: Loss, y: Array, z: Array) -> None:
             )
 
 
+def _require_separate_outputs(loss: Loss, y: Array, z: Array) -> None:
+    values, slopes = loss.slopes(y, z)
+    others = loss.slopes(y, z + (np.arange(z.shape[1]) > 0))[1]
+    if values.shape != z.shape or not np.allclose(others[:, 0], slopes[:, 0], equal_nan=True):
+        raise ValueError(
+            f"{type(loss).__name__} is declared smooth, so it must give each score a loss of its "
+            "own, which does not depend on the row's other scores."
+        )
+
+
+def _require_convexity(loss: Loss, y: Array) -> None:
+    """The proof rests on it. The slope must never fall, at any distance from the target or 0."""
+    moves = np.concatenate([-DISTANCES[::-1], DISTANCES])[:, None]
+    for row, centre in zip(y, np.nan_to_num(loss.link(y), posinf=0, neginf=0), strict=True):
+        z = np.sort(np.vstack([centre + moves, 0 * centre + moves]), axis=0)
+        values, slopes = loss.slopes(np.tile(row, (len(z), 1)), z)
+        slopes = np.where(np.isfinite(values), slopes, np.nan)
+        falls = np.fmax.accumulate(slopes) - slopes > 1e-9 * (np.abs(slopes) + 1 + np.abs(row))
+        if falls.any():
+            place, output = np.argwhere(falls)[0]
+            raise ValueError(
+                f"{type(loss).__name__} is declared smooth, which means convex too, but for a "
+                f"target of {row[output]:g} its slope falls near a score of "
+                f"{z[place, output]:.3g}. Leave that declaration out, to train by descent."
+            )
+
+
+def _mention_an_unstated_link(loss: Loss, y: Array) -> None:
+    for name, link in LINKS.items():
+        own = y[np.isfinite(link.function(y)).all(axis=1)]
+        z = link.function(own)
+        is_least = np.allclose(loss.slopes(own, z)[1], 0, atol=1e-9) if len(own) else False
+        if is_least and np.ptp(own) and not np.allclose(loss.predict(z), own):
+            warn(
+                f"{type(loss).__name__} is least where the score is {link.scale}, but its "
+                f"predictions do not follow that. State link_name = {name!r}."
+            )
+
+
 def _require_a_true_conjugate(loss: Loss, y: Array, z: Array) -> None:
     """The proof rests on it. At a score's own slope, Fenchel's inequality is an equality."""
     near = np.nan_to_num(loss.link(y), posinf=0, neginf=0)
@@ -59,7 +105,7 @@ def _require_a_true_conjugate(loss: Loss, y: Array, z: Array) -> None:
             terms = np.hstack([values, loss.conjugate(y, slopes), -slopes * scores])
         except NotImplementedError:
             raise ValueError(
-                f"{type(loss).__name__} is declared smooth or kinked, but has no conjugate to "
+                f"{type(loss).__name__} is declared kinked or coupled, but has no conjugate to "
                 "prove a fit with. Write one, or leave that declaration out to train by descent."
             ) from None
         sizes = 1 + np.abs(np.hstack([terms, y * slopes, loss.cancellation(y)])).sum(axis=1)

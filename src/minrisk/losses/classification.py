@@ -7,6 +7,7 @@ import numpy as np
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.losses.base import Curvature, Loss, entropy, register, weighted_mean
+from minrisk.losses.families import Shares
 
 
 class MarginLoss(Loss):
@@ -36,6 +37,9 @@ class Logistic(MarginLoss):
 
     def best_constant(self, y: Array, weights: Array) -> Array:
         return _log_odds(y, weights)
+
+    def for_regression(self) -> Loss:
+        return Shares()
 
     def for_many_classes(self) -> Loss:
         return Softmax()

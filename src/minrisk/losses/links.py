@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import logit
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
@@ -24,4 +25,5 @@ class Link:
 LINKS = {
     "identity": Link(lambda mean: mean, lambda z: z, "the prediction"),
     "log": Link(np.log, ad.exp, "the log of the mean"),
+    "logit": Link(logit, ad.sigmoid, "the log-odds of the share"),
 }

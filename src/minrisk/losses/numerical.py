@@ -7,6 +7,7 @@ import numpy as np
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.losses.base import Loss, weighted_mean
+from minrisk.losses.derived import completed
 from minrisk.losses.regression import Squared
 from minrisk.piece import stores_arguments
 
@@ -18,8 +19,23 @@ MOST_ROWS = 20_000
 def for_scoring(loss: Loss) -> Loss:
     """With a floor and a best constant. For one whose code is lost, the squared loss stands in."""
     if not loss.has_its_code:
-        return Squared()
-    return loss if loss.is_built_in or loss.smooth or loss.kinked else Searched(loss)
+        return Squared() if loss.has_the_link_of(Squared()) else _SquaredError(loss.link_name)
+    if loss.is_built_in or loss.smooth or loss.kinked:
+        return completed(loss)
+    return Searched(loss)
+
+
+@stores_arguments
+class _SquaredError(Loss):
+    """Of the prediction, and not of the score."""
+
+    link_name: str
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return 0.5 * (self.link_function.inverse(z) - y) ** 2
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        return self.link(weighted_mean(y, weights))
 
 
 @stores_arguments

@@ -7,7 +7,6 @@ from scipy.special import xlogy
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
-from minrisk.errors import counted
 from minrisk.losses.base import Loss, register, weighted_mean
 from minrisk.piece import require_number, stores_arguments
 
@@ -157,16 +156,13 @@ class Poisson(Loss):
     tasks = ("regression",)
     smooth = asymptotic = is_likelihood = of_counts = True
     link_name, variance_power = "log", 1.0
+    range_words = "of 0 or more", "negative"
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         return ad.exp(z) - y * z
 
-    def check_targets(self, y: Array) -> None:
-        if negative := int((y < 0).any(axis=1).sum()):
-            raise ValueError(
-                f"The poisson loss needs targets of 0 or more, but the target is negative in "
-                f"{counted(negative, 'row')}."
-            )
+    def outside_range(self, y: Array) -> Array:
+        return y < 0
 
     def best_constant(self, y: Array, weights: Array) -> Array:
         mean = weighted_mean(y, weights)
@@ -197,16 +193,13 @@ class Gamma(Loss):
     tasks = ("regression",)
     smooth = is_likelihood = has_dispersion = True
     link_name, variance_power = "log", 2.0
+    range_words = "above 0", "0 or negative"
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         return y * ad.exp(-z) + z
 
-    def check_targets(self, y: Array) -> None:
-        if len(rows := np.flatnonzero((y <= 0).any(axis=1))):
-            raise ValueError(
-                f"The gamma loss needs targets above 0, but the target is 0 or negative in "
-                f"{counted(len(rows), 'row')}."
-            )
+    def outside_range(self, y: Array) -> Array:
+        return y <= 0
 
     def best_constant(self, y: Array, weights: Array) -> Array:
         return np.log(weighted_mean(y, weights))

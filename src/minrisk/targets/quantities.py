@@ -37,7 +37,9 @@ class Quantities(Target):
 
     def code(self, part: Part, survey: Survey) -> Coded:
         y = self.read(part)
-        self.loss.check_targets(y if part.weights.all() else y[part.weights > 0])
+        counts: Array | slice = slice(None) if part.weights.all() else part.weights > 0
+        self.loss.check_range(y[counts], part.positions[counts])
+        self.loss.check_targets(y[counts])
         if part.exposure is not None:
             self.loss.check_exposure()
             if impossible := int(y[(part.exposure == 0) & (part.weights > 0)].any(axis=1).sum()):
@@ -94,6 +96,7 @@ class Quantities(Target):
                 "A model file holds no code, so the gain is in squared error, and not in the "
                 "loss that the model was trained on."
             )
+        self.loss.check_range(y, part.positions)
         self._scoring_loss.check_targets(y)
         return y
 

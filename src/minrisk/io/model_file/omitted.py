@@ -13,6 +13,7 @@ def stand_in(value: Any) -> Any:
     """What to save for the user's own function or piece, or None if prediction would need it."""
     omitted = Omitted(getattr(value, "__name__", type(value).__name__))
     if isinstance(value, Loss):
-        plain = value.has_the_link_of(Loss()) and not value.coupled and value.name == Loss.name
-        return FunctionLoss(omitted) if plain else None
+        kept = FunctionLoss(omitted, value.link_name, value.variance_power)
+        plain = value.has_the_link_of(kept) and not value.coupled and value.name == Loss.name
+        return kept if plain else None
     return omitted if isinstance(value, Regularizer | Solver) or callable(value) else None

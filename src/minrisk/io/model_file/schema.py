@@ -98,7 +98,7 @@ RECORDS = {
     "intervals": _record(Intervals, "noises levels quantiles rows groups", of_counts="whole"),
     "noise": _record(Noise, "columns lows highs weights", log_level="level"),
     "own_code": _record(Omitted, "name"),
-    "own_loss": _record(FunctionLoss, "function"),
+    "own_loss": _record(FunctionLoss, "function variance_power", link="link_name"),
 }
 
 # Public pieces are kept by their public arguments.

@@ -106,7 +106,7 @@ def certify(
         magnitudes = np.abs(u)
         return (
             chunk.mean(loss.derivatives(chunk.y, scores, 0, often=loss.asymptotic)[0]),
-            chunk.mean(_fenchel(loss, chunk.y, u, scores)),
+            chunk.mean(loss.fenchel(chunk.y, u, scores)),
             Largest(overshoot),
             chunk.gather(u),
             chunk.mean(magnitudes),
@@ -137,13 +137,6 @@ def certify(
         gain = dual_gain(penalty, sums.value + np.vdot(slopes, weights), slopes, weights, overshoot)
     gap = max(objective - problem.floor - gain, 0.0)
     return Certificate(objective, mean_loss, float(gap), roundings[0] + ROUNDING * reach, sums)
-
-
-def _fenchel(loss: Loss, y: Array, u: Array, scores: Array) -> Array:
-    products = u * scores
-    if loss.coupled:
-        products = products.sum(axis=1, keepdims=True)
-    return np.asarray(products - loss.conjugate(y, u))
 
 
 def dual_gain(

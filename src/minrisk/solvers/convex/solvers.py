@@ -42,7 +42,7 @@ class Exact(Solver):
         if problem.restraints:
             return "one norm as its regularizer, with or without Bounds"
         takes = self.takes(problem.hypothesis, problem.loss)
-        return None if takes else "a linear hypothesis and a built-in loss"
+        return None if takes else "a linear hypothesis, and a loss that is built in or smooth"
 
     @np.errstate(all="ignore")
     def solve(self, problem: Problem, controls: Controls) -> Solution:
