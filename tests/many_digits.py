@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from problems import DELTA, POWER, Q
+from problems import DELTA, DISPERSION, POWER, Q
 
 DIGITS = 70
 exact = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
@@ -46,6 +46,11 @@ def _loss(name, y, z, blur):
         up, down = 2 - Decimal(POWER), Decimal(POWER) - 1
         rise, fall = (np.exp(np.clip(k * z, -1000 * ONE, 10_000 * ONE)) for k in (up, -down))
         return rise / up + y * fall / down, rise - y * fall, up * rise + down * y * fall
+    if name == "negative_binomial":
+        d = Decimal(DISPERSION)
+        values, slopes, curvatures = _loss("logistic", -ONE, z + d.ln(), blur)
+        size = y + 1 / d
+        return None if blur else size * values - y * z, size * slopes - y, size * curvatures
     if name == "shares":
         values, slopes, curvatures = _loss("logistic", -ONE, z, blur)
         return None if blur else values - y * z, slopes - y, curvatures

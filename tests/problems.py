@@ -7,8 +7,10 @@ from scipy.special import logsumexp
 import minrisk as mr
 from minrisk.losses import LOSSES
 
-Q, DELTA, POWER = 0.3, 0.7, 1.4
-TRAINABLE = [name for name, loss in LOSSES.items() if loss.tasks]
+Q, DELTA, POWER, DISPERSION = 0.3, 0.7, 1.4, 0.5
+# The ordinal loss codes its targets in a way of its own, and has its own tests.
+REGISTERED = [name for name, loss in LOSSES.items() if not loss.is_ordinal]
+TRAINABLE = [name for name in REGISTERED if LOSSES[name].tasks]
 SMOOTH = [name for name in TRAINABLE if LOSSES[name].smooth]
 
 FORMULAS = {
@@ -22,6 +24,9 @@ FORMULAS = {
     "gamma": lambda y, z: y / np.exp(z) + z,
     "tweedie": lambda y, z: (
         np.exp(z) ** (2 - POWER) / (2 - POWER) - y * np.exp(z) ** (1 - POWER) / (1 - POWER)
+    ),
+    "negative_binomial": lambda y, z: (
+        (y + 1 / DISPERSION) * np.log(1 + DISPERSION * np.exp(z)) - y * z
     ),
     "shares": lambda y, z: np.logaddexp(0, z) - y * z,
     "logistic": lambda y, z: np.logaddexp(0, -y * z),
@@ -42,6 +47,9 @@ CVXPY_FORMULAS = {
     "tweedie": lambda y, z: (
         cp.exp((2 - POWER) * z) / (2 - POWER) + cp.multiply(y / (POWER - 1), cp.exp(z - POWER * z))
     ),
+    "negative_binomial": lambda y, z: (
+        cp.multiply(y + 1 / DISPERSION, cp.logistic(z + np.log(DISPERSION))) - cp.multiply(y, z)
+    ),
     "shares": lambda y, z: cp.logistic(z) - cp.multiply(y, z),
     "logistic": lambda y, z: cp.logistic(-cp.multiply(y, z)),
     "softmax": lambda y, z: cp.log_sum_exp(z, axis=1) - cp.sum(cp.multiply(y > 0, z), axis=1),
@@ -52,7 +60,7 @@ CVXPY_FORMULAS = {
 
 
 def loss_named(name):
-    given = mr.Quantile(Q), mr.Huber(DELTA), mr.Tweedie(POWER)
+    given = mr.Quantile(Q), mr.Huber(DELTA), mr.Tweedie(POWER), mr.NegativeBinomial(DISPERSION)
     return {loss.name: loss for loss in given}.get(name) or LOSSES[name]()
 
 
@@ -72,6 +80,8 @@ def sample(name, rng, rows=80, columns=4, outputs=None):
     signal = X @ rng.normal(size=(columns, outputs)) / np.sqrt(columns) + 0.3
     if name == "poisson":
         targets = rng.poisson(np.exp(signal / 2)).astype(float)
+    elif name == "negative_binomial":
+        targets = rng.poisson(rng.gamma(2, np.exp(signal / 2))).astype(float)
     elif name == "gamma":
         targets = rng.gamma(4, np.exp(signal / 2) / 4)
     elif name == "tweedie":

@@ -24,7 +24,7 @@ _NAMES_BY_MODULE = {
     "io.export": ["to_onnx"],
     "io.model_file": ["save"],
     "io.tables": ["read_table"],
-    "losses": ["Huber", "Loss", "Quantile", "Tweedie"],
+    "losses": ["Huber", "Loss", "NegativeBinomial", "Ordinal", "Quantile", "Tweedie"],
     "problem": ["Result"],
     "regularizers": ["L1", "L2", "ElasticNet", "GroupLasso", "Bounds"],
     "regularizers.augmentation": ["Augment", "ImageFlip", "ImageShift", "InputNoise"],
@@ -69,6 +69,8 @@ if TYPE_CHECKING:
     from minrisk.io.tables import read_table as read_table
     from minrisk.losses import Huber as Huber
     from minrisk.losses import Loss as Loss
+    from minrisk.losses import NegativeBinomial as NegativeBinomial
+    from minrisk.losses import Ordinal as Ordinal
     from minrisk.losses import Quantile as Quantile
     from minrisk.losses import Tweedie as Tweedie
     from minrisk.model import Model as Model

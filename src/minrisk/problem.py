@@ -14,6 +14,8 @@ from minrisk.design import Design
 from minrisk.design.rows import Rows
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import Loss
+from minrisk.losses.estimable import Estimable
+from minrisk.losses.shifted import Shifted
 from minrisk.regularizers import Constraint, ConvexPenalty, Penalty, Restraints
 
 Status: TypeAlias = Literal["optimal", "no_minimizer", "max_iter", "completed", "early_stopped"]
@@ -37,6 +39,8 @@ class Problem:
     output_unit: float = 1.0
     # A constraint on each weight, which stays as it is while the penalty is tuned.
     bounds: ConvexPenalty | None = None
+    # If parameters of the loss are to be estimated too: the loss without offsets, as it stands.
+    estimate: Estimable | None = None
 
     @property
     def penalties(self) -> tuple[ConvexPenalty, ...]:
@@ -112,9 +116,16 @@ class Problem:
         """The problem with another penalty and no constraint, keeping what they do not affect."""
         return self._keeping_scale(replace(self, penalty=penalty, constraint=None))
 
+    def with_estimate(self, estimate: Estimable) -> Problem:
+        """With other parameters in its loss, and the same scale."""
+        loss = Shifted(estimate) if self.rows.has_offsets else estimate
+        changed = replace(self, loss=loss, estimate=estimate)
+        vars(changed).update(null=self.null)
+        return changed
+
     def on(self, design: Design) -> Problem:
         """With the same targets and scale, for columns that are cut or weighted otherwise."""
-        return self._keeping_scale(replace(self, rows=Rows(design, self.rows.y)))
+        return self._keeping_scale(replace(self, rows=self.rows.on(design)))
 
     def _keeping_scale(self, changed: Problem) -> Problem:
         vars(changed).update(best_intercept=self.best_intercept, floor=self.floor, null=self.null)
@@ -124,7 +135,9 @@ class Problem:
         """The penalized problem in which all other columns have the weight 0."""
         rows, penalty = self.rows.select_columns(columns), self.penalty.select_columns(columns)
         bounds = self.bounds and self.bounds.select_columns(columns)
-        return Problem(self.hypothesis, self.loss, penalty, rows, bounds=bounds)
+        return Problem(
+            self.hypothesis, self.loss, penalty, rows, bounds=bounds, estimate=self.estimate
+        )
 
     def scale_columns(self, factors: Array) -> Problem:
         """With each column multiplied by a factor. The bounds allow the same models as before."""
@@ -160,7 +173,7 @@ class Problem:
 
     def constant_loss(self, score: Array) -> float:
         def loss_of(y: Array) -> Array:
-            return self.loss.values(y, np.broadcast_to(score, y.shape))
+            return self.loss.values(y, np.broadcast_to(score, (len(y), self.rows.outputs)))
 
         return self.rows.mean_over_targets(loss_of)
 
@@ -237,6 +250,10 @@ class Solution:
     progress: Progress | None = None
     # If the solver chose it: the hypothesis that these are the parameters of.
     hypothesis: Hypothesis | None = None
+    # If its parameters were estimated: the loss that has them.
+    estimate: Estimable | None = None
+    # If the solver has them: some rows' numbers, and their scores from members that left them out.
+    unseen: tuple[Array, Array] | None = None
 
     @property
     def members(self) -> tuple[Parameters, ...]:

@@ -70,6 +70,11 @@ def check(model, X):
         (mr.Regressor(loss=lambda y, z: (y - z) ** 2, solver=BRIEF), lambda z: z[:, None]),
         (mr.Regressor("mlp", max_iter=3), lambda z: 1e6 * np.column_stack([z, z**2])),
         *((mr.Regressor(mr.MLP((5, 4), name), solver=BRIEF), lambda z: z) for name in ACTIVATIONS),
+        (mr.Regressor(loss="logistic"), lambda z: np.clip(z, 0, 1)),
+        (mr.Regressor(loss="negative_binomial"), lambda z: np.round(np.abs(z))),
+        (mr.Regressor(loss=mr.Quantile([0.4, 0.5, 0.6]), regularizer=None), lambda z: z),
+        (mr.Classifier(loss="ordinal"), lambda z: np.digitize(z, [0, 1, 2])),
+        (mr.Classifier("mlp", "ordinal", max_iter=3), lambda z: z > 1),
         (mr.Classifier(), lambda z: z > 1),
         (mr.Classifier(loss="softmax"), lambda z: 0.5 + (z > 1)),
         (mr.Classifier(loss="hinge"), lambda z: np.digitize(z, [0, 2])),
@@ -161,3 +166,10 @@ DAYS = [datetime.date(2024, 1, day) for day in (1, 2)]
 def test_what_cannot_be_exported_is_named(model, cells, y, message):
     with pytest.raises(ValueError, match=message):
         mr.to_onnx(model.fit(pl.DataFrame({"c": cells}), y))
+
+
+def test_remembered_offsets_and_exposure_are_inputs(rng):
+    X = pl.DataFrame(rng.uniform(0.5, 2, (80, 3)), ["x", "years", "known"])
+    y = rng.poisson(2, 80)
+    check(mr.Regressor("linear", "poisson", None).fit(X, y, exposure="years", offset="known"), X)
+    check(mr.Classifier(regularizer=None).fit(X, y > 1, offset="known"), X)

@@ -3,9 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
-from minrisk.losses import LOSSES, kernels
+from minrisk.losses import kernels
 from minrisk.losses.base import KERNEL_ROWS
-from problems import SMOOTH
+from problems import SMOOTH, loss_named
 
 EDGES = [0, -0.0, 1, np.inf, -np.inf, np.nan, -745, -720, 709.7, 710, 5e-324, 1e-310, 1e308]
 PEERS = {
@@ -31,7 +31,7 @@ def test_kernels_are_within_three_units_of_the_last_place(name, rng):
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("name", SMOOTH)
 def test_many_rows_at_once_give_what_few_do(name, order, rng):
-    loss, z = LOSSES[name](), np.asarray(5 * rng.normal(size=(KERNEL_ROWS, 3)), order=order)
+    loss, z = loss_named(name), np.asarray(5 * rng.normal(size=(KERNEL_ROWS, 3)), order=order)
     y = 2 * np.eye(3)[rng.integers(3, size=len(z))] - 1
     y = y if "classification" in loss.tasks else y + 1.5
     whole, few = loss.expand(y, z), loss.expand(y[:500], z[:500])

@@ -6,9 +6,8 @@ from numpy.testing import assert_allclose
 
 import minrisk as mr
 from minrisk import autodiff as ad
-from minrisk.losses import LOSSES
 from minrisk.losses.base import FEW_ENTRIES
-from problems import FORMULAS, SMOOTH, TRAINABLE, loss_named, sample
+from problems import FORMULAS, REGISTERED, SMOOTH, TRAINABLE, loss_named, sample
 
 
 def targets_and_scores(name, rng):
@@ -16,7 +15,7 @@ def targets_and_scores(name, rng):
     return targets, 2 * rng.normal(size=targets.shape)
 
 
-@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("name", REGISTERED)
 def test_values_follow_the_formula(name, rng):
     y, z = targets_and_scores(name, rng)
     assert_allclose(loss_named(name).values(y, z), FORMULAS[name](y, z))

@@ -1,5 +1,6 @@
-"""Reads what comes beside X, with a value for each row: targets, groups, exposure and time."""
+"""Reads what comes beside X, with a value for each row: targets, groups, offsets and so on."""
 
+import sys
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -7,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from minrisk.arrays import Array
-from minrisk.encoding import as_table
-from minrisk.encoding.matching import by_name
+from minrisk.encoding import Table, as_table
+from minrisk.encoding.matching import by_name, find_columns
 from minrisk.encoding.matrix import read_numeric
 from minrisk.encoding.table import with_none
-from minrisk.errors import counted, listing
+from minrisk.errors import counted, listing, rows_named
 from minrisk.warning import in_turn, warn
 
 # Fractional labels are taken for a measurement once there are more kinds than this.
@@ -48,6 +49,8 @@ def checked_targets(y: Any, rows: int) -> Any:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise TypeError("The target y must be dense, not sparse.")
+    if type(y).__name__ == "Categorical" and y.ordered:
+        y = sys.modules["pandas"].Series(y)  # An array would lose a Categorical's order.
     y = y if has_names(y) and hasattr(y, "shape") else as_given(y)
     if len(y.shape) not in (1, 2) or y.shape[0] != rows or 0 in y.shape:
         raise ValueError(f"X has {counted(rows, 'row')}, but y has shape {y.shape}.")
@@ -125,11 +128,55 @@ def read_groups(groups: Any, rows: int) -> tuple[Array, Array]:
 
 
 def read_exposure(exposure: Any, rows: int) -> Array:
-    values = np.asarray(exposure, dtype=np.float64)
+    values = _as_numbers("exposure", exposure)
     values = np.full(rows, _one_each("exposure", values, rows) if values.ndim else values)
-    if wrong := int((~(np.isfinite(values) & (values >= 0))).sum()):
-        raise ValueError(f"exposure is negative, missing or infinite in {counted(wrong, 'row')}.")
+    _refuse("exposure is negative, missing or infinite", ~(np.isfinite(values) & (values >= 0)))
     return values
+
+
+def read_offset(offset: Any, rows: int) -> Array:
+    """With one column, or one for each output."""
+    values = _as_numbers("offset", offset)
+    if values.ndim != 2 or len(values) != rows:
+        values = np.full(rows, _one_each("offset", values, rows) if values.ndim else values)
+    values = values.reshape(rows, -1) if rows else np.empty((0, 1))
+    _refuse("offset is missing or infinite", ~np.isfinite(values).all(axis=1))
+    return values
+
+
+def read_column(table: Table, name: str) -> tuple[int, Array]:
+    """Its position and its cells."""
+    (j,) = find_columns(name, [table.label(j) for j in range(table.shape[1])])
+    return j, np.fromiter(table.cells(j), object, table.shape[0])
+
+
+def has_column(X: Any, name: str) -> bool:
+    """X may be lazy."""
+    if hasattr(type(X), "collect_schema"):
+        return name in X.collect_schema().names()
+    return name in (nw.from_native(X).columns if is_frame(X) else getattr(X, "columns", ()))
+
+
+def declared_order(y: Any) -> list[Any] | None:
+    """The levels of a target whose type orders them."""
+    if not has_names(y):
+        return None
+    table = as_table(
+        y if is_frame(y) else nw.from_native(y, series_only=True).to_frame().to_native()
+    )
+    return table.order(0) if table.storage(0) == "ordered" else None
+
+
+def _as_numbers(role: str, values: Any) -> Array:
+    try:
+        return np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{role} must hold numbers: {error}.") from None
+
+
+def _refuse(fault: str, marked: Any) -> None:
+    if len(rows := np.flatnonzero(marked)):
+        raise ValueError(f"{fault} in {counted(len(rows), 'row')}: {rows_named(rows + 1)}.")
 
 
 def read_time(time: Any, rows: int) -> Array:

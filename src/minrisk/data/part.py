@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -26,8 +26,11 @@ READERS: dict[str, Callable[[Any, int], Any]] = {
     "sample_weight": check_weights,
     "groups": columns.read_groups,
     "exposure": columns.read_exposure,
+    "offset": columns.read_offset,
     "time": columns.read_time,
 }
+# A model remembers the names of the columns that hold these.
+REMEMBERED = ("sample_weight", "exposure", "offset")
 BY_ROW = ("X", "y", *READERS, "rows", "keys")
 
 
@@ -41,6 +44,7 @@ class Part:
     # Numbered from 0.
     groups: Array | None = None
     exposure: Array | None = None
+    offset: Array | None = None
     time: Array | None = None
     # If they were taken from a table in memory: their positions in it.
     rows: Array | None = None
@@ -50,6 +54,8 @@ class Part:
     position: int = 0
     # Of a whole table: what the user calls each group.
     group_labels: Sequence[Any] = ()
+    # The names of the columns that weights, exposure or offsets were taken from, by that role.
+    roles: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, X: Any, y: Any, inputs: Collection[str] = (), **extras: Any) -> Part:
@@ -57,15 +63,14 @@ class Part:
 
         A named column leaves X, unless it holds the time or is among the `inputs`.
         """
-        table, known, taken = as_table(X), dict[str, Any](), set()
+        table, known, taken = as_table(X), dict[str, Any](roles=_roles(extras)), set()
         count, X = table.shape[0], X if columns.is_frame(X) else table.native
         mention_other_orders(X=X, y=y, **extras)
         for role, given in extras.items():
             if isinstance(given, str):
-                (j,) = find_columns(given, [table.label(j) for j in range(table.shape[1])])
+                j, given = columns.read_column(table, given)
                 stays = role == "time" or table.label(j) in inputs
                 taken |= set() if stays else {j}
-                given = np.fromiter(table.cells(j), object, count)
             known[role] = None if given is None else READERS[role](given, count)
         if known.get("groups") is not None:
             known["group_labels"], known["groups"] = known["groups"]
@@ -96,11 +101,14 @@ class Part:
         )
         if weights is not None and not weights.any():
             return None
+        offset = known.get("offset")
         part = cls(
             known["X"],
             None if known.get("y") is None else columns.checked_targets(known["y"], count),
             None if weights is None else check_weights(weights, count),
             exposure=None if exposure is None else columns.read_exposure(exposure, count),
+            offset=None if offset is None else columns.read_offset(offset, count),
+            roles=_roles(given),
             keys=_keys(known.get("groups"), count, position, seed),
             position=position,
         )
@@ -109,10 +117,11 @@ class Part:
     @classmethod
     def joined(cls, parts: Sequence[Part], *, has_groups: bool) -> Part:
         """Partitions as one table."""
-        names = ("X", "y", "sample_weight", "exposure", "keys")
+        names = ("X", "y", "sample_weight", "exposure", "offset", "keys")
         known = {name: _stacked([getattr(part, name) for part in parts]) for name in names}
         keys = known.pop("keys")
-        return cls(**known, groups=np.unique(keys, return_inverse=True)[1] if has_groups else None)
+        groups = np.unique(keys, return_inverse=True)[1] if has_groups else None
+        return cls(**known, groups=groups, roles=parts[0].roles)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Part, tuple(_picklable(getattr(self, one.name)) for one in fields(self))
@@ -218,6 +227,10 @@ def with_columns_taken(given: dict[str, Any], inputs: Collection[str] = ()) -> d
         known[role] = column.to_native()
         taken.update(j for j in places if frame.columns[j] not in inputs)
     return known | {"X": _without(given["X"], taken)}
+
+
+def _roles(given: Mapping[str, Any]) -> dict[str, str]:
+    return {role: given[role] for role in REMEMBERED if isinstance(given.get(role), str)}
 
 
 def is_name(given: Any) -> bool:

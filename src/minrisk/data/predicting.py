@@ -8,33 +8,36 @@ import numpy as np
 
 from minrisk.data import lazy
 from minrisk.data.dataset import Dataset
+from minrisk.data.part import Part
 from minrisk.encoding.surprises import gathered
 from minrisk.threads import Team
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """`predict` takes X and an exposure. `empty` is its result for no rows: an array, or a pair."""
+    """`predict` takes X, and by name any exposure or offset. `empty` is its result for no rows."""
 
-    predict: Callable[[Any, Any], Any]
+    predict: Callable[..., Any]
     empty: Any
 
-    def __call__(self, X: Any, exposure: Any = None) -> Any:
-        if not X.shape[0]:
-            return self.empty
-        return self.predict(X, X[exposure] if isinstance(exposure, str) else exposure)
+    def __call__(self, X: Any, **extras: Any) -> Any:
+        return self.predict(X, **extras) if X.shape[0] else self.empty
 
     def of_lazy_rows(
-        self, X: Any, exposure: Any, memory: float | str | None, inputs: Collection[str]
+        self, X: Any, extras: dict[str, Any], memory: float | str | None, inputs: Collection[str]
     ) -> Any:
         """A Dask collection gives a lazy Dask array, and a LazyFrame a NumPy array."""
         if lazy.is_dask(X):
             from minrisk.data.from_dask import lazily
 
-            return lazily(self, X, self.empty, exposure=exposure)
+            return lazily(self, X, self.empty, **extras)
+
+        def of_part(part: Part) -> Any:
+            return self(part.X, **{role: getattr(part, role) for role in extras})
+
         with gathered():
-            data = Dataset.streamed(X, memory, 0, inputs, to_predict=True, exposure=exposure)
-            results = [*data.parts.each(lambda part: self(part.X, part.exposure), Team())]
+            data = Dataset.streamed(X, memory, 0, inputs, to_predict=True, **extras)
+            results = [*data.parts.each(of_part, Team())]
         results = results or [self.empty]
         if isinstance(self.empty, tuple):
             return tuple(map(np.concatenate, zip(*results, strict=True)))

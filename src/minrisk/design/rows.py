@@ -55,18 +55,24 @@ class Chunk:
 
 
 class Rows:
-    """Encoded columns, and targets `y` with a column per output."""
+    """Encoded columns, and targets `y` with a column per output.
+
+    With `has_offsets`, `y` has as many columns again, with what is added to each score.
+    """
 
     # If so, there is no `X`, `y` or weights, and nothing that takes or gives a value per row.
     is_streamed = False
 
-    def __init__(self, design: Design, y: Array) -> None:
-        self.design, self.y = design, y
+    def __init__(self, design: Design, y: Array, has_offsets: bool = False) -> None:
+        self.design, self.y, self.has_offsets = design, y, has_offsets
 
     @classmethod
-    def of(cls, X: Matrix, y: Array, normalised_weights: Array, team: Team) -> Rows:
+    def of(
+        cls, X: Matrix, y: Array, normalised_weights: Array, team: Team, has_offsets: bool = False
+    ) -> Rows:
         """The weights are positive, and multiply the losses. Without exposure they sum to 1."""
-        return cls(Design(X, normalised_weights, y.shape[1], team), y)
+        outputs = y.shape[1] // (1 + has_offsets)
+        return cls(Design(X, normalised_weights, outputs, team), y, has_offsets)
 
     @property
     def X(self) -> Matrix:
@@ -90,7 +96,14 @@ class Rows:
 
     @property
     def outputs(self) -> int:
-        return int(self.y.shape[1])
+        return int(self.y.shape[1]) // (1 + self.has_offsets)
+
+    def places_of(self, outputs: Array | list[int]) -> Array:
+        """The columns of `y` that belong to some outputs."""
+        return np.add.outer([0, self.outputs][: 1 + self.has_offsets], outputs).ravel()
+
+    def on(self, design: Design) -> Rows:
+        return Rows(design, self.y, self.has_offsets)
 
     def reduce(self, function: Callable[[Chunk], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Apply a function to every chunk, and add up its results item by item, in order."""
@@ -106,7 +119,7 @@ class Rows:
     def coarse(self) -> Rows:
         """In fewer chunks, for a reduction whose result is a Hessian."""
         is_same = self.is_streamed or self.design.coarse is self.design
-        return self if is_same else Rows(self.design.coarse, self.y)
+        return self if is_same else self.on(self.design.coarse)
 
     def collect(self, function: Callable[[Chunk], Array]) -> Array:
         """Join a function's results for each chunk's rows."""
@@ -137,7 +150,7 @@ class Rows:
 
     def with_targets(self, function: Callable[[Array], Array]) -> Rows:
         """With a function of each row's targets in their place."""
-        return Rows(self.design, function(self.y))
+        return Rows(self.design, function(self.y), self.has_offsets)
 
     def less(self, offset: Callable[[Matrix], Array]) -> Rows:
         """With a function of each row's columns taken off its targets."""
@@ -148,22 +161,24 @@ class Rows:
         bounds = self.X.min(axis=0), self.X.max(axis=0)
         return np.array([as_dense(bound, np.float64).ravel() for bound in bounds])
 
-    def select_output(self, output: int) -> Rows:
-        return self.with_targets(lambda y: y[:, [output]])
+    def select_outputs(self, outputs: Array | list[int]) -> Rows:
+        places = self.places_of(outputs)
+        return self.with_targets(lambda y: y[:, places])
 
     def scale_columns(self, factors: Array) -> Rows:
         scaled = self.X * factors
         return self.with_columns(scaled.tocsr() if self.design.is_sparse else scaled)
 
     def select_columns(self, columns: Array) -> Rows:
-        return Rows(self.design.select_columns(columns), self.y)
+        return self.on(self.design.select_columns(columns))
 
     def with_columns(self, X: Matrix) -> Rows:
-        return Rows.of(X, self.y, self.normalised_weights, self.team)
+        return Rows.of(X, self.y, self.normalised_weights, self.team, self.has_offsets)
 
     def select_rows(self, rows: Array) -> Rows:
         """Their weights grow, to sum to what those of all rows do."""
         normalised_weights = self.normalised_weights[rows] * (
             self.normalised_weights.sum() / self.normalised_weights[rows].sum()
         )
-        return Rows.of(self.design.stored[rows], self.y[rows], normalised_weights, self.team)
+        X, y = self.design.stored[rows], self.y[rows]
+        return Rows.of(X, y, normalised_weights, self.team, self.has_offsets)

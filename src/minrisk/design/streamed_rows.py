@@ -17,7 +17,7 @@ from minrisk.partitions import Partitions
 from minrisk.threads import Team
 
 # A slab's targets are summed up as the means of this many ranges of equal weight.
-TARGET_BINS = 64
+TARGET_BINS, MOST_CLASSES = 64, 1000
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Slab:
     y: Array
     weights: Array
     keys: Array
+    has_offsets: bool = False
     # If so, consecutive rows are a random sample, which on disk is far quicker to read.
     is_shuffled: bool = False
 
@@ -39,11 +40,12 @@ class Slab:
         X, y, weights, keys = zip(*(slab._arrays for slab in slabs), strict=True)
         is_sparse = any(map(sparse.issparse, X))
         rows = sparse.vstack(list(map(sparse.csr_array, X)), "csr") if is_sparse else np.vstack(X)
-        return cls(rows, np.vstack(y), np.concatenate(weights), np.concatenate(keys))
+        others = np.vstack(y), np.concatenate(weights), np.concatenate(keys)
+        return cls(rows, *others, slabs[0].has_offsets)
 
     def take(self, rows: Array | slice) -> Slab | None:
         X, y, weights, keys = (values[rows] for values in self._arrays)
-        return Slab(X, y, weights, keys) if len(y) else None
+        return Slab(X, y, weights, keys, self.has_offsets) if len(y) else None
 
     def scaled(self, factor: float) -> Slab:
         return replace(self, weights=self.weights * factor)
@@ -67,12 +69,17 @@ class Slab:
         return np.random.default_rng(len(self.y)).permutation(len(self.y))
 
     def digest(self) -> _Digest:
-        return _Digest.of(np.asarray(self.y), np.asarray(self.weights))
+        y, weights = np.asarray(self.y), np.asarray(self.weights)
+        if not self.has_offsets:
+            return _Digest.of(y, weights)
+        y, offsets = np.hsplit(y, 2)
+        return replace(_Digest.of(y, weights), offsets=weights @ offsets / weights.sum())
 
     def rows(self, team: Team | None = None) -> Rows:
         # A plain view spares each operation the overhead of a mapped array.
         X = self.X if sparse.issparse(self.X) else np.asarray(self.X)
-        return Rows.of(X, np.asarray(self.y), np.asarray(self.weights), team or Team())
+        y, weights = np.asarray(self.y), np.asarray(self.weights)
+        return Rows.of(X, y, weights, team or Team(), self.has_offsets)
 
 
 class StreamedDesign(Design):
@@ -91,9 +98,11 @@ class StreamedRows(Rows):
     is_streamed = True
     design: StreamedDesign
 
-    def __init__(self, design: StreamedDesign, shape: tuple[int, int, int]) -> None:
+    def __init__(
+        self, design: StreamedDesign, shape: tuple[int, int, int], has_offsets: bool
+    ) -> None:
         """`shape` counts the rows, columns and outputs."""
-        self.design, self.shape = design, shape
+        self.design, self.shape, self.has_offsets = design, shape, has_offsets
 
     @classmethod
     def over(cls, slabs: Partitions, team: Team, total: float | None = None) -> StreamedRows | None:
@@ -104,13 +113,17 @@ class StreamedRows(Rows):
         count, own, (columns, *_), digest = sums
         growth = 1.0 if total is None else total / own
         slabs = slabs if total is None else slabs.map(lambda slab, _: slab.scaled(growth))
-        rows = cls(StreamedDesign(slabs, total or own, team), (count, columns, digest.y.shape[1]))
+        design, shape = (
+            StreamedDesign(slabs, total or own, team),
+            (count, columns, digest.y.shape[1]),
+        )
+        rows = cls(design, shape, digest.offsets is not None)
         rows._digest = replace(digest, weights=digest.weights * growth)
         return rows
 
     def __getstate__(self) -> dict[str, Any]:
         """A function that goes to the workers may refer to its problem, but takes no rows along."""
-        return {"shape": self.shape}
+        return {"shape": self.shape, "has_offsets": self.has_offsets}
 
     @property
     def slabs(self) -> Partitions:
@@ -132,15 +145,19 @@ class StreamedRows(Rows):
         return self.slabs.reduce(lambda slab: slab.rows().reduce(function), self.team)
 
     def mean_over_targets(self, function: Callable[[Array], Array]) -> float:
-        if self._digest.is_exact:
+        if self._digest.is_exact and not self.has_offsets:
             return float((self._digest.weights @ function(self._digest.y)).sum())
         (mean,) = self.slabs.reduce(lambda s: (s.rows().mean_over_targets(function),), self.team)
         return float(mean)
 
     @property
     def targets(self) -> tuple[Array, Array]:
-        """Exact for classes, for labels and for means. A robust centre comes out close."""
-        return self._digest.y, self._digest.weights
+        """Exact for classes, for labels and for means. A robust centre comes out close.
+
+        So does a constant beside offsets, for which their mean stands.
+        """
+        y, offsets = self._digest.y, self._digest.offsets
+        return y if offsets is None else np.hstack([y, offsets + 0 * y]), self._digest.weights
 
     @cached_property
     def _digest(self) -> _Digest:
@@ -167,7 +184,8 @@ class StreamedRows(Rows):
         return outside, self._subset(lambda s: s.take((low <= s.keys) & (s.keys < high)))
 
     def with_targets(self, function: Callable[[Array], Array]) -> Rows:
-        shape = self.columns, function(np.zeros((1, self.outputs))).shape[1]
+        each = 1 + self.has_offsets
+        shape = self.columns, function(np.zeros((1, each * self.outputs))).shape[1] // each
         changed = self._mapped(lambda slab: replace(slab, y=function(slab.y)), *shape)
         known = vars(self.design).keys() & {"gram", "sizes", "means"}
         vars(changed.design).update({name: vars(self.design)[name] for name in known})
@@ -196,7 +214,7 @@ class StreamedRows(Rows):
     def _mapped(self, change: Callable[[Slab], Slab], columns: int, outputs: int) -> StreamedRows:
         slabs = self.slabs.map(lambda slab, _: change(slab))
         design = StreamedDesign(slabs, self.design.total, self.team)
-        return StreamedRows(design, (self.count, columns, outputs))
+        return StreamedRows(design, (self.count, columns, outputs), self.has_offsets)
 
 
 @dataclass(frozen=True)
@@ -206,10 +224,15 @@ class _Digest:
     y: Array
     weights: Array
     is_exact: bool = False
+    # Their mean, for each output.
+    offsets: Array | None = None
 
     @classmethod
     def of(cls, y: Array, weights: Array) -> _Digest:
         if not _are_signs(y):
+            if _are_few_classes(y):
+                totals = np.bincount(y[:, 0].astype(int), weights)
+                return cls(np.flatnonzero(totals)[:, None] + 0.0, totals[totals > 0], True)
             edges = np.linspace(0, weights.sum(), TARGET_BINS + 1)
             means = np.column_stack([_means_between(edges, column, weights) for column in y.T])
             return cls(means, np.full(TARGET_BINS, edges[1]))
@@ -226,7 +249,19 @@ class _Digest:
 
     def __add__(self, other: _Digest) -> _Digest:
         y, weights = np.vstack([self.y, other.y]), np.append(self.weights, other.weights)
-        return _Digest.of(y, weights) if _are_signs(y) else _Digest(y, weights)
+        is_exact = self.is_exact and other.is_exact
+        is_short = _are_signs(y) or (is_exact and _are_few_classes(y))
+        digest = _Digest.of(y, weights) if is_short else _Digest(y, weights)
+        digest = replace(digest, is_exact=is_exact and digest.is_exact)
+        if self.offsets is None or other.offsets is None:
+            return digest
+        totals = self.weights.sum(), other.weights.sum()
+        return replace(digest, offsets=np.average([self.offsets, other.offsets], 0, totals))
+
+
+def _are_few_classes(y: Array) -> bool:
+    """Whether the targets are like the numbers of ordered classes."""
+    return y.shape[1] == 1 and 0 <= y.min() <= y.max() < MOST_CLASSES and not (y % 1).any()
 
 
 def _are_signs(y: Array) -> bool:

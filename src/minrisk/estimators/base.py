@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from minrisk.arrays import Array
 from minrisk.data import Dataset, Part
 from minrisk.data.lazy import is_lazy
+from minrisk.data.part import REMEMBERED
 from minrisk.data.predicting import Predictor
 from minrisk.encoding import EncoderOptions
 from minrisk.estimators.attributes import FittedAttributes
@@ -92,7 +93,7 @@ class Estimator(FittedAttributes, BaseEstimator):  # type: ignore[misc]
     def _fit_a_copy(self, spec: Spec, rows: Part) -> Model:
         arguments = {name: getattr(spec, name) for name in ("cv", "intervals", "verbose")}
         twin = clone(self).set_params(**{k: v for k, v in arguments.items() if hasattr(self, k)})
-        extras = {name: getattr(rows, name) for name in ("sample_weight", "groups", "exposure")}
+        extras = {name: getattr(rows, name) for name in ("groups", *REMEMBERED)}
         given = {name: values for name, values in extras.items() if values is not None}
         return as_model(twin.fit(rows.X, rows.y, **given))
 
@@ -110,26 +111,32 @@ class Estimator(FittedAttributes, BaseEstimator):  # type: ignore[misc]
         spec.validate()
         if one_epoch and is_lazy(X):
             raise TypeError("X is lazy, and partial_fit needs its rows in memory.")
-        data = Dataset.of(X, y, memory=spec.memory, **extras)
         start = getattr(self, "model_", None) if spec.warm_start or one_epoch else None
+        extras = start.with_remembered(X, extras) if start and one_epoch else extras
+        data = Dataset.of(X, y, memory=spec.memory, **extras)
         model = fit(spec, data, start, one_epoch=one_epoch, classes=classes)
         # partial_fit keeps the encoding, and so also the spelling of the file that it came from.
         self.model_ = replace(model, conventions=start.conventions if start and one_epoch else {})
         return self
 
-    def _from_scores(self, X: Any, read: Callable[[Model, Array], Array]) -> Array:
+    def _from_scores(self, X: Any, offset: Any, read: Callable[[Model, Array], Array]) -> Array:
         """A function of the scores of rows that may be lazy."""
         model = as_model(self)
         if not is_lazy(X):
-            return read(model, model.scores(X))
-        light = model.for_predicting()
-        empty = read(model, np.empty((0, model.target.outputs)))
-        return self._lazily(X, None, lambda rows, _: read(light, light.scores(rows)), empty)  # type: ignore[no-any-return]
+            return read(model, model.shifted_scores(X, offset))
+        light, extras = model.for_predicting(), model.to_predict(X, offset=offset)
 
-    def _lazily(self, X: Any, exposure: Any, predict: Callable[[Any, Any], Any], empty: Any) -> Any:
-        model = self.model_
-        inputs = model.encoding.inputs.names or ()
-        return Predictor(predict, empty).of_lazy_rows(X, exposure, self.memory, inputs)
+        def of_rows(rows: Any, offset: Any) -> Array:
+            return read(light, light.shifted_scores(rows, offset))
+
+        empty = read(model, np.empty((0, model.target.outputs)))
+        return self._lazily(X, extras, of_rows, empty)  # type: ignore[no-any-return]
+
+    def _lazily(
+        self, X: Any, extras: dict[str, Any], predict: Callable[..., Any], empty: Any
+    ) -> Any:
+        inputs = self.model_.encoding.inputs.names or ()
+        return Predictor(predict, empty).of_lazy_rows(X, extras, self.memory, inputs)
 
     def _list_the_splits(self) -> None:
         """A generator can be neither read twice nor copied, so its list takes its place."""

@@ -171,6 +171,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         y: Any,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Learn from a table.
 
@@ -185,16 +186,23 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             A weight of 2 equals a repeated row. A string names a column of X.
         groups : array-like of shape (n_rows,) or str, optional
             Internal validation keeps the rows of each group together.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. The model remembers a column's name.
 
         Returns
         -------
         self
         """
-        return self._fit(X, _dense(y), sample_weight=sample_weight, groups=groups)
+        return self._fit(X, _dense(y), sample_weight=sample_weight, groups=groups, offset=offset)
 
     @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
     def partial_fit(
-        self, X: Any, y: Any, classes: Any = None, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Run one more epoch, on these rows. The first call fixes the encoding and the classes.
 
@@ -208,6 +216,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             All the classes, by default those in the first call's `y`.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. The model remembers a column's name.
 
         Returns
         -------
@@ -216,7 +226,9 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         if isinstance(self.class_weight, str):
             raise ValueError("partial_fit sees too few rows to balance classes. Give a dict.")
         labels = None if classes is None else read_labels(as_given(classes))[0]
-        return self._fit(X, _dense(y), one_epoch=True, classes=labels, sample_weight=sample_weight)
+        return self._fit(
+            X, _dense(y), one_epoch=True, classes=labels, sample_weight=sample_weight, offset=offset
+        )
 
     @property
     def classes_(self) -> Array:
@@ -233,67 +245,85 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         """The probability, or without any the score, at which the positive class is chosen."""
         return self.model_.target.threshold_in_use
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, offset: ArrayLike | None = None) -> Array:
         """The scores, whose largest decides.
 
         Parameters
         ----------
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
             It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. By default, it is in the column that `fit` was given.
 
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_classes)
             For two classes, one score that is positive for `classes_[1]`.
         """
-        return self._from_scores(X, lambda model, scores: model.target.decisions(scores))
+        return self._from_scores(X, offset, lambda model, scores: model.target.decisions(scores))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, offset: ArrayLike | None = None) -> Array:
         """The label with the largest score, unless there is a threshold.
 
         Parameters
         ----------
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
             It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. By default, it is in the column that `fit` was given.
 
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_labels)
             With several labels, 1 for each whose score is positive, and otherwise 0.
         """
-        return self._from_scores(X, lambda model, scores: model.target.predict(scores))
+        return self._from_scores(X, offset, lambda model, scores: model.target.predict(scores))
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Array:
         """A probability for each class or label. One-vs-all classes' are scaled to sum to 1.
 
         Parameters
         ----------
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
             It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. By default, it is in the column that `fit` was given.
 
         Returns
         -------
         ndarray of shape (n_rows, n_classes)
         """
-        return self._from_scores(X, lambda model, z: np.exp(model.target.log_probabilities(z)))
+        return self._from_scores(
+            X, offset, lambda model, z: np.exp(model.target.log_probabilities(z))
+        )
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: Any, offset: ArrayLike | None = None) -> Array:
         """The logarithm of `predict_proba`, finite for scores of any size.
 
         Parameters
         ----------
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
             It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. By default, it is in the column that `fit` was given.
 
         Returns
         -------
         ndarray of shape (n_rows, n_classes)
         """
-        return self._from_scores(X, lambda model, scores: model.target.log_probabilities(scores))
+        return self._from_scores(
+            X, offset, lambda model, scores: model.target.log_probabilities(scores)
+        )
 
-    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
         """The share of the rows that are predicted rightly: with several labels, in all of them.
 
         Parameters
@@ -305,13 +335,17 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             Beside a lazy X, it may be names of its columns.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. By default, it is in the column that `fit` was given.
 
         Returns
         -------
         float
         """
         model = as_model(self)
-        return accuracy(model, model.rows_to_score(X, _dense(y), sample_weight=sample_weight))
+        return accuracy(
+            model, model.rows_to_score(X, _dense(y), sample_weight=sample_weight, offset=offset)
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

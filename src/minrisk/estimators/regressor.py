@@ -1,5 +1,6 @@
 """The estimator for numeric targets."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from minrisk.arrays import Array
 from minrisk.data import Part
 from minrisk.data.lazy import is_lazy
 from minrisk.estimators.base import Estimator, trains_by_descent
-from minrisk.evaluation.single_scores import r2
+from minrisk.evaluation.single_scores import gain, r2
 from minrisk.fitting.calibration import with_intervals
 from minrisk.fitting.calibration.cross_validation import Unseen
 from minrisk.losses import LOSSES
@@ -152,6 +153,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Learn from a table.
 
@@ -165,14 +167,18 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
             A weight of 2 equals a repeated row. A string names a column of X.
         groups : array-like of shape (n_rows,) or str, optional
             Internal validation keeps the rows of each group together.
-        exposure : array-like of shape (n_rows,), optional
+        exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. The model remembers a column's name, as it does the exposure's.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, sample_weight=sample_weight, groups=groups, exposure=exposure)
+        return self._fit(
+            X, y, sample_weight=sample_weight, groups=groups, exposure=exposure, offset=offset
+        )
 
     @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
     def partial_fit(
@@ -181,6 +187,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         y: Any,
         sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Run one more epoch, on these rows. The first call fixes how columns are encoded.
 
@@ -192,14 +199,18 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
             The targets.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
-        exposure : array-like of shape (n_rows,), optional
+        exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. The model remembers a column's name, as it does the exposure's.
 
         Returns
         -------
         self
         """
-        return self._fit(X, y, one_epoch=True, sample_weight=sample_weight, exposure=exposure)
+        return self._fit(
+            X, y, one_epoch=True, sample_weight=sample_weight, exposure=exposure, offset=offset
+        )
 
     @property
     def has_exposure_(self) -> bool:
@@ -211,15 +222,19 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """The number of dimensions of the training targets, and so of the predictions."""
         return 1 if self.model_.target.is_flat else 2
 
-    def predict(self, X: Any, exposure: ArrayLike | None = None) -> Array:
+    def predict(
+        self, X: Any, exposure: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> Array:
         """Predict the targets. Without an exposure, a model that had one gives rates, and warns.
 
         Parameters
         ----------
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
             It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
-        exposure : array-like of shape (n_rows,), optional
+        exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. By default, it is in the column that `fit` was given.
 
         Returns
         -------
@@ -228,14 +243,16 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """
         model = as_model(self)
         if not is_lazy(X):
-            return model.predict(X, exposure)
-        if model.has_exposure and exposure is None:
-            model.mention_rates()
-            exposure = 1.0
-        return self._lazily(X, exposure, model.for_predicting().predict, self._of_no_rows())  # type: ignore[no-any-return]
+            return model.predict(X, exposure, offset)
+        extras = model.to_predict(X, exposure=exposure, offset=offset)
+        return self._lazily(X, extras, model.for_predicting().predict, self._of_no_rows())  # type: ignore[no-any-return]
 
     def predict_interval(
-        self, X: Any, coverage: float = 0.9, exposure: ArrayLike | None = None
+        self,
+        X: Any,
+        coverage: float = 0.9,
+        exposure: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> tuple[Array, Array]:
         """Bounds that hold a share of new targets, for rows that are like the training rows.
 
@@ -247,8 +264,10 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
             It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
         coverage : float, default=0.9
             The share of new targets that the intervals are to hold.
-        exposure : array-like of shape (n_rows,), optional
+        exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. By default, it is in the column that `fit` was given.
 
         Returns
         -------
@@ -256,9 +275,10 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """
         model = as_model(self)
         if not is_lazy(X):
-            return model.predict_interval(X, coverage, exposure)
+            return model.predict_interval(X, coverage, exposure, offset)
         light, empty = model.for_predicting(intervals=True), (self._of_no_rows(),) * 2
-        return self._lazily(X, exposure, lambda x, e: light.predict_interval(x, coverage, e), empty)  # type: ignore[no-any-return]
+        extras = model.with_remembered(X, {"exposure": exposure, "offset": offset})
+        return self._lazily(X, extras, partial(light.predict_interval, coverage=coverage), empty)  # type: ignore[no-any-return]
 
     def calibrate(
         self,
@@ -267,6 +287,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Set the intervals from the errors on rows that the model has not been fitted to.
 
@@ -278,19 +299,25 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
             The targets.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
-        exposure : array-like of shape (n_rows,), optional
+        exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
         groups : array-like of shape (n_rows,) or str, optional
             Internal validation keeps the rows of each group together.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. By default, it is in the column that `fit` was given.
 
         Returns
         -------
         self
         """
         model = as_model(self)
-        part = Part.of(X, y, sample_weight=sample_weight, exposure=exposure, groups=groups)
+        extras = model.with_remembered(X, {"exposure": exposure, "offset": offset})
+        part = Part.of(X, y, sample_weight=sample_weight, groups=groups, **extras)
+        model.require_an_offset(part.offset)
         outputs = np.prod(part.y.shape[1:])
-        if outputs != model.target.outputs or model.has_exposure != (exposure is not None):
+        if outputs != len(getattr(model.target, "centres", ())) or model.has_exposure != (
+            part.exposure is not None
+        ):
             raise ValueError("calibrate needs the same targets as fit, and an exposure if it had.")
         self.model_ = with_intervals(model, Unseen(part, model.scores(part.X)))
         return self
@@ -301,6 +328,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         y: Any,
         sample_weight: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> float:
         """R², the share of the target's variance that the predictions explain.
 
@@ -312,16 +340,24 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
             The targets. Beside a lazy X, they may be names of its columns.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
-        exposure : array-like of shape (n_rows,), optional
+        exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
+        offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
+            Is added to the scores. By default, it is in the column that `fit` was given.
 
         Returns
         -------
         float
-            For several targets, their mean.
+            For several targets, their mean. For several quantiles, the share of the best
+            constants' loss that they remove.
         """
         model = as_model(self)
-        return r2(model, model.rows_to_score(X, y, sample_weight=sample_weight, exposure=exposure))
+        return (gain if model.loss.levels else r2)(
+            model,
+            model.rows_to_score(
+                X, y, sample_weight=sample_weight, exposure=exposure, offset=offset
+            ),
+        )
 
     def _of_no_rows(self) -> Array:
         target = self.model_.target

@@ -77,7 +77,7 @@ def _leakage(trial: Trial) -> Iterator[Check]:
     truth = target.truth(training, quiet=True).reshape(training.count, -1)
     names = target.names or [f"y{k}" for k in range(truth.shape[1])]
     targets = dict(zip(names, 1 * truth.T, strict=True))
-    notices = leakage_notices(training.table, columns, targets, by_class=target.is_signs)
+    notices = leakage_notices(training.table, columns, targets, by_class=target.has_labels)
     yield from (Check(False, notice) for notice in notices)
     if not notices:
         yield Check(True, "No single column gives the target away.")

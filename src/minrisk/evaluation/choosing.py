@@ -80,7 +80,8 @@ def _by_folds(candidates: Mapping[str, Spec], data: Dataset, announce: Announcer
             losses[name] = np.inf
             continue
         part, target = unseen.part, model.target
-        outcomes = target.outcomes(unseen.scores, target.truth(part, quiet=True), part.exposure)
+        scores = target.shifted(unseen.scores, part.offset)
+        outcomes = target.outcomes(scores, target.truth(part, quiet=True), part.exposure)
         losses[name] = _loss_among(fitted, model, outcomes, part)
         if model.is_pending and folds.folds == FOLDS:
             scored[name] = unseen
@@ -124,7 +125,7 @@ def _fit(spec: Spec, data: Dataset) -> Model:
             spec = replace(spec, cv=LaterRows.by(ordered.time))
     spec = replace(spec, random_state=deepcopy(spec.random_state))
     if spec.own_fit and data.whole:
-        return replace(spec.own_fit(spec, data.whole), spec=spec)
+        return replace(spec.own_fit(spec, data.whole), spec=spec, roles=data.whole.roles)
     return fit(spec, data)
 
 
@@ -157,7 +158,7 @@ def _differ(models: Mapping[str, Model]) -> bool:
 
 
 def _goes_by_squared_error(model: Model) -> bool:
-    return not model.target.is_signs and (model.loss.quadratic or not model.loss.is_built_in)
+    return not model.target.has_labels and (model.loss.quadratic or not model.loss.is_built_in)
 
 
 def _loss_among(rivals: Mapping[str, Model], model: Model, outcomes: Outcomes, part: Part) -> float:

@@ -39,6 +39,7 @@ def evaluate(
     test: tuple[Any, Any] | None = None,
     sample_weight: Any = None,
     exposure: Any = None,
+    offset: Any = None,
     coverage: float | None = 0.9,
     random_state: int | None = 0,
     verbose: bool | Announcer = False,
@@ -63,7 +64,7 @@ def evaluate(
     test : tuple (X, y), optional
         Rows to score on, in place of a part of X. They have weights, groups or a time only if
         those are given as the names of columns.
-    sample_weight, exposure : str or array-like of shape (n_rows,), optional
+    sample_weight, exposure, offset : str or array-like of shape (n_rows,), optional
         Those of `fit`, or the names of columns that hold them.
     coverage : float or None, default=0.9
         That of the prediction intervals to measure, for a regressor. None skips them.
@@ -94,7 +95,8 @@ def evaluate(
         raise ValueError("Score in folds or on a test set, not both.")
     if coverage is not None:
         rows_needed(coverage)
-    extras = {"groups": groups, "time": time, "sample_weight": sample_weight, "exposure": exposure}
+    extras = {"groups": groups, "time": time, "sample_weight": sample_weight}
+    extras |= {"exposure": exposure, "offset": offset}
     first = next(iter(specs.values()))
     options: dict[str, Any] = {"memory": first.memory, "seed": random_state or 0}
     tested = None if test is None else _test_set(test, X, y, extras, options)
@@ -139,6 +141,7 @@ def score_model(
     time: Any = None,
     sample_weight: Any = None,
     exposure: Any = None,
+    offset: Any = None,
     coverage: float | None = 0.9,
 ) -> Scorecard:
     """Score a fitted model on rows with known targets, beside the best constant for them.
@@ -153,7 +156,7 @@ def score_model(
         The true targets.
     groups, time : str or array-like of shape (n_rows,), optional
         They say which rows are not independent, and so widen the confidence intervals.
-    sample_weight, exposure : str or array-like of shape (n_rows,), optional
+    sample_weight, exposure, offset : str or array-like of shape (n_rows,), optional
         Those of `fit`, or the names of columns that hold them.
     coverage : float or None, default=0.9
         That of the prediction intervals to measure, for a regressor. None skips them.
@@ -172,7 +175,8 @@ def score_model(
     (0.75, 0.5)
     """
     fitted = as_model(model)
-    extras = {"groups": groups, "time": time, "sample_weight": sample_weight, "exposure": exposure}
+    extras = {"groups": groups, "time": time, "sample_weight": sample_weight}
+    extras |= {"exposure": exposure, "offset": offset}
     return replace(_card(fitted, fitted.rows_to_score(X, y, **extras), None, coverage), model=model)
 
 
@@ -256,8 +260,9 @@ def _test_set(
     if not (isinstance(test, tuple | list) and len(test) == 2):
         raise ValueError("test must be a pair (X, y).")
     named: dict[str, Any] = {role: at for role, at in extras.items() if isinstance(at, str)}
-    if extras["exposure"] is not None and "exposure" not in named:
-        raise ValueError("With a test set, the exposure must be the name of a column in both.")
+    for role in ("exposure", "offset"):
+        if extras[role] is not None and role not in named:
+            raise ValueError(f"With a test set, the {role} must be the name of a column in both.")
     given = {"X": test[0], "y": test[1]}
     if is_lazy(X) and not is_lazy(test[0]) and is_name(y) and is_name(test[1]):
         given = with_columns_taken(given)

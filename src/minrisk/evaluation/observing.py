@@ -25,7 +25,7 @@ def observe(
     def of_part(part: Part) -> tuple[Part, Outcomes, Surprises, list[str]]:
         truth = light.target.truth(part, quiet=True)
         with withheld() as surprises, silenced() as notices:
-            outcomes = light.outcomes(part.X, truth, part.exposure, coverage)
+            outcomes = light.outcomes_of(part, truth, coverage)
         return replace(part, X=None), outcomes, surprises, notices
 
     most = min(most, MOST_OUTCOMES // model.target.outputs)

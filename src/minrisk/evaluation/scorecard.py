@@ -49,8 +49,7 @@ class Scorecard:
         """The constant is the best for the `known` rows."""
         target, weights = model.target, sample.weights
         constant, weighted = (
-            target.baseline(known, own.truth, sample.exposure, weighted=way)
-            for way in (False, True)
+            target.baseline(known, sample, own.truth, weighted=way) for way in (False, True)
         )
         units = Units.of(sample.count, sample.groups, sample.time)
         favoured = target.with_class_weights(own.truth, weights)

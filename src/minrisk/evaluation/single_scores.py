@@ -9,6 +9,7 @@ from minrisk.data import Dataset, Part
 from minrisk.encoding.moments import Moments
 from minrisk.encoding.surprises import gathered
 from minrisk.errors import listing
+from minrisk.evaluation.observing import mean_loss, observe
 from minrisk.model import Model
 from minrisk.model.model import ROUTING
 from minrisk.targets import Quantities
@@ -21,7 +22,7 @@ def accuracy(model: Model, data: Dataset) -> float:
     light = model.for_predicting()
 
     def sums(part: Part) -> tuple[float, float]:
-        predicted = light.outcomes(part.X, None, None, None).predicted
+        predicted = light.outcomes_of(part).predicted
         if light.target.exclusive:
             _refuse_another_type(light, part)
         right = (predicted == light.target.truth(part)).reshape(part.count, -1).all(axis=1)
@@ -37,7 +38,8 @@ def r2(model: Model, data: Dataset) -> float:
     assert isinstance(target, Quantities)
 
     def sums(part: Part) -> tuple[Any, ...]:
-        scores = light.scores(part.X)
+        light.require_an_offset(part.offset)
+        scores = target.shifted(light.scores(part.X), part.offset)
         if light.has_exposure and part.exposure is None:
             raise ValueError(
                 f"The model was fitted with an exposure, so score needs one too. {ROUTING}"
@@ -53,6 +55,14 @@ def r2(model: Model, data: Dataset) -> float:
         return np.nan
     spread = moments.weight * np.square(moments.deviation)
     return float(np.mean(np.where(spread > 0, 1 - left / np.where(spread, spread, 1), left == 0)))
+
+
+def gain(model: Model, data: Dataset) -> float:
+    """The share of the best constant's loss that the model removes."""
+    part, own = observe(model, data, None)
+    constant = model.target.baseline(part, part, own.truth, weighted=False)
+    left, total = (mean_loss(model, outcomes, part) for outcomes in (own, constant))
+    return 1 - left / total if total else float(not left)
 
 
 def _refuse_another_type(model: Model, part: Part) -> None:

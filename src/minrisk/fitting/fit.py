@@ -74,13 +74,13 @@ def _model(setup: Setup, found: Fit) -> Model:
     if found.solution.hypothesis is not None:
         setup = setup.with_hypothesis(found.solution.hypothesis)
     solution, inputs = setup.for_users(found.solution), setup.encoding.inputs
-    support = np.zeros(inputs.count, bool)
+    support, target = np.zeros(inputs.count, bool), setup.task.target
     for member in solution.members:
         support[used_inputs(setup, member)] = True
     return Model(
         setup.spec,
         setup.encoding,
-        setup.task.target,
+        replace(target, loss=solution.estimate or target.loss),
         setup.problem.hypothesis,
         solution.members,
         setup.as_fitted(found.regularizer),
@@ -88,4 +88,5 @@ def _model(setup: Setup, found: Fit) -> Model:
         support,
         found.validation,
         resuming.worth_keeping(setup, solution),
+        roles=setup.task.survey.roles,
     )

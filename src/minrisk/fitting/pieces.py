@@ -39,7 +39,7 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
                 f"objects: {names}."
             )
         piece.validate()
-        piece.check_model(is_linear=hypothesis.is_linear, has_labels=task.target.is_signs)
+        piece.check_model(is_linear=hypothesis.is_linear, has_labels=task.target.has_labels)
         if piece.needs_a_linear_model and spec.names("hypothesis", "mlp"):
             raise ValueError(
                 f"{type(piece).__name__} has no meaning for the default network, 'mlp', which "

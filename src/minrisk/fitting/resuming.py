@@ -24,19 +24,24 @@ FEWEST_ROWS = 20
 def next_task(start: Model, spec: Spec, data: Dataset, team: Team, classes: Array | None) -> Task:
     """For a further epoch, whose targets keep their classes, names and order."""
     known = start.target.classes if start.target.exclusive else None
-    if classes is not None and known is not None and classes.tolist() != known.tolist():
+    if classes is not None and known is not None and set(classes.tolist()) != set(known.tolist()):
         raise ValueError(f"classes must stay {listing(known.tolist(), 10)}.")
     task = Task.of(spec, data, team, known)
-    mention_a_missing_exposure(start, task)
+    mention_missing_extras(start, task)
     names = start.target.names or task.target.names
     return replace(task, target=replace(task.target, names=names))
 
 
-def mention_a_missing_exposure(model: Model, task: Task) -> None:
+def mention_missing_extras(model: Model, task: Task) -> None:
     if model.has_exposure and not task.survey.has_exposure:
         warn(
             "The model was fitted with an exposure, and these rows have none, so it is taken as "
             "1. Give exposure=."
+        )
+    if model.target.has_offset and not task.survey.has_offset:
+        warn(
+            "The model was fitted with an offset, and these rows have none, so it is taken as 0. "
+            "Give offset=."
         )
 
 
@@ -103,6 +108,11 @@ def _can_go_on(start: Model, spec: Spec, task: Task) -> bool:
 def _for_one_epoch(setup: Setup, resumed: Model | None) -> Setup:
     if getattr(setup.spec.solver, "stop", None):
         raise ValueError("partial_fit runs one epoch, so its solver cannot have a stop.")
+    if setup.problem.estimate:
+        raise ValueError(
+            f"partial_fit cannot estimate the parameters of the {setup.problem.loss.name} loss. "
+            "Give it the loss_ of a fit to some of the rows."
+        )
     if setup.regularizer and setup.regularizer.is_tuned:
         raise ValueError(f"partial_fit cannot tune {setup.regularizer}. Give it a number.")
     if not (setup.is_linear and setup.spec.names("regularizer", "auto")):

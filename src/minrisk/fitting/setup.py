@@ -17,14 +17,13 @@ from minrisk.encoding.truncation import PooledWarning
 from minrisk.errors import SurpriseWarning, counted, option
 from minrisk.fitting import pieces
 from minrisk.fitting.combination import leading_norm, restrained
+from minrisk.fitting.estimating import solve_with_estimate
 from minrisk.fitting.recipe import Recipe, blends
 from minrisk.fitting.recipe.columns import numbered_categories
 from minrisk.fitting.standardised import solve_standardised
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
-from minrisk.hypotheses import Hypothesis, Parameters
-from minrisk.losses.checks import check_formula
-from minrisk.losses.derived import completed
+from minrisk.hypotheses import Hypothesis, Linear, Parameters
 from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Problem, Solution, Split
 from minrisk.regularizers import Columns, Norm, Penalty, Regularizer, Setting
@@ -59,6 +58,8 @@ class Setup:
     def of(cls, spec: Spec, task: Task, team: Team, earlier: Model | None = None) -> Setup:
         """What an `earlier` model has learnt about the columns is kept."""
         hypothesis, loss = pieces.resolve_hypothesis(spec), task.target.loss
+        if loss.is_ordinal and loss.is_open and hypothesis.is_linear:
+            hypothesis = Linear()  # It stands for the first cut point, which no model lacks.
         regularizers = pieces.resolve_regularizers(spec, hypothesis, task)
         exact = isinstance(spec.solver, str) and Exact.takes(hypothesis, loss)
         if task.data.is_streamed and exact and loss.kinked:
@@ -89,8 +90,7 @@ class Setup:
         own = partial(encoding.matrix, dtype=hypothesis.training_dtype, **layout)
         matrix_of = own if earlier else partial(_without_surprises, own)
         rows, features = task.rows(matrix_of, team), encoding.features
-        check_formula(loss, rows.targets[0])
-        loss = completed(loss, rows.targets[0])
+        loss, estimate = task.loss_for(rows)
         _mention_a_heavy_prior(spec, task.total_weight, regularizers, rows.count)
         units, features = (features.scales, features.unscaled()) if unscaled else (None, features)
         recipe = None
@@ -100,7 +100,9 @@ class Setup:
         first = (
             features.subset(hypothesis.sources(rows.columns)) if hypothesis.expansion else features
         )
-        problem = Problem(hypothesis, loss, Penalty.none(len(first.sources)), rows, units)
+        problem = Problem(
+            hypothesis, loss, Penalty.none(len(first.sources)), rows, units, estimate=estimate
+        )
         _refuse_idle_regularizers(spec, problem, regularizers)
         if spec.effort != 1 and not (recipe or earlier):
             given = option("effort", spec.effort)
@@ -164,6 +166,8 @@ class Setup:
 
     def solve(self, problem: Problem, controls: Controls) -> Solution:
         """Run the stated solver on this problem, or on one that is derived from it."""
+        if problem.estimate and not self.is_exact:
+            return solve_with_estimate(problem, lambda fixed: self.solve(fixed, controls))
         choice, is_automatic = self.spec.solver, self.spec.names("solver", "auto")
         if is_automatic and self.recipe:
             choice = self.recipe.solver
@@ -185,7 +189,11 @@ class Setup:
             (weights,), (bias,) = solution.parameters.weights, solution.parameters.biases
             # Its transpose is `coef_`, which users may change in place.
             weights = np.asfortranarray(self._rounded([weights / features.scales[:, None]])[0])
-            parameters = Parameters([weights], [bias - features.centers @ weights])
+            intercept = bias - features.centers @ weights
+            if solution.estimate:
+                estimate, intercept = solution.estimate.without_intercept(intercept)
+                solution = replace(solution, estimate=estimate)
+            parameters = Parameters([weights], [intercept])
             if result.gap is not None and self.problem.loss.kinked:
                 # A far centre rounds the intercept, and at a kink that changes the loss as much.
                 shifts = np.abs(features.centers) @ np.abs(weights)
@@ -244,7 +252,7 @@ def _setting(features: Features, encoding: Encoding, task: Task, problem: Proble
         return np.isin(features.sources, encoding.inputs.find(columns))
 
     arrays = features.sources, features.centers, features.scales, features.is_real
-    has_noise, is_linear = problem.loss.quadratic, problem.hypothesis.is_linear
+    has_noise, is_linear = task.target.loss.quadratic, problem.hypothesis.is_linear
     return Setting(select, *arrays, task.total_weight, has_noise, features.is_gap, is_linear)
 
 

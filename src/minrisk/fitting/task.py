@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +14,13 @@ from minrisk.data import Dataset, Part
 from minrisk.design.rows import Rows
 from minrisk.design.streamed_rows import Slab, StreamedRows
 from minrisk.encoding import EncoderOptions, Encoding, Table
-from minrisk.losses import resolve_loss
+from minrisk.losses import Loss, resolve_loss
+from minrisk.losses.checks import check_formula
+from minrisk.losses.derived import completed
+from minrisk.losses.estimable import Estimable
+from minrisk.losses.shifted import Shifted
 from minrisk.model import Spec
-from minrisk.targets import KINDS, Classes, Coded, Survey, Target
+from minrisk.targets import KINDS, Classes, Coded, Survey, Target, kind_for
 from minrisk.threads import Team
 
 # Of streamed rows, about this many place a spline's knots.
@@ -36,9 +40,17 @@ class Task:
             raise ValueError("A streamed fit takes cv as a number of folds, and no splitter.")
         loss = resolve_loss(spec.loss, spec.task)
         survey = _survey(data, KINDS[spec.task], team)
-        if classes is not None and survey.kind is Classes:
-            return cls(data, Classes.of(classes, survey.names, loss, spec), survey)
-        return cls(data, survey.kind.learn(survey, loss, spec), survey)
+        kind = kind_for(survey.kind, loss)
+        if classes is not None and issubclass(kind, Classes):
+            survey_of_all = replace(survey, labels=classes)
+            target: Target = kind.of(kind.arranged(survey_of_all, loss), survey.names, loss, spec)
+        else:
+            target = kind.learn(survey, loss, spec)
+        if survey.has_offset and loss.kinked and not target.takes_any_unit:
+            raise ValueError(
+                f"The {loss.name} loss takes no offset. Use squared_hinge or logistic."
+            )
+        return cls(data, replace(target, has_offset=survey.has_offset), survey)
 
     @classmethod
     def under(cls, target: Target, data: Dataset, team: Team) -> Task:
@@ -60,6 +72,26 @@ class Task:
     def total_weight(self) -> float:
         return float(self.target.weights_of_labels(self.survey).sum())
 
+    @property
+    def has_offsets(self) -> bool:
+        """Whether the rows carry any. Under a loss of the residual, they come off the targets."""
+        target, survey = self.target, self.survey
+        is_shifted = survey.has_offset or (survey.has_exposure and not self._has_rates)
+        return is_shifted and not target.takes_any_unit
+
+    @property
+    def _has_rates(self) -> bool:
+        return self.survey.has_exposure and self.target.loss.variance_power is not None
+
+    def loss_for(self, rows: Rows) -> tuple[Loss, Estimable | None]:
+        """The target's loss as a solver takes it, and a first guess if it is to be estimated."""
+        loss, y, estimate = self.target.loss, rows.targets[0][:, : rows.outputs], None
+        if isinstance(loss, Estimable) and loss.is_open:
+            loss = estimate = loss.first_guess(y, rows.targets[1])
+        check_formula(loss, y)
+        loss = completed(loss, y)
+        return Shifted(loss) if rows.has_offsets else loss, estimate
+
     def learn_encoding(self, options: EncoderOptions, team: Team) -> Encoding:
         code = self._coder()
         if (whole := self.data.whole) is not None:
@@ -80,35 +112,34 @@ class Task:
 
     def rows(self, matrix_of: Callable[[Table], Matrix], team: Team) -> Rows:
         """Those that count, encoded, with their weights in the objective."""
-        code, loss, total = self._coder(), self.target.loss, self.total_weight
-        on_disk = self.data.parts.keeps_on_disk
+        code, target, total = self._coder(), self.target, self.total_weight
+        on_disk, has_offsets = self.data.parts.keeps_on_disk, self.has_offsets
 
         def arrays(part: Part) -> tuple[Matrix, Array, Array, Array]:
             coded = code(part)
-            X, y, weights, used = (
-                matrix_of(part.table),
-                coded.y,
-                coded.weights / total,
-                coded.counted,
-            )
-            if not used.all():
-                X, y, weights = X[used], y[used], weights[used]
-            if coded.exposure is not None:
-                y, weights = loss.as_rates(y, weights, coded.exposure[used])
-            return X, y, weights, used
+            X, used = matrix_of(part.table), coded.counted
+            y, weights, offset = target.without_exposure(coded, part.offset)
+            if offset is not None:
+                offsets = target.offsets(offset)
+                y = np.hstack([y, offsets]) if has_offsets else y - offsets
+            return X if used.all() else X[used], y, weights / total, used
 
         def as_slab(part: Part, position: int) -> Slab | None:
             assert part.keys is not None
             with part.naming():
                 X, y, weights, used = arrays(part)
-            slab = Slab(X, y, weights, part.keys[used])
+            slab = Slab(X, y, weights, part.keys[used], has_offsets)
             return slab.shuffled() if on_disk else slab if len(y) else None
 
         rows: Rows | None
         if self.data.is_streamed:
             rows = StreamedRows.over(self.data.parts.map(as_slab).kept(team), team)
         else:
-            rows = Rows.of(*arrays(self.part)[:3], team) if self.coded.counted.any() else None
+            rows = (
+                Rows.of(*arrays(self.part)[:3], team, has_offsets)
+                if self.coded.counted.any()
+                else None
+            )
         if rows is None:
             raise ValueError("Every exposure is zero, so there is nothing to fit.")
         return rows
@@ -125,7 +156,7 @@ class Task:
             whole, kept = loss.values(coded.y, scores), loss.values(rates, 0 * rates)
             return (float((coded.weights @ whole - weights @ kept).sum()),)
 
-        if not self.survey.has_exposure:
+        if not self._has_rates:
             return 0.0
         return float(self.data.reduce(left_out, team)[0]) / self.total_weight
 

@@ -1,6 +1,7 @@
 """A linear model's weights with their uncertainty: a table to read, and the posterior."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Real
 from typing import Any
 
@@ -118,7 +119,9 @@ def coefficient_table(
         `lower` and `upper` end of its interval at `level`, and a `p_value`. `method` says where
         those three come from: "classical", "robust", or with L2 the "posterior". A category is
         compared `against` its first level, and under softmax a class with the first. The
-        inapplicable is null.
+        inapplicable is null. Under a log or logit link, `ratio`, `ratio_lower` and `ratio_upper`
+        are exponentials. A likelihood repeats any `dispersion`, its `deviance` and its `aic` in
+        each row. The ordinal loss has cut points, such as "low|high", in place of an intercept.
 
     Examples
     --------
@@ -175,8 +178,19 @@ def table_of(
     }
     references = _references(model)
     columns["against"] = [references.get(name) for name in names] * len(across)
+    if model.loss.link_name != "identity" or model.loss.gives_probabilities:
+        is_cut = np.tile(np.isin(names, _cut_names(model)), len(across))
+        for name, end in (
+            ("ratio", "estimate"),
+            ("ratio_lower", "lower"),
+            ("ratio_upper", "upper"),
+        ):
+            with np.errstate(over="ignore"):
+                columns[name] = np.where(is_cut, np.nan, np.exp(np.asarray(columns[end])))
+    for name, values in found.statistics.items():
+        columns[name] = np.repeat(np.broadcast_to(values, len(across)), len(names))
     kind, labels = model.target.output_labels()
-    if outputs == 1 and model.target.is_signs:
+    if outputs == 1 and model.target.has_labels and not model.loss.is_ordinal:
         columns[kind] = labels * len(names)
     elif outputs > 1:
         columns = {kind: [label for label in labels[-len(across) :] for _ in names]} | columns
@@ -211,7 +225,17 @@ def _terms(model: Model, *, against_first: bool) -> tuple[list[str], Array]:
             contrasts[-1, first] += 1
             kept.remove(first)
         start += len(column.outputs)
-    return [names[j] for j in [-1, *kept]], contrasts[[-1, *kept]]
+    if not (cuts := _cut_names(model)):
+        return [names[j] for j in [-1, *kept]], contrasts[[-1, *kept]]
+    of_cuts = np.hstack([-contrasts[[-1] * len(cuts)], np.tri(len(cuts), len(cuts) - 1, -1)])
+    of_columns = np.pad(contrasts[kept], ((0, 0), (0, len(cuts) - 1)))
+    return [*(names[j] for j in kept), *cuts], np.vstack([of_columns, of_cuts])
+
+
+def _cut_names(model: Model) -> list[str]:
+    if not (model.loss.is_ordinal and model.estimates_its_loss):
+        return []
+    return [f"{low}|{high}" for low, high in pairwise(model.target.classes.tolist())]
 
 
 def _indicator_sets(column: Column, start: int) -> list[tuple[int, list[int]]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from minrisk.arrays import Array, as_dense
 from minrisk.data import Part
@@ -12,11 +13,14 @@ from minrisk.design.rows import Chunk
 from minrisk.errors import ON_COMMAND_LINE, listing, option
 from minrisk.fitting.setup import Setup
 from minrisk.inspection.fitted_problem import restate
+from minrisk.inspection.likelihood import Likelihood
+from minrisk.losses.shifted import unshifted
 from minrisk.model import Model
 from minrisk.regularizers import Norm, Penalty
 from minrisk.solvers.convex.basis import find_basis
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS, inverse_root
 from minrisk.solvers.convex.hessian import hessian
+from minrisk.targets import OrderedClasses
 from minrisk.threads import teamwork
 from minrisk.warning import warn
 
@@ -25,8 +29,6 @@ NEAR = 0.2
 # A tuned L2 is mentioned if it leaves less than this of a typical weight.
 SHRUNK = 0.8
 ONLY_L2 = "they take no regularizer, or one L2 whose strength is known."
-# Overdispersion is mentioned from this many of its standard errors on, and from this size.
-CLEAR_EXCESS, SLIGHT_EXCESS = 3.0, 0.2
 
 
 class NotApplicableError(ValueError):
@@ -38,7 +40,8 @@ class NotApplicableError(ValueError):
 class Covariance:
     """Of `theta`, taken row by row, as `F @ F.T` for a factor `F`. A factor may not apply.
 
-    `theta` has a row for each encoded column in its own units, and a last for the intercept.
+    `theta` has a row for each encoded column in its own units, and one for the intercept. With
+    fitted cut points, that is minus the first of them, and the gaps between them follow.
     """
 
     theta: Array
@@ -52,6 +55,8 @@ class Covariance:
     null_space: Array
     # For counts that clearly vary more than the Poisson's: by what factor.
     overdispersion: float | None
+    # Of a likelihood: any dispersion for each output, the deviance and the AIC.
+    statistics: dict[str, Array | float]
 
     def mention_overdispersion(self) -> None:
         """For whoever is about to be given the classical errors."""
@@ -62,7 +67,7 @@ class Covariance:
                 f"The counts vary {self.overdispersion:.2g} times as much as the poisson loss "
                 "assumes (overdispersion), so these errors are about "
                 f"{self.overdispersion**0.5:.2g} times too small. For errors that allow for it, "
-                f"{remedy}{source}."
+                f"{remedy}{source}, or use the negative_binomial loss."
             )
 
 
@@ -122,9 +127,10 @@ def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> 
     basis = find_basis(rows, ridge, active).vectors
 
     def sums(chunk: Chunk) -> tuple[Any, ...]:
-        _, slopes, curvature = loss.expand(chunk.y, scores := chunk.times(theta))
+        y, scores = unshifted(chunk.y, chunk.times(theta))
+        _, slopes, curvature = loss.expand(y, scores)
         observed = information = hessian(chunk, curvature, basis)
-        if loss.is_likelihood and not model.target.is_signs:
+        if loss.is_likelihood and not model.target.has_labels:
             # Fisher's information is the curvature where each target equals its mean.
             expected = loss.expand(loss.predict(scores), scores)[2]
             if not np.allclose(expected.diagonal, curvature.diagonal, rtol=1e-9, atol=0):
@@ -134,10 +140,24 @@ def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> 
     observed, information, slopes, mean_curvature = rows.reduce(sums)
     slopes, each, total = np.vstack(slopes), np.eye(outputs), task.total_weight
     prior = np.kron(basis.T @ (ridge[:, None] * basis), each)
+    gradient, lift = rows.gather(slopes) + ridge[:, None] * theta, np.kron(basis, each)
+    gaps, by_gaps = np.empty(0), np.empty((rows.count, 0))
+    if isinstance(model.target, OrderedClasses) and model.estimates_its_loss:
+        ordinal, weights = model.target.loss, rows.normalised_weights
+        y, scores = unshifted(rows.y, rows.times(theta))
+        gaps, by_gaps = np.diff(ordinal.cuts), ordinal.slopes_by_coordinates(y, scores)
+        ties = basis.T @ rows.gather(ordinal.mixed(y, scores)) if len(gaps) else basis.T[:, :0]
+        own = ordinal.by_coordinates(y, scores, weights)[1]
+        observed = information = np.block([[observed, ties], [ties.T, own]])
+        prior, lift = np.pad(prior, (0, len(gaps))), block_diag(lift, np.diag(gaps))
+        gradient = np.append(gradient, weights @ by_gaps / gaps)
+        theta = np.vstack([theta[:-1], theta[-1] - ordinal.cuts[0], gaps[:, None]])
     root = inverse_root(observed + prior)
-    factor = np.kron(basis, each) @ root
+    factor = lift @ root
     model_df = float(np.trace(root.T @ observed @ root)) / (1 if loss.coupled else outputs)
     residual_df = repeats.sum() - model_df
+    is_likelihood = loss.is_likelihood and (loss.gives_probabilities or not model.target.has_labels)
+    likelihood = Likelihood.of(model, task, model_df)
 
     by_residuals = loss.degree is not None or loss.has_dispersion
     if by_residuals and residual_df < 0.5:
@@ -146,11 +166,10 @@ def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> 
     if by_residuals:
         correction, squares = repeats.sum() / residual_df, rows.normalised_weights @ slopes**2
         dispersion = squares / np.maximum(mean_curvature, 1e-300) * correction
-    gradient = rows.gather(slopes) + ridge[:, None] * theta
+        dispersion = likelihood.pearson if is_likelihood else dispersion
     _require_the_optimum(model, setup, factor, gradient, dispersion)
 
     classical = robust = None
-    is_likelihood = loss.is_likelihood and (loss.gives_probabilities or not model.target.is_signs)
     unweighted = model.spec.class_weight is None
     if penalty.l2 and not (is_likelihood and unweighted):
         raise NotApplicableError(
@@ -163,11 +182,11 @@ def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> 
         dispersion = _noise_variance(model.spec.regularizer, dispersion)
     if unweighted and (is_likelihood or by_residuals):
         is_alike = np.array_equal(information, observed)
-        classical = factor if is_alike else np.kron(basis, each) @ inverse_root(information + prior)
+        classical = factor if is_alike else lift @ inverse_root(information + prior)
         classical = classical * np.tile(np.sqrt(dispersion / total), len(theta))[:, None]
     group_df = np.inf
     if not penalty.l2:
-        meat, group_df = _meat(setup, slopes, repeats, basis)
+        meat, group_df = _meat(setup, slopes, by_gaps, repeats, basis)
         if task.coded.groups is not None:
             correction = (repeats.sum() - 1) / max(residual_df, 1.0)
         values, axes = np.linalg.eigh(root.T @ meat @ root)
@@ -176,29 +195,31 @@ def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> 
     features = setup.features
     to_user = np.diag(np.append(1 / features.scales, 1.0))
     to_user[-1, :-1] = -features.centers / features.scales
+    to_user = block_diag(to_user, np.eye(len(gaps)))
     classical, robust = (
         None if part is None else (to_user @ part.reshape(len(theta), -1)).reshape(part.shape)
         for part in (classical, robust)
     )
     df = residual_df if by_residuals and not penalty.l2 else np.inf
     null_space = _null_space(rows.design.gram + np.diag(ridge), active, basis.shape[1])
-    null_space = significant_product(to_user, null_space)
-    excess = _overdispersion(setup, slopes, repeats, residual_df) if loss.of_counts else None
-    dfs = df, min(df, group_df)
-    return Covariance(to_user @ theta, classical, robust, bool(penalty.l2), dfs, null_space, excess)
+    null_space = significant_product(to_user, np.pad(null_space, ((0, len(gaps)), (0, 0))))
+    excess = likelihood.overdispersion() if loss.of_counts and loss.variance_power else None
+    statistics = _statistics(model, likelihood) if is_likelihood and unweighted else {}
+    errors = classical, robust, bool(penalty.l2), (df, min(df, group_df))
+    return Covariance(to_user @ theta, *errors, null_space, excess, statistics)
 
 
-def _overdispersion(setup: Setup, slopes: Array, repeats: Array, df: float) -> float | None:
-    """Pearson's statistic over its `df` degrees of freedom, if that is beyond chance."""
-    rows = setup.problem.rows
-    exposures = (rows.normalised_weights * setup.task.total_weight / repeats)[:, None]
-    means = np.maximum((slopes + rows.y) * exposures, 1e-12)
-    squares = np.square(slopes * exposures)
-    ratios = repeats @ (squares / means) / max(df, 1.0)
-    # Dean and Lawless's score test (1989), which one rare count cannot sway as it can Pearson's.
-    evidence = repeats @ (squares - rows.y * exposures) / np.sqrt(2 * repeats @ np.square(means))
-    clear = (evidence > CLEAR_EXCESS) & (ratios > 1 + SLIGHT_EXCESS)
-    return float(ratios[clear].max()) if clear.any() else None
+def _statistics(model: Model, likelihood: Likelihood) -> dict[str, Array | float]:
+    loss = model.loss
+    own = getattr(loss, "dispersion", None) if loss.of_counts else None
+    others = int(model.estimates_its_loss and own is not None)
+    dispersion = likelihood.pearson if loss.has_dispersion else own
+    found = {
+        "dispersion": dispersion,
+        "deviance": likelihood.deviance,
+        "aic": likelihood.aic(others),
+    }
+    return {name: value for name, value in found.items() if value is not None}
 
 
 def significant_product(a: Array, b: Array) -> Array:
@@ -230,8 +251,9 @@ def _require_the_optimum(
     slack = 4 * (model.spec.tol * setup.problem.null + (model.result.gap or 0))
     if not distance <= allowed + slack:
         raise NotApplicableError(
-            "the weights are not the optimum for these rows. Give the rows, weights and exposure "
-            "of the fit" + (", and use an exact solver." if model.result.gap is None else ".")
+            "the weights are not the optimum for these rows. Give the rows, weights, exposure "
+            "and offset of the fit"
+            + (", and use an exact solver." if model.result.gap is None else ".")
         )
     if model.result.status == "max_iter" and distance > allowed:
         raise NotApplicableError("the solver stopped short of the optimum.")
@@ -263,16 +285,20 @@ def _noise_variance(stated: Any, estimate: Array) -> Array:
     return np.full(len(estimate), scale**2)
 
 
-def _meat(setup: Setup, slopes: Array, repeats: Array, basis: Array) -> tuple[Array, float]:
+def _meat(
+    setup: Setup, slopes: Array, by_gaps: Array, repeats: Array, basis: Array
+) -> tuple[Array, float]:
     """The middle of White's sandwich, over independent rows or groups, and the groups less one."""
     rows, task = setup.problem.rows, setup.task
-    weighted, size = rows.normalised_weights[:, None] * slopes, basis.shape[1] * rows.outputs
+    weights, size = rows.normalised_weights[:, None], basis.shape[1] * rows.outputs
     if task.coded.groups is None:
-        weighted /= np.sqrt(repeats)[:, None]
+        weights = weights / np.sqrt(repeats)[:, None]
 
     def gradients(chunk: Chunk) -> Array:
-        products = chunk.times(basis)[:, :, None] * weighted[chunk.span, None, :]
-        return np.asarray(products.reshape(-1, size))
+        products = chunk.times(basis)[:, :, None] * slopes[chunk.span, None, :]
+        return np.asarray(
+            weights[chunk.span] * np.hstack([products.reshape(-1, size), by_gaps[chunk.span]])
+        )
 
     if task.coded.groups is None:
         return rows.reduce(lambda chunk: ((part := gradients(chunk)).T @ part,))[0], np.inf

@@ -91,7 +91,8 @@ def importances(model: Model, whole: Part) -> dict[str, float]:
     sources = model.encoding.features.sources
 
     def loss(matrix: Matrix) -> float:
-        outcomes = model.target.outcomes(model.scores_of(matrix), truth, sample.exposure)
+        scores = model.target.shifted(model.scores_of(matrix), sample.offset)
+        outcomes = model.target.outcomes(scores, truth, sample.exposure)
         return mean_loss(model, outcomes, sample)
 
     repeats = min(10, -(-SHUFFLED_IN_ALL // sample.count))

@@ -13,6 +13,7 @@ from minrisk.fitting import notices
 from minrisk.fitting.fit import controls_of
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
+from minrisk.losses import Loss
 from minrisk.model import Learner
 from minrisk.problem import Controls, Result, Solution
 from minrisk.solvers.choice import choose_solver
@@ -37,6 +38,8 @@ class RegularizationPath:
     results: list[Result]
     feature_names: list[str]
     scales: Array
+    # The `loss_` of each fit, which has any dispersion or cut points.
+    losses: list[Loss]
 
 
 def regularization_path(
@@ -61,9 +64,9 @@ def regularization_path(
     Returns
     -------
     RegularizationPath
-        For each of the `strengths`, the `coef_`, `intercept_` and `result_` of a fit, as `coefs`,
-        `intercepts` and `results`. `coefs` has shape (n_strengths, n_features) or
-        (n_strengths, n_outputs, n_features). `scales` are what each of the `feature_names` was
+        For each of the `strengths`, the `coef_`, `intercept_`, `result_` and `loss_` of a fit, as
+        `coefs`, `intercepts`, `results` and `losses`. `coefs` has shape (n_strengths, n_features)
+        or (n_strengths, n_outputs, n_features). `scales` are what each of the `feature_names` was
         divided by before it was penalized.
 
     Examples
@@ -91,7 +94,9 @@ def regularization_path(
         coefs, intercepts = coefs[:, 0], intercepts[:, 0]
     results = [solution.result for solution in solutions]
     names = setup.encoding.feature_names
-    return RegularizationPath(chosen, coefs, intercepts, results, names, setup.features.scales)
+    losses = [solution.estimate or setup.task.target.loss for solution in solutions]
+    scales = setup.features.scales
+    return RegularizationPath(chosen, coefs, intercepts, results, names, scales, losses)
 
 
 def _strengths(setup: Setup, given: ArrayLike | None) -> Array:

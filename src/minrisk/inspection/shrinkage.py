@@ -81,7 +81,7 @@ def l2_shrinkage(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Shrinka
                 "the squared loss."
             )
         theta = np.vstack([*start.weights, *start.biases])[:, :1]
-        (matrix,) = rows.select_output(0).reduce(
+        (matrix,) = rows.select_outputs([0]).reduce(
             lambda chunk: (hessian(chunk, loss.expand(chunk.y, chunk.times(theta))[2]),)
         )
     free, penalized = free_rows(problem), np.flatnonzero(~problem.penalty.free)

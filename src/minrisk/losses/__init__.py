@@ -6,6 +6,8 @@ from minrisk.errors import listing
 from minrisk.losses.base import LOSSES, Curvature, FunctionLoss, Loss
 from minrisk.losses.classification import Logistic, Softmax
 from minrisk.losses.families import Tweedie
+from minrisk.losses.negative_binomial import NegativeBinomial
+from minrisk.losses.ordinal import Ordinal
 from minrisk.losses.regression import Huber, Poisson, Quantile
 
 __all__ = [
@@ -14,6 +16,8 @@ __all__ = [
     "Huber",
     "Logistic",
     "Loss",
+    "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "Quantile",
     "Softmax",

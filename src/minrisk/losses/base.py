@@ -29,6 +29,7 @@ OF_THE_FORMULA = (
     *("best_constant", "floor", "cancellation", "gain_along", "dual_bounds", "conjugate"),
     *("in_units", "expand", "smoothed", "for_many_classes", "gives_probabilities"),
     *("is_likelihood", "has_dispersion", "variance_power", "fenchel", "for_regression"),
+    *("is_ordinal", "is_open", "levels", "of_output", "magnitudes", "log_likelihood"),
 )
 
 LOSSES: dict[str, type[Loss]] = {}
@@ -107,6 +108,8 @@ class Loss(Piece):
     variance_power: float | None = None
     # A classifier's scores are log-odds.
     gives_probabilities: bool = False
+    # A classifier's classes have an order, and its targets are their places.
+    is_ordinal: bool = False
     # For an error: the targets that it takes, and what those are that lie `outside_range`.
     range_words: tuple[str, str] = ("", "")
     # False if it was loaded from a file, which holds no code.
@@ -124,6 +127,16 @@ class Loss(Piece):
 
     def validate(self) -> None:
         require_choice(self, "link_name", LINKS)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a fit is to estimate parameters of the loss itself. See `Estimable`."""
+        return False
+
+    @property
+    def levels(self) -> list[float]:
+        """If there is a score for each of several quantiles of one target: those."""
+        return []
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         """Write the loss with `minrisk.autodiff`.
@@ -171,6 +184,10 @@ class Loss(Piece):
         """For each row: twice its loss above the floor."""
         return np.asarray(2 * (self.values(y, z).sum(axis=1) - self.floor(y).sum(axis=1)))
 
+    def log_likelihood(self, y: Array, z: Array, dispersion: Array) -> Array:
+        """Of each entry, for a loss that `is_likelihood`. There is a dispersion for each output."""
+        return -self.values(y, z)
+
     def residuals(self, y: Array, means: Array) -> Array:
         """Errors on a scale that is alike for all means: Pearson's, or for amounts log ratios."""
         if self._is_of_amounts:
@@ -186,14 +203,21 @@ class Loss(Piece):
 
     def check_exposure(self) -> None:
         """Raise a ValueError unless a row's mean can be its exposure times a rate."""
-        if self.variance_power is None:
-            names = [name for name, loss in LOSSES.items() if loss.variance_power is not None]
-            raise ValueError(f"An exposure is for the {' or '.join(names)} loss, not {self.name}.")
+        if self.link_name != "log":
+            names = ", ".join(name for name, loss in LOSSES.items() if loss.link_name == "log")
+            raise ValueError(
+                f"An exposure is for a loss with a log link ({names}), not for {self.name}. Give "
+                "a weight or an offset instead."
+            )
 
     def as_rates(self, y: Array, weights: Array, exposure: Array) -> tuple[Array, Array]:
         """Targets and weights with no exposure, whose objective differs only by a constant."""
         assert self.variance_power is not None
         return y / exposure[:, None], weights * exposure ** (2 - self.variance_power)
+
+    def of_output(self, output: int) -> Loss:
+        """For one column of the scores alone."""
+        return self
 
     def for_regression(self) -> Loss:
         """What takes its place in a regressor."""
@@ -235,6 +259,10 @@ class Loss(Piece):
     def cancellation(self, y: Array) -> Array:
         """The size of any terms that cancel within the formula, which sets its rounding."""
         return np.zeros_like(y)
+
+    def magnitudes(self, y: Array) -> Array:
+        """The size of what a slope multiplies in the conjugate, which sets its rounding."""
+        return np.asarray(np.abs(y))
 
     def gain_along(self, y: Array, change: Array) -> Array:
         """For an asymptotic loss: positive where it falls for ever as the scores keep changing

@@ -1,13 +1,16 @@
 """Likelihoods for amounts with exact zeros, and for shares."""
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import gammaln, logit
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.losses.base import Loss, entropy, register, weighted_mean
 from minrisk.losses.regression import Gamma, Poisson
 from minrisk.piece import require_number, stores_arguments
+
+# Of the series for the Tweedie density.
+TERMS = 64
 
 
 @register
@@ -59,6 +62,23 @@ class Tweedie(Loss):
             return self._nearest(y, z)
         rising, falling = self._rates
         return ad.exp(rising * z) * (1 / rising) + y * ad.exp(-falling * z) * (1 / falling)
+
+    def log_likelihood(self, y: Array, z: Array, dispersion: Array) -> Array:
+        """A sum over the number of claims, about the likeliest (Dunn and Smyth, 2005)."""
+        if self._is_at_an_end:
+            return self._nearest.log_likelihood(y, z, dispersion)
+        (rising, falling), amounts = self._rates, np.where(y > 0, y, 1.0)
+        shape, likeliest = rising / falling, amounts**rising / (rising * dispersion)
+        each = shape * np.log(amounts / (falling * dispersion)) - np.log(rising * dispersion)
+        # The terms form a smooth bell, so where it is wide, every so many of them will do.
+        stride = np.maximum(np.floor(np.sqrt(likeliest * falling) / 2), 1.0)
+        first, total = np.maximum(np.round(likeliest) - TERMS // 2 * stride, 1.0), -np.inf
+        for claims in (first + k * stride for k in range(TERMS)):
+            total = np.logaddexp(
+                total, claims * each - gammaln(claims + 1) - gammaln(claims * shape)
+            )
+        rest = np.where(y > 0, total + np.log(stride / amounts), 0.0)
+        return np.asarray(rest - self.values(y, z) / dispersion)
 
     def outside_range(self, y: Array) -> Array:
         return self._nearest.outside_range(y)

@@ -1,14 +1,15 @@
 """Losses for numeric targets. The residual is `r = y − z`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import gammaln, xlogy
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
 from minrisk.losses.base import Loss, register, weighted_mean
-from minrisk.piece import require_number, stores_arguments
+from minrisk.piece import is_number, require_number, stores_arguments
 
 
 @register
@@ -25,6 +26,9 @@ class Squared(Loss):
 
     def best_constant(self, y: Array, weights: Array) -> Array:
         return weighted_mean(y, weights)
+
+    def log_likelihood(self, y: Array, z: Array, dispersion: Array) -> Array:
+        return np.asarray(-self.values(y, z) / dispersion - np.log(2 * np.pi * dispersion) / 2)
 
     def conjugate(self, y: Array, u: Array) -> Array:
         return np.asarray(u * (y + u / 2))
@@ -60,8 +64,9 @@ class Quantile(Loss):
 
     Parameters
     ----------
-    q : float, default=0.5
-        The quantile to estimate, strictly between 0 and 1.
+    q : float or list of float, default=0.5
+        The quantile to estimate, strictly between 0 and 1. A rising list gives a column of
+        predictions for each, and they never cross.
 
     Examples
     --------
@@ -75,23 +80,44 @@ class Quantile(Loss):
     kinked = True
     degree = 1
 
-    q: float = 0.5
+    q: float | Sequence[float] = 0.5
 
     def validate(self) -> None:
-        require_number(self, "q", above=0, below=1)
+        if np.ndim(self.q) != 1:
+            require_number(self, "q", above=0, below=1)
+        elif not (
+            all(map(is_number, q := np.asarray(self.q, object)))
+            and len(q)
+            and (np.diff([0, *q, 1]) > 0).all()
+        ):
+            raise ValueError(
+                f"Quantile's q must be rising numbers between 0 and 1, not {self.q!r}."
+            )
+
+    @property
+    def levels(self) -> list[float]:
+        return list(map(float, np.ravel(self.q))) if np.ndim(self.q) else []
+
+    def of_output(self, output: int) -> Loss:
+        return Quantile(self.levels[output]) if self.levels else self
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         residual = y - z
-        return self.q * ad.relu(residual) + (1 - self.q) * ad.relu(-residual)
+        return ad.relu(residual) * self._q + ad.relu(-residual) * (1 - self._q)
 
     def best_constant(self, y: Array, weights: Array) -> Array:
-        return _weighted_quantile(y, weights, self.q)
+        pairs = zip(y.T, np.broadcast_to(self._q, y.shape[1]), strict=True)
+        return np.array([_weighted_quantile(column, weights, q) for column, q in pairs])
 
-    def dual_bounds(self, y: Array) -> tuple[float, float]:
-        return -float(self.q), 1 - float(self.q)
+    def dual_bounds(self, y: Array) -> tuple[Array | float, Array | float]:
+        return -self._q, 1 - self._q
 
     def conjugate(self, y: Array, u: Array) -> Array:
         return np.asarray(u * y)
+
+    @property
+    def _q(self) -> Array | float:
+        return np.array(self.levels) if len(self.levels) > 1 else float(np.ravel(self.q)[0])
 
 
 @register
@@ -164,6 +190,9 @@ class Poisson(Loss):
     def outside_range(self, y: Array) -> Array:
         return y < 0
 
+    def log_likelihood(self, y: Array, z: Array, dispersion: Array) -> Array:
+        return np.asarray(-self.values(y, z) - gammaln(y + 1))
+
     def best_constant(self, y: Array, weights: Array) -> Array:
         mean = weighted_mean(y, weights)
         return np.log(np.where(mean > 0, mean, 1e-12))
@@ -200,6 +229,12 @@ class Gamma(Loss):
 
     def outside_range(self, y: Array) -> Array:
         return y <= 0
+
+    def log_likelihood(self, y: Array, z: Array, dispersion: Array) -> Array:
+        shape = 1 / dispersion
+        return np.asarray(
+            shape * (np.log(shape * y) - self.values(y, z)) - np.log(y) - gammaln(shape)
+        )
 
     def best_constant(self, y: Array, weights: Array) -> Array:
         return np.log(weighted_mean(y, weights))

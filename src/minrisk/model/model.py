@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from minrisk.arrays import Array, Matrix
-from minrisk.data import Dataset
-from minrisk.data.columns import read_exposure
+from minrisk.data import Dataset, Part
+from minrisk.data.columns import has_column, read_column
 from minrisk.data.pairing import mention_other_orders
-from minrisk.encoding import Encoding
+from minrisk.data.part import READERS
+from minrisk.encoding import Encoding, as_table
 from minrisk.errors import ON_COMMAND_LINE
 from minrisk.hypotheses import Hypothesis, Parameters
-from minrisk.losses import Loss
+from minrisk.losses import LOSSES, Loss
 from minrisk.model.intervals import Deferred, Intervals, rows_needed
 from minrisk.model.spec import Spec
 from minrisk.problem import Progress, Result
@@ -25,6 +26,7 @@ from minrisk.targets import Outcomes, Quantities, Target
 from minrisk.warning import warn
 
 RATES = "The model was fitted with an exposure, so these predictions are rates per unit of it."
+OFFSET = "The model was fitted with an offset"
 ROUTING = (
     "scikit-learn's named scorers never pass it. In a search or cross-validation, leave scoring "
     "at None, call sklearn.set_config(enable_metadata_routing=True), and give the model "
@@ -79,6 +81,8 @@ class Model:
         What prediction intervals are made from, or the work that finds it when they are asked for.
     conventions : mapping
         How the training file was spelt, for reading the files to predict for.
+    roles : mapping
+        The names of the columns that held the "offset", "exposure" or "sample_weight".
 
     Examples
     --------
@@ -100,10 +104,19 @@ class Model:
     progress: Progress | None = None
     calibration: Intervals | Deferred | None = None
     conventions: Mapping[str, Any] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def loss(self) -> Loss:
         return self.target.loss
+
+    @property
+    def estimates_its_loss(self) -> bool:
+        """Whether the fit found parameters of the loss, such as cut points."""
+        stated = self.spec.loss
+        return bool(
+            getattr(LOSSES[stated]() if isinstance(stated, str) else stated, "is_open", False)
+        )
 
     @property
     def is_ensemble(self) -> bool:
@@ -162,25 +175,35 @@ class Model:
         """
         return self.scores_of(self.encode(X))
 
-    def predict(self, X: Any, exposure: Any = None) -> Array:
+    def predict(self, X: Any, exposure: Any = None, offset: Any = None) -> Array:
         """A prediction for each row, in the form of the training targets.
 
         Parameters
         ----------
         X : array-like or dataframe of shape (n_rows, n_inputs)
             A table in memory.
-        exposure : float or array-like of shape (n_rows,), optional
+        exposure : float, str or array-like of shape (n_rows,), optional
             Multiplies each row's predicted rate.
+        offset : float, str or array-like of shape (n_rows,) or (n_rows, n_outputs), optional
+            Is added to the scores.
 
         Returns
         -------
         ndarray of shape (n_rows,) or (n_rows, n_targets)
         """
+        scores, extras = self.scores(X), self.to_predict(X, exposure=exposure, offset=offset)
+        exposure, offset = _read(X, len(scores), extras)
+        return self.target.predict(self.target.shifted(scores, offset), exposure)
+
+    def shifted_scores(self, X: Any, offset: Any = None) -> Array:
+        """With the offset that is given, or that X has in the column that the model remembers."""
         scores = self.scores(X)
-        return self.target.predict(scores, self._exposure(X, exposure, len(scores)))
+        return self.target.shifted(
+            scores, _read(X, len(scores), self.to_predict(X, offset=offset))[1]
+        )
 
     def predict_interval(
-        self, X: Any, coverage: float, exposure: Any = None
+        self, X: Any, coverage: float, exposure: Any = None, offset: Any = None
     ) -> tuple[Array, Array]:
         """A regression's prediction intervals.
 
@@ -190,24 +213,27 @@ class Model:
             A table in memory.
         coverage : float
             The share of new targets that they should hold, between 0 and 1.
-        exposure : float or array-like of shape (n_rows,), optional
+        exposure : float, str or array-like of shape (n_rows,), optional
             Multiplies each row's predicted rate.
+        offset : float, str or array-like of shape (n_rows,) or (n_rows, n_outputs), optional
+            Is added to the scores.
 
         Returns
         -------
         lower, upper : ndarray of shape (n_rows,) or (n_rows, n_targets)
         """
-        outcomes = self.outcomes(X, None, exposure, coverage)
+        outcomes = self.outcomes(X, None, exposure, coverage, offset)
         assert isinstance(self.target, Quantities)
         assert outcomes.lower is not None
         assert outcomes.upper is not None
         return self.target.shaped(outcomes.lower), self.target.shaped(outcomes.upper)
 
     def outcomes(
-        self, X: Any, truth: Array | None, exposure: Any, coverage: float | None
+        self, X: Any, truth: Array | None, exposure: Any, coverage: float | None, offset: Any = None
     ) -> Outcomes:
         """All that the model says about some rows, with intervals if there is a `coverage`."""
         encoded, intervals = self.encode(X), None
+        extras = self.with_remembered(X, {"exposure": exposure, "offset": offset})
         if coverage is not None:
             rows_needed(coverage)
             if (intervals := self.intervals) is None:
@@ -216,20 +242,56 @@ class Model:
                     "on rows in parts. In Python, calibrate gives it some, from rows that it has "
                     "not seen."
                 )
-            if self.has_exposure and exposure is None:
+            self.require_an_offset(extras["offset"])
+            if self.has_exposure and extras["exposure"] is None:
                 raise ValueError(
                     "The model was fitted with an exposure, so intervals need one too."
                 )
-        exposure = self._exposure(X, exposure, encoded.shape[0])
-        outcomes = self.target.outcomes(self.scores_of(encoded), truth, exposure)
+        exposure, offset = _read(X, encoded.shape[0], self.to_predict(X, **extras))
+        scores = self.target.shifted(self.scores_of(encoded), offset)
+        outcomes = self.target.outcomes(scores, truth, exposure)
         if intervals is None or coverage is None:
             return outcomes
         lower, upper = intervals.bounds(encoded, outcomes.predicted, coverage, self.loss)
         return replace(outcomes, lower=lower, upper=upper)
 
+    def outcomes_of(
+        self, part: Part, truth: Array | None = None, coverage: float | None = None
+    ) -> Outcomes:
+        """Of rows that are to be scored."""
+        self.require_an_offset(part.offset)
+        return self.outcomes(part.X, truth, part.exposure, coverage, part.offset)
+
+    def with_remembered(
+        self, X: Any, extras: Mapping[str, Any], roles: Collection[str] = ("exposure", "offset")
+    ) -> dict[str, Any]:
+        """For one of these roles that is not given, the name of its column, if X has that."""
+        wanted = {k: v for k, v in self.roles.items() if k in roles and extras.get(k) is None}
+        return {**extras, **{role: name for role, name in wanted.items() if has_column(X, name)}}
+
+    def to_predict(self, X: Any, **extras: Any) -> dict[str, Any]:
+        """The exposure or offset to use. One that the model needs and lacks gets a warning."""
+        extras = self.with_remembered(X, extras, extras)
+        if self.has_exposure and extras.get("exposure", 1.0) is None:
+            advice = f" Give exposure= for counts, or exposure=1 if you want rates. {ROUTING}"
+            warn(RATES + self._lacking("exposure") + ("" if ON_COMMAND_LINE.get() else advice))
+            extras["exposure"] = 1.0
+        if self.target.has_offset and extras["offset"] is None:
+            warn(f"{OFFSET}, which these predictions take as 0.{self._lacking('offset')}")
+            extras["offset"] = 0.0
+        return extras
+
+    def require_an_offset(self, offset: Any) -> None:
+        if self.target.has_offset and offset is None:
+            advice = "" if ON_COMMAND_LINE.get() else " " + ROUTING.replace("exposure", "offset")
+            raise ValueError(
+                f"{OFFSET}, so scores and intervals need one too.{self._lacking('offset')}{advice}"
+            )
+
     def rows_to_score(self, X: Any, y: Any, **extras: Any) -> Dataset:
         """A column that an extra names stays in X if the model needs it there."""
         inputs = self.encoding.inputs.names or ()
+        extras = self.with_remembered(X, extras)
         return Dataset.of(X, y, memory=self.spec.memory, inputs=inputs, **extras)
 
     def for_predicting(self, *, intervals: bool = False) -> Model:
@@ -238,11 +300,6 @@ class Model:
         calibration = self.intervals if intervals else None
         return replace(self, spec=spec, progress=None, calibration=calibration)
 
-    @staticmethod
-    def mention_rates() -> None:
-        advice = f" Give exposure= for counts, or exposure=1 if you want rates. {ROUTING}"
-        warn(RATES + ("" if ON_COMMAND_LINE.get() else advice))
-
     def __getstate__(self) -> dict[str, Any]:
         # A copy of a view would no longer follow the weights.
         return {name: value for name, value in vars(self).items() if name != "coefficients"}
@@ -250,10 +307,17 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model: {self.hypothesis!r} with {self.loss!r}, {self.result.status}>"
 
-    def _exposure(self, X: Any, exposure: Any, rows: int) -> Array | None:
-        if exposure is not None:
-            mention_other_orders(X=X, exposure=exposure)
-            return read_exposure(exposure, rows)
-        if self.has_exposure:
-            self.mention_rates()
-        return None
+    def _lacking(self, role: str) -> str:
+        return f" There is no column {self.roles[role]!r}." if role in self.roles else ""
+
+
+def _read(X: Any, rows: int, extras: Mapping[str, Any]) -> tuple[Array | None, Array | None]:
+    """The exposure and the offset, from values or from the names of columns."""
+    found = {}
+    for role, given in extras.items():
+        if isinstance(given, str):
+            found[role] = READERS[role](read_column(as_table(X), given)[1], rows)
+        elif given is not None:
+            mention_other_orders(X=X, **{role: given})
+            found[role] = READERS[role](given, rows)
+    return found.get("exposure"), found.get("offset")

@@ -1,6 +1,9 @@
 """A fitted model in a few lines, for a notebook and for the report."""
 
 from html import escape
+from typing import Any
+
+import numpy as np
 
 from minrisk.errors import counted
 from minrisk.model.model import Model
@@ -20,9 +23,12 @@ def facts(model: Model) -> dict[str, str]:
     result, spec, loss = model.result, model.spec, model.loss
     steps = counted(result.iterations, "epoch" if result.gap is None else "iteration")
     loss_arguments = loss.get_params() if loss.is_built_in else {}
+    loss_arguments.pop("order", None)  # The classes show it.
     found = {
         "Hypothesis": model.hypothesis.describe(model.members),
-        "Loss": ", ".join([loss.name, *(f"{k} = {v:g}" for k, v in loss_arguments.items())]),
+        "Loss": ", ".join(
+            [loss.name, *(f"{k} = {_numbers(v)}" for k, v in loss_arguments.items())]
+        ),
         "Regularizer": "; ".join(piece.describe() for piece in model.regularizers) or "none",
         "Solver": f"{result.solver.replace('_', ' ')}, {steps}",
         "Objective": f"{result.objective:.8g}",
@@ -32,6 +38,10 @@ def facts(model: Model) -> dict[str, str]:
     if model.validation is not None and spec.max_columns is None and not spec.refit:
         found["Regularizer"] += "; chosen by validation"
     return found | model.target.facts()
+
+
+def _numbers(values: Any) -> str:
+    return " ".join(f"{value:g}" for value in np.ravel(values))
 
 
 def as_html(model: Model, title: str) -> str:

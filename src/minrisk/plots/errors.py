@@ -98,6 +98,9 @@ def forecast(evaluation: Scorecard, ax: Axes | None = None, *, target: int = 0) 
         "actual": ax.plot(places, outcomes.truth[rows, target], ".", color="black", zorder=3)[0],
         "predicted": ax.plot(places, outcomes.predicted[rows, target], color=BLUE)[0],
     }
+    if outcomes.quantiles is not None:
+        lines = ax.plot(places, outcomes.quantiles[rows], color=BLUE, linewidth=0.6, alpha=0.6)
+        drawn["quantiles"] = lines[0]
     if outcomes.lower is not None and outcomes.upper is not None and evaluation.coverage:
         ends = outcomes.lower[rows, target], outcomes.upper[rows, target]
         band = ax.fill_between(places, *ends, color=BLUE, alpha=0.2, linewidth=0)
@@ -196,6 +199,6 @@ def is_series(evaluation: Scorecard) -> bool:
 
 
 def _target_name(evaluation: Scorecard, target: int) -> str:
-    if (own := evaluation.fitted.target).is_signs:
+    if (own := evaluation.fitted.target).has_labels:
         raise ValueError("This figure needs a regressor. See confusion and calibration.")
     return str(own.names[target]) if own.names else "target"

@@ -23,7 +23,7 @@ MOST_EFFECTS, MOST_TARGETS, MOST_CLASS_CURVES, MOST_REGIONS = 6, 3, 5, 30
 
 def lead_figure(renderer: Renderer, result: Evaluation) -> Iterator[Picture]:
     """A forecast is what its reader came for."""
-    if is_series(result) and not result.fitted.target.is_signs:
+    if is_series(result) and not result.fitted.target.has_labels:
         caption = "The scored rows, as predicted from earlier ones."
         yield renderer.draw(caption, partial(plots.forecast, result), "whole")
 
@@ -57,7 +57,7 @@ def column_figures(
 
 def error_figures(renderer: Renderer, result: Evaluation) -> Iterator[Picture]:
     model, sample = result.fitted, result.sample
-    if not model.target.is_signs:
+    if not model.target.has_labels:
         for target in range(min(result.outcomes.truth.shape[1], MOST_TARGETS)):
             caption = "Errors should lie evenly about 0, with no curve."
             alone = is_series(result) and not target
@@ -91,8 +91,8 @@ def training_figures(renderer: Renderer, model: Model) -> Iterator[Picture]:
 
 
 def _telling_outputs(effect: Effect, model: Model) -> list[int]:
-    if not model.target.is_signs:
-        return [0]
+    if not model.target.has_labels:
+        return list(range(len(model.loss.levels))) or [0]
     if model.target.exclusive and len(model.target.classes) == 2:
         return [model.target.positive]
     return sorted(map(int, np.argsort(-np.ptp(effect.means, axis=0))[:MOST_CLASS_CURVES]))

@@ -57,7 +57,7 @@ def score_table(result: Evaluation) -> Table:
     note = (
         "In brackets are 95% confidence intervals. The constant is the best for the training rows."
     )
-    if result.outcomes.truth.shape[1:] > (1,) and not result.fitted.target.is_signs:
+    if result.outcomes.truth.shape[1:] > (1,) and not result.fitted.target.has_labels:
         note += " Each score is a mean over the targets, so those in larger units weigh more."
     if result.validation:
         losses = ", ".join(f"{name} {loss:.4g}" for name, loss in result.validation.items())

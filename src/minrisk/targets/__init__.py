@@ -1,8 +1,11 @@
 """Kinds of target. Each codes `y` for its loss, reads scores as predictions, and measures them."""
 
+from minrisk.losses import Loss
 from minrisk.targets.base import Coded, Outcomes, Survey, Target
 from minrisk.targets.classes import Classes
+from minrisk.targets.fan import Fan
 from minrisk.targets.multi_label import MultiLabel
+from minrisk.targets.ordered import OrderedClasses
 from minrisk.targets.quantities import Quantities
 from minrisk.targets.threshold import Cutoff, Threshold
 
@@ -12,15 +15,26 @@ KINDS: dict[str, tuple[type[Target], ...]] = {
     "classification": (MultiLabel, Classes),
 }
 
+
+def kind_for(kind: type[Target], loss: Loss) -> type[Target]:
+    """Some losses read the same `y` in a way of their own."""
+    if kind is Classes and loss.is_ordinal:
+        return OrderedClasses
+    return Fan if loss.levels else kind
+
+
 __all__ = [
     "KINDS",
     "Classes",
     "Coded",
     "Cutoff",
+    "Fan",
     "MultiLabel",
+    "OrderedClasses",
     "Outcomes",
     "Quantities",
     "Survey",
     "Target",
     "Threshold",
+    "kind_for",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -11,9 +11,13 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.data import Part
-from minrisk.data.columns import distinct_labels, names_of
+from minrisk.data.columns import declared_order, distinct_labels, names_of
 from minrisk.encoding import Table
+from minrisk.encoding.orders import merged_order
+from minrisk.errors import counted
 from minrisk.losses import Loss
+from minrisk.losses.numerical import for_scoring
+from minrisk.losses.shifted import Shifted
 from minrisk.targets.uncertainty import Scores, Units
 
 if TYPE_CHECKING:
@@ -35,16 +39,21 @@ class Survey:
     names: list[str] | None
     shape: tuple[int, ...]
     has_exposure: bool
+    has_offset: bool
+    roles: Mapping[str, str]
     count: int
     labels: Array
     totals: Array
+    # The levels in the order that the type of `y` gives them, if it does.
+    order: list[Any] | None = None
 
     @classmethod
     def of(cls, part: Part, kinds: Sequence[type[Target]]) -> Survey:
         kind = next(kind for kind in kinds if kind.takes(part.y))
         heading, shape = part.table.take(np.arange(0)), tuple(part.y.shape[1:])
-        facts = names_of(part.y), shape, part.exposure is not None, part.count
-        return cls(kind, heading, *facts, *kind.tally(part))
+        extras = part.exposure is not None, part.offset is not None, part.roles
+        tally, order = kind.tally(part), declared_order(part.y) if kind.exclusive else None
+        return cls(kind, heading, names_of(part.y), shape, *extras, part.count, *tally, order)
 
     def __add__(self, later: Survey) -> Survey:
         if (self.heading.names, self.heading.shape) != (later.heading.names, later.heading.shape):
@@ -53,7 +62,11 @@ class Survey:
             raise ValueError("y holds both numbers and text. Give all partitions one type.")
         labels, codes = distinct_labels(np.concatenate([self.labels, later.labels]))
         totals = np.bincount(codes, np.append(self.totals, later.totals))
-        return replace(self, count=self.count + later.count, labels=labels, totals=totals)
+        order = (
+            self.order and later.order and merged_order("y", self.order, later.order, strict=False)
+        )
+        count = self.count + later.count
+        return replace(self, count=count, labels=labels, totals=totals, order=order)
 
 
 @dataclass(frozen=True)
@@ -98,6 +111,8 @@ class Outcomes:
     upper: Array | None = None
     # Each row's fold, if several models spoke.
     folds: Array | None = None
+    # Of several quantiles: all of them, of which the one nearest the median is `predicted`.
+    quantiles: Array | None = None
 
     @classmethod
     def joined(cls, parts: Sequence[Outcomes], order: Array | slice = slice(None)) -> Outcomes:
@@ -123,8 +138,8 @@ class Target(ABC):
 
     # What the model is called, for people.
     noun: ClassVar[str] = "classifier"
-    # Whether each output is coded as +1 or -1. If so, they may be `exclusive`: one +1 in a row.
-    is_signs: ClassVar[bool] = True
+    # Whether rows have labels, and not numbers. If so, they may be `exclusive`: one for each row.
+    has_labels: ClassVar[bool] = True
     exclusive: ClassVar[bool] = False
     has_intervals: ClassVar[bool] = False
 
@@ -132,6 +147,7 @@ class Target(ABC):
     names: list[str] | None
     # If so, scores stand for rates per unit of exposure.
     has_exposure: bool = field(default=False, kw_only=True)
+    has_offset: bool = field(default=False, kw_only=True)
 
     # Coding
 
@@ -175,9 +191,40 @@ class Target(ABC):
         return False
 
     @property
+    def origin(self) -> float:
+        """The scores of two models compare once this is taken off them."""
+        return 0.0
+
+    @property
     def takes_any_unit(self) -> bool:
         """Whether a fit to shifted and rescaled targets can be turned into one to these."""
         return False
+
+    def offsets(self, offset: Array) -> Array:
+        """With a column for each output."""
+        widths = [self.outputs] if self.exclusive else [self.outputs, 1]
+        if offset.shape[1] not in widths and (offset.shape[1] > 1 or offset.any()):
+            raise ValueError(
+                f"The model has {counted(self.outputs, 'score')} for each row, so the offset needs "
+                f"{counted(self.outputs, 'column')}, not {offset.shape[1]}."
+            )
+        return np.broadcast_to(offset, (len(offset), self.outputs))
+
+    def without_exposure(
+        self, coded: Coded, offset: Array | None
+    ) -> tuple[Array, Array, Array | None]:
+        """The targets, weights and any offsets of the rows that count, which give the same fit."""
+        if not (used := coded.counted).all():
+            coded, offset = coded.take(used), None if offset is None else offset[used]
+        if coded.exposure is None:
+            return coded.y, coded.weights, offset
+        if self.loss.variance_power is not None:
+            return *self.loss.as_rates(coded.y, coded.weights, coded.exposure), offset
+        logs = np.log(coded.exposure)[:, None]
+        return coded.y, coded.weights, logs if offset is None else logs + offset
+
+    def shifted(self, scores: Array, offset: Array | None) -> Array:
+        return scores if offset is None else np.asarray(scores + self.offsets(offset))
 
     # Folds
 
@@ -260,10 +307,15 @@ class Target(ABC):
         """Without the `truth`, the predictions stand in for it."""
 
     @abstractmethod
-    def baseline(
-        self, known: Part, truth: Array, exposure: Array | None, *, weighted: bool
-    ) -> Outcomes:
+    def baseline(self, known: Part, scored: Part, truth: Array, *, weighted: bool) -> Outcomes:
         """Of the best constant for the `known` rows, with any class weights if `weighted`."""
+
+    def constant_beside_offsets(self, y: Array, weights: Array, offset: Array) -> Array:
+        """The best one for targets as the loss takes them."""
+        loss, offsets = for_scoring(self.loss), self.offsets(offset)
+        if self.takes_any_unit:
+            return loss.best_constant(y - offsets, weights)
+        return Shifted(loss).best_constant(np.hstack([y, offsets]), weights)
 
     @abstractmethod
     def metrics(self, outcomes: Outcomes, weights: Array, units: Units) -> Scores:
@@ -310,6 +362,9 @@ HEADINGS = {
     "mae": "MAE",
     "r2": "R2",
     "loss": "loss",
+    "deviance": "mean deviance",
+    "below": "share below",
+    "steps": "classes off",
     "coverage": "coverage",
     "width": "interval width",
 }

@@ -12,7 +12,7 @@ from scipy.special import expit
 from minrisk.arrays import Array
 from minrisk.data import Part
 from minrisk.encoding.disguises import near_twins
-from minrisk.errors import counted, listing
+from minrisk.errors import counted, listing, option
 from minrisk.losses import Loss
 from minrisk.targets.base import HEADINGS, LEAST_PROBABILITY, Coded, Outcomes, Survey, Target
 from minrisk.targets.class_labels import check_class_count, class_factors, match_labels
@@ -48,10 +48,12 @@ class Classes(Target):
     @classmethod
     def learn(cls, survey: Survey, loss: Loss, spec: Spec) -> Self:
         if survey.has_exposure:
-            raise ValueError("An exposure is for the poisson loss, not for a classifier.")
+            raise ValueError("An exposure is for counts and amounts, not for a classifier.")
         check_class_count(len(survey.labels), survey.count)
         factors = class_factors(spec.class_weight, survey.labels, survey.totals)
-        labels = survey.labels[survey.totals * factors > 0]
+        labels = cls.arranged(
+            replace(survey, labels=survey.labels[survey.totals * factors > 0]), loss
+        )
         if len(labels) < 2:
             raise ValueError(
                 "A classifier needs two classes or more, but the rows that carry weight have "
@@ -60,7 +62,22 @@ class Classes(Target):
         texts = [label for label in labels.tolist() if isinstance(label, str)]
         if twins := near_twins(survey.names[0] if survey.names else "y", texts):
             warn(twins)
+        if (
+            survey.order
+            and len(labels) > 2
+            and spec.multiclass == "auto"
+            and spec.names("loss", "logistic")
+        ):
+            warn(
+                "The target's classes have an order, which this loss ignores. Give "
+                f"{option('loss', 'ordinal')} to use it, or {option('loss', 'softmax')} not to."
+            )
         return cls.of(labels, survey.names, loss, spec)
+
+    @classmethod
+    def arranged(cls, survey: Survey, loss: Loss) -> Array:
+        """The survey's labels, in the order of the classes."""
+        return survey.labels
 
     @classmethod
     def of(cls, labels: Array, names: list[str] | None, loss: Loss, spec: Spec) -> Self:
@@ -84,15 +101,23 @@ class Classes(Target):
                 f"y has {listing(strays)}, but the classes are {listing(self.labels.tolist(), 10)}"
                 ". Name them all in the first call, with classes=."
             )
-        signs = 2.0 * (places[codes, None] == np.arange(len(self.labels))[-self.outputs :]) - 1.0
-        return Coded(signs, weights, part.groups, codes)
+        return Coded(self.coded(places[codes]), weights, part.groups, codes)
+
+    def coded(self, places: Array) -> Array:
+        """Rows of the classes at these places, as the loss takes them."""
+        signs = places[:, None] == np.arange(len(self.labels))[-self.outputs :]
+        return np.asarray(2.0 * signs - 1.0)
 
     def weights_of_labels(self, survey: Survey) -> Array:
         factors = class_factors(self.class_weight, survey.labels, survey.totals)
         return np.asarray(survey.totals * factors)
 
     def continues(self, earlier: Target) -> bool:
-        return isinstance(earlier, Classes) and np.array_equal(self.labels, earlier.labels)
+        return (
+            isinstance(earlier, type(self))
+            and earlier.outputs == self.outputs
+            and np.array_equal(self.labels, earlier.labels)
+        )
 
     @property
     def outputs(self) -> int:
@@ -190,12 +215,14 @@ class Classes(Target):
         leads = decisions if decisions.ndim == 1 else None
         return Outcomes(truth, predicted, losses, leads, probabilities)
 
-    def baseline(
-        self, known: Part, truth: Array, exposure: Array | None, *, weighted: bool
-    ) -> Outcomes:
+    def baseline(self, known: Part, scored: Part, truth: Array, *, weighted: bool) -> Outcomes:
         seen, count, classes = self.truth(known, quiet=True), len(truth), len(self.labels)
         weights = self.with_class_weights(seen, known.weights) if weighted else known.weights
         totals = np.bincount(seen + 1, weights, classes + 1)
+        if known.offset is not None and totals[1:].all():
+            rest = weights * (seen >= 0)
+            constant = self.constant_beside_offsets(self.coded(seen), rest, known.offset)
+            return self.outcomes(self.shifted(np.tile(constant, (count, 1)), scored.offset), truth)
         frequencies = np.broadcast_to(totals[1:] / totals.sum(), (count, classes))
         probabilities = frequencies if self.loss.gives_probabilities else None
         losses = _losses(truth, np.full(count, totals[1:].argmax()), probabilities)

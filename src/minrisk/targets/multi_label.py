@@ -45,7 +45,7 @@ class MultiLabel(Target):
         given = {
             "class_weight": spec.class_weight is not None,
             "threshold": spec.threshold is not None,
-            f"the {loss.name} loss": loss.coupled,
+            f"the {loss.name} loss": loss.coupled or loss.is_ordinal,
             "exposure": survey.has_exposure,
         }
         if refused := [name for name, is_given in given.items() if is_given]:
@@ -122,12 +122,12 @@ class MultiLabel(Target):
         probabilities = expit(scores) if has_odds else None
         return Outcomes(truth, predicted, losses.sum(axis=1), scores, probabilities)
 
-    def baseline(
-        self, known: Part, truth: Array, exposure: Array | None, *, weighted: bool
-    ) -> Outcomes:
-        frequencies = np.average(self.truth(known, quiet=True), 0, known.weights)
+    def baseline(self, known: Part, scored: Part, truth: Array, *, weighted: bool) -> Outcomes:
+        frequencies = np.average(present := self.truth(known, quiet=True), 0, known.weights)
         scores = logit(np.clip(frequencies, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY))
-        return self.outcomes(np.tile(scores, (len(truth), 1)), truth)
+        if known.offset is not None and np.ptp(1 * present, axis=0).all():
+            scores = self.constant_beside_offsets(2.0 * present - 1, known.weights, known.offset)
+        return self.outcomes(self.shifted(np.tile(scores, (len(truth), 1)), scored.offset), truth)
 
     def metrics(self, outcomes: Outcomes, weights: Array, units: Units) -> Scores:
         """Means over the labels, and then each label's own, under names such as "auc:sport"."""

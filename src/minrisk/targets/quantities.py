@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Quantities(Target):
     """`shape` is that of one row's `y`."""
 
-    noun, is_signs, has_intervals = "regression", False, True
+    noun, has_labels, has_intervals = "regression", False, True
 
     shape: tuple[int, ...]
 
@@ -70,11 +70,18 @@ class Quantities(Target):
         self.loss.check_exposure()
         return np.asarray(self.loss.predict(scores) * exposure[:, None])
 
+    @property
+    def centres(self) -> list[int]:
+        """For each of the user's targets, the output that is its prediction in `Outcomes`."""
+        return list(range(self.outputs))
+
     def shaped(self, columns: Array) -> Array:
-        return columns[:, 0] if self.is_flat else columns
+        """From a column per target to the form of the user's `y`."""
+        return columns if self.shape else columns[:, 0]
 
     def predict(self, scores: Array, exposure: Array | None = None) -> Array:
-        return self.shaped(self.means(scores, exposure))
+        means = self.means(scores, exposure)
+        return means[:, 0] if self.is_flat else means
 
     def responses(self, scores: Array) -> tuple[Array, list[str], str]:
         unnamed = [f"target {k}" for k in range(self.outputs)]
@@ -111,16 +118,15 @@ class Quantities(Target):
             scores = scores + np.log(np.maximum(exposure, 1e-300))[:, None]
         return Outcomes(truth, predicted, self._scoring_loss.deviance(truth, scores) / 2)
 
-    def baseline(
-        self, known: Part, truth: Array, exposure: Array | None, *, weighted: bool
-    ) -> Outcomes:
-        y, weights = self.truth(known, quiet=True), known.weights
-        used = Coded(y, weights, exposure=known.exposure).counted
-        y, weights = y[used], weights[used]
-        if known.exposure is not None:
-            y, weights = self.loss.as_rates(y, weights, known.exposure[used])
-        constant = self._scoring_loss.best_constant(y, weights)
-        return self.outcomes(np.tile(constant, (len(truth), 1)), truth, exposure)
+    def baseline(self, known: Part, scored: Part, truth: Array, *, weighted: bool) -> Outcomes:
+        coded = Coded(self.read(known, quiet=True), known.weights, exposure=known.exposure)
+        y, weights, offset = self.without_exposure(coded, known.offset)
+        if offset is None:
+            constant = self._scoring_loss.best_constant(y, weights)
+        else:
+            constant = self.constant_beside_offsets(y, weights, offset)
+        scores = self.shifted(np.tile(constant, (len(truth), 1)), scored.offset)
+        return self.outcomes(scores, truth, scored.exposure)
 
     def metrics(self, outcomes: Outcomes, weights: Array, units: Units) -> Scores:
         truth = outcomes.truth
@@ -138,6 +144,8 @@ class Quantities(Target):
             scores["r2"] = units.size(left, over=total).one_less()
         if not self._scoring_loss.quadratic:
             scores["loss"] = units.size(Mean.of(outcomes.losses, weights))
+            if self._scoring_loss.is_likelihood:
+                scores["deviance"] = units.size(Mean.of(2 * outcomes.losses, weights))
         if (lower := outcomes.lower) is not None and (upper := outcomes.upper) is not None:
             scores["coverage"] = units.share(Mean.of(outcomes.inside().mean(axis=1), weights))
             scores["width"] = units.size(Mean.of((upper - lower).mean(axis=1), weights))

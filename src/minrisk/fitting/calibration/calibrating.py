@@ -96,7 +96,13 @@ def _intervals(model: Model, unseen: Unseen) -> Intervals:
         coded = Task.under(target, Dataset.in_memory(unseen.part), Team()).coded
         rows = np.flatnonzero(coded.counted)
         coded, X = coded.take(rows), model.encode(unseen.part.X)[rows]
-    predictions = target.means(unseen.scores[rows], coded.exposure)
+    predictions = target.means(
+        target.shifted(unseen.scores, unseen.part.offset)[rows], coded.exposure
+    )
+    coded, predictions = (
+        replace(coded, y=coded.y[:, target.centres]),
+        predictions[:, target.centres],
+    )
     return conformal_intervals(coded, X, predictions, model.loss)
 
 

@@ -38,7 +38,7 @@ STREAMED_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Unseen:
-    """Rows, each with its `scores` from a fit that left it out."""
+    """Rows, each with its `scores` from a fit that left it out. They lack any offsets."""
 
     part: Part
     scores: Array
@@ -53,6 +53,8 @@ class CrossValidation:
     fit: Fitter
     cv: object
     folds: int
+    # That of the scores of the model of all rows.
+    origin: float
 
     @classmethod
     def of(cls, model: Model, task: Task, fit: Fitter) -> CrossValidation:
@@ -67,7 +69,8 @@ class CrossValidation:
                     piece.strength = model.validation.best
             spec = replace(spec, regularizer=stated)
         folds = EXACT_FOLDS * (2 if task.survey.count < FEW_ROWS else 1)
-        return cls(spec, task, fit, model.spec.cv, FOLDS if model.result.gap is None else folds)
+        folds = FOLDS if model.result.gap is None else folds
+        return cls(spec, task, fit, model.spec.cv, folds, model.target.origin)
 
     def run(self, enough: float = ENOUGH) -> Unseen:
         """Hold out `enough` rows or groups, or all if there are fewer."""
@@ -91,7 +94,8 @@ class CrossValidation:
         numbers, folds = np.flatnonzero(self.task.coded.counted), []
         for training, held_out in splits:
             model = self.fit(spec, data.take(numbers[training]))
-            folds.append(OutOfFold(numbers[held_out], model.scores(part.take(numbers[held_out]).X)))
+            scores = model.scores(part.take(numbers[held_out]).X)
+            folds.append(OutOfFold(numbers[held_out], scores + self.origin - model.target.origin))
         pooled = OutOfFold.pooled(folds)
         assert pooled is not None
         return Unseen(part.take(pooled.rows), pooled.scores)

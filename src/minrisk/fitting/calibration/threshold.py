@@ -31,7 +31,8 @@ def find_cutoff(model: Model, target: Classes, task: Task, folds: CrossValidatio
         )
 
     def oriented(scores: Array) -> Array:
-        return Cutoff(positive, 0.0).oriented(target.decisions(scores))
+        decisions = target.decisions(target.shifted(scores, unseen.part.offset))
+        return Cutoff(positive, 0.0).oriented(decisions)
 
     # For the positive class and then the other: their weight before and after class weights.
     places = match_labels(task.survey.labels, target.labels)[[positive, 1 - positive]]

@@ -21,9 +21,9 @@ FEWEST_MEMBERS, MAX_MEMBERS = 2, 24
 def blend(search: Search) -> Solution:
     search.run()
     scores, held_out = [entry.trial.held_out for entry in search.entries], search.held_out
-    is_in_nats = held_out.calibrated and search.columns.task.target.is_signs
+    is_in_nats = held_out.calibrated and search.columns.task.target.has_labels
     seats, fresh = _seats(search, weighing.shares(held_out, scores, is_in_nats=is_in_nats))
-    held_out.measure([np.average(scores, axis=0, weights=seats)])
+    held_out.measure([blended := np.average(scores, axis=0, weights=seats)])
     # Each variant goes on with the next fold, so that all rows are left out equally often.
     ends = np.cumsum(seats - fresh)
     kept = {
@@ -35,7 +35,8 @@ def blend(search: Search) -> Solution:
         for k in np.argsort(-seats, kind="stable").tolist()
         if seats[k]
     }
-    return _as_one(search, kept, held_out.inverse_temperature)
+    factor, rows = held_out.inverse_temperature, np.concatenate([own for _, own in search.splits])
+    return replace(_as_one(search, kept, factor), unseen=(rows, factor * blended))
 
 
 def _seats(search: Search, shares: Array) -> tuple[Array, Array]:
@@ -73,7 +74,8 @@ def _as_one(search: Search, kept: dict[int, list[Member]], factor: float) -> Sol
         for member in members
     )
     count, rows, leading = 1 + len(others), problem.rows, entries[0].trial
-    scores = sum((one.scores for own in kept.values() for one in own), np.zeros(rows.y.shape))
+    zeros = np.zeros((rows.count, rows.outputs))
+    scores = sum((one.scores for own in kept.values() for one in own), zeros)
     objective = rows.normalised_weights @ problem.loss.values(rows.y, scores * (factor / count))
     return replace(
         leading.solution,

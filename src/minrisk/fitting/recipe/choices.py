@@ -98,7 +98,7 @@ class Recipe:
         regularizers = stated
         # Only the recipe's own optimiser calibrates the smoothing out of the probabilities again.
         is_automatic = spec.names("regularizer", "auto") and spec.names("solver", "auto")
-        if is_automatic and task.target.is_signs:
+        if is_automatic and task.target.has_labels and not task.target.loss.is_ordinal:
             # More of it than there are rows of a rare class would drown them out.
             rest = 1 - task.target.weights_of_labels(task.survey).max() / task.total_weight
             regularizers = [LabelSmoothing(min(SMOOTHING, float(rest) / 2))]

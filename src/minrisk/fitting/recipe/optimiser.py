@@ -46,7 +46,7 @@ def optimiser(
     batch_size = variant.batch_size(rows)
     averaged_steps = max(1.0, AVERAGED * epochs) * -(-rows.count // batch_size)
     # Under a robust loss, wild targets can make up nearly all of a sum that no epoch changes.
-    tol = 1e-4 if target.loss.quadratic or target.is_signs else 0.0
+    tol = 1e-4 if target.loss.quadratic or target.has_labels else 0.0
     patience = (
         max(LEAST_PATIENCE, int(PATIENCE * epochs)) if variant.stops and not selective else None
     )

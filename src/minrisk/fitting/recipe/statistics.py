@@ -164,7 +164,7 @@ def _surprises(problem: Problem) -> Array:
     """The slopes of the loss at the best constant, which stand for targets of any kind."""
     rows = problem.rows
     constant = np.nan_to_num(problem.best_intercept, posinf=0, neginf=0)
-    slopes = np.nan_to_num(problem.loss.slopes(rows.y, np.zeros_like(rows.y) + constant)[1])
+    slopes = np.nan_to_num(problem.loss.slopes(rows.y, np.tile(constant, (rows.count, 1)))[1])
     weights = rows.normalised_weights / rows.normalised_weights.sum()
     spreads = np.sqrt(weights @ np.square(slopes))
     held = np.clip(-slopes / np.where(spreads > 0, spreads, 1.0), -WILDEST, WILDEST)

@@ -9,7 +9,7 @@ import numpy as np
 from minrisk.design.streamed_rows import StreamedRows
 from minrisk.errors import ConstantWarning, DivergenceError
 from minrisk.fitting.setup import Setup
-from minrisk.fitting.tuning.folds import OutOfFold, make_splits
+from minrisk.fitting.tuning.folds import OutOfFold, make_splits, with_every_stratum
 from minrisk.fitting.tuning.leave_one_out import LeaveOneOut, is_worth_leaving_one_out
 from minrisk.fitting.tuning.together import Together
 from minrisk.fitting.tuning.trials import Fold, ListedFold, StreamedFold
@@ -86,6 +86,8 @@ def _on_all_rows(setup: Setup, problem: Problem, controls: Controls) -> Tuning |
         return Tuning(validation, formula.scores(validation.best) if has_intervals else None)
     seed = 0 if setup.spec.random_state is None else controls.seed
     splits = make_splits(cv, setup.task.coded, seed, setup.task.part.X)
+    if problem.estimate and (strata := setup.task.coded.strata) is not None:
+        splits = [with_every_stratum(strata[setup.task.coded.counted], *split) for split in splits]
     if cv is None and not setup.is_linear:
         splits = splits[: -(-ENOUGH_FOR_NETWORKS * len(splits) // problem.rows.count)]
     folds = [ListedFold(setup, problem, split) for split in splits]
@@ -106,7 +108,7 @@ def _grouped(
     setup: Setup, problem: Problem, folds: list[ListedFold], controls: Controls
 ) -> list[Fold | Together]:
     """Folds that know every class are solved together, a few at a time."""
-    if not (setup.is_exact and Series.takes(problem)):
+    if problem.estimate or not (setup.is_exact and Series.takes(problem)):
         return list(folds)
     whole = [fold for fold in folds if len(fold.outputs) == problem.rows.outputs]
     quiet = Controls(controls.tol, controls.max_iter)
@@ -180,7 +182,9 @@ def _descend(
             fold.keep_only(Validation(strengths, losses).best)
         controls.report(len(strengths), None, float(losses.min()))
         scale = min(problem.null, losses.min() * problem.rows.design.total - problem.floor)
-        scale = max(scale, 1e-4 * problem.null) / problem.rows.design.total
+        scale = (
+            max(scale, (1 if problem.estimate else 1e-4) * problem.null) / problem.rows.design.total
+        )
         rising = losses[-2:].min() > losses.min() + CLEAR_RISE * scale and losses[-1] > losses[-2]
         level = batch[-1] < span.slight and not before - losses.min() > SLIGHT_GAIN * scale
         # Columns in far smaller units than others have their effect only much further down.

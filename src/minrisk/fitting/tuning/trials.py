@@ -14,10 +14,11 @@ from minrisk.fitting.setup import Setup
 from minrisk.fitting.tuning.folds import FOLDS, OutOfFold, member_splits
 from minrisk.hypotheses import Parameters
 from minrisk.problem import Controls, Problem, Split
+from minrisk.solvers.convex.joint import minimise_jointly
 from minrisk.solvers.convex.routes import minimise
 
 # Gives the held-out rows' part of the mean loss, and their scores if those are to be kept.
-Judge = Callable[[Parameters], tuple[float, Array | None]]
+Judge = Callable[[Problem, Parameters], tuple[float, Array | None]]
 
 
 class Fold(ABC):
@@ -29,10 +30,11 @@ class Fold(ABC):
         """`targets` are those of the training rows."""
         self.setup, self.problem = setup, problem
         self.theta: Array | None = None
+        self.estimate = problem.estimate
         self.scores: dict[float, Array | None] = {}
         # A class that training lacks has the same loss at every strength, so it is left out.
-        target = setup.task.target
-        self.outputs = np.flatnonzero((not target.is_signs) | (np.ptp(targets, axis=0) > 0))
+        target, targets = setup.task.target, targets[:, : problem.rows.outputs]
+        self.outputs = np.flatnonzero((not target.has_labels) | (np.ptp(targets, axis=0) > 0))
         self.all_known = bool(len(self.outputs)) and (not target.exclusive or targets.shape[1] == 1)
 
     @abstractmethod
@@ -44,8 +46,11 @@ class Fold(ABC):
         part, losses = replace(self.problem, rows=rows), np.full(len(strengths), np.inf)
         for position, strength in enumerate(strengths):
             penalized = part.penalized(self.problem.penalty.scaled(strength))
+            if self.estimate:
+                penalized = penalized.with_estimate(self.estimate)
             if (parameters := self._solve(penalized, controls)) is not None:
-                losses[position], self.scores[strength] = judge(parameters)
+                solved = penalized.with_estimate(self.estimate) if self.estimate else penalized
+                losses[position], self.scores[strength] = judge(solved, parameters)
         return np.where(np.isnan(losses), np.inf, losses)
 
     def keep_only(self, best: float) -> None:
@@ -53,13 +58,19 @@ class Fold(ABC):
         self.scores = {best: self.scores.get(best)}
 
     def _solve(self, problem: Problem, controls: Controls) -> Parameters | None:
-        if self.setup.is_exact:
+        if not self.setup.is_exact:
+            try:
+                solution = self.setup.solve(problem, controls)
+            except DivergenceError:
+                return None
+            self.estimate = solution.estimate
+            return solution.parameters
+        if problem.estimate:
+            joint = minimise_jointly(problem, controls, self.theta, lambda *a: (minimise(*a), None))
+            self.theta, self.estimate = joint.outcome.theta, joint.problem.estimate
+        else:
             self.theta = minimise(problem, controls, self.theta).theta
-            return Parameters([self.theta[:-1]], [self.theta[-1]])
-        try:
-            return self.setup.solve(problem, controls).parameters
-        except DivergenceError:
-            return None
+        return Parameters([self.theta[:-1]], [self.theta[-1]])
 
 
 class ListedFold(Fold):
@@ -72,16 +83,16 @@ class ListedFold(Fold):
         self.weight = float(problem.rows.normalised_weights[self.held_out].sum())
 
     def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
-        problem, rows = self.problem, self.problem.rows.with_targets(lambda y: y[:, self.outputs])
+        problem, rows = self.problem, self.problem.rows.select_outputs(self.outputs)
         X, y, normalised_weights = (
             rows.X[self.held_out],
             rows.y[self.held_out],
             rows.normalised_weights[self.held_out],
         )
 
-        def judge(parameters: Parameters) -> tuple[float, Array | None]:
+        def judge(solved: Problem, parameters: Parameters) -> tuple[float, Array | None]:
             scores = problem.hypothesis.scores(X, parameters)
-            loss = float((normalised_weights @ problem.loss.values(y, scores)).sum())
+            loss = float((normalised_weights @ _losses(solved, y, scores)).sum())
             return loss, scores if self.setup.task.target.has_intervals else None
 
         return rows.select_rows(self.training), judge, replace(controls, splits=self._inner_splits)
@@ -101,7 +112,7 @@ class ListedFold(Fold):
     def _held_out_rows(self) -> Rows:
         rows, held_out = self.problem.rows, self.held_out
         y, weights = np.asfortranarray(rows.y[held_out]), rows.normalised_weights[held_out]
-        return Rows.of(rows.design.stored[held_out], y, weights, rows.team)
+        return Rows.of(rows.design.stored[held_out], y, weights, rows.team, rows.has_offsets)
 
     def scores_at_best(self) -> OutOfFold | None:
         (scores,) = self.scores.values()
@@ -123,20 +134,24 @@ class StreamedFold(Fold):
     def __init__(self, setup: Setup, problem: Problem, training: Rows, held_out: Rows) -> None:
         super().__init__(setup, problem, training.targets[0])
         outputs, self.weight = self.outputs, held_out.design.total * bool(len(self.outputs))
-        self.training, self.held_out = (
-            rows.with_targets(lambda y: y[:, outputs]) for rows in (training, held_out)
-        )
+        self.training, self.held_out = (r.select_outputs(outputs) for r in (training, held_out))
 
     def prepare(self, controls: Controls) -> tuple[Rows, Judge, Controls]:
-        loss, all_known = self.problem.loss, self.all_known
+        all_known = self.all_known
 
-        def judge(parameters: Parameters) -> tuple[float, None]:
+        def judge(solved: Problem, parameters: Parameters) -> tuple[float, None]:
             theta = np.vstack([*parameters.weights, *parameters.biases])
 
             def part(chunk: Chunk) -> tuple[float]:
-                known = all_known | (chunk.y > 0).any(axis=1, keepdims=True)
-                return (chunk.mean(known * loss.values(chunk.y, chunk.times(theta))),)
+                known = all_known | (chunk.y[:, : theta.shape[1]] > 0).any(axis=1, keepdims=True)
+                return (chunk.mean(known * _losses(solved, chunk.y, chunk.times(theta))),)
 
             return float(self.held_out.reduce(part)[0]), None
 
         return self.training, judge, controls
+
+
+def _losses(problem: Problem, y: Array, scores: Array) -> Array:
+    """Those under different estimates compare only with the likelihood's normaliser."""
+    values, estimate = problem.loss.values(y, scores), problem.estimate
+    return values + estimate.normaliser(y[:, : scores.shape[1]]) if estimate else values

@@ -30,14 +30,14 @@ class Graph:
         return name
 
     def output(self, name: str, value: str, dtype: Any, shape: list[int]) -> None:
-        name = self._unique(name)
+        name = self.unique(name)
         self.nodes.append(self.onnx.helper.make_node("Identity", [value], [name]))
         self.outputs.append(self._described(name, dtype, shape))
 
     def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
         """Apply an operator. An operand that is not a value's name becomes a constant."""
         names = [x if isinstance(x, str) else self.constant(np.asarray(x)) for x in operands]
-        result = self._unique(f"{operator}_{len(self.nodes)}")
+        result = self.unique(f"{operator}_{len(self.nodes)}")
         domain = "ai.onnx.ml" if operator == "LabelEncoder" else ""
         node = self.onnx.helper.make_node(operator, names, [result], domain=domain, **attributes)
         self.nodes.append(node)
@@ -48,6 +48,13 @@ class Graph:
 
     def columns(self, value: str, places: Any) -> str:
         return self("Gather", value, np.asarray(places, dtype=np.int64), axis=1)
+
+    def sorted(self, value: str, width: int) -> str:
+        """Each row, from its least entry up."""
+        inputs = [value, self.constant(np.array([width], np.int64))]
+        outputs = [self.unique("sorted"), self.unique("places")]
+        self.nodes.append(self.onnx.helper.make_node("TopK", inputs, outputs, axis=1, largest=0))
+        return outputs[0]
 
     def model(self, metadata: dict[str, str]) -> Any:
         helper = self.onnx.helper
@@ -62,12 +69,12 @@ class Graph:
         return model
 
     def constant(self, array: Any) -> str:
-        name = self._unique(f"constant_{len(self.constants)}")
+        name = self.unique(f"constant_{len(self.constants)}")
         array = array.astype(np.float64) if array.dtype.kind == "f" else array
         self.constants.append(self.onnx.numpy_helper.from_array(array, name))
         return name
 
-    def _unique(self, name: str) -> str:
+    def unique(self, name: str) -> str:
         while name in self.taken:
             name += "_"
         self.taken.add(name)

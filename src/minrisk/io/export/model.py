@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minrisk.arrays import Array
 from minrisk.encoding.values import label_of
 from minrisk.hypotheses import Expansion
 from minrisk.hypotheses.statistics import PAIRING, Statistics
@@ -15,7 +16,7 @@ from minrisk.io.export.graph import Graph
 from minrisk.io.export.operations import softplus, translated
 from minrisk.losses import Loss
 from minrisk.model import Fitted, Model, as_model
-from minrisk.targets import Classes, MultiLabel, Quantities
+from minrisk.targets import Classes, Fan, MultiLabel, OrderedClasses, Quantities
 from minrisk.warning import warn
 
 
@@ -44,11 +45,27 @@ def to_onnx(model: Fitted) -> Any:
     """
     model = as_model(model)
     columns, named = columns_of(model.encoding), model.encoding.inputs.names is not None
-    graph = Graph([column.name for column in columns])
+    graph = Graph([*(column.name for column in columns), *model.roles.values()])
     matrix = encoded(
         graph, columns, model.encoding.numbered, named=named, scaled=not model.hypothesis.is_linear
     )
-    return graph.model(_add_outputs(model.target, graph, _scores(graph, matrix, model)))
+    scores = _shifted(graph, _scores(graph, matrix, model), model)
+    return graph.model(_add_outputs(model.target, graph, scores))
+
+
+def _shifted(graph: Graph, scores: str, model: Model) -> str:
+    """An offset is a further input, and so is an exposure whose column the model remembers."""
+    if model.target.has_offset:
+        name = model.roles.get("offset")
+        width = 1 if name else model.target.outputs
+        scores = graph(
+            "Add", scores, graph.input(name or graph.unique("offset"), np.float64, width)
+        )
+    if name := model.roles.get("exposure"):
+        return graph("Add", scores, graph("Log", graph.input(name, np.float64, 1)))
+    if model.has_exposure:
+        warn("The exported model predicts rates. Multiply each by its row's exposure.")
+    return scores
 
 
 def _scores(graph: Graph, matrix: str, model: Model) -> str:
@@ -117,12 +134,16 @@ def _add_quantities(target: Quantities, graph: Graph, scores: str) -> dict[str, 
             f"Cannot export the loss {type(target.loss).__name__}: it has its own predict. State "
             "its link_name instead."
         )
-    if target.has_exposure:
-        warn("The exported model predicts rates. Multiply each by its row's exposure.")
     predictions = translated(graph, target.loss.link_function.inverse, scores, target.outputs)
     shaped = graph.columns(predictions, 0) if target.is_flat else predictions
     graph.output("prediction", shaped, np.float64, list(target.shape))
     return {}
+
+
+@_add_outputs.register
+def _add_fan(target: Fan, graph: Graph, scores: str) -> dict[str, str]:
+    graph.output("prediction", graph.sorted(scores, target.outputs), np.float64, [target.outputs])
+    return {"quantiles": json.dumps(target.loss.levels)}
 
 
 @_add_outputs.register
@@ -144,15 +165,29 @@ def _add_classes(target: Classes, graph: Graph, scores: str) -> dict[str, str]:
         raise ValueError(
             f"Cannot export classes of type {kinds}: they must be all text or all numbers."
         )
-    if target.outputs == 1:
+    if isinstance(target, OrderedClasses):
+        scores = _ordinal_logs(graph, scores, target.loss.cuts)
+    elif target.outputs == 1:
         scores = graph("Concat", graph("Neg", scores), scores, axis=1)
     classes = np.array(labels, dtype=object if isinstance(labels[0], str) else None)
     best = _best_class(graph, scores, target)
     graph.output("prediction", graph("Gather", classes, best), classes.dtype, [])
     if loss.gives_probabilities:
-        logs = scores if loss.coupled else _log_sigmoid(graph, scores)
+        logs = scores if loss.coupled or loss.is_ordinal else _log_sigmoid(graph, scores)
         graph.output("probabilities", graph("Softmax", logs, axis=1), np.float64, [len(labels)])
     return {"classes": json.dumps(list(map(label_of, labels)))}
+
+
+def _ordinal_logs(graph: Graph, scores: str, cuts: Array) -> str:
+    """Each class's log-probability: not above its upper cut point, nor below its lower one."""
+    below, above = (
+        _log_sigmoid(graph, graph("Sub", *pair)) for pair in ((cuts, scores), (scores, cuts))
+    )
+    below, above = (
+        graph("Pad", logs, np.array(ends, np.int64))
+        for logs, ends in ((below, [0, 0, 0, 1]), (above, [0, 1, 0, 0]))
+    )
+    return graph("Add", graph("Add", below, above), np.pad(np.log(-np.expm1(-np.diff(cuts))), 1))
 
 
 def _best_class(graph: Graph, scores: str, target: Classes) -> str:

@@ -24,7 +24,7 @@ from minrisk.piece import Omitted
 from minrisk.problem import Progress, Result
 from minrisk.regularizers import REGULARIZERS
 from minrisk.solvers.descent import GD, SGD, Adam, EarlyStopping
-from minrisk.targets import Classes, Cutoff, MultiLabel, Quantities, Threshold
+from minrisk.targets import Classes, Cutoff, Fan, MultiLabel, OrderedClasses, Quantities, Threshold
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ RECORDS = {
         Model,
         # The specification goes first, so that what cannot be saved is named as an argument.
         "specification encoding target hypothesis members regularizers result validation "
-        "conventions",
+        "conventions roles",
         "members regularizers",
         specification="spec",
         used_inputs="support",
@@ -79,9 +79,11 @@ RECORDS = {
     ),
     "sparse_columns": _record(SparseColumns, "", count="width"),
     "spline": _record(Spline, "knots", "knots terms", terms="mix"),
-    "quantities": _record(Quantities, "loss names shape has_exposure", "shape"),
-    "classes": _record(Classes, "loss names labels class_weight threshold cutoff"),
-    "multi_label": _record(MultiLabel, "loss names count"),
+    "quantities": _record(Quantities, "loss names shape has_exposure has_offset", "shape"),
+    "classes": _record(Classes, "loss names labels class_weight threshold cutoff has_offset"),
+    "fan": _record(Fan, "loss names shape has_offset", "shape"),
+    "ordered_classes": _record(OrderedClasses, "loss names labels class_weight has_offset"),
+    "multi_label": _record(MultiLabel, "loss names count has_offset"),
     "cutoff": _record(Cutoff, "positive score"),
     "parameters": _record(Parameters, "weights biases free"),
     "table_network": _record(TableNetwork, "hidden activation expansion trend"),

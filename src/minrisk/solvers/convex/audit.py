@@ -181,8 +181,9 @@ class _Auditor:
         columns = np.flatnonzero(chosen[:-1])
         places, is_whole = np.append(columns, -1), len(columns) == rows.columns
         gives = np.zeros(len(places)) if gives is None else gives[places]
+        any_target = np.ones((1, 1 + rows.has_offsets))
         # Where 0 is inside the dual bounds, all rows can change alike.
-        is_even = all(isinstance(bound, float) for bound in loss.dual_bounds(np.ones((1, 1))))
+        is_even = all(isinstance(bound, float) for bound in loss.dual_bounds(any_target))
 
         def room_of(chunk: Chunk) -> Array:
             if is_even:

@@ -111,7 +111,7 @@ def certify(
             chunk.gather(u),
             chunk.mean(magnitudes),
             chunk.mean(u * u),
-            chunk.mean(magnitudes * np.abs(chunk.y) + loss.cancellation(chunk.y)),
+            chunk.mean(magnitudes * loss.magnitudes(chunk.y) + loss.cancellation(chunk.y)),
         )
 
     mean_loss, value, overshoot, dual_gradient, mass, square, cancelled = problem.rows.reduce(

@@ -91,7 +91,8 @@ def separate_outputs(problem: Problem) -> list[Problem]:
     if problem.rows.outputs == 1 or problem.loss.coupled or tied or shared:
         return [problem]
     return [
-        replace(problem, rows=problem.rows.select_output(k)) for k in range(problem.rows.outputs)
+        replace(problem, loss=problem.loss.of_output(k), rows=problem.rows.select_outputs([k]))
+        for k in range(problem.rows.outputs)
     ]
 
 
@@ -248,7 +249,7 @@ def _in_row_space(problem: Problem, controls: Controls, start: Array) -> Outcome
 
 def joined(outcomes: list[Outcome]) -> Outcome:
     """The objectives and gaps of separate outputs add up."""
-    if len(outcomes) == 1:
+    if (count := len(outcomes)) == 1:
         return outcomes[0]
     length = max(len(outcome.trace) for outcome in outcomes)
 
@@ -261,7 +262,7 @@ def joined(outcomes: list[Outcome]) -> Outcome:
 
     def dual(chunk: Chunk) -> Array:
         return np.hstack(
-            [o.dual(replace(chunk, y=chunk.y[:, [k]])) for k, o in enumerate(outcomes)]
+            [o.dual(replace(chunk, y=chunk.y[:, k::count])) for k, o in enumerate(outcomes)]
         )
 
     return Outcome(

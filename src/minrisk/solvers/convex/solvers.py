@@ -13,6 +13,7 @@ from minrisk.problem import Controls, Problem, Result, Solution, Status
 from minrisk.solvers.base import Solver
 from minrisk.solvers.convex.constrained import MAX_TRIALS, minimise_within
 from minrisk.solvers.convex.empty_columns import without_empty_columns
+from minrisk.solvers.convex.joint import minimise_jointly
 from minrisk.solvers.convex.outcome import Outcome, widen
 from minrisk.solvers.convex.routes import (
     in_parallel,
@@ -28,6 +29,10 @@ STALLED = (
     "Rounding prevents a closer proof, so a higher max_iter will not help. Leave out or correct "
     "columns that are nearly dependent, nearly constant or hold a few huge values, or regularize "
     "more, or raise tol."
+)
+UNSETTLED = (
+    "The weights are optimal for the loss as it stands in loss_, but the search for its own "
+    "parameters stopped short. Raise max_iter, or state them."
 )
 
 
@@ -67,23 +72,28 @@ class Exact(Solver):
             else:
                 solution = self._solve(penalized, controls, _usable_start(penalized, start))
             start = solution.parameters
+            narrow = narrow.with_estimate(solution.estimate) if solution.estimate else narrow
             solutions.append(_widened(solution, columns, problem))
         return solutions
 
     @np.errstate(all="ignore")  # A trial step may overflow. It is then rejected.
     def _solve(self, problem: Problem, controls: Controls, start: Array | None) -> Solution:
         start = _start_from_a_sample(problem) if start is None else start
-        if problem.constraint is None:
-            outcome, strength = minimise(problem, controls, start, audited=True), None
-            penalty = problem.penalty
+        if problem.estimate is None:
+            (outcome, strength), is_settled = _audited(problem, controls, start), True
         else:
-            outcome, strength = minimise_within(problem, controls, start)
-            penalty = problem.constraint.shape
+            joint = minimise_jointly(problem, controls, start, _audited)
+            problem, outcome, strength = joint.problem, joint.outcome, joint.extra
+            is_settled = joint.is_settled
         runaway = outcome.runaway
         if problem.loss.asymptotic:
+            penalty = problem.constraint.shape if problem.constraint else problem.penalty
             whole = problem.penalized(penalty).with_one_penalty()
             runaway = runaway if whole.penalty.is_cone else _runaway_of_free_columns(whole)
-        return _solution(problem, controls, outcome, runaway, strength)
+        solution = _solution(problem, controls, outcome, runaway, strength)
+        if is_settled or solution.result.status != "optimal":
+            return solution
+        return replace(solution, warning=UNSETTLED)
 
 
 class ClosedForm(Exact):
@@ -103,10 +113,21 @@ class ClosedForm(Exact):
         return super().follow(problem, strengths, replace(controls, by_factoring=True))
 
 
+def _audited(
+    problem: Problem, controls: Controls, start: Array | None
+) -> tuple[Outcome, float | None]:
+    """Under a constraint, with the strength of the equivalent penalty."""
+    if problem.constraint is None:
+        return minimise(problem, controls, start, audited=True), None
+    return minimise_within(problem, controls, start)
+
+
 def _series(problem: Problem, strengths: Array, controls: Controls) -> list[Outcome]:
     """Audited, or none if they are better solved one by one."""
-    if controls.by_factoring or not (
-        len(strengths) and Series.takes(problem) and is_iterative(problem)
+    if (
+        controls.by_factoring
+        or problem.estimate
+        or not (len(strengths) and Series.takes(problem) and is_iterative(problem))
     ):
         return []
 
@@ -156,7 +177,7 @@ def _start_from_a_sample(problem: Problem) -> Array | None:
 def _runaway_of_free_columns(problem: Problem) -> Array | None:
     """Only unpenalized columns can run away, and whether they do is independent of the others."""
     free, cone = problem.penalty.recession()
-    if not free.any() and problem.rows.targets[0].any(axis=0).all():
+    if not free.any() and problem.rows.targets[0][:, : problem.rows.outputs].any(axis=0).all():
         return None
     columns = np.flatnonzero(free)
     reduced = problem.penalized(cone).select_columns(columns)
@@ -186,4 +207,5 @@ def _solution(
     limit = np.inf if certificate.is_ill_conditioned else MAX_TRIALS
     stalled = status == "max_iter" and len(outcome.trace) < (controls.max_iter or limit)
     parameters = Parameters([theta[:-1]], [theta[-1]])
-    return Solution(parameters, result, columns, STALLED if stalled else None, strength)
+    warning = STALLED if stalled else None
+    return Solution(parameters, result, columns, warning, strength, estimate=problem.estimate)

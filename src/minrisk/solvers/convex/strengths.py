@@ -30,7 +30,8 @@ def strength_range(problem: Problem, penalty: ConvexPenalty) -> StrengthRange:
     dual = minimise(bare, Controls()).dual if loss.smooth or loss.kinked else None
 
     def sums(chunk: Chunk) -> tuple[float, Array | float]:
-        slopes = dual(chunk.select(columns)) if dual else loss.slopes(chunk.y, 0 * chunk.y)[1]
+        zeros = np.zeros((len(chunk.y), problem.rows.outputs))
+        slopes = dual(chunk.select(columns)) if dual else loss.slopes(chunk.y, zeros)[1]
         return chunk.mean(np.square(slopes)), chunk.gather(slopes) if shape.l1 else 0.0
 
     square, gradient = problem.rows.reduce(sums)

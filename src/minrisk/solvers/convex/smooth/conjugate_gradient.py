@@ -81,7 +81,7 @@ class ConjugateSteps(Steps):
 
     def solve(self, gradient: Array, accuracy: float) -> Array:
         """The step of least squares against any gradient."""
-        kept = Kept(self.problem.rows.y.shape, coupled=False)
+        kept = Kept((self.problem.rows.count, self.problem.rows.outputs), coupled=False)
         kept.diagonal[:] = 1.0
         return self.step(
             Model(0 * gradient, np.inf, np.inf, gradient, kept, None, 1.0, 1.0), accuracy

@@ -1,0 +1,209 @@
+"""The likelihood of ordered classes. Targets are their places: 0, 1, 2 and so on."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, log_expit, logit
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.errors import listing
+from minrisk.losses.base import entropy, register
+from minrisk.losses.estimable import Estimable
+from minrisk.losses.tilting import root_of_slope
+from minrisk.piece import is_number, stores_arguments
+
+# Classes count as apart if they overlap by less than this share of the range of all scores.
+SLACK = 1e-6
+
+
+@register
+@stores_arguments
+class Ordinal(Estimable):
+    """Proportional odds (McCullagh, 1980): one score `z`, and cut points between the classes.
+
+    The log-odds of a class above cut point `c` are `z − c`.
+
+    Parameters
+    ----------
+    order : list, optional
+        The classes, from the lowest. By default, the order of the target's type or of its numbers.
+    cut_points : list of float, optional
+        One fewer than there are classes, rising. By default they are fitted, in place of an
+        intercept, and the fitted model has them as `loss_.cut_points`.
+
+    Examples
+    --------
+    >>> import minrisk as mr
+    >>> model = mr.Classifier(loss=Ordinal(["low", "medium", "high"]), regularizer=None)
+    >>> y = ["low", "medium", "low", "high", "medium", "high"]
+    >>> model.fit([[0], [1], [2], [3], [4], [5]], y).classes_.tolist()
+    ['low', 'medium', 'high']
+    """
+
+    name = "ordinal"
+    formula = "−log(σ(c[y] − z) − σ(c[y − 1] − z))"
+    tasks = ("classification",)
+    smooth = asymptotic = is_likelihood = gives_probabilities = is_ordinal = True
+
+    order: Sequence[Any] | None = None
+    cut_points: Sequence[float] | None = None
+
+    def validate(self) -> None:
+        order, cuts = self.order, self.cut_points
+        if order is not None and (np.ndim(order) != 1 or len(set(order)) < max(len(order), 2)):
+            raise ValueError(f"Ordinal's order must list each class once, not {order!r}.")
+        if cuts is not None and not (
+            np.ndim(cuts) == 1
+            and all(is_number(cut) and np.isfinite(cut) for cut in cuts)
+            and (np.diff(cuts) > 0).all()
+        ):
+            raise ValueError(f"Ordinal's cut_points must be rising numbers, not {cuts!r}.")
+
+    @property
+    def is_open(self) -> bool:
+        return self.cut_points is None
+
+    @property
+    def cuts(self) -> Array:
+        return np.asarray(self.cut_points, dtype=np.float64)
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        def of_class(values: Array) -> Any:
+            steps = np.diff(values).tolist()
+            return sum(((y > k + 0.5) * step for k, step in enumerate(steps) if step), values[0])
+
+        cuts, narrowness = self.cuts, np.pad(_narrowness(np.diff(self.cuts)), 1)
+        upper, lower = of_class(np.append(cuts, cuts[-1])), of_class(np.append(cuts[0], cuts))
+        beyond = (y < len(cuts) - 0.5) * ad.softplus(z - upper) + (y > 0.5) * ad.softplus(lower - z)
+        return beyond + of_class(narrowness)  # type: ignore[no-any-return]
+
+    def smoothed(self, y: ad.Node, z: ad.Node, share: float) -> ad.Node:
+        if share:
+            raise ValueError("LabelSmoothing does not apply to the ordinal loss.")
+        return self.graph(y, z)
+
+    def log_probabilities(self, decisions: Array) -> Array:
+        """From one score for each row."""
+        z, (lower, upper) = decisions[:, None], self._ends(np.arange(len(self.cuts) + 1))
+        return np.asarray(log_expit(upper - z) + log_expit(z - lower) - _narrowness(upper - lower))
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        totals = np.bincount(y[:, 0].astype(int), weights, len(self.cuts) + 1) / weights.sum()
+        lower, upper = self._ends(np.arange(len(totals)))
+
+        def slope(z: Array) -> Array:
+            return np.atleast_1d(totals @ (expit(z - upper) - expit(lower - z)))
+
+        return root_of_slope(slope, np.array([self.cuts.mean()]))
+
+    def magnitudes(self, y: Array) -> Array:
+        return np.full(y.shape, np.abs(self.cuts).max())
+
+    def gain_along(self, y: Array, change: Array) -> Array:
+        return np.select([y == 0, y == len(self.cuts)], [-change, change], -np.abs(change))
+
+    def dual_bounds(self, y: Array) -> tuple[Array, Array]:
+        return -1.0 * (y > 0), 1.0 * (y < len(self.cuts))
+
+    def conjugate(self, y: Array, u: Array) -> Array:
+        (lower, upper), (above, below) = self._ends(y), self._parted(y, u)
+        lines = above * np.nan_to_num(upper, posinf=0) - below * np.nan_to_num(lower, neginf=0)
+        entropies = sum(entropy(x) + entropy(np.maximum(1 - x, 0.0)) for x in (above, below))
+        return np.asarray(lines - entropies - _narrowness(upper - lower))
+
+    def first_guess(self, y: Array, weights: Array) -> Self:
+        totals = np.bincount(y[:, 0].astype(int), weights)
+        cuts = logit(np.cumsum(totals)[:-1] / totals.sum())
+        return self._with(cuts)
+
+    @property
+    def coordinates(self) -> Array:
+        """The gaps are free. An intercept does what the first cut point would."""
+        return np.log(np.diff(self.cuts))
+
+    def at(self, coordinates: Array) -> Self:
+        cuts = np.cumsum([self.cuts[0], *np.exp(coordinates)])
+        return self._with(cuts)
+
+    def without_intercept(self, intercept: Array) -> tuple[Self, Array]:
+        return self._with(self.cuts - intercept), np.zeros(1)
+
+    def by_coordinates(self, y: Array, z: Array, weights: Array) -> tuple[Array, Array]:
+        (lower, upper), gaps = self._ends(y), np.diff(self.cuts)
+        above, below = expit(z - upper), expit(lower - z)
+        totals, up, down, bend_up, bend_down = self._by_class(
+            y, weights, 1.0, above, below, above * (1 - above), below * (1 - below)
+        )
+        # A gap moves the upper end of its own class, and both ends of all that lie higher.
+        moves, pull = self._moves, 1 / np.expm1(gaps)
+        gradient = (down[1:] - up[:-1]) @ moves - totals[1:-1] * pull * gaps
+        hessian = (moves.T * (bend_down[1:] + bend_up[:-1])) @ moves
+        return gradient, hessian + np.diag(totals[1:-1] * pull * (1 + pull) * gaps**2 + gradient)
+
+    def slopes_by_coordinates(self, y: Array, z: Array) -> Array:
+        (lower, upper), moves = self._ends(y), np.pad(self._moves, ((1, 1), (0, 0)))
+        of_lower, of_upper = (moves[y[:, 0].astype(int) + end] for end in (0, 1))
+        widening = (of_upper - of_lower) / np.expm1(upper - lower)
+        return np.asarray(expit(lower - z) * of_lower - expit(z - upper) * of_upper - widening)
+
+    def mixed(self, y: Array, z: Array) -> Array:
+        (lower, upper), moves = self._ends(y), np.pad(self._moves, ((1, 1), (0, 0)))
+        above, below, places = expit(z - upper), expit(lower - z), y[:, 0].astype(int)
+        return np.asarray(
+            above * (above - 1) * moves[places + 1] + below * (below - 1) * moves[places]
+        )
+
+    def dual_sums(self, y: Array, u: Array, weights: Array) -> Array:
+        return self._by_class(y, weights, 1.0, *self._parted(y, np.clip(u, *self.dual_bounds(y))))
+
+    @np.errstate(all="ignore")
+    def shortfall(self, sums: Array) -> float:
+        """With the dual point held, each gap adds a line and its narrowness, with a known least."""
+        (totals, up, down), gaps = sums, np.diff(self.cuts)
+        slopes, totals = np.cumsum((down[1:] - up[:-1])[::-1])[-2::-1], totals[1:-1]
+        best = np.log1p(totals / slopes)
+        falls = slopes * (gaps - best) + totals * (_narrowness(gaps) - _narrowness(best))
+        return float(np.where(slopes > 0, np.maximum(falls, 0.0), np.inf).sum())
+
+    def is_separated(self, lows: Array, highs: Array) -> bool:
+        spread = highs.max() - lows.min()
+        return bool(spread > 0 and (highs[:-1] - lows[1:] <= SLACK * spread).all())
+
+    def check_classes(self, labels: Array) -> None:
+        if self.cut_points is not None and len(self.cut_points) != len(labels) - 1:
+            raise ValueError(
+                f"The classes {listing(labels.tolist(), 10)} need {len(labels) - 1} cut_points, "
+                f"not {len(self.cut_points)}."
+            )
+
+    def _with(self, cuts: Array) -> Self:
+        return type(self)(self.order, cuts.tolist())
+
+    @property
+    def _moves(self) -> Array:
+        """The derivative of each cut point by each coordinate."""
+        gaps = np.diff(self.cuts)
+        return np.asarray(np.tri(len(gaps) + 1, len(gaps), -1) * gaps)
+
+    def _ends(self, y: Array) -> tuple[Array, Array]:
+        ends, places = np.concatenate([[-np.inf], self.cuts, [np.inf]]), y.astype(int)
+        return ends[places], ends[places + 1]
+
+    def _parted(self, y: Array, u: Array) -> tuple[Array, Array]:
+        """A slope is `σ(z − upper) − σ(lower − z)`. These are those two terms."""
+        lower, upper = self._ends(y)
+        size, r, rest = np.abs(u), np.exp(lower - upper), -np.expm1(lower - upper)
+        root = size * rest + 2 * r + np.sqrt(np.square(size * rest) + 4 * r)
+        smaller = 2 * r * (1 - size) / np.maximum(root, 1e-300)
+        return smaller + np.maximum(u, 0.0), smaller + np.maximum(-u, 0.0)
+
+    def _by_class(self, y: Array, weights: Array, *values: Array | float) -> Array:
+        places, count = y[:, 0].astype(int), len(self.cuts) + 1
+        return np.array([np.bincount(places, weights * np.ravel(one), count) for one in values])
+
+
+def _narrowness(gaps: Array) -> Array:
+    """What a class loses by lying between cut points that are this close."""
+    return np.asarray(-np.log(-np.expm1(-gaps)))

@@ -1,0 +1,85 @@
+"""A loss of scores to which each row adds offsets of its own."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.arrays import Array
+from minrisk.losses.base import Curvature, Loss
+from minrisk.losses.tilting import root_of_slope
+from minrisk.losses.wrapped import Wrapped
+
+Columns = TypeVar("Columns", Array, ad.Node)
+# So many steps bring a coupled loss close to its best constant.
+ROUNDS = 8
+
+
+class Shifted(Wrapped):
+    """The first half of the columns of `y` are the targets, and the others the offsets."""
+
+    def __init__(self, loss: Loss) -> None:
+        super().__init__(loss)
+        # Methods that rely on these read the targets themselves.
+        self.quadratic, self.kinked, self.degree = False, False, None
+
+    def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
+        return self.loss.graph(_targets(y), z + _offsets(y))
+
+    def smoothed(self, y: ad.Node, z: ad.Node, share: float) -> ad.Node:
+        return self.loss.smoothed(_targets(y), z + _offsets(y), share)
+
+    def derivatives(self, y: Array, z: Array, order: int, *, often: bool = True) -> list[Array]:
+        return self.loss.derivatives(_targets(y), z + _offsets(y), order, often=often)
+
+    def expand(self, y: Array, z: Array) -> tuple[Array, Array, Curvature]:
+        return self.loss.expand(_targets(y), z + _offsets(y))
+
+    def fenchel(self, y: Array, u: Array, z: Array) -> Array:
+        return self.loss.fenchel(_targets(y), u, z + _offsets(y))
+
+    def floor(self, y: Array) -> Array:
+        return self.loss.floor(_targets(y))
+
+    def cancellation(self, y: Array) -> Array:
+        return self.loss.cancellation(_targets(y))
+
+    def magnitudes(self, y: Array) -> Array:
+        return np.asarray(self.loss.magnitudes(_targets(y)) + np.abs(_offsets(y)))
+
+    def gain_along(self, y: Array, change: Array) -> Array:
+        return self.loss.gain_along(_targets(y), change)
+
+    def dual_bounds(self, y: Array) -> tuple[Array | float, Array | float]:
+        return self.loss.dual_bounds(_targets(y))
+
+    def best_constant(self, y: Array, weights: Array) -> Array:
+        constant = self.loss.best_constant(_targets(y), weights)
+        constant = constant - weights @ _offsets(y) / weights.sum()
+        if not np.isfinite(constant).all():
+            return np.asarray(constant)
+
+        def slope(score: Array) -> Array:
+            slopes = self.slopes(y, np.broadcast_to(score, (len(y), len(score))))[1]
+            return np.asarray(weights @ slopes / weights.sum())
+
+        if not self.coupled:
+            return root_of_slope(slope, constant)
+        # Iterative scaling (Darroch and Ratcliff, 1972) matches each class's expected share.
+        shares = weights @ (_targets(y) > 0) / weights.sum()
+        for _ in range(ROUNDS):
+            constant = constant - np.log(np.maximum(1 + slope(constant) / shares, 1e-12))
+        return np.asarray(constant - constant.mean())
+
+
+def unshifted(y: Array, z: Array) -> tuple[Array, Array]:
+    """The targets alone, and the scores with any offsets that `y` carries."""
+    return (y, z) if y.shape[1] == z.shape[1] else (_targets(y), z + _offsets(y))
+
+
+def _targets(y: Columns) -> Columns:
+    return y[:, : y.shape[1] // 2]
+
+
+def _offsets(y: Columns) -> Columns:
+    return y[:, y.shape[1] // 2 :]

@@ -1,0 +1,94 @@
+"""Several quantiles of one number."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.data import Part
+from minrisk.data.columns import read_numbers
+from minrisk.losses import Loss
+from minrisk.targets.base import HEADINGS, Outcomes, Survey
+from minrisk.targets.quantities import Quantities
+from minrisk.targets.uncertainty import Mean, Scores, Units
+
+if TYPE_CHECKING:
+    from minrisk.model import Spec
+
+
+@dataclass(frozen=True)
+class Fan(Quantities):
+    """The target is repeated for each quantile, and a row's scores are put in order.
+
+    That rearrangement never raises the loss (Chernozhukov, Fernández-Val and Galichon, 2010).
+    """
+
+    @classmethod
+    def learn(cls, survey: Survey, loss: Loss, spec: Spec) -> Self:
+        if survey.shape not in ((), (1,)):
+            raise ValueError("Several quantiles are for one target. Fit a model for each.")
+        return super().learn(survey, loss, spec)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.loss.levels)
+
+    @property
+    def is_flat(self) -> bool:
+        return False
+
+    @property
+    def centres(self) -> list[int]:
+        return [int(np.abs(np.subtract(self.loss.levels, 0.5)).argmin())]
+
+    def means(self, scores: Array, exposure: Array | None) -> Array:
+        return np.sort(super().means(scores, exposure), axis=1)
+
+    def truth(self, part: Part, *, quiet: bool = False) -> Array:
+        return super().truth(part, quiet=quiet)[:, :1]
+
+    def outcomes(
+        self, scores: Array, truth: Array | None = None, exposure: Array | None = None
+    ) -> Outcomes:
+        repeated = None if truth is None else np.tile(truth, self.outputs)
+        every = super().outcomes(np.sort(scores, axis=1), repeated, exposure)
+        truth, predicted = every.truth[:, self.centres], every.predicted[:, self.centres]
+        return Outcomes(truth, predicted, every.losses, quantiles=every.predicted)
+
+    def columns(self, outcomes: Outcomes, y: Any = None) -> dict[str, Any]:
+        assert outcomes.quantiles is not None
+        columns = {} if y is None else {"actual": outcomes.truth[:, 0]}
+        for level, column in zip(self.loss.levels, outcomes.quantiles.T, strict=True):
+            columns[f"prediction_{level:g}"] = column
+        if outcomes.lower is not None and outcomes.upper is not None:
+            columns |= {"lower": outcomes.lower[:, 0], "upper": outcomes.upper[:, 0]}
+        return columns
+
+    def responses(self, scores: Array) -> tuple[Array, list[str], str]:
+        names = [f"quantile {level:g}" for level in self.loss.levels]
+        return self.means(scores, None), names, "prediction"
+
+    def output_labels(self) -> tuple[str, list[Any]]:
+        return "quantile", self.loss.levels
+
+    def metrics(self, outcomes: Outcomes, weights: Array, units: Units) -> Scores:
+        assert outcomes.quantiles is not None
+        scores = super().metrics(outcomes, weights, units)
+        for level, below in zip(
+            self.loss.levels, (outcomes.truth < outcomes.quantiles).T, strict=True
+        ):
+            scores[f"below:{level:g}"] = units.share(Mean.of(below, weights))
+        return scores
+
+    def heading(self, metric: str) -> str:
+        name, _, level = metric.partition(":")
+        return f"{HEADINGS[name]} {level}".strip()
+
+    def read(self, part: Part, *, quiet: bool = False) -> Array:
+        y = read_numbers(part.y).reshape(part.count, -1)
+        if y.shape[1] != 1:
+            raise ValueError(f"The model has 1 target, not {y.shape[1]}.")
+        return np.tile(y, self.outputs)

@@ -1,0 +1,86 @@
+"""One of several classes that have an order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from minrisk.arrays import Array
+from minrisk.errors import ON_COMMAND_LINE, listing
+from minrisk.losses import Loss, Ordinal
+from minrisk.targets.base import Outcomes, Survey
+from minrisk.targets.class_labels import match_labels
+from minrisk.targets.classes import Classes
+from minrisk.targets.uncertainty import Mean, Scores, Units
+
+if TYPE_CHECKING:
+    from minrisk.model import Spec
+
+
+@dataclass(frozen=True)
+class OrderedClasses(Classes):
+    """The `labels` go from the lowest up, and one score moves a row along them."""
+
+    loss: Ordinal
+
+    @classmethod
+    def arranged(cls, survey: Survey, loss: Any) -> Array:
+        labels, order = survey.labels, survey.order if loss.order is None else list(loss.order)
+        if order is None:
+            if not any(isinstance(label, str) for label in labels.tolist()):
+                return labels
+            remedy = (
+                "List them from the lowest, as in --loss ordinal:low,medium,high"
+                if ON_COMMAND_LINE.get()
+                else "Give an ordered categorical, or list them from the lowest in Ordinal([...])"
+            )
+            raise ValueError(f"The classes {listing(labels.tolist(), 10)} have no order. {remedy}.")
+        places = match_labels(np.array(order, dtype=object), labels)
+        if strays := labels[places < 0].tolist():
+            raise ValueError(
+                f"y has {listing(strays)}, which the order {listing(order, 10)} lacks."
+            )
+        return np.asarray(labels[np.argsort(places)])
+
+    @classmethod
+    def of(cls, labels: Array, names: list[str] | None, loss: Loss, spec: Spec) -> Self:
+        assert isinstance(loss, Ordinal)
+        if spec.multiclass == "ova" or spec.threshold is not None:
+            raise ValueError("The ordinal loss is not one-vs-all, and takes no threshold.")
+        loss.check_classes(labels)
+        return cls(loss, names, labels, spec.class_weight)
+
+    def coded(self, places: Array) -> Array:
+        return np.maximum(places, 0.0)[:, None]
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    @property
+    def origin(self) -> float:
+        return float(self.loss.cuts.mean())
+
+    def decisions(self, scores: Array) -> Array:
+        if len(self.labels) == 2:
+            return np.asarray(scores[:, 0] - self.loss.cuts)
+        return self.log_probabilities(scores)
+
+    def log_probabilities(self, scores: Array) -> Array:
+        return self.loss.log_probabilities(scores[:, 0])
+
+    def output_labels(self) -> tuple[str, list[Any]]:
+        return "class", ["higher"]
+
+    def describe_score(self) -> str:
+        return "the log-odds of a higher class"
+
+    def facts(self) -> dict[str, str]:
+        return {"Classes": " < ".join(map(repr, self.labels.tolist()))}
+
+    def metrics(self, outcomes: Outcomes, weights: Array, units: Units) -> Scores:
+        steps, known = np.abs(outcomes.predicted - outcomes.truth), weights * (outcomes.truth >= 0)
+        scores = super().metrics(outcomes, weights, units)
+        return scores | {"steps": units.size(Mean.of(steps, known))} if known.any() else scores
