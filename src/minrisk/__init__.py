@@ -26,7 +26,7 @@ _NAMES_BY_MODULE = {
     "io.tables": ["read_table"],
     "losses": ["Huber", "Loss", "NegativeBinomial", "Ordinal", "Quantile", "Tweedie"],
     "problem": ["Result"],
-    "regularizers": ["L1", "L2", "ElasticNet", "GroupLasso", "Bounds"],
+    "regularizers": ["L1", "L2", "ElasticNet", "GroupLasso", "Bounds", "Monotone"],
     "regularizers.augmentation": ["Augment", "ImageFlip", "ImageShift", "InputNoise"],
     "regularizers.units": ["Dropout", "LabelSmoothing", "MaxNorm"],
     "report": ["write_report"],
@@ -87,6 +87,7 @@ if TYPE_CHECKING:
     from minrisk.regularizers import InputNoise as InputNoise
     from minrisk.regularizers import LabelSmoothing as LabelSmoothing
     from minrisk.regularizers import MaxNorm as MaxNorm
+    from minrisk.regularizers import Monotone as Monotone
     from minrisk.report import write_report as write_report
     from minrisk.solvers import GD as GD
     from minrisk.solvers import SGD as SGD

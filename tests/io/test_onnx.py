@@ -173,3 +173,14 @@ def test_remembered_offsets_and_exposure_are_inputs(rng):
     y = rng.poisson(2, 80)
     check(mr.Regressor("linear", "poisson", None).fit(X, y, exposure="years", offset="known"), X)
     check(mr.Classifier(regularizer=None).fit(X, y > 1, offset="known"), X)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", "mlp"])
+def test_interactions_and_monotone_splines(hypothesis, rng):
+    X = pl.DataFrame(rng.normal(3, 1, (500, 2)), ["a", "b"]).with_columns(
+        town=rng.integers(60, size=500).astype(str), kind=rng.choice(list("xyz"), 500)
+    )
+    encoder = mr.TableEncoder(interactions=[("kind", "a")], splines="b", nominal="town")
+    model = mr.Regressor(hypothesis, regularizer=mr.Monotone("b"), encoder=encoder)
+    model.set_params(max_iter=2 if hypothesis == "mlp" else None)
+    check(model.fit(X, X["a"] * (X["kind"] == "y") + X["b"] ** 2), X)

@@ -19,6 +19,9 @@ def evaluate(
         list[str] | None, taking("COLUMN", "The true values, if not named as in training.")
     ] = None,
     group: options.Group = None,
+    weight: options.Weight = None,
+    exposure: options.Exposure = None,
+    offset: options.Offset = None,
     interval: Annotated[
         float, taking("COVERAGE", "The prediction intervals to measure, or 0.")
     ] = 0.9,
@@ -28,6 +31,7 @@ def evaluate(
 ) -> None:
     """Score a saved model on a table with known targets, beside the best constant for them."""
     given: dict[str, Any] = {"group": group, "memory": memory, "scheduler": scheduler} | reading
+    given |= {"weight": weight, "exposure": exposure, "offset": offset}
     with plain_errors() as warnings:
         card = mr.evaluate_file(model_file, file, target=target, interval=interval, **given)
     print(json.dumps(card.summary() | {"warnings": warnings}, indent=2) if as_json else card)

@@ -18,13 +18,16 @@ from minrisk.limits import DEFAULT_MEMORY
 Task = StrEnum("Task", "auto regression classification")
 Columns = list[str] | None
 LOSS = (
-    "squared (the default), absolute, quantile:0.9, huber:1.5, poisson or gamma. For classes, "
-    "logistic (the default), hinge, squared_hinge, exponential or squared."
+    "squared (the default), absolute, quantile:0.9, quantile:0.1,0.5,0.9, huber:1.5, poisson, "
+    "negative_binomial, gamma, tweedie:1.5 or shares. For classes, logistic (the default), "
+    "ordinal, ordinal:low,medium,high, hinge, squared_hinge, exponential or squared."
 )
 REGULARIZER = (
-    "auto, none, l2, l1, elastic_net, group_lasso, bounds, dropout, max_norm, input_noise or "
-    "label_smoothing, as in l2:0.01, l1:radius=5, bounds:lower=0 or 'bounds:age>=0,0<=dose<=2'. A "
-    "norm with no number is tuned. Repeat it to combine them."
+    "auto, none, l2, l1, elastic_net, group_lasso, bounds, monotone, dropout, max_norm, "
+    "input_noise or label_smoothing, as in l2:0.01, l1:radius=5, l1:rule=1se, "
+    "l2:factors.age=0.5,center.age=2, bounds:lower=0, 'bounds:age>=0,0<=dose<=2' or "
+    "monotone:increasing=age,decreasing=dose. A norm with no number is tuned. Repeat it to combine "
+    "them."
 )
 
 
@@ -76,6 +79,15 @@ def fit(
         Columns, repeated("Order a column's levels, as in size=small,medium,large.")
     ] = None,
     splines: Annotated[Columns, repeated("Let a column's linear effect curve.", "--spline")] = None,
+    interactions: Annotated[
+        Columns, repeated("Add the product of two columns.", "--interaction", metavar="A:B")
+    ] = None,
+    reference: Annotated[
+        Columns, repeated("The level that others are compared with, as in arm=placebo.")
+    ] = None,
+    weight: options.Weight = None,
+    exposure: options.Exposure = None,
+    offset: options.Offset = None,
     max_levels: Annotated[
         int | None,
         taking("N", "A column's rarest levels beyond this many are pooled. 500 by default.", min=1),

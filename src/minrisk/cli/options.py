@@ -35,6 +35,11 @@ Scheduler = Annotated[
 Group = Annotated[
     str | None, taking("COLUMN", "Rows that share this column's value belong together.")
 ]
+Weight = Annotated[str | None, taking("COLUMN", "A weight of 2 counts a row twice.")]
+Exposure = Annotated[
+    str | None, taking("COLUMN", "Multiplies the predicted rate, as a policy's years do.")
+]
+Offset = Annotated[str | None, taking("COLUMN", "Is added to the score.")]
 
 
 def _row_numbers(texts: list[str] | None) -> list[int]:

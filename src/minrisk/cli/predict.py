@@ -1,5 +1,6 @@
 """`minrisk predict`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +19,15 @@ def predict(
     interval: Annotated[
         float | None, taking("COVERAGE", "Add bounds that hold this share of targets, such as 0.9.")
     ] = None,
+    exposure: Annotated[
+        str | None, taking("COLUMN", "If not named as in training. The number 1 gives rates.")
+    ] = None,
+    offset: Annotated[
+        str | None, taking("COLUMN", "If not named as in training, or a number.")
+    ] = None,
+    weight: Annotated[
+        str | None, taking("COLUMN", "Is no input, and changes no prediction.")
+    ] = None,
     scheduler: options.Scheduler = None,
     output: Annotated[
         Path | None,
@@ -26,5 +36,10 @@ def predict(
 ) -> None:
     """Write a row of predictions for each row of a table, in order."""
     given: dict[str, Any] = {"ids": ids or (), "interval": interval, "scheduler": scheduler}
+    given |= {"exposure": _or_number(exposure), "offset": _or_number(offset), "weight": weight}
     with plain_errors():
         mr.predict_file(model_file, file, output or "-", **given, **reading)
+
+
+def _or_number(text: str | None) -> str | float | None:
+    return float(text) if text and re.fullmatch(r"-?\d+\.?\d*", text) else text

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -27,7 +28,13 @@ def parse_hypothesis(text: str) -> Any:
 
 
 def parse_loss(text: str) -> Any:
-    return _parse("--loss", text, LOSSES, ()) if ":" in text else text.lower()
+    def quantile(*levels: float, q: float = 0.5) -> Any:
+        return mr.Quantile(list(levels) if len(levels) > 1 else levels[0] if levels else q)
+
+    name, colon, rest = text.partition(":")
+    if colon and name.lower().strip() == mr.Ordinal.name:
+        return mr.Ordinal([level.strip() for level in rest.split(",")])
+    return _parse("--loss", text, {**LOSSES, "quantile": quantile}, ()) if colon else text.lower()
 
 
 def parse_regularizers(texts: list[str]) -> Any:
@@ -41,11 +48,47 @@ def parse_regularizers(texts: list[str]) -> Any:
     for text in texts:
         if text.lower().lstrip().startswith(f"{mr.Bounds.name}:"):
             pieces += _parse_bounds(text)
+        elif text.lower().lstrip().startswith(mr.Monotone.name):
+            pieces.append(_parse_monotone(text))
         else:
-            pieces.append(_parse("--regularizer", text, {"none": lambda: None, **kinds}, ("auto",)))
+            pieces.append(_parse_with_columns(text, {"none": lambda: None, **kinds}))
     if len(pieces) > 1 and (None in pieces or "auto" in pieces):
         raise ValueError("--regularizer auto and none cannot be combined with others.")
     return pieces if len(pieces) > 1 else pieces[0]
+
+
+def _parse_with_columns(text: str, kinds: Mapping[str, Callable[..., Any]]) -> Any:
+    """Items such as `factors.Age=0.5` keep their column's spelling."""
+    name, colon, rest = text.partition(":")
+    by_column, others = defaultdict[str, dict[str, Any]](dict), []
+    for item in rest.split(","):
+        if found := re.fullmatch(r"\s*(factors|center)\.(.+)=(.*)", item):
+            by_column[found[1]][found[2].strip()] = _value(found[3])
+        else:
+            others.append(item)
+    piece = _parse("--regularizer", f"{name}{colon}{','.join(others)}", kinds, ("auto",))
+    if by_column:
+        if piece is None:
+            raise ValueError(f"--regularizer {text}: none takes no arguments.")
+        piece.set_params(**by_column).validate()
+    return piece
+
+
+def _parse_monotone(text: str) -> Any:
+    """In `monotone:increasing=a,b,decreasing=c`, a direction holds until the next."""
+    columns: dict[str, list[str]] = {"increasing": [], "decreasing": []}
+    direction = ""
+    for item in text.partition(":")[2].split(","):
+        way, equals, rest = item.partition("=")
+        if equals and way.strip().lower() in columns:
+            direction, item = way.strip().lower(), rest
+        if not (direction and item.strip()):
+            raise ValueError(
+                f"--regularizer {text}: name the columns, as in "
+                "monotone:increasing=age,power,decreasing=bonus."
+            )
+        columns[direction].append(item.strip())
+    return mr.Monotone(**columns)
 
 
 def _parse_bounds(text: str) -> list[Any]:
@@ -121,6 +164,22 @@ def parse_orders(texts: list[str]) -> dict[str, list[str]]:
     return orders
 
 
+def parse_pairs(texts: list[str]) -> list[tuple[str, ...]]:
+    pairs = [
+        tuple(map(str.strip, text.split(":" if text.count(":") == 1 else ","))) for text in texts
+    ]
+    for text, pair in zip(texts, pairs, strict=True):
+        if len(pair) != 2:
+            raise ValueError(f"--interaction {text}: name two columns, as in age:sex or age,sex.")
+    return pairs
+
+
+def parse_references(texts: list[str]) -> dict[str, str]:
+    if lone := [text for text in texts if "=" not in text]:
+        raise ValueError(f"--reference {lone[0]}: give the level too, as in arm=placebo.")
+    return dict(text.split("=", 1) for text in texts)
+
+
 def as_arguments(options: dict[str, Any]) -> dict[str, Any]:
     """Those of `fit_file`. An option that was not given leaves it its default."""
     parsers: dict[str, Callable[[Any], Any]] = {
@@ -130,6 +189,8 @@ def as_arguments(options: dict[str, Any]) -> dict[str, Any]:
         "solver": parse_solver,
         "task": str,
         "ordinal": parse_orders,
+        "interactions": parse_pairs,
+        "reference": parse_references,
     }
     given = {name: value for name, value in options.items() if value not in (None, [])}
     given |= {name: parse(given[name]) for name, parse in parsers.items() if name in given}

@@ -153,8 +153,10 @@ def read_column(table: Table, name: str) -> tuple[int, Array]:
 def has_column(X: Any, name: str) -> bool:
     """X may be lazy."""
     if hasattr(type(X), "collect_schema"):
-        return name in X.collect_schema().names()
-    return name in (nw.from_native(X).columns if is_frame(X) else getattr(X, "columns", ()))
+        names = X.collect_schema().names()
+    else:
+        names = nw.from_native(X).columns if is_frame(X) else getattr(X, "columns", ())
+    return by_name(list(map(str, names)))(name) >= 0
 
 
 def declared_order(y: Any) -> list[Any] | None:

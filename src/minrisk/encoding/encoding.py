@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +13,9 @@ from numpy.typing import DTypeLike
 from minrisk.arrays import Array, Matrix, beside
 from minrisk.encoding.categorical import number_levels
 from minrisk.encoding.column_arrays import ColumnArrays
-from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, Column, SparseColumns
-from minrisk.encoding.matching import Inputs
+from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, SparseColumns
+from minrisk.encoding.interactions import Products
+from minrisk.encoding.matching import Inputs, find_columns
 from minrisk.encoding.matrix import encode
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import Table, is_sparse
@@ -51,6 +52,8 @@ class Features:
 class Encoding:
     """`columns` is what was learnt under the `options`. Without them, X is used as it is.
 
+    The columns' own encodings are followed by the terms of the `interactions`, which are pairs of
+    positions. An interaction counts as a further input column among the features' sources.
     The matrix ends with a column for each of the `numbered` categories: its level's number.
     """
 
@@ -58,6 +61,7 @@ class Encoding:
     columns: Sequence[Column] | None = None
     options: EncoderOptions | None = None
     numbered: tuple[int, ...] = ()
+    interactions: tuple[tuple[int, int], ...] = ()
 
     def table(self, X: Any) -> Table:
         return as_table(X, self.inputs.count)
@@ -78,9 +82,10 @@ class Encoding:
             return finite_numbers(table, places)
         if is_sparse(table):
             table = as_table(table.numbers(places).toarray())
-        options = {"scaled": scaled, "compact": compact, "coded": coded}
+        options = {"scaled": scaled, "compact": compact, "coded": coded and not self.products}
         matrix = encode(self._arrays, places, table, surprises, dtype=dtype, **options)
         surprises.report()
+        matrix = self.products.appended(matrix, compact=compact) if self.products else matrix
         return beside(matrix, self.level_numbers(table)) if self.numbered else matrix
 
     def level_numbers(self, table: Table) -> Array:
@@ -93,6 +98,78 @@ class Encoding:
     def locate(self, table: Table) -> Sequence[int]:
         """Where each input column is in a table, or -1 for an absent one that is not needed."""
         return self.inputs.locate(table, self.of_kinds(*LEFT_OUT))
+
+    @cached_property
+    def products(self) -> Products | None:
+        if not self.interactions:
+            return None
+        return Products.of(self._arrays, self.interactions, self._arrays.widths)
+
+    @property
+    def source_labels(self) -> list[str]:
+        """Those of the input columns, and then those of the interactions, such as "age:sex"."""
+        labels = self.inputs.labels
+        return [*labels, *(f"{labels[a]}:{labels[b]}" for a, b in self.interactions)]
+
+    def find(self, wanted: Any) -> list[int]:
+        """The positions of input columns or interactions."""
+        if not self.interactions:
+            return self.inputs.find(wanted)
+        labels, keys = self.source_labels, np.atleast_1d(np.array(wanted, dtype=object)).tolist()
+        among = (labels if isinstance(key, str) else self.inputs.labels for key in keys)
+        return [j for key, own in zip(keys, among, strict=True) for j in find_columns(key, own)]
+
+    def by_input(self, sources: Array, values: Array | None = None) -> Array:
+        """Their sum, or number, for each input column. An interaction counts for its two."""
+        count = self.inputs.count
+        totals = np.bincount(sources, values, count + len(self.interactions))
+        for k, pair in enumerate(self.interactions):
+            totals[list(pair)] += totals[count + k]
+        return totals[:count]
+
+    def uncentred(self, weights: Array, centers: Array) -> Array:
+        """From weights for products of centred columns to those for plain ones, row by row."""
+        if not self.products:
+            return weights
+        (first, second), moved = self.products.factors, weights.copy()
+        own = weights[self.products.width :][: len(first)]
+        for one, other in ((first, second), (second, first)):
+            np.subtract.at(moved, one, centers[other, None] * own)
+        return moved
+
+    def with_plain_products(self) -> Encoding:
+        """Columns that interact are not centred, so that each weight in `coef_` stands alone."""
+        if not (places := {j for pair in self.interactions for j in pair}):
+            return self
+        columns = [
+            replace(c, center=0.0) if j in places else c for j, c in enumerate(self.described)
+        ]
+        return replace(self, columns=columns)
+
+    def with_rising_splines(self, wanted: Sequence[str | int]) -> Encoding:
+        """Any splines of these columns get terms that rise."""
+        found = {j: self.described[j] for j in self.inputs.find(wanted)}
+        changed = {j: replace(c, spline=c.spline.rising()) for j, c in found.items() if c.spline}
+        if not changed:
+            return self
+        return replace(self, columns=[changed.get(j, c) for j, c in enumerate(self.described)])
+
+    def rising(self, wanted: str | int) -> tuple[Array, Array]:
+        """Marks the encoded columns that rise with an input, and any that a spline repeats."""
+        (j,), features = self.inputs.find([wanted]), self.features
+        column, interacts = self.described[j], any(j in pair for pair in self.interactions)
+        if column.kind not in (*NUMERIC, "ordinal") or column.calendar or interacts:
+            fault = "has a calendar" if column.calendar else f"is {column.kind}"
+            raise ValueError(
+                f"Column {column.name!r} {'is in an interaction' if interacts else fault}, so its "
+                "effect has no one direction. Monotone takes real and ordinal columns that stand "
+                "alone."
+            )
+        rising = (features.sources == j) & ~features.is_gap
+        first = np.arange(len(rising)) == rising.argmax()
+        # An ordinal column's lowest level marks all rows that have a value.
+        is_level = column.kind == "ordinal" and not column.reference
+        return rising & ~(first & is_level), first & (column.spline is not None)
 
     @cached_property
     def described(self) -> Sequence[Column]:
@@ -111,9 +188,12 @@ class Encoding:
 
     @property
     def feature_names(self) -> list[str]:
-        if self._is_plain or not (self._arrays.others or self._arrays.has_missing.any()):
+        if self._is_plain or not (
+            self._arrays.others or self._arrays.has_missing.any() or self.products
+        ):
             return list(self.inputs.labels)
         names = [name for column in self.described for name in column.outputs]
+        names += self.products.names(names) if self.products else []
         return names + [f"{self._arrays[j].name} level" for j in self.numbered]
 
     @cached_property
@@ -124,7 +204,9 @@ class Encoding:
             return Features(np.arange(count), np.zeros(count), np.ones(count), real, ~real)
         columns = self._arrays
         sources, ends = np.repeat(np.arange(len(columns)), columns.widths), columns.widths.cumsum()
-        sources = np.append(sources, np.array(self.numbered, sources.dtype))
+        pairs = len(columns) + np.arange(len(self.interactions))
+        pairs = np.repeat(pairs, self.products.counts) if self.products else pairs
+        sources = np.concatenate([sources, pairs, np.array(self.numbered, sources.dtype)])
         centers, scales = np.zeros(len(sources)), np.ones(len(sources))
         is_real, is_gap = np.zeros((2, len(sources)), bool)
         own = (ends - columns.widths)[columns.numeric]
@@ -135,6 +217,13 @@ class Encoding:
         )
         is_gap[own[columns.has_missing] + 1] = True
         is_gap[[ends[j] - 1 for j in self.of_kinds(*CATEGORICAL) if columns[j].has_missing]] = True
+        if self.products:
+            (first, second), own = self.products.factors, ends[-1] + np.arange(len(pairs))
+            centers[own], scales[own] = (
+                -centers[first] * centers[second],
+                scales[first] * scales[second],
+            )
+            is_real[own] = is_real[first] | is_real[second]
         return Features(sources, centers, scales, is_real, is_gap)
 
     @cached_property
@@ -144,7 +233,9 @@ class Encoding:
     @property
     def _takes_sparse(self) -> bool:
         """Whether the columns are used as they are."""
-        return self._is_plain or all(one == Column(one.name, "real") for one in self.described)
+        return self._is_plain or (
+            not self.interactions and all(one == Column(one.name, "real") for one in self.described)
+        )
 
     @property
     def _is_plain(self) -> bool:

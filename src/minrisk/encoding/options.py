@@ -14,6 +14,7 @@ from minrisk.encoding.calendar import learn_calendar
 from minrisk.encoding.column_arrays import ColumnArrays
 from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, Kind, SparseColumns
 from minrisk.encoding.encoding import Encoding
+from minrisk.encoding.interactions import find_pairs
 from minrisk.encoding.matching import Inputs, find_columns
 from minrisk.encoding.matrix import read_as_trained
 from minrisk.encoding.splines import learn_spline
@@ -48,6 +49,8 @@ class EncoderOptions:
     max_levels: int = 500
     max_words: int = 10_000
     calendar: bool = True
+    interactions: Sequence[tuple[Any, Any]] | None = None
+    reference: Mapping[Any, Any] | None = None
 
     def learn(self, table: Table, weights: Array) -> Encoding:
         """From the rows of positive weight."""
@@ -55,7 +58,10 @@ class EncoderOptions:
 
     def _stated_kinds(self, labels: Sequence[str]) -> tuple[dict[int, Kind], dict[int, list[Any]]]:
         ordinal = self.ordinal or {}
-        if not ordinal and self.real is self.nominal is self.text is self.drop is None:
+        if (
+            not (ordinal or self.reference)
+            and self.real is self.nominal is self.text is self.drop is None
+        ):
             return {}, {}
         if not isinstance(ordinal, Mapping) or any(
             isinstance(levels, str | Set) for levels in ordinal.values()
@@ -73,8 +79,19 @@ class EncoderOptions:
             for j in find_columns(wanted, labels):
                 if kinds.setdefault(j, kind) != kind:
                     raise ValueError(f"Column {labels[j]!r} cannot be {kinds[j]} and {kind}.")
+        for j in self._references(labels):
+            if kinds.setdefault(j, "nominal") != "nominal":
+                raise ValueError(
+                    f"Column {labels[j]!r} is {kinds[j]}, so it has no reference level."
+                )
         positions = find_columns(list(ordinal), labels)
         return kinds, dict(zip(positions, map(list, ordinal.values()), strict=True))
+
+    def _references(self, labels: Sequence[str]) -> dict[int, str]:
+        if not isinstance(reference := self.reference or {}, Mapping):
+            raise ValueError("reference must map each column to the level to compare others with.")
+        levels = map(label_of, reference.values())
+        return dict(zip(find_columns(list(reference), labels), levels, strict=True))
 
     def tally(self, table: Table, weights: Array) -> Tally | None:
         """None for a sparse matrix, about which there is nothing to learn."""
@@ -87,7 +104,8 @@ class EncoderOptions:
             names = Inputs.of(table).labels
             return Tally.of(table, names, weights, self._stated_kinds(names)[0])
         roles = self.real, self.nominal, list(self.ordinal or ()), self.text, self.drop
-        if any(role is not None and np.size(role) for role in roles) or self.wants_splines:
+        has_terms = self.wants_splines or self.interactions or self.reference
+        if any(role is not None and np.size(role) for role in roles) or has_terms:
             raise ValueError("A sparse matrix is used as it is: its columns cannot take roles.")
         return None
 
@@ -97,7 +115,9 @@ class EncoderOptions:
         if all(column.kind in LEFT_OUT for column in columns):
             labels = map(table.label, range(table.shape[1]))
             raise ValueError(f"No column is left to learn from: {listing(labels)} cannot be used.")
-        return Encoding(Inputs.of(table), columns, self)
+        inputs = Inputs.of(table)
+        pairs = find_pairs(self.interactions, inputs.labels) if self.interactions else ()
+        return Encoding(inputs, columns, self, interactions=pairs)
 
     @property
     def wants_splines(self) -> bool:
@@ -127,6 +147,10 @@ class EncoderOptions:
         names, storages = tally.names, tally.storages
         orders = tally.orders | self._stated_kinds(names)[1]
         others: dict[int, Column] = {}
+        firsts = self._references(names)
+        # Without its first level, what a column has in common with an interaction is identified.
+        reduced = {*firsts, *(j for pair in find_pairs(self.interactions, names) for j in pair)}
+        options = {j: replace(self, drop_reference=True) for j in reduced}
         is_numeric, is_real = np.ones(len(names), bool), np.zeros(len(names), bool)
         no_numbers = (j for j, storage in enumerate(storages) if storage != "number")
         for j in sorted({*no_numbers, *tally.labels}):
@@ -146,13 +170,16 @@ class EncoderOptions:
                     Column(name, kind) if kind == "dropped" else _left_out(name, kind, storage)
                 )
             else:
-                others[j] = self._learn_labels(tally, j, kind, orders.get(j, []))
+                order = orders.get(j, [])
+                if j in firsts:
+                    order = _starting_with(firsts[j], order, name, tally.labels_of(j).keys)
+                others[j] = options.get(j, self)._learn_labels(tally, j, kind, order)
             is_numeric[j] = j not in others
         places = np.flatnonzero(is_numeric)
         known = names, places, is_real[places], tally.moments.only(places)
         columns = numeric.learn_numeric(*known, center=self.center, scale=self.scale)
         for j in {*tally.in_seconds, *tally.days} - others.keys():
-            others[j] = self._with_conventions(columns[j], tally, j)
+            others[j] = options.get(j, self)._with_conventions(columns[j], tally, j)
         return replace(columns, others=others)
 
     def _with_conventions(self, column: Column, tally: Tally, j: int) -> Column:
@@ -185,6 +212,16 @@ class EncoderOptions:
         )
         mention_pooled_levels(column, labels)
         return column
+
+
+def _starting_with(level: str, order: list[Any], name: str, keys: Sequence[Any]) -> list[Any]:
+    known = list(map(label_of, keys))
+    if (place := categorical.match([level], known)[0]) < 0:
+        raise ValueError(
+            f"The reference level {level!r} is not in column {name!r}, which has "
+            f"{listing(known, 10)}."
+        )
+    return [known[place], *(one for one in order if label_of(one) != known[place])]
 
 
 def _left_out(name: str, kind: Kind, storage: str | None) -> Column:

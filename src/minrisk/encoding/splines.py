@@ -25,6 +25,25 @@ class Spline:
     def terms(self) -> int:
         return len(self.mix[0])
 
+    def rising(self) -> "Spline":
+        """The same curves, with the straight line, from terms that never fall (Ramsay, 1988).
+
+        A curve's slope is a sum of B-splines. Each term's slope is one of them, or at an end two.
+        """
+        knots = np.array(self.knots)
+        starts, natural = (knots - knots[0]) / (knots[-1] - knots[0]), _straight_at_the_ends(knots)
+        before, after = (
+            np.maximum(end[:, None] - starts[:-1], 0.0) for end in (starts[:-1], starts[1:])
+        )
+        mix = natural[:, 1:] @ np.linalg.inv(
+            natural[1, 1:] + 3 * (before * after) @ natural[3:, 1:]
+        )
+        # The knots are quantiles, so they stand for the rows in centring and scaling.
+        typical = np.interp(np.linspace(0, 1, 101), np.linspace(0, 1, len(knots)), knots)
+        terms = pieces(knots, typical) @ mix
+        mix[0] -= terms.mean(axis=0)
+        return Spline(self.knots, tuple(map(tuple, (mix / terms.std(axis=0)).tolist())))
+
 
 def pieces(knots: Array, values: Array) -> Array:
     """1, the place between the outer knots, the way past the last, and a cubic from each other."""

@@ -12,7 +12,7 @@ from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import Loss
 from minrisk.model import Model
 from minrisk.model.intervals import Intervals
-from minrisk.model.model import Validation
+from minrisk.model.validation import Validation
 from minrisk.problem import Progress, Result
 
 
@@ -62,7 +62,7 @@ class FittedAttributes:
         """
         (weights,), features = self._linear().weights, self.model_.encoding.features
         squares = np.square(weights).sum(axis=1) * np.square(features.scales)
-        return np.sqrt(np.bincount(features.sources, squares, self.n_features_in_))
+        return np.sqrt(self.model_.encoding.by_input(features.sources, squares))
 
     @property
     def coefs_(self) -> list[Array]:

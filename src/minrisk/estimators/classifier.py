@@ -38,12 +38,13 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     hypothesis : "linear", "mlp", Linear, MLP or Hypothesis, default="linear"
         "mlp" is an ensemble of networks that is tuned for tables. `MLP(...)` is one plain network.
     loss : str, Loss or callable, default="logistic"
-        "logistic", "softmax", "hinge", "squared_hinge", "exponential", "squared", or a function
-        `(y, z)` written with `minrisk.autodiff`, whose targets are ±1.
+        "logistic", "softmax", "ordinal", "hinge", "squared_hinge", "exponential", "squared",
+        `Ordinal(order)`, or a function `(y, z)` written with `minrisk.autodiff`, whose targets
+        are ±1.
     regularizer : "auto", None, a regularizer or a list of them, default="auto"
-        `L2`, `L1`, `ElasticNet`, `GroupLasso`, `Bounds`, `Dropout`, `MaxNorm`, `LabelSmoothing`,
-        `InputNoise`, `ImageShift`, `ImageFlip` or `Augment`. For a linear model, "auto" is `L2`
-        with its strength chosen by validation.
+        `L2`, `L1`, `ElasticNet`, `GroupLasso`, `Bounds`, `Monotone`, `Dropout`, `MaxNorm`,
+        `LabelSmoothing`, `InputNoise`, `ImageShift`, `ImageFlip` or `Augment`. For a linear model,
+        "auto" is `L2` with its strength chosen by validation.
     solver : "auto", "normal", GD, SGD or Adam, default="auto"
         "auto" solves a linear model exactly, with a proof, and trains a network by Adam. "normal"
         is the closed form of least squares.
@@ -105,7 +106,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     hypothesis_, loss_, regularizer_, encoder_ : objects
         The pieces that were used. The regularizer has its strength, radius and prior filled in.
     validation_ : Validation or None
-        If a strength was tuned: the `strengths` that were tried, and their held-out `losses`.
+        If a strength was tuned: the `strengths` that were tried, their held-out `losses` with
+        `standard_errors`, the `best` strength, and the `chosen` one.
     support_ : ndarray of shape (n_columns,)
         For each input column, whether the model uses it.
     progress_ : Progress or None

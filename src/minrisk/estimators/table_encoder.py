@@ -53,6 +53,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         A bag of words has at most this many, the commonest, and warns of the rest.
     calendar : bool, default=True
         False leaves a date its trend alone.
+    interactions : list of pairs of str or int, optional
+        Pairs of columns of any kind, whose encoded columns are also multiplied with each other.
+        They lose their first levels, so that all terms are identified.
+    reference : dict, optional
+        Maps a nominal column to the level that its others are compared with, and that is left out.
 
     Attributes
     ----------
@@ -66,6 +71,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     array([[ 1.,  0.,  0., -1.],
            [ 1.,  1.,  1.,  1.]])
     """
+
+    # For an encoder that was pickled by a release without these arguments.
+    interactions: Sequence[tuple[Any, Any]] | None = None
+    reference: Mapping[Any, Any] | None = None
 
     def __init__(
         self,
@@ -83,6 +92,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         max_levels: int = 500,
         max_words: int = 10_000,
         calendar: bool = True,
+        interactions: Sequence[tuple[Any, Any]] | None = None,
+        reference: Mapping[Any, Any] | None = None,
     ) -> None:
         self.real = real
         self.nominal = nominal
@@ -97,6 +108,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.max_levels = max_levels
         self.max_words = max_words
         self.calendar = calendar
+        self.interactions = interactions
+        self.reference = reference
 
     @classmethod
     def from_encoding(cls, encoding: Encoding) -> Any:
@@ -197,7 +210,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if input_features is not None and not hasattr(self, "feature_names_in_"):
             renamed = zip(columns, input_features, strict=True)
             columns = [_renamed(column, str(name)) for column, name in renamed]
-        return np.array([name for column in columns for name in column.outputs], dtype=object)
+        names, products = [name for one in columns for name in one.outputs], self.encoding_.products
+        return np.array(names + (products.names(names) if products else []), dtype=object)
 
     @property
     def columns_(self) -> Sequence[Column]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.tuning.folds import OutOfFold
 from minrisk.fitting.tuning.strength import tune_strength
-from minrisk.model.model import Validation
+from minrisk.model.validation import Validation
 from minrisk.problem import Controls, Solution
 from minrisk.regularizers import Norm
 
@@ -31,9 +31,13 @@ def fit_regularized(setup: Setup, regularizer: Norm | None, controls: Controls) 
         return Fit(solution, regularizer.as_fitted(setting, solution.strength, weights))
     if strength is not None:
         return fit_at(setup, regularizer, strength, controls)
-    if (tuning := tune_strength(setup, regularizer.shape(setting), controls)) is None:
+    if (
+        tuning := tune_strength(
+            setup, regularizer.shape(setting), controls, regularizer.rule == "1se"
+        )
+    ) is None:
         return fit_at(setup, regularizer, 1 / setting.total_weight, controls)
-    fit = fit_at(setup, regularizer, tuning.validation.best, controls)
+    fit = fit_at(setup, regularizer, tuning.validation.chosen, controls)
     return replace(fit, validation=tuning.validation, unseen=tuning.unseen)
 
 

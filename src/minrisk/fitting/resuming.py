@@ -1,5 +1,6 @@
 """Warm starts and `partial_fit`: what a fit takes over from the one before."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from minrisk.arrays import Array
@@ -13,7 +14,7 @@ from minrisk.fitting.task import Task
 from minrisk.hypotheses import TableNetwork
 from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Progress, Solution
-from minrisk.regularizers import L2
+from minrisk.regularizers import L2, Regularizer
 from minrisk.threads import Team
 from minrisk.warning import warn
 
@@ -97,12 +98,18 @@ def _can_go_on(start: Model, spec: Spec, task: Task) -> bool:
     same_encoder |= repr(spec.encoder) == repr(options)
     kind = TableNetwork if spec.names("hypothesis", "mlp") else type(hypothesis)
     stated = pieces.resolve_regularizers(spec, hypothesis, task)
+    if _directions(stated) != _directions(start.regularizers):
+        return False
     keeps_trend = start.hypothesis.trend is None or takes_a_trend(task.target, stated)
     # On the rows that they were made from, target statistics would give the targets away.
     expansion = start.hypothesis.expansion
     if expansion and expansion.statistics:
         return False
     return same_columns and same_encoder and type(start.hypothesis) is kind and keeps_trend
+
+
+def _directions(regularizers: Sequence[Regularizer]) -> list[str]:
+    return [piece.describe() for piece in regularizers if piece.ordered_columns]
 
 
 def _for_one_epoch(setup: Setup, resumed: Model | None) -> Setup:

@@ -25,8 +25,10 @@ def fit_selected(setup: Setup, controls: Controls) -> Fit:
     cold = replace(controls, start=None)
     if not setup.is_exact:
         raise ValueError("max_columns and refit need a linear model and an exact solver.")
-    if not setup.problem.allows_zero:
-        raise ValueError("max_columns and refit set weights to 0, which the Bounds exclude.")
+    if not setup.problem.allows_zero or getattr(regularizer, "center", None):
+        raise ValueError(
+            "max_columns and refit set weights to 0, which the Bounds or the center exclude."
+        )
     if regularizer is not None and regularizer.shape(setup.setting).is_sparse:
         fit = fit_regularized(setup, regularizer, controls)
         if limit is not None and _count(setup, fit) > limit:
@@ -47,7 +49,7 @@ def fit_selected(setup: Setup, controls: Controls) -> Fit:
 
 def used_inputs(setup: Setup, parameters: Parameters) -> Array:
     used = parameters.weights[0].any(axis=1) if setup.problem.hypothesis.ends_in_a_layer else ...
-    return np.flatnonzero(np.bincount(setup.features.sources[used]))
+    return np.flatnonzero(setup.encoding.by_input(setup.features.sources[used]))
 
 
 def _by_merit(setup: Setup, selector: Norm, controls: Controls) -> Setup:

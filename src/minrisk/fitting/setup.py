@@ -81,6 +81,9 @@ class Setup:
                 encoding = task.learn_encoding(options, team)
         else:
             encoding = Encoding(Inputs.of(task.survey.heading))
+        for piece in regularizers:
+            encoding = encoding.with_rising_splines(piece.ordered_columns)
+            encoding = encoding.with_plain_products() if piece.is_in_units else encoding
 
         # Least squares does not depend on units, and standardising would round its data.
         unscaled = exact and loss.quadratic and not (regularizers or regularized or earlier)
@@ -107,8 +110,8 @@ class Setup:
         if spec.effort != 1 and not (recipe or earlier):
             given = option("effort", spec.effort)
             warn(f"Only the default network, 'mlp', takes an effort, so {given} is ignored.")
-        settings = (_setting(some, encoding, task, problem) for some in (features, first))
-        problem = restrained(problem, regularizers, *settings)
+        columns, inputs = (_setting(some, encoding, task, problem) for some in (features, first))
+        problem = restrained(problem, regularizers, columns, inputs, encoding)
         return cls(spec, task, problem, regularizers, encoding, matrix_of, first, recipe)
 
     @property
@@ -136,7 +139,9 @@ class Setup:
         """For one that a solver chose, with the columns that its statistics are looked up by."""
         encoding = self.encoding
         if hypothesis.expansion and hypothesis.expansion.statistics:
-            encoding = replace(encoding, numbered=numbered_categories(encoding))
+            encoding = replace(
+                encoding, numbered=numbered_categories(encoding, self.problem.restraints.directions)
+            )
         features = encoding.features.subset(hypothesis.sources(self.problem.rows.columns))
         problem = replace(self.problem, hypothesis=hypothesis)
         return replace(self, problem=problem, encoding=encoding, features=features)
@@ -187,9 +192,10 @@ class Setup:
         result, constant, features = solution.result, self._exposure_constant, self.features
         if self.is_linear:
             (weights,), (bias,) = solution.parameters.weights, solution.parameters.biases
-            # Its transpose is `coef_`, which users may change in place.
-            weights = np.asfortranarray(self._rounded([weights / features.scales[:, None]])[0])
+            (weights,) = self._rounded([weights / features.scales[:, None]])
             intercept = bias - features.centers @ weights
+            # Its transpose is `coef_`, which users may change in place.
+            weights = np.asfortranarray(self.encoding.uncentred(weights, features.centers))
             if solution.estimate:
                 estimate, intercept = solution.estimate.without_intercept(intercept)
                 solution = replace(solution, estimate=estimate)
@@ -218,6 +224,7 @@ class Setup:
         if not self.is_linear:
             return parameters
         (weights,), (bias,) = parameters.weights, parameters.biases
+        weights = self.encoding.uncentred(weights, -features.centers)
         return Parameters([weights * features.scales[:, None]], [bias + features.centers @ weights])
 
     def _rounded(self, weights: list[Array]) -> list[Array]:
@@ -249,11 +256,21 @@ def _without_surprises(matrix_of: Callable[[Table], Matrix], table: Table) -> Ma
 
 def _setting(features: Features, encoding: Encoding, task: Task, problem: Problem) -> Setting:
     def select(columns: Columns) -> Array:
-        return np.isin(features.sources, encoding.inputs.find(columns))
+        return np.isin(features.sources, encoding.find(columns))
 
     arrays = features.sources, features.centers, features.scales, features.is_real
     has_noise, is_linear = task.target.loss.quadratic, problem.hypothesis.is_linear
-    return Setting(select, *arrays, task.total_weight, has_noise, features.is_gap, is_linear)
+    has_direction = not task.target.exclusive or task.target.outputs == 1
+    return Setting(
+        select,
+        *arrays,
+        task.total_weight,
+        has_noise,
+        features.is_gap,
+        is_linear,
+        has_direction,
+        encoding.rising,
+    )
 
 
 def _mention_a_heavy_prior(

@@ -127,6 +127,11 @@ class Hypothesis(Piece, ABC):
         """If it is a plain stack of layers: their widths, and their activation."""
         return None
 
+    @property
+    def keeps_order(self) -> bool:
+        """Whether it is a stack of layers that weights of the right signs make monotone."""
+        return self.is_linear
+
     def of_member(self, member: Parameters) -> "Hypothesis":
         """The hypothesis of one member alone, where those of an ensemble can differ."""
         return self

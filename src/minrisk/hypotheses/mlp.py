@@ -83,5 +83,9 @@ class MLP(Hypothesis):
         return f"{subject} with {layers} and {members[0].describe()}"
 
     @property
+    def keeps_order(self) -> bool:
+        return self.ends_in_a_layer and self.activation != "silu"
+
+    @property
     def widths(self) -> list[int]:
         return list(np.atleast_1d(self.hidden).tolist())

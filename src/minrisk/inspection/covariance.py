@@ -16,7 +16,7 @@ from minrisk.inspection.fitted_problem import restate
 from minrisk.inspection.likelihood import Likelihood
 from minrisk.losses.shifted import unshifted
 from minrisk.model import Model
-from minrisk.regularizers import Norm, Penalty
+from minrisk.regularizers import Box, ConvexPenalty, Norm, Penalty
 from minrisk.solvers.convex.basis import find_basis
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS, inverse_root
 from minrisk.solvers.convex.hessian import hessian
@@ -98,7 +98,7 @@ def _require_room(model: Model, setup: Setup) -> None:
         names = np.array(setup.encoding.feature_names)[held].tolist()
         raise NotApplicableError(
             f"a bound is active for {listing(names)}, and an estimate on a bound has no normal "
-            "distribution. Fit without Bounds."
+            "distribution. Fit without that constraint."
         )
 
 
@@ -121,8 +121,9 @@ def _obstacle(model: Model) -> str | None:
 
 def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> Covariance:
     rows, loss, task = setup.problem.rows, model.loss, setup.task
-    penalty, outputs = _penalty(model, setup), rows.outputs
-    ridge = np.append(np.where(penalty.excluded, 0.0, penalty.l2), 0.0)
+    shape, outputs = _penalty(model, setup), rows.outputs
+    penalty, center = shape.outline, np.vstack([shape.center + 0 * theta[:-1], 0 * theta[-1]])
+    ridge = np.append(np.where(penalty.excluded, 0.0, penalty.l2 * np.ravel(shape.factors)), 0.0)
     active = np.append(np.ones(rows.columns, dtype=bool), model.hypothesis.intercept)
     basis = find_basis(rows, ridge, active).vectors
 
@@ -140,7 +141,7 @@ def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> 
     observed, information, slopes, mean_curvature = rows.reduce(sums)
     slopes, each, total = np.vstack(slopes), np.eye(outputs), task.total_weight
     prior = np.kron(basis.T @ (ridge[:, None] * basis), each)
-    gradient, lift = rows.gather(slopes) + ridge[:, None] * theta, np.kron(basis, each)
+    gradient, lift = rows.gather(slopes) + ridge[:, None] * (theta - center), np.kron(basis, each)
     gaps, by_gaps = np.empty(0), np.empty((rows.count, 0))
     if isinstance(model.target, OrderedClasses) and model.estimates_its_loss:
         ordinal, weights = model.target.loss, rows.normalised_weights
@@ -195,6 +196,7 @@ def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> 
     features = setup.features
     to_user = np.diag(np.append(1 / features.scales, 1.0))
     to_user[-1, :-1] = -features.centers / features.scales
+    to_user[:-1] = setup.encoding.uncentred(to_user[:-1], features.centers)
     to_user = block_diag(to_user, np.eye(len(gaps)))
     classical, robust = (
         None if part is None else (to_user @ part.reshape(len(theta), -1)).reshape(part.shape)
@@ -228,11 +230,13 @@ def significant_product(a: Array, b: Array) -> Array:
     return np.where(np.abs(product) > 1e-7 * (np.abs(a) @ np.abs(b)), product, 0.0)
 
 
-def _penalty(model: Model, setup: Setup) -> Penalty:
+def _penalty(model: Model, setup: Setup) -> ConvexPenalty:
     norms: Any = [piece for piece in model.regularizers if piece.shrinks]
     none = Penalty.none(setup.problem.rows.columns)
-    penalty: Penalty = norms[0].shape(setup.setting).scaled(norms[0].strength) if norms else none
-    if not (penalty.is_ridge or penalty.is_sparse):
+    penalty: ConvexPenalty = (
+        norms[0].shape(setup.setting).scaled(norms[0].strength) if norms else none
+    )
+    if not (isinstance(penalty, Penalty | Box) or penalty.is_sparse):
         raise NotApplicableError(ONLY_L2)
     if penalty.is_sparse:
         raise NotApplicableError(

@@ -91,7 +91,7 @@ def importances(model: Model, whole: Part) -> dict[str, float]:
     sources = model.encoding.features.sources
 
     def loss(matrix: Matrix) -> float:
-        scores = model.target.shifted(model.scores_of(matrix), sample.offset)
+        scores = model.target.shifted(_scores(model, matrix), sample.offset)
         outcomes = model.target.outcomes(scores, truth, sample.exposure)
         return mean_loss(model, outcomes, sample)
 
@@ -152,7 +152,7 @@ def column_effect(model: Fitted, X: Any, column: str | int) -> Effect:
     width = len(columns[j].outputs)
     marked[np.flatnonzero(marked)[width - cycles : width]] = False
     settings = (_swapped(rows, donors[[k] * len(background)], marked) for k in range(len(values)))
-    responses = [model.target.responses(model.scores_of(rows)) for rows in settings]
+    responses = [model.target.responses(_scores(model, rows)) for rows in settings]
     means = np.array([shown.mean(axis=0) for shown, _, _ in responses])
     return Effect(names[j], values, means, *responses[0][1:])
 
@@ -189,6 +189,11 @@ def _worth_trying(model: Model, encoded: Matrix, sources: Array) -> list[int]:
         sizes = np.bincount(behind, squares * variances, model.encoding.inputs.count)
         used = used[np.argsort(-sizes[used])[:MOST_COLUMNS]]
     return list(map(int, used))
+
+
+def _scores(model: Model, changed: Matrix) -> Array:
+    products = model.encoding.products
+    return model.scores_of(products.renewed(changed) if products else changed)
 
 
 def _swapped(rows: Matrix, donors: Matrix, marked: Array) -> Matrix:

@@ -110,8 +110,8 @@ def _strengths(setup: Setup, given: ArrayLike | None) -> Array:
             raise ValueError(f"strengths must be a list of numbers of at least 0, not {given!r}.")
         return strengths
     assert setup.regularizer is not None
-    shape, rows = setup.regularizer.shape(setup.setting).outline, setup.problem.rows
-    span = strength_range(setup.problem, shape)
+    penalty, rows = setup.regularizer.shape(setup.setting), setup.problem.rows
+    shape, span = penalty.outline, strength_range(setup.problem, penalty)
     sparse_end = span.largest * (1e-2 if rows.columns > rows.count else 1e-3)
     if shape.l2 and sparse_end > 1e-3 * span.smothering:
         sparse_end = span.slight

@@ -75,6 +75,8 @@ def l2_shrinkage(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Shrinka
         setup, start = restate(model, rows_of(model, X, y, fit_arguments), team)
         problem = setup.problem.penalized(regularizer.shape(setup.setting))
         rows = problem.rows
+        if not problem.is_ridge:
+            raise ValueError("l2_shrinkage needs L2 with no factors and no center.")
         if rows.columns > MAX_UNKNOWNS or (rows.outputs > 1 and not loss.quadratic):
             raise ValueError(
                 f"l2_shrinkage takes up to {MAX_UNKNOWNS:,} columns, and several outputs only with "

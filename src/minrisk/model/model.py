@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from minrisk.arrays import Array, Matrix
 from minrisk.data import Dataset, Part
 from minrisk.data.columns import has_column, read_column
@@ -20,6 +18,7 @@ from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import LOSSES, Loss
 from minrisk.model.intervals import Deferred, Intervals, rows_needed
 from minrisk.model.spec import Spec
+from minrisk.model.validation import Validation
 from minrisk.problem import Progress, Result
 from minrisk.regularizers import Regularizer
 from minrisk.targets import Outcomes, Quantities, Target
@@ -32,20 +31,6 @@ ROUTING = (
     "at None, call sklearn.set_config(enable_metadata_routing=True), and give the model "
     ".set_fit_request(exposure=True).set_score_request(exposure=True)."
 )
-
-
-@dataclass(frozen=True)
-class Validation:
-    """The mean held-out loss at each strength that was tried, from the strongest down."""
-
-    strengths: Array
-    losses: Array
-
-    @property
-    def best(self) -> float:
-        """Of strengths that differ only by rounding, the strongest."""
-        losses = np.nan_to_num(self.losses, nan=np.inf)
-        return float(self.strengths[np.argmax(losses <= losses.min() + 1e-9 * abs(losses.min()))])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,6 +1,7 @@
 """How fits went."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -108,5 +109,12 @@ def validation_curve(model: Fitted, ax: Axes | None = None) -> Axes:
         raise ValueError("This model did not tune a strength. Give its regularizer no number.")
     ax = axes(ax)
     ax.semilogx(validation.strengths, validation.losses, color=BLUE, marker=".")
-    legend(ax, [ax.axvline(validation.best, color=GREY, linestyle="--")], ["best"])
+    drawn: dict[str, Any] = {"best": ax.axvline(validation.best, color=GREY, linestyle="--")}
+    if validation.one_error:
+        drawn["chosen"] = ax.axvline(validation.chosen, color=GREY, linestyle=":")
+    if (errors := validation.standard_errors) is not None:
+        ends = validation.losses - errors, validation.losses + errors
+        band = ax.fill_between(validation.strengths, *ends, color=BLUE, alpha=0.2, linewidth=0)
+        drawn["one standard error"] = band
+    legend(ax, list(drawn.values()), drawn)
     return label(ax, "strength", "held-out loss")

@@ -3,7 +3,9 @@
 from minrisk.regularizers.augmentation import Augment, ImageFlip, ImageShift, InputNoise
 from minrisk.regularizers.base import REGULARIZERS, Columns, Regularizer, Setting
 from minrisk.regularizers.bounds import Bounds
+from minrisk.regularizers.box import Box
 from minrisk.regularizers.convex import ConvexPenalty
+from minrisk.regularizers.monotone import Monotone
 from minrisk.regularizers.norms import L1, L2, ElasticNet, GroupLasso
 from minrisk.regularizers.penalty import Constraint, Penalty
 from minrisk.regularizers.restraints import Restraints
@@ -17,6 +19,7 @@ __all__ = [
     "REGULARIZERS",
     "Augment",
     "Bounds",
+    "Box",
     "Columns",
     "Constraint",
     "ConvexPenalty",
@@ -28,6 +31,7 @@ __all__ = [
     "InputNoise",
     "LabelSmoothing",
     "MaxNorm",
+    "Monotone",
     "Norm",
     "Penalty",
     "Regularizer",

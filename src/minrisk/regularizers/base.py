@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.piece import Piece
@@ -40,6 +42,20 @@ class Setting:
     # Which encoded columns only mark that a value is missing.
     is_gap: Array
     is_linear: bool = True
+    # Whether a higher score means a higher prediction, as it does not among several classes.
+    has_direction: bool = True
+    # For an input column: marks on the encoded columns that rise with it, and on any of those
+    # that a spline's terms make redundant.
+    rising: Callable[[str | int], tuple[Array, Array]] | None = None
+
+    def by_column(self, values: Mapping[Any, float], default: float) -> Array:
+        """A number for each encoded column, from those of input columns."""
+        found = np.full(len(self.sources), default)
+        for column, value in values.items():
+            if not (marked := self.select([column])).any():
+                raise ValueError(f"The model has no weight for column {column!r}.")
+            found[marked] = value
+        return found
 
 
 class Regularizer(Piece, ABC):
@@ -56,6 +72,16 @@ class Regularizer(Piece, ABC):
     allows_a_trend = False
     # What `fit_file` may choose among.
     needs_a_network = needs_a_linear_model = False
+
+    @property
+    def ordered_columns(self) -> list[str | int]:
+        """The input columns in which it keeps the scores monotone, and does nothing else."""
+        return []
+
+    @property
+    def is_in_units(self) -> bool:
+        """Whether it states numbers in the units of `coef_`."""
+        return False
 
     def check_model(self, *, is_linear: bool, has_labels: bool) -> None:
         """Raise a ValueError if it does not apply to this kind of model."""

@@ -59,6 +59,10 @@ class Bounds(Regularizer):
         if lower > upper:
             raise ValueError(f"Bounds' lower, {lower:g}, is above its upper, {upper:g}.")
 
+    @property
+    def is_in_units(self) -> bool:
+        return True
+
     def describe(self) -> str:
         stated = []
         for column, (low, high) in self._limits().items():

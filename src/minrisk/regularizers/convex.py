@@ -29,6 +29,10 @@ class ConvexPenalty(ABC):
     has_kernels = False
     # Whether all weights may be 0.
     allows_zero = True
+    # What multiplies each column's part of the `outline`, and where that is least. Each is a
+    # number, or has one column and a row per encoded column.
+    factors: Array | float = 1.0
+    center: Array | float = 0.0
 
     @abstractmethod
     def value(self, weights: Sequence[Array]) -> float:

@@ -1,17 +1,19 @@
 """Regularizers that measure the weights by a norm."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
 
 import numpy as np
 
 from minrisk.piece import require_number, stores_arguments
 from minrisk.regularizers.base import Columns, Setting, register
+from minrisk.regularizers.convex import ConvexPenalty
 from minrisk.regularizers.penalty import Penalty
-from minrisk.regularizers.views import Norm, WithPrior
+from minrisk.regularizers.views import Norm, WithPrior, require_by_column
 
 
 @register
+@stores_arguments
 class L2(WithPrior):
     """Shrinks all weights. Give one of three numbers, or none to have it chosen by validation.
 
@@ -28,6 +30,14 @@ class L2(WithPrior):
         The standard deviation of the noise, for the squared loss only.
     exclude : str, int or list of them, default=()
         Input columns to leave unpenalized. Intercepts and biases always are.
+    factors : dict, optional
+        Maps input columns to numbers that multiply their penalty. Others have 1.
+    rule : {"min", "1se"}, default="min"
+        Tuning takes the strength of the least held-out loss, or the greatest strength within one
+        standard error of that.
+    center : dict, optional
+        Maps input columns to what their weights shrink towards, in the units of `coef_`: the mean
+        of the prior. It is 0 for all others.
 
     Examples
     --------
@@ -40,8 +50,32 @@ class L2(WithPrior):
     measure, formula = "‖θ‖₂", "‖θ‖₂² / 2"
     power = 2
 
-    def shape(self, setting: Setting) -> Penalty:
-        return Penalty(setting.select(self.exclude), l2=1.0)
+    _: KW_ONLY
+    center: Mapping[str | int, float] | None = None
+
+    def validate(self) -> None:
+        super().validate()
+        require_by_column(self, "center")
+
+    @property
+    def is_in_units(self) -> bool:
+        return bool(self.center)
+
+    @property
+    def needs_a_linear_model(self) -> bool:  # type: ignore[override]
+        return bool(self.center)
+
+    def shape(self, setting: Setting) -> ConvexPenalty:
+        norms = Penalty(setting.select(self.exclude), l2=1.0)
+        if not self.center:
+            return self.weighted(norms, setting)
+        if not (setting.is_linear and setting.has_direction):
+            raise ValueError(
+                "A center is for a linear model, with one weight for each column: not for a "
+                "network, or for a score per class."
+            )
+        center = setting.by_column(self.center, 0.0) * setting.scales * ~setting.is_gap
+        return self.weighted(norms, setting, center)
 
 
 @register
@@ -63,6 +97,11 @@ class L1(WithPrior):
         The standard deviation of the noise, for the squared loss only.
     exclude : str, int or list of them, default=()
         Input columns to leave unpenalized. Intercepts and biases always are.
+    factors : dict, optional
+        Maps input columns to numbers that multiply their penalty. Others have 1.
+    rule : {"min", "1se"}, default="min"
+        Tuning takes the strength of the least held-out loss, or the greatest strength within one
+        standard error of that.
 
     Examples
     --------
@@ -74,8 +113,8 @@ class L1(WithPrior):
     measure = "‖θ‖₁"
     power = 1
 
-    def shape(self, setting: Setting) -> Penalty:
-        return Penalty(setting.select(self.exclude), l1=1.0)
+    def shape(self, setting: Setting) -> ConvexPenalty:
+        return self.weighted(Penalty(setting.select(self.exclude), l1=1.0), setting)
 
 
 @register
@@ -93,6 +132,11 @@ class ElasticNet(Norm):
         The share of L1, from 0 to 1.
     exclude : str, int or list of them, default=()
         Input columns to leave unpenalized. Intercepts and biases always are.
+    factors : dict, optional
+        Maps input columns to numbers that multiply their penalty. Others have 1.
+    rule : {"min", "1se"}, default="min"
+        Tuning takes the strength of the least held-out loss, or the greatest strength within one
+        standard error of that.
 
     Examples
     --------
@@ -107,13 +151,16 @@ class ElasticNet(Norm):
     l1_ratio: float = 0.5
     _: KW_ONLY
     exclude: Columns = ()
+    factors: Mapping[str | int, float] | None = None
+    rule: str = "min"
 
     def validate(self) -> None:
         super().validate()
         require_number(self, "l1_ratio", at_least=0, at_most=1)
 
-    def shape(self, setting: Setting) -> Penalty:
-        return Penalty(setting.select(self.exclude), float(self.l1_ratio), 1.0 - self.l1_ratio)
+    def shape(self, setting: Setting) -> ConvexPenalty:
+        norms = Penalty(setting.select(self.exclude), float(self.l1_ratio), 1.0 - self.l1_ratio)
+        return self.weighted(norms, setting)
 
 
 @register
@@ -134,6 +181,11 @@ class GroupLasso(Norm):
         The constraint `Σ‖θ_g‖₂ ≤ radius`.
     exclude : str, int or list of them, default=()
         Input columns to leave unpenalized. Intercepts and biases always are.
+    factors : dict, optional
+        Maps input columns to numbers that multiply their penalty. Others have 1.
+    rule : {"min", "1se"}, default="min"
+        Tuning takes the strength of the least held-out loss, or the greatest strength within one
+        standard error of that.
 
     Examples
     --------
@@ -149,6 +201,8 @@ class GroupLasso(Norm):
     _: KW_ONLY
     radius: float | None = None
     exclude: Columns = ()
+    factors: Mapping[str | int, float] | None = None
+    rule: str = "min"
 
     def validate(self) -> None:
         super().validate()
@@ -160,15 +214,17 @@ class GroupLasso(Norm):
                 f"not {self.groups!r}."
             )
 
-    def shape(self, setting: Setting) -> Penalty:
+    def shape(self, setting: Setting) -> ConvexPenalty:
         labels = setting.sources.copy()
         for number, group in enumerate(() if self.groups is None else self.groups):
             members = setting.select(group)
             if (labels[members] < 0).any():
                 raise ValueError(f"Groups may not overlap, but {group!r} overlaps an earlier one.")
+            if self.factors and len(set(setting.by_column(self.factors, 1.0)[members])) > 1:
+                raise ValueError(f"The columns of the group {group!r} must have the same factor.")
             labels[members] = -1 - number
         groups = np.unique(labels, return_inverse=True)[1]
-        return Penalty(setting.select(self.exclude), l1=1.0, groups=groups)
+        return self.weighted(Penalty(setting.select(self.exclude), l1=1.0, groups=groups), setting)
 
 
 def _is_list(value: object) -> bool:

@@ -98,11 +98,12 @@ class Penalty(ConvexPenalty):
         return np.asarray(slopes * (self.l1 / np.maximum(self.group_norms(slopes), self.l1)))
 
     def dual_bounds(
-        self, slopes: Array, layer: Array, doubt: Array | float = 0.0
+        self, slopes: Array, layer: Array, doubt: Array | float = 0.0, factors: Array | float = 1.0
     ) -> Iterator[tuple[float, float]]:
-        norms = self.norms(np.abs(slopes) + doubt)
+        """`factors` multiply each column's penalty. With both L1 and L2, there are no groups."""
+        norms = self.norms((np.abs(slopes) + doubt) / factors)
         if self.l2:
-            yield _total(np.square(np.maximum(norms - self.l1, 0))) / (2 * self.l2), 1.0
+            yield _total(factors * np.square(np.maximum(norms - self.l1, 0))) / (2 * self.l2), 1.0
         if self.l1 or not self.l2:
             yield 0.0, float(norms.max(initial=0.0) / self.l1) if self.l1 else 1.0
 
@@ -135,12 +136,12 @@ class Penalty(ConvexPenalty):
 class Constraint:
     """`‖θ‖ ≤ radius`, in the norm of a penalty of strength 1 that has either `l1` or `l2`."""
 
-    shape: Penalty
+    shape: ConvexPenalty
     radius: float
 
     def norm(self, weights: Sequence[Array]) -> float:
         value = self.shape.value(weights)
-        return float(np.sqrt(2 * value)) if self.shape.l2 else value
+        return float(np.sqrt(2 * value)) if self.shape.outline.l2 else value
 
     def require_room(self, least: float) -> None:
         """`least` is the least norm that other constraints allow."""
@@ -153,7 +154,7 @@ class Constraint:
     @property
     def allowance(self) -> float:
         """The value of `shape` on the boundary."""
-        return self.radius**2 / 2 if self.shape.l2 else self.radius
+        return self.radius**2 / 2 if self.shape.outline.l2 else self.radius
 
 
 def _total(values: Array) -> float:

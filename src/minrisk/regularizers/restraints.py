@@ -27,6 +27,8 @@ class Restraints:
     variations: tuple[Variation, ...] = ()
     # The share of each label that is spread evenly over the classes.
     smoothing: float = 0.0
+    # For each encoded column of a network: 1 or -1 if scores must rise or fall with it, or 0.
+    directions: tuple[int, ...] = ()
 
     def __bool__(self) -> bool:
         return any(vars(self).values())

@@ -30,6 +30,7 @@ class Separable(Norm):
     strength: float | None = None
     _: KW_ONLY
     exclude: Columns = ()
+    rule: str = "min"
 
     @abstractmethod
     def value(self, weights: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.data import Part
 from minrisk.data.columns import in_trained_order, read_numbers
-from minrisk.errors import counted
+from minrisk.errors import counted, named
 from minrisk.losses import Loss
 from minrisk.losses.checks import is_of_the_residual
 from minrisk.losses.numerical import for_scoring
@@ -97,7 +97,9 @@ class Quantities(Target):
     def truth(self, part: Part, *, quiet: bool = False) -> Array:
         y = self.read(part, quiet=quiet)
         if self.has_exposure != (part.exposure is not None):
-            raise ValueError("Give an exposure if the model was fitted with one, and only then.")
+            raise ValueError(
+                f"Give an {named('exposure')} if the model was fitted with one, and only then."
+            )
         if not (quiet or self.loss.has_its_code):
             warn(
                 "A model file holds no code, so the gain is in squared error, and not in the "

@@ -27,7 +27,7 @@ class Candidate:
 def candidates(
     hypothesis: Hypothesis | str, arguments: dict[str, Any], data: TrainingFile, *, linear: bool
 ) -> dict[str, Candidate]:
-    """`arguments` are the estimators'. `linear` says that splines or weights are wanted."""
+    """`arguments` are the estimators'. `linear` says that terms or weights are wanted."""
 
     def needs(what: str) -> bool:
         return any(getattr(piece, what, False) for piece in listed(arguments["regularizer"]))

@@ -1,11 +1,14 @@
 """From a model and a file to predictions. This imports neither scikit-learn nor Numba."""
 
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from minrisk.data.columns import read_column
+from minrisk.encoding import as_table
 from minrisk.encoding.entries import entry_columns
 from minrisk.encoding.matching import by_name, find_columns
 from minrisk.encoding.surprises import Surprises, gathered, withheld
@@ -31,6 +34,9 @@ def predict_file(
     *,
     ids: Sequence[str] | str = (),
     interval: float | None = None,
+    exposure: str | float | None = None,
+    offset: str | float | None = None,
+    weight: str | None = None,
     scheduler: str | None = None,
     **reading: Any,
 ) -> pl.DataFrame | None:
@@ -49,6 +55,11 @@ def predict_file(
         Columns to copy to the result, as the file has them.
     interval : float, optional
         For a regressor: add `lower` and `upper` bounds that hold this share of the targets.
+    exposure, offset : str or float, optional
+        A column, by default the one that the model remembers, or one number for all rows. An
+        exposure of 1 gives rates.
+    weight : str, optional
+        A column that is no input. A weight does not change a prediction.
     scheduler : str, optional
         The address of a Dask cluster to work on, whose workers can read the Parquet.
     **reading
@@ -73,26 +84,50 @@ def predict_file(
             f"{named('interval')} is for regression. A classifier gives probabilities."
         )
     # The true values are not needed, so nothing in their column may stop a prediction.
-    reader = TableReader(file, Options(**reading), Trained.of(fitted), with_targets=False)
+    extras = {"exposure": exposure, "offset": offset}
+    numbers = (fitted.roles.get(role) if at is None else at for role, at in extras.items())
+    trained = Trained.of(fitted, [name for name in numbers if isinstance(name, str)])
+    reader = TableReader(file, Options(**reading), trained, with_targets=False)
+    request = _Request(ids, interval, exposure, offset, weight)
     with Streamer(None, scheduler) as streamer, about(file), gathered():
-        tables = (_predictions(fitted, batch, ids, interval) for batch in reader.batches())
+        tables = (_predictions(fitted, batch, request) for batch in reader.batches())
         if scheduler:
             frames = streamer.frames(file, reader)
-            tables = _on_the_cluster(fitted.for_predicting(intervals=True), frames, ids, interval)
+            tables = _on_the_cluster(fitted.for_predicting(intervals=True), frames, request)
         if output is None:
             return pl.concat(tables, how="vertical_relaxed")
         write_table(tables, Path(output))
     return None
 
 
-def _predictions(
-    model: Model, batch: Batch, ids: list[str], coverage: float | None
-) -> pl.DataFrame:
-    places = dict.fromkeys(find_columns(ids, batch.table.columns))
+@dataclass(frozen=True)
+class _Request:
+    ids: list[str]
+    coverage: float | None
+    exposure: str | float | None
+    offset: str | float | None
+    weight: str | None
+
+
+def _predictions(model: Model, batch: Batch, request: _Request) -> pl.DataFrame:
+    places = dict.fromkeys(find_columns(request.ids, batch.table.columns))
     carried = [batch.verbatim.to_series(j) for j in places]
-    X = _inputs_for(model, batch.table, [column.name for column in carried])
-    outcomes = (model.outcomes(rows, None, None, coverage) for rows in X.iter_slices(ROWS))
-    predicted = pl.concat(pl.DataFrame(model.target.columns(some)) for some in outcomes)
+    given = model.with_remembered(
+        batch.table, {"exposure": request.exposure, "offset": request.offset}
+    )
+    others = [name for name in (*given.values(), request.weight) if isinstance(name, str)]
+    find_columns(others, batch.table.columns)
+
+    def of_rows(rows: pl.DataFrame) -> pl.DataFrame:
+        X = _inputs_for(model, rows, [*others, *(column.name for column in carried)])
+        exposure, offset = (
+            read_column(as_table(rows), at)[1] if isinstance(at, str) else at
+            for at in given.values()
+        )
+        outcomes = model.outcomes(X, None, exposure, request.coverage, offset)
+        return pl.DataFrame(model.target.columns(outcomes))
+
+    predicted = pl.concat(map(of_rows, batch.table.iter_slices(ROWS)))
     if clashes := [column.name for column in carried if column.name in predicted.columns]:
         raise ValueError(
             f"The output has its own column {listing(clashes)}. Rename the {named('id')} column."
@@ -112,12 +147,10 @@ def _inputs_for(model: Model, table: pl.DataFrame, ids: list[str]) -> pl.DataFra
     return table[:, [j for j in range(table.width) if j not in others]]
 
 
-def _on_the_cluster(
-    model: Model, frames: Partitions, ids: list[str], coverage: float | None
-) -> Generator[pl.DataFrame]:
+def _on_the_cluster(model: Model, frames: Partitions, request: _Request) -> Generator[pl.DataFrame]:
     def predict(frame: pl.DataFrame) -> tuple[pl.DataFrame, Surprises]:
         with withheld() as surprises:
-            return _predictions(model, Batch(frame, frame), ids, coverage), surprises
+            return _predictions(model, Batch(frame, frame), request), surprises
 
     for table, surprises in frames.each(predict, Team()):
         surprises.report()

@@ -11,6 +11,7 @@ from minrisk.evaluation import Scorecard, score_model
 from minrisk.io.reading import Options, TableReader, Trained
 from minrisk.io.reading.options import listed
 from minrisk.model import Fitted
+from minrisk.warning import warn
 from minrisk.workflow.files import File, about, model_of
 from minrisk.workflow.labelled import Labelled
 from minrisk.workflow.streaming import Streamer
@@ -23,6 +24,9 @@ def evaluate_file(
     *,
     target: Sequence[str] | str | None = None,
     group: str | None = None,
+    weight: str | None = None,
+    exposure: str | None = None,
+    offset: str | None = None,
     interval: float | None = 0.9,
     memory: float | str | None = None,
     scheduler: str | None = None,
@@ -40,6 +44,8 @@ def evaluate_file(
         The columns of true values, if they are not named as in training.
     group : str, optional
         A column that marks rows that are not independent, which widens the confidence intervals.
+    weight, exposure, offset : str, optional
+        The columns that hold these, by default those that the model remembers.
     interval : float or None, default=0.9
         The coverage of the prediction intervals to measure, for a regressor.
     memory : str or int, optional
@@ -64,12 +70,17 @@ def evaluate_file(
     fitted, file = model_of(model), Path(file)
     names = _columns_to_score(fitted.target.names, listed(target))
     fitted = replace(fitted, target=replace(fitted.target, names=names))
-    reader = TableReader(file, Options(**reading), Trained.of(fitted))
+    given = {"sample_weight": weight, "exposure": exposure, "offset": offset}
+    numbers = {**fitted.roles, **{role: name for role, name in given.items() if name is not None}}
+    reader = TableReader(file, Options(**reading), Trained.of(fitted, numbers.values()))
     with Streamer(memory, scheduler) as streamer, about(file):
         rows = Labelled.of_file(streamer.table(file, reader), names)
         if fitted.spec.task == "regression":
             check_target(rows.y, "regression")
-        return score_model(fitted, *rows.pair, groups=group, coverage=interval or None)
+        extras = fitted.with_remembered(rows.X, given, given)
+        if extras["sample_weight"] is None and (name := numbers.get("sample_weight")):
+            warn(f"There is no column {name!r}, which weighted the fit, so all rows count alike.")
+        return score_model(fitted, *rows.pair, groups=group, coverage=interval or None, **extras)
 
 
 def _columns_to_score(trained: list[str] | None, given: list[str]) -> list[str]:

@@ -42,7 +42,7 @@ class FileSurvey:
         cls,
         frames: Partitions,
         targets: list[str],
-        groups: list[str],
+        others: list[str],
         options: EncoderOptions,
         team: Team,
     ) -> tuple[Self, pl.DataFrame]:
@@ -52,7 +52,7 @@ class FileSurvey:
             with naming(position):
                 if not (rows := Labelled.of(frame, targets)).y.height:
                     return frame.height, ()
-                X = without(rows.X, groups)
+                X = without(rows.X, others)
                 tally = options.tally(as_table(X), np.ones(X.height))
             assert tally is not None
             gaps, examples = np.array(X.null_count().row(0)), _Examples.of(rows.y)

@@ -18,8 +18,10 @@ from minrisk.inspection.coefficients import table_of
 from minrisk.io.model_file import save
 from minrisk.io.reading.options import listed
 from minrisk.io.writing import check_suffix, write_table
+from minrisk.losses import resolve_loss
 from minrisk.model import Model, as_model
 from minrisk.model.spec import Reporter
+from minrisk.model.summary import facts
 from minrisk.targets import Threshold
 from minrisk.warning import overheard, silenced
 from minrisk.workflow.candidates import Candidate, candidates
@@ -80,6 +82,7 @@ class Training:
             "checks": [vars(check) for check in result.checks] if result else [],
             "hypothesis": self.hypothesis,
             "loss": model.loss.name,
+            **({"estimated": model.loss.get_params()} if model.estimates_its_loss else {}),
             **{key: getattr(model.result, key) for key in ("solver", "status", "objective", "gap")},
             "threshold": None if abs(threshold or 0) == float("inf") else threshold,
             "task": file.task,
@@ -108,6 +111,8 @@ class Training:
         lines += [f"Caution: {text}" for text in doubts if text not in self.notes]
         if threshold := model.target.facts().get("Threshold"):
             lines.append(f"Threshold: {threshold}.")
+        if model.estimates_its_loss:
+            lines.append(f"Loss: {facts(model)['Loss']}.")
         saved = f"Saved {self.paths['output']}: " if "output" in self.paths else "Model: "
         gap, rows = model.result.gap, counted(self.file.survey.rows, "row")
         proof = "" if gap is None else f", within {gap:.1g} of the optimum"
@@ -139,6 +144,11 @@ def fit_file(
     text: Names = None,
     ordinal: Mapping[str, Sequence[Any]] | None = None,
     splines: Names = None,
+    interactions: Sequence[tuple[str, str]] | None = None,
+    reference: Mapping[str, Any] | None = None,
+    weight: str | None = None,
+    exposure: str | None = None,
+    offset: str | None = None,
     max_levels: int | None = None,
     max_words: int | None = None,
     holdout: float = 0.2,
@@ -179,8 +189,11 @@ def fit_file(
         As in `Classifier`.
     drop, nominal, real, date, text : str or list of str, optional
         Columns to leave out, or to read as categories, numbers, dates or bags of words.
-    ordinal, splines, max_levels, max_words : optional
+    ordinal, splines, interactions, reference, max_levels, max_words : optional
         As in `TableEncoder`.
+    weight, exposure, offset : str, optional
+        Columns that hold what `fit` takes as `sample_weight`, `exposure` and `offset`. They are no
+        inputs, and the model remembers them.
     holdout : float or int, default=0.2
         The share or number of rows to score on. 0 skips the scoring.
     folds : int, optional
@@ -229,7 +242,9 @@ def fit_file(
     columns = {"targets": target, "drop": drop, "nominal": nominal, "real": real, "date": date}
     columns |= {"text": text, "splines": splines}
     encoder = _given(ordinal=dict(ordinal or {}), max_levels=max_levels, max_words=max_words)
-    roles = Roles({role: listed(names) for role, names in columns.items()}, encoder, group, time)
+    encoder |= _given(interactions=interactions, reference=reference)
+    extras = _given(sample_weight=weight, exposure=exposure, offset=offset)
+    roles = Roles({k: listed(names) for k, names in columns.items()}, encoder, group, time, extras)
     wanted = _given(report=report, predictions=predictions, coefficients=coefficients)
     paths = {name: Path(path) for name, path in _given(output=output, **wanted).items()}
     check_outputs(list(paths.values()), file, test)
@@ -253,7 +268,12 @@ def fit_file(
                 data = data.with_test(Path(test), reading, streamer)
         if data.task == "regression" and not interval:
             arguments["intervals"] = False
-        models = candidates(hypothesis, arguments, data, linear=bool(splines or coefficients))
+        if data.task == "regression" and loss is not None and not (streamer or weight):
+            # Here the rows still have their places in the file.
+            targets = data.rows.y.cast(pl.Float64).to_numpy()
+            resolve_loss(loss, data.task).check_range(targets, data.rows.positions)
+        is_linear = bool(splines or interactions or coefficients)
+        models = candidates(hypothesis, arguments, data, linear=is_linear)
         # Reading told of it for all rows, and each fit on some of them would give other counts.
         with silenced(TruncationWarning):
             name, model, result = _train(models, data, holdout, folds, interval, say)
@@ -283,6 +303,7 @@ def _train(
     start, result, rows = clock.perf_counter(), None, counted(data.survey.rows, "row")
     seed: Any = next(iter(models.values())).spec.random_state
     conventions = data.trained.conventions
+    extras: dict[str, Any] = data.roles.extras
     # Each fold goes through the same stages, which are said once.
     announce = cache(lambda stage: say(f"{stage}."))
     if holdout or folds or data.test:
@@ -297,6 +318,7 @@ def _train(
             coverage=interval or None,
             random_state=seed,
             verbose=announce,
+            **extras,
         )
         scored = replace(result.fitted, conventions=conventions)
         result = replace(result, model=result.model.with_model(scored))

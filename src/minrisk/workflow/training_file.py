@@ -37,22 +37,24 @@ class Roles:
     encoder: dict[str, Any]
     group: str | None
     time: str | None
+    # The columns that hold the "sample_weight", "exposure" or "offset".
+    extras: dict[str, str]
 
     def for_reading(self) -> dict[str, Any]:
         """A dropped column is left as text, so that nothing in it can stop the reading."""
         unread = [n for n in self.columns["drop"] if not self.time or by_name([n])(self.time) != 0]
         text = [*unread, *self.columns["text"], *self.encoder["ordinal"]]
         same = {role: self.columns[role] for role in ("targets", "real", "date", "nominal")}
-        return same | {"text": text}
+        return same | {"text": text, "real": [*same["real"], *self.extras.values()]}
 
-    def for_encoding(self, names: list[str], y: list[str], groups: list[str]) -> dict[str, Any]:
-        """The reader has given the targets, `y`, and the groups their roles. They are no inputs."""
+    def for_encoding(self, names: list[str], y: list[str], others: list[str]) -> dict[str, Any]:
+        """The targets, `y`, and `others` such as the groups are no inputs."""
         arguments = dict(self.encoder)
         for role in ("drop", "nominal", "real", "text", "splines"):
             found = [names[j] for j in find_columns(self.columns[role], names)]
             if role == "drop" and (both := set(found) & set(y)):
                 raise ValueError(f"{both.pop()!r} is the target, so it cannot be dropped.")
-            arguments[role] = [name for name in found if name not in y + groups]
+            arguments[role] = [name for name in found if name not in y + others]
         return arguments
 
 
@@ -88,19 +90,21 @@ class TrainingFile:
             raise MissingTargetError("Name the column to predict.")
         rows = (Labelled.of if frames else Labelled.of_file)(table, target or table.columns[:1])
         y, names = rows.y, rows.y.columns
-        groups = [rows.X.columns[j] for j in find_columns(roles.group, rows.X.columns)]
+        extras = {k: _name_of(name, rows) for k, name in roles.extras.items()}
+        roles, others = replace(roles, extras=extras), [*extras.values()]
+        others += [rows.X.columns[j] for j in find_columns(roles.group, rows.X.columns)]
         find_columns(roles.time, rows.X.columns)
-        stated = roles.for_encoding(table.columns, names, groups)
+        stated = roles.for_encoding(table.columns, names, others)
         if is_sparse and any(stated.values()):
             raise ValueError("Sparse rows are used as they are: their columns take no roles.")
         options, survey = EncoderOptions(**stated), None
         if frames and streamer:
             say("The table is streamed in parts.")
             frames, team = frames.held(), streamer.team()
-            survey, y = FileSurvey.of_parts(frames, names, groups, options, team)
+            survey, y = FileSurvey.of_parts(frames, names, others, options, team)
             rows = Labelled.streamed(frames, names, survey.rows, team)
         check_target(y, task := task or guess_task(y, table))
-        X = without(rows.X, groups)
+        X = without(rows.X, others)
         survey = survey or FileSurvey.of(X, table.height - X.height, options)
         say(f"Read {counted(survey.rows, 'row')} for {task}.")
         encoding = survey.encoding or Encoding(Inputs.of(as_table(X)))
@@ -111,11 +115,12 @@ class TrainingFile:
                 stated[role] = [encoding.described[j].name for j in encoding.of_kinds(*kinds)]
         has_classes = task == "classification" and y.width == 1
         labels = y.to_series().unique().to_numpy() if has_classes else None
-        trained = Trained(encoding, names, labels, reader.to_remember())
+        trained = Trained(encoding, names, labels, reader.to_remember(), tuple(extras.values()))
         return cls(rows, survey, task, roles, None if is_sparse else stated, trained)
 
     def dataset(self, seed: int = 0) -> Dataset:
-        data = Dataset.of(*self.rows.pair, seed=seed, groups=self.roles.group, time=self.roles.time)
+        named: dict[str, Any] = {"groups": self.roles.group, "time": self.roles.time}
+        data = Dataset.of(*self.rows.pair, seed=seed, **named | self.roles.extras)
         return replace(data, size=self.survey.rows)
 
     def with_test(self, file: Path, reading: dict[str, Any], streamer: Streamer | None) -> Self:
@@ -132,7 +137,14 @@ class TrainingFile:
         if self.survey.encoding:
             self.survey.encoding.locate(as_table(test.X))
         find_columns(self.roles.group, test.X.columns)
+        find_columns(list(self.roles.extras.values()), test.X.columns)
         return replace(self, test=test)
+
+
+def _name_of(wanted: str, rows: Labelled) -> str:
+    if by_name(rows.y.columns)(wanted) >= 0:
+        raise ValueError(f"{wanted!r} is the target, so it is no weight, exposure or offset.")
+    return rows.X.columns[find_columns(wanted, rows.X.columns)[0]]
 
 
 def _mention_leakage(encoding: Encoding, X: pl.DataFrame, y: pl.DataFrame, task: str) -> None:

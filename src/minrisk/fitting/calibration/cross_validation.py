@@ -66,7 +66,7 @@ class CrossValidation:
             stated = pieces.resolve_regularizers(spec, model.hypothesis, task)
             for piece in stated:
                 if isinstance(piece, Norm) and piece.is_tuned:
-                    piece.strength = model.validation.best
+                    piece.strength = model.validation.chosen
             spec = replace(spec, regularizer=stated)
         folds = EXACT_FOLDS * (2 if task.survey.count < FEW_ROWS else 1)
         folds = FOLDS if model.result.gap is None else folds

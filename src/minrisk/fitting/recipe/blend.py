@@ -83,5 +83,7 @@ def _as_one(search: Search, kept: dict[int, list[Member]], factor: float) -> Sol
         companions=tuple(others),
         result=replace(leading.solution.result, objective=float(objective.sum())),
         progress=Progress(search.controls.seed, leading.best.epochs, [0] * count, [{}] * count),
-        hypothesis=TableNetwork((), "silu", expansion, problem.hypothesis.trend).of_member(first),
+        hypothesis=TableNetwork(
+            (), search.columns.activation, expansion, problem.hypothesis.trend
+        ).of_member(first),
     )

@@ -51,7 +51,7 @@ class Candidate:
         sample, alike = own.sample, columns.are_alike
         self.ramps = choose_expansion(sample, own.extremes, variant.bins, shared=alike)
         ridge = 0.0 if alike else variant.whitening
-        self.whitening = Whitening.of(self.ramps, sample, ridge)
+        self.whitening = Whitening.of(self.ramps, sample, ridge, columns.directions[own.used] == 0)
         self.cells = None if variant.by_level else columns.cells(variant.cross_bins)
         whitened = self.ramps.smooth if self.whitening else 0
         self.inputs = len(self.ramps.sources) + whitened + (self.cells.width if self.cells else 0)
@@ -90,13 +90,17 @@ class Candidate:
             rows = rows.with_columns(beside(rows.X, self.whitening(rows.X)))
         more = self.inputs - len(self.ramps.sources)
         expansion = passing_on(self.ramps, self.selection.rows.columns, more)
+        directions = np.append(self.columns.directions[self.selection.used], np.zeros(more, int))
         problem = replace(
             whole,
-            hypothesis=TableNetwork(variant.hidden(rows), "silu", expansion),
+            hypothesis=TableNetwork(variant.hidden(rows), self.columns.activation, expansion),
             penalty=Penalty.none(self.inputs),
             rows=rows,
             restraints=replace(
-                whole.restraints, dropout=variant.dropout, input_dropout=variant.input_dropout
+                whole.restraints,
+                dropout=variant.dropout,
+                input_dropout=variant.input_dropout,
+                directions=tuple(directions.tolist()) if whole.restraints.directions else (),
             ),
         )
         loader = _Loader(problem, splits, self, controls.seed)

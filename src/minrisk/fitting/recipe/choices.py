@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from minrisk.design.rows import Rows
-from minrisk.encoding import Encoding, Features
+from minrisk.encoding import Encoding
 from minrisk.encoding.truncation import mention_pooled_levels
 from minrisk.fitting.recipe.columns import Columns
 from minrisk.fitting.recipe.inputs import (
@@ -18,7 +18,7 @@ from minrisk.fitting.recipe.inputs import (
 )
 from minrisk.fitting.recipe.optimiser import optimiser
 from minrisk.fitting.recipe.trend import fit_trend
-from minrisk.fitting.recipe.variants import EPOCHS, MAX_WEIGHTS, MIN_EPOCHS, PLAIN, WORK
+from minrisk.fitting.recipe.variants import EPOCHS, MAX_WEIGHTS, MIN_EPOCHS, PLAIN, WORK, activation
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
 from minrisk.hypotheses import TableNetwork
@@ -39,10 +39,16 @@ SMOOTHING = 0.05
 TREND_FOLDS = 5
 
 
+def _is_automatic(spec: Spec) -> bool:
+    """A direction for some columns leaves all other choices open."""
+    pieces = spec.regularizer if isinstance(spec.regularizer, list | tuple) else [spec.regularizer]
+    only_directions = bool(pieces) and all(getattr(one, "ordered_columns", ()) for one in pieces)
+    return spec.names("solver", "auto") and (spec.names("regularizer", "auto") or only_directions)
+
+
 def blends(spec: Spec, task: Task) -> bool:
     """Whether several kinds of network are tried. A stated piece would be part of only some."""
-    is_automatic = spec.names("regularizer", "auto") and spec.names("solver", "auto")
-    is_free = is_automatic and not (spec.warm_start or task.data.is_streamed)
+    is_free = _is_automatic(spec) and not (spec.warm_start or task.data.is_streamed)
     if not (is_free and spec.names("hypothesis", "mlp")):
         return False
     return bool(task.coded.counted.sum() > max(FEW_ROWS, PLAIN_ROWS / max(spec.effort, 1)))
@@ -93,15 +99,14 @@ class Recipe:
         """`stated` are the user's regularizers, and `earlier` is a fit to resume."""
         sample = rows.sample(max(MIN_SAMPLE_ROWS, SAMPLE_ENTRIES // rows.columns))
         resumed = earlier and earlier.hypothesis
-        network = resumed or _network(spec, task, rows, sample, encoding.features, stated)
+        network = resumed or _network(spec, task, rows, sample, encoding, stated)
         assert isinstance(network, TableNetwork)
         regularizers = stated
         # Only the recipe's own optimiser calibrates the smoothing out of the probabilities again.
-        is_automatic = spec.names("regularizer", "auto") and spec.names("solver", "auto")
-        if is_automatic and task.target.has_labels and not task.target.loss.is_ordinal:
+        if _is_automatic(spec) and task.target.has_labels and not task.target.loss.is_ordinal:
             # More of it than there are rows of a rare class would drown them out.
             rest = 1 - task.target.weights_of_labels(task.survey).max() / task.total_weight
-            regularizers = [LabelSmoothing(min(SMOOTHING, float(rest) / 2))]
+            regularizers = [*stated, LabelSmoothing(min(SMOOTHING, float(rest) / 2))]
         weights = sample.normalised_weights
         if rows.count > FEW_ROWS and weights.max() > weights.sum() / 2:
             warn(
@@ -122,17 +127,22 @@ def takes_a_trend(target: Target, stated: list[Regularizer]) -> bool:
 
 
 def _network(
-    spec: Spec, task: Task, rows: Rows, sample: Rows, features: Features, stated: list[Regularizer]
+    spec: Spec, task: Task, rows: Rows, sample: Rows, encoding: Encoding, stated: list[Regularizer]
 ) -> TableNetwork:
-    trend = None
+    trend, features = None, encoding.features
+    ordered = encoding.find([column for piece in stated for column in piece.ordered_columns])
     if takes_a_trend(task.target, stated):
         # Rows that are related must be held out together, or the trend would learn them by heart.
         related = (task.data.has_groups or spec.has_own_splits) and not task.data.is_streamed
         splits = member_splits(spec.cv, task.coded, TREND_FOLDS, 0, task.part.X) if related else []
         trend = fit_trend(sample, features.is_real, task.target.loss, splits)
+    if trend:
+        # A network that may only rise could not level off a trend that does.
+        is_ordered = np.isin(features.sources[trend.columns], ordered)
+        trend = replace(trend, slopes=trend.slopes * ~is_ordered[:, None])
     shared = share_a_unit(features)
     expansion = choose_expansion(sample.X, rows.extremes(), PLAIN.bins, shared=shared)
-    return TableNetwork(PLAIN.hidden(rows), "silu", expansion, trend)
+    return TableNetwork(PLAIN.hidden(rows), activation(bool(ordered)), expansion, trend)
 
 
 def _length(inputs: int, rows: Rows, effort: float) -> tuple[int, int]:

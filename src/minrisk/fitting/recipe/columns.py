@@ -12,6 +12,7 @@ from minrisk.encoding.columns import CATEGORICAL
 from minrisk.encoding.truncation import mention_pooled_levels
 from minrisk.fitting.recipe.inputs import MIN_SAMPLE_ROWS, SAMPLE_ENTRIES, share_a_unit
 from minrisk.fitting.recipe.statistics import PAIRED_COLUMNS, Cells, Related, binning_of_numbers
+from minrisk.fitting.recipe.variants import activation
 from minrisk.fitting.task import Task
 from minrisk.hypotheses.statistics import Binning
 from minrisk.problem import Problem, Split
@@ -29,10 +30,16 @@ DENSE_ENTRIES, DENSE_COLUMNS = 2**25, 1000
 BINNED_COLUMNS = 100
 
 
-def numbered_categories(encoding: Encoding) -> tuple[int, ...]:
-    """The input columns that statistics may be looked up by: those with the most levels."""
+def numbered_categories(encoding: Encoding, directions: tuple[int, ...]) -> tuple[int, ...]:
+    """The input columns that statistics may be looked up by: those with the most levels.
+
+    A statistic would not keep to a column's direction.
+    """
     levels = {j: len(encoding.described[j].known) for j in encoding.of_kinds(*CATEGORICAL)}
-    ranked = sorted((j for j in levels if levels[j] > 2), key=lambda j: -levels[j])
+    ordered = encoding.features.sources[np.flatnonzero(directions)]
+    ranked = sorted(
+        (j for j in levels if levels[j] > 2 and j not in ordered), key=lambda j: -levels[j]
+    )
     many = sum(count > MANY_LEVELS for count in levels.values())
     return tuple(ranked[: max(many, PAIRED_COLUMNS)])
 
@@ -55,7 +62,12 @@ class Columns:
         self.related = _related(task, splits)
         # A member whose rows are all of one group or moment would never see a statistic vary.
         self.has_statistics = all(self.related.are_several(rows) for rows, _ in splits)
-        self.numbered = numbered_categories(encoding) if self.has_statistics else ()
+        directions = problem.restraints.directions
+        self.directions = (
+            np.array(directions) if directions else np.zeros(problem.rows.columns, int)
+        )
+        self.activation = activation(bool(directions))
+        self.numbered = numbered_categories(encoding, directions) if self.has_statistics else ()
         self._cells = {0: Cells(problem, *self._categories, MANY_LEVELS, self.related)}
         self.are_alike = share_a_unit(encoding.features)
         self._rare = self._rare_indicators()
@@ -91,7 +103,7 @@ class Columns:
 
     def _with_numbers(self, bins: int) -> Cells:
         X, (binnings, numbers) = self.problem.rows.X, self._categories
-        real = np.flatnonzero(self.encoding.features.is_real)
+        real = np.flatnonzero(self.encoding.features.is_real & (self.directions == 0))
         real = real[: BINNED_COLUMNS * (self.has_statistics and not self.are_alike)].tolist()
         more = [binning for column in real if (binning := binning_of_numbers(X, column, bins))]
         numbers = numbers + [binning(X) for binning in more]

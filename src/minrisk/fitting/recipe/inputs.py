@@ -96,15 +96,19 @@ class Whitening:
     first: int
 
     @classmethod
-    def of(cls, expansion: Expansion, sample: Matrix, ridge: float) -> Whitening | None:
+    def of(
+        cls, expansion: Expansion, sample: Matrix, ridge: float, is_free: Array
+    ) -> Whitening | None:
+        """A column that is not free has a direction, and is not mixed with others."""
         count = expansion.smooth
         if not ridge or not 1 < count <= min(MAX_WHITENED, sample.shape[0] / 4):
             return None
         smooth = expansion.with_arrays(one[:count] for one in expansion.arrays)
-        values = as_dense(smooth(sample, np.float64))
+        values = as_dense(smooth(sample, np.float64)) * is_free[smooth.sources]
         means, spreads = values.mean(axis=0), np.maximum(values.std(axis=0), 1e-3)
         variances, axes = np.linalg.eigh(np.cov(((values - means) / spreads).T))
         matrix = (axes / np.sqrt(np.abs(variances) + ridge)) @ axes.T / spreads[:, None]
+        matrix *= is_free[smooth.sources, None]
         return cls(smooth, means, WHITENED_SPREAD * matrix, len(expansion.sources))
 
     def __call__(self, X: Matrix) -> Array:

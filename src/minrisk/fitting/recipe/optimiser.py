@@ -41,7 +41,7 @@ def optimiser(
     """`stated` are the user's regularizers."""
     # Gains and calibration would change the weights behind a norm's back, and from a last
     # layer of 0 it would wipe out the others. An average of weights loses their zeros.
-    bounded = any(piece.acts_on_weights for piece in stated)
+    bounded = any(piece.acts_on_weights and not piece.ordered_columns for piece in stated)
     selective = any(isinstance(piece, Norm) and not piece.is_ridge for piece in stated)
     batch_size = variant.batch_size(rows)
     averaged_steps = max(1.0, AVERAGED * epochs) * -(-rows.count // batch_size)

@@ -88,7 +88,7 @@ def _ridge(rows: Rows, X: Array, loss: Loss, splits: list[Split]) -> tuple[Array
     scales[is_indicator | (scales <= 1e-9 * np.abs(centers))] = 1.0
     shape = Penalty(np.zeros(X.shape[1], dtype=bool), l2=1.0)
     problem = Problem(Linear(), Squared(), shape, rows.with_columns((X - centers) / scales))
-    strengths, losses = LeaveOneOut(problem).losses(10.0 * X.shape[1])
+    strengths, losses, _ = LeaveOneOut(problem).losses(10.0 * X.shape[1])
     if usable := [split for split in splits if all(part.any() for part in split)]:
         losses = np.mean([_held_out(problem.rows, strengths, *split) for split in usable], axis=0)
     best = int(np.argmin(np.nan_to_num(losses, nan=np.inf)))

@@ -79,3 +79,8 @@ class Variant:
 
 
 PLAIN = Variant()
+
+
+def activation(is_monotone: bool) -> str:
+    """SiLU is the more accurate, but it dips below 0 before it rises."""
+    return "relu" if is_monotone else "silu"

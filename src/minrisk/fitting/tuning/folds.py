@@ -73,14 +73,17 @@ def count_units(coded: Coded) -> int:
     return int(used.sum()) if coded.groups is None else len(np.unique(coded.groups[used]))
 
 
-def make_splits(cv: Any, coded: Coded, seed: int, X: Any) -> list[Split]:
-    """Training and held-out rows, numbered among the rows that count."""
+def make_splits(cv: Any, coded: Coded, seed: int, X: Any, *, every: bool = False) -> list[Split]:
+    """Training and held-out rows, numbered among the rows that count.
+
+    Of many rows, only some default folds are used, unless `every` one is asked for.
+    """
     if cv is None or isinstance(cv, Integral):
         folds = assign_folds(coded, None if cv is None else int(cv), seed)
         splits = [
             (np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)
         ]
-        if cv is None:
+        if cv is None and not every:
             held = np.cumsum([len(held_out) for _, held_out in splits])
             splits = splits[: np.searchsorted(held, ENOUGH_HELD_OUT) + 1]
         return [split for split in splits if all(map(len, split))]

@@ -50,18 +50,24 @@ class LeaveOneOut:
         self.targets = rows.y - problem.best_intercept
         self.products = rows.gather(self.targets)
 
-    def losses(self, largest: float) -> tuple[Array, Array]:
-        """Strengths from `largest` down, and the mean loss at each."""
+    def losses(self, largest: float) -> tuple[Array, Array, Array]:
+        """Strengths from `largest` down, and the mean loss at each, with its standard error."""
         rows = self.rows
         decades = np.log10(largest / (WEAKEST * self.curvatures.max(initial=1e-3 * largest)))
         strengths = largest * 0.1 ** np.arange(0, decades, 1 / STRENGTHS_PER_DECADE)
-        blocks = self._residuals(SCORED_ROWS, strengths)
-        total = sum(
-            rows.normalised_weights[picked] @ np.square(found, out=found)
-            for picked, found in blocks
+        sums = np.zeros((2, len(strengths)))
+        for picked, found in self._residuals(SCORED_ROWS, strengths):
+            losses, weights = np.square(found, out=found), rows.normalised_weights[picked]
+            if rows.outputs > 1:
+                losses = losses.reshape(len(picked), len(strengths), -1).sum(axis=2)
+            sums += weights @ losses, weights @ np.square(losses, out=losses)
+        weights = rows.normalised_weights[self._spread(SCORED_ROWS)]
+        (means, squares), count = sums / weights.sum(), weights.sum() ** 2 / (weights @ weights)
+        return (
+            strengths,
+            means / 2,
+            np.sqrt(np.maximum(squares - means**2, 0) / max(count - 1, 1)) / 2,
         )
-        total = np.reshape(total, (len(strengths), -1)).sum(axis=1)
-        return strengths, total / 2 / rows.normalised_weights[self._spread(SCORED_ROWS)].sum()
 
     def scores(self, strength: float) -> OutOfFold:
         blocks = self._residuals(KEPT_ROWS, np.array([strength]))

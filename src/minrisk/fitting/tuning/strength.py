@@ -9,11 +9,11 @@ import numpy as np
 from minrisk.design.streamed_rows import StreamedRows
 from minrisk.errors import ConstantWarning, DivergenceError
 from minrisk.fitting.setup import Setup
-from minrisk.fitting.tuning.folds import OutOfFold, make_splits, with_every_stratum
+from minrisk.fitting.tuning.folds import FOLDS, OutOfFold, make_splits, with_every_stratum
 from minrisk.fitting.tuning.leave_one_out import LeaveOneOut, is_worth_leaving_one_out
 from minrisk.fitting.tuning.together import Together
 from minrisk.fitting.tuning.trials import Fold, ListedFold, StreamedFold
-from minrisk.model.model import Validation
+from minrisk.model.validation import Validation
 from minrisk.problem import Controls, Problem
 from minrisk.regularizers import ConvexPenalty, Penalty
 from minrisk.solvers.convex.empty_columns import without_empty_columns
@@ -46,14 +46,16 @@ class Tuning:
 
 
 @np.errstate(all="ignore")  # A held-out loss may overflow. That strength is then not chosen.
-def tune_strength(setup: Setup, shape: ConvexPenalty, controls: Controls) -> Tuning | None:
-    """None if the rows are too few to hold any out."""
+def tune_strength(
+    setup: Setup, shape: ConvexPenalty, controls: Controls, one_error: bool
+) -> Tuning | None:
+    """None if the rows are too few to hold any out. `one_error` asks for that rule."""
     problem = setup.problem.penalized(shape)
     if isinstance(problem.rows, StreamedRows):
-        tuning = _on_a_sample(setup, problem, problem.rows, controls)
+        tuning = _on_a_sample(setup, problem, problem.rows, controls, one_error)
     else:
-        tuning = _on_all_rows(setup, problem, controls)
-    if tuning and problem.null > 0:
+        tuning = _on_all_rows(setup, problem, controls, one_error)
+    if tuning and problem.null > 0 and shape.allows_zero:
         losses = tuning.validation.losses * problem.rows.design.total
         if losses[0] - np.nanmin(losses) <= SLIGHT_GAIN * problem.null:
             columns = "The penalized columns" if shape.excluded.any() else "The columns"
@@ -65,7 +67,9 @@ def tune_strength(setup: Setup, shape: ConvexPenalty, controls: Controls) -> Tun
     return tuning
 
 
-def _on_all_rows(setup: Setup, problem: Problem, controls: Controls) -> Tuning | None:
+def _on_all_rows(
+    setup: Setup, problem: Problem, controls: Controls, one_error: bool
+) -> Tuning | None:
     problem = without_empty_columns(problem)[0] if setup.is_exact else problem
     shape, cv = problem.penalty, setup.spec.cv
     span = strength_range(problem, shape) if setup.is_linear else _range_for_a_network(problem)
@@ -81,19 +85,19 @@ def _on_all_rows(setup: Setup, problem: Problem, controls: Controls) -> Tuning |
         and is_worth_leaving_one_out(problem)
     ):
         formula = LeaveOneOut(problem)
-        validation = Validation(*formula.losses(span.largest))
+        validation = Validation(*formula.losses(span.largest), one_error)
         has_intervals = setup.task.target.has_intervals
-        return Tuning(validation, formula.scores(validation.best) if has_intervals else None)
+        return Tuning(validation, formula.scores(validation.chosen) if has_intervals else None)
     seed = 0 if setup.spec.random_state is None else controls.seed
-    splits = make_splits(cv, setup.task.coded, seed, setup.task.part.X)
+    splits = make_splits(cv, setup.task.coded, seed, setup.task.part.X, every=one_error)
     if problem.estimate and (strata := setup.task.coded.strata) is not None:
         splits = [with_every_stratum(strata[setup.task.coded.counted], *split) for split in splits]
-    if cv is None and not setup.is_linear:
+    if cv is None and not (setup.is_linear or one_error):
         splits = splits[: -(-ENOUGH_FOR_NETWORKS * len(splits) // problem.rows.count)]
     folds = [ListedFold(setup, problem, split) for split in splits]
     if folds := [fold for fold in folds if fold.weight]:
         validation = _descend(
-            setup, problem, _grouped(setup, problem, folds, controls), span, controls
+            setup, problem, _grouped(setup, problem, folds, controls), span, controls, one_error
         )
         return Tuning(validation, OutOfFold.pooled([fold.scores_at_best() for fold in folds]))
     if cv is not None:
@@ -120,7 +124,7 @@ def _grouped(
 
 
 def _on_a_sample(
-    setup: Setup, whole: Problem, rows: StreamedRows, controls: Controls
+    setup: Setup, whole: Problem, rows: StreamedRows, controls: Controls, one_error: bool
 ) -> Tuning | None:
     """A path takes a hundred passes, so it is run on few rows, and its strengths scaled to all.
 
@@ -132,7 +136,7 @@ def _on_a_sample(
             "number, or allow more memory."
         )
     sample = rows.thinned(max(SAMPLE_ENTRIES // (rows.columns + rows.outputs), rows.columns))
-    problem, cv = replace(whole, rows=sample), setup.spec.cv
+    problem, cv = replace(whole, rows=sample), setup.spec.cv or FOLDS * one_error
     edges = np.linspace(0, 1, cv + 1) if cv else [0, HELD_OUT_SHARE]
     sides = (sample.parted(*pair) for pair in pairwise(edges))
     folds = [StreamedFold(setup, problem, a, b) for a, b in sides if a and b]
@@ -141,7 +145,9 @@ def _on_a_sample(
     # The sample may lack a rare class, and then has no best constant.
     has_all = np.isfinite(problem.best_intercept).all()
     problem = problem if has_all else whole
-    found = _descend(setup, problem, folds, strength_range(problem, problem.penalty), controls)
+    found = _descend(
+        setup, problem, folds, strength_range(problem, problem.penalty), controls, one_error
+    )
     factor = (sample.count / rows.count) ** (0.5 if problem.penalty.is_sparse else 1.0)
     return Tuning(replace(found, strengths=found.strengths * factor))
 
@@ -167,19 +173,25 @@ def _descend(
     folds: Sequence[Fold | Together],
     span: StrengthRange,
     controls: Controls,
+    one_error: bool,
 ) -> Validation:
     count = PER_DECADE_SPARSE if problem.penalty.is_sparse else PER_DECADE_L2
     count = count if setup.is_exact else PER_DECADE_DESCENT
     quiet = Controls(max(controls.tol, LOOSE_TOL), controls.max_iter, controls.seed)
-    held_out = sum(fold.weight for fold in folds)
-    strengths, losses = np.empty(0), np.empty(0)
+    weights = np.hstack([fold.weight for fold in folds])[:, None]
+    if one_error and len(weights) < 2:
+        raise ValueError("rule='1se' needs two splits or more, whose spread gives the error.")
+    strengths, losses, by_fold = np.empty(0), np.empty(0), np.empty((len(weights), 0))
     for decade in range(MAX_DECADES):
         batch = min(span.largest, span.smothering) * 0.1 ** (decade + np.arange(count) / count)
-        scores = sum(fold.losses(batch, quiet) for fold in folds) / held_out
+        by_fold = np.hstack([by_fold, np.vstack([fold.losses(batch, quiet) for fold in folds])])
         before = losses.min(initial=np.inf)
-        strengths, losses = np.append(strengths, batch), np.append(losses, scores)
+        strengths, losses = np.append(strengths, batch), by_fold.sum(axis=0) / weights.sum()
+        spread = (weights * np.square(by_fold / weights - losses)).sum(axis=0) / weights.sum()
+        errors = np.sqrt(spread / (len(weights) - 1)) if len(weights) > 1 else None
+        validation = Validation(strengths, losses, errors, one_error)
         for fold in folds:
-            fold.keep_only(Validation(strengths, losses).best)
+            fold.keep_only(validation.chosen)
         controls.report(len(strengths), None, float(losses.min()))
         scale = min(problem.null, losses.min() * problem.rows.design.total - problem.floor)
         scale = (
@@ -192,4 +204,4 @@ def _descend(
             break
     if not np.isfinite(losses).any():
         raise DivergenceError("Training diverged at every strength. Lower the learning rate.")
-    return Validation(strengths, losses)
+    return validation

@@ -14,11 +14,11 @@ from minrisk.solvers.convex.smooth.proximal import takes_all_columns
 
 
 class Together:
-    """Stands for its folds in the search for a strength."""
+    """Stands for its folds in the search for a strength, with a weight and losses for each."""
 
     def __init__(self, problem: Problem, folds: Sequence[ListedFold], controls: Controls) -> None:
         self.problem, self.folds, rows = problem, folds, problem.rows
-        self.weight = sum(fold.weight for fold in folds)
+        self.weight = [fold.weight for fold in folds]
         factors = np.array(
             [np.bincount(fold.training, minlength=rows.count) for fold in folds], float
         )
@@ -70,15 +70,15 @@ class Together:
 
         team, count = self.problem.rows.team, len(self.folds)
         found = list((team.map if self.in_threads else map)(follow, self.series))
-        total = np.zeros(len(strengths))
+        losses = np.empty((count, len(strengths)))
         for k, fold in enumerate(self.folds):
             own = (
                 [one[..., k] for one in found]
                 if self.is_side_by_side
                 else [one[..., 0] for one in found[k::count]]
             )
-            total += fold.losses_of(strengths, np.concatenate(own, axis=2))
-        return total
+            losses[k] = fold.losses_of(strengths, np.concatenate(own, axis=2))
+        return losses
 
     def keep_only(self, best: float) -> None:
         for fold in self.folds:

@@ -49,6 +49,11 @@ def to_onnx(model: Fitted) -> Any:
     matrix = encoded(
         graph, columns, model.encoding.numbered, named=named, scaled=not model.hypothesis.is_linear
     )
+    if products := model.encoding.products:
+        terms = graph("Mul", *(graph.columns(matrix, side) for side in products.factors))
+        places = np.arange(products.width + len(model.encoding.numbered))
+        own, numbered = (graph.columns(matrix, part) for part in np.split(places, [products.width]))
+        matrix = graph("Concat", own, terms, *[numbered] * bool(model.encoding.numbered), axis=1)
     scores = _shifted(graph, _scores(graph, matrix, model), model)
     return graph.model(_add_outputs(model.target, graph, scores))
 

@@ -19,7 +19,7 @@ from minrisk.losses import LOSSES
 from minrisk.losses.base import FunctionLoss
 from minrisk.model import Model, Spec
 from minrisk.model.intervals import Intervals, Noise
-from minrisk.model.model import Validation
+from minrisk.model.validation import Validation
 from minrisk.piece import Omitted
 from minrisk.problem import Progress, Result
 from minrisk.regularizers import REGULARIZERS
@@ -58,12 +58,14 @@ RECORDS = {
         "intervals max_columns refit warm_start tol max_iter memory n_jobs random_state verbose "
         "effort",
     ),
-    "encoding": _record(Encoding, "inputs columns options numbered", "numbered"),
+    "encoding": _record(
+        Encoding, "inputs columns options numbered interactions", "numbered interactions"
+    ),
     "inputs": _record(Inputs, "count names", "names", numbered="is_numbered"),
     "encoder": _record(
         EncoderOptions,
         "real nominal ordinal text drop splines knots scale center drop_reference max_levels "
-        "max_words calendar",
+        "max_words calendar interactions reference",
     ),
     "column": _record(
         Column,
@@ -95,7 +97,7 @@ RECORDS = {
     "lookup": _record(Lookup, "keys values", "binnings", binnings="places"),
     "trend": _record(Trend, "columns lows highs slopes"),
     "result": _record(Result, "objective gap status solver history"),
-    "validation": _record(Validation, "strengths losses"),
+    "validation": _record(Validation, "strengths losses standard_errors one_error"),
     "optimiser": _record(Progress, "seed epochs steps", state="vectors", target_units="units"),
     "intervals": _record(Intervals, "noises levels quantiles rows groups", of_counts="whole"),
     "noise": _record(Noise, "columns lows highs weights", log_level="level"),

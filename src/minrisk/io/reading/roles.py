@@ -1,6 +1,6 @@
 """What each column is to be read as, where the user or a fitted model says so."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
@@ -31,11 +31,13 @@ class Trained:
     targets: list[str] | None
     labels: Array | None
     conventions: Mapping[str, Any]
+    # Further columns that hold numbers, such as an exposure.
+    numbers: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, model: Model) -> "Trained":
+    def of(cls, model: Model, numbers: Iterable[str] = ()) -> "Trained":
         labels = model.target.classes if model.target.exclusive else None
-        return cls(model.encoding, model.target.names, labels, model.conventions)
+        return cls(model.encoding, model.target.names, labels, model.conventions, tuple(numbers))
 
 
 def roles_of(
@@ -56,6 +58,9 @@ def roles_of(
     if model is not None:
         for j, role in _as_trained(names, model, roles).items():
             roles[j] = role
+        for name in model.numbers:
+            if (j := position_of(name)) >= 0:
+                roles[j] = Role("real", name)
     wants: tuple[Want, ...] = ("text", "nominal", "date", "real")
     for want in wants:
         for j in find_columns(getattr(options, want), names):

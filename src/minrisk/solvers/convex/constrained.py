@@ -53,7 +53,7 @@ class _Search:
         self.problem, self.constraint, self.tol = problem, problem.constraint, controls.tol
         self.shape, self.radius = problem.constraint.shape, problem.constraint.radius
         self.controls = Controls(controls.tol / 10, controls.max_iter)
-        self.least = problem.feasible(constant_model(problem))[:-1]
+        self.least = problem.feasible(self._centre(problem))[:-1]
         self.constraint.require_room(self.constraint.norm([self.least]))
         self.range = strength_range(problem, self.shape)
         # With two kinks, the norm jumps as the strength changes.
@@ -61,6 +61,11 @@ class _Search:
         self.trials: list[_Trial] = []
         self.inside: _Trial | None = None
         self.outside: _Trial | None = None
+
+    def _centre(self, problem: Problem) -> Array:
+        theta = constant_model(problem)
+        theta[:-1] += self.shape.center
+        return theta
 
     def try_strength(self, strength: float, start: Array | None) -> Outcome:
         penalized = self.problem.penalized(self.shape.scaled(strength))

@@ -15,7 +15,14 @@ WORTHWHILE = 0.1
 def without_empty_columns(problem: Problem) -> tuple[Problem, Array | None]:
     """The problem on the columns that it needs, and those if they are not all."""
     rows, design = problem.rows, problem.rows.design
-    if not problem.has_kernels or rows.is_streamed or design.is_dense or design.is_coded:
+    is_centred = problem.constraint and not problem.constraint.shape.allows_zero
+    if (
+        is_centred
+        or not problem.has_kernels
+        or rows.is_streamed
+        or design.is_dense
+        or design.is_coded
+    ):
         return problem, None
     if design.is_sparse and rows.X.nnz < 4 * rows.columns:
         used = np.zeros(rows.columns, dtype=bool)

@@ -37,6 +37,7 @@ def strength_range(problem: Problem, penalty: ConvexPenalty) -> StrengthRange:
     square, gradient = problem.rows.reduce(sums)
     squares = np.square(design.sizes[:-1]) / design.total
     variances = squares - np.square(design.means) * problem.hypothesis.intercept
+    squares, variances = (values / np.ravel(penalty.factors) for values in (squares, variances))
     # Sparse sums are taken a row at a time, so their rounding grows with the rows.
     rounding = 1e-14 + EPSILON * problem.rows.count * design.is_sparse
     variances = variances[~shape.excluded & (variances > rounding * squares)]
@@ -47,7 +48,7 @@ def strength_range(problem: Problem, penalty: ConvexPenalty) -> StrengthRange:
     if not shape.l1:
         return ridge
     # At the very strength where the first weight would enter, a kinked loss has a tie.
-    dual_gradient = 1.001 * shape.norms(gradient[:-1]).max()
+    dual_gradient = 1.001 * shape.norms(gradient[:-1] / penalty.factors).max()
     noise = np.sqrt(square * variances.min() / problem.rows.count)
     largest = dual_gradient if dual_gradient > 1e-6 * noise else noise
     lasso = StrengthRange(largest / shape.l1, min(0.1 * noise, 0.1 * largest) / shape.l1)

@@ -17,6 +17,7 @@ from minrisk.problem import Problem
 from minrisk.regularizers import Constraint, ConvexPenalty, Penalty
 from minrisk.regularizers.group_step import Limits, shrink_groups
 from minrisk.solvers.descent.layout import Layout
+from minrisk.solvers.descent.signs import sign_limits
 
 
 class Projector:
@@ -29,8 +30,12 @@ class Projector:
         self.general = [one for one in problem.penalties if not one.has_kernels]
         # Norms take their steps within the bounds. One after the other, the two steps would not
         # come to rest at the optimum.
-        self.bounds = (self._side(False), self._side(True)) if self.general else None
-        self.balls = [_Ball(one, self) for one in problem.constraints]
+        self.signs: list[tuple[Array, Array]] = []
+        if directions := problem.restraints.directions:
+            inputs = np.array(directions)[problem.hypothesis.sources(len(directions))]
+            self.signs = list(sign_limits(inputs, layout.shapes[: layout.layers]))
+        self.bounds = (self._side(False), self._side(True)) if self.general or self.signs else None
+        self.balls = [_Ball(one, self, problem.bounds) for one in problem.constraints]
 
     def __bool__(self) -> bool:
         return bool(self.grouped or self.general or self.balls or self.max_norm)
@@ -46,7 +51,7 @@ class Projector:
             self.group_step(penalty, theta, theta, sizes, penalty.l1 * self.units[0])
         for general in self.general:
             if not general.is_flat:
-                self._proximal_step(general, theta, sizes)
+                self.proximal_step(general, theta, sizes)
 
     def confine(self, theta: Array, sizes: Array) -> None:
         """Balls keep to the bounds, and otherwise only shrink weights, so none undoes another."""
@@ -54,7 +59,9 @@ class Projector:
             ball.project(theta, sizes)
         for general in self.general:
             if general.is_flat:
-                self._proximal_step(general, theta, sizes)
+                self.proximal_step(general, theta, sizes)
+        if self.signs and self.bounds:
+            np.clip(theta, *self.bounds, out=theta)
         if self.max_norm:
             for layer, unit in zip(self.layout.weights(theta), self.units, strict=True):
                 lengths = np.sqrt(np.einsum("ij,ij->j", layer, layer))
@@ -68,7 +75,7 @@ class Projector:
         bounds = self.bounds and tuple(self.layout.weights(flat)[0] for flat in self.bounds)
         return shrink_groups(out, layer, steps, bounds, penalty.by_group, float(strength))
 
-    def _proximal_step(self, penalty: ConvexPenalty, theta: Array, sizes: Array) -> None:
+    def proximal_step(self, penalty: ConvexPenalty, theta: Array, sizes: Array) -> None:
         layers = zip(self.units, *map(self.layout.weights, (theta, sizes)), strict=True)
         for depth, (unit, layer, steps) in enumerate(layers):
             wide = np.float64(unit)
@@ -81,14 +88,23 @@ class Projector:
         for depth, layer in enumerate(self.layout.weights(flat)):
             for penalty in self.general:
                 tighten(layer, penalty.limits(depth)[is_upper] / self.units[depth], out=layer)
+            if self.signs:
+                tighten(layer, self.signs[depth][is_upper], out=layer)
+        if self.layout.has_gains and not is_upper:
+            self.layout.split(flat)[-1][:] = 0  # A negative gain would turn its input round.
         return flat
 
 
 class _Ball:
     """Projects by a proximal step, whose strength is just enough to meet the constraint."""
 
-    def __init__(self, constraint: Constraint, projector: Projector) -> None:
-        self.shape, self.radius, self.strength = constraint.shape, constraint.radius, 1e-3
+    def __init__(
+        self, constraint: Constraint, projector: Projector, bounds: ConvexPenalty | None
+    ) -> None:
+        self.shape, self.radius, self.strength = constraint.shape.outline, constraint.radius, 1e-3
+        self.constraint, self.general = constraint, None
+        if not constraint.shape.has_kernels:
+            self.general = (bounds and bounds.plus(constraint.shape)) or constraint.shape
         self.projector, zeros = projector, projector.layout.zeros()
         # What each parameter is multiplied by in the norm.
         self.factors = np.zeros(len(zeros))
@@ -96,7 +112,11 @@ class _Ball:
         for layer, unit in zip(layers, projector.units, strict=False):
             layer[:] = unit
         layers[0][self.shape.excluded] = 0
-        constraint.require_room(self._step(zeros.astype(np.float64), zeros, zeros, 0.0))
+        self.centre = zeros.astype(np.float64)
+        projector.layout.weights(self.centre)[0][:] = constraint.shape.center / projector.units[0]
+        constraint.require_room(
+            self._step(self.centre.copy(), self.centre.astype(zeros.dtype), zeros, 0.0)
+        )
 
     def project(self, theta: Array, sizes: Array) -> None:
         moved = theta.astype(np.float64)
@@ -107,7 +127,7 @@ class _Ball:
             self.strength = strength
         # Whatever the search has left over is scaled away.
         if (norm := norm_at(self.strength)) > self.radius:
-            moved[self.factors > 0] *= self.radius / norm
+            moved -= (self.factors > 0) * (moved - self.centre) * (1 - self.radius / norm)
         theta[:] = moved
 
     def _find_strength(self, norm_at: Callable[[float], float]) -> float | None:
@@ -124,6 +144,11 @@ class _Ball:
     def _step(self, out: Array, theta: Array, sizes: Array, strength: float) -> float:
         """Write the proximal step at this strength, and return its norm."""
         owner, is_l2 = self.projector, bool(self.shape.l2)
+        if self.general:
+            out[:] = theta
+            owner.proximal_step(self.general.scaled(strength), out, sizes)
+            layers = zip(owner.units, owner.layout.weights(out), strict=True)
+            return self.constraint.norm([unit * layer for unit, layer in layers])
         if self.shape.is_grouped:
             return owner.units[0] * owner.group_step(self.shape, out, theta, sizes, strength)
         return _shrink_entries(out, theta, sizes, owner.bounds, self.factors, strength, is_l2)

@@ -52,6 +52,8 @@ class Stepper:
         others = len(layout.names) - layout.layers
         self.multipliers = plan.multipliers.for_arrays(layout.shapes[: layout.layers], others)
         self.update = self._update_calls()
+        if problem.restraints.directions and self.projector.bounds:
+            self.update.append(updates.clip(self.theta, *self.projector.bounds))
         self.averaging = [updates.average(self.shown, self.theta, self.table)] * bool(plan.average)
         # Otherwise, Python has a hand in each step.
         self.is_native = self.batch_size <= store.part_rows and not (plan.sam or self.projector)

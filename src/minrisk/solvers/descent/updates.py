@@ -85,6 +85,17 @@ def _average(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int)
         mean[i] = _flush(mean[i] + gain * (theta[i] - mean[i]))
 
 
+def _clip(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    theta, lower, upper = buffers[0], buffers[1], buffers[2]
+    for i in range(start, stop):
+        theta[i] = min(max(theta[i], lower[i]), upper[i])
+
+
+def clip(theta: Array, lower: Array, upper: Array) -> Call:
+    address = kernel_address(_clip, theta.dtype)
+    return Call(address, len(theta), len(theta) / 4, (theta,), (lower, upper), ())
+
+
 def average(mean: Array, theta: Array, table: Array) -> Call:
     address = kernel_address(_average, mean.dtype)
     return Call(address, len(mean), len(mean) / 4, (mean,), (theta,), (table,))
