@@ -66,7 +66,8 @@ class Problem:
 
     @property
     def allows_zero(self) -> bool:
-        return all(penalty.allows_zero for penalty in self.penalties)
+        balls = (constraint.shape for constraint in self.constraints)
+        return all(penalty.allows_zero for penalty in (*self.penalties, *balls))
 
     def restrained(self, restraints: Restraints, leading: ConvexPenalty | None) -> Problem:
         """With the restraints, as far as possible in the places where exact solvers take them.

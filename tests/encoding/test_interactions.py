@@ -26,10 +26,10 @@ def encoder(**options):
     return mr.TableEncoder(interactions=PAIRS, reference={"arm": "placebo"}, **options)
 
 
-@pytest.mark.parametrize("regularizer", [None, mr.Bounds(lower=-1e9)])
+@pytest.mark.parametrize("regularizer", [None, mr.Bounds(lower={"dose": -1e4})])
 def test_terms_and_errors_are_those_of_the_formula(regularizer, rows):
     X, y = rows
-    model = mr.Regressor(regularizer=regularizer, encoder=encoder(), tol=1e-13).fit(X, y)
+    model = mr.Regressor(regularizer=regularizer, encoder=encoder(), tol=1e-9).fit(X, y)
     arm = "C(arm, Treatment('placebo'))"
     peer = smf.ols(f"y ~ year * dose + {arm} * year + {arm} * site", X.assign(y=y)).fit()
     names = peer.params.index.str.replace(arm, "arm").str.replace("[T.", "=").str.replace("]", "")
@@ -72,7 +72,8 @@ def test_sparse_and_streamed_terms_are_the_same(rows, monkeypatch):
     dense, expected = model.fit(X, y).model_.encode(X), model.predict(X)
     monkeypatch.setattr(interactions, "LARGE_ENTRIES", 1)
     monkeypatch.setattr(interactions, "MANY_TERMS", 1)
-    assert sparse.issparse(matrix := model.model_.encode(X))
+    matrix = model.model_.encode(X)
+    assert sparse.issparse(matrix)
     assert_allclose(matrix.toarray(), dense)
     assert_allclose(
         model.fit(dd.from_pandas(X.assign(y=y), 3), "y").predict(X), expected, atol=1e-4

@@ -164,3 +164,15 @@ def test_streamed_counts_give_the_same_dispersion(table, rng):
 def test_what_lies_outside_the_range_is_named(loss, y, message):
     with pytest.raises(ValueError, match=message):
         mr.Regressor(loss=loss).fit([[0], [1], [2], [3]], y)
+
+
+@pytest.mark.parametrize("power", [1.05, 1.5, 1.95])
+@pytest.mark.parametrize("distance", [1e-4, 0.04, 3])
+def test_the_tweedie_bound_is_below_the_tangent_and_close_to_it(power, distance, rng):
+    loss, y = mr.Tweedie(power), rng.gamma(rng.poisson(1, (200, 1)), 5)
+    z = 2 * rng.normal(size=y.shape)
+    values, u = loss.slopes(y, there := z + distance * rng.uniform(-1, 1, y.shape))
+    tangent = values + u * (z - there)
+    shortfall, rounding = tangent - loss.fenchel(y, u, z), 1e-11 * (values + abs(u))
+    assert (-rounding <= shortfall).all()
+    assert (shortfall <= 0.1 * (loss.values(y, z) - tangent) + rounding).all()

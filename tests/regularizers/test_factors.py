@@ -41,7 +41,7 @@ CASES = {
     "centred radius": (
         mr.L2(radius=0.5, factors=FACTORS, center=CENTER),
         lambda t: 0,
-        lambda t: squares(t - C) <= 0.25,
+        lambda t: cp.norm(cp.multiply(F**0.5, t - C), "fro") <= 0.5,
     ),
     "centre in bounds": (
         [mr.L2(0.2, factors=FACTORS, center=CENTER), mr.Bounds(lower=0)],

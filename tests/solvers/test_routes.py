@@ -136,7 +136,7 @@ def test_a_kept_factor_follows_entries_that_come_and_go(shape, rng):
     gram, x = X.T @ X / len(X), np.zeros(shape[1])
     active, slope = ActiveSet(gram), -X.T @ y / len(X)
     for l1, l2 in [(0.003, 0.0), (0.1, 0.0), (0.02, 0.0), (0.02, 0.5), (0.001, 0.0)]:
-        active.minimise(x, slope, l1, l2)
+        active.minimise(x, slope, np.outer([l1, l2, -np.inf, np.inf], np.ones(len(x))), l1)
         gradient = X.T @ (X @ x - y) / len(X) + l2 * x
         assert_allclose(gradient[x != 0], -l1 * np.sign(x[x != 0]), rtol=1e-7)
         assert abs(gradient).max() <= l1 * (1 + 1e-7)
@@ -170,7 +170,8 @@ def test_a_factor_that_rounding_has_spoilt_is_made_anew(seed):
     rng = np.random.default_rng(seed)
     X, y, noise = rng.normal(size=(15, 90)), rng.normal(size=15), rng.normal(size=(90, 90))
     gram, x = X.T @ X / 15 + 1e-11 * (noise + noise.T), rng.normal(size=90)
-    ActiveSet(gram).minimise(x, gram @ x - X.T @ y / 15, 1e-3, 0.0)
+    terms = np.outer([1e-3, 0.0, -np.inf, np.inf], np.ones(90))
+    ActiveSet(gram).minimise(x, gram @ x - X.T @ y / 15, terms, 1e-3)
     gradient = X.T @ (X @ x - y) / 15
     assert_allclose(gradient[x != 0], -1e-3 * np.sign(x[x != 0]), rtol=1e-5)
     assert abs(gradient).max() <= 1e-3 * (1 + 1e-5)

@@ -41,6 +41,14 @@ class CodedMatrix:
     def __getitem__(self, rows: Array | slice) -> CodedMatrix:
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
 
+    def counts(self) -> Array:
+        """Of the entries that each column stores."""
+        counts = np.zeros(self.width + 1, np.int64)
+        for codes in self.codes.T:
+            counts += np.bincount(codes, minlength=self.width + 1)
+        counts[self.places] = len(self.codes)
+        return counts[:-1]
+
     def tocsr(self) -> Matrix:
         places = np.broadcast_to(self.places.astype(np.uint32), self.numbers.shape)
         columns = np.hstack([places, self.codes]).view(np.int32)

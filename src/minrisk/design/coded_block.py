@@ -17,6 +17,9 @@ from minrisk.design.lanes import LANES, load, padded, plus, store, zeros
 from minrisk.design.sparse import SparseBlock, mirrored
 from minrisk.native import compiled
 
+# So many rows stay in cache while each column has its turn. A loop over a row's few is slower.
+TILE = 256
+
 
 class CodedBlock(Block):
     def __init__(self, matrix: CodedMatrix) -> None:
@@ -36,8 +39,9 @@ class CodedBlock(Block):
 
     def gram(self, weights: Array) -> Array:
         matrix, width = self.matrix, self.shape[1]
-        pairs, mixed = np.zeros((width + 1,) * 2), np.zeros((width + 1, len(matrix.places) + 1))
-        _count_pairs(matrix.numbers, matrix.codes, np.ascontiguousarray(weights), pairs, mixed)
+        pairs, sums = np.zeros((width + 1,) * 2), zeros(width + 1, len(matrix.places) + 1)
+        _count_pairs(matrix.numbers, matrix.codes, np.ascontiguousarray(weights), pairs, sums)
+        mixed = sums[:, : len(matrix.places) + 1]
         places = np.append(matrix.places, width)
         pairs[:, places] = mixed
         pairs[-1] = 0.0
@@ -86,13 +90,16 @@ class CodedBlock(Block):
 
 @compiled
 def _times_one(numbers: Array, slopes: Array, codes: Array, weights: Array, out: Array) -> None:
-    for i in range(len(codes)):
-        total = 0.0
-        for k in range(numbers.shape[1]):
-            total += numbers[i, k] * slopes[k]
-        for category in range(codes.shape[1]):
-            total += weights[codes[i, category]]
-        out[i] = total
+    for first in range(0, len(codes), TILE):
+        values, levels, own = numbers[first:][:TILE], codes[first:][:TILE], out[first:][:TILE]
+        own[:] = 0.0
+        for k in range(values.shape[1]):
+            slope = slopes[k]
+            for i in range(len(own)):
+                own[i] += slope * values[i, k]
+        for category in range(levels.shape[1]):
+            for i in range(len(own)):
+                own[i] += weights[levels[i, category]]
 
 
 @compiled
@@ -135,13 +142,19 @@ def _sum_many_by_level(codes: Array, values: Array, out: Array) -> None:
 @compiled
 def _count_pairs(numbers: Array, codes: Array, weights: Array, pairs: Array, mixed: Array) -> None:
     """Each pair of levels is added on one side of the diagonal. `mixed` ends with the intercept."""
-    ones = numbers.shape[1]
-    for i in range(len(codes)):
-        weight = weights[i]
-        for category in range(codes.shape[1] if weight else 0):
-            j = codes[i, category]
+    ones, width = numbers.shape[1], mixed.shape[1]
+    tile = np.zeros((TILE, width))
+    tile[:, ones] = 1.0
+    for first in range(0, len(codes), TILE):
+        values, own, shares = numbers[first:][:TILE], codes[first:][:TILE], weights[first:][:TILE]
+        for k in range(ones):
+            for i in range(len(shares)):
+                tile[i, k] = values[i, k]
+        for category in range(own.shape[1]):
             for earlier in range(category):
-                pairs[codes[i, earlier], j] += weight
-            for k in range(ones):
-                mixed[j, k] += weight * numbers[i, k]
-            mixed[j, ones] += weight
+                for i in range(len(shares)):
+                    pairs[own[i, category], own[i, earlier]] += shares[i]
+            for k in range(0, width, LANES):
+                for i in range(len(shares)):
+                    at = own[i, category] * width + k
+                    store(mixed, at, plus(load(mixed, at), shares[i], load(tile, i * width + k)))

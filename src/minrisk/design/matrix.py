@@ -209,6 +209,8 @@ class Design:
     @cached_property
     def counts(self) -> Array:
         """Of the entries that each column of a sparse X stores."""
+        if self.is_coded:
+            return np.asarray(self.stored.counts())
         return np.asarray(np.diff(self.by_columns.indptr))
 
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from minrisk.arrays import Array
 
+EARLY_ROWS = 2**17
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -29,9 +31,17 @@ class Labels:
     def of(cls, keys: list[Any], codes: Array, weights: Array | None = None) -> Labels:
         """`codes` has each row's position among the keys, or -1."""
         shifted = codes + 1
-        rows, totals = (np.bincount(shifted, w, len(keys) + 1)[1:] for w in (None, weights))
+        rows = np.bincount(shifted, None, len(keys) + 1)[1:]
+        totals: Array = rows
+        if weights is not None:
+            is_plain = bool((weights == 1).all())
+            totals = 1.0 * rows if is_plain else np.bincount(shifted, weights, len(keys) + 1)[1:]
+        # Most often, all keys occur among the first rows.
+        early = codes[:EARLY_ROWS]
+        if np.count_nonzero(np.bincount(early + 1)[1:]) < np.count_nonzero(rows):
+            early = codes
         firsts = np.zeros(len(keys) + 1, dtype=np.int64)
-        firsts[codes[::-1]] = np.arange(len(codes))[::-1]
+        firsts[early[::-1]] = np.arange(len(early))[::-1]
         return cls(keys, rows, totals, firsts[:-1], len(codes))
 
     @property

@@ -25,10 +25,10 @@ def fit_selected(setup: Setup, controls: Controls) -> Fit:
     cold = replace(controls, start=None)
     if not setup.is_exact:
         raise ValueError("max_columns and refit need a linear model and an exact solver.")
-    if not setup.problem.allows_zero or getattr(regularizer, "center", None):
-        raise ValueError(
-            "max_columns and refit set weights to 0, which the Bounds or the center exclude."
-        )
+    if getattr(regularizer, "center", None):
+        raise ValueError("max_columns and refit set weights to 0, so L2 cannot have a center.")
+    if not setup.problem.allows_zero:
+        raise ValueError("max_columns and refit set weights to 0, which the Bounds exclude.")
     if regularizer is not None and regularizer.shape(setup.setting).is_sparse:
         fit = fit_regularized(setup, regularizer, controls)
         if limit is not None and _count(setup, fit) > limit:

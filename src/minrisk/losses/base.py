@@ -312,6 +312,10 @@ class Loss(Piece):
     def derivatives(self, y: Array, z: Array, order: int, *, often: bool = True) -> list[Array]:
         """From the values up to an order. Kernels are loaded for a caller that asks `often`."""
         compiled = often and len(z) >= KERNEL_ROWS
+        if compiled and self.is_built_in and (power := self.variance_power or 0) > 1:
+            from minrisk.losses.kernels import tweedie  # imports Numba
+
+            return tweedie(y, z, power)[: order + 1]
         targets, scores = ad.variable(y), ad.variable(z)
         # A user's own loss may depend on more than its arguments.
         if self.is_built_in and scores.data.size <= FEW_ENTRIES:

@@ -11,6 +11,8 @@ from minrisk.piece import require_number, stores_arguments
 
 # Of the series for the Tweedie density.
 TERMS = 64
+# Within this distance of a score, a parabola bounds the Tweedie loss closely enough.
+NEAR = 0.05
 
 
 @register
@@ -104,7 +106,17 @@ class Tweedie(Loss):
         return np.where(y > 0, -np.inf, 0.0), np.inf
 
     def fenchel(self, y: Array, u: Array, z: Array) -> Array:
-        return self._nearest.fenchel(y, u, z) if self._is_at_an_end else super().fenchel(y, u, z)
+        """The curvature changes by at most its own size per unit of z. So where `u` is near the
+        slope, the line lies hardly lower than under a parabola (Bach, 2010)."""
+        if self._is_at_an_end:
+            return self._nearest.fenchel(y, u, z)
+        values, slopes, curvature = self.derivatives(y, z, 2)
+        with np.errstate(all="ignore"):
+            distances = np.abs(slopes - u) / curvature
+            bounds = values - curvature * np.square(distances) * (0.5 / (1 - NEAR))
+        if len(far := np.flatnonzero(~(distances < NEAR).all(axis=1))):
+            bounds[far] = super().fenchel(y[far], u[far], z[far])
+        return np.asarray(bounds)
 
     @property
     def _is_at_an_end(self) -> bool:

@@ -105,6 +105,26 @@ def _gates(x: Array, key: Array, out: Array) -> None:
         out[i] = passed if key[i] > 0 else 0.0
 
 
+@compiled_fused
+def _two_exponentials(y: Array, z: Array, rising: float, falling: float, out: Array) -> None:
+    values, slopes, curvature = out[0], out[1], out[2]
+    for i in range(len(z)):
+        curvature[i] = y[i] * _exp(-falling * z[i])
+    for i in range(len(z)):
+        up, down = _exp(rising * z[i]) if rising else 1.0, curvature[i]
+        values[i] = (up * (1 / rising) if rising else z[i]) + down * (1 / falling)
+        slopes[i], curvature[i] = up - down, rising * up + falling * down
+
+
+def tweedie(y: Array, z: Array, power: float) -> list[Array]:
+    """Values, slopes and curvature in one loop, for a power above 1."""
+    targets, scores = (
+        _read_only(np.ravel(a, "F").astype(float, copy=False).view()) for a in (y, z)
+    )
+    _two_exponentials(targets, scores, 2.0 - power, power - 1.0, out := np.empty((3, z.size)))
+    return [one.reshape(z.shape, order="F") for one in out]
+
+
 def _for_any_shape(kernel: Callable[..., None]) -> Callable[..., Array]:
     def function(*arrays: Array) -> Array:
         *others, last = np.broadcast_arrays(*arrays) if len(arrays) > 1 else arrays

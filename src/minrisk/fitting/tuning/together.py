@@ -24,7 +24,7 @@ class Together:
         )
         factors *= rows.design.total / (factors @ rows.normalised_weights)[:, None]
         parts = separate_outputs(problem)
-        self.is_side_by_side = not problem.penalty.is_sparse
+        self.is_side_by_side = problem.has_kernels and not problem.penalty.is_sparse
         tasks = len(parts) * (1 if self.is_side_by_side else len(folds))
         self.in_threads = is_worth_threads(parts[0], tasks)
         team = rows.team.part(tasks) if self.in_threads else rows.team

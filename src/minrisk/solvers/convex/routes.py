@@ -26,6 +26,7 @@ from minrisk.solvers.convex.kinked.multipliers import multipliers
 from minrisk.solvers.convex.kinked.proof import prove
 from minrisk.solvers.convex.outcome import Method, Outcome, Trace, by_chunk, constant_model
 from minrisk.solvers.convex.row_space import RowSpace
+from minrisk.solvers.convex.smooth.boxed import boxed_newton, is_boxed
 from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient
 from minrisk.solvers.convex.smooth.direct import direct
 from minrisk.solvers.convex.smooth.proximal import careful_proximal_newton, proximal_newton
@@ -176,7 +177,7 @@ def _best_of(*outcomes: Outcome) -> Outcome:
 
 def _smooth_methods(problem: Problem) -> list[Method]:
     if not problem.has_kernels:
-        return [general_newton]
+        return [boxed_newton, general_newton] if is_boxed(problem) else [general_newton]
     if problem.norms.l1:
         return [proximal_newton]
     loss, costs, unpenalized = problem.loss, Costs.of(problem), problem.penalty.free.all()

@@ -12,11 +12,13 @@ from minrisk.arrays import Array
 from minrisk.problem import Controls, Problem
 from minrisk.solvers.convex.audit import audit
 from minrisk.solvers.convex.costs import Costs
+from minrisk.solvers.convex.general.methods import general_newton
 from minrisk.solvers.convex.outcome import Outcome, by_chunk, constant_model, widen
+from minrisk.solvers.convex.smooth.boxed import BoxedSteps, is_boxed
 from minrisk.solvers.convex.smooth.conjugate_gradient import ConjugateSteps
 from minrisk.solvers.convex.smooth.model import Steps
 from minrisk.solvers.convex.smooth.newton import approach, newton
-from minrisk.solvers.convex.smooth.proximal import ProximalSteps
+from minrisk.solvers.convex.smooth.proximal import ProximalSteps, takes_all_columns
 from minrisk.solvers.convex.smooth.side_by_side import SideBySide
 
 # Screening pays if a pass over all columns costs this much.
@@ -37,24 +39,29 @@ class Series:
     """The penalty of `problem` is that of strength 1. `factors` weigh the rows of several folds."""
 
     def __init__(self, problem: Problem, controls: Controls, factors: Array | None = None) -> None:
-        self.problem, self.controls = problem, controls
+        self.problem, self.controls = problem.with_one_penalty(), controls
         self.folds = 1 if factors is None else len(factors)
-        self.first = np.repeat(constant_model(problem), self.folds, axis=1)
+        self.first = np.repeat(problem.feasible(constant_model(problem)), self.folds, axis=1)
         self.points: list[_Point] = []
         self.sweeps: float | None = None
         self.steps: Steps | None = None if factors is None else SideBySide(problem, factors)
 
     @staticmethod
     def takes(problem: Problem) -> bool:
-        is_plain = problem.has_kernels and not (
-            problem.rows.is_streamed or problem.penalty.free.all()
-        )
-        return problem.loss.smooth and is_plain and problem.null > 0
+        if (
+            not problem.loss.smooth
+            or problem.rows.is_streamed
+            or problem.penalty.outline.free.all()
+        ):
+            return False
+        return problem.null > 0 and (problem.has_kernels or is_boxed(problem))
 
     def approach(self, strength: float) -> Array:
         """A theta that is close enough to validate the strength by."""
         steps = self._steps_at(strength, None)
         theta = approach(steps, self._guess(strength), self.controls.max_iter, self.folds)
+        if steps.is_exhausted and not self.problem.has_kernels:
+            theta = general_newton(steps.problem, self.controls, theta).theta
         self._record(strength, theta)
         return theta
 
@@ -62,6 +69,8 @@ class Series:
         """With an estimate of its gap."""
         steps = self._steps_at(strength, self.controls.tol)
         outcome = newton(steps, self.controls, self._guess(strength))
+        if not self.problem.has_kernels:
+            outcome = replace(outcome, theta=self.problem.feasible(outcome.theta))
         self._record(strength, outcome.theta)
         return outcome
 
@@ -69,7 +78,9 @@ class Series:
         """Audited."""
         outcomes: list[Outcome] = []
         costs, nearly = Costs.of(self.problem), NEARLY
-        screens = self.problem.penalty.is_sparse and costs.product > DEAR_PASS
+        problem = self.problem
+        screens = problem.has_kernels and problem.penalty.is_sparse and costs.product > DEAR_PASS
+        screens &= not (problem.rows.design.is_coded and takes_all_columns(problem, True))
         # The dual points of a batch must take less memory than X does.
         most = int(costs.entries / costs.rows / costs.outputs / 4)
         while len(left := strengths[len(outcomes) :]):
@@ -141,7 +152,9 @@ class Series:
 
     def _steps_at(self, strength: float, tol: float | None) -> Steps:
         problem = self._at(strength)
-        if self.steps is None and problem.penalty.is_sparse:
+        if self.steps is None and not problem.has_kernels:
+            self.steps = BoxedSteps(problem, tol, in_series=True)
+        elif self.steps is None and problem.penalty.is_sparse:
             self.steps = ProximalSteps(problem, tol, in_series=True)
         self.steps = self.steps or ConjugateSteps(problem, tol)
         self.steps.restate(problem)
@@ -160,11 +173,11 @@ class Series:
             return self.points[-1].theta if self.points else self.first
         *earlier, before, last = (point.theta for point in self.points)
         move, ahead = last - before, min(self._ahead(strength), 2.0)
-        if self.problem.penalty.is_sparse:
-            # The lasso's path is straight, until a weight reaches 0.
+        if self.problem.penalty.is_sparse or not self.problem.has_kernels:
+            # The lasso's path is straight, until a weight reaches 0 or a bound.
             guess = last + ahead * move
             guess[:-1] *= guess[:-1] * last[:-1] > 0
-            return np.asarray(guess)
+            return np.asarray(guess) if self.problem.has_kernels else self.problem.feasible(guess)
         if not earlier:
             return last
         # Under L2 the moves first grow and later shrink, each time by about the same factor.

@@ -62,7 +62,8 @@ class Exact(Solver):
         """Under the problem's penalty times each of the strengths, which must not rise."""
         narrow, columns = without_empty_columns(problem)
         series = _series(narrow, strengths[strengths > 0], controls)
-        runaway = _runaway_of_free_columns(narrow) if series and problem.loss.asymptotic else None
+        may_run_away = series and problem.loss.asymptotic
+        runaway = _runaway_of_free_columns(narrow.with_one_penalty()) if may_run_away else None
         solutions, start = [], None
         for strength, outcome in zip_longest(strengths, series):
             penalized = narrow.penalized(narrow.penalty.scaled(float(strength)))

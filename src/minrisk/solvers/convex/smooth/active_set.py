@@ -1,7 +1,8 @@
-"""Minimises a quadratic plus `l1·‖x‖₁ + l2/2·‖x‖²`. Importing this imports Numba.
+"""Minimises a quadratic plus `l1·|x| + l2/2·x²` for each entry, within bounds.
 
-Given the signs, that is a linear system on the entries in use. Its Cholesky factor is updated as
-entries come and go (Golub and Van Loan, Matrix Computations, 6.5), and kept for the next call.
+Given the signs, that is a linear system on the entries in use: those that lie neither at a kink
+nor at a bound. Its Cholesky factor is updated as entries come and go (Golub and Van Loan, Matrix
+Computations, 6.5), and kept for the next call. Importing this imports Numba.
 """
 
 import numpy as np
@@ -10,8 +11,9 @@ from scipy import linalg
 from minrisk.arrays import Array
 from minrisk.native import compiled, helper
 
+L1, L2, LOWER, UPPER = range(4)
 MAX_ROUNDS = 200
-# The share of l1 below which a slope counts as 0.
+# The share of l1, or of another scale, below which a slope counts as 0.
 PRECISION = 1e-11
 # This share of its diagonal keeps dependent columns from making the system singular.
 JITTER = 1e-13
@@ -24,27 +26,30 @@ class ActiveSet:
 
     def __init__(self, matrix: Array) -> None:
         self.matrix, self.factor = matrix, np.empty_like(matrix)
-        self.members, self.size, self.l2 = np.empty(len(matrix), np.int64), 0, 0.0
-        self.jitter = JITTER
+        self.members, self.size = np.empty(len(matrix), np.int64), 0
+        self.l2, self.jitter = np.zeros(len(matrix)), JITTER
 
-    def minimise(self, x: Array, slope: Array, l1: float, l2: float) -> None:
-        """`slope` is the quadratic's gradient at `x`. Both are updated."""
-        if l2 != self.l2:
-            self.size, self.l2 = 0, l2
-        refinements = 0
+    def minimise(self, x: Array, slope: Array, terms: Array, scale: float) -> None:
+        """`slope` is the quadratic's gradient at `x`. Both are updated.
+
+        `terms` has the rows `L1`, `L2`, `LOWER` and `UPPER`. Slopes are judged against the `scale`.
+        """
+        if (terms[L2] != self.l2).any():
+            self.size, self.l2 = 0, terms[L2].copy()
+        refinements, known, tolerance = 0, (self.matrix, x, slope, terms), PRECISION * scale
         for _ in range(MAX_ROUNDS):
-            refinements = 0 if _enter(self.matrix, x, slope, l1, l2) else refinements + 1
-            if refinements > 2 or not _violation(x, slope, l1, l2) > PRECISION * l1:
+            refinements = 0 if _enter(*known, tolerance) else refinements + 1
+            if refinements > 2 or not _violation(x, slope, terms) > tolerance:
                 return
-            if (missing := int(np.count_nonzero(x)) - self.size) > 10 + self.size // 4:
+            if (missing := _used(self.matrix, x, terms).sum() - self.size) > 10 + self.size // 4:
                 # Far from the last solution, sweeps find the signs, for about a factor's price.
-                if _descend(self.matrix, x, slope, l1, l2, 3 + missing // 30):
+                if _descend(*known, tolerance, 3 + missing // 30):
                     return
                 if missing > max(FEW, self.size):
-                    self._factor(np.flatnonzero(x))
+                    self._factor(np.flatnonzero(_used(self.matrix, x, terms)))
             before, state = (x.copy(), slope.copy()), (self.factor, self.members, self.size)
-            self.size = _solve_on_support(self.matrix, x, slope, l1, l2, self.jitter, *state)
-            if not _has_gained(*before, x, slope, l1, l2):
+            self.size = _solve_on_support(*known, self.jitter, *state)
+            if not _has_gained(*before, x, slope, terms):
                 # Among many dependent columns, each tiny pivot magnifies the rounding of the next.
                 x[:], slope[:] = before
                 self.size, self.jitter, refinements = 0, 100 * self.jitter, 0
@@ -54,7 +59,7 @@ class ActiveSet:
 
     def _factor(self, used: Array) -> None:
         system = self.matrix[np.ix_(used, used)]
-        np.fill_diagonal(system, (system.diagonal() + self.l2) * (1 + self.jitter))
+        np.fill_diagonal(system, (system.diagonal() + self.l2[used]) * (1 + self.jitter))
         lower, failed = linalg.lapack.dpotrf(system.T, lower=True, clean=False, overwrite_a=True)
         # Whatever it could not factor is appended later, with a floor on each pivot.
         self.size = size = 0 if failed else len(used)
@@ -62,11 +67,36 @@ class ActiveSet:
 
 
 @helper
-def _update(matrix: Array, x: Array, slope: Array, l1: float, l2: float, j: int) -> float:
+def _is_used(matrix: Array, x: Array, terms: Array, j: int) -> bool:
+    """An entry without curvature never is, since it would make the factor singular."""
+    is_inside = terms[LOWER, j] < x[j] < terms[UPPER, j] and (x[j] != 0 or terms[L1, j] == 0)
+    return bool(is_inside and matrix[j, j] + terms[L2, j] > 0)
+
+
+@compiled
+def _used(matrix: Array, x: Array, terms: Array) -> Array:
+    used = np.empty(len(x), np.bool_)
+    for j in range(len(x)):
+        used[j] = _is_used(matrix, x, terms, j)
+    return used
+
+
+@helper
+def _steepest(x: Array, slope: Array, terms: Array, j: int) -> float:
+    """How fast the objective falls along one entry, in a direction that is open to it."""
+    own, l1 = slope[j] + terms[L2, j] * x[j], terms[L1, j]
+    upwards = -own - (l1 if x[j] >= 0 else -l1) if x[j] < terms[UPPER, j] else 0.0
+    downwards = own + (l1 if x[j] > 0 else -l1) if x[j] > terms[LOWER, j] else 0.0
+    return float(max(upwards, downwards, 0.0))
+
+
+@helper
+def _update(matrix: Array, x: Array, slope: Array, terms: Array, j: int) -> float:
     """Minimise along one entry. Returns the slope that it had."""
-    steep = matrix[j, j] + l2
+    steep = matrix[j, j] + terms[L2, j]
     target = matrix[j, j] * x[j] - slope[j]
-    moved = np.sign(target) * max(abs(target) - l1, 0.0) / steep if steep > 0 else 0.0
+    moved = np.sign(target) * max(abs(target) - terms[L1, j], 0.0) / steep if steep > 0 else 0.0
+    moved = min(max(moved, terms[LOWER, j]), terms[UPPER, j])
     change, x[j], row = moved - x[j], moved, matrix[j]
     if change != 0:
         for other in range(len(x)):
@@ -75,47 +105,45 @@ def _update(matrix: Array, x: Array, slope: Array, l1: float, l2: float, j: int)
 
 
 @compiled
-def _descend(matrix: Array, x: Array, slope: Array, l1: float, l2: float, sweeps: int) -> bool:
+def _descend(
+    matrix: Array, x: Array, slope: Array, terms: Array, tolerance: float, sweeps: int
+) -> bool:
     """Coordinate descent. Returns whether it converged."""
     for _ in range(sweeps):
         largest = 0.0
         for j in range(len(x)):
-            largest = max(largest, _update(matrix, x, slope, l1, l2, j))
-        if not largest > PRECISION * l1:
+            largest = max(largest, _update(matrix, x, slope, terms, j))
+        if not largest > tolerance:
             return True
     return False
 
 
 @compiled
-def _enter(matrix: Array, x: Array, slope: Array, l1: float, l2: float) -> bool:
-    """Moves the entries at 0 that have cause to. Returns whether there were any.
-
-    An entry without curvature goes to 0, since it would make the factor singular.
-    """
+def _enter(matrix: Array, x: Array, slope: Array, terms: Array, tolerance: float) -> bool:
+    """Moves the entries out of use that have cause to. Returns whether there were any."""
     entered = False
     for j in range(len(x)):
-        if (x[j] == 0 and abs(slope[j]) > (1 + PRECISION) * l1) or matrix[j, j] + l2 == 0:
-            entered |= _update(matrix, x, slope, l1, l2, j) > 0
+        if not _is_used(matrix, x, terms, j) and _steepest(x, slope, terms, j) > tolerance:
+            entered |= _update(matrix, x, slope, terms, j) > 0
     return entered
 
 
 @compiled
-def _has_gained(start: Array, first: Array, x: Array, slope: Array, l1: float, l2: float) -> bool:
+def _has_gained(start: Array, first: Array, x: Array, slope: Array, terms: Array) -> bool:
     """Whether the objective is no higher than at the `start`, where the slope was `first`."""
     rise, size = 0.0, 0.0
     for j in range(len(x)):
-        mean = (first[j] + slope[j] + l2 * (x[j] + start[j])) / 2
-        rise += (x[j] - start[j]) * mean + l1 * (abs(x[j]) - abs(start[j]))
-        size += abs(start[j]) * (abs(first[j]) + l1)
+        mean = (first[j] + slope[j] + terms[L2, j] * (x[j] + start[j])) / 2
+        rise += (x[j] - start[j]) * mean + terms[L1, j] * (abs(x[j]) - abs(start[j]))
+        size += abs(start[j]) * (abs(first[j]) + terms[L1, j])
     return bool(-np.inf < rise <= 1e-12 * size)
 
 
 @compiled
-def _violation(x: Array, slope: Array, l1: float, l2: float) -> float:
+def _violation(x: Array, slope: Array, terms: Array) -> float:
     largest = 0.0
     for j in range(len(x)):
-        own = abs(slope[j] + l2 * x[j] + l1 * np.sign(x[j])) - l1 * (x[j] == 0)
-        largest = max(largest, own)
+        largest = max(largest, _steepest(x, slope, terms, j))
     return largest
 
 
@@ -124,40 +152,45 @@ def _solve_on_support(
     matrix: Array,
     x: Array,
     slope: Array,
-    l1: float,
-    l2: float,
+    terms: Array,
     jitter: float,
     factor: Array,
     members: Array,
     size: int,
 ) -> int:
-    """Newton steps on the entries in use. One that reaches 0 leaves. Returns how many stay."""
-    start, absent, step = x.copy(), x != 0, np.empty(len(x))
+    """Newton steps on the entries in use, less those that reach an end. Returns how many stay."""
+    start, absent, step = x.copy(), np.empty(len(x), np.bool_), np.empty(len(x))
+    for j in range(len(x)):
+        absent[j] = _is_used(matrix, x, terms, j)
     for place in range(size - 1, -1, -1):
-        absent[members[place]] = False
-        if x[members[place]] == 0:
+        stays, absent[members[place]] = absent[members[place]], False
+        if not stays:
             size = _delete(factor, members, size, place)
     for j in range(len(x)):
         if absent[j]:
-            size = _append(matrix, l2, jitter, factor, members, size, j)
+            size = _append(matrix, terms[L2, j], jitter, factor, members, size, j)
 
     left = 1.0
     while size:
         for place in range(size):
             j = members[place]
-            step[place] = -left * (slope[j] + l2 * start[j] + l1 * np.sign(start[j]))
+            own = terms[L2, j] * start[j] + terms[L1, j] * np.sign(start[j])
+            step[place] = -left * (slope[j] + own)
         _forward(factor, step, size)
         _backward(factor, step, size)
-        length, first = 1.0, -1
+        length, first, reached = 1.0, -1, 0.0
         for place in range(size):
             j = members[place]
-            if step[place] * start[j] < 0 and abs(x[j]) < length * abs(step[place]):
-                length, first = abs(x[j] / step[place]), place
+            end = terms[UPPER if step[place] > 0 else LOWER, j]
+            if terms[L1, j] > 0 and step[place] * start[j] < 0 and end * start[j] < 0:
+                end = 0.0
+            if abs(end - x[j]) < length * abs(step[place]):
+                length, first, reached = abs((end - x[j]) / step[place]), place, end
         for place in range(size):
             x[members[place]] += length * step[place]
         if first < 0:
             break
-        x[members[first]], left = 0.0, left * (1 - length)
+        x[members[first]], left = reached, left * (1 - length)
         size = _delete(factor, members, size, first)
 
     for j in range(len(x)):

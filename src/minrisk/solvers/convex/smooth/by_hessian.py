@@ -8,6 +8,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.problem import Problem
+from minrisk.regularizers import Box
 from minrisk.solvers.convex.factor import cholesky, inverse_root
 from minrisk.solvers.convex.smooth.active_set import PRECISION, ActiveSet
 from minrisk.solvers.convex.smooth.sweeps import sweep_hessian
@@ -31,7 +32,7 @@ class HessianModel:
         # What the subtraction leaves of a constant column is rounding, of either sign.
         least = 1e-14 * matrix.diagonal()[penalized]
         np.fill_diagonal(reduced, np.maximum(reduced.diagonal(), 0) + least)
-        self.active = None if problem.norms.is_grouped else ActiveSet(reduced)
+        self.active = None if problem.penalty.outline.is_grouped else ActiveSet(reduced)
 
     def minimise(self, problem: Problem, theta: Array, gradient: Array) -> Array:
         start, slope, (penalized, free) = (
@@ -40,13 +41,26 @@ class HessianModel:
             self.chosen.parts(problem),
         )
         moved, free_slope = start.copy(), self.root.T @ slope[free]
-        slope, norms = slope[penalized] - free_slope @ self.ties, problem.norms
+        slope = slope[penalized] - free_slope @ self.ties
         if self.active:
-            self.active.minimise(moved[penalized], slope, float(norms.l1), float(norms.l2))
+            self.active.minimise(moved[penalized], slope, *self._terms(problem, slope))
         elif self.chosen.penalized:
             Subproblem(problem, self.reduced, slope, self.chosen.starts).minimise(moved[penalized])
         moved[free] -= self.root @ (free_slope + self.ties @ (moved - start)[penalized])
         return moved.reshape(theta.shape)
+
+    def _terms(self, problem: Problem, slope: Array) -> tuple[Array, float]:
+        """Those of an `ActiveSet`, and its scale. A centre becomes a part of the `slope`."""
+        penalty, outputs, terms = problem.penalty, problem.rows.outputs, np.empty((4, len(slope)))
+        if not isinstance(penalty, Box):
+            terms.T[:] = problem.norms.l1, problem.norms.l2, -np.inf, np.inf
+            return terms, float(problem.norms.l1)
+        (l1, l2), columns = penalty.strengths, self.chosen.columns[: len(slope) // outputs]
+        by_column = np.hstack([l1, l2, penalty.lower, penalty.upper, l2 * penalty.center])
+        by_entry = np.repeat(by_column[columns], outputs, axis=0).T
+        terms[:] = by_entry[:4]
+        slope -= by_entry[4]
+        return terms, float(max(penalty.norms.l1, 1e-3 * np.abs(slope).max(initial=0.0)))
 
 
 class Subproblem:

@@ -55,6 +55,12 @@ def takes_all_columns(problem: Problem, in_series: bool) -> bool:
     rows, costs = problem.rows, Costs.of(problem)
     if rows.is_streamed:
         return rows.columns * rows.outputs <= ALL_AT_ONCE
+    if (
+        rows.design.is_coded
+        and costs.unknowns <= MAX_UNKNOWNS
+        and factoring(costs.unknowns) < 2 * costs.hessian
+    ):
+        return True  # A pass over codes costs as much for some of the levels as for all.
     gradients = (
         WHOLE_HESSIAN * (4 if in_series else 1) * (2 + 4 * in_series) ** problem.loss.quadratic
     )
@@ -93,6 +99,7 @@ class ProximalSteps(Steps):
     """Without a `tol`, no proof will follow. `in_series` says that other strengths will."""
 
     name = "proximal_newton"
+    can_sweep = True
 
     def __init__(
         self,
@@ -109,7 +116,7 @@ class ProximalSteps(Steps):
         self.sweeps, self.drift, self.by_columns, self.trust = sweeps or SWEEPS, 0.0, False, 1.0
         # With another curvature, the dual point would leave the bounds of a loss with flat parts.
         is_curved = (loss.is_likelihood or loss.asymptotic) and not loss.coupled
-        self.may_drift = tol is None or (is_curved and not problem.penalty.free.any())
+        self.may_drift = tol is None or (is_curved and not problem.penalty.outline.free.any())
         self.may_drift &= not rows.is_streamed
         # The steps that one Hessian is expected to serve.
         self.uses = (3 if loss.quadratic else 1 + self.may_drift) * (3 if in_series else 1)
@@ -147,16 +154,12 @@ class ProximalSteps(Steps):
             fits = costs.unknowns <= MAX_UNKNOWNS + costs.outputs
             per_step = price / self.uses + SOLVES * solving(costs.unknowns, 1)
             affordable = per_step / costs.sweep if fits else np.inf
-            self.by_columns = (
-                not (self.takes_all or problem.rows.is_streamed) and affordable > self.sweeps
-            )
+            may_sweep = self.can_sweep and not (self.takes_all or problem.rows.is_streamed)
+            self.by_columns = may_sweep and affordable > self.sweeps
             if self.by_columns:
                 return self._by_columns(model, chosen, accuracy, affordable)
             if not fits:
-                raise ValueError(
-                    f"A streamed fit with a sparse penalty takes up to {MAX_UNKNOWNS:,} weights "
-                    "in play. Raise the strength, or use L2."
-                )
+                return self._without_room(model)
             worth = price / self.costs.gradient
             self.kept = kept = _Hessian(self._hessian(model, chosen), model.rows, worth)
         chosen = kept.model.chosen
@@ -170,12 +173,19 @@ class ProximalSteps(Steps):
             return super().proposal(model, step)
         then = self.kept.rows if self.kept else now
         assert isinstance(then, Kept)
-        change = rows.times(step)
-        dual = now.slopes + then.curvature.times(change)
-        if self.drift:
-            dual = into_domain(self.problem.loss, rows.y, dual)[0]
-            weights, room = rows.normalised_weights, now.diagonal
-            dual -= self.problem.hypothesis.intercept * (weights @ dual) / (weights @ room) * room
+        change, dual = np.empty_like(now.slopes), np.empty_like(now.slopes)
+
+        def fill(chunk: Chunk) -> tuple[Array, Array]:
+            change[span := chunk.span] = own = chunk.times(step)
+            own = now.slopes[span] + then.at(chunk).times(own)
+            dual[span] = own = (
+                into_domain(self.problem.loss, chunk.y, own)[0] if self.drift else own
+            )
+            return chunk.weights @ own, chunk.weights @ now.diagonal[span]
+
+        total, room = rows.reduce(fill)
+        if self.drift and self.problem.hypothesis.intercept:
+            dual -= total / room * now.diagonal
         return lambda chunk: (now.scores[chunk.span], change[chunk.span], dual[chunk.span])
 
     def _from_the_gram(self, theta: Array) -> Model:
@@ -199,12 +209,24 @@ class ProximalSteps(Steps):
                 self.trust *= 0.7 if self.drift else 1.0
                 return False
             kept.repeats += self.has_stepped
-            weights, now = self.problem.rows.normalised_weights, model.rows.diagonal
-            drift = (weights @ np.abs(now - kept.rows.diagonal)).sum() / (weights @ now).sum()
+            now, then = model.rows.diagonal, kept.rows.diagonal
+            moved, total = self.problem.rows.reduce(
+                lambda c: (c.mean(np.abs(now[c.span] - then[c.span])), c.mean(now[c.span]))
+            )
+            drift = np.divide(moved, total)
             self.drift, most = float(drift), self.trust * min(MAX_DRIFT, 0.05 * kept.worth)
             if not self.drift <= most or kept.repeats > kept.worth + 1:
                 return False
-        return self.takes_all or kept.model.chosen.covers(self.problem, model.theta, model.gradient)
+        return self.takes_all or self._covers(kept.model.chosen, model)
+
+    def _covers(self, chosen: WorkingSet, model: Model) -> bool:
+        return chosen.covers(self.problem, model.theta, model.gradient)
+
+    def _without_room(self, model: Model) -> Array:
+        raise ValueError(
+            f"A streamed fit with a sparse penalty takes up to {MAX_UNKNOWNS:,} weights in play. "
+            "Raise the strength, or use L2."
+        )
 
     def _working_set(self, model: Model) -> WorkingSet:
         if self.takes_all:
