@@ -82,7 +82,9 @@ def locate_levels(column: Column, labels: list[str], codes: Array, surprises: Su
     if column.has_missing:
         positions[is_gap] = len(column.outputs) - 1
     is_odd = is_new | (is_gap & (not column.has_missing))
-    for code, rows in Counter(codes[is_odd[codes]].tolist()).items():
+    # The last entry is for gaps, and is nearly always odd.
+    has_odd = is_odd[:-1].any() or (is_odd[-1] and codes.min(initial=0) < 0)
+    for code, rows in Counter(codes[is_odd[codes]].tolist() if has_odd else ()).items():
         if is_gap[code]:
             surprises.gaps[column] += rows
         else:

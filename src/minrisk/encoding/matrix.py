@@ -85,7 +85,8 @@ def encode(
             if is_dense[j]:
                 categorical.write_levels(column, positions, own)
             elif coded:
-                next(slots)[:] = np.where(positions < 0, width, positions + firsts[j])
+                np.add(positions, firsts[j], out=(slot := next(slots)), casting="unsafe")
+                slot[positions < 0] = width
             else:
                 blocks[j] = categorical.one_hot(column, positions, dtype)
     if coded:

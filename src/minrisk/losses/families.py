@@ -103,7 +103,8 @@ class Tweedie(Loss):
     def dual_bounds(self, y: Array) -> tuple[Array | float, Array | float]:
         if self._is_at_an_end:
             return self._nearest.dual_bounds(y)
-        return np.where(y > 0, -np.inf, 0.0), np.inf
+        # Where zeros come at random, this is several times faster than `where`.
+        return np.array([0.0, -np.inf]).take(y > 0), np.inf
 
     def fenchel(self, y: Array, u: Array, z: Array) -> Array:
         """The curvature changes by at most its own size per unit of z. So where `u` is near the

@@ -1,0 +1,128 @@
+"""Exposure, offsets, weights, and the losses and constraints that go with them."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import minrisk as mr
+from commands import predictions, run
+from minrisk.cli.specs import parse_loss, parse_regularizers
+
+PLAIN = "--hypothesis linear --regularizer none"
+
+
+@pytest.fixture
+def policies(folder, rng):
+    """Young drivers claim more in a year, but are insured for less time."""
+    age, area = rng.uniform(18, 70, 1200), rng.choice(["city", "town", "village"], 1200)
+    years = rng.uniform(0.5, 1, 1200) * np.exp(age / 15 - 3)
+    claims = rng.poisson(years * np.exp(2 - age / 30 + (area == "city") / 2))
+    columns = {"Age": age, "area": area, "years": years, "log_years": np.log(years)}
+    table = pl.DataFrame(columns | {"copies": rng.integers(1, 4, 1200), "claims": claims})
+    table.write_csv("policies.csv")
+    return table
+
+
+@pytest.mark.parametrize("streaming", ["", "--memory 60KB"])
+@pytest.mark.parametrize(
+    "role", ["--exposure years --drop log_years", "--offset log_years --drop years"]
+)
+def test_a_model_remembers_its_columns_for_each_command(role, streaming, policies):
+    run(
+        f"fit policies.csv --target claims --loss poisson {PLAIN} {role} --weight copies {streaming}"
+    )
+    frame = policies.to_pandas()
+    given = {"exposure": frame.years, "freq_weights": frame.copies}
+    peer = smf.glm("claims ~ Age + area", frame, family=sm.families.Poisson(), **given).fit()
+    assert mr.load("policies.minrisk").coef_[0] == pytest.approx(peer.params["Age"], rel=1e-3)
+    found = predictions("predict policies.minrisk policies.csv --interval 0.9")["prediction"]
+    assert_allclose(found, peer.fittedvalues, rtol=1e-3)
+    scores = json.loads(run(f"evaluate policies.minrisk policies.csv --json {streaming}").stdout)
+    expected = peer.deviance / frame.copies.sum()
+    assert scores["scores"]["model"]["deviance"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_other_files_may_name_the_columns_otherwise_or_lack_them(policies):
+    roles = "--exposure years --weight copies --drop log_years --test policies.csv"
+    run(f"fit policies.csv --target claims --loss poisson {PLAIN} {roles}")
+    counts = predictions("predict policies.minrisk policies.csv")["prediction"]
+    policies.rename({"years": "time", "copies": "n"}).write_csv(
+        "new.csv", separator=";", decimal_comma=True
+    )
+    assert_allclose(
+        predictions("predict policies.minrisk new.csv --exposure time")["prediction"], counts
+    )
+    rates = predictions("predict policies.minrisk policies.csv --exposure 1")["prediction"]
+    assert_allclose(rates * policies["years"], counts)
+    assert "rates per unit of it. There is no column 'years'" in " ".join(
+        run("predict policies.minrisk new.csv").stderr.split()
+    )
+    assert "no column 'tme'" in run("predict policies.minrisk new.csv --exposure tme", 1).stderr
+    assert "--exposure" in run("evaluate policies.minrisk new.csv", 1).stderr
+    assert "all rows count alike" in " ".join(
+        run("evaluate policies.minrisk new.csv --exposure time").stderr.split()
+    )
+    same = run("evaluate policies.minrisk new.csv --exposure time --weight n").stdout
+    assert same == run("evaluate policies.minrisk policies.csv").stdout
+
+
+def test_terms_references_and_directions_reach_the_files(policies):
+    options = "--exposure years --drop log_years --interaction area:copies --reference area=town"
+    fit = f"fit policies.csv --target claims --loss negative_binomial {options}"
+    output = run(
+        f"{fit} --regularizer monotone:decreasing=Age --coefficients w.csv --report r.html"
+    )
+    assert "dispersion = " in output.stdout
+    table = pl.read_csv("w.csv")
+    assert table["term"].to_list()[2:] == [
+        *("area=city", "area=village", "copies", "area=city:copies", "area=village:copies")
+    ]
+    assert_allclose(table["ratio"], np.exp(table["estimate"]))
+
+
+def test_an_ordinal_target_and_a_fan_have_their_columns_and_reports(policies):
+    grades = np.array(["Low", "Mid", "High"])[np.minimum(policies["claims"], 2)]
+    policies.select("Age", "area", grade=grades).write_csv("grades.csv")
+    assert "have no order" in run("fit grades.csv --target grade --loss ordinal", 1).stderr
+    run("fit grades.csv --target grade --loss ordinal:Low,Mid,High --effort 0.1 --report r.html")
+    assert predictions("predict grades.minrisk grades.csv").columns[1:] == [
+        f"probability_{grade}" for grade in ("Low", "Mid", "High")
+    ]
+    fit = "fit grades.csv --target Age --hypothesis linear --loss quantile:0.1,0.5,0.9"
+    assert "share below 0.9" in run(f"{fit} --report r.html --predictions p.csv").stdout
+    assert predictions("predict grades.minrisk grades.csv --interval 0.8").columns == [
+        *("prediction_0.1", "prediction_0.5", "prediction_0.9", "lower", "upper")
+    ]
+
+
+def test_a_target_outside_the_range_is_named_by_its_row_in_the_file(folder):
+    rows = "".join(f"{k},{'' if k == 2 else -1 if k == 7 else k}\n" for k in range(1, 30))
+    (folder / "amounts.csv").write_text("x,y\n" + rows)
+    message = run("fit amounts.csv --target y --loss tweedie:1.2", 1).stderr
+    assert "negative in 1 row: row 7." in " ".join(message.split())
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        (parse_loss("quantile:0.9"), mr.Quantile(0.9)),
+        (parse_loss("quantile:q=0.9"), mr.Quantile(0.9)),
+        (parse_loss("negative_binomial:0.5"), mr.NegativeBinomial(0.5)),
+        (
+            parse_regularizers(["l1:rule=1se,factors.Net pay=0.5"]),
+            mr.L1(rule="1se", factors={"Net pay": 0.5}),
+        ),
+        (parse_regularizers(["l2:0.1,center.Age=-2"]), mr.L2(0.1, center={"Age": -2})),
+        (
+            parse_regularizers(["monotone:increasing=A,b,decreasing=c"]),
+            mr.Monotone(["A", "b"], ["c"]),
+        ),
+    ],
+)
+def test_short_forms(found, expected):
+    assert repr(found) == repr(expected)
