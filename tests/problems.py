@@ -102,6 +102,13 @@ def sample(name, rng, rows=80, columns=4, outputs=None):
     return X, targets[:, 0] if outputs == 1 else targets, targets
 
 
+def parabola(name, x):
+    """A target within the loss's range, that no line fits."""
+    if not is_regression(name):
+        return abs(x) > 1
+    return x**2 / 4 if name in ("shares", "tweedie") else x**2 + (name == "gamma")
+
+
 def weights_of(model):
     """A linear model's weights with a column per output."""
     return np.atleast_2d(model.coef_).T

@@ -1,6 +1,7 @@
 """Exposure, offsets, weights, and the losses and constraints that go with them."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -33,9 +34,8 @@ def policies(folder, rng):
     "role", ["--exposure years --drop log_years", "--offset log_years --drop years"]
 )
 def test_a_model_remembers_its_columns_for_each_command(role, streaming, policies):
-    run(
-        f"fit policies.csv --target claims --loss poisson {PLAIN} {role} --weight copies {streaming}"
-    )
+    options = f"{PLAIN} {role} --weight copies {streaming}"
+    run(f"fit policies.csv --target claims --loss poisson {options}")
     frame = policies.to_pandas()
     given = {"exposure": frame.years, "freq_weights": frame.copies}
     peer = smf.glm("claims ~ Age + area", frame, family=sm.families.Poisson(), **given).fit()
@@ -102,7 +102,7 @@ def test_an_ordinal_target_and_a_fan_have_their_columns_and_reports(policies):
 
 def test_a_target_outside_the_range_is_named_by_its_row_in_the_file(folder):
     rows = "".join(f"{k},{'' if k == 2 else -1 if k == 7 else k}\n" for k in range(1, 30))
-    (folder / "amounts.csv").write_text("x,y\n" + rows)
+    Path("amounts.csv").write_text("x,y\n" + rows)
     message = run("fit amounts.csv --target y --loss tweedie:1.2", 1).stderr
     assert "negative in 1 row: row 7." in " ".join(message.split())
 

@@ -122,11 +122,19 @@ def test_a_threshold_is_set_on_shifted_scores(table):
 
 def test_a_saved_model_remembers_its_columns(table, tmp_path):
     X = table[["x", "known"]].assign(years=np.linspace(0.5, 2, len(table)))
-    model = mr.Regressor(loss="poisson").fit(X, table.counts, exposure="years", offset="known")
-    mr.save(model, tmp_path / "model")
+    X.assign(y=table.counts).to_csv(path := tmp_path / "table.csv", index=False)
+    options = {"hypothesis": "linear", "loss": "poisson", "output": tmp_path / "model"}
+    model = mr.fit_file(path, "y", exposure="years", offset="known", **options).model
     expected = X.years * np.exp(model.coef_[0] * X.x + model.intercept_ + X.known)
     assert_allclose(mr.load(tmp_path / "model").predict(X), expected)
     assert_allclose(model.predict(X, exposure=1, offset=X.known), expected / X.years)
+
+
+def test_an_estimator_gives_rates_unless_it_is_given_the_exposure_again(table):
+    X = table[["x"]].assign(years=np.exp(table.known))
+    model = mr.evaluate(mr.Regressor(loss="poisson"), X, table.counts, exposure="years").refit()
+    with pytest.warns(mr.DataWarning, match="rates per unit"):
+        assert_allclose(model.predict(X) * X.years, model.predict(X, exposure="years"))
 
 
 def test_a_missing_offset_is_never_passed_over(table):

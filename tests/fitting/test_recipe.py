@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info
 import minrisk as mr
 from minrisk.encoding import matrix
 from minrisk.solvers.descent import feed
-from problems import FORMULAS, TRAINABLE, estimator_for, is_regression, sample
+from problems import FORMULAS, TRAINABLE, estimator_for, is_regression, parabola, sample
 
 
 def rmse(model, X, y):
@@ -28,7 +28,7 @@ def rmse(model, X, y):
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_it_fits_a_curve_under_every_loss_and_reports_that_loss(name, rows, rng):
     X = rng.uniform(-2, 2, size=(rows, 2))
-    y = X[:, 0] ** 2 + (name == "gamma") if is_regression(name) else abs(X[:, 0]) > 1
+    y = parabola(name, X[:, 0])
     model = estimator_for(name, hypothesis="mlp").fit(X, y)
     assert model.score(X, y) > 0.95
     scores = model.model_.scores(X)

@@ -155,7 +155,7 @@ def test_an_exposure_multiplies_the_mean(rng):
     assert model.result_.objective == pytest.approx(np.mean(means - counts * np.log(means)))
     with pytest.raises(ValueError, match="exposure is 0 in"):
         model.fit(X, counts, exposure=years * (counts < 3))
-    with pytest.raises(ValueError, match="for the poisson or gamma loss"):
+    with pytest.raises(ValueError, match="for a loss with a log link"):
         mr.Regressor().fit(X, counts, exposure=years)
 
 

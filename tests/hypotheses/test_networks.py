@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits, make_moons
 from sklearn.exceptions import ConvergenceWarning
 
 import minrisk as mr
-from problems import FORMULAS, TRAINABLE, estimator_for, is_regression, sample
+from problems import FORMULAS, TRAINABLE, estimator_for, parabola, sample
 
 ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),
@@ -65,7 +65,7 @@ def test_a_step_follows_the_true_gradient_for_every_activation(activation, rng):
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_every_solver_fits_a_curve_under_every_loss(name, solver, rng):
     X = rng.uniform(-2, 2, size=(120, 1))
-    y = X[:, 0] ** 2 + (name == "gamma") if is_regression(name) else abs(X[:, 0]) > 1
+    y = parabola(name, X[:, 0])
     model = estimator_for(name, hypothesis=mr.MLP(24), solver=solver).fit(X, y)
     assert model.score(X, y) > 0.85
 

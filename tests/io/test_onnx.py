@@ -168,10 +168,12 @@ def test_what_cannot_be_exported_is_named(model, cells, y, message):
         mr.to_onnx(model.fit(pl.DataFrame({"c": cells}), y))
 
 
-def test_remembered_offsets_and_exposure_are_inputs(rng):
+def test_remembered_offsets_and_exposure_are_inputs(rng, tmp_path):
     X = pl.DataFrame(rng.uniform(0.5, 2, (80, 3)), ["x", "years", "known"])
     y = rng.poisson(2, 80)
-    check(mr.Regressor("linear", "poisson", None).fit(X, y, exposure="years", offset="known"), X)
+    X.with_columns(y=y).write_csv(path := tmp_path / "table.csv")
+    options = {"hypothesis": "linear", "loss": "poisson", "regularizer": None, "holdout": 0}
+    check(mr.fit_file(path, "y", exposure="years", offset="known", **options).model, X)
     check(mr.Classifier(regularizer=None).fit(X, y > 1, offset="known"), X)
 
 

@@ -26,6 +26,7 @@ STEP = np.arange(120)
 # Formulas stand in for random numbers, whose streams a later NumPy may change.
 NOISE, X1, X2 = (np.sin(STEP**2 * rate) for rate in (0.37, 0.71, 1.13))
 EXPOSURE = 1.0 + STEP % 7
+GRADES = ["low", "medium", "high"]
 # Every 11 hours across the spring's change of clocks, so that a zone changes hours and weekdays.
 MOMENTS = pd.date_range("2023-03-01", periods=120, freq="11h", tz="UTC")
 ZONED = MOMENTS.tz_convert("America/New_York")
@@ -139,9 +140,19 @@ def since_format_2():
     amounts = EXPOSURE * np.exp(X1 + NOISE)
     shops = pd.DataFrame({"shop": pd.Categorical(STEP % 50), "x": X1.round(1)})
     bounds = [mr.Bounds(lower=0), mr.L2(0.01)]
+    prior, grades = mr.L2(0.1, center={0: 1.0}), np.take(GRADES, np.digitize(amounts, [2, 6]))
+    arms = pd.DataFrame({"a": X1, "b": X2 + 2, "arm": cycle("placebo", "low", "high")})
+    rising = [mr.L1(rule="1se", factors={"b": 0.5}), mr.Monotone("a")]
+    terms = mr.TableEncoder(splines="a", interactions=[("b", "arm")], reference={"arm": "placebo"})
     return {
         "gamma": (mr.Regressor(loss="gamma"), X, amounts, {"exposure": EXPOSURE}),
         "bounds": (mr.Regressor(regularizer=bounds), X, X1 - X2 + NOISE),
+        "tweedie": (mr.Regressor(loss=mr.Tweedie(1.3)), X, amounts.round(), {"offset": X2 / 2}),
+        "negative_binomial": (mr.Regressor(loss="negative_binomial"), X, amounts.round()),
+        "shares": (mr.Regressor(loss="logistic", regularizer=prior), X, amounts / (3 + amounts)),
+        "ordinal": (mr.Classifier(loss=mr.Ordinal(GRADES)), X, grades, {"offset": X2 / 2}),
+        "fan": (mr.Regressor(loss=mr.Quantile([0.2, 0.5, 0.8])), X, amounts),
+        "terms": (mr.Regressor(regularizer=rising, encoder=terms), arms, amounts + X2 * (STEP % 3)),
         "multi_label": (mr.Classifier(), X, labels),
         "blend": (mr.Regressor("mlp", effort=4, max_iter=1, intervals=True), shops, X1 + STEP % 50),
     }
@@ -159,8 +170,8 @@ def answers(model, X, extras):
     if isinstance(model, mr.Regressor):
         bounds = model.predict_interval(X, 0.8, **extras)
         return np.column_stack([model.predict(X, **extras), *bounds])
-    scores = getattr(model, "predict_proba", model.decision_function)(X)
-    return np.column_stack([scores, model.predict(X) == model.classes_[0]])
+    scores = getattr(model, "predict_proba", model.decision_function)(X, **extras)
+    return np.column_stack([scores, model.predict(X, **extras) == model.classes_[0]])
 
 
 def save(name, path, scratch):

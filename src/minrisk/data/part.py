@@ -29,7 +29,7 @@ READERS: dict[str, Callable[[Any, int], Any]] = {
     "offset": columns.read_offset,
     "time": columns.read_time,
 }
-# A model remembers the names of the columns that hold these.
+# A model from a file remembers the names of the columns that hold these.
 REMEMBERED = ("sample_weight", "exposure", "offset")
 BY_ROW = ("X", "y", *READERS, "rows", "keys")
 
@@ -54,7 +54,7 @@ class Part:
     position: int = 0
     # Of a whole table: what the user calls each group.
     group_labels: Sequence[Any] = ()
-    # The names of the columns that weights, exposure or offsets were taken from, by that role.
+    # Under "offset", the name of the column that any offsets were taken from.
     roles: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -230,7 +230,8 @@ def with_columns_taken(given: dict[str, Any], inputs: Collection[str] = ()) -> d
 
 
 def _roles(given: Mapping[str, Any]) -> dict[str, str]:
-    return {role: given[role] for role in REMEMBERED if isinstance(given.get(role), str)}
+    """An exposure's name is not kept, since `predict` must go on giving rates without one."""
+    return {"offset": given["offset"]} if isinstance(given.get("offset"), str) else {}
 
 
 def is_name(given: Any) -> bool:

@@ -116,7 +116,11 @@ class Estimator(FittedAttributes, BaseEstimator):  # type: ignore[misc]
         data = Dataset.of(X, y, memory=spec.memory, **extras)
         model = fit(spec, data, start, one_epoch=one_epoch, classes=classes)
         # partial_fit keeps the encoding, and so also the spelling of the file that it came from.
-        self.model_ = replace(model, conventions=start.conventions if start and one_epoch else {})
+        if start and one_epoch:
+            model = replace(
+                model, conventions=start.conventions, roles={**start.roles, **model.roles}
+            )
+        self.model_ = model
         return self
 
     def _from_scores(self, X: Any, offset: Any, read: Callable[[Model, Array], Array]) -> Array:

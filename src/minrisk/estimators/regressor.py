@@ -172,7 +172,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
-            Is added to the scores. The model remembers a column's name, as it does the exposure's.
+            Is added to the scores. The model remembers a column's name.
 
         Returns
         -------
@@ -204,7 +204,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
-            Is added to the scores. The model remembers a column's name, as it does the exposure's.
+            Is added to the scores. The model remembers a column's name.
 
         Returns
         -------

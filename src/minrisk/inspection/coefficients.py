@@ -178,6 +178,11 @@ def table_of(
     }
     references = _references(model)
     columns["against"] = [references.get(name) for name in names] * len(across)
+    kind, labels = model.target.output_labels()
+    if outputs == 1 and model.target.has_labels and not model.loss.is_ordinal:
+        columns[kind] = labels * len(names)
+    elif outputs > 1:
+        columns = {kind: [label for label in labels[-len(across) :] for _ in names]} | columns
     if model.loss.link_name != "identity" or model.loss.gives_probabilities:
         is_cut = np.tile(np.isin(names, _cut_names(model)), len(across))
         for name, end in (
@@ -189,11 +194,6 @@ def table_of(
                 columns[name] = np.where(is_cut, np.nan, np.exp(np.asarray(columns[end])))
     for name, values in found.statistics.items():
         columns[name] = np.repeat(np.broadcast_to(values, len(across)), len(names))
-    kind, labels = model.target.output_labels()
-    if outputs == 1 and model.target.has_labels and not model.loss.is_ordinal:
-        columns[kind] = labels * len(names)
-    elif outputs > 1:
-        columns = {kind: [label for label in labels[-len(across) :] for _ in names]} | columns
     return pl.DataFrame(columns, nan_to_null=True, strict=False).cast({"against": pl.String})
 
 

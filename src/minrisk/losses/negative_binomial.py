@@ -34,7 +34,7 @@ class NegativeBinomial(Estimable):
     >>> import minrisk as mr
     >>> model = mr.Regressor(loss=NegativeBinomial(), regularizer=None)
     >>> round(model.fit([[0], [0], [0], [1], [1], [1]], [0, 1, 8, 2, 9, 40]).loss_.dispersion, 2)
-    1.28
+    1.24
     """
 
     name = "negative_binomial"

@@ -67,7 +67,8 @@ class Model:
     conventions : mapping
         How the training file was spelt, for reading the files to predict for.
     roles : mapping
-        The names of the columns that held the "offset", "exposure" or "sample_weight".
+        The name of the column that held the "offset", and after a fit to a file also those of the
+        "exposure" and "sample_weight".
 
     Examples
     --------

@@ -95,13 +95,20 @@ def weight_table(model: Model, sample: Part) -> Table | None:
         "std_error": "Std. error",
         "robust_std_error": "Robust",
         "p_value": "p",
+        "ratio": "Ratio",
     }
-    numbers = {name: title for name, title in numbers.items() if frame[name].count()}
+    numbers = {k: title for k, title in numbers.items() if k in frame and frame[k].count()}
     rows = [
         [*(str(row[k]) for k in labels[:-1]), _term(row), *(_number(row[k], k) for k in numbers)]
         for row in frame.head(MOST_ROWS).iter_rows(named=True)
     ]
     notes = [_scale_of_weights(model)]
+    if "ratio" in numbers:
+        notes.append("A ratio is a weight's exponential: the factor on the mean, or on the odds.")
+    if "aic" in frame and frame["aic"].count():
+        notes.append(
+            f"The deviance is {frame['deviance'][0]:,.6g}, and the AIC {frame['aic'][0]:,.6g}."
+        )
     if any(column.spline for column in model.encoding.described):
         notes.append(
             "A column with a spline has all its terms together as its effect: see its curve."

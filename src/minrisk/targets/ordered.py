@@ -9,7 +9,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.errors import ON_COMMAND_LINE, listing
-from minrisk.losses import Loss, Ordinal
+from minrisk.losses import Ordinal
 from minrisk.targets.base import Outcomes, Survey
 from minrisk.targets.class_labels import match_labels
 from minrisk.targets.classes import Classes
@@ -45,8 +45,7 @@ class OrderedClasses(Classes):
         return np.asarray(labels[np.argsort(places)])
 
     @classmethod
-    def of(cls, labels: Array, names: list[str] | None, loss: Loss, spec: Spec) -> Self:
-        assert isinstance(loss, Ordinal)
+    def of(cls, labels: Array, names: list[str] | None, loss: Any, spec: Spec) -> Self:
         if spec.multiclass == "ova" or spec.threshold is not None:
             raise ValueError("The ordinal loss is not one-vs-all, and takes no threshold.")
         loss.check_classes(labels)

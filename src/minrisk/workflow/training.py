@@ -320,7 +320,7 @@ def _train(
             verbose=announce,
             **extras,
         )
-        scored = replace(result.fitted, conventions=conventions)
+        scored = replace(result.fitted, conventions=conventions, roles=extras)
         result = replace(result, model=result.model.with_model(scored))
         announce(f"Fitting {result.chosen} on {rows}")
         name, model = result.chosen, as_model(result.refit())
@@ -333,7 +333,9 @@ def _train(
     if model.is_pending:
         announce("Calibrating its intervals")
     spec = replace(model.spec, verbose=False)
-    model = replace(model, spec=spec, calibration=model.intervals, conventions=conventions)
+    model = replace(
+        model, spec=spec, calibration=model.intervals, conventions=conventions, roles=extras
+    )
     seconds = clock.perf_counter() - start
     say(f"Fitted {name} on {rows}: {model.result.status}, after {seconds:.1f} s.")
     return name, model, result
