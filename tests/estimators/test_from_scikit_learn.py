@@ -32,7 +32,7 @@ ESTIMATORS = {
     if isinstance(value := getattr(module, name), type) and issubclass(value, BaseEstimator)
 } | {"LinearSVC": svm.LinearSVC, "LinearSVR": svm.LinearSVR}
 OURS = ["Adam", "EarlyStopping", "ElasticNet", "GroupLasso", "Huber", "L1", "L2", "Linear", "MLP"]
-PIECES = {name: getattr(mr, name) for name in [*OURS, "Quantile", "SGD"]}
+PIECES = {name: getattr(mr, name) for name in [*OURS, "Quantile", "Tweedie", "SGD"]}
 N = 48
 
 
@@ -102,7 +102,7 @@ def sample(call, theirs, classes=2):
         y = np.digitize(y, np.quantile(y, [0.4, 0.7][: classes - 1]))
     elif "poisson" in ROWS[call][0]:
         y = rng.poisson(np.exp(y / 2))
-    elif "gamma" in ROWS[call][0]:
+    elif "gamma" in ROWS[call][0] or "Tweedie" in ROWS[call][0]:
         y = np.exp(y / 2)
     return X, y, rng.uniform(0.5, 3, N)
 
