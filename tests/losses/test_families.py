@@ -1,6 +1,7 @@
-"""Each likelihood against statsmodels and published fits."""
+"""Each likelihood against statsmodels, glum and published fits."""
 
 import dask.dataframe as dd
+import glum
 import numpy as np
 import pandas as pd
 import pytest
@@ -176,3 +177,35 @@ def test_the_tweedie_bound_is_below_the_tangent_and_close_to_it(power, distance,
     shortfall, rounding = tangent - loss.fenchel(y, u, z), 1e-11 * (values + abs(u))
     assert (-rounding <= shortfall).all()
     assert (shortfall <= 0.1 * (loss.values(y, z) - tangent) + rounding).all()
+
+
+@pytest.mark.parametrize("is_bounded", [False, True])
+@pytest.mark.parametrize(
+    ("loss", "family"),
+    [
+        ("gamma", glum.GammaDistribution()),
+        (mr.Tweedie(1.4), glum.TweedieDistribution(1.4)),
+        (mr.NegativeBinomial(0.7), glum.NegativeBinomialDistribution(0.7)),
+    ],
+)
+def test_an_elastic_net_with_factors_and_an_offset_is_glums(loss, family, is_bounded, table, rng):
+    X = design(table).drop(columns="const").assign(noise=-table.x / 3 + rng.normal(size=900))
+    y, factors = rng.poisson(table["mean"]) + (loss == "gamma"), np.array([0.2, 1, 3, 0])
+    extras = {"offset": np.log(table.years), "sample_weight": rng.uniform(0, 2, 900)}
+    upper = np.full(4, 0.3 if is_bounded else np.inf)
+    peer = glum.GeneralizedLinearRegressor(
+        family=family,
+        link="log",
+        alpha=0.02,
+        l1_ratio=0.5,
+        P1=factors,
+        P2=factors,
+        upper_bounds=upper,
+        gradient_tol=1e-9,
+    ).fit(X, y, **extras)
+    pieces = [mr.ElasticNet(0.02, factors=dict(zip(X, factors, strict=True)))]
+    pieces += [mr.Bounds(upper=0.3)] * is_bounded
+    encoder = mr.TableEncoder(scale=False)
+    model = mr.Regressor(loss=loss, regularizer=pieces, encoder=encoder, tol=1e-12)
+    assert_allclose(model.fit(X, y, **extras).coef_, peer.coef_, atol=1e-5)
+    assert (peer.coef_.max() == 0.3) == is_bounded

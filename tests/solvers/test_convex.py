@@ -1,6 +1,7 @@
 """Every loss with every form of every regularizer, on every route, against cvxpy."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import minrisk as mr
 from convex_cases import FORMS, Case
 from minrisk.losses import LOSSES
 from minrisk.solvers.convex import routes, working_set
+from minrisk.solvers.convex.kinked import dual_ascent as ascent
 from minrisk.solvers.convex.kinked import fewer_rows
 from minrisk.solvers.convex.kinked.dual_ascent import dual_ascent
 from minrisk.solvers.convex.smooth import preconditioners, proximal
@@ -86,6 +88,19 @@ def test_dual_ascent_comes_close_and_its_gap_is_true(loss, regularizer, monkeypa
     model, optimum = case.fit(), case.optimum()
     case.check(model, optimum)
     assert model.result_.objective == pytest.approx(optimum, rel=1e-3)
+
+
+def test_dual_ascent_on_a_budget_may_close_its_gap_exactly(monkeypatch):
+    monkeypatch.setattr(routes, "_kinked_methods", lambda _: [partial(dual_ascent, budget=1e12)])
+    monkeypatch.setattr(ascent._Ascent, "iterate", gaps_that_round_to_0)
+    monkeypatch.setattr(ascent, "iteration_price", lambda _: 1e12 / 90)
+    solved(replace(Case.draw("quantile", "l2", "strength", 5, (90, 8)), strength=1e3))
+
+
+def gaps_that_round_to_0(self, rng, wanted, iterate=ascent._Ascent.iterate):
+    iterate(self, rng, wanted)
+    self.calls = getattr(self, "calls", 0) + 1
+    return 1e9 * (self.calls < 6)
 
 
 @pytest.mark.parametrize("regularizer", [None, "l2", "l1"])

@@ -32,9 +32,7 @@ def dual_ascent(
         gaps.append(gap := ascent.iterate(rng, wanted))
         last = len(gaps) >= (controls.max_iter or MAX_ITERATIONS)
         if len(gaps) >= max(affordable / 16, 6) and affordable < np.inf:
-            half = len(gaps) // 2
-            rate = np.log(min(gaps[:-half]) / min(gaps)) / half
-            last |= len(gaps) >= affordable or not np.log(gap / wanted) <= 2 * affordable * rate
+            last |= len(gaps) >= affordable or not _would_close(gaps, wanted, 2 * affordable)
         theta = ascent.theta()
         if last or gap <= wanted:
             outcome = prove(NAME, problem, theta, ascent.dual.copy(), trace)
@@ -44,6 +42,15 @@ def dual_ascent(
                 return best
         else:
             trace.add(ascent.loss, ascent.loss + problem.penalty.value([theta[:-1]]))
+
+
+def _would_close(gaps: list[float], wanted: float, n_iterations: float) -> bool:
+    """Whether the gap, falling as it lately has, gets down to `wanted` in so many iterations."""
+    if min(gaps) <= 0:  # by rounding
+        return gaps[-1] <= wanted
+    half = len(gaps) // 2
+    fall = min(gaps) / min(gaps[:-half])
+    return bool(gaps[-1] * fall ** (n_iterations / half) <= wanted)
 
 
 def iteration_price(problem: Problem) -> float:
