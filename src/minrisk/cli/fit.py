@@ -85,6 +85,9 @@ def fit(
     reference: Annotated[
         Columns, repeated("The level that others are compared with, as in arm=placebo.")
     ] = None,
+    holidays: Annotated[
+        str | None, taking("COUNTRY", "Mark the public holidays among dates, as in US or DE-BY.")
+    ] = None,
     weight: options.Weight = None,
     exposure: options.Exposure = None,
     offset: options.Offset = None,
@@ -101,7 +104,7 @@ def fit(
         taking("SIZE", "A share or number of rows to score on, or 0. 0.2 by default.", min=0),
     ] = None,
     folds: Annotated[
-        int | None, taking("N", "Score on all rows, by cross-validation.", min=2)
+        int | None, taking("N", "Cross-validate or, with --time, back-test in N windows.", min=2)
     ] = None,
     test: Annotated[
         Path | None, taking("FILE", "Score on this table, which is never trained on.")
@@ -142,7 +145,8 @@ def fit(
 ) -> None:
     """Score a model on held-out rows, refit it on all rows, and save it."""
     given = {name: at for name, at in locals().items() if name not in ("as_json", "reading")}
-    if sum(way is not None for way in (holdout, folds, test)) > 1:
+    is_back_test = time is not None and folds is not None and holdout != 0
+    if sum(way is not None for way in (None if is_back_test else holdout, folds, test)) > 1:
         raise BadParameter("Give only one of --holdout, --folds and --test.")
     if group is not None and time is not None:
         raise BadParameter("Give only one of --group and --time.")

@@ -43,8 +43,6 @@ def in_folds(
 ) -> Callable[[int], Parted]:
     """Gives each fold by its number. Every row is held out in one."""
     part, noun = data.whole, "groups" if data.has_groups else "rows"
-    if part and part.time is not None:
-        raise ValueError("Folds would learn from later rows. With a time, hold out the latest.")
     keys = data.first_groups() if data.has_groups and not part else None
     groups = part.groups if part else keys
     units = data.count() if groups is None else len(np.unique(groups))
@@ -61,6 +59,30 @@ def in_folds(
         order = order[np.argsort(numbers[order], kind="stable")]
     own = (np.argsort(order) % folds)[slice(None) if groups is None else groups]
     return lambda k: (data.take(np.flatnonzero(own != k)), data.take(np.flatnonzero(own == k)))
+
+
+def in_windows(data: Dataset, folds: int, holdout: float) -> Callable[[int], Parted]:
+    """A back-test: each of the last windows of `holdout` rows, after all the rows before it.
+
+    A share is lowered until the windows lie in the later half. Rows of one moment stay together.
+    """
+    assert data.whole is not None
+    time, count = data.whole.time, data.count()
+    assert time is not None
+    if not (isinstance(folds, Integral) and folds >= 2):
+        raise ValueError(f"folds must be a number from 2 on, not {folds!r}.")
+    size: float = _rows_to_hold_out(holdout, count)
+    size = min(size, count / 2 / folds) if holdout < 1 else size
+    firsts, ordered = count - np.round(size * np.arange(folds, 0, -1)).astype(int), np.sort(time)
+    starts = ordered[np.clip(firsts, 0, count - 1)]
+    if len(np.unique([ordered[0], *starts])) <= folds:
+        raise ValueError(
+            f"{counted(count, 'row')} at {counted(len(np.unique(time)), 'time')} cannot give "
+            f"{folds} windows of {counted(max(round(size), 1), 'row')}, each later than the last, "
+            "after some rows to learn from."
+        )
+    own = starts.searchsorted(time, "right") - 1
+    return lambda k: (data.take(np.flatnonzero(own < k)), data.take(np.flatnonzero(own == k)))
 
 
 def set_aside(data: Dataset, share: float, fewest_groups: int = 1) -> tuple[Dataset, Dataset]:

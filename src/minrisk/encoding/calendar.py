@@ -1,4 +1,4 @@
-"""A date's month, weekday and hour, which join its trend as nominal columns."""
+"""What comes round again in a date: its month, weekday and hour, and its yearly waves."""
 
 from collections.abc import Iterator
 
@@ -19,6 +19,8 @@ FEWEST_TURNS = 1.5
 # With fewer distinct moments in each phase, the phases would do little more than name the rows.
 FEWEST_MOMENTS = 1.5
 ENOUGH_DAYS = 500
+# The shortest wave lasts a quarter of a year. With few dates, the months say all that they could.
+DAYS_PER_YEAR, HARMONICS, FEWEST_FOR_WAVES = 365.2425, 4, 50
 
 
 def telling_days(days: Array) -> Array:
@@ -43,6 +45,19 @@ def learn_calendar(name: str, days: Array, *, reference: bool) -> tuple[Column, 
             levels = tuple(labels[phase] for phase in seen)
             columns.append(Column(f"{name} {cycle}", "nominal", levels=levels, reference=reference))
     return tuple(columns)
+
+
+def harmonics_for(days: Array) -> int:
+    """How many yearly waves some `telling_days` can set. Monthly figures have just their months."""
+    if len(days) < FEWEST_FOR_WAVES or np.diff(days).min() >= 28:
+        return 0
+    return HARMONICS * bool(np.ptp(days) >= FEWEST_TURNS * CYCLES["month"][0])
+
+
+def wave_angles(harmonics: int) -> tuple[Array, Array]:
+    """Each term is `sin(day · speed + phase)`: a sine and then a cosine for each harmonic."""
+    speeds = 2 * np.pi / DAYS_PER_YEAR * np.arange(1, harmonics + 1).repeat(2)
+    return speeds, np.tile([0, np.pi / 2], harmonics)
 
 
 def calendar_values(column: Column, days: Array) -> Iterator[tuple[Column, list[str], Array]]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from minrisk.encoding.holidays import Holidays
 from minrisk.encoding.splines import Spline
 
 Kind: TypeAlias = Literal[
@@ -32,7 +33,8 @@ class Column:
     training it ran from `low` to `high`. A nominal or ordinal one becomes an indicator for each of
     its `levels`, less the first if it is the `reference`, and a text has its words as levels. The
     `rare` levels share one indicator. Another marks missing values, if training had any. Last
-    come the terms of a `spline`, and a date's `calendar` columns, which are nominal.
+    come the terms of a `spline`, and for a date the sines and cosines of so many yearly
+    `harmonics`, the terms of any `holidays`, and the `calendar` columns, which are nominal.
 
     Dates are on the clock of a named `zone`. If that is "", each is on its own, and `offsets` has
     the pairs of a month and minutes ahead of UTC that training saw. The defaults of the fields
@@ -62,6 +64,8 @@ class Column:
     by_value: bool = False
     # If the dates were quarters, the month with which their year ends.
     year_end: int | None = None
+    harmonics: int | None = None
+    holidays: Holidays | None = None
 
     @property
     def is_fiscal(self) -> bool:
@@ -86,7 +90,16 @@ class Column:
             names.append(f"{self.name} is missing")
         if self.spline:
             names += [f"{self.name} spline {term + 1}" for term in range(self.spline.terms)]
-        return names + [name for part in self.calendar for name in part.outputs]
+        return names + self.seasonal
+
+    @property
+    def seasonal(self) -> list[str]:
+        """The last of a date's `outputs`, which come round again."""
+        turns = range(1, (self.harmonics or 0) + 1)
+        terms = [f"yearly {wave} {turn}" for turn in turns for wave in ("sine", "cosine")]
+        terms += self.holidays.terms if self.holidays else ()
+        parts = (name for part in self.calendar for name in part.outputs)
+        return [*(f"{self.name} {term}" for term in terms), *parts]
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,4 +19,5 @@ def detail(column: Column) -> str:
     span = f"{shown_value(column, column.low)} to {shown_value(column, column.high)}"
     shape = ["a spline"] if column.spline else ["trend"] * (column.kind == "date")
     parts = [*shape, *map(cycle_of, column.calendar)]
+    parts += ["yearly cycle"] * bool(column.harmonics) + ["holidays"] * bool(column.holidays)
     return f"{span}, as {', '.join(parts)}" if parts else span

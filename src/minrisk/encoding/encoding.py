@@ -158,8 +158,8 @@ class Encoding:
         """Marks the encoded columns that rise with an input, and any that a spline repeats."""
         (j,), features = self.inputs.find([wanted]), self.features
         column, interacts = self.described[j], any(j in pair for pair in self.interactions)
-        if column.kind not in (*NUMERIC, "ordinal") or column.calendar or interacts:
-            fault = "has a calendar" if column.calendar else f"is {column.kind}"
+        if column.kind not in (*NUMERIC, "ordinal") or column.seasonal or interacts:
+            fault = "has a calendar" if column.seasonal else f"is {column.kind}"
             raise ValueError(
                 f"Column {column.name!r} {'is in an interaction' if interacts else fault}, so its "
                 "effect has no one direction. Monotone takes real and ordinal columns that stand "

@@ -10,7 +10,7 @@ from scipy import sparse
 from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.design.coded import CodedMatrix
 from minrisk.encoding import categorical, numeric
-from minrisk.encoding.calendar import calendar_values
+from minrisk.encoding.calendar import calendar_values, wave_angles
 from minrisk.encoding.clocks import days_as_trained
 from minrisk.encoding.column_arrays import ColumnArrays
 from minrisk.encoding.columns import CATEGORICAL, Column, Kind
@@ -76,7 +76,7 @@ def encode(
     slots, firsts = iter(codes.T), np.cumsum(widths) - widths
     for j, column in sorted(columns.others.items()):
         own = out[:, starts[j] : ends[j]]
-        if column.calendar or column.spline:
+        if column.spline or column.kind == "date":
             _write_derived(column, values[:, columns.numeric.searchsorted(j)], own, surprises)
         elif column.kind == "text":
             blocks[j] = bag_of_words(column, *factorize(table, places[j]), dtype)
@@ -154,10 +154,17 @@ def _read_answers(column: Column, labels: list[str], codes: Array, surprises: Su
 
 
 def _write_derived(column: Column, values: Array, out: Array, surprises: Surprises) -> None:
-    """A spline's terms, and a date's calendar."""
+    """A spline's terms, and a date's seasonal ones."""
     known, start = ~np.isnan(values), 1 + column.has_missing
     if column.spline:
         out[:, start : (start := start + column.spline.terms)] = column.spline(values)
+    if column.harmonics:
+        speeds, phases = wave_angles(column.harmonics)
+        waves = np.sin(values[known, None] * speeds + phases)
+        out[known, start : (start := start + len(speeds))] = waves
+    if holidays := column.holidays:
+        surprises.note(column, "holidays", holidays.lacks(values))
+        out[:, start : (start := start + len(holidays.terms))] = holidays(values)
     positions = np.full(len(values), categorical.MISSING)
     for part, labels, codes in calendar_values(column, values[known]):
         positions[known] = categorical.locate_levels(part, labels, codes, surprises)

@@ -10,10 +10,11 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding import categorical, guessing, numeric
-from minrisk.encoding.calendar import learn_calendar
+from minrisk.encoding.calendar import harmonics_for, learn_calendar
 from minrisk.encoding.column_arrays import ColumnArrays
 from minrisk.encoding.columns import LEFT_OUT, NUMERIC, Column, Kind, SparseColumns
 from minrisk.encoding.encoding import Encoding
+from minrisk.encoding.holidays import Holidays
 from minrisk.encoding.interactions import find_pairs
 from minrisk.encoding.matching import Inputs, find_columns
 from minrisk.encoding.matrix import read_as_trained
@@ -51,6 +52,8 @@ class EncoderOptions:
     calendar: bool = True
     interactions: Sequence[tuple[Any, Any]] | None = None
     reference: Mapping[Any, Any] | None = None
+    yearly: bool | None = None
+    holidays: str | None = None
 
     def learn(self, table: Table, weights: Array) -> Encoding:
         """From the rows of positive weight."""
@@ -99,12 +102,13 @@ class EncoderOptions:
             require_number(self, name, at_least=1, whole=True, owner_name="TableEncoder")
         require_number(self, "knots", at_least=3, at_most=20, whole=True, owner_name="TableEncoder")
         require_choice(self, "calendar", (True, False), "TableEncoder")
+        require_choice(self, "yearly", (None, True, False), "TableEncoder")
         require_choice(self, "scale", (True, False, "shared"), "TableEncoder")
         if not is_sparse(table):
             names = Inputs.of(table).labels
             return Tally.of(table, names, weights, self._stated_kinds(names)[0])
         roles = self.real, self.nominal, list(self.ordinal or ()), self.text, self.drop
-        has_terms = self.wants_splines or self.interactions or self.reference
+        has_terms = self.wants_splines or self.interactions or self.reference or self.holidays
         if any(role is not None and np.size(role) for role in roles) or has_terms:
             raise ValueError("A sparse matrix is used as it is: its columns cannot take roles.")
         return None
@@ -180,16 +184,25 @@ class EncoderOptions:
         columns = numeric.learn_numeric(*known, center=self.center, scale=self.scale)
         for j in {*tally.in_seconds, *tally.days} - others.keys():
             others[j] = options.get(j, self)._with_conventions(columns[j], tally, j)
+        if self.holidays is not None and not any(one.holidays for one in others.values()):
+            raise ValueError(
+                f"{option('holidays', self.holidays)} needs a column of dates, and there is none."
+            )
         return replace(columns, others=others)
 
     def _with_conventions(self, column: Column, tally: Tally, j: int) -> Column:
         if j in tally.in_seconds:
             return replace(column, kind="real", in_seconds=True)
-        parts = learn_calendar(column.name, tally.days[j], reference=self.drop_reference)
-        calendar = parts if self.calendar else ()
-        return tally.clocks[j].given_to(
-            replace(column, kind="date", in_seconds=None, calendar=calendar)
-        )
+        days, column = tally.days[j], replace(column, kind="date", in_seconds=None)
+        if self.calendar:
+            parts = learn_calendar(column.name, days, reference=self.drop_reference)
+            column = replace(column, calendar=parts)
+        if self.yearly or (self.yearly is None and self.calendar and self.holidays):
+            column = replace(column, harmonics=harmonics_for(days) or None)
+        if self.holidays is not None:
+            found = Holidays.learn(self.holidays, *days[[0, -1]], general=not self.drop_reference)
+            column = replace(column, holidays=found)
+        return tally.clocks[j].given_to(column)
 
     def _learn_labels(self, tally: Tally, j: int, kind: Kind, order: list[Any]) -> Column:
         name, labels, reference = tally.names[j], tally.labels_of(j), self.drop_reference

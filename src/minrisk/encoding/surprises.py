@@ -28,6 +28,8 @@ CHANGES = {
     "be of the same fiscal year. If they are not, give their first days.",
     "year": "has quarters in {rows} whose year ends in another month than training's was taken "
     "to. Each stands for its own first day.",
+    "holidays": "lies beyond the years whose holidays the model knows in {rows}. None of those "
+    "counts as a holiday.",
     "rounded": "is float32 in {rows}, which cannot tell its codes apart. Store them as integers.",
     "seconds": "has durations or times of day in {rows}, and had plain numbers in training. They "
     "are read as seconds.",

@@ -58,6 +58,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         They lose their first levels, so that all terms are identified.
     reference : dict, optional
         Maps a nominal column to the level that its others are compared with, and that is left out.
+    yearly : bool, optional
+        Whether dates that span a year and a half also get a smooth yearly cycle. By default they
+        do with `holidays`, and in a model whose regularizer is "auto".
+    holidays : str, optional
+        A country or region, such as "US" or "DE-BY". Each date column gets indicators of its
+        public holidays, and of the working days around them.
 
     Attributes
     ----------
@@ -75,6 +81,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     # For an encoder that was pickled by a release without these arguments.
     interactions: Sequence[tuple[Any, Any]] | None = None
     reference: Mapping[Any, Any] | None = None
+    yearly: bool | None = None
+    holidays: str | None = None
 
     def __init__(
         self,
@@ -94,6 +102,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         calendar: bool = True,
         interactions: Sequence[tuple[Any, Any]] | None = None,
         reference: Mapping[Any, Any] | None = None,
+        yearly: bool | None = None,
+        holidays: str | None = None,
     ) -> None:
         self.real = real
         self.nominal = nominal
@@ -110,6 +120,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.calendar = calendar
         self.interactions = interactions
         self.reference = reference
+        self.yearly = yearly
+        self.holidays = holidays
 
     @classmethod
     def from_encoding(cls, encoding: Encoding) -> Any:

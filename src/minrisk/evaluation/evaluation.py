@@ -120,5 +120,7 @@ class Evaluation(Scorecard):
         if self.split == "groups" and groups is not None:
             return f"{rows} of {counted(len(set(groups)), 'held-out group')}{folds}"
         if self.split == "time":
-            return f"the last {rows}"
+            return f"the last {rows}" + f", in a back-test of {self.folds} windows" * bool(
+                self.folds
+            )
         return counted(count, "test row" if self.split == "test" else "held-out row") + folds

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from minrisk.arrays import Array
 from minrisk.data import Dataset, Part
 from minrisk.data.lazy import is_lazy
 from minrisk.data.part import is_name, with_columns_taken
-from minrisk.data.splits import Parted, hold_out, in_folds
+from minrisk.data.splits import Parted, hold_out, in_folds, in_windows
 from minrisk.errors import SurpriseWarning, counted
 from minrisk.evaluation.choosing import Announcer, Choice, announcer, choose
 from minrisk.evaluation.evaluation import Evaluation, Trial
@@ -58,6 +59,8 @@ def evaluate(
         The share of the rows to hold out, or their number. By default they are taken at random.
     folds : int, optional
         Hold out every row once, in this many folds. On a small table, the scores are then surer.
+        With a `time` it is a back-test: each of the last windows of `holdout` rows is predicted
+        from all rows before it. A share is lowered until the windows lie in the later half.
     groups, time : str or array-like of shape (n_rows,), optional
         A column's name, or a value for each row. Whole groups are held out, or the latest rows,
         and all validation within the fit does the same. The groups' column is not an input.
@@ -111,7 +114,9 @@ def evaluate(
 
     with teamwork(first.n_jobs) as team:
         data = whole.in_fixed_order(team).counted()
-        if folds is not None:
+        if folds is not None and time is not None:
+            found = run.in_folds(data, in_windows(data, folds, holdout), folds)
+        elif folds is not None:
             found = run.in_folds(data, in_folds(data, folds, strata, random_state), folds)
         elif tested is not None:
             if (tested := tested.in_fixed_order(team)).has_groups:
@@ -220,8 +225,15 @@ class _Run:
                 replace(rows, keys=None if rows.groups is None else rows.groups * count + k)
             )
             trial = trial or Trial.of(own, parted)
-        sample = data.whole or Part.joined(parts, has_groups=data.has_groups)
-        order = np.argsort(np.concatenate([p.rows for p in parts])) if data.whole else slice(None)
+        order: Array | slice = slice(None)
+        if whole := data.whole:
+            order = np.argsort(positions := np.concatenate([part.positions for part in parts]))
+            is_all = len(positions) == whole.count
+            sample = (
+                whole if is_all else whole.take(np.flatnonzero(np.isin(whole.positions, positions)))
+            )
+        else:
+            sample = Part.joined(parts, has_groups=data.has_groups)
         pooled = replace(Outcomes.joined(outcomes, order), truth=model.target.truth(sample))
         return Scorecard.of(model, sample, pooled, sample, self.coverage), choice, trial, {}
 

@@ -76,6 +76,8 @@ class Setup:
         elif options := pieces.resolve_encoder(
             spec, hypothesis, regularized=regularized, images=images
         ):
+            if options.yearly is None and options.calendar and spec.names("regularizer", "auto"):
+                options = replace(options, yearly=True)
             # A blend tells pooled levels apart by their statistics.
             with silenced(PooledWarning) if blends(spec, task) else nullcontext():
                 encoding = task.learn_encoding(options, team)

@@ -148,7 +148,7 @@ def column_effect(model: Fitted, X: Any, column: str | int) -> Effect:
     with silenced():
         rows, donors = (model.encode(table.take(some)) for some in (background, examples))
     marked = encoding.features.sources == j
-    cycles = sum(len(part.outputs) for part in columns[j].calendar)
+    cycles = len(columns[j].seasonal)
     width = len(columns[j].outputs)
     marked[np.flatnonzero(marked)[width - cycles : width]] = False
     settings = (_swapped(rows, donors[[k] * len(background)], marked) for k in range(len(values)))

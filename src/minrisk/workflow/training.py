@@ -146,6 +146,7 @@ def fit_file(
     splines: Names = None,
     interactions: Sequence[tuple[str, str]] | None = None,
     reference: Mapping[str, Any] | None = None,
+    holidays: str | None = None,
     weight: str | None = None,
     exposure: str | None = None,
     offset: str | None = None,
@@ -189,7 +190,7 @@ def fit_file(
         As in `Classifier`.
     drop, nominal, real, date, text : str or list of str, optional
         Columns to leave out, or to read as categories, numbers, dates or bags of words.
-    ordinal, splines, interactions, reference, max_levels, max_words : optional
+    ordinal, splines, interactions, reference, holidays, max_levels, max_words : optional
         As in `TableEncoder`.
     weight, exposure, offset : str, optional
         Columns that hold what `fit` takes as `sample_weight`, `exposure` and `offset`. They are no
@@ -197,7 +198,8 @@ def fit_file(
     holdout : float or int, default=0.2
         The share or number of rows to score on. 0 skips the scoring.
     folds : int, optional
-        Score on all rows instead, by cross-validation.
+        Score on all rows instead, by cross-validation. With a `time`, back-test in this many
+        windows of `holdout` rows.
     test : str or path, optional
         Score on this table instead, which is never trained on.
     group, time : str, optional
@@ -242,7 +244,7 @@ def fit_file(
     columns = {"targets": target, "drop": drop, "nominal": nominal, "real": real, "date": date}
     columns |= {"text": text, "splines": splines}
     encoder = _given(ordinal=dict(ordinal or {}), max_levels=max_levels, max_words=max_words)
-    encoder |= _given(interactions=interactions, reference=reference)
+    encoder |= _given(interactions=interactions, reference=reference, holidays=holidays)
     extras = _given(sample_weight=weight, exposure=exposure, offset=offset)
     roles = Roles({k: listed(names) for k, names in columns.items()}, encoder, group, time, extras)
     wanted = _given(report=report, predictions=predictions, coefficients=coefficients)

@@ -11,6 +11,7 @@ from typing import Any
 
 from minrisk.encoding import EncoderOptions, Encoding
 from minrisk.encoding.columns import Column, SparseColumns
+from minrisk.encoding.holidays import Holidays
 from minrisk.encoding.matching import Inputs
 from minrisk.encoding.splines import Spline
 from minrisk.hypotheses import MLP, Expansion, Linear, Parameters, TableNetwork, Trend
@@ -65,12 +66,12 @@ RECORDS = {
     "encoder": _record(
         EncoderOptions,
         "real nominal ordinal text drop splines knots scale center drop_reference max_levels "
-        "max_words calendar interactions reference",
+        "max_words calendar interactions reference yearly holidays",
     ),
     "column": _record(
         Column,
         "name kind center scale levels calendar spline zone offsets in_seconds order by_value "
-        "year_end",
+        "year_end harmonics holidays",
         "levels pooled_levels calendar offsets order",
         fill_value="fill",
         minimum="low",
@@ -79,6 +80,7 @@ RECORDS = {
         drops_reference="reference",
         marks_missing="has_missing",
     ),
+    "holidays": _record(Holidays, "terms days places first last", "terms days places"),
     "sparse_columns": _record(SparseColumns, "", count="width"),
     "spline": _record(Spline, "knots", "knots terms", terms="mix"),
     "quantities": _record(Quantities, "loss names shape has_exposure has_offset", "shape"),
