@@ -19,6 +19,10 @@ _NAMES_BY_MODULE = {
     "targets": ["Threshold"],
     "inspection.coefficients": ["coefficient_table", "laplace_posterior"],
     "inspection.effects": ["column_effect", "column_importance"],
+    "inspection.drift": ["drift"],
+    "inspection.contributions": ["contributions"],
+    "workflow.describing": ["describe"],
+    "workflow.watching": ["drift_file"],
     "evaluation": ["evaluate", "score_model"],
     "hypotheses": ["MLP", "Hypothesis", "Linear", "Parameters"],
     "io.export": ["to_onnx"],
@@ -57,6 +61,8 @@ if TYPE_CHECKING:
     from minrisk.hypotheses import Parameters as Parameters
     from minrisk.inspection.coefficients import coefficient_table as coefficient_table
     from minrisk.inspection.coefficients import laplace_posterior as laplace_posterior
+    from minrisk.inspection.contributions import contributions as contributions
+    from minrisk.inspection.drift import drift as drift
     from minrisk.inspection.effects import column_effect as column_effect
     from minrisk.inspection.effects import column_importance as column_importance
     from minrisk.inspection.landscape import hessian_eigenvalues as hessian_eigenvalues
@@ -94,10 +100,12 @@ if TYPE_CHECKING:
     from minrisk.solvers import Adam as Adam
     from minrisk.solvers import EarlyStopping as EarlyStopping
     from minrisk.targets import Threshold as Threshold
+    from minrisk.workflow.describing import describe as describe
     from minrisk.workflow.exporting import export_file as export_file
     from minrisk.workflow.predicting import predict_file as predict_file
     from minrisk.workflow.scoring import evaluate_file as evaluate_file
     from minrisk.workflow.training import fit_file as fit_file
+    from minrisk.workflow.watching import drift_file as drift_file
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,7 @@
 """The errors and warnings that are particular to minrisk."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 
 # Whether messages name options as flags, and not as Python arguments.
@@ -87,3 +87,9 @@ def _quoted(word: str) -> str:
     """For a shell, and so that a word's own marks are not taken for the sentence's."""
     quoted = shlex.quote(word)
     return f"'{word}'" if quoted == word and (word.endswith(".") or "," in word) else quoted
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """A table as text. Each row is on an indented line, which starts with a line break."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "".join("\n  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

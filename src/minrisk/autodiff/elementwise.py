@@ -77,7 +77,17 @@ MAXIMUM = Elementwise(
 RELU = Elementwise("relu", lambda x: np.maximum(x, 0.0), lambda g, out, x: GATE(g, out))
 SIGMOID = Elementwise("sigmoid", expit, lambda g, out, x: g * (out * (1 - out)))
 TANH = Elementwise("tanh", np.tanh, lambda g, out, x: g * (1 - out * out))
-SILU = Elementwise("silu", lambda x: x * expit(x), lambda g, out, x: SILU_SLOPE(g, x))
+
+
+def _silu(x: Array) -> Array:
+    """NumPy's exponential is several times faster than SciPy's sigmoid."""
+    with np.errstate(over="ignore"):
+        divisor = np.exp(-x)
+    divisor += 1
+    return np.asarray(x / divisor)
+
+
+SILU = Elementwise("silu", _silu, lambda g, out, x: SILU_SLOPE(g, x))
 # `g` times the slope of SiLU at `x`. As one operation, it takes one pass.
 SILU_SLOPE: Elementwise = Elementwise(
     "silu_slope",

@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 
 from minrisk import __version__
+from minrisk.cli.describe import describe
+from minrisk.cli.drift import drift
 from minrisk.cli.evaluate import evaluate
 from minrisk.cli.export import export
 from minrisk.cli.fit import fit
@@ -22,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (fit, predict, evaluate, export):
+for command in (fit, predict, evaluate, drift, describe, export):
     app.command()(command)
 
 

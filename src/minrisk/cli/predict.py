@@ -28,15 +28,22 @@ def predict(
     weight: Annotated[
         str | None, taking("COLUMN", "Is no input, and changes no prediction.")
     ] = None,
+    reasons: Annotated[
+        int | None, taking("N", "Name the columns that speak most for each prediction.", min=1)
+    ] = None,
+    background: Annotated[
+        Path | None, taking("FILE", "Rows for the reasons to compare with, if not training's.")
+    ] = None,
     scheduler: options.Scheduler = None,
     output: Annotated[
         Path | None,
-        taking("FILE", "CSV, or FILE.parquet. The default is standard output.", "--output", "-o"),
+        taking("FILE", "CSV, .xlsx or .parquet. The default is standard output.", "--output", "-o"),
     ] = None,
 ) -> None:
     """Write a row of predictions for each row of a table, in order."""
     given: dict[str, Any] = {"ids": ids or (), "interval": interval, "scheduler": scheduler}
     given |= {"exposure": _or_number(exposure), "offset": _or_number(offset), "weight": weight}
+    given |= {"reasons": reasons, "background": background}
     with plain_errors():
         mr.predict_file(model_file, file, output or "-", **given, **reading)
 

@@ -11,6 +11,7 @@ from minrisk.arrays import Array
 from minrisk.encoding import Table, as_table
 from minrisk.encoding.matching import by_name, find_columns
 from minrisk.encoding.matrix import read_numeric
+from minrisk.encoding.records import are_records
 from minrisk.encoding.table import with_none
 from minrisk.errors import counted, listing, rows_named
 from minrisk.warning import in_turn, warn
@@ -154,9 +155,17 @@ def has_column(X: Any, name: str) -> bool:
     """X may be lazy."""
     if hasattr(type(X), "collect_schema"):
         names = X.collect_schema().names()
+    elif are_records(X):
+        names = as_table(X).names or ()
     else:
         names = nw.from_native(X).columns if is_frame(X) else getattr(X, "columns", ())
     return by_name(list(map(str, names)))(name) >= 0
+
+
+@in_turn
+def with_empty_columns(frame: Any, names: list[str]) -> Any:
+    gaps = {name: nw.lit(None, nw.Float64) for name in names}
+    return nw.from_native(frame, eager_only=True).with_columns(**gaps).to_native()
 
 
 def declared_order(y: Any) -> list[Any] | None:

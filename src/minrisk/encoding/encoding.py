@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minrisk.arrays import Array, Matrix, beside
+from minrisk.arrays import Array, Matrix, as_dense, beside
 from minrisk.encoding.categorical import number_levels
 from minrisk.encoding.column_arrays import ColumnArrays
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, SparseColumns
 from minrisk.encoding.interactions import Products
 from minrisk.encoding.matching import Inputs, find_columns
-from minrisk.encoding.matrix import encode
+from minrisk.encoding.matrix import encode, read_numeric_as_trained
+from minrisk.encoding.records import MOST_COLUMNS, RecordEncoder
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import Table, is_sparse
-from minrisk.encoding.values import factorize, finite_numbers
+from minrisk.encoding.values import factorize, finite_numbers, read_numbers
 from minrisk.encoding.wrapping import as_table
 
 if TYPE_CHECKING:
@@ -87,6 +88,36 @@ class Encoding:
         surprises.report()
         matrix = self.products.appended(matrix, compact=compact) if self.products else matrix
         return beside(matrix, self.level_numbers(table)) if self.numbered else matrix
+
+    def of_records(
+        self, X: Any, spare: Callable[[], Sequence[str]], *, scaled: bool
+    ) -> Matrix | None:
+        """The `matrix` of a few rows as dicts, if there is nothing unusual in them."""
+        if (
+            self._is_plain
+            or self.numbered
+            or not self.inputs.names
+            or self.inputs.count > MOST_COLUMNS
+        ):
+            return None
+        if scaled not in self._record_encoders:
+            self._record_encoders[scaled] = RecordEncoder(self._arrays, scaled=scaled)
+        matrix = self._record_encoders[scaled](X, spare)
+        if matrix is None or not self.products:
+            return matrix
+        return self.products.appended(matrix, compact=False)
+
+    def numbers(self, table: Table) -> Array:
+        """The numeric input columns, with NaN for a gap, and dates in days."""
+        places = self.locate(table)
+        if self._is_plain:
+            return as_dense(read_numbers(table, places))
+        return read_numeric_as_trained(self._arrays, places, table, Surprises())
+
+    def column(self, position: int) -> Column:
+        """One of those that are `described`, without making the others."""
+        column: Column = (self.described if self._is_plain else self._arrays)[position]
+        return column
 
     def level_numbers(self, table: Table) -> Array:
         places, numbers = self.locate(table), []
@@ -225,6 +256,13 @@ class Encoding:
             )
             is_real[own] = is_real[first] | is_real[second]
         return Features(sources, centers, scales, is_real, is_gap)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_record_encoders"}
+
+    @cached_property
+    def _record_encoders(self) -> dict[bool, RecordEncoder]:
+        return {}
 
     @cached_property
     def _arrays(self) -> ColumnArrays:

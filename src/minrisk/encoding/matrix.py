@@ -51,7 +51,7 @@ def encode(
     zeros, and one that would equal the table may be the table's own. If `coded`, it is a
     `CodedMatrix` where that pays.
     """
-    values = _read_numeric(columns, places, table, surprises)
+    values = read_numeric_as_trained(columns, places, table, surprises)
     count, widths, width = table.shape[0], columns.widths, int(columns.widths.sum())
     is_as_given = not (scaled or columns.others) and values.shape[1] == width
     is_as_given &= compact and values.dtype == dtype and values.flags.c_contiguous
@@ -77,7 +77,7 @@ def encode(
     for j, column in sorted(columns.others.items()):
         own = out[:, starts[j] : ends[j]]
         if column.spline or column.kind == "date":
-            _write_derived(column, values[:, columns.numeric.searchsorted(j)], own, surprises)
+            write_derived(column, values[:, columns.numeric.searchsorted(j)], own, surprises)
         elif column.kind == "text":
             blocks[j] = bag_of_words(column, *factorize(table, places[j]), dtype)
         elif column.kind in CATEGORICAL:
@@ -120,7 +120,7 @@ def read_as_trained(table: Table, column: Column, place: int, surprises: Surpris
     return values
 
 
-def _read_numeric(
+def read_numeric_as_trained(
     columns: ColumnArrays, places: Sequence[int], table: Table, surprises: Surprises
 ) -> Array:
     numeric = columns.numeric
@@ -153,7 +153,7 @@ def _read_answers(column: Column, labels: list[str], codes: Array, surprises: Su
     return np.asarray(values[codes])
 
 
-def _write_derived(column: Column, values: Array, out: Array, surprises: Surprises) -> None:
+def write_derived(column: Column, values: Array, out: Array, surprises: Surprises) -> None:
     """A spline's terms, and a date's seasonal ones."""
     known, start = ~np.isnan(values), 1 + column.has_missing
     if column.spline:

@@ -8,11 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from minrisk.arrays import Array
 from minrisk.encoding.columns import NUMERIC, Column
 from minrisk.errors import SurpriseWarning, counted
 from minrisk.warning import warn
+
+if TYPE_CHECKING:
+    from minrisk.encoding.shifts import Shifts
 
 SHOWN, REMEMBERED_VALUES = 5, 1000
 _GATHERING: ContextVar[Surprises | None] = ContextVar("gathering", default=None)
@@ -46,6 +50,7 @@ class Surprises:
     far: Counter[Column] = field(default_factory=Counter)
     unseen: dict[Column, Counter[str | None]] = field(default_factory=lambda: defaultdict(Counter))
     changes: Counter[tuple[Column, str]] = field(default_factory=Counter)
+    shifts: Shifts | None = None
 
     def note(self, column: Column, change: str, marked: Array) -> None:
         """Count the rows that show one of the `CHANGES`."""
@@ -61,6 +66,8 @@ class Surprises:
         total.gaps.update(self.gaps)
         total.far.update(self.far)
         total.changes.update(self.changes)
+        if self.shifts:
+            total.shifts = total.shifts + self.shifts if total.shifts else self.shifts
         for column, values in self.unseen.items():
             known = total.unseen[column]
             for value, rows in values.most_common():
@@ -95,6 +102,8 @@ class Surprises:
             if len(self.far) > SHOWN:
                 shown += f" and {counted(len(self.far) - SHOWN, 'more column')}"
             yield f"Some values lie far outside the training range, in {shown}."
+        if self.shifts:
+            yield from self.shifts.notices()
 
 
 @contextmanager

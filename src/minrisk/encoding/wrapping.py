@@ -8,13 +8,14 @@ from scipy import sparse
 
 from minrisk.encoding.entries import entry_columns, to_matrix
 from minrisk.encoding.frames import FrameTable, PandasTable, PolarsTable
+from minrisk.encoding.records import are_records, as_frame
 from minrisk.encoding.table import MatrixTable, Table
 from minrisk.errors import listing
 from minrisk.warning import in_turn
 
 
 def as_table(X: Any, width: int | None = None) -> Table:
-    """Wrap a frame, array, list of rows or sparse matrix.
+    """Wrap a frame, array, list of rows, row as a dict, or sparse matrix.
 
     Lists of sparse entries do not say how many columns there are, so they take a model's `width`.
     """
@@ -22,7 +23,7 @@ def as_table(X: Any, width: int | None = None) -> Table:
         return X
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return MatrixTable(X)
-    return _checked_table(X, width)
+    return _checked_table(as_frame(X) if are_records(X) else X, width)
 
 
 @in_turn

@@ -8,6 +8,9 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.data import Dataset
+from minrisk.encoding.profile import Profile
+from minrisk.encoding.surprises import withheld
+from minrisk.encoding.table import is_sparse
 from minrisk.fitting import notices, resuming
 from minrisk.fitting.calibration import calibrated
 from minrisk.fitting.regularized import Fit
@@ -15,9 +18,10 @@ from minrisk.fitting.selection import fit_selected, used_inputs
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
 from minrisk.model import Model, Spec
+from minrisk.model.deferred import Deferred
 from minrisk.problem import Controls
 from minrisk.threads import teamwork
-from minrisk.warning import warn
+from minrisk.warning import silenced, warn
 
 
 def fit(
@@ -48,7 +52,13 @@ def fit(
             warn(doubt, ConvergenceWarning)
         # Fits on some of the rows could not repeat a descent that went on from earlier weights.
         is_repeatable = not one_epoch and (controls.start is None or setup.is_exact)
-        return calibrated(_model(setup, found), setup, found.unseen, fit if is_repeatable else None)
+        model = _model(setup, found)
+        # One batch of many may be nothing like the others.
+        seen = None if one_epoch else _profile(model, setup)
+        model = replace(
+            model, seen=seen or (start.seen if start and setup.encoding is start.encoding else None)
+        )
+        return calibrated(model, setup, found.unseen, fit if is_repeatable else None)
 
 
 @lru_cache
@@ -68,6 +78,19 @@ def controls_of(spec: Spec) -> Controls:
 
         seed = check_random_state(spec.random_state).randint(2**31 - 1)
     return Controls(spec.tol, spec.max_iter, int(seed), notices.reporter(spec.verbose))
+
+
+def _profile(model: Model, setup: Setup) -> Deferred[Profile] | None:
+    task, encoding, is_linear = setup.task, model.encoding, model.hypothesis.is_linear
+    if is_sparse(task.survey.heading) or not (task.data.whole or setup.sample):
+        return None
+    table = setup.sample.table if setup.sample else task.sample()
+
+    def work() -> Profile:
+        with silenced(), withheld():
+            return Profile.of(encoding, table, with_means=is_linear)
+
+    return Deferred(work, "a summary of its columns")
 
 
 def _model(setup: Setup, found: Fit) -> Model:

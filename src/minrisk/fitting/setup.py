@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from minrisk.arrays import Array, Matrix
+from minrisk.data import Part
 from minrisk.encoding import Encoding, Features, Table
 from minrisk.encoding.matching import Inputs
 from minrisk.encoding.truncation import PooledWarning
@@ -53,6 +54,8 @@ class Setup:
     # With an entry for each row of the first layer.
     features: Features
     recipe: Recipe | None
+    # Some of the rows, if they are streamed.
+    sample: Part | None = None
 
     @classmethod
     def of(cls, spec: Spec, task: Task, team: Team, earlier: Model | None = None) -> Setup:
@@ -71,6 +74,7 @@ class Setup:
             task.target.require_a_minimiser(task.survey)
         regularized = pieces.is_regularized(spec)
         images = any(piece.needs_one_scale for piece in regularizers)
+        sample = None
         if earlier:
             encoding = earlier.encoding
         elif options := pieces.resolve_encoder(
@@ -80,7 +84,7 @@ class Setup:
                 options = replace(options, yearly=True)
             # A blend tells pooled levels apart by their statistics.
             with silenced(PooledWarning) if blends(spec, task) else nullcontext():
-                encoding = task.learn_encoding(options, team)
+                encoding, sample = task.learn_encoding(options, team)
         else:
             encoding = Encoding(Inputs.of(task.survey.heading))
         for piece in regularizers:
@@ -114,7 +118,7 @@ class Setup:
             warn(f"Only the default network, 'mlp', takes an effort, so {given} is ignored.")
         columns, inputs = (_setting(some, encoding, task, problem) for some in (features, first))
         problem = restrained(problem, regularizers, columns, inputs, encoding)
-        return cls(spec, task, problem, regularizers, encoding, matrix_of, first, recipe)
+        return cls(spec, task, problem, regularizers, encoding, matrix_of, first, recipe, sample)
 
     @property
     def regularizer(self) -> Norm | None:

@@ -14,6 +14,7 @@ from minrisk.data import Dataset, Part
 from minrisk.design.rows import Rows
 from minrisk.design.streamed_rows import Slab, StreamedRows
 from minrisk.encoding import EncoderOptions, Encoding, Table
+from minrisk.encoding.profile import some_rows
 from minrisk.losses import Loss, resolve_loss
 from minrisk.losses.checks import check_formula
 from minrisk.losses.derived import completed
@@ -92,23 +93,34 @@ class Task:
         loss = completed(loss, y)
         return Shifted(loss) if rows.has_offsets else loss, estimate
 
-    def learn_encoding(self, options: EncoderOptions, team: Team) -> Encoding:
+    def learn_encoding(self, options: EncoderOptions, team: Team) -> tuple[Encoding, Part | None]:
+        """Of streamed rows it also gives a sample, which would otherwise take a pass of its own."""
         code = self._coder()
         if (whole := self.data.whole) is not None:
-            return options.learn(whole.table, code(whole).weights)
+            return options.learn(whole.table, code(whole).weights), None
+        total, width = self.survey.count, self.survey.heading.shape[1]
+        share = len(some_rows(total, width)) / total
 
         def count(part: Part) -> tuple[Any, ...]:
             weights = code(part).weights
-            tally = options.tally(part.table, weights) if weights.any() else None
-            return () if tally is None else (tally.bounded(),)
+            if (tally := options.tally(part.table, weights) if weights.any() else None) is None:
+                return ()
+            few = part.where(np.random.default_rng(part.position).random(part.count) < share)
+            return tally.bounded(), [few] if few else []
 
-        tallies = self.data.reduce(count, team)
-        encoding = options.conclude(self.survey.heading, next(iter(tallies), None))
+        tally, samples = self.data.reduce(count, team) or (None, [])
+        encoding = options.conclude(self.survey.heading, tally)
+        few = Part.joined(samples, has_groups=False) if samples else None
         if not options.wants_splines:
-            return encoding
+            return encoding, few
         sample = self.data.thinned(SPLINE_ROWS / self.survey.count).fetched()
         assert sample is not None
-        return options.with_splines(encoding, sample.table, code(sample).weights)
+        return options.with_splines(encoding, sample.table, code(sample).weights), few
+
+    def sample(self) -> Table:
+        """A copy of enough of the rows in memory to show how the columns are spread."""
+        rows, table = np.flatnonzero(self.coded.counted), self.part.table
+        return table.take(rows[some_rows(len(rows), table.shape[1])])
 
     def rows(self, matrix_of: Callable[[Table], Matrix], team: Team) -> Rows:
         """Those that count, encoded, with their weights in the objective."""

@@ -38,7 +38,9 @@ class Lookup:
     values: Array
 
     def __call__(self, numbers: Sequence[Array]) -> Array:
-        keys = paired([numbers[place] for place in self.places])
+        return self.at(paired([numbers[place] for place in self.places]))
+
+    def at(self, keys: Array) -> Array:
         found = self.keys.searchsorted(keys)
         is_known = self.keys[np.minimum(found, len(self.keys) - 1)] == keys
         return np.asarray(self.values[np.where(is_known, found, -1)])

@@ -1,4 +1,4 @@
-"""Writes a table a batch at a time, as CSV or Parquet."""
+"""Writes a table a batch at a time, as CSV, xlsx or Parquet."""
 
 import gzip
 import sys
@@ -10,11 +10,12 @@ from typing import IO, Any
 import polars as pl
 
 from minrisk.io.atomic import replacing
+from minrisk.io.workbook import write_workbook
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is just a number.
 FORMULA = r"^[\t\r\n]|^\s*[-=+@\uff0d\uff1d\uff0b\uff20]"
 NUMBER = r"^-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
-OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".json", ".onnx", ".minrisk", ".zip")
+OTHER_FORMATS = (".xlsm", ".xls", ".ods", ".json", ".onnx", ".minrisk", ".zip")
 
 
 def write_table(batches: Iterable[pl.DataFrame], path: Path) -> None:
@@ -29,6 +30,8 @@ def write_table(batches: Iterable[pl.DataFrame], path: Path) -> None:
     with replacing(path) as file:
         if suffix == ".parquet":
             _write_parquet(batches, file)
+        elif suffix == ".xlsx":
+            write_workbook(batches, file)
         elif suffix == ".gz":
             with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
                 _write_csv(batches, packed, separator)
@@ -38,7 +41,7 @@ def write_table(batches: Iterable[pl.DataFrame], path: Path) -> None:
 
 def check_suffix(path: Path) -> None:
     if path.suffix.lower() in OTHER_FORMATS:
-        raise ValueError(f"Cannot write {path}: the output is CSV, TSV or Parquet.")
+        raise ValueError(f"Cannot write {path}: the output is CSV, TSV, xlsx or Parquet.")
 
 
 def _write_csv(batches: Iterable[pl.DataFrame], file: Any, separator: str) -> None:

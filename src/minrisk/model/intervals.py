@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -74,33 +72,6 @@ class Intervals:
         return lower, upper
 
 
-class Deferred:
-    """Intervals take more work than many a fit, so they wait until they are asked for."""
-
-    def __init__(self, work: Callable[[], Intervals]) -> None:
-        self._state: Intervals | Callable[[], Intervals] = work
-
-    @property
-    def is_pending(self) -> bool:
-        return not isinstance(self._state, Intervals)
-
-    def resolve(self) -> Intervals:
-        state = self._state
-        self._state = state = state if isinstance(state, Intervals) else state()
-        return state
-
-    def for_storage(self) -> Intervals | None:
-        """What leaves the process has its intervals, and never the training rows."""
-        try:
-            return self.resolve()
-        except (ArithmeticError, ValueError) as error:
-            warn(f"The model is stored without intervals. {error}", UserWarning)
-            return None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _unchanged, (self.for_storage(),)
-
-
 def rows_needed(coverage: float) -> int:
     """With fewer, a new error would too often lie beyond all that were seen."""
     if not (isinstance(coverage, Real) and 0 < coverage < 1):
@@ -114,7 +85,3 @@ def columns_or_prediction(X: Matrix, predictions: Array, columns: Array) -> Arra
 
 def ramps(values: Array, lows: Array, highs: Array) -> Array:
     return np.asarray(np.clip((values - lows) / (highs - lows), 0.0, 1.0))
-
-
-def _unchanged(intervals: Intervals | None) -> Intervals | None:
-    return intervals

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from minrisk.arrays import Array, Matrix
 from minrisk.data import Dataset, Part
-from minrisk.data.columns import has_column, read_column
+from minrisk.data.columns import has_column, read_column, with_empty_columns
 from minrisk.data.pairing import mention_other_orders
 from minrisk.data.part import READERS
-from minrisk.encoding import Encoding, as_table
+from minrisk.encoding import Encoding, Table, as_table
+from minrisk.encoding.matching import by_name
+from minrisk.encoding.profile import Profile, some_rows
+from minrisk.encoding.records import are_records
+from minrisk.encoding.shifts import Shifts
+from minrisk.encoding.surprises import withheld
+from minrisk.encoding.table import is_sparse
 from minrisk.errors import ON_COMMAND_LINE
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import LOSSES, Loss
-from minrisk.model.intervals import Deferred, Intervals, rows_needed
+from minrisk.model.deferred import Deferred, resolved
+from minrisk.model.intervals import Intervals, rows_needed
 from minrisk.model.spec import Spec
 from minrisk.model.validation import Validation
 from minrisk.problem import Progress, Result
@@ -24,6 +34,8 @@ from minrisk.regularizers import Regularizer
 from minrisk.targets import Outcomes, Quantities, Target
 from minrisk.warning import warn
 
+# Fewer rows can hardly show a drift. Of many, a sample of about this many cells is enough.
+FEWEST_WATCHED, WATCHED_CELLS = 30, 2**15
 RATES = "The model was fitted with an exposure, so these predictions are rates per unit of it."
 OFFSET = "The model was fitted with an offset"
 ROUTING = (
@@ -69,6 +81,8 @@ class Model:
     roles : mapping
         The name of the column that held the "offset", and after a fit to a file also those of the
         "exposure" and "sample_weight".
+    seen : Profile, Deferred or None
+        How each column's values were spread in training, or the work that finds it.
 
     Examples
     --------
@@ -88,9 +102,10 @@ class Model:
     support: Array
     validation: Validation | None = None
     progress: Progress | None = None
-    calibration: Intervals | Deferred | None = None
+    calibration: Intervals | Deferred[Intervals] | None = None
     conventions: Mapping[str, Any] = field(default_factory=dict)
     roles: Mapping[str, str] = field(default_factory=dict)
+    seen: Profile | Deferred[Profile] | None = None
 
     @property
     def loss(self) -> Loss:
@@ -120,8 +135,31 @@ class Model:
     @property
     def intervals(self) -> Intervals | None:
         """If they were deferred, they are worked out now."""
-        calibration = self.calibration
-        return calibration.resolve() if isinstance(calibration, Deferred) else calibration
+        return None if self.calibration is None else resolved(self.calibration)
+
+    @property
+    def profile(self) -> Profile | None:
+        """If it was deferred, it is worked out now."""
+        return None if self.seen is None else resolved(self.seen)
+
+    def spare_columns(self) -> list[str]:
+        """Those that a model with `max_columns` does without, so that a table may lack them."""
+        if not (self.spec.max_columns and (names := self.encoding.inputs.names)):
+            return []
+        used = np.array(self.members[0].weights[0].any(axis=1))
+        for noise in self.calibration.noises if isinstance(self.calibration, Intervals) else ():
+            used[noise.columns[noise.columns >= 0]] = True
+        uses = self.encoding.by_input(self.encoding.features.sources[used])
+        return [names[j] for j in np.flatnonzero(uses == 0)]
+
+    def completed(self, X: Any) -> Table:
+        """X as a table, with gaps for any spare columns that it lacks."""
+        table = self.encoding.table(X)
+        if not (self.spec.max_columns and table.names):
+            return table
+        position_of = by_name(table.names, self.encoding.inputs.labels)
+        absent = [name for name in self.spare_columns() if position_of(name) < 0]
+        return as_table(with_empty_columns(table.native, absent)) if absent else table
 
     @cached_property
     def coefficients(self) -> Array:
@@ -129,19 +167,39 @@ class Model:
         weights = self.members[0].weights[0].T
         return weights[0] if self.target.is_flat else weights
 
-    def encode(self, X: Any) -> Matrix:
+    def encode(self, X: Any, *, watch: bool = False) -> Matrix:
         """The matrix that the hypothesis takes.
 
         Parameters
         ----------
         X : array-like or dataframe of shape (n_rows, n_inputs)
             A table in memory.
+        watch : bool, default=False
+            Whether to warn if the rows have drifted far from the training rows.
 
         Returns
         -------
         ndarray or sparse array of shape (n_rows, n_features)
         """
-        return self.encoding.matrix(X, scaled=not self.hypothesis.is_linear, compact=True)
+        encoding, scaled = self.encoding, not self.hypothesis.is_linear
+        if are_records(X):
+            matrix = encoding.of_records(X, self.spare_columns, scaled=scaled)
+            if matrix is not None:
+                return matrix
+        table = self.completed(X)
+        with withheld() as surprises:
+            matrix = encoding.matrix(table, scaled=scaled, compact=True)
+        if surprises.gaps and (spare := set(self.spare_columns())):
+            surprises.gaps = Counter(
+                {c: n for c, n in surprises.gaps.items() if c.name not in spare}
+            )
+        count, width = table.shape
+        if watch and count >= FEWEST_WATCHED and not is_sparse(table) and (known := self.profile):
+            rows = some_rows(count, width, WATCHED_CELLS)
+            sample = table if len(rows) == count else table.take(rows)
+            surprises.shifts = Shifts.of(encoding, known, self.support, sample, count)
+        surprises.report()
+        return matrix
 
     def scores_of(self, encoded: Matrix) -> Array:
         """The scores, of shape (n_rows, n_outputs), of rows that are already encoded."""
@@ -177,13 +235,14 @@ class Model:
         -------
         ndarray of shape (n_rows,) or (n_rows, n_targets)
         """
-        scores, extras = self.scores(X), self.to_predict(X, exposure=exposure, offset=offset)
+        scores = self.scores_of(self.encode(X, watch=True))
+        extras = self.to_predict(X, exposure=exposure, offset=offset)
         exposure, offset = _read(X, len(scores), extras)
         return self.target.predict(self.target.shifted(scores, offset), exposure)
 
     def shifted_scores(self, X: Any, offset: Any = None) -> Array:
         """With the offset that is given, or that X has in the column that the model remembers."""
-        scores = self.scores(X)
+        scores = self.scores_of(self.encode(X, watch=True))
         return self.target.shifted(
             scores, _read(X, len(scores), self.to_predict(X, offset=offset))[1]
         )
@@ -218,7 +277,7 @@ class Model:
         self, X: Any, truth: Array | None, exposure: Any, coverage: float | None, offset: Any = None
     ) -> Outcomes:
         """All that the model says about some rows, with intervals if there is a `coverage`."""
-        encoded, intervals = self.encode(X), None
+        encoded, intervals = self.encode(X, watch=True), None
         extras = self.with_remembered(X, {"exposure": exposure, "offset": offset})
         if coverage is not None:
             rows_needed(coverage)
@@ -284,7 +343,7 @@ class Model:
         """A copy with just what prediction needs, to send to other processes."""
         spec = replace(self.spec, verbose=False, cv=None)
         calibration = self.intervals if intervals else None
-        return replace(self, spec=spec, progress=None, calibration=calibration)
+        return replace(self, spec=spec, progress=None, calibration=calibration, seen=self.profile)
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy of a view would no longer follow the weights.

@@ -1,7 +1,7 @@
 """From a model and a file to predictions. This imports neither scikit-learn nor Numba."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,13 @@ import polars as pl
 
 from minrisk.data.columns import read_column
 from minrisk.encoding import as_table
+from minrisk.encoding.columns import SparseColumns
 from minrisk.encoding.entries import entry_columns
 from minrisk.encoding.matching import by_name, find_columns
 from minrisk.encoding.surprises import Surprises, gathered, withheld
 from minrisk.errors import listing, named
+from minrisk.inspection.contributions import Explainer
+from minrisk.inspection.reasons import check_reasons, reasons_for
 from minrisk.io.reading import Options, TableReader, Trained, labels
 from minrisk.io.reading.options import listed
 from minrisk.io.reading.reader import Batch
@@ -37,6 +40,8 @@ def predict_file(
     exposure: str | float | None = None,
     offset: str | float | None = None,
     weight: str | None = None,
+    reasons: int | None = None,
+    background: File | None = None,
     scheduler: str | None = None,
     **reading: Any,
 ) -> pl.DataFrame | None:
@@ -49,8 +54,8 @@ def predict_file(
     file : str or path
         The table, or "-" for standard input. Its columns are read as they were in training.
     output : str or path, optional
-        A CSV, TSV or Parquet file, or "-" for standard output. It is written in batches, so the
-        table need not fit in memory.
+        A CSV, TSV, xlsx or Parquet file, or "-" for standard output. It is written in batches, so
+        the table need not fit in memory.
     ids : str or list of str, optional
         Columns to copy to the result, as the file has them.
     interval : float, optional
@@ -60,6 +65,11 @@ def predict_file(
         exposure of 1 gives rates.
     weight : str, optional
         A column that is no input. A weight does not change a prediction.
+    reasons : int, optional
+        Add the columns that speak most for each prediction, as `reason_1` and so on, each with its
+        part in the score as `contribution_1` and so on.
+    background : str or path, optional
+        A table for the reasons to compare with, in place of the model's summary of its training.
     scheduler : str, optional
         The address of a Dask cluster to work on, whose workers can read the Parquet.
     **reading
@@ -68,7 +78,7 @@ def predict_file(
     Returns
     -------
     polars.DataFrame of shape (n_rows, n_columns), or None if there is an `output`
-        The `ids`, the `prediction`, and any probabilities or bounds.
+        The `ids`, the `prediction`, and any probabilities, bounds or reasons.
 
     Examples
     --------
@@ -77,7 +87,7 @@ def predict_file(
     >>> predict_file(model, "examples/penguins.csv", ids="island").row(0)[:2]
     ('Torgersen', 'Adelie')
     """
-    check_outputs([Path(output)] if output and str(output) != "-" else [], file, model)
+    check_outputs([Path(output)] if output and str(output) != "-" else [], file, model, background)
     fitted, file, ids = model_of(model), Path(file), listed(ids)
     if interval is not None and not fitted.target.has_intervals:
         raise ValueError(
@@ -88,7 +98,13 @@ def predict_file(
     numbers = (fitted.roles.get(role) if at is None else at for role, at in extras.items())
     trained = Trained.of(fitted, [name for name in numbers if isinstance(name, str)])
     reader = TableReader(file, Options(**reading), trained, with_targets=False)
-    request = _Request(ids, interval, exposure, offset, weight)
+    explainer = None
+    if reasons is not None:
+        check_reasons(fitted, reasons)
+        explainer = _explainer(fitted, background, reading)
+    elif background is not None:
+        raise ValueError(f"{named('background')} is only for {named('reasons')}.")
+    request = _Request(ids, interval, exposure, offset, weight, reasons or 0, explainer)
     with Streamer(None, scheduler) as streamer, about(file), gathered():
         tables = (_predictions(fitted, batch, request) for batch in reader.batches())
         if scheduler:
@@ -107,6 +123,21 @@ class _Request:
     exposure: str | float | None
     offset: str | float | None
     weight: str | None
+    reasons: int
+    explainer: Explainer | None
+
+
+def _explainer(model: Model, background: File | None, reading: dict[str, Any]) -> Explainer:
+    light = model.for_predicting()
+    if background is None:
+        return Explainer.of(
+            light, None, is_sparse=isinstance(model.encoding.columns, SparseColumns)
+        )
+    # Row numbers in options are those of the table to predict for.
+    options = replace(Options(**reading), drop_rows=(), keep_rows=())
+    with about(background):
+        rows = TableReader(Path(background), options, Trained.of(model), with_targets=False).read()
+        return Explainer.of(light, inputs_for(model, rows, []), is_sparse=False)
 
 
 def _predictions(model: Model, batch: Batch, request: _Request) -> pl.DataFrame:
@@ -119,13 +150,16 @@ def _predictions(model: Model, batch: Batch, request: _Request) -> pl.DataFrame:
     find_columns(others, batch.table.columns)
 
     def of_rows(rows: pl.DataFrame) -> pl.DataFrame:
-        X = _inputs_for(model, rows, [*others, *(column.name for column in carried)])
+        X = inputs_for(model, rows, [*others, *(column.name for column in carried)])
         exposure, offset = (
             read_column(as_table(rows), at)[1] if isinstance(at, str) else at
             for at in given.values()
         )
         outcomes = model.outcomes(X, None, exposure, request.coverage, offset)
-        return pl.DataFrame(model.target.columns(outcomes))
+        columns = model.target.columns(outcomes)
+        if request.explainer:
+            columns |= reasons_for(request.explainer, X, outcomes.predicted, request.reasons)
+        return pl.DataFrame(columns)
 
     predicted = pl.concat(map(of_rows, batch.table.iter_slices(ROWS)))
     if clashes := [column.name for column in carried if column.name in predicted.columns]:
@@ -136,7 +170,7 @@ def _predictions(model: Model, batch: Batch, request: _Request) -> pl.DataFrame:
     return pl.DataFrame([*carried, *predicted])
 
 
-def _inputs_for(model: Model, table: pl.DataFrame, ids: list[str]) -> pl.DataFrame:
+def inputs_for(model: Model, table: pl.DataFrame, ids: list[str]) -> pl.DataFrame:
     """A model that goes by position must not be given the target or the identifiers."""
     if entries := entry_columns(table):
         return table[entries]

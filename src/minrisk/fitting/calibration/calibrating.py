@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from minrisk.arrays import Array, Matrix
 from minrisk.data import Dataset, Part
@@ -17,7 +18,8 @@ from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import FEWEST_ROWS, OutOfFold, count_units
 from minrisk.model import Model
-from minrisk.model.intervals import Deferred, Intervals
+from minrisk.model.deferred import Deferred
+from minrisk.model.intervals import Intervals
 from minrisk.targets import Classes, Quantities
 from minrisk.threads import Team, teamwork
 from minrisk.warning import silenced
@@ -39,7 +41,8 @@ def calibrated(model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter 
     if not (target.has_intervals and wanted and fit and setup.problem.rows.count >= FEWEST_ROWS):
         return model
     work = _work(model, setup, tuned, fit)
-    return replace(model, calibration=work() if model.spec.intervals is True else Deferred(work))
+    is_now = model.spec.intervals is True
+    return replace(model, calibration=work() if is_now else Deferred(work, "intervals"))
 
 
 def with_intervals(model: Model, unseen: Unseen) -> Model:
@@ -96,6 +99,10 @@ def _intervals(model: Model, unseen: Unseen) -> Intervals:
         coded = Task.under(target, Dataset.in_memory(unseen.part), Team()).coded
         rows = np.flatnonzero(coded.counted)
         coded, X = coded.take(rows), model.encode(unseen.part.X)[rows]
+    if model.spec.max_columns:
+        # Their width must not need a column that the model does without.
+        X = X * model.coefficients.reshape(-1, X.shape[1]).any(axis=0)
+        X = sparse.csr_array(X) if sparse.issparse(X) else X
     predictions = target.means(
         target.shifted(unseen.scores, unseen.part.offset)[rows], coded.exposure
     )

@@ -18,7 +18,7 @@ from minrisk.io.atomic import replacing
 from minrisk.io.model_file import version_1
 from minrisk.io.model_file.codec import decode, encode
 from minrisk.model import Fitted, Learner, Model, as_model
-from minrisk.model.intervals import Deferred
+from minrisk.model.deferred import for_storage
 
 FORMAT_VERSION = 2
 # Each takes a document of that version, and gives one of the next.
@@ -111,6 +111,7 @@ def _to_store(fitted: Fitted) -> Model:
         random_state=spec.random_state if isinstance(spec.random_state, Integral) else None,
         cv=None if spec.has_own_splits else spec.cv,
     )
-    if isinstance(intervals := model.calibration, Deferred):
-        intervals = intervals.for_storage()
-    return replace(model, spec=spec, calibration=intervals)
+    intervals = model.calibration and for_storage(model.calibration)
+    return replace(
+        model, spec=spec, calibration=intervals, seen=model.seen and for_storage(model.seen)
+    )

@@ -13,6 +13,7 @@ from minrisk.encoding import EncoderOptions, Encoding
 from minrisk.encoding.columns import Column, SparseColumns
 from minrisk.encoding.holidays import Holidays
 from minrisk.encoding.matching import Inputs
+from minrisk.encoding.profile import Profile
 from minrisk.encoding.splines import Spline
 from minrisk.hypotheses import MLP, Expansion, Linear, Parameters, TableNetwork, Trend
 from minrisk.hypotheses.statistics import Binning, Lookup, Statistics
@@ -52,6 +53,7 @@ RECORDS = {
         used_inputs="support",
         optimiser="progress",
         intervals="calibration",
+        profile="seen",
     ),
     "specification": _record(
         Spec,
@@ -103,6 +105,7 @@ RECORDS = {
     "optimiser": _record(Progress, "seed epochs steps", state="vectors", target_units="units"),
     "intervals": _record(Intervals, "noises levels quantiles rows groups", of_counts="whole"),
     "noise": _record(Noise, "columns lows highs weights", log_level="level"),
+    "profile": _record(Profile, "counts usual quantiles levels means"),
     "own_code": _record(Omitted, "name"),
     "own_loss": _record(FunctionLoss, "function variance_power", link="link_name"),
 }

@@ -1,0 +1,163 @@
+"""How far the columns of new rows have moved from their spread in training."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import chdtrc, xlogy
+
+from minrisk.arrays import Array
+from minrisk.encoding.columns import CATEGORICAL, NUMERIC
+from minrisk.encoding.encoding import Encoding
+from minrisk.encoding.profile import FIRST_BIN, GAPS, SET_APART, Profile
+from minrisk.encoding.table import Table
+from minrisk.errors import counted
+
+# A column has drifted from the first of these shifts on, and gets a warning from the second.
+NOTABLE, LARGE = 0.1, 0.25
+# The chance that any column of rows like training's passes for drifted, at most.
+FALSE_ALARM = 0.01
+SHOWN = 3
+# What can shift: the share of gaps, that of the values set apart, and the spread of the others.
+ASPECTS = OF_GAPS, OF_THOSE_APART, OF_THE_REST = range(3)
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """The `counts` of some new `rows`, beside a `profile`'s. Those of several batches add up.
+
+    A batch's counts may be scaled up from a sample. `squares` sums the squared weights that this
+    gives its rows. Only `watched` columns get a warning.
+    """
+
+    encoding: Encoding
+    profile: Profile
+    watched: Array
+    counts: Array
+    rows: int
+    squares: float
+
+    @classmethod
+    def of(
+        cls, encoding: Encoding, profile: Profile, watched: Array, sample: Table, rows: int
+    ) -> Shifts:
+        weight = rows / sample.shape[0]
+        counts = weight * profile.count(encoding, sample)
+        return cls(encoding, profile, watched, counts, rows, weight * rows)
+
+    def __add__(self, later: Shifts) -> Shifts:
+        counts, rows = self.counts + later.counts, self.rows + later.rows
+        return replace(self, counts=counts, rows=rows, squares=self.squares + later.squares)
+
+    @cached_property
+    def measured(self) -> tuple[Array, Array, Array]:
+        """For each column: its shift, whether that is beyond chance, and the aspect it is of."""
+        old, new = self.profile.counts.astype(np.float64), self.counts * self.rows / self.squares
+        is_category, is_date = (self._marks(*kinds) for kinds in (CATEGORICAL, ["date"]))
+        tests = np.array([_gaps(old, new), _those_apart(old, new, is_category), _ranges(old, new)])
+        tests[OF_THE_REST][:, is_category] = _levels(old[is_category], new[is_category])
+        # Later rows have later dates.
+        tests[OF_THOSE_APART:, :, is_date] = [[0.0], [1.0]]
+        sizes, is_real = tests[:, 0], tests[:, 1] < FALSE_ALARM / tests[:, 1].size
+        chosen = (sizes + is_real * (sizes >= NOTABLE)).argmax(axis=0), np.arange(len(old))
+        return sizes[chosen], is_real[chosen], chosen[0]
+
+    def from_size(self, size: float) -> Array:
+        """Marks the columns that have shifted this far, and beyond chance."""
+        sizes, is_real, _ = self.measured
+        return np.asarray(is_real & (sizes >= size))
+
+    def notices(self) -> Iterator[str]:
+        if len(large := np.flatnonzero(self.from_size(LARGE) & self.watched)):
+            large, names = large[np.argsort(-self.measured[0][large])], self.encoding.inputs.labels
+            told = [f"In {names[j]!r}, {self.describe(j)}." for j in large[:SHOWN]]
+            if rest := len(large[SHOWN:]):
+                told.append(f"drift lists {counted(rest, 'more column')}.")
+            yield f"These rows have drifted from the training rows. {' '.join(told)}"
+
+    def describe(self, j: int) -> str:
+        """A column's shift in words."""
+        aspect, both = self.measured[2][j], np.array([self.counts[j], self.profile.counts[j]])
+        is_category = self.encoding.column(j).kind in CATEGORICAL
+        k = np.searchsorted(self.encoding.of_kinds(*(CATEGORICAL if is_category else NUMERIC)), j)
+        values, noun = _shares(both[:, SET_APART:]), "values"
+        if aspect == OF_GAPS:
+            shares, noun, what = _shares(both)[:, GAPS], "rows", "are missing"
+        elif aspect == OF_THOSE_APART and is_category:
+            return f"{values[0, 0]:.0%} of the values are levels that training did not have"
+        elif aspect == OF_THOSE_APART:
+            shares, what = values[:, 0], f"are {self.profile.usual[k]:.6g}"
+        elif is_category:
+            place = np.abs(values[0, 2:] - values[1, 2:]).argmax()
+            level = self.encoding.column(j).known[self.profile.levels[k, place]]
+            shares, what = values[:, 2 + place], f"are {level!r}"
+        else:
+            shares, what = _telling_range(both[:, FIRST_BIN:], self.profile.quantiles[k])
+            if not np.isnan(usual := self.profile.usual[k]):
+                noun = f"values other than {usual:.6g}"
+        return f"{shares[0]:.0%} of the {noun} {what}, against {shares[1]:.0%} in training"
+
+    def _marks(self, *kinds: str) -> Array:
+        return np.isin(np.arange(len(self.counts)), self.encoding.of_kinds(*kinds))
+
+
+def _shares(counts: Array) -> Array:
+    return np.asarray(counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1e-300))
+
+
+def _first_and_rest(counts: Array) -> Array:
+    return np.column_stack([counts[:, 0], counts[:, 1:].sum(axis=1)])
+
+
+def _gaps(old: Array, new: Array) -> tuple[Array, Array]:
+    """A column that was mostly missing can still lose all its values."""
+    old, new = _first_and_rest(old), _first_and_rest(new)
+    before, now = _shares(old)[:, 1], _shares(new)[:, 1]
+    lost = (before - now) / np.maximum(before, 1e-300)
+    return np.maximum(now - before, lost), _chance(old, new)
+
+
+def _those_apart(old: Array, new: Array, is_category: Array) -> tuple[Array, Array]:
+    old, new = (_first_and_rest(counts[:, SET_APART:]) for counts in (old, new))
+    rise = (_shares(new) - _shares(old))[:, 0] * (old.any(axis=1) & new.any(axis=1))
+    return np.where(is_category, np.maximum(rise, 0), np.abs(rise)), _chance(old, new)
+
+
+def _ranges(old: Array, new: Array) -> tuple[Array, Array]:
+    """Kuiper's (1960) test: the most that any range's share of the values has changed."""
+    old, new = old[:, FIRST_BIN:], new[:, FIRST_BIN:]
+    before, now = old.sum(axis=1), new.sum(axis=1)
+    sizes = np.ptp(np.cumsum(_shares(new) - _shares(old), axis=1), axis=1) * (before * now > 0)
+    squares = np.maximum(sizes**2 * before * now / np.maximum(before + now, 1), 1)
+    return sizes, 2 * (4 * squares - 1) * np.exp(-2 * squares)
+
+
+def _levels(old: Array, new: Array) -> tuple[Array, Array]:
+    """The total variation: the most that any set of levels' share has changed."""
+    old, new = (
+        np.add.reduceat(c, [SET_APART, *range(FIRST_BIN + 1, c.shape[1])], 1) for c in (old, new)
+    )
+    sizes = np.abs(_shares(new) - _shares(old)).sum(axis=1) / 2
+    return sizes * (old.any(axis=1) & new.any(axis=1)), _chance(old, new)
+
+
+def _chance(old: Array, new: Array) -> Array:
+    """That of each row's counts differing so much by chance, by the likelihood-ratio test."""
+    fits = [xlogy(counts, _shares(counts)).sum(axis=1) for counts in (old, new, old + new)]
+    freedom = np.maximum(np.count_nonzero(old + new, axis=1) - 1, 1)
+    return np.asarray(chdtrc(freedom, np.maximum(2 * (fits[0] + fits[1] - fits[2]), 0)))
+
+
+def _telling_range(counts: Array, quantiles: Array) -> tuple[Array, str]:
+    """The range whose share has changed most. `counts` has a row for now, and one for before."""
+    below = np.cumsum(np.pad(_shares(counts), ((0, 0), (1, 0))), axis=1)
+    lead = np.round(below[0] - below[1], 9)[:-1]
+    first, last = sorted([lead.argmin(), lead.argmax()])
+    # Each quantile ends two bins: that of the values below it, and that of those at it.
+    low, high = (f"{quantiles[(end - 1) // 2]:.6g}" for end in (first, last))
+    upper = f"{'below' if last % 2 else 'at most'} {high}"
+    lower = f"{'at least' if first % 2 else 'above'} {low} and " * bool(first)
+    return below[:, last] - below[:, first], f"are {lower}{upper}"

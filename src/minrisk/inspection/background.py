@@ -1,0 +1,57 @@
+"""Rows to compare with, made up from what a model remembers of each training column."""
+
+import numpy as np
+import polars as pl
+
+from minrisk.arrays import Array, Matrix, as_dense
+from minrisk.encoding.columns import CATEGORICAL, NUMERIC, Column
+from minrisk.encoding.profile import FIRST_BIN, GAPS, QUANTILES, SET_APART, Profile
+from minrisk.encoding.surprises import withheld
+from minrisk.model import Model
+from minrisk.warning import silenced
+
+ROWS = 2 * QUANTILES
+
+
+def made_up_rows(model: Model, profile: Profile) -> Matrix:
+    """Encoded rows in which each column is spread as in training, independently of the others."""
+    encoding, rng, steps = model.encoding, np.random.default_rng(0), (np.arange(ROWS) + 0.5) / ROWS
+    cells: list[pl.Series] = [pl.Series([None] * ROWS, dtype=pl.Float64)] * encoding.inputs.count
+    for k, j in enumerate(encoding.of_kinds(*NUMERIC)):
+        counts = profile.counts[j]
+        weights = [*counts[:FIRST_BIN], *np.full(QUANTILES, counts[FIRST_BIN:].sum() / QUANTILES)]
+        values = np.array([np.nan, profile.usual[k], *profile.quantiles[k]])
+        cells[j] = _as_given(
+            encoding.column(j), values[_drawn(np.array(weights), rng.permutation(steps))]
+        )
+    for k, j in enumerate(encoding.of_kinds(*CATEGORICAL)):
+        known, common = encoding.column(j).known, profile.levels[k][profile.levels[k] >= 0]
+        others = np.setdiff1d(np.arange(len(known)), common)
+        places = _drawn(profile.counts[j], rng.permutation(steps))
+        cells[j] = pl.Series(
+            [
+                None
+                if place == GAPS
+                else known[
+                    rng.choice(others)
+                    if place in (SET_APART, FIRST_BIN)
+                    else common[place - FIRST_BIN - 1]
+                ]
+                for place in places
+            ],
+            dtype=pl.String,
+        )
+    table = pl.DataFrame(dict(zip(encoding.inputs.labels, cells, strict=True)))
+    with silenced(), withheld():
+        return as_dense(model.encode(table))
+
+
+def _drawn(weights: Array, steps: Array) -> Array:
+    return np.asarray(np.cumsum(weights, dtype=np.float64).searchsorted(steps * weights.sum()))
+
+
+def _as_given(column: Column, values: Array) -> pl.Series:
+    if column.kind != "date":
+        return pl.Series(values, nan_to_null=True)
+    milliseconds = pl.Series(np.round(values * 86_400_000), nan_to_null=True)
+    return milliseconds.cast(pl.Int64).cast(pl.Datetime("ms"))

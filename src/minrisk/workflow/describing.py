@@ -1,0 +1,111 @@
+"""What a model is, for someone who did not fit it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, SparseColumns
+from minrisk.encoding.description import detail
+from minrisk.encoding.surprises import shown_value
+from minrisk.encoding.values import label_of
+from minrisk.errors import aligned, counted, listing
+from minrisk.model import Fitted, Model
+from minrisk.model.summary import facts
+from minrisk.workflow.files import File, model_of
+
+MOST_LINES = 200
+ROLES = {"sample_weight": "Weight", "exposure": "Exposure", "offset": "Offset"}
+
+
+@dataclass(frozen=True, repr=False)
+class Description:
+    """What `describe` gives. Printing shows it, and `summary()` has it for JSON."""
+
+    model: Model
+
+    def summary(self) -> dict[str, Any]:
+        model, target = self.model, self.model.target
+        threshold, has_two = target.threshold_in_use, target.exclusive and len(target.classes) == 2
+        classes = list(map(label_of, target.classes.tolist())) if target.exclusive else None
+        return {
+            "task": model.spec.task,
+            "target": target.names,
+            "classes": classes,
+            "positive": classes[target.positive] if classes and has_two else None,
+            "threshold": threshold if math.isfinite(threshold or 0) else None,
+            "hypothesis": model.hypothesis.name,
+            "loss": model.loss.name,
+            "regularizers": [piece.describe() for piece in model.regularizers],
+            **{key: getattr(model.result, key) for key in ("solver", "status", "objective", "gap")},
+            "has_intervals": model.calibration is not None,
+            "roles": dict(model.roles),
+            "column_count": model.encoding.inputs.count,
+            "columns": self._columns(),
+        }
+
+    def __repr__(self) -> str:
+        model, target = self.model, self.model.target
+        told = facts(model) | {ROLES[role]: repr(name) for role, name in model.roles.items()}
+        if target.has_intervals:
+            told["Intervals"] = "none" if model.calibration is None else "ready"
+        text = f"A {target.noun} for {listing(target.names or []) or 'an unnamed target'}:"
+        text += aligned(list(told.items()))
+        if not (columns := self._columns()):
+            return f"{text}\nIt takes {counted(model.encoding.inputs.count, 'sparse column')}."
+        rows = [
+            [repr(one["name"]), one["kind"], "yes" if one["needed"] else "no", one["values"]]
+            for one in columns[:MOST_LINES]
+        ]
+        text += "\nIts columns:" + aligned([["name", "read as", "needed", "values"], *rows])
+        rest = len(columns) - len(rows)
+        return text + f"\n  and {counted(rest, 'more column')}" * bool(rest)
+
+    def _columns(self) -> list[dict[str, Any]]:
+        """Sparse ones are not listed, since there may be millions."""
+        model, spare, found = self.model, set(self.model.spare_columns()), []
+        if isinstance(model.encoding.columns, SparseColumns):
+            return []
+        for column, is_used in zip(model.encoding.described, model.support.tolist(), strict=True):
+            has_range = column.kind in NUMERIC and math.isfinite(column.high - column.low)
+            is_plain = column.kind in NUMERIC and not has_range
+            ends = [column.low, column.high]
+            found.append(
+                {
+                    "name": column.name,
+                    "kind": column.kind,
+                    "needed": column.kind not in LEFT_OUT and column.name not in spare,
+                    "used": is_used,
+                    "had_missing": column.has_missing,
+                    "values": "used as it is" if is_plain else detail(column),
+                }
+            )
+            if has_range:
+                is_date = column.kind == "date"
+                found[-1]["range"] = [shown_value(column, at) for at in ends] if is_date else ends
+            elif column.kind in CATEGORICAL:
+                found[-1]["levels"] = list(column.known)
+        return found
+
+
+def describe(model: Fitted | File) -> Description:
+    """What a model predicts, how it was fitted and what columns it needs, as `minrisk describe`.
+
+    Parameters
+    ----------
+    model : Regressor, Classifier, Model, str or path
+        A fitted model, or its file.
+
+    Returns
+    -------
+    Description
+        Printing shows it. `summary()` gives a dict, with each column's levels or range.
+
+    Examples
+    --------
+    >>> from minrisk import Classifier
+    >>> model = Classifier().fit([[0], [1], [4], [5]], ["low", "low", "high", "high"])
+    >>> summary = describe(model).summary()
+    >>> summary["positive"], summary["columns"][0]["range"]
+    ('low', [0.0, 5.0])
+    """
+    return Description(model_of(model))
