@@ -25,13 +25,16 @@ def evaluate(
     interval: Annotated[
         float, taking("COVERAGE", "The prediction intervals to measure, or 0.")
     ] = 0.9,
+    positive: Annotated[
+        str | None, taking("CLASS", "Of two, the one that precision and recall are about.")
+    ] = None,
     as_json: options.Json = False,
     memory: options.Memory = DEFAULT_MEMORY,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Score a saved model on a table with known targets, beside the best constant for them."""
     given: dict[str, Any] = {"group": group, "memory": memory, "scheduler": scheduler} | reading
-    given |= {"weight": weight, "exposure": exposure, "offset": offset}
+    given |= {"weight": weight, "exposure": exposure, "offset": offset, "positive": positive}
     with plain_errors() as warnings:
         card = mr.evaluate_file(model_file, file, target=target, interval=interval, **given)
     print(json.dumps(card.summary() | {"warnings": warnings}, indent=2) if as_json else card)

@@ -17,10 +17,12 @@ def export(
     output: Annotated[Path, Argument(metavar="FILE.onnx", help="The file to write.")],
     as_json: Json = False,
 ) -> None:
-    """Write a saved model, with its encoding of numbers and categories, as ONNX."""
+    """Write a saved model, with its encoding of numbers, dates and categories, as ONNX."""
     with plain_errors():
         graph = mr.export_file(model_file, output).graph
     inputs, outputs = ([value.name for value in values] for values in (graph.input, graph.output))
+    defaults = {value.name for value in graph.initializer}
+    inputs = [name for name in inputs if name not in defaults]
     if as_json:
         print(json.dumps({"model": str(output), "inputs": inputs, "outputs": outputs}, indent=2))
     else:

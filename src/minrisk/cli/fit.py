@@ -127,7 +127,8 @@ def fit(
     ] = None,
     false_negative_cost: Annotated[float | None, taking("NUMBER", "The other cost.")] = None,
     positive: Annotated[
-        str | None, taking("CLASS", "The default is the later of two in order.")
+        str | None,
+        taking("CLASS", "The one of two that is sought. By default, the later in order."),
     ] = None,
     # The files to write
     output: Annotated[

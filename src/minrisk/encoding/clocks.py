@@ -56,7 +56,7 @@ def days_as_trained(column: Column, times: Times, surprises: Surprises) -> Array
         if column.offsets:
             clock = _by_offsets(column, times, surprises)
         elif zoned.any() and times.zone != column.zone:
-            clock = np.where(zoned, _in_zone(times.utc, column.zone), clock)
+            clock = np.where(zoned, in_zone(times.utc, column.zone), clock)
     if "hour" in map(cycle_of, column.calendar):
         midnights = not (clock[present] % MICROSECONDS_PER_DAY).any()
         many = midnights and len(np.unique(clock[present])) >= MANY_MIDNIGHTS
@@ -87,7 +87,7 @@ def _has_rules(zone: str) -> bool:
     return not zone.startswith("Etc/GMT")
 
 
-def _in_zone(utc: Array, zone: str) -> Array:
+def in_zone(utc: Array, zone: str) -> Array:
     import polars as pl
 
     moments = pl.Series(np.nan_to_num(utc).astype(np.int64)).cast(pl.Datetime("us", "UTC"))

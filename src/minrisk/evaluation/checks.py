@@ -12,8 +12,8 @@ from minrisk.arrays import Array
 from minrisk.data import Part
 from minrisk.errors import counted, listing, option
 from minrisk.evaluation.leakage import leakage_notices
+from minrisk.evaluation.peers import Peer, Scored
 from minrisk.evaluation.reliability import Reliability
-from minrisk.model import Model
 from minrisk.targets.uncertainty import Score
 from minrisk.warning import silenced
 
@@ -84,6 +84,8 @@ def _leakage(trial: Trial) -> Iterator[Check]:
 
 
 def _repeats(trial: Trial) -> Iterator[Check]:
+    if isinstance(trial.model, Peer) and trial.model.encoding.columns is None:
+        return
     known, scored = (_fingerprints(trial.model, rows) for rows in (trial.training, trial.held_out))
     repeated, distinct = np.isin(scored, known), np.unique(known)
     # In a table of a few categories, equal rows are different cases.
@@ -96,7 +98,7 @@ def _repeats(trial: Trial) -> Iterator[Check]:
         )
 
 
-def _fingerprints(model: Model, part: Part) -> Array:
+def _fingerprints(model: Scored, part: Part) -> Array:
     """Two random sums of each row, in single precision so that rounding does not tell."""
     X, y = model.encode(part.X), model.target.truth(part, quiet=True).reshape(part.count, -1)
     scales = model.encoding.features.scales

@@ -1,7 +1,7 @@
 """Chooses among models by validation within the rows that they are fitted on."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 
@@ -12,6 +12,7 @@ from minrisk.data.splits import set_aside
 from minrisk.encoding.surprises import withheld
 from minrisk.errors import DivergenceError, counted
 from minrisk.evaluation.observing import mean_loss, observe
+from minrisk.evaluation.peers import NEEDS_MEMORY, Entrant, Peer, Scored, by_errors, judged_alike
 from minrisk.fitting import fit
 from minrisk.fitting.calibration import with_intervals
 from minrisk.fitting.calibration.cross_validation import CrossValidation, Unseen
@@ -24,6 +25,7 @@ from minrisk.warning import silenced, warn
 
 # Hears what is about to be done.
 Announcer = Callable[[str], None]
+Candidates = Mapping[str, Spec | Entrant]
 # Of streamed rows, so many choose among models, and the first of those calibrate intervals.
 VALIDATING_SHARE, MOST_VALIDATING, MOST_CALIBRATING = 0.15, 50_000, 5000
 
@@ -38,7 +40,7 @@ def announcer(verbose: bool | Announcer) -> Announcer:
 class Choice:
     """`losses` are on rows that were left out, and empty if there was nothing to choose."""
 
-    fitted: dict[str, Model]
+    fitted: dict[str, Scored]
     losses: dict[str, float]
     best: str
     # Whether the models lack some streamed rows, and those of them that set the intervals.
@@ -46,16 +48,18 @@ class Choice:
     unseen: Unseen | None = None
 
     @property
-    def model(self) -> Model:
+    def model(self) -> Scored:
         return self.fitted[self.best]
 
-    def refit(self, data: Dataset) -> Model:
+    def refit(self, data: Dataset) -> Scored:
+        if isinstance(peer := self.model, Peer):
+            return _fit_a_peer(Entrant(peer.estimator, peer.spec), data).judged_like(peer.target)
         model = _fit(self.model.spec, data)
         return with_intervals(model, self.unseen) if self.unseen else model
 
 
 def choose(
-    candidates: Mapping[str, Spec], data: Dataset, announce: Announcer, *, intervals: bool = True
+    candidates: Candidates, data: Dataset, announce: Announcer, *, intervals: bool = True
 ) -> Choice:
     """The first candidate wins a tie, and is taken if the rows are too few to tell.
 
@@ -63,16 +67,22 @@ def choose(
     """
     if data.whole:
         return _by_folds(candidates, Dataset.in_memory(data.whole.in_order()), announce)
-    first = next(iter(candidates.values()))
+    specs = {name: one for name, one in candidates.items() if isinstance(one, Spec)}
+    if len(specs) < len(candidates):
+        raise ValueError(NEEDS_MEMORY)
+    first = next(iter(specs.values()))
     intervals = intervals and first.task == "regression" and bool(first.intervals)
-    return _by_one_split(candidates, data, announce, intervals)
+    return _by_one_split(specs, data, announce, intervals)
 
 
-def _by_folds(candidates: Mapping[str, Spec], data: Dataset, announce: Announcer) -> Choice:
+def _by_folds(candidates: Candidates, data: Dataset, announce: Announcer) -> Choice:
     fitted, losses = _fit_each(candidates, data, counted(data.count(), "row"), announce), {}
     scored: dict[str, Unseen] = {}
     for name, model in fitted.items() if len(fitted) > 1 and data.count() >= FEWEST_ROWS else ():
         announce(f"Validating {name}")
+        if isinstance(model, Peer):
+            losses[name] = _loss_among(fitted, model, *_out_of_fold(model, data))
+            continue
         folds = CrossValidation.of(model, Task.under(model.target, data, Team()), fit)
         try:
             unseen = replace(folds, folds=FOLDS).run()
@@ -83,11 +93,13 @@ def _by_folds(candidates: Mapping[str, Spec], data: Dataset, announce: Announcer
         scores = target.shifted(unseen.scores, part.offset)
         outcomes = target.outcomes(scores, target.truth(part, quiet=True), part.exposure)
         losses[name] = _loss_among(fitted, model, outcomes, part)
-        if model.is_pending and folds.folds == FOLDS:
+        # A series that was not split by time still needs its back-test.
+        is_dated = model.encoding.of_kinds("date") and not model.spec.has_own_splits
+        if model.is_pending and folds.folds == FOLDS and not is_dated:
             scored[name] = unseen
     best = _best(fitted, losses)
-    if best in scored:
-        fitted[best] = with_intervals(fitted[best], scored[best])
+    if best in scored and isinstance(winner := fitted[best], Model):
+        fitted[best] = with_intervals(winner, scored[best])
     return Choice(fitted, losses, best)
 
 
@@ -108,60 +120,91 @@ def _by_one_split(
             sample, outcomes = observe(model, validation, None, MOST_VALIDATING)
         losses[name] = _loss_among(fitted, model, outcomes, sample)
     best, unseen = _best(fitted, losses), None
-    if intervals:
+    if intervals and isinstance(winner := fitted[best], Model):
         announce("Calibrating intervals")
         if (part := validation.thinned(MOST_CALIBRATING / aside).fetched()) and part.count > 1:
             with silenced():
-                unseen = Unseen(part, fitted[best].scores(part.X))
-            fitted[best] = with_intervals(fitted[best], unseen)
+                unseen = Unseen(part, winner.scores(part.X))
+            fitted[best] = with_intervals(winner, unseen)
     return Choice(fitted, losses, best, is_partial, unseen)
 
 
-def _fit(spec: Spec, data: Dataset) -> Model:
+def _out_of_fold(peer: Peer, data: Dataset) -> tuple[Outcomes, Part]:
+    """In the folds that our own models are validated in."""
+    task, entrant = Task.under(peer.target, data, Team()), Entrant(peer.estimator, peer.spec)
+    splits = CrossValidation(peer.spec, task, fit, peer.spec.cv, FOLDS, 0.0).splits()
+    numbers, outcomes = np.flatnonzero(task.coded.counted), []
+    for training, held_out in splits:
+        own = entrant.fit(data.take(numbers[training])).judged_like(peer.target)
+        part = task.part.take(numbers[held_out])
+        seen = own.outcomes_of(part, own.target.truth(part, quiet=True))
+        outcomes.append(peer.target.restated(seen, own.target))
+    rows, firsts = np.unique(np.concatenate([rows for _, rows in splits]), return_index=True)
+    part = task.part.take(numbers[rows])
+    return replace(
+        Outcomes.joined(outcomes, firsts), truth=peer.target.truth(part, quiet=True)
+    ), part
+
+
+def _in_time(spec: Spec, data: Dataset) -> tuple[Spec, Dataset]:
     """If the rows have a time, the model is validated on later rows only."""
     if data.whole and data.whole.time is not None:
         data = Dataset.in_memory(ordered := data.whole.in_order())
         if ordered.time is not None and (spec.cv is None or isinstance(spec.cv, LaterRows)):
             spec = replace(spec, cv=LaterRows.by(ordered.time))
-    spec = replace(spec, random_state=deepcopy(spec.random_state))
+    return spec, data
+
+
+def _fit(spec: Spec, data: Dataset) -> Model:
+    spec, data = _in_time(replace(spec, random_state=deepcopy(spec.random_state)), data)
     if spec.own_fit and data.whole:
         return replace(spec.own_fit(spec, data.whole), spec=spec, roles=data.whole.roles)
     return fit(spec, data)
 
 
+def _fit_a_peer(entrant: Entrant, data: Dataset) -> Peer:
+    spec, data = _in_time(entrant.spec, data)
+    return replace(entrant, spec=spec).fit(data)
+
+
 def _fit_each(
-    candidates: Mapping[str, Spec], data: Dataset, rows: str, announce: Announcer
-) -> dict[str, Model]:
+    candidates: Candidates, data: Dataset, rows: str, announce: Announcer
+) -> dict[str, Scored]:
     """One that diverges is left out, unless all do."""
-    fitted: dict[str, Model] = {}
-    for name, spec in candidates.items():
+    fitted: dict[str, Scored] = {}
+    for name, one in candidates.items():
         announce(f"Fitting {name} on {rows}")
         try:
-            fitted[name] = _fit(spec, data)
+            fitted[name] = _fit(one, data) if isinstance(one, Spec) else _fit_a_peer(one, data)
         except DivergenceError as error:
             if not fitted and name == list(candidates)[-1]:
                 raise
             warn(f"The {name} model is left out. {error}")
-    if _differ(fitted):
-        if not all(map(_goes_by_squared_error, fitted.values())):
-            raise ValueError("The models to choose among must share their loss and class weights.")
-        warn("The models have different losses, so the one with the least squared error is chosen.")
+    fitted, ours = judged_alike(fitted), [one for one in fitted.values() if isinstance(one, Model)]
+    if _differ(ours) and not all(map(_goes_by_squared_error, ours)):
+        raise ValueError("The models to choose among must share their loss and class weights.")
+    if _differ(fitted.values()):
+        has_labels = next(iter(fitted.values())).target.has_labels
+        measure = "fewest errors" if has_labels else "least squared error"
+        warn(f"The models have different losses, so the one with the {measure} is chosen.")
     return fitted
 
 
-def _best(fitted: Mapping[str, Model], losses: Mapping[str, float]) -> str:
+def _best(fitted: Mapping[str, Scored], losses: Mapping[str, float]) -> str:
     return min(fitted, key=lambda name: np.nan_to_num(losses.get(name, 0.0), nan=np.inf))
 
 
-def _differ(models: Mapping[str, Model]) -> bool:
-    return len({model.target.yardstick for model in models.values()}) > 1
+def _differ(models: Iterable[Scored]) -> bool:
+    return len({model.target.yardstick for model in models}) > 1
 
 
 def _goes_by_squared_error(model: Model) -> bool:
     return not model.target.has_labels and (model.loss.quadratic or not model.loss.is_built_in)
 
 
-def _loss_among(rivals: Mapping[str, Model], model: Model, outcomes: Outcomes, part: Part) -> float:
-    if _differ(rivals):
-        outcomes = Quantities.by_squared_error(outcomes)
+def _loss_among(
+    rivals: Mapping[str, Scored], model: Scored, outcomes: Outcomes, part: Part
+) -> float:
+    if _differ(rivals.values()):
+        outcomes = (by_errors if model.target.has_labels else Quantities.by_squared_error)(outcomes)
     return mean_loss(model, outcomes, part)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,21 +15,21 @@ from minrisk.data.splits import Parted
 from minrisk.errors import counted
 from minrisk.evaluation.checks import Check, check_rows, check_scores
 from minrisk.evaluation.choosing import Choice
+from minrisk.evaluation.peers import Estimator, Peer, Scored
 from minrisk.evaluation.scorecard import Scorecard
-from minrisk.model import Learner, Model
-from minrisk.targets.uncertainty import Scores
+from minrisk.model import Learner, as_model
 
 
 @dataclass(frozen=True)
 class Trial:
     """A model, with the rows in memory that it was fitted to and those that it was scored on."""
 
-    model: Model
+    model: Scored
     training: Part
     held_out: Part
 
     @classmethod
-    def of(cls, model: Model, parted: Parted) -> Trial | None:
+    def of(cls, model: Scored, parted: Parted) -> Trial | None:
         training, held_out = (rows.whole for rows in parted)
         return cls(model, training, held_out) if training and held_out else None
 
@@ -39,9 +40,9 @@ class Evaluation(Scorecard):
 
     Attributes
     ----------
-    model : Regressor or Classifier
+    model : Regressor, Classifier or scikit-learn estimator
         As fitted on the training rows, or with folds on all rows. `refit()` gives that of all.
-    scores, baseline, gain, coverage
+    scores, baseline, gain, coverage, positive, per_class
         As in `Scorecard`.
     checks : list of Check
         Reasons to trust or doubt the scores: each has `passed`, and a `text`.
@@ -54,15 +55,17 @@ class Evaluation(Scorecard):
     validation : dict of str to float
         The losses, on training rows that were left out, that decided among them.
     others : dict of str to dict of str to Score
-        The held-out scores of those that lost.
+        The held-out scores of those that lost. With folds, each of which makes its own choice,
+        those of every model.
+    differences : dict of str to dict of str to Score
+        For each that lost: the chosen one's scores less its own, with a paired interval.
     split : {"random", "groups", "time", "test"}
         How the rows were held out.
     folds : int or None
-        The number of folds, if every row was held out once.
+        The number of folds, if every row was held out once, or of the windows of a back-test.
     """
 
-    model: Learner
-    others: dict[str, Scores]
+    model: Learner | Estimator
     split: str
     folds: int | None
     choice: Choice
@@ -91,12 +94,14 @@ class Evaluation(Scorecard):
             raise AttributeError("Streamed rows have no positions.")
         return np.arange(self.sample.count) if self.sample.rows is None else self.sample.rows
 
-    def refit(self) -> Learner:
+    def refit(self) -> Any:
         """The chosen model, fitted on all of X. A separate test set stays out of it."""
         if (self.split == "test" or self.folds) and not self.choice.is_partial:
             return self.model
-        model = self.choice.refit(self.whole)
-        return self.model.with_model(replace(model, conventions=self.fitted.conventions))
+        if isinstance(model := self.choice.refit(self.whole), Peer):
+            return model.estimator
+        assert isinstance(self.model, Learner)
+        return self.model.with_model(replace(model, conventions=as_model(self.model).conventions))
 
     @cached_property
     def checks(self) -> list[Check]:
@@ -108,11 +113,6 @@ class Evaluation(Scorecard):
         """As a scorecard's, after each `row`'s position in X, if the rows are in memory."""
         frame = super().predictions
         return frame.insert_column(0, pl.Series("row", self.rows)) if self.trial else frame
-
-    def columns(self) -> dict[str, Scores]:
-        # Each fold has made its own choice.
-        name = "model" if self.folds and self.validation else self.chosen
-        return {name: self.scores, **self.others, "constant": self.baseline}
 
     def describe_rows(self) -> str:
         count, groups = int(np.count_nonzero(self.sample.weights)), self.sample.groups

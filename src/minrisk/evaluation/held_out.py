@@ -13,23 +13,31 @@ from minrisk.data.lazy import is_lazy
 from minrisk.data.part import is_name, with_columns_taken
 from minrisk.data.splits import Parted, hold_out, in_folds, in_windows
 from minrisk.errors import SurpriseWarning, counted
-from minrisk.evaluation.choosing import Announcer, Choice, announcer, choose
+from minrisk.evaluation.choosing import Announcer, Candidates, Choice, announcer, choose
+from minrisk.evaluation.comparing import Verdicts
 from minrisk.evaluation.evaluation import Evaluation, Trial
-from minrisk.evaluation.observing import MOST_SCORED, measurable, observe
+from minrisk.evaluation.observing import MOST_OUTCOMES, MOST_SCORED, measurable, observe
+from minrisk.evaluation.peers import (
+    Entrant,
+    Estimator,
+    Scored,
+    is_peer,
+    judged_alike,
+    with_its_rows,
+    with_positive,
+)
 from minrisk.evaluation.scorecard import Scorecard
-from minrisk.model import Fitted, Learner, Model, Spec, as_model
+from minrisk.model import Fitted, Learner, Model, Spec
 from minrisk.model.intervals import rows_needed
 from minrisk.targets import KINDS, Outcomes
-from minrisk.targets.uncertainty import Scores
 from minrisk.threads import teamwork
 from minrisk.warning import silenced, warn
 
-# With the scores of the candidates that lost.
-Found = tuple[Scorecard, Choice, Trial | None, dict[str, Scores]]
+Found = tuple[Scorecard, Choice, Trial | None]
 
 
 def evaluate(
-    model: Learner | Mapping[str, Learner],
+    model: Learner | Estimator | Mapping[str, Learner | Estimator],
     X: Any,
     y: Any,
     *,
@@ -42,6 +50,7 @@ def evaluate(
     exposure: Any = None,
     offset: Any = None,
     coverage: float | None = 0.9,
+    positive: Any = None,
     random_state: int | None = 0,
     verbose: bool | Announcer = False,
 ) -> Evaluation:
@@ -49,8 +58,9 @@ def evaluate(
 
     Parameters
     ----------
-    model : Regressor, Classifier, or dict of them
-        Of several named ones, the best by validation on the training rows is chosen.
+    model : Regressor, Classifier, scikit-learn estimator, or dict of them
+        Of several named ones, the best by validation on the training rows is chosen, and its
+        scores are compared with each other's.
     X : frame, array or sparse matrix of shape (n_rows, n_columns)
         It may be a polars LazyFrame or a Dask collection, as in `fit`.
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
@@ -71,6 +81,9 @@ def evaluate(
         Those of `fit`, or the names of columns that hold them.
     coverage : float or None, default=0.9
         That of the prediction intervals to measure, for a regressor. None skips them.
+    positive : class label, optional
+        Of two classes, the one that scores such as the precision are about. The default is that
+        of the model's threshold, or else the later in order.
     random_state : int or None, default=0
         Fixes which rows are held out.
     verbose : bool or callable, default=False
@@ -100,14 +113,15 @@ def evaluate(
         rows_needed(coverage)
     extras = {"groups": groups, "time": time, "sample_weight": sample_weight}
     extras |= {"exposure": exposure, "offset": offset}
-    first = next(iter(specs.values()))
+    ours = [one for one in specs.values() if isinstance(one, Spec)]
+    first, *_ = ours or [one.spec for one in specs.values() if isinstance(one, Entrant)]
     options: dict[str, Any] = {"memory": first.memory, "seed": random_state or 0}
     tested = None if test is None else _test_set(test, X, y, extras, options)
     given = {"X": X, "y": y}
     if test is not None and is_lazy(test[0]) and not is_lazy(X):
         given = with_columns_taken(given)
     whole = Dataset.of(**given, **options, **extras).held()
-    run = _Run(specs, coverage, announcer(verbose))
+    run = _Run(specs, coverage, positive, announcer(verbose))
 
     def strata(part: Part) -> Any:
         return next(kind for kind in KINDS[first.task] if kind.takes(part.y)).strata(part)
@@ -124,11 +138,12 @@ def evaluate(
             found = run.on((data, tested), is_test=True)
         else:
             found = run.on(hold_out(data, holdout, strata, random_state), is_test=False)
-    card, choice, trial, others = found
+    card, choice, trial = found
+    if isinstance(learner := learners[choice.best], Learner) and isinstance(choice.model, Model):
+        card = replace(card, model=learner.with_model(choice.model))
     split = "time" if time is not None else "groups" if whole.has_groups else "random"
     return Evaluation(
-        **vars(replace(card, model=learners[choice.best].with_model(choice.model))),
-        others=others,
+        **vars(card),
         split="test" if test else split,
         folds=folds,
         choice=choice,
@@ -138,7 +153,7 @@ def evaluate(
 
 
 def score_model(
-    model: Fitted,
+    model: Fitted | Estimator | Mapping[str, Fitted | Estimator],
     X: Any,
     y: Any,
     *,
@@ -148,13 +163,14 @@ def score_model(
     exposure: Any = None,
     offset: Any = None,
     coverage: float | None = 0.9,
+    positive: Any = None,
 ) -> Scorecard:
     """Score a fitted model on rows with known targets, beside the best constant for them.
 
     Parameters
     ----------
-    model : Regressor, Classifier or Model
-        A fitted one.
+    model : Regressor, Classifier, Model, scikit-learn estimator, or dict of them
+        A fitted one. Of several named ones, the first is compared with each of the others.
     X : frame, array or sparse matrix of shape (n_rows, n_columns)
         It may be a polars LazyFrame or a Dask collection.
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
@@ -165,6 +181,8 @@ def score_model(
         Those of `fit`, or the names of columns that hold them.
     coverage : float or None, default=0.9
         That of the prediction intervals to measure, for a regressor. None skips them.
+    positive : class label, optional
+        As in `evaluate`.
 
     Returns
     -------
@@ -179,16 +197,24 @@ def score_model(
     >>> card.scores["accuracy"].value, card.baseline["accuracy"].value
     (0.75, 0.5)
     """
-    fitted = as_model(model)
+    given = dict(model) if isinstance(model, Mapping) else {"model": model}
+    _check_names(given)
     extras = {"groups": groups, "time": time, "sample_weight": sample_weight}
     extras |= {"exposure": exposure, "offset": offset}
-    return replace(_card(fitted, fitted.rows_to_score(X, y, **extras), None, coverage), model=model)
+    found = {name: with_its_rows(one, X, y, **extras) for name, one in given.items()}
+    _require_one_task([fitted.spec for fitted, _ in found.values()])
+    models = judged_alike({name: with_positive(one, positive) for name, (one, _) in found.items()})
+    first, *others = models
+    card = _card(models[first], found[first][1], None, coverage)
+    rivals = {name: _verdicts(models[name], found[name][1], card) for name in others}
+    return replace(card.beside(first, rivals), model=given[first])
 
 
 @dataclass(frozen=True)
 class _Run:
-    specs: Mapping[str, Spec]
+    specs: Candidates
     coverage: float | None
+    positive: Any
     announce: Announcer
 
     def on(self, parted: Parted, *, is_test: bool) -> Found:
@@ -196,46 +222,62 @@ class _Run:
         choice = self._choose(training, held_out)
         if held_out.is_streamed:
             self.announce("Scoring")
+        models = self._to_score(choice)
         # What only the held-out rows have is part of the test, and a refit will know it.
         with nullcontext() if is_test else silenced(SurpriseWarning):
-            card = _card(choice.model, held_out, training.whole, self.coverage)
-        with silenced():
-            others = {
-                name: _card(other, held_out, training.whole, None).scores
-                for name, other in choice.fitted.items()
-                if name != choice.best
-            }
-        return card, choice, Trial.of(choice.model, parted), others
+            card = _card(models.pop(choice.best), held_out, training.whole, self.coverage)
+        rivals = {name: _verdicts(other, held_out, card) for name, other in models.items()}
+        return card.beside(choice.best, rivals), choice, Trial.of(choice.model, parted)
 
     def in_folds(self, data: Dataset, fold: Callable[[int], Parted], count: int) -> Found:
         """The constant is one for all rows: each fold's own would lean against those it lacks."""
         choice = choose(self.specs, data, self.announce, intervals=self.coverage is not None)
         if choice.is_partial:
-            choice = replace(choice, fitted={choice.best: choice.refit(data)}, is_partial=False)
-        model, parts, outcomes, trial = choice.model, list[Part](), [], None
+            fitted = choice.fitted | {choice.best: choice.refit(data)}
+            choice = replace(choice, fitted=fitted, is_partial=False)
+        models, parts, chosen, trial = self._to_score(choice), list[Part](), [], None
+        model, said = models[choice.best], {name: list[Outcomes]() for name in models}
         for k in range(count):
             with silenced():
-                own = self._choose(*(parted := fold(k))).model
-                coverage = measurable(own, self.coverage)
-                rows, seen = observe(own, parted[1], coverage, MOST_SCORED / count)
-            seen = model.target.restated(seen, own.target)
-            outcomes.append(replace(seen, folds=np.full(rows.count, k)))
+                own = self._choose(*(parted := fold(k)))
+                for name in said.keys() & own.fitted.keys() | {own.best}:
+                    one, is_best = own.fitted[name], name == own.best
+                    coverage = measurable(one, self.coverage) if is_best else None
+                    rows, seen = observe(one, parted[1], coverage, MOST_SCORED / count)
+                    seen = replace(seen, folds=np.full(rows.count, k))
+                    if is_best:
+                        chosen.append(model.target.restated(seen, one.target))
+                    if name in said:
+                        seen = replace(seen, lower=None, upper=None)
+                        said[name].append(models[name].target.restated(seen, one.target))
             # Each fold of streamed rows has numbered its groups from 0.
             parts.append(
                 replace(rows, keys=None if rows.groups is None else rows.groups * count + k)
             )
-            trial = trial or Trial.of(own, parted)
-        order: Array | slice = slice(None)
-        if whole := data.whole:
-            order = np.argsort(positions := np.concatenate([part.positions for part in parts]))
-            is_all = len(positions) == whole.count
-            sample = (
-                whole if is_all else whole.take(np.flatnonzero(np.isin(whole.positions, positions)))
-            )
-        else:
-            sample = Part.joined(parts, has_groups=data.has_groups)
-        pooled = replace(Outcomes.joined(outcomes, order), truth=model.target.truth(sample))
-        return Scorecard.of(model, sample, pooled, sample, self.coverage), choice, trial, {}
+            trial = trial or Trial.of(own.model, parted)
+        sample, order = _scored_rows(data, parts)
+
+        def pooled(one: Scored, outcomes: list[Outcomes]) -> Outcomes:
+            truth = one.target.truth(sample, quiet=outcomes is not chosen)
+            return replace(Outcomes.joined(outcomes, order), truth=truth)
+
+        card = Scorecard.of(model, sample, pooled(model, chosen), sample, self.coverage)
+        # One that diverged in some fold cannot be compared.
+        rivals = {
+            name: Verdicts(models[name].target, pooled(models[name], outcomes))
+            for name, outcomes in said.items()
+            if len(outcomes) == count and len(models) > 1
+        }
+        return (
+            card.beside(
+                choice.best if choice.best in rivals or len(models) == 1 else "model", rivals
+            ),
+            choice,
+            trial,
+        )
+
+    def _to_score(self, choice: Choice) -> dict[str, Scored]:
+        return {name: with_positive(one, self.positive) for name, one in choice.fitted.items()}
 
     def _choose(self, training: Dataset, held_out: Dataset) -> Choice:
         if held_out.whole and not held_out.whole.weights.any():
@@ -246,24 +288,63 @@ class _Run:
         return choice
 
 
-def _card(model: Model, data: Dataset, known: Part | None, coverage: float | None) -> Scorecard:
+def _card(model: Scored, data: Dataset, known: Part | None, coverage: float | None) -> Scorecard:
     """The constant is the best for the `known` rows, or else for those that are scored."""
     sample, outcomes = observe(model, data, measurable(model, coverage))
     model.target.truth(sample)  # names any doubts about the targets
     return Scorecard.of(model, sample, outcomes, known or sample, coverage)
 
 
-def _specs_of(learners: Mapping[str, Learner]) -> dict[str, Spec]:
-    if not learners or not all(isinstance(one, Learner) for one in learners.values()):
-        raise TypeError("evaluate takes a Regressor or a Classifier, or a dict of them.")
-    if "constant" in learners:
+def _verdicts(rival: Scored, data: Dataset, card: Scorecard) -> Verdicts:
+    """On the rows of the card, which are the same sample of streamed ones."""
+    with silenced():
+        most = min(MOST_SCORED, MOST_OUTCOMES // card.fitted.target.outputs)
+        return Verdicts(rival.target, observe(rival, data, None, most)[1])
+
+
+def _scored_rows(data: Dataset, parts: list[Part]) -> tuple[Part, Array | slice]:
+    """The rows of all folds, and the order that puts the folds' outcomes in theirs."""
+    if (whole := data.whole) is None:
+        return Part.joined(parts, has_groups=data.has_groups), slice(None)
+    positions = np.concatenate([part.positions for part in parts])
+    return whole if len(positions) == whole.count else whole.take(np.sort(positions)), np.argsort(
+        positions
+    )
+
+
+def _check_names(models: Mapping[str, object]) -> None:
+    if not models:
+        raise TypeError("This takes a model, or a dict of some, and the dict is empty.")
+    if "constant" in models:
         raise ValueError("'constant' names the baseline. Give the model another name.")
-    specs = {name: one.to_spec() for name, one in learners.items()}
+
+
+def _require_one_task(specs: list[Spec]) -> None:
+    if len({spec.task for spec in specs}) > 1:
+        raise ValueError("The models to compare must all be classifiers, or all regressors.")
+
+
+def _specs_of(learners: Mapping[str, Learner | Estimator]) -> Candidates:
+    if not learners or not all(
+        isinstance(one, Learner) or is_peer(one) for one in learners.values()
+    ):
+        raise TypeError(
+            "evaluate takes a Regressor or a Classifier, a scikit-learn estimator, or a dict of "
+            "them."
+        )
+    _check_names(learners)
+    specs = {name: one.to_spec() for name, one in learners.items() if isinstance(one, Learner)}
+    peers = {
+        name: Entrant.of(one) for name, one in learners.items() if not isinstance(one, Learner)
+    }
+    _require_one_task([*specs.values(), *(peer.spec for peer in peers.values())])
     if any(spec.has_own_splits and not hasattr(spec.cv, "split") for spec in specs.values()):
         raise ValueError("A list of splits cannot apply to a part of the rows. Use a splitter.")
     if len({repr(spec.cv) for spec in specs.values()}) > 1:
         raise ValueError("The models to choose among must share their cv, which compares them.")
-    return specs
+    cv = next((spec.cv for spec in specs.values()), None)
+    peers = {name: replace(one, spec=replace(one.spec, cv=cv)) for name, one in peers.items()}
+    return {name: specs.get(name) or peers[name] for name in learners}
 
 
 def _test_set(

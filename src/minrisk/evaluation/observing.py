@@ -6,7 +6,7 @@ import numpy as np
 
 from minrisk.data import Dataset, Part
 from minrisk.encoding.surprises import Surprises, gathered, withheld
-from minrisk.model import Model
+from minrisk.evaluation.peers import Scored
 from minrisk.model.intervals import rows_needed
 from minrisk.targets import Outcomes
 from minrisk.threads import Team
@@ -17,7 +17,7 @@ MOST_SCORED, MOST_OUTCOMES = 1_000_000, 10_000_000
 
 
 def observe(
-    model: Model, data: Dataset, coverage: float | None, most: float = MOST_SCORED
+    model: Scored, data: Dataset, coverage: float | None, most: float = MOST_SCORED
 ) -> tuple[Part, Outcomes]:
     """The rows and their outcomes. Streamed rows come without X, and about the `most` of them."""
     light = model.for_predicting(intervals=coverage is not None)
@@ -40,12 +40,12 @@ def observe(
     return data.whole or Part.joined(parts, has_groups=data.has_groups), Outcomes.joined(outcomes)
 
 
-def mean_loss(model: Model, outcomes: Outcomes, part: Part) -> float:
+def mean_loss(model: Scored, outcomes: Outcomes, part: Part) -> float:
     weights = model.target.with_class_weights(outcomes.truth, part.weights)
     return float(np.average(outcomes.losses, weights=weights))
 
 
-def measurable(model: Model, coverage: float | None) -> float | None:
+def measurable(model: Scored, coverage: float | None) -> float | None:
     """The coverage, if the model has intervals for it."""
     if coverage is None or not model.target.has_intervals:
         return None

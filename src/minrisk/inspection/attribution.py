@@ -8,7 +8,6 @@ Kononenko, 2014). A background row is turned into the row one column at a time, 
 the change. Each order is also taken backwards (Mitchell and others, 2022).
 """
 
-
 import numpy as np
 from scipy import sparse
 

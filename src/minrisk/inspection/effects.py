@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from minrisk.arrays import Array, Matrix, as_dense
+from minrisk.arrays import Array
 from minrisk.data import Part
 from minrisk.encoding import Table
 from minrisk.encoding.categorical import MISSING, match
@@ -16,13 +15,14 @@ from minrisk.encoding.matrix import read_as_trained
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.values import factorize
 from minrisk.evaluation.observing import mean_loss
+from minrisk.evaluation.peers import Estimator, Peer, Scored, is_peer, with_its_rows
 from minrisk.inspection.fitted_problem import rows_of
-from minrisk.model import Fitted, Model, as_model
+from minrisk.inspection.swapping import rows_for
+from minrisk.model import Fitted, as_model
 from minrisk.warning import silenced
 
 # Each column is shuffled within this many rows, and as often as makes up this many.
 SHUFFLED_ROWS, SHUFFLED_IN_ALL = 2000, 3000
-MOST_COLUMNS = 100
 BACKGROUND_ROWS, POINTS, MOST_LEVELS = 200, 30, 20
 
 
@@ -51,15 +51,17 @@ class Effect:
     measure: str
 
 
-def column_importance(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> dict[str, float]:
+def column_importance(
+    model: Fitted | Estimator, X: Any, y: Any, **fit_arguments: Any
+) -> dict[str, float]:
     """How much the mean loss rises when each input column is shuffled, largest first.
 
     Columns that can stand in for each other may each seem slight. Of over 100 columns, those with
-    the largest weights are tried.
+    the largest weights are tried. Of a scikit-learn estimator all are, and it can have 1,000.
 
     Parameters
     ----------
-    model : Regressor, Classifier or Model
+    model : Regressor, Classifier, Model or scikit-learn estimator
         A fitted model.
     X : frame, array or sparse matrix of shape (n_rows, n_columns)
         Give rows that the model was not fitted to.
@@ -80,40 +82,45 @@ def column_importance(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> di
     >>> list(column_importance(Regressor().fit(X, y), X, y))[0]
     'x1'
     """
+    if is_peer(model):
+        peer, data = with_its_rows(model, X, y, **fit_arguments)
+        assert data.whole is not None
+        return importances(peer, data.whole)
     model = as_model(model)
     return importances(model, rows_of(model, X, y, fit_arguments))
 
 
-def importances(model: Model, whole: Part) -> dict[str, float]:
+def importances(model: Scored, whole: Part) -> dict[str, float]:
     rng = np.random.default_rng(0)
     sample = whole.take(np.sort(rng.permutation(np.flatnonzero(whole.weights))[:SHUFFLED_ROWS]))
-    encoded, truth = model.encode(sample.X), model.target.truth(sample)
-    sources = model.encoding.features.sources
+    rows, truth = rows_for(model, sample.X), model.target.truth(sample)
 
-    def loss(matrix: Matrix) -> float:
-        scores = model.target.shifted(_scores(model, matrix), sample.offset)
-        outcomes = model.target.outcomes(scores, truth, sample.exposure)
-        return mean_loss(model, outcomes, sample)
+    def loss(scores: Array) -> float:
+        scores = model.target.shifted(scores, sample.offset)
+        return mean_loss(model, model.target.outcomes(scores, truth, sample.exposure), sample)
 
     repeats = min(10, -(-SHUFFLED_IN_ALL // sample.count))
-    donors, own = [encoded[rng.permutation(sample.count)] for _ in range(repeats)], loss(encoded)
+    donors, own = (
+        [rows.take(rng.permutation(sample.count)) for _ in range(repeats)],
+        loss(rows.scores()),
+    )
     names = model.encoding.inputs.labels
     rises = {
-        names[j]: float(np.mean([loss(_swapped(encoded, d, sources == j)) for d in donors]) - own)
-        for j in _worth_trying(model, encoded, sources)
+        names[j]: float(np.mean([loss(rows.scores_with(donor, j)) for donor in donors]) - own)
+        for j in rows.worth_trying()
     }
     return dict(sorted(rises.items(), key=lambda pair: -pair[1]))
 
 
-def column_effect(model: Fitted, X: Any, column: str | int) -> Effect:
+def column_effect(model: Fitted | Estimator, X: Any, column: str | int) -> Effect:
     """The partial dependence of the predictions for these rows on one input column.
 
     It shows what the model does, which need not be what the column causes. A date's effect is
-    that of its trend.
+    that of its trend, but for a scikit-learn estimator.
 
     Parameters
     ----------
-    model : Regressor, Classifier or Model
+    model : Regressor, Classifier, Model or scikit-learn estimator
         A fitted model.
     X : frame, array or sparse matrix of shape (n_rows, n_columns)
         The rows to average over. Of many, a sample is taken.
@@ -134,7 +141,13 @@ def column_effect(model: Fitted, X: Any, column: str | int) -> Effect:
     >>> column_effect(Regressor(regularizer=None).fit(X, y), X, 0).means.round(6).ravel()
     array([1., 3., 5.])
     """
-    model = as_model(model)
+    estimator: Any = model
+    return effect_of(
+        Peer.without_targets(estimator, X) if is_peer(model) else as_model(model), X, column
+    )
+
+
+def effect_of(model: Scored, X: Any, column: str | int) -> Effect:
     encoding, names = model.encoding, model.encoding.inputs.labels
     table, columns, (j,) = encoding.table(X), encoding.described, find_columns([column], names)
     if columns[j].kind not in NUMERIC + CATEGORICAL:
@@ -146,13 +159,10 @@ def column_effect(model: Fitted, X: Any, column: str | int) -> Effect:
 
     background = np.random.default_rng(0).permutation(table.shape[0])[:BACKGROUND_ROWS]
     with silenced():
-        rows, donors = (model.encode(table.take(some)) for some in (background, examples))
-    marked = encoding.features.sources == j
-    cycles = len(columns[j].seasonal)
-    width = len(columns[j].outputs)
-    marked[np.flatnonzero(marked)[width - cycles : width]] = False
-    settings = (_swapped(rows, donors[[k] * len(background)], marked) for k in range(len(values)))
-    responses = [model.target.responses(_scores(model, rows)) for rows in settings]
+        rows, donors = (rows_for(model, table.take(some).native) for some in (background, examples))
+        settings = (donors.take(np.full(len(background), k)) for k in range(len(values)))
+        scores = (rows.scores_with(setting, j, seasonal=False) for setting in settings)
+        responses = list(map(model.target.responses, scores))
     means = np.array([shown.mean(axis=0) for shown, _, _ in responses])
     return Effect(names[j], values, means, *responses[0][1:])
 
@@ -177,26 +187,3 @@ def _examples(table: Table, place: int, column: Column) -> tuple[Array, Array]:
         values, rows = values[chosen], rows[chosen]
     is_date = column.kind == "date"
     return (values * 86_400).round().astype("datetime64[s]") if is_date else values, rows
-
-
-def _worth_trying(model: Model, encoded: Matrix, sources: Array) -> list[int]:
-    used = np.flatnonzero(model.support)
-    if len(used) > MOST_COLUMNS and model.members[0].weights:
-        inputs = model.hypothesis.inputs(encoded)
-        variances = (inputs * inputs).mean(axis=0) - inputs.mean(axis=0) ** 2
-        squares = sum(np.square(one.weights[0]).sum(axis=1) for one in model.members)
-        behind = sources[model.hypothesis.sources(encoded.shape[1])]
-        sizes = np.bincount(behind, squares * variances, model.encoding.inputs.count)
-        used = used[np.argsort(-sizes[used])[:MOST_COLUMNS]]
-    return list(map(int, used))
-
-
-def _scores(model: Model, changed: Matrix) -> Array:
-    products = model.encoding.products
-    return model.scores_of(products.renewed(changed) if products else changed)
-
-
-def _swapped(rows: Matrix, donors: Matrix, marked: Array) -> Matrix:
-    if sparse.issparse(rows):
-        return sparse.csr_array(rows * ~marked + sparse.csr_array(donors) * marked)
-    return np.where(marked, as_dense(donors), rows)

@@ -18,7 +18,7 @@ class Learner(Protocol):
 Fitted: TypeAlias = Model | Learner
 
 
-def as_model(fitted: Fitted) -> Model:
+def as_model(fitted: object) -> Model:
     if isinstance(model := getattr(fitted, "model_", fitted), Model):
         return model
     name = type(fitted).__name__

@@ -44,6 +44,7 @@ class Intervals:
     whole: bool = False
     # The number of groups that the rows fall into, if they do.
     groups: int | None = None
+    later: Later | None = None
 
     def bounds(
         self, X: Matrix, predictions: Array, coverage: float, loss: Loss
@@ -60,6 +61,23 @@ class Intervals:
                 f"for new groups they may hold well under {100 * coverage:g}%. That coverage "
                 f"needs about {2 * needed:,} groups."
             )
+        lower, upper = self._bounds(X, predictions, coverage, loss)
+        if self.later and len(rows := self.later.rows_among(X)):
+            forecast = self.later.intervals._bounds(X[rows], predictions[rows], coverage, loss)
+            lower[rows] = np.minimum(lower[rows], forecast[0])
+            upper[rows] = np.maximum(upper[rows], forecast[1])
+        return lower, upper
+
+    @property
+    def columns(self) -> Array:
+        """The encoded columns that the bounds depend on."""
+        columns = [noise.columns[noise.columns != PREDICTION] for noise in self.noises]
+        later = [[self.later.column], self.later.intervals.columns] if self.later else []
+        return np.concatenate([*columns, *later])
+
+    def _bounds(
+        self, X: Matrix, predictions: Array, coverage: float, loss: Loss
+    ) -> tuple[Array, Array]:
         pairs = zip(self.noises, predictions.T, strict=True)
         spread = np.column_stack([noise(X, column) for noise, column in pairs])
         ends = (1 - coverage) / 2, (1 + coverage) / 2
@@ -70,6 +88,18 @@ class Intervals:
             upper = np.maximum(upper, predictions)
             lower = np.minimum(lower, np.floor(upper))
         return lower, upper
+
+
+@dataclass(frozen=True)
+class Later:
+    """A forecast's `intervals`, for rows whose date, an encoded `column`, is past the `last`."""
+
+    column: int
+    last: float
+    intervals: Intervals
+
+    def rows_among(self, X: Matrix) -> Array:
+        return np.flatnonzero(as_dense(X[:, [self.column]])[:, 0] > self.last)
 
 
 def rows_needed(coverage: float) -> int:

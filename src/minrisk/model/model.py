@@ -147,8 +147,8 @@ class Model:
         if not (self.spec.max_columns and (names := self.encoding.inputs.names)):
             return []
         used = np.array(self.members[0].weights[0].any(axis=1))
-        for noise in self.calibration.noises if isinstance(self.calibration, Intervals) else ():
-            used[noise.columns[noise.columns >= 0]] = True
+        if isinstance(self.calibration, Intervals):
+            used[self.calibration.columns] = True
         uses = self.encoding.by_input(self.encoding.features.sources[used])
         return [names[j] for j in np.flatnonzero(uses == 0)]
 

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from minrisk.errors import counted
 from minrisk.inspection.coefficients import INTERCEPT
 from minrisk.inspection.effects import Effect
 from minrisk.plots.canvas import (
     BLUE,
     GREY,
+    RED,
     axes,
     colours,
     label,
@@ -49,6 +51,52 @@ def importance(rises: Mapping[str, float], ax: Axes | None = None) -> Axes:
     name_ticks(ax.yaxis, names)
     ax.yaxis.set_inverted(True)
     return label(ax, "rise in loss when the column is shuffled")
+
+
+def contributions(table: Any, ax: Axes | None = None, *, row: int = 0) -> Axes:
+    """One row's way from the baseline to its score, with the largest steps first.
+
+    Parameters
+    ----------
+    table : polars.DataFrame
+        The result of `minrisk.contributions`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default a new figure is made.
+    row : int, default=0
+        The position of the row to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import minrisk as mr
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> ax = mr.plots.contributions(mr.contributions(mr.Regressor().fit(X, y), X[:1]))
+    """
+    if not -table.height <= row < table.height:
+        raise ValueError(f"The table has {counted(table.height, 'row')}, so none at {row}.")
+    baseline, parts = table.row(row)[0], np.array(table.row(row)[1:])
+    order = np.argsort(-np.abs(parts), kind="stable")[: np.count_nonzero(parts)]
+    names, steps = [table.columns[1 + j] for j in order], parts[order]
+    if len(order) > MOST_BARS:
+        names[MOST_BARS - 1 :] = [f"{len(order) - MOST_BARS + 1:,} other columns"]
+        steps = np.append(steps[: MOST_BARS - 1], steps[MOST_BARS - 1 :].sum())
+    ax, score, paints = axes(ax), baseline + parts.sum(), [RED if at > 0 else BLUE for at in steps]
+    ax.use_sticky_edges = False
+    bars = ax.barh(range(len(steps)), steps, 0.65, baseline + steps.cumsum() - steps, color=paints)
+    ax.bar_label(
+        bars, [format(step, "+,.0f" if abs(step) >= 100 else "+.3g") for step in steps], padding=3
+    )
+    for at, style in ((baseline, "--"), (score, "-")):
+        ax.axvline(at, color=GREY, linestyle=style, linewidth=0.8, zorder=0)
+    ax.margins(x=0.18)
+    name_ticks(ax.yaxis, names)
+    ax.yaxis.set_inverted(True)
+    return label(ax, f"from the baseline, {baseline:z.4g}, to the score, {score:z.4g}")
 
 
 def effect(effect: Effect, ax: Axes | None = None, *, outputs: Sequence[int] | None = None) -> Axes:

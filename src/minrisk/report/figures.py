@@ -11,7 +11,9 @@ from minrisk.data import Part
 from minrisk.encoding.columns import LEFT_OUT
 from minrisk.evaluation import Evaluation
 from minrisk.evaluation.evaluation import Trial
-from minrisk.inspection.effects import Effect, column_effect, importances
+from minrisk.evaluation.peers import Peer, Scored
+from minrisk.inspection.effects import Effect, effect_of, importances
+from minrisk.inspection.swapping import MOST_OF_A_PEER
 from minrisk.model import Model
 from minrisk.plots.boundaries import plane_of
 from minrisk.plots.columns import MOST_BARS
@@ -29,8 +31,10 @@ def lead_figure(renderer: Renderer, result: Evaluation) -> Iterator[Picture]:
 
 
 def column_figures(
-    renderer: Renderer, trial: Trial, model: Model, whole: Part
+    renderer: Renderer, trial: Trial, model: Scored, whole: Part
 ) -> Iterator[Picture]:
+    if isinstance(trial.model, Peer) and whole.table.shape[1] > MOST_OF_A_PEER:
+        return
     rises = importances(trial.model, trial.held_out)
     if not rises:
         return
@@ -40,8 +44,9 @@ def column_figures(
 
     encoding = model.encoding
     shapeless = {encoding.described[j].name for j in encoding.of_kinds("text", *LEFT_OUT)}
-    names = [name for name in rises if name not in shapeless][:MOST_EFFECTS]
-    effects = [column_effect(model, whole.X, name) for name in names]
+    is_unknown = isinstance(model, Peer) and encoding.columns is None
+    names = [name for name in rises if name not in shapeless and not is_unknown][:MOST_EFFECTS]
+    effects = [effect_of(model, whole.X, name) for name in names]
     curves = [(effect, _telling_outputs(effect, model)) for effect in effects]
     heights = [effect.means[:, outputs].ravel() for effect, outputs in curves]
 
@@ -74,9 +79,25 @@ def error_figures(renderer: Renderer, result: Evaluation) -> Iterator[Picture]:
     if result.outcomes.probabilities is not None:
         caption = "Calibration: true probabilities lie on the diagonal."
         yield renderer.draw(caption, partial(plots.calibration, result), height=height)
-    if plane_of(model) and len(model.target.classes) <= MOST_REGIONS:
+    if isinstance(model, Model) and plane_of(model) and len(model.target.classes) <= MOST_REGIONS:
         regions = partial(plots.decision_regions, model, sample.X, sample.y)
         yield renderer.draw("Decision regions, with the scored rows.", regions, "whole", 4.6)
+
+
+def ranking_figures(renderer: Renderer, result: Evaluation) -> Iterator[Picture]:
+    """For the positive class, or the rarest. The scored rows must have it, and others."""
+    outcomes = result.outcomes
+    if outcomes.leads is None and outcomes.probabilities is None:
+        return
+    sizes = [count for label, count, _ in result.by_class() if result.positive in (None, label)]
+    if not 0 < min(filter(None, sizes), default=0) < np.count_nonzero(result.sample.weights):
+        return
+    for caption, draw in (
+        ("ROC curve. Chance lies on the diagonal.", plots.roc),
+        ("Precision at each recall. Chance has the dashed line.", plots.precision_recall),
+        ("Lift: how much richer the top rows are than all.", plots.lift),
+    ):
+        yield renderer.draw(caption, partial(draw, result), "third", 2.6)
 
 
 def training_figures(renderer: Renderer, model: Model) -> Iterator[Picture]:
@@ -90,9 +111,9 @@ def training_figures(renderer: Renderer, model: Model) -> Iterator[Picture]:
         yield renderer.draw(caption, partial(plots.validation_curve, model), height=2.6)
 
 
-def _telling_outputs(effect: Effect, model: Model) -> list[int]:
+def _telling_outputs(effect: Effect, model: Scored) -> list[int]:
     if not model.target.has_labels:
-        return list(range(len(model.loss.levels))) or [0]
+        return list(range(len(model.target.loss.levels))) or [0]
     if model.target.exclusive and len(model.target.classes) == 2:
         return [model.target.positive]
     return sorted(map(int, np.argsort(-np.ptp(effect.means, axis=0))[:MOST_CLASS_CURVES]))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import jinja2
 
@@ -10,6 +11,7 @@ from minrisk.data import Part
 from minrisk.errors import counted
 from minrisk.evaluation import Evaluation
 from minrisk.evaluation.checks import Check
+from minrisk.evaluation.peers import Estimator, Peer, Scored, is_peer, with_positive
 from minrisk.io.atomic import replacing
 from minrisk.io.reading.options import listed
 from minrisk.model import Fitted, Model, as_model, summary
@@ -23,7 +25,7 @@ def write_report(
     evaluation: Evaluation,
     path: str | os.PathLike[str],
     *,
-    model: Fitted | None = None,
+    model: Fitted | Estimator | None = None,
     source: str | None = None,
     notes: Sequence[str] = (),
 ) -> None:
@@ -37,7 +39,7 @@ def write_report(
         What `evaluate` returned, for rows in memory.
     path : str or path
         The file to write.
-    model : Regressor, Classifier or Model, optional
+    model : Regressor, Classifier, Model or scikit-learn estimator, optional
         The one to describe. The default is `evaluation.refit()`.
     source : str, optional
         The name of the data.
@@ -55,18 +57,27 @@ def write_report(
     if (trial := evaluation.trial) is None or (whole := evaluation.whole.whole) is None:
         raise ValueError("A report needs all rows in memory. Make it from a sample of them.")
     with silenced() as caught:
-        model = as_model(evaluation.refit() if model is None else model)
-        weights = tables.weight_table(model, whole)
-    checks = [*evaluation.checks, _solver_check(model)]
+        given: Any = evaluation.refit() if model is None else model
+        final = Peer.of(given, whole) if is_peer(given) else as_model(given)
+        if (
+            final.target.exclusive
+            and len(final.target.classes) == 2
+            and final.target.threshold_in_use is None
+        ):
+            final = with_positive(final, evaluation.positive)
+        content = _of_a_peer(final) if isinstance(final, Peer) else _of_a_model(final, whole)
+    checks = [*evaluation.checks, *content.pop("checks")]
     said = [*notes, *caught]
     renderer = Renderer()
     with silenced():
-        content = {
+        content |= {
             "lead": list(figures.lead_figure(renderer, evaluation)),
-            "column_figures": list(figures.column_figures(renderer, trial, model, whole)),
+            "ranking_figures": list(figures.ranking_figures(renderer, evaluation)),
+            "column_figures": list(figures.column_figures(renderer, trial, final, whole)),
             "error_figures": list(figures.error_figures(renderer, evaluation)),
-            "training_figures": list(figures.training_figures(renderer, model)),
         }
+        if isinstance(final, Model):
+            content["training_figures"] = list(figures.training_figures(renderer, final))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("minrisk.report", "."),
         autoescape=True,
@@ -75,19 +86,17 @@ def write_report(
         lstrip_blocks=True,
     )
     page = environment.get_template("page.html").render(
-        title=f"Predicting {', '.join(model.target.names or ['the target'])}",
-        subtitle=_subtitle(whole, model, source),
+        title=f"Predicting {', '.join(final.target.names or ['the target'])}",
+        subtitle=_subtitle(whole, final, source),
         scored_on=evaluation.describe_rows(),
         cards=tables.headline_scores(evaluation),
         checks=sorted(checks, key=lambda check: check.passed),
         doubts=sum(not check.passed for check in checks),
         notes=[note for note in dict.fromkeys(said) if Check(False, note) not in checks],
         scores=tables.score_table(evaluation),
-        objective=_objective(model),
-        facts=summary.facts(model),
-        columns=tables.column_table(model, whole),
-        weights=weights,
-        steps=model.result.iterations,
+        remarks=evaluation.remarks(),
+        differences=tables.difference_table(evaluation),
+        classes=tables.class_table(evaluation),
         version=__version__,
         **content,
     )
@@ -95,10 +104,29 @@ def write_report(
         file.write(page.encode(errors="backslashreplace"))
 
 
-def _subtitle(whole: Part, model: Model, source: str | None) -> str:
+def _of_a_model(model: Model, whole: Part) -> dict[str, Any]:
+    return {
+        "checks": [_solver_check(model)],
+        "objective": _objective(model),
+        "facts": summary.facts(model),
+        "columns": tables.column_table(model, whole),
+        "weights": tables.weight_table(model, whole),
+        "steps": model.result.iterations,
+    }
+
+
+def _of_a_peer(peer: Peer) -> dict[str, Any]:
+    """How it reads its columns, and what it minimises, is not known."""
+    facts = {"Estimator": repr(peer.estimator)} | peer.target.facts()
+    return {"checks": [], "facts": facts} | dict.fromkeys(["objective", "columns", "weights"])
+
+
+def _subtitle(whole: Part, model: Scored, source: str | None) -> str:
+    rows = counted(whole.count, "row") + (f" of {source}" if source else "")
+    if isinstance(model, Peer):
+        return f"A {type(model.estimator).__name__}, fitted to {rows}."
     form = "neural" if model.hypothesis.hidden_layers() else "nonlinear"
     kind = f"A {'linear' if model.hypothesis.is_linear else form} {model.target.noun}"
-    rows = counted(whole.count, "row") + (f" of {source}" if source else "")
     return f"{kind} on {counted(int(model.support.sum()), 'column')}, fitted to {rows}."
 
 

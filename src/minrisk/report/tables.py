@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,21 @@ from minrisk.encoding.description import detail
 from minrisk.encoding.table import is_sparse
 from minrisk.errors import counted
 from minrisk.evaluation import Evaluation
-from minrisk.evaluation.scorecard import rounded
+from minrisk.evaluation.scorecard import BY_CLASS, rounded, shown
 from minrisk.inspection.coefficients import table_of
 from minrisk.inspection.covariance import NotApplicableError
 from minrisk.model import Model
 from minrisk.targets.uncertainty import Score
 
-MOST_ROWS = 200
-PROPORTIONS = ("accuracy", "exact_match", "true_positive_rate", "false_positive_rate", "coverage")
+MOST_ROWS, RARE = 200, 0.2
+PROPORTIONS: tuple[str, ...] = (
+    "accuracy",
+    "exact_match",
+    "true_positive_rate",
+    "false_positive_rate",
+    "coverage",
+)
+PROPORTIONS += ("precision", "recall")
 LEADING = ("rmse", "loss", "r2", "coverage", "mae", "accuracy", "auc", "log_loss", "exact_match")
 AT_A_THRESHOLD = ("true_positive_rate", "false_positive_rate", "cost", "auc", "accuracy")
 METHODS = {
@@ -40,8 +48,13 @@ class Table:
 
 
 def headline_scores(result: Evaluation) -> Iterator[dict[str, str]]:
-    order = LEADING if result.fitted.target.threshold_in_use is None else AT_A_THRESHOLD
-    for metric in [metric for metric in order if metric in result.scores][:4]:
+    order: tuple[str, ...] = (
+        LEADING if result.fitted.target.threshold_in_use is None else AT_A_THRESHOLD
+    )
+    # Accuracy says little about a class that few rows have.
+    if (chance := result.baseline.get("average_precision")) and chance.value < RARE:
+        order = ("cost", "average_precision", "precision", "recall", "auc", *order)
+    for metric in [metric for metric in dict.fromkeys(order) if metric in result.scores][:4]:
         value, low, high = _figures(metric, result.scores[metric])
         baseline = result.baseline.get(metric)
         yield {
@@ -63,6 +76,35 @@ def score_table(result: Evaluation) -> Table:
         losses = ", ".join(f"{name} {loss:.4g}" for name, loss in result.validation.items())
         note += f" Validation within the training rows chose {result.chosen} (loss: {losses})."
     return Table(headings, rows, 1, note)
+
+
+def difference_table(result: Evaluation) -> Table | None:
+    if not (rivals := result.differences):
+        return None
+    metrics = [name for name in result.scores if any(name in own for own in rivals.values())]
+    rows = [
+        [result.heading(name), *(shown(own.get(name)) for own in rivals.values())]
+        for name in metrics
+    ]
+    note = (
+        "Both models are scored on the same rows, so the luck of the draw mostly cancels. A "
+        "difference whose 95% interval holds 0 could be chance."
+    )
+    return Table(["", *(f"{result.name} less {name}" for name in rivals)], rows, 1, note)
+
+
+def class_table(result: Evaluation) -> Table | None:
+    if not result.fitted.target.has_labels:
+        return None
+    rows = [
+        [str(label), f"{count:,}", *(shown(scores.get(name)) for name in BY_CLASS)]
+        for label, count, scores in islice(result.by_class(), MOST_ROWS)
+    ]
+    note = (
+        "Precision is the share of the rows taken for a class that are of it, and recall the share "
+        f"of its rows that are found. {_rest(len(result.fitted.target.classes), 'row')}"
+    )
+    return Table(["Class", "Rows", "Precision", "Recall", "F1", "Average precision"], rows, 1, note)
 
 
 def column_table(model: Model, sample: Part) -> Table:

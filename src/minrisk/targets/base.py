@@ -14,10 +14,11 @@ from minrisk.data import Part
 from minrisk.data.columns import declared_order, distinct_labels, names_of
 from minrisk.encoding import Table
 from minrisk.encoding.orders import merged_order
-from minrisk.errors import counted
+from minrisk.errors import counted, named
 from minrisk.losses import Loss
 from minrisk.losses.numerical import for_scoring
 from minrisk.losses.shifted import Shifted
+from minrisk.targets.ranking import OneClass
 from minrisk.targets.uncertainty import Scores, Units
 
 if TYPE_CHECKING:
@@ -341,6 +342,14 @@ class Target(ABC):
     def describe_claims(self) -> str:
         raise NotImplementedError
 
+    def one_class(self, outcomes: Outcomes, place: int) -> OneClass:
+        """A class or label against the rest."""
+        raise ValueError("This needs a classifier.")
+
+    def with_positive(self, label: Any) -> Self:
+        """With scores such as the precision being about this one of two classes."""
+        raise ValueError(f"{named('positive')} is for a classifier of two classes.")
+
     def rare(self, truth: Array, fewest: int) -> list[Any]:
         """The classes or labels that fewer rows have."""
         return []
@@ -356,6 +365,10 @@ HEADINGS = {
     "auc": "AUC",
     "true_positive_rate": "true positives",
     "false_positive_rate": "false positives",
+    "precision": "precision",
+    "recall": "recall",
+    "average_precision": "average precision",
+    "balanced_accuracy": "mean recall",
     "cost": "cost per row",
     "exact_match": "all labels right",
     "rmse": "RMSE",

@@ -16,13 +16,15 @@ from minrisk.errors import counted, listing, option
 from minrisk.losses import Loss
 from minrisk.targets.base import HEADINGS, LEAST_PROBABILITY, Coded, Outcomes, Survey, Target
 from minrisk.targets.class_labels import check_class_count, class_factors, match_labels
-from minrisk.targets.ranking import area_under_curve
+from minrisk.targets.ranking import OneClass, area_under_curve
 from minrisk.targets.threshold import Cutoff, Threshold, resolve_threshold
 from minrisk.targets.uncertainty import Mean, Scores, Units
 from minrisk.warning import warn
 
 if TYPE_CHECKING:
     from minrisk.model import Spec
+
+OF_THE_POSITIVE = ("true_positive_rate", "precision", "recall", "average_precision")
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class Classes(Target):
 
     @property
     def threshold_in_use(self) -> float | None:
-        if self.cutoff is None:
+        if self.cutoff is None or self.threshold is None:
             return None
         score = self.cutoff.score
         return float(expit(score)) if self.loss.gives_probabilities else score
@@ -188,8 +190,9 @@ class Classes(Target):
 
     def facts(self) -> dict[str, str]:
         facts = {"Classes": listing(self.labels.tolist(), 10)}
-        if self.cutoff:
-            label = self.labels.tolist()[self.positive]
+        if len(self.labels) == 2:
+            facts["Positive class"] = repr(label := self.labels.tolist()[self.positive])
+        if self.cutoff and self.threshold:
             measure = "probability" if self.loss.gives_probabilities else "score"
             value = self.threshold_in_use
             facts["Threshold"] = f"{label!r} is predicted where its {measure} exceeds {value:.4g}"
@@ -236,7 +239,13 @@ class Classes(Target):
         if outcomes.probabilities is not None:
             scores["log_loss"] = units.size(Mean.of(outcomes.losses, weights))
         if outcomes.leads is None:
-            return scores
+            totals = np.bincount(truth + 1, weights)
+            # Each class's recall counts alike, and each row moves only its own class's.
+            right = (predicted == truth) * weights / np.maximum(totals[truth + 1], 1e-300)
+            recalls, count = np.bincount(truth + 1, right), np.count_nonzero(totals)
+            moved = right - weights / np.maximum(totals[truth + 1], 1e-300) * recalls[truth + 1]
+            balanced = Mean(float(recalls.sum() / count), moved / count, weights)
+            return scores | {"balanced_accuracy": units.share(balanced)}
         sides = [weights * (truth == place) for place in (0, 1)]
         if area := area_under_curve(outcomes.leads, outcomes.folds, *sides):
             scores["auc"] = units.share(area, of_rows=False)
@@ -244,6 +253,8 @@ class Classes(Target):
         for name, side in rates.items():
             if side.any():
                 scores[name] = units.share(Mean.of(predicted == positive, side))
+        own = self.one_class(outcomes, positive).metrics(weights, units)
+        scores |= {name: score for name, score in own.items() if name != "f1"}
         if costs := self._costs:
             paid = np.array([*costs, max(costs)])[truth] * (predicted != truth)
             scores["cost"] = units.size(Mean.of(paid, weights))
@@ -282,13 +293,33 @@ class Classes(Target):
     def describe_claims(self) -> str:
         return str(self.labels[self.positive]) if len(self.labels) == 2 else "the likeliest class"
 
+    def one_class(self, outcomes: Outcomes, place: int) -> OneClass:
+        leads = None if outcomes.probabilities is None else outcomes.probabilities[:, place]
+        if outcomes.leads is not None:
+            leads = outcomes.leads if place else -outcomes.leads
+        label = self.labels.tolist()[place]
+        return OneClass(label, outcomes.truth == place, outcomes.predicted == place, leads)
+
+    def with_positive(self, label: Any) -> Self:
+        if len(self.labels) != 2:
+            return super().with_positive(label)
+        if (place := Threshold(positive=label).place_among(self.labels)) == self.positive:
+            return self
+        if self.threshold:
+            raise ValueError(
+                f"The model's threshold takes {self.labels.tolist()[self.positive]!r} as positive, "
+                f"so its scores cannot take {label!r}."
+            )
+        # A tie still goes to the first class.
+        return replace(self, cutoff=Cutoff(place, -np.finfo(float).tiny))
+
     def rare(self, truth: Array, fewest: int) -> list[Any]:
         counts = np.bincount(truth + 1, minlength=len(self.labels) + 1)[1:]
         return list(self.labels[counts < fewest].tolist())
 
     def heading(self, metric: str) -> str:
         label = f" ({self.labels.tolist()[self.positive]!r})"
-        return HEADINGS[metric] + label * (metric == "true_positive_rate")
+        return HEADINGS[metric] + label * (metric in OF_THE_POSITIVE)
 
     @property
     def _costs(self) -> tuple[float, float] | None:

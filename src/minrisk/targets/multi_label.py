@@ -16,7 +16,7 @@ from minrisk.data.columns import in_trained_order, read_numbers
 from minrisk.errors import counted, listing
 from minrisk.losses import Loss
 from minrisk.targets.base import LEAST_PROBABILITY, Coded, Outcomes, Survey, Target
-from minrisk.targets.ranking import area_under_curve
+from minrisk.targets.ranking import OneClass, area_under_curve
 from minrisk.targets.uncertainty import Mean, Score, Scores, Units
 
 if TYPE_CHECKING:
@@ -162,6 +162,11 @@ class MultiLabel(Target):
 
     def describe_claims(self) -> str:
         return "each label"
+
+    def one_class(self, outcomes: Outcomes, place: int) -> OneClass:
+        assert outcomes.leads is not None
+        columns = (rows[:, place] for rows in (outcomes.truth, outcomes.predicted, outcomes.leads))
+        return OneClass(self._names[place], *columns)
 
     def rare(self, truth: Array, fewest: int) -> list[Any]:
         counts = np.minimum(truth.sum(axis=0), (~truth).sum(axis=0))

@@ -1,9 +1,14 @@
-"""How well scores rank the rows of two classes."""
+"""How well scores rank the rows of one class above the others, and how well it is found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from minrisk.arrays import Array
-from minrisk.targets.uncertainty import Mean
+from minrisk.targets.uncertainty import Mean, Scores, Units
 
 
 def area_under_curve(leads: Array, folds: Array | None, first: Array, second: Array) -> Mean | None:
@@ -25,3 +30,63 @@ def area_under_curve(leads: Array, folds: Array | None, first: Array, second: Ar
         return None
     ahead, behind = Mean.of(placements[0], weights[1]), Mean.of(1 - placements[1], weights[0])
     return Mean(ahead.value, ahead.influence + behind.influence, min(weights, key=np.count_nonzero))
+
+
+@dataclass(frozen=True)
+class Curve:
+    """For each distinct score from the highest down, the weight of the rows at or above it.
+
+    `found` is that of the class that is sought, and `others` that of the rest. `places` has each
+    row's score's place.
+    """
+
+    found: Array
+    others: Array
+    places: Array
+
+    @classmethod
+    def of(cls, leads: Array, is_sought: Array, weights: Array) -> Curve:
+        places = np.unique(-leads, return_inverse=True)[1]
+        found, others = (
+            np.bincount(places, weights * side).cumsum() for side in (is_sought, ~is_sought)
+        )
+        return cls(found, others, places)
+
+    @property
+    def precisions(self) -> Array:
+        return np.asarray(self.found / np.maximum(self.found + self.others, 1e-300))
+
+
+def average_precision(leads: Array, is_sought: Array, weights: Array) -> Mean | None:
+    """The precision at each sought row's score, on average, with its influence."""
+    if not (sought := weights * is_sought).any():
+        return None
+    curve = Curve.of(leads, is_sought, weights)
+    precisions, ranked = curve.precisions, np.maximum(curve.found + curve.others, 1e-300)
+    own = Mean.of(precisions[curve.places], sought)
+    # A row also moves the precision at every sought row that does not score above it.
+    pulls = np.bincount(curve.places, sought) / ranked / sought.sum()
+    rise, fall = (np.cumsum(part[::-1])[::-1][curve.places] for part in (pulls, pulls * precisions))
+    return Mean(own.value, own.influence + weights * (is_sought * rise - fall), sought)
+
+
+@dataclass(frozen=True)
+class OneClass:
+    """One class against the rest: which rows are of it, which are taken for it, and its scores."""
+
+    label: Any
+    is_actual: Array
+    is_predicted: Array
+    leads: Array | None
+
+    def metrics(self, weights: Array, units: Units) -> Scores:
+        """A score that the rows do not define is left out."""
+        actual, predicted = weights * self.is_actual, weights * self.is_predicted
+        sides = {"precision": predicted, "recall": actual, "f1": actual + predicted}
+        is_right = self.is_actual & self.is_predicted
+        means = {name: Mean.of(is_right, side) for name, side in sides.items() if side.any()}
+        if self.leads is not None and (
+            area := average_precision(self.leads, self.is_actual, weights)
+        ):
+            means["average_precision"] = area
+        return {name: units.share(mean) for name, mean in means.items()}

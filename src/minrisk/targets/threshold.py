@@ -12,12 +12,16 @@ from minrisk.losses import Loss
 from minrisk.piece import Piece, require_number, stores_arguments
 from minrisk.targets.class_labels import match_labels
 
+# What is sought is usually rare, so a positive class with more of the rows than this is doubted.
+COMMON_SHARE = 0.55
+
 
 @stores_arguments
 class Threshold(Piece):
     """When a classifier of two classes predicts the `positive` one, by default `classes_[1]`.
 
     Give a value, a rate, or costs. The last two are met on scores from fits that left the rows out.
+    With just `positive`, the likelier class is predicted, and the scores are about that class.
 
     Parameters
     ----------
@@ -44,7 +48,8 @@ class Threshold(Piece):
     positive: Any = None
 
     def validate(self) -> None:
-        if sum(way is not None for way in (self.value, self.false_positive_rate, self.costs)) != 1:
+        ways = sum(way is not None for way in (self.value, self.false_positive_rate, self.costs))
+        if ways > 1 or (not ways and self.positive is None):
             raise ValueError(
                 f"A threshold takes one of: a value, as in {option('threshold', 0.5)}, a "
                 "false-positive rate, or costs."

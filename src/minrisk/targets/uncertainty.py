@@ -26,6 +26,11 @@ class Score:
     def __float__(self) -> float:
         return self.value
 
+    def negated(self) -> Score:
+        if self.low is None or self.high is None:
+            return Score(-self.value)
+        return Score(-self.value, -self.high, -self.low)
+
     def one_less(self) -> Score:
         if self.low is None or self.high is None:
             return Score(1 - self.value)
@@ -33,6 +38,18 @@ class Score:
 
 
 Scores: TypeAlias = dict[str, Score]
+
+
+@dataclass(frozen=True)
+class _Traced(Score):
+    """With each row's `influence` on it, and a `least` variance for when no row has any."""
+
+    influence: Array | None = None
+    least: float = 0.0
+
+    def one_less(self) -> Score:
+        influence = None if self.influence is None else -self.influence
+        return _Traced(1 - self.value, influence=influence)
 
 
 @dataclass(frozen=True)
@@ -99,3 +116,31 @@ class Units:
 
     def _variance(self, influence: Array, count: int) -> float:
         return float(np.sum(np.square(np.bincount(self.numbers, influence))) * count / (count - 1))
+
+
+@dataclass(frozen=True)
+class PairedUnits(Units):
+    """Gives scores without intervals, which `difference` can compare row by row."""
+
+    def size(self, mean: Mean, power: float = 1.0, over: Mean | None = None) -> Score:
+        value = mean.value / (over.value if over else 1.0)
+        if not 0 < value < np.inf:
+            return _Traced(max(value, 0.0) ** power, influence=np.zeros(len(self.numbers)))
+        influence = mean.influence / mean.value - (over.influence / over.value if over else 0.0)
+        return _Traced(value**power, influence=power * value**power * influence)
+
+    def share(self, mean: Mean, *, of_rows: bool = True) -> Score:
+        # As if half a row had gone each way (Agresti and Min, 2005).
+        least = 0.5 * float(mean.weights @ mean.weights / mean.weights.sum() ** 2) ** 2
+        return _Traced(mean.value, influence=mean.influence, least=least)
+
+    def difference(self, first: Score, second: Score, weights: Array) -> Score:
+        """The first less the second. What both owe to the same rows cancels."""
+        value, count = first.value - second.value, self.count(weights)
+        if not (isinstance(first, _Traced) and isinstance(second, _Traced)) or count < 2:
+            return Score(value)
+        assert first.influence is not None
+        assert second.influence is not None
+        variance = self._variance(first.influence - second.influence, count)
+        margin = stdtrit(count - 1, UPPER_LEVEL) * np.sqrt(variance + first.least + second.least)
+        return Score(value, float(value - margin), float(value + margin))

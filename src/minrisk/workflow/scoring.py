@@ -28,6 +28,7 @@ def evaluate_file(
     exposure: str | None = None,
     offset: str | None = None,
     interval: float | None = 0.9,
+    positive: Any = None,
     memory: float | str | None = None,
     scheduler: str | None = None,
     **reading: Any,
@@ -48,6 +49,8 @@ def evaluate_file(
         The columns that hold these, by default those that the model remembers.
     interval : float or None, default=0.9
         The coverage of the prediction intervals to measure, for a regressor.
+    positive : class label, optional
+        Of two classes, the one that scores such as the precision are about.
     memory : str or int, optional
         A table that would need more bytes, by default "4GB", is streamed.
     scheduler : str, optional
@@ -80,6 +83,7 @@ def evaluate_file(
         extras = fitted.with_remembered(rows.X, given, given)
         if extras["sample_weight"] is None and (name := numbers.get("sample_weight")):
             warn(f"There is no column {name!r}, which weighted the fit, so all rows count alike.")
+        extras |= {"positive": positive}
         return score_model(fitted, *rows.pair, groups=group, coverage=interval or None, **extras)
 
 

@@ -66,7 +66,9 @@ class Training:
 
     @cached_property
     def evaluation(self) -> Evaluation | None:
-        return self.scored and replace(self.scored, model=_as_estimator(self.scored.fitted))
+        return self.scored and replace(
+            self.scored, model=_as_estimator(as_model(self.scored.model))
+        )
 
     def summary(self) -> dict[str, Any]:
         """What `minrisk fit --json` prints, but for the model's path and the warnings."""
@@ -79,6 +81,11 @@ class Training:
             "held_out_rows": scores["rows"],
             "held_out": scores["scores"],
             "confidence": scores["confidence"],
+            **{
+                key: scores[key]
+                for key in ("differences", "positive", "per_class")
+                if key in scores
+            },
             "checks": [vars(check) for check in result.checks] if result else [],
             "hypothesis": self.hypothesis,
             "loss": model.loss.name,
@@ -322,8 +329,8 @@ def _train(
             verbose=announce,
             **extras,
         )
-        scored = replace(result.fitted, conventions=conventions, roles=extras)
-        result = replace(result, model=result.model.with_model(scored))
+        scored = replace(as_model(result.model), conventions=conventions, roles=extras)
+        result = replace(result, model=models[result.chosen].with_model(scored))
         announce(f"Fitting {result.chosen} on {rows}")
         name, model = result.chosen, as_model(result.refit())
     else:
@@ -331,7 +338,10 @@ def _train(
         choice = choose({name: one.to_spec() for name, one in models.items()}, whole, announce)
         if choice.is_partial:
             announce(f"Fitting {choice.best} on all rows")
-        name, model = choice.best, choice.refit(whole) if choice.is_partial else choice.model
+        name, model = (
+            choice.best,
+            as_model(choice.refit(whole) if choice.is_partial else choice.model),
+        )
     if model.is_pending:
         announce("Calibrating its intervals")
     spec = replace(model.spec, verbose=False)

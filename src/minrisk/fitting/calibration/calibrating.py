@@ -11,21 +11,25 @@ from minrisk.arrays import Array, Matrix
 from minrisk.data import Dataset, Part
 from minrisk.design.rows import Rows
 from minrisk.encoding import Table
+from minrisk.encoding.matrix import read_as_trained
+from minrisk.encoding.surprises import Surprises
 from minrisk.fitting.calibration.cross_validation import ENOUGH, CrossValidation, Fitter, Unseen
 from minrisk.fitting.calibration.intervals import MOST_ROWS, conformal_intervals
 from minrisk.fitting.calibration.threshold import find_cutoff
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
-from minrisk.fitting.tuning.folds import FEWEST_ROWS, OutOfFold, count_units
+from minrisk.fitting.tuning.folds import FEWEST_ROWS, LaterRows, OutOfFold, count_units
 from minrisk.model import Model
 from minrisk.model.deferred import Deferred
-from minrisk.model.intervals import Intervals
+from minrisk.model.intervals import Intervals, Later
 from minrisk.targets import Classes, Quantities
 from minrisk.threads import Team, teamwork
-from minrisk.warning import silenced
+from minrisk.warning import silenced, warn
 
 # Of a wide table, fewer rows are copied.
 COPIED_CELLS = 2**22
+# A series has at least this many dates, and at most this many of its last rows are back-tested.
+FEWEST_DATES, MOST_IN_A_SERIES = 40, 200_000
 SEED = np.random.SeedSequence(0)
 
 
@@ -41,13 +45,19 @@ def calibrated(model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter 
     if not (target.has_intervals and wanted and fit and setup.problem.rows.count >= FEWEST_ROWS):
         return model
     work = _work(model, setup, tuned, fit)
+    if series := _as_a_series(model, task, fit):
+        work = partial(_also_for_later_rows, work, model, *series)
     is_now = model.spec.intervals is True
     return replace(model, calibration=work() if is_now else Deferred(work, "intervals"))
 
 
 def with_intervals(model: Model, unseen: Unseen) -> Model:
     """The model with intervals from these rows' errors."""
-    return replace(model, calibration=_intervals(model, _sampled(unseen.part, unseen.scores)))
+    # Rows that come from no fold need have no order in time.
+    split = (
+        model if unseen.part.rows is not None else replace(model, spec=replace(model.spec, cv=None))
+    )
+    return replace(model, calibration=_intervals(split, _sampled(unseen.part, unseen.scores)))
 
 
 def _work(
@@ -65,6 +75,41 @@ def _work(
     task = replace(task, data=Dataset.in_memory(task.part.detached()))
     folds = CrossValidation.of(model, task, fit)
     return partial(_by_further_fits, model, folds, setup.matrix_of, _checksum(setup.problem.rows))
+
+
+def _as_a_series(model: Model, task: Task, fit: Fitter) -> tuple[int, CrossValidation] | None:
+    """If the rows are sorted by a date that the model uses: that column, and folds by it."""
+    encoding, part = model.encoding, task.data.whole
+    if part is None or model.spec.has_own_splits or part.groups is not None:
+        return None
+    for j in (j for j in encoding.of_kinds("date") if model.support[j]):
+        days = read_as_trained(part.table, encoding.column(j), j, Surprises())
+        way = 1 if days[-1] > days[0] else -1
+        rows = np.flatnonzero(task.coded.counted)[::way][-MOST_IN_A_SERIES:]
+        if (np.diff(days[rows]) >= 0).all() and len(np.unique(days[rows])) >= FEWEST_DATES:
+            ordered = Task.under(task.target, Dataset.in_memory(part.take(rows)), Team())
+            folds = CrossValidation.of(model, ordered, fit)
+            return j, replace(folds, cv=LaterRows.by(days[rows]))
+    return None
+
+
+def _also_for_later_rows(
+    work: Callable[[], Intervals], model: Model, date: int, folds: CrossValidation
+) -> Intervals:
+    """Folds at random know each row's neighbours in time, and a forecast does not."""
+    intervals, column = work(), model.encoding.column(date)
+    place = int(np.argmax(model.encoding.features.sources == date))
+    last = (
+        column.high if model.hypothesis.is_linear else (column.high - column.center) / column.scale
+    )
+    try:
+        unseen = folds.run()
+    except (ArithmeticError, ValueError) as error:
+        warn(f"The intervals may be too narrow for later rows, since a back-test failed. {error}")
+        return intervals
+    in_time = replace(model, spec=replace(model.spec, cv=folds.cv))
+    later = _intervals(in_time, _sampled(unseen.part, unseen.scores))
+    return replace(intervals, later=Later(place, last, later))
 
 
 def _by_further_fits(
@@ -110,7 +155,8 @@ def _intervals(model: Model, unseen: Unseen) -> Intervals:
         replace(coded, y=coded.y[:, target.centres]),
         predictions[:, target.centres],
     )
-    return conformal_intervals(coded, X, predictions, model.loss)
+    in_time = isinstance(cv := model.spec.cv, LaterRows) or type(cv).__name__ == "TimeSeriesSplit"
+    return conformal_intervals(coded, X, predictions, model.loss, in_time=in_time)
 
 
 def _checksum(rows: Rows) -> Array:

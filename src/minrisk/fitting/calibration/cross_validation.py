@@ -86,7 +86,7 @@ class CrossValidation:
         return Unseen(part, self.fit(self.spec, training).scores(part.X))
 
     def _in_folds(self, enough: float) -> Unseen:
-        if not (splits := self._splits(enough)):
+        if not (splits := self.splits(enough)):
             raise ValueError("No split has both rows to learn from and rows to hold out.")
         in_order = all(training.max() < held_out.min() for training, held_out in splits)
         spec = replace(self.spec, cv=LaterRows() if in_order else None)
@@ -100,7 +100,8 @@ class CrossValidation:
         assert pooled is not None
         return Unseen(part.take(pooled.rows), pooled.scores)
 
-    def _splits(self, enough: float) -> list[Split]:
+    def splits(self, enough: float = ENOUGH) -> list[Split]:
+        """Numbered among the rows that count."""
         coded = self.task.coded
         if self.cv is None:
             units = count_units(coded)

@@ -6,12 +6,14 @@ import numpy as np
 from scipy.special import logit
 
 from minrisk.arrays import Array
+from minrisk.errors import option
 from minrisk.fitting.calibration.cross_validation import CrossValidation
 from minrisk.fitting.task import Task
 from minrisk.model import Model
 from minrisk.targets import Classes, Cutoff
 from minrisk.targets.class_labels import match_labels
-from minrisk.warning import silenced
+from minrisk.targets.threshold import COMMON_SHARE
+from minrisk.warning import silenced, warn
 
 ENOUGH_ROWS, ENOUGH_FALSE_POSITIVES = 20_000, 400
 # The best cut on held-out rows replaces the one that theory gives if it gains this many errors.
@@ -24,6 +26,8 @@ def find_cutoff(model: Model, target: Classes, task: Task, folds: CrossValidatio
     positive, rate = threshold.place_among(target.labels), threshold.false_positive_rate
     if (value := threshold.value) is not None:
         return Cutoff(positive, float(logit(value) if has_odds else value))
+    if rate is None and threshold.costs is None:
+        return Cutoff(positive, 0.0)
     if folds is None:
         raise ValueError(
             "A threshold for a rate or for costs needs all rows in one fit. With partial_fit or a "
@@ -37,6 +41,14 @@ def find_cutoff(model: Model, target: Classes, task: Task, folds: CrossValidatio
     # For the positive class and then the other: their weight before and after class weights.
     places = match_labels(task.survey.labels, target.labels)[[positive, 1 - positive]]
     plain, weighted = task.survey.totals[places], target.weights_of_labels(task.survey)[places]
+    if threshold.positive is None and (share := plain[0] / plain.sum()) > COMMON_SHARE:
+        other, own = target.labels.tolist()
+        warn(
+            f"The threshold's {'rate takes' if rate else 'costs take'} {own!r} as the positive "
+            f"class, and {share:.0%} of the rows are of it. So a false negative is a {own!r} row "
+            f"that is taken for {other!r}. If you are looking for {other!r}, give "
+            f"{option('positive', other)}, and otherwise {option('positive', own)}."
+        )
     enough = ENOUGH_FALSE_POSITIVES / (rate or 1) * plain.sum() / plain[1]
     unseen = folds.run(max(ENOUGH_ROWS, enough))
     truth, scores = target.truth(unseen.part, quiet=True), oriented(unseen.scores)

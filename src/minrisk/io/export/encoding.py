@@ -1,18 +1,19 @@
 """The encoding of a model's columns, as ONNX nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeAlias
 
 import numpy as np
 
 from minrisk.encoding import Encoding, categorical
-from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, Column
+from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column
 from minrisk.encoding.equivalence import value_key
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH
 from minrisk.encoding.splines import Spline
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.values import is_plain_number
 from minrisk.errors import listing
+from minrisk.io.export.dates import days_of, seasonal_terms
 from minrisk.io.export.graph import Graph
 
 MATRIX = "X"
@@ -25,27 +26,43 @@ def columns_of(encoding: Encoding) -> list[Column]:
     if encoding.columns is None:
         return [Column(name, "real", fill=np.nan) for name in encoding.inputs.labels]
     columns = list(encoding.columns)
-    for kind, what in {"date": "dates", "text": "a bag of words"}.items():
-        if names := [column.name for column in columns if column.kind == kind]:
-            raise ValueError(
-                f"Cannot export {listing(names)}: ONNX models encode numbers and categories, and "
-                f"not {what}. Fit without such columns, or derive numbers from them first."
-            )
+    if names := [column.name for column in columns if column.kind == "text"]:
+        raise ValueError(
+            f"Cannot export {listing(names)}: ONNX models encode numbers, dates and categories, "
+            "and not a bag of words. Fit without such columns, or derive numbers from them first."
+        )
     if any(not column.name for column in columns if column.kind not in LEFT_OUT):
         raise ValueError("Cannot export a column whose name is empty.")
     return columns
 
 
 def encoded(
-    graph: Graph, columns: list[Column], numbered: tuple[int, ...], *, named: bool, scaled: bool
+    graph: Graph,
+    columns: list[Column],
+    numbered: tuple[int, ...],
+    spare: Collection[str],
+    *,
+    named: bool,
+    scaled: bool,
 ) -> str:
-    """Add the inputs, and return the encoded matrix, which ends with the `numbered` categories."""
-    numeric = [j for j, column in enumerate(columns) if column.kind in ("real", "indicator")]
-    labelled = [j for j, column in enumerate(columns) if column.kind in CATEGORICAL]
+    """Add the inputs, and return the encoded matrix, which ends with the `numbered` categories.
+
+    The columns that are `spare` have no weight, so any numbers do for them.
+    """
+    types = {
+        j: np.float64 if one.kind in NUMERIC else object
+        for j, one in enumerate(columns)
+        if one.kind not in LEFT_OUT
+    }
+    numeric = [j for j in types if columns[j].kind in NUMERIC and columns[j].name not in spare]
+    labelled = [j for j in types if columns[j].kind in CATEGORICAL and columns[j].name not in spare]
     levels = (level for j in labelled for level in columns[j].known)
-    if named or not all(map(is_plain_number, levels)):
-        types = dict.fromkeys(numeric, np.float64) | dict.fromkeys(labelled, object)
-        inputs = {j: graph.input(columns[j].name, types[j], 1) for j in sorted(types)}
+    dates = [j for j in numeric if columns[j].kind == "date"]
+    if named or dates or not all(map(is_plain_number, levels)):
+        inputs = {j: graph.input(columns[j].name, types[j], 1) for j in sorted(numeric + labelled)}
+        for j in sorted(types.keys() - inputs.keys()):
+            graph.spare_input(columns[j].name, types[j])
+        inputs |= {j: days_of(graph, inputs[j], columns[j]) for j in dates}
         numbers = graph("Concat", *(inputs[j] for j in numeric), axis=1) if numeric else ""
         read = _read_text
     else:
@@ -66,7 +83,10 @@ def encoded(
     for k, j in enumerate(numeric):
         if spline := columns[j].spline:
             blocks.append(_spline_terms(graph, graph.columns(numbers, [k]), spline))
-            places += range(starts[j + 1] - spline.terms, starts[j + 1])
+            places += range(first := starts[j] + 1 + columns[j].has_missing, first + spline.terms)
+        if seasonal := columns[j].seasonal:
+            blocks.append(seasonal_terms(graph, inputs[j], columns[j]))
+            places += range(starts[j + 1] - len(seasonal), starts[j + 1])
     for j in labelled:
         if columns[j].outputs:
             position = read(graph, inputs[j], columns[j], _located)
@@ -74,9 +94,11 @@ def encoded(
             places += range(starts[j], starts[j + 1])
     blocks += [graph.double(read(graph, inputs[j], columns[j], _numbered)) for j in numbered]
     places += range(starts[-1], starts[-1] + len(numbered))
-    if len(blocks) == 1:
+    if len(blocks) == 1 and not spare:
         return blocks[0]
-    return graph.columns(graph("Concat", *blocks, axis=1), np.argsort(places))
+    order = np.zeros(starts[-1] + len(numbered), np.int64)
+    order[places] = np.arange(len(places))
+    return graph.columns(graph("Concat", *blocks, axis=1), order)
 
 
 def _standardised(graph: Graph, numbers: str, columns: list[Column], scaled: bool) -> str:

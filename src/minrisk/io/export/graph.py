@@ -29,6 +29,12 @@ class Graph:
         self.inputs.append(self._described(name, dtype, [width]))
         return name
 
+    def spare_input(self, name: str, dtype: type) -> None:
+        """One that nothing reads. It has a default, so it can be given or left out."""
+        self.input(name, dtype, 1)
+        default = np.full((1, 1), "" if dtype is object else 0.0, dtype)
+        self.constants.append(self.onnx.numpy_helper.from_array(default, name))
+
     def output(self, name: str, value: str, dtype: Any, shape: list[int]) -> None:
         name = self.unique(name)
         self.nodes.append(self.onnx.helper.make_node("Identity", [value], [name]))
@@ -45,6 +51,14 @@ class Graph:
 
     def double(self, value: str) -> str:
         return self("Cast", value, to=self.onnx.TensorProto.DOUBLE)
+
+    def whole(self, value: str) -> str:
+        return self("Cast", value, to=self.onnx.TensorProto.INT64)
+
+    def position(self, value: str, keys: Any) -> str:
+        """Each whole number's among the keys, or their count if it is none of them."""
+        known = {"keys_int64s": keys.tolist(), "values_int64s": list(range(len(keys)))}
+        return self("LabelEncoder", value, **known, default_int64=len(keys))
 
     def columns(self, value: str, places: Any) -> str:
         return self("Gather", value, np.asarray(places, dtype=np.int64), axis=1)

@@ -21,11 +21,12 @@ from minrisk.warning import warn
 
 
 def to_onnx(model: Fitted) -> Any:
-    """A fitted model with its encoding of numbers and categories, as an `onnx.ModelProto`.
+    """A fitted model with its encoding of numbers, dates and categories, as an `onnx.ModelProto`.
 
     A model of a table has an input of shape (rows, 1) for each column that it uses: float64 with
-    NaN for a missing number, or text with "" for a missing category. A model of an array of numbers
-    has one float32 matrix. The outputs are "prediction", and "probabilities" if the model has them.
+    NaN for a missing number, or text with "" for a missing category. A date is a float64 too, in
+    Unix time. A model of an array of numbers has one float32 matrix. The outputs are "prediction",
+    and "probabilities" if the model has them.
 
     Parameters
     ----------
@@ -46,16 +47,20 @@ def to_onnx(model: Fitted) -> Any:
     model = as_model(model)
     columns, named = columns_of(model.encoding), model.encoding.inputs.names is not None
     graph = Graph([*(column.name for column in columns), *model.roles.values()])
-    matrix = encoded(
-        graph, columns, model.encoding.numbered, named=named, scaled=not model.hypothesis.is_linear
-    )
+    # Even a constant model needs an input, to tell the number of rows.
+    spare = set(model.spare_columns() if model.support.any() else ())
+    scaled = not model.hypothesis.is_linear
+    matrix = encoded(graph, columns, model.encoding.numbered, spare, named=named, scaled=scaled)
     if products := model.encoding.products:
         terms = graph("Mul", *(graph.columns(matrix, side) for side in products.factors))
         places = np.arange(products.width + len(model.encoding.numbered))
         own, numbered = (graph.columns(matrix, part) for part in np.split(places, [products.width]))
         matrix = graph("Concat", own, terms, *[numbered] * bool(model.encoding.numbered), axis=1)
     scores = _shifted(graph, _scores(graph, matrix, model), model)
-    return graph.model(_add_outputs(model.target, graph, scores))
+    metadata = _add_outputs(model.target, graph, scores)
+    if dates := [one.name for one in columns if one.kind == "date" and one.name not in spare]:
+        metadata["dates_in_unix_seconds"] = json.dumps(dates)
+    return graph.model(metadata)
 
 
 def _shifted(graph: Graph, scores: str, model: Model) -> str:
@@ -101,25 +106,21 @@ def _expanded(graph: Graph, matrix: str, expansion: Expansion) -> str:
 
 
 def _looked_up(graph: Graph, matrix: str, statistics: Statistics) -> Iterator[str]:
-    def whole(values: str) -> str:
-        return graph("Cast", values, to=graph.onnx.TensorProto.INT64)
-
     @cache
     def numbers(place: int) -> str:
         binning = statistics.binnings[place]
         if binning.edges is None:
-            return whole(graph.columns(matrix, binning.column))
-        above = whole(graph("Greater", graph.columns(matrix, [binning.column]), binning.edges))
+            return graph.whole(graph.columns(matrix, binning.column))
+        above = graph.whole(
+            graph("Greater", graph.columns(matrix, [binning.column]), binning.edges)
+        )
         return graph("ReduceSum", above, np.array([1], np.int64), keepdims=0)
 
     for lookup in statistics.lookups:
         keys, *second = map(numbers, lookup.places)
         if second:
             keys = graph("Add", graph("Mul", keys, np.int64(PAIRING)), *second)
-        count = len(lookup.keys)
-        known = {"keys_int64s": lookup.keys.tolist(), "values_int64s": list(range(count))}
-        found = graph("LabelEncoder", keys, **known, default_int64=count)
-        yield graph("Gather", lookup.values, found)
+        yield graph("Gather", lookup.values, graph.position(keys, lookup.keys))
 
 
 def _clipped(graph: Graph, values: str, lows: Any, highs: Any) -> str:

@@ -20,7 +20,7 @@ from minrisk.hypotheses.statistics import Binning, Lookup, Statistics
 from minrisk.losses import LOSSES
 from minrisk.losses.base import FunctionLoss
 from minrisk.model import Model, Spec
-from minrisk.model.intervals import Intervals, Noise
+from minrisk.model.intervals import Intervals, Later, Noise
 from minrisk.model.validation import Validation
 from minrisk.piece import Omitted
 from minrisk.problem import Progress, Result
@@ -103,7 +103,8 @@ RECORDS = {
     "result": _record(Result, "objective gap status solver history"),
     "validation": _record(Validation, "strengths losses standard_errors one_error"),
     "optimiser": _record(Progress, "seed epochs steps", state="vectors", target_units="units"),
-    "intervals": _record(Intervals, "noises levels quantiles rows groups", of_counts="whole"),
+    "intervals": _record(Intervals, "noises levels quantiles rows groups later", of_counts="whole"),
+    "later_intervals": _record(Later, "column last intervals"),
     "noise": _record(Noise, "columns lows highs weights", log_level="level"),
     "profile": _record(Profile, "counts usual quantiles levels means"),
     "own_code": _record(Omitted, "name"),
