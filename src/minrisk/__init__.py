@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that the command line answers at once.
 _NAMES_BY_MODULE = {
-    "errors": ["DataWarning", "DivergenceError"],
+    "errors": ["DataWarning", "DivergenceError", "DriftWarning"],
     "estimators": ["Classifier", "Regressor", "TableEncoder"],
     "estimators.loading": ["load"],
     "inspection.landscape": ["hessian_eigenvalues", "layer_statistics", "loss_slice"],
@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from minrisk import plots as plots
     from minrisk.errors import DataWarning as DataWarning
     from minrisk.errors import DivergenceError as DivergenceError
+    from minrisk.errors import DriftWarning as DriftWarning
     from minrisk.estimators import Classifier as Classifier
     from minrisk.estimators import Regressor as Regressor
     from minrisk.estimators import TableEncoder as TableEncoder

@@ -39,6 +39,19 @@ class SurpriseWarning(DataWarning):
     """Rows to predict for hold what the training rows did not."""
 
 
+class DriftWarning(SurpriseWarning):
+    """Rows to predict for are spread very differently from the training rows. It is a DataWarning.
+
+    Examples
+    --------
+    >>> import warnings, minrisk as mr
+    >>> model = mr.Regressor(regularizer=None).fit([[k] for k in range(99)], range(99))
+    >>> with warnings.catch_warnings(action="ignore", category=mr.DriftWarning):
+    ...     model.predict([[7]] * 50).round()[:2]
+    array([7., 7.])
+    """
+
+
 class MissingTargetError(ValueError):
     """A file's column to predict was not named. On the command line, that is a missing option."""
 

@@ -121,7 +121,10 @@ def test_evaluating_a_class_that_training_never_saw():
     )
     rows.write_csv("new.csv")
     result = run("evaluate penguins.minrisk new.csv --json")
-    assert json.loads(result.stdout)["scores"]["model"] == {"accuracy": 0.5}
+    assert json.loads(result.stdout)["scores"]["model"] == {
+        "accuracy": 0.5,
+        "balanced_accuracy": 0.5,
+    }
     assert "'Emperor' (1 row)" in result.stderr
 
 
@@ -143,7 +146,7 @@ def test_evaluating_a_class_that_training_never_saw():
         ("fit penguins.csv --target species --time sex", "The time should hold dates"),
         ("fit penguins.csv --target species --group sex", "groups is missing in 11 rows"),
         ("fit penguins.csv --target species --threshold 0.4", "needs two classes"),
-        ("fit penguins.csv --target sex --positive male", "A threshold takes one of"),
+        ("fit penguins.csv --target sex --threshold 0.4 --false-positive-rate 0.1", "takes one of"),
         ("fit penguins.csv --target sex --threshold 0.4 --positive x", "class must be 'female'"),
         ("fit penguins.csv --target sex --false-positive-rate 1e-4", "needs 9,999 rows"),
         ("fit penguins.csv --target sex --spline island", "A spline needs three"),
@@ -163,7 +166,7 @@ def test_evaluating_a_class_that_training_never_saw():
             "'oops' in row 32. Correct them, or take them as missing with --missing oops, or leave "
             "them out with --drop-rows 32, or read the column as categories with --nominal x.",
         ),
-        ("predict model whole.csv -o out.xlsx", "the output is CSV, TSV or Parquet"),
+        ("predict model whole.csv -o out.xls", "the output is CSV, TSV, xlsx or Parquet"),
         ("predict model whole.csv --id di -o out.csv", "There is no column 'di'"),
         ("predict model spoilt.csv -o out.parquet", "'oops' in row 32"),
         ("export whole.csv out.onnx", "not a minrisk model file"),

@@ -51,6 +51,11 @@ def test_classification_scores_are_scikit_learns_and_each_class_gives_its_share(
     assert values(result.scores) == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(truth, rows["prediction"]),
+            "precision": metrics.precision_score(truth, rows["prediction"], pos_label="yes"),
+            "recall": metrics.recall_score(truth, rows["prediction"], pos_label="yes"),
+            "average_precision": metrics.average_precision_score(
+                truth == "yes", rows["probability_yes"]
+            ),
             "log_loss": metrics.log_loss(truth, rows["probability_yes"]),
             "auc": metrics.roc_auc_score(truth, rows["probability_yes"]),
             "true_positive_rate": metrics.recall_score(truth, rows["prediction"], pos_label="yes"),
@@ -196,7 +201,7 @@ def test_checks_name_what_is_wrong_and_only_that(rng):
         ({"groups": [0]}, "a value for each of the 20 rows"),
         ({"time": [1] * 20}, "same time"),
         ({"time": [None, *range(19)]}, "missing in 1 row"),
-        ({"time": range(20), "folds": 3}, "learn from later rows"),
+        ({"time": [0, 1] * 10, "folds": 3}, "cannot give 3 windows"),
         ({"time": range(20), "groups": range(20)}, "not both"),
         ({"folds": 21}, "from 2 to the 20 rows"),
         ({"test": [1, 2, 3]}, "a pair"),

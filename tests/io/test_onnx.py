@@ -152,7 +152,12 @@ DAYS = [datetime.date(2024, 1, day) for day in (1, 2)]
 @pytest.mark.parametrize(
     ("model", "cells", "y", "message"),
     [
-        (mr.Regressor(), DAYS, [0, 1], "Cannot export 'c'.*not dates"),
+        (
+            mr.Regressor(),
+            ["2024-01-01T00:00+01:00", "2024-07-01T00:00+02:00"],
+            [0, 1],
+            "'c'.*offsets",
+        ),
         (
             mr.Regressor(encoder=mr.TableEncoder(text="c")),
             ["a b", "a"],

@@ -156,11 +156,13 @@ def test_an_exported_file_predicts_what_its_model_does(saved, rng):
 
 
 def test_a_refused_export_names_the_model_and_replaces_no_file():
-    days = pl.date_range(pl.date(2024, 1, 1), pl.date(2024, 1, 20), eager=True)
-    mr.save(mr.Regressor().fit(days.to_frame("day"), np.arange(20.0)), "dated")
+    model = mr.Regressor(encoder=mr.TableEncoder(text="day"))
+    mr.save(
+        model.fit(pl.DataFrame({"day": ["fine day", "wet day"] * 10}), np.arange(20.0)), "worded"
+    )
     Path("older.onnx").write_text("older")
     with pytest.raises(ValueError, match="Cannot export 'day'") as refusal:
-        mr.export_file("dated", "older.onnx")
-    assert (refusal.value.filename, Path("older.onnx").read_text()) == ("dated", "older")
+        mr.export_file("worded", "older.onnx")
+    assert (refusal.value.filename, Path("older.onnx").read_text()) == ("worded", "older")
     with pytest.raises(ValueError, match="also an input"):
-        mr.export_file("dated", "dated")
+        mr.export_file("worded", "worded")

@@ -10,7 +10,9 @@ from minrisk.data import lazy
 from minrisk.data.dataset import Dataset
 from minrisk.data.part import Part
 from minrisk.encoding.surprises import gathered
+from minrisk.errors import DriftWarning
 from minrisk.threads import Team
+from minrisk.warning import silenced
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +23,9 @@ class Predictor:
     empty: Any
 
     def __call__(self, X: Any, **extras: Any) -> Any:
-        return self.predict(X, **extras) if X.shape[0] else self.empty
+        # One partition of sorted rows says nothing of the whole.
+        with silenced(DriftWarning):
+            return self.predict(X, **extras) if X.shape[0] else self.empty
 
     def of_lazy_rows(
         self, X: Any, extras: dict[str, Any], memory: float | str | None, inputs: Collection[str]

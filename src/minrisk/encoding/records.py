@@ -28,7 +28,9 @@ EPOCH = datetime.datetime(1970, 1, 1)
 
 
 def are_records(X: Any) -> bool:
-    return isinstance(X[0] if isinstance(X, list | tuple) and X else X, Mapping)
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    # One of SciPy's sparse formats is a dict too.
+    return isinstance(first, Mapping) and not hasattr(first, "shape")
 
 
 def as_frame(X: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from minrisk.arrays import Array
 from minrisk.encoding.columns import NUMERIC, Column
-from minrisk.errors import SurpriseWarning, counted
+from minrisk.errors import DriftWarning, SurpriseWarning, counted
 from minrisk.warning import warn
 
 if TYPE_CHECKING:
@@ -62,6 +62,8 @@ class Surprises:
         if (total := _GATHERING.get()) is None:
             for notice in self._notices():
                 warn(notice, SurpriseWarning)
+            for notice in self.shifts.notices() if self.shifts else ():
+                warn(notice, DriftWarning)
             return
         total.gaps.update(self.gaps)
         total.far.update(self.far)
@@ -102,8 +104,6 @@ class Surprises:
             if len(self.far) > SHOWN:
                 shown += f" and {counted(len(self.far) - SHOWN, 'more column')}"
             yield f"Some values lie far outside the training range, in {shown}."
-        if self.shifts:
-            yield from self.shifts.notices()
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
+from typing import Any, Protocol, Self, TypeAlias, TypeGuard, cast, runtime_checkable
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Estimator(Protocol):
     def predict(self, X: Any) -> Any: ...
 
 
-def is_peer(given: object) -> bool:
+def is_peer(given: object) -> TypeGuard[Estimator]:
     return isinstance(given, Estimator) and not isinstance(given, Learner | type)
 
 
@@ -70,7 +70,7 @@ class Entrant:
 class Peer:
     """A fitted estimator, with what evaluation asks of a `Model`. `table` has rows like its own."""
 
-    estimator: Any
+    estimator: Estimator
     spec: Spec
     target: Target
     table: Table
@@ -125,7 +125,7 @@ class Peer:
 
     def scores(self, X: Any) -> Array:
         """Those that give its predictions or probabilities, under the target's loss."""
-        target, estimator = self.target, self.estimator
+        target, estimator = self.target, cast("Any", self.estimator)
         if not target.has_labels:
             return self._linked(self._predicted(X))
         if target.loss.gives_probabilities:
@@ -180,12 +180,11 @@ def with_its_rows(
     given: Fitted | Estimator, X: Any, y: Any, **extras: Any
 ) -> tuple[Scored, Dataset]:
     """A fitted model of either kind, and the rows as it needs them for scoring."""
-    estimator: Any = given
-    if not is_peer(estimator):
-        model = as_model(estimator)
-        return model, model.rows_to_score(X, y, **extras)
-    data = Dataset.of(X, y, inputs=list(getattr(estimator, "feature_names_in_", ())), **extras)
-    return Peer.of(estimator, _in_memory(data)), data
+    if is_peer(given):
+        data = Dataset.of(X, y, inputs=list(getattr(given, "feature_names_in_", ())), **extras)
+        return Peer.of(given, _in_memory(data)), data
+    model = as_model(given)
+    return model, model.rows_to_score(X, y, **extras)
 
 
 def judged_alike(models: Mapping[str, Scored]) -> dict[str, Scored]:

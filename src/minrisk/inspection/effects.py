@@ -141,9 +141,8 @@ def column_effect(model: Fitted | Estimator, X: Any, column: str | int) -> Effec
     >>> column_effect(Regressor(regularizer=None).fit(X, y), X, 0).means.round(6).ravel()
     array([1., 3., 5.])
     """
-    estimator: Any = model
     return effect_of(
-        Peer.without_targets(estimator, X) if is_peer(model) else as_model(model), X, column
+        Peer.without_targets(model, X) if is_peer(model) else as_model(model), X, column
     )
 
 

@@ -27,7 +27,8 @@ def days_of(graph: Graph, seconds: str, column: Column) -> str:
     if offsets:
         seconds = graph("Add", seconds, 60.0 * offsets.pop())
     elif column.zone:
-        utc = np.arange(*np.array(ZONE_YEARS, "datetime64[s]").astype(np.int64), ZONE_STEP)
+        first, last = np.array(ZONE_YEARS, "datetime64[s]").astype(np.int64)
+        utc = np.arange(first, last, ZONE_STEP)
         ahead = in_zone(utc * 10**6, column.zone) // 10**6 - utc
         changes = np.append(0, np.flatnonzero(np.diff(ahead)) + 1)
         moments, steps = np.append(-np.inf, utc[changes[1:]]), np.diff(ahead[changes], prepend=0)

@@ -32,7 +32,7 @@ class Graph:
     def spare_input(self, name: str, dtype: type) -> None:
         """One that nothing reads. It has a default, so it can be given or left out."""
         self.input(name, dtype, 1)
-        default = np.full((1, 1), "" if dtype is object else 0.0, dtype)
+        default: Any = np.full((1, 1), "" if dtype is object else 0.0, dtype)
         self.constants.append(self.onnx.numpy_helper.from_array(default, name))
 
     def output(self, name: str, value: str, dtype: Any, shape: list[int]) -> None:
