@@ -96,7 +96,8 @@ def test_a_curve_takes_any_loss_with_weights_and_an_exposure(rng):
 
 
 @pytest.mark.parametrize(
-    "options", [{"loss": "absolute"}, {"solver": mr.Adam(0.02, 50, 150)}, {"memory": "8kB"}]
+    "options",
+    [{"loss": "absolute"}, {"solver": mr.Adam(0.02, 50, 150)}, {"memory": "8kB", "max_iter": 200}],
 )
 def test_a_curve_trains_by_descent_too(options, rng):
     x, y = doses(rng, rows=600)

@@ -89,7 +89,11 @@ def test_a_networks_come_close_and_sum_to_the_score(hypothesis, pairs, table):
 def test_statistics_of_a_pair_of_columns_are_shared_between_them(rng):
     shop, item = rng.integers(0, 40, (2, 4000))
     X = pd.DataFrame(
-        {"shop": shop.astype(str), "x": rng.normal(size=4000), "item": (item // 2).astype(str)}
+        {
+            "shop": pd.Categorical(shop),
+            "x": rng.normal(size=4000),
+            "item": pd.Categorical(item // 2),
+        }
     )
     y = rng.normal(size=(40, 20))[shop, item // 2] + X.x / 2
     model = mr.Regressor("mlp", random_state=0, max_iter=5).fit(X, y)
@@ -108,7 +112,7 @@ def test_a_saved_networks_summary_stands_in_for_its_training_rows(table, tmp_pat
         mr.contributions(model, X[:30], X),
     )
     assert np.linalg.norm((found - real).to_numpy()) < 0.15 * np.linalg.norm(real[:, 1:].to_numpy())
-    with pytest.raises(ValueError, match="no summary.*as background"):
+    with pytest.raises(ValueError, match=r"no summary.*as background"):
         mr.contributions(replace(model.model_, seen=None), X)
 
 

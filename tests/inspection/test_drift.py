@@ -22,7 +22,7 @@ def people(rng, count):
             "flag": 1.0 * (rng.random(count) < 0.2),
             "seldom": np.where(rng.random(count) < 0.1, rng.gamma(3, size=count), np.nan),
             "town": rng.choice(list("abcd"), count, p=[0.6, 0.3, 0.09, 0.01]),
-            "shop": (rng.zipf(1.3, count) % 400).astype(str),
+            "shop": pd.Categorical(rng.zipf(1.3, count) % 400),
         }
     )
 

@@ -139,6 +139,7 @@ def since_format_2():
     X, labels = np.column_stack([X1, X2]), 1 * np.column_stack([X1 > NOISE, X2 + X1 > NOISE])
     amounts = EXPOSURE * np.exp(X1 + NOISE)
     shops = pd.DataFrame({"shop": pd.Categorical(STEP % 50), "x": X1.round(1)})
+    days = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=120, freq="9D"), "x": X1})
     bounds = [mr.Bounds(lower=0), mr.L2(0.01)]
     prior, grades = mr.L2(0.1, center={0: 1.0}), np.take(GRADES, np.digitize(amounts, [2, 6]))
     arms = pd.DataFrame({"a": X1, "b": X2 + 2, "arm": cycle("placebo", "low", "high")})
@@ -153,6 +154,7 @@ def since_format_2():
         "ordinal": (mr.Classifier(loss=mr.Ordinal(GRADES)), X, grades, {"offset": X2 / 2}),
         "fan": (mr.Regressor(loss=mr.Quantile([0.2, 0.5, 0.8])), X, amounts),
         "terms": (mr.Regressor(regularizer=rising, encoder=terms), arms, amounts + X2 * (STEP % 3)),
+        "seasons": (mr.Regressor(encoder=mr.TableEncoder(holidays="US")), days, X1 + STEP / 50),
         "multi_label": (mr.Classifier(), X, labels),
         "blend": (mr.Regressor("mlp", effort=4, max_iter=1, intervals=True), shops, X1 + STEP % 50),
     }

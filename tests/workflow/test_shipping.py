@@ -70,7 +70,7 @@ def test_a_dict_gives_what_a_frame_does_with_the_same_warnings_and_errors(model,
 
 
 def test_dicts_serve_for_fitting_intervals_and_offsets(table):
-    X, y = table
+    X, y = table[0].astype({"size": str}), table[1]
     rows = X.to_dict("records")
     model = mr.Regressor().fit(rows, y, offset="n")
     assert_allclose(model.predict(rows[3]), mr.Regressor().fit(X, y, offset="n").predict(X[3:4]))

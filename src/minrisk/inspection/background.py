@@ -1,5 +1,7 @@
 """Rows to compare with, made up from what a model remembers of each training column."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -10,24 +12,23 @@ from minrisk.encoding.surprises import withheld
 from minrisk.model import Model
 from minrisk.warning import silenced
 
-ROWS = 2 * QUANTILES
+ROWS, TRIED = 2 * QUANTILES, 200
 
 
 def made_up_rows(model: Model, profile: Profile) -> Matrix:
     """Encoded rows in which each column is spread as in training, independently of the others."""
-    encoding, rng, steps = model.encoding, np.random.default_rng(0), (np.arange(ROWS) + 0.5) / ROWS
+    encoding, rng = model.encoding, np.random.default_rng(0)
+    steps = _unrelated_steps(rng)
     cells: list[pl.Series] = [pl.Series([None] * ROWS, dtype=pl.Float64)] * encoding.inputs.count
     for k, j in enumerate(encoding.of_kinds(*NUMERIC)):
         counts = profile.counts[j]
         weights = [*counts[:FIRST_BIN], *np.full(QUANTILES, counts[FIRST_BIN:].sum() / QUANTILES)]
         values = np.array([np.nan, profile.usual[k], *profile.quantiles[k]])
-        cells[j] = _as_given(
-            encoding.column(j), values[_drawn(np.array(weights), rng.permutation(steps))]
-        )
+        cells[j] = _as_given(encoding.column(j), values[_drawn(np.array(weights), next(steps))])
     for k, j in enumerate(encoding.of_kinds(*CATEGORICAL)):
         known, common = encoding.column(j).known, profile.levels[k][profile.levels[k] >= 0]
         others = np.setdiff1d(np.arange(len(known)), common)
-        places = _drawn(profile.counts[j], rng.permutation(steps))
+        places = _drawn(profile.counts[j], next(steps))
         cells[j] = pl.Series(
             [
                 None
@@ -44,6 +45,16 @@ def made_up_rows(model: Model, profile: Profile) -> Matrix:
     table = pl.DataFrame(dict(zip(encoding.inputs.labels, cells, strict=True)))
     with silenced(), withheld():
         return as_dense(model.encode(table))
+
+
+def _unrelated_steps(rng: np.random.Generator) -> Iterator[Array]:
+    """Even steps from 0 to 1, each time in an order that goes little with the last few."""
+    centred, last = (np.arange(ROWS) + 0.5) / ROWS - 0.5, np.empty((0, ROWS))
+    while True:
+        tried = rng.permuted(np.tile(centred, (TRIED, 1)), axis=1)
+        best = tried[np.square(tried @ last.T).sum(axis=1).argmin()]
+        last = np.vstack([last, best])[-ROWS:]
+        yield best + 0.5
 
 
 def _drawn(weights: Array, steps: Array) -> Array:

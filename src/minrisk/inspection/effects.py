@@ -18,7 +18,7 @@ from minrisk.evaluation.observing import mean_loss
 from minrisk.evaluation.peers import Estimator, Peer, Scored, is_peer, with_its_rows
 from minrisk.inspection.fitted_problem import rows_of
 from minrisk.inspection.swapping import rows_for
-from minrisk.model import Fitted, as_model
+from minrisk.model import Fitted, Model, as_model
 from minrisk.warning import silenced
 
 # Each column is shuffled within this many rows, and as often as makes up this many.
@@ -148,7 +148,8 @@ def column_effect(model: Fitted | Estimator, X: Any, column: str | int) -> Effec
 
 def effect_of(model: Scored, X: Any, column: str | int) -> Effect:
     encoding, names = model.encoding, model.encoding.inputs.labels
-    table, columns, (j,) = encoding.table(X), encoding.described, find_columns([column], names)
+    table = model.completed(X) if isinstance(model, Model) else encoding.table(X)
+    columns, (j,) = encoding.described, find_columns([column], names)
     if columns[j].kind not in NUMERIC + CATEGORICAL:
         raise ValueError(f"Column {names[j]!r} ({columns[j].kind}) has no effect to draw.")
     place = encoding.locate(table)[j]
