@@ -6,7 +6,7 @@ The names listed here, `minrisk.autodiff` and `minrisk.plots` are public. The re
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names are imported on first use, so that the command line answers at once.
 _NAMES_BY_MODULE = {

@@ -202,3 +202,14 @@ def test_what_a_peer_cannot_do_is_refused(loans):
         mr.score_model(pipeline(LogisticRegression()), X, y)
     with pytest.raises(TypeError, match="scikit-learn estimator"):
         mr.evaluate(OneHotEncoder(), X, y)
+
+
+def test_folds_that_a_peer_wins_keep_our_order_of_classes():
+    rng = np.random.default_rng(1)
+    X, order = rng.normal(size=(120, 1)), ["low", "medium", "high"]
+    y = np.take(order, np.digitize(4 * X[:, 0] + rng.logistic(size=120), [-2, 2]))
+    models = {"ours": mr.Classifier(loss=mr.Ordinal(order)), "peer": LogisticRegression(C=9)}
+    result = mr.evaluate(models, X, y, folds=6)
+    assert all(result.scores["log_loss"] != own["log_loss"] for own in result.others.values())
+    said = result.predictions["prediction"].to_numpy()
+    assert result.scores["accuracy"].value == np.mean(said == y) > 0.7

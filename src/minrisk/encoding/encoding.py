@@ -114,6 +114,11 @@ class Encoding:
             return as_dense(read_numbers(table, places))
         return read_numeric_as_trained(self._arrays, places, table, Surprises())
 
+    @property
+    def fills(self) -> Array:
+        """The training mean of each numeric column, if there is an encoder."""
+        return self._arrays.fill
+
     def column(self, position: int) -> Column:
         """One of those that are `described`, without making the others."""
         column: Column = (self.described if self._is_plain else self._arrays)[position]

@@ -134,5 +134,5 @@ def _means(encoding: Encoding, table: Table) -> Array:
     if encoding.options is not None:
         numeric = encoding.of_kinds(*NUMERIC)
         firsts = encoding.features.sources.searchsorted(numeric)
-        means[firsts] = [encoding.column(j).fill for j in numeric]
+        means[firsts] = encoding.fills
     return means

@@ -14,7 +14,7 @@ from minrisk.errors import DivergenceError, counted
 from minrisk.evaluation.observing import mean_loss, observe
 from minrisk.evaluation.peers import NEEDS_MEMORY, Entrant, Peer, Scored, by_errors, judged_alike
 from minrisk.fitting import fit
-from minrisk.fitting.calibration import with_intervals
+from minrisk.fitting.calibration import with_intervals, with_intervals_from_folds
 from minrisk.fitting.calibration.cross_validation import CrossValidation, Unseen
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import FEWEST_ROWS, FOLDS, LaterRows
@@ -93,13 +93,12 @@ def _by_folds(candidates: Candidates, data: Dataset, announce: Announcer) -> Cho
         scores = target.shifted(unseen.scores, part.offset)
         outcomes = target.outcomes(scores, target.truth(part, quiet=True), part.exposure)
         losses[name] = _loss_among(fitted, model, outcomes, part)
-        # A series that was not split by time still needs its back-test.
-        is_dated = model.encoding.of_kinds("date") and not model.spec.has_own_splits
-        if model.is_pending and folds.folds == FOLDS and not is_dated:
+        if model.is_pending and folds.folds == FOLDS:
             scored[name] = unseen
     best = _best(fitted, losses)
     if best in scored and isinstance(winner := fitted[best], Model):
-        fitted[best] = with_intervals(winner, scored[best])
+        task = Task.under(winner.target, data, Team())
+        fitted[best] = with_intervals_from_folds(winner, scored[best], task, fit)
     return Choice(fitted, losses, best)
 
 

@@ -1,39 +1,33 @@
-"""Fits on some rows, and scores on the others."""
+"""`evaluate` and `score_model`: from their arguments to the rows and models to score."""
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from minrisk.arrays import Array
 from minrisk.data import Dataset, Part
 from minrisk.data.lazy import is_lazy
 from minrisk.data.part import is_name, with_columns_taken
-from minrisk.data.splits import Parted, hold_out, in_folds, in_windows
-from minrisk.errors import SurpriseWarning, counted
-from minrisk.evaluation.choosing import Announcer, Candidates, Choice, announcer, choose
-from minrisk.evaluation.comparing import Verdicts
-from minrisk.evaluation.evaluation import Evaluation, Trial
-from minrisk.evaluation.observing import MOST_OUTCOMES, MOST_SCORED, measurable, observe
+from minrisk.data.splits import hold_out, in_folds, in_windows
+from minrisk.errors import counted
+from minrisk.evaluation.choosing import Announcer, Candidates, announcer
+from minrisk.evaluation.evaluation import Evaluation
 from minrisk.evaluation.peers import (
     Entrant,
     Estimator,
-    Scored,
     is_peer,
     judged_alike,
     with_its_rows,
     with_positive,
 )
+from minrisk.evaluation.runs import Run, card_of, verdicts_of
 from minrisk.evaluation.scorecard import Scorecard
 from minrisk.model import Fitted, Learner, Model, Spec
 from minrisk.model.intervals import rows_needed
-from minrisk.targets import KINDS, Outcomes
+from minrisk.targets import KINDS
 from minrisk.threads import teamwork
-from minrisk.warning import silenced, warn
-
-Found = tuple[Scorecard, Choice, Trial | None]
+from minrisk.warning import warn
 
 
 def evaluate(
@@ -121,7 +115,7 @@ def evaluate(
     if test is not None and is_lazy(test[0]) and not is_lazy(X):
         given = with_columns_taken(given)
     whole = Dataset.of(**given, **options, **extras).held()
-    run = _Run(specs, coverage, positive, announcer(verbose))
+    run = Run(specs, coverage, positive, announcer(verbose))
 
     def strata(part: Part) -> Any:
         return next(kind for kind in KINDS[first.task] if kind.takes(part.y)).strata(part)
@@ -205,111 +199,9 @@ def score_model(
     _require_one_task([fitted.spec for fitted, _ in found.values()])
     models = judged_alike({name: with_positive(one, positive) for name, (one, _) in found.items()})
     first, *others = models
-    card = _card(models[first], found[first][1], None, coverage)
-    rivals = {name: _verdicts(models[name], found[name][1], card) for name in others}
+    card = card_of(models[first], found[first][1], None, coverage)
+    rivals = {name: verdicts_of(models[name], found[name][1], card) for name in others}
     return replace(card.beside(first, rivals), model=given[first])
-
-
-@dataclass(frozen=True)
-class _Run:
-    specs: Candidates
-    coverage: float | None
-    positive: Any
-    announce: Announcer
-
-    def on(self, parted: Parted, *, is_test: bool) -> Found:
-        training, held_out = parted
-        choice = self._choose(training, held_out)
-        if held_out.is_streamed:
-            self.announce("Scoring")
-        models = self._to_score(choice)
-        # What only the held-out rows have is part of the test, and a refit will know it.
-        with nullcontext() if is_test else silenced(SurpriseWarning):
-            card = _card(models.pop(choice.best), held_out, training.whole, self.coverage)
-        rivals = {name: _verdicts(other, held_out, card) for name, other in models.items()}
-        return card.beside(choice.best, rivals), choice, Trial.of(choice.model, parted)
-
-    def in_folds(self, data: Dataset, fold: Callable[[int], Parted], count: int) -> Found:
-        """The constant is one for all rows: each fold's own would lean against those it lacks."""
-        choice = choose(self.specs, data, self.announce, intervals=self.coverage is not None)
-        if choice.is_partial:
-            fitted = choice.fitted | {choice.best: choice.refit(data)}
-            choice = replace(choice, fitted=fitted, is_partial=False)
-        models, parts, chosen, trial = self._to_score(choice), list[Part](), [], None
-        model, said = models[choice.best], {name: list[Outcomes]() for name in models}
-        for k in range(count):
-            with silenced():
-                own = self._choose(*(parted := fold(k)))
-                for name in said.keys() & own.fitted.keys() | {own.best}:
-                    one, is_best = own.fitted[name], name == own.best
-                    coverage = measurable(one, self.coverage) if is_best else None
-                    rows, seen = observe(one, parted[1], coverage, MOST_SCORED / count)
-                    seen = replace(seen, folds=np.full(rows.count, k))
-                    if is_best:
-                        chosen.append(model.target.restated(seen, one.target))
-                    if name in said:
-                        seen = replace(seen, lower=None, upper=None)
-                        said[name].append(models[name].target.restated(seen, one.target))
-            # Each fold of streamed rows has numbered its groups from 0.
-            parts.append(
-                replace(rows, keys=None if rows.groups is None else rows.groups * count + k)
-            )
-            trial = trial or Trial.of(own.model, parted)
-        sample, order = _scored_rows(data, parts)
-
-        def pooled(one: Scored, outcomes: list[Outcomes]) -> Outcomes:
-            truth = one.target.truth(sample, quiet=outcomes is not chosen)
-            return replace(Outcomes.joined(outcomes, order), truth=truth)
-
-        card = Scorecard.of(model, sample, pooled(model, chosen), sample, self.coverage)
-        # One that diverged in some fold cannot be compared.
-        rivals = {
-            name: Verdicts(models[name].target, pooled(models[name], outcomes))
-            for name, outcomes in said.items()
-            if len(outcomes) == count and len(models) > 1
-        }
-        return (
-            card.beside(
-                choice.best if choice.best in rivals or len(models) == 1 else "model", rivals
-            ),
-            choice,
-            trial,
-        )
-
-    def _to_score(self, choice: Choice) -> dict[str, Scored]:
-        return {name: with_positive(one, self.positive) for name, one in choice.fitted.items()}
-
-    def _choose(self, training: Dataset, held_out: Dataset) -> Choice:
-        if held_out.whole and not held_out.whole.weights.any():
-            raise ValueError("No held-out row has any weight.")
-        choice = choose(self.specs, training, self.announce, intervals=self.coverage is not None)
-        if self.coverage is not None and choice.model.is_pending:
-            self.announce("Calibrating intervals")
-        return choice
-
-
-def _card(model: Scored, data: Dataset, known: Part | None, coverage: float | None) -> Scorecard:
-    """The constant is the best for the `known` rows, or else for those that are scored."""
-    sample, outcomes = observe(model, data, measurable(model, coverage))
-    model.target.truth(sample)  # names any doubts about the targets
-    return Scorecard.of(model, sample, outcomes, known or sample, coverage)
-
-
-def _verdicts(rival: Scored, data: Dataset, card: Scorecard) -> Verdicts:
-    """On the rows of the card, which are the same sample of streamed ones."""
-    with silenced():
-        most = min(MOST_SCORED, MOST_OUTCOMES // card.fitted.target.outputs)
-        return Verdicts(rival.target, observe(rival, data, None, most)[1])
-
-
-def _scored_rows(data: Dataset, parts: list[Part]) -> tuple[Part, Array | slice]:
-    """The rows of all folds, and the order that puts the folds' outcomes in theirs."""
-    if (whole := data.whole) is None:
-        return Part.joined(parts, has_groups=data.has_groups), slice(None)
-    positions = np.concatenate([part.positions for part in parts])
-    return whole if len(positions) == whole.count else whole.take(np.sort(positions)), np.argsort(
-        positions
-    )
 
 
 def _check_names(models: Mapping[str, object]) -> None:

@@ -274,7 +274,7 @@ class Classes(Target):
         return np.asarray(weights * np.append(class_factors(favour, self.labels, totals), 1)[truth])
 
     def restated(self, outcomes: Outcomes, own: Self) -> Outcomes:
-        if len(own.labels) == len(self.labels):
+        if np.array_equal(own.labels, self.labels):
             return outcomes
         places, probabilities = match_labels(self.labels, own.labels), None
         if outcomes.probabilities is not None:

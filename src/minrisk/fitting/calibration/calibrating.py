@@ -52,12 +52,17 @@ def calibrated(model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter 
 
 
 def with_intervals(model: Model, unseen: Unseen) -> Model:
-    """The model with intervals from these rows' errors."""
-    # Rows that come from no fold need have no order in time.
-    split = (
-        model if unseen.part.rows is not None else replace(model, spec=replace(model.spec, cv=None))
-    )
-    return replace(model, calibration=_intervals(split, _sampled(unseen.part, unseen.scores)))
+    """The model with intervals from these rows' errors. The rows need have no order in time."""
+    unsplit = replace(model, spec=replace(model.spec, cv=None))
+    return replace(model, calibration=_intervals(unsplit, _sampled(unseen.part, unseen.scores)))
+
+
+def with_intervals_from_folds(model: Model, unseen: Unseen, task: Task, fit: Fitter) -> Model:
+    """For errors that the model's own validation on the task has already given."""
+    work = partial(_intervals, model, _sampled(unseen.part, unseen.scores))
+    if series := _as_a_series(model, task, fit):
+        work = partial(_also_for_later_rows, work, model, *series)
+    return replace(model, calibration=Deferred(work, "intervals") if series else work())
 
 
 def _work(
