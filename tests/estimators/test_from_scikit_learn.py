@@ -46,7 +46,7 @@ def table(section):
     return [[spans(cell) for cell in row] for row in rows[2:]]
 
 
-FIRST, NAMES, _, NOT_COVERED = PAGE.split("\n## ")
+_, FIRST, NAMES, _, NOT_COVERED = PAGE.split("\n## ")
 ROWS = {call: (loss, norm) for calls, (loss,), (norm,) in table(FIRST) for call in calls}
 RENAMED = {old: new[0] for olds, new in table(NAMES) for old in olds}
 LINEAR = [call for call in ROWS if not call.startswith("MLP")]

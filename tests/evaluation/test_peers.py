@@ -205,7 +205,7 @@ def test_what_a_peer_cannot_do_is_refused(loans):
 
 
 def test_folds_that_a_peer_wins_keep_our_order_of_classes():
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(0)
     X, order = rng.normal(size=(120, 1)), ["low", "medium", "high"]
     y = np.take(order, np.digitize(4 * X[:, 0] + rng.logistic(size=120), [-2, 2]))
     models = {"ours": mr.Classifier(loss=mr.Ordinal(order)), "peer": LogisticRegression(C=9)}

@@ -134,7 +134,7 @@ def test_a_classifiers_sum_to_the_score_of_a_class(hypothesis, loss, table):
 
 
 def test_sparse_rows_are_compared_with_zeros_and_several_targets_need_an_output(rng):
-    X = sparse.random_array((60, 9), density=0.3, rng=rng).tocsr()
+    X = sparse.csr_array(rng.random((60, 9)) * (rng.random((60, 9)) < 0.3))
     model = mr.Regressor().fit(X, X @ rng.normal(size=(9, 2)))
     assert_allclose(mr.contributions(model, X, output=1)[:, 1:], X.toarray() * model.coef_[1])
     with pytest.raises(ValueError, match="a score for each target"):

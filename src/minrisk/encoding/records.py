@@ -94,6 +94,10 @@ class RecordEncoder:
         return out
 
 
+def _is_gap(cell: Any) -> bool:
+    return cell is None or (type(cell) is float and math.isnan(cell))
+
+
 def _for_numbers(
     column: Column, start: int, floor: float, ceiling: float, *, scaled: bool
 ) -> Writer:
@@ -101,7 +105,7 @@ def _for_numbers(
     is_date, stop = column.kind == "date", start + len(column.outputs)
 
     def write(cell: Any, row: Array) -> bool:
-        if cell is None or (type(cell) is float and math.isnan(cell)):
+        if _is_gap(cell):
             row[start : start + 1 + column.has_missing] = (column.fill - center) / scale
             row[start + column.has_missing] = 1
             return column.has_missing and not (is_date or column.spline)
@@ -141,7 +145,7 @@ def _for_levels(column: Column, start: int) -> Writer:
     is_ordinal, gap = column.kind == "ordinal", start + len(column.outputs) - 1
 
     def write(cell: Any, row: Array) -> bool:
-        if cell is None and column.has_missing and labels:
+        if _is_gap(cell) and column.has_missing and labels:
             row[gap] = 1
             return True
         if type(cell) not in (str, int, bool) or (place := places.get(label_of(cell))) is None:
