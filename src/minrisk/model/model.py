@@ -35,7 +35,8 @@ from minrisk.targets import Outcomes, Quantities, Target
 from minrisk.warning import warn
 
 # Fewer rows can hardly show a drift. Of many, a sample of about this many cells is enough.
-FEWEST_WATCHED, WATCHED_CELLS = 30, 2**15
+# On a wider table, the check would take many times as long as the prediction.
+FEWEST_WATCHED, WIDEST_WATCHED, WATCHED_CELLS = 30, 1000, 2**15
 RATES = "The model was fitted with an exposure, so these predictions are rates per unit of it."
 OFFSET = "The model was fitted with an offset"
 ROUTING = (
@@ -194,7 +195,8 @@ class Model:
                 {c: n for c, n in surprises.gaps.items() if c.name not in spare}
             )
         count, width = table.shape
-        if watch and count >= FEWEST_WATCHED and not is_sparse(table) and (known := self.profile):
+        watch &= count >= FEWEST_WATCHED and width <= WIDEST_WATCHED and not is_sparse(table)
+        if watch and (known := self.profile):
             rows = some_rows(count, width, WATCHED_CELLS)
             sample = table if len(rows) == count else table.take(rows)
             surprises.shifts = Shifts.of(encoding, known, self.support, sample, count)
