@@ -61,7 +61,7 @@ def test_in_a_browser_the_page_is_whole_offline_and_names_stay_text(rng):
     assert page["cards"][0] == f"{summary['held_out']['linear']['accuracy']:.1%}"
     assert set(NAMES[:3]) <= set(page["cells"])
     assert {*NAMES[:3], *LABELS} <= set(page["drawn"])
-    assert len(page["figures"]) == 8
+    assert len(page["figures"]) == 11
     assert min(page["figures"]) > 40
     assert len(set(page["ids"])) == len(page["ids"])
     assert (page["intruders"], page["fetched"], page["overflow"]) == (0, 0, 0)
