@@ -123,7 +123,7 @@ def lift(evaluation: Scorecard, ax: Axes | None = None, *, of: Any = None) -> Ax
     name, _ = _draw(evaluation, ax := axes(ax), of, points)
     ax.axhline(1, color=GREY, linestyle="--", linewidth=0.8)
     ax.set_ylim(bottom=0)
-    return label(ax, "percent of the rows, from the highest score", f"lift for {name}")
+    return label(ax, "top percent of the rows", f"lift for {name}")
 
 
 def _draw(
