@@ -15,10 +15,7 @@ from minrisk.evaluation.choosing import Announcer, Candidates, Choice, choose
 from minrisk.evaluation.comparing import Verdicts
 from minrisk.evaluation.evaluation import Trial
 from minrisk.evaluation.observing import MOST_OUTCOMES, MOST_SCORED, measurable, observe
-from minrisk.evaluation.peers import (
-    Scored,
-    with_positive,
-)
+from minrisk.evaluation.peers import Scored, with_positive
 from minrisk.evaluation.scorecard import Scorecard
 from minrisk.targets import Outcomes
 from minrisk.warning import silenced
@@ -126,6 +123,5 @@ def _scored_rows(data: Dataset, parts: list[Part]) -> tuple[Part, Array | slice]
     if (whole := data.whole) is None:
         return Part.joined(parts, has_groups=data.has_groups), slice(None)
     positions = np.concatenate([part.positions for part in parts])
-    return whole if len(positions) == whole.count else whole.take(np.sort(positions)), np.argsort(
-        positions
-    )
+    sample = whole if len(positions) == whole.count else whole.take(np.sort(positions))
+    return sample, np.argsort(positions)

@@ -53,8 +53,8 @@ def calibrated(model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter 
 
 def with_intervals(model: Model, unseen: Unseen) -> Model:
     """The model with intervals from these rows' errors. The rows need have no order in time."""
-    unsplit = replace(model, spec=replace(model.spec, cv=None))
-    return replace(model, calibration=_intervals(unsplit, _sampled(unseen.part, unseen.scores)))
+    sampled = _sampled(unseen.part, unseen.scores)
+    return replace(model, calibration=_conformal(model, sampled, in_time=False))
 
 
 def with_intervals_from_folds(model: Model, unseen: Unseen, task: Task, fit: Fitter) -> Model:
@@ -112,8 +112,7 @@ def _also_for_later_rows(
     except (ArithmeticError, ValueError) as error:
         warn(f"The intervals may be too narrow for later rows, since a back-test failed. {error}")
         return intervals
-    in_time = replace(model, spec=replace(model.spec, cv=folds.cv))
-    later = _intervals(in_time, _sampled(unseen.part, unseen.scores))
+    later = _conformal(model, _sampled(unseen.part, unseen.scores), in_time=True)
     return replace(intervals, later=Later(place, last, later))
 
 
@@ -143,6 +142,12 @@ def _sampled(part: Part, scores: Array, rows: Array | None = None) -> Unseen:
 
 
 def _intervals(model: Model, unseen: Unseen) -> Intervals:
+    """For rows that the model's own `cv` held out."""
+    in_time = isinstance(cv := model.spec.cv, LaterRows) or type(cv).__name__ == "TimeSeriesSplit"
+    return _conformal(model, unseen, in_time=in_time)
+
+
+def _conformal(model: Model, unseen: Unseen, *, in_time: bool) -> Intervals:
     target = model.target
     assert isinstance(target, Quantities)
     with silenced():
@@ -160,7 +165,6 @@ def _intervals(model: Model, unseen: Unseen) -> Intervals:
         replace(coded, y=coded.y[:, target.centres]),
         predictions[:, target.centres],
     )
-    in_time = isinstance(cv := model.spec.cv, LaterRows) or type(cv).__name__ == "TimeSeriesSplit"
     return conformal_intervals(coded, X, predictions, model.loss, in_time=in_time)
 
 
