@@ -253,3 +253,16 @@ def test_streamed_folds_keep_their_groups_apart(rng):
     result = mr.evaluate(model, table.lazy(), "y", groups="shop", folds=5, coverage=None)
     assert result.is_streamed
     assert "600 rows of 20 held-out groups" in repr(result)
+
+
+@pytest.mark.parametrize("how", [{"holdout": 0.5}, {"folds": 2}])
+def test_streamed_rivals_with_more_outputs_are_scored_on_the_same_rows(rng, monkeypatch, how):
+    monkeypatch.setattr("minrisk.evaluation.observing.MOST_OUTCOMES", 300)
+    x = rng.normal(size=2000)
+    table = pl.LazyFrame({"x": x, "y": x + rng.normal(size=2000) > 0})
+    # Without a penalty, one score and a softmax of two are the same model.
+    models = {name: mr.Classifier(loss=name, regularizer=None) for name in ("logistic", "softmax")}
+    result = mr.evaluate(models, table, "y", **how)
+    for difference in result.differences.values():
+        assert difference["accuracy"].value == 0
+        assert difference["log_loss"].high == pytest.approx(0, abs=1e-3)

@@ -119,6 +119,23 @@ def test_in_time_order_the_errors_are_those_of_forecasts(rng):
     assert widths[1] > 2 * widths[0]
 
 
+@pytest.mark.parametrize("regularizer", [None, "auto"])
+def test_any_splits_that_go_forward_give_the_intervals_of_a_series(rng, regularizer):
+    X = rng.normal(size=(300, 2))
+    y = X[:, 0] + rng.exponential(size=300)
+
+    def reach(cv):
+        model = mr.Regressor(regularizer=regularizer, cv=cv).fit(X, y)
+        return np.ravel(model.predict_interval(X[:1])) - model.predict(X[:1])
+
+    forward = list(TimeSeriesSplit().split(X))
+    below, above = reach(forward)
+    assert [below, above] == pytest.approx(reach(TimeSeriesSplit()))
+    assert below == pytest.approx(-above)
+    below, above = reach([split[::-1] for split in forward])
+    assert above > -1.3 * below
+
+
 def test_a_stored_model_has_the_intervals_and_not_the_rows(rng, tmp_path):
     sizes = []
     for rows in (300, 6000):

@@ -11,7 +11,7 @@ from minrisk.data import Dataset, Part
 from minrisk.data.splits import set_aside
 from minrisk.encoding.surprises import withheld
 from minrisk.errors import DivergenceError, counted
-from minrisk.evaluation.observing import mean_loss, observe
+from minrisk.evaluation.observing import mean_loss, most_scored, observe
 from minrisk.evaluation.peers import NEEDS_MEMORY, Entrant, Peer, Scored, by_errors, judged_alike
 from minrisk.fitting import fit
 from minrisk.fitting.calibration import with_intervals, with_intervals_from_folds
@@ -112,11 +112,11 @@ def _by_one_split(
     aside = validation.count() if share and data.has_groups else share * count
     specs = {k: replace(v, intervals=v.intervals and "auto") for k, v in candidates.items()}
     fitted = _fit_each(specs, learning, f"about {round(count - aside):,} rows", announce)
-    losses = {}
+    losses, most = {}, min(MOST_VALIDATING, most_scored(fitted.values()))
     for name, model in fitted.items() if len(fitted) > 1 else ():
         announce(f"Validating {name}")
         with withheld():
-            sample, outcomes = observe(model, validation, None, MOST_VALIDATING)
+            sample, outcomes = observe(model, validation, None, most)
         losses[name] = _loss_among(fitted, model, outcomes, sample)
     best, unseen = _best(fitted, losses), None
     if intervals and isinstance(winner := fitted[best], Model):

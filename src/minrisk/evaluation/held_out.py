@@ -21,7 +21,7 @@ from minrisk.evaluation.peers import (
     with_its_rows,
     with_positive,
 )
-from minrisk.evaluation.runs import Run, card_of, verdicts_of
+from minrisk.evaluation.runs import Run, card_of
 from minrisk.evaluation.scorecard import Scorecard
 from minrisk.model import Fitted, Learner, Model, Spec
 from minrisk.model.intervals import rows_needed
@@ -198,10 +198,8 @@ def score_model(
     found = {name: with_its_rows(one, X, y, **extras) for name, one in given.items()}
     _require_one_task([fitted.spec for fitted, _ in found.values()])
     models = judged_alike({name: with_positive(one, positive) for name, (one, _) in found.items()})
-    first, *others = models
-    card = card_of(models[first], found[first][1], None, coverage)
-    rivals = {name: verdicts_of(models[name], found[name][1], card) for name in others}
-    return replace(card.beside(first, rivals), model=given[first])
+    card = card_of({name: (one, found[name][1]) for name, one in models.items()}, None, coverage)
+    return replace(card, model=next(iter(given.values())))
 
 
 def _check_names(models: Mapping[str, object]) -> None:

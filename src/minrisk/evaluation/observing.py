@@ -1,5 +1,6 @@
 """Runs a model over rows with known targets. Of a partition, only the outcomes travel."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,11 @@ from minrisk.warning import silenced, warn
 MOST_SCORED, MOST_OUTCOMES = 1_000_000, 10_000_000
 
 
+def most_scored(models: Iterable[Scored], parts: int = 1) -> float:
+    """How many streamed rows to score. Models that are compared need the same ones."""
+    return min(MOST_SCORED / parts, MOST_OUTCOMES // max(one.target.outputs for one in models))
+
+
 def observe(
     model: Scored, data: Dataset, coverage: float | None, most: float = MOST_SCORED
 ) -> tuple[Part, Outcomes]:
@@ -28,7 +34,7 @@ def observe(
             outcomes = light.outcomes_of(part, truth, coverage)
         return replace(part, X=None), outcomes, surprises, notices
 
-    most = min(most, MOST_OUTCOMES // model.target.outputs)
+    most = min(most, most_scored([model]))
     if not (found := list(data.thinned(most / max(data.count(), 1)).each(of_part, Team()))):
         raise ValueError("There are no rows to score on.")
     parts, outcomes, surprises, notices = zip(*found, strict=True)

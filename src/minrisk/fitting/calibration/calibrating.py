@@ -18,7 +18,13 @@ from minrisk.fitting.calibration.intervals import MOST_ROWS, conformal_intervals
 from minrisk.fitting.calibration.threshold import find_cutoff
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
-from minrisk.fitting.tuning.folds import FEWEST_ROWS, LaterRows, OutOfFold, count_units
+from minrisk.fitting.tuning.folds import (
+    FEWEST_ROWS,
+    LaterRows,
+    OutOfFold,
+    count_units,
+    goes_forward,
+)
 from minrisk.model import Model
 from minrisk.model.deferred import Deferred
 from minrisk.model.intervals import Intervals, Later
@@ -59,7 +65,8 @@ def with_intervals(model: Model, unseen: Unseen) -> Model:
 
 def with_intervals_from_folds(model: Model, unseen: Unseen, task: Task, fit: Fitter) -> Model:
     """For errors that the model's own validation on the task has already given."""
-    work = partial(_intervals, model, _sampled(unseen.part, unseen.scores))
+    in_time = goes_forward(model.spec.cv, task.coded, task.part.X)
+    work = partial(_conformal, model, _sampled(unseen.part, unseen.scores), in_time=in_time)
     if series := _as_a_series(model, task, fit):
         work = partial(_also_for_later_rows, work, model, *series)
     return replace(model, calibration=Deferred(work, "intervals") if series else work())
@@ -70,13 +77,15 @@ def _work(
 ) -> Callable[[], Intervals]:
     task = setup.task
     if task.data.is_streamed:
-        return lambda: _intervals(model, CrossValidation.of(model, task, fit).run())
+        return lambda: _conformal(model, CrossValidation.of(model, task, fit).run(), in_time=False)
     if tuned:
         rows = np.flatnonzero(task.coded.counted)[tuned.rows]
         # Tuning's scores serve if there are as many as further fits would give.
         wanted = min(ENOUGH, count_units(task.coded)) if model.spec.cv is None else 1
         if count_units(task.coded.take(rows)) >= wanted:
-            return partial(_intervals, model, _sampled(task.part, tuned.scores, rows))
+            in_time = goes_forward(model.spec.cv, task.coded, task.part.X)
+            unseen = _sampled(task.part, tuned.scores, rows)
+            return partial(_conformal, model, unseen, in_time=in_time)
     task = replace(task, data=Dataset.in_memory(task.part.detached()))
     folds = CrossValidation.of(model, task, fit)
     return partial(_by_further_fits, model, folds, setup.matrix_of, _checksum(setup.problem.rows))
@@ -130,7 +139,8 @@ def _by_further_fits(
             "X has been changed in place since the fit. Fit with intervals=True, or call "
             "calibrate with rows that the model has not seen."
         )
-    return _intervals(model, _sampled((unseen := folds.run()).part, unseen.scores))
+    unseen, in_time = folds.run(), goes_forward(folds.cv, folds.task.coded, folds.task.part.X)
+    return _conformal(model, _sampled(unseen.part, unseen.scores), in_time=in_time)
 
 
 def _sampled(part: Part, scores: Array, rows: Array | None = None) -> Unseen:
@@ -139,12 +149,6 @@ def _sampled(part: Part, scores: Array, rows: Array | None = None) -> Unseen:
     most = int(np.clip(COPIED_CELLS // part.table.shape[1], ENOUGH, MOST_ROWS))
     kept = np.sort(np.random.default_rng(0).permutation(len(rows))[:most])
     return Unseen(part.take(rows[kept]), scores[kept])
-
-
-def _intervals(model: Model, unseen: Unseen) -> Intervals:
-    """For rows that the model's own `cv` held out."""
-    in_time = isinstance(cv := model.spec.cv, LaterRows) or type(cv).__name__ == "TimeSeriesSplit"
-    return _conformal(model, unseen, in_time=in_time)
 
 
 def _conformal(model: Model, unseen: Unseen, *, in_time: bool) -> Intervals:

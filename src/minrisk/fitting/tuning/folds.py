@@ -91,12 +91,24 @@ def make_splits(cv: Any, coded: Coded, seed: int, X: Any, *, every: bool = False
 
 
 @in_turn
-def _stated_splits(cv: Any, coded: Coded, X: Any) -> list[Split]:
+def goes_forward(cv: Any, coded: Coded, X: Any) -> bool:
+    """Whether several splits each hold out rows that come after all those it learns from."""
+    if cv is None or isinstance(cv, Integral | LaterRows):
+        return isinstance(cv, LaterRows)
+    count = 0
+    for training, held_out in _each_stated(cv, coded, X):
+        if len(training) and len(held_out):
+            if training.max() > held_out.min():
+                return False
+            count += 1
+    return count > 1
+
+
+def _each_stated(cv: Any, coded: Coded, X: Any) -> Iterator[Split]:
     y = coded.y[:, 0] if coded.y.shape[1] == 1 else coded.y
     if hasattr(cv, "split"):
         cv = cv.split(X, y if coded.strata is None else coded.strata, coded.groups)
     numbers = np.where(coded.counted, np.cumsum(coded.counted) - 1, -1)
-    splits = []
     for pair in cv:
         try:
             training, held_out = (numbers[np.asarray(part) if len(part) else []] for part in pair)
@@ -104,8 +116,12 @@ def _stated_splits(cv: Any, coded: Coded, X: Any) -> list[Split]:
             raise ValueError(
                 f"cv must list rows of X, in pairs of (training, held out), but: {error}."
             ) from None
-        splits.append((training[training >= 0], held_out[held_out >= 0]))
-    if not splits:
+        yield training[training >= 0], held_out[held_out >= 0]
+
+
+@in_turn
+def _stated_splits(cv: Any, coded: Coded, X: Any) -> list[Split]:
+    if not (splits := list(_each_stated(cv, coded, X))):
         raise ValueError("cv has no splits. If it was a generator, it has been used up before.")
     if not (splits := [split for split in splits if all(map(len, split))]):
         raise ValueError("cv has no split with rows to learn from and rows to hold out.")
