@@ -1,3 +1,5 @@
+import gc
+import os
 import shutil
 from pathlib import Path
 
@@ -6,6 +8,14 @@ import pytest
 from matplotlib.figure import Figure
 
 import minrisk as mr
+
+# Many tests start a process, and each would compile the package's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_finish():
+    """The collected tests and their imports live to the end, so the collector need not visit them."""
+    gc.freeze()
 
 
 @pytest.fixture
