@@ -14,7 +14,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def pytest_collection_finish():
-    """The collected tests and their imports live to the end, so the collector need not visit them."""
+    """The tests and their imports live to the end, so the garbage collector can skip them."""
     gc.freeze()
 
 

@@ -33,7 +33,9 @@ def loans(rng):
 
 
 def pipeline(last):
-    encoder = make_column_transformer((OneHotEncoder(), ["home"]), remainder="passthrough")
+    # scikit-learn 1.6 cannot stack sparse indicators beside polars columns.
+    indicators = OneHotEncoder(sparse_output=False), ["home"]
+    encoder = make_column_transformer(indicators, remainder="passthrough")
     return make_pipeline(encoder, last)
 
 

@@ -97,10 +97,13 @@ def test_weights_count_as_rows_and_groups_as_units(rng):
     model = mr.Regressor().fit(X, y, sample_weight=np.where(kept, 1, 1e-6))
     assert inside(model, X[kept], y[kept]).mean() == pytest.approx(0.9, abs=0.03)
 
-    X, y, _ = noisy(rng, 300, 100)
-    groups = np.repeat(np.arange(300), 5)
-    model = mr.Regressor(regularizer=None).fit(X[groups], y[groups], groups=groups)
-    assert inside(model, *(new := noisy(rng, 3000, 100)[:2])).mean() > 0.83
+    # One table's coverage moves by several points with its folds.
+    groups, held = np.repeat(np.arange(300), 5), []
+    for _ in range(3):
+        X, y, _ = noisy(rng, 300, 100)
+        model = mr.Regressor(regularizer=None).fit(X[groups], y[groups], groups=groups)
+        held.append(inside(model, *(new := noisy(rng, 3000, 100)[:2])).mean())
+    assert np.mean(held) > 0.86
     assert inside(model.fit(X[groups], y[groups]), *new).mean() < 0.78
 
 

@@ -163,11 +163,14 @@ def test_any_slice_of_many_files_takes_a_query_for_each_layout(tmp_path, monkeyp
         own = own if k > 5 else own.cast(pl.Int64)
         own.to_frame().lazy().sink_parquet(tmp_path / f"k={k}/0.parquet", mkdir=True)
     queries, collect = [], pl.LazyFrame.collect
-    monkeypatch.setattr(
-        pl.LazyFrame, "collect", lambda *a, **k: queries.append(1) or collect(*a, **k)
-    )
+
+    def noting(query, **options):
+        queries.append("SCAN" in query.explain(optimized=False))
+        return collect(query, **options)
+
+    monkeypatch.setattr(pl.LazyFrame, "collect", noting)
     table = ParquetTable(tmp_path)
     assert table.slice(0, 99).rows() == rows
-    assert len(queries) < 6
+    assert sum(queries) == 2
     for start, count in product(range(len(rows)), (1, 4)):
         assert table.slice(start, count).rows() == rows[start : start + count]

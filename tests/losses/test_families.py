@@ -45,7 +45,8 @@ def test_the_coefficient_table_is_that_of_statsmodels(name, table, rng):
     y = rng.poisson(table["mean"])
     y = y if name in ("poisson", "negative binomial") else rng.gamma(2 * y + (name == "gamma"), 0.5)
     extra = {"offset": table.years} if name == "squared" else {"exposure": table.years}
-    peer = sm.GLM(y, design(table), family, **extra).fit(tol=1e-12)
+    peer = sm.GLM(y, design(table), family, **{k: v.to_numpy() for k, v in extra.items()})
+    peer = peer.fit(tol=1e-12)
     model = mr.Regressor(loss=loss, regularizer=None, tol=1e-12).fit(X, y, **extra)
     found = mr.coefficient_table(model, X, y, **extra)
     assert_allclose(found["estimate"], peer.params, atol=1e-5)

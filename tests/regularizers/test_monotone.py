@@ -50,7 +50,8 @@ def test_a_spline_is_the_best_whose_slope_has_no_negative_b_spline(rng):
     basis = BSpline(np.pad(knots, 2, "edge"), np.eye(8), 2)
     curves = basis.antiderivative()(held) + (x - held[:, None]) * basis(held)
     loss = cp.sum_squares(curves @ slopes + cp.Variable() - y) / 600
-    best = cp.Problem(cp.Minimize(loss), [slopes[0] == slopes[1], slopes[6] == slopes[7]]).solve()
+    straight_ends = [slopes[0] == slopes[1], slopes[6] == slopes[7]]
+    best = cp.Problem(cp.Minimize(loss), straight_ends).solve(cp.CLARABEL)
     assert (model.result_.status, model.result_.objective) == ("optimal", pytest.approx(best, 1e-5))
     assert np.diff(model.predict(np.linspace(-20, 40, 3000)[:, None])).min() > -1e-12
 
