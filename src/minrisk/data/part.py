@@ -59,10 +59,12 @@ class Part:
 
     @classmethod
     def of(cls, X: Any, y: Any, inputs: Collection[str] = (), **extras: Any) -> Part:
-        """Each extra is None, values, or a column's name.
+        """`y` and each extra may be a column's name, and an extra may be None.
 
         A named column leaves X, unless it holds the time or is among the `inputs`.
         """
+        if _names_targets(y, X):
+            X, y = with_columns_taken({"X": X, "y": y}, inputs).values()
         table, known, taken = as_table(X), dict[str, Any](roles=_roles(extras)), set()
         count, X = table.shape[0], X if columns.is_frame(X) else table.native
         mention_other_orders(X=X, y=y, **extras)
@@ -227,6 +229,13 @@ def with_columns_taken(given: dict[str, Any], inputs: Collection[str] = ()) -> d
         known[role] = column.to_native()
         taken.update(j for j in places if frame.columns[j] not in inputs)
     return known | {"X": _without(given["X"], taken)}
+
+
+def _names_targets(y: Any, X: Any) -> bool:
+    """A list with an entry for each row holds labels, whatever they spell."""
+    if isinstance(y, list | tuple) and columns.is_frame(X) and len(y) != X.shape[0]:
+        return is_name(y) and all(columns.has_column(X, name) for name in y)
+    return isinstance(y, str)
 
 
 def _roles(given: Mapping[str, Any]) -> dict[str, str]:

@@ -183,7 +183,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
             A label of any type for each row, or a matrix of 0 and 1 if a row may have several.
-            Beside a lazy X, it may be names of its columns.
+            Beside a frame, it may be names of its columns.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
         groups : array-like of shape (n_rows,) or str, optional
@@ -334,7 +334,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
         y : array-like of shape (n_rows,) or (n_rows, n_labels)
             A label of any type for each row, or a matrix of 0 and 1 if a row may have several.
-            Beside a lazy X, it may be names of its columns.
+            Beside a frame, it may be names of its columns.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional

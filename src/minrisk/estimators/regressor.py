@@ -164,7 +164,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
             It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            The targets. Beside a lazy X, they may be names of its columns.
+            The targets. Beside a frame, they may be names of its columns.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
         groups : array-like of shape (n_rows,) or str, optional
@@ -339,7 +339,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         X : frame, array or sparse matrix of shape (n_rows, n_columns)
             It may be a polars LazyFrame or a Dask collection, which is taken in partitions.
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            The targets. Beside a lazy X, they may be names of its columns.
+            The targets. Beside a frame, they may be names of its columns.
         sample_weight : array-like of shape (n_rows,) or str, optional
             A weight of 2 equals a repeated row. A string names a column of X.
         exposure : array-like of shape (n_rows,) or str, optional

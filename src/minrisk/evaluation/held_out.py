@@ -58,7 +58,7 @@ def evaluate(
     X : frame, array or sparse matrix of shape (n_rows, n_columns)
         It may be a polars LazyFrame or a Dask collection, as in `fit`.
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
-        The targets.
+        The targets, or their names in a frame X.
     holdout : float or int, default=0.2
         The share of the rows to hold out, or their number. By default they are taken at random.
     folds : int, optional
@@ -168,7 +168,7 @@ def score_model(
     X : frame, array or sparse matrix of shape (n_rows, n_columns)
         It may be a polars LazyFrame or a Dask collection.
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
-        The true targets.
+        The true targets, or their names in a frame X.
     groups, time : str or array-like of shape (n_rows,), optional
         They say which rows are not independent, and so widen the confidence intervals.
     sample_weight, exposure, offset : str or array-like of shape (n_rows,), optional
