@@ -38,7 +38,7 @@ def test_a_name_gives_the_fit_of_its_column(names, frame, table):
         lambda model, X, y: mr.score_model(model, X, y).predictions,
         lambda model, X, y: mr.coefficient_table(model, X, y)["std_error"],
         lambda model, X, y: mr.column_importance(model, X, y),
-        lambda model, X, y: mr.regularization_path(model, X, y).strengths,
+        lambda model, X, y: mr.regularization_path(model, X, y).coefs,
         lambda model, X, y: model.calibrate(X, y).predict_interval(X),
     ],
 )

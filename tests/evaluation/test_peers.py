@@ -118,6 +118,7 @@ def test_in_folds_every_model_is_scored_on_every_row(loans):
         assert result.others[name] == mr.evaluate(alone, *loans, folds=3).scores
     assert list(result.differences) == ["stump"]
     assert list(result.summary()["scores"]) == ["model", "ours", "stump", "constant"]
+    assert "Under 'model', each fold has used the model that it chose" in str(result)
 
 
 def test_a_peer_is_judged_by_our_loss_costs_and_positive_class(loans, rng):

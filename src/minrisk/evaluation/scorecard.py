@@ -196,6 +196,9 @@ class Scorecard:
             if share > COMMON_SHARE and target.threshold_in_use is None:
                 rarer = option("positive", target.classes.tolist()[1 - target.positive])
                 remarks[-1] += f" To score the rarer one, give {rarer}."
+        if self.name in self.others:
+            first = next(iter(self.columns()))
+            remarks.append(f"Under {first!r}, each fold has used the model that it chose itself.")
         for rival, paired in self.differences.items():
             metric = next(metric for metric in DECIDING if metric in paired)
             found, names = paired[metric], (self.name, rival)
