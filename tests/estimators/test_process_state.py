@@ -23,6 +23,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import minrisk as mr
 from commands import run
 from minrisk import blas, native, threads
+from minrisk.fitting.calibration import calibrating
 from minrisk.report.svg import Renderer
 from minrisk.threads import teamwork
 from minrisk.warning import FILTERS_LOCK, silenced
@@ -68,6 +69,27 @@ def test_overlapping_fits_limit_each_of_their_threads(is_shared, monkeypatch):
         assert (limit(), other.submit(limit).result()) == (1 if is_shared else 8, 1)
         other.submit(second.close).result()
         assert (limit(), other.submit(limit).result()) == (8, 8)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [lambda model, X, y: model.predict_interval(X), lambda model, X, y: model.calibrate(X, y)],
+    ids=["on first use", "from other rows"],
+)
+def test_intervals_that_are_set_after_the_fit_hold_blas_too(ask, monkeypatch, rng):
+    """Some BLAS round differently on more threads."""
+    library, seen, conformal = Library(True), [], calibrating.conformal_intervals
+
+    def watched(*arguments, **options):
+        seen.append(library.num_threads)
+        return conformal(*arguments, **options)
+
+    monkeypatch.setattr(blas, "libraries", lambda api: [library] if api == "blas" else [])
+    monkeypatch.setattr(calibrating, "conformal_intervals", watched)
+    X = rng.normal(size=(400, 3))
+    y = X[:, 0] + rng.normal(size=400)
+    ask(mr.Regressor().fit(X[:200], y[:200]), X[200:], y[200:])
+    assert (seen, library.num_threads) == ([1], 8)
 
 
 def test_the_real_blas_is_restored_by_whichever_fit_ends_last():

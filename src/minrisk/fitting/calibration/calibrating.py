@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
+from minrisk import blas
 from minrisk.arrays import Array, Matrix
 from minrisk.data import Dataset, Part
 from minrisk.design.rows import Rows
@@ -169,7 +170,9 @@ def _conformal(model: Model, unseen: Unseen, *, in_time: bool) -> Intervals:
         replace(coded, y=coded.y[:, target.centres]),
         predictions[:, target.centres],
     )
-    return conformal_intervals(coded, X, predictions, model.loss, in_time=in_time)
+    # This may run after the fit, and must round as it would within it.
+    with blas.single_threaded():
+        return conformal_intervals(coded, X, predictions, model.loss, in_time=in_time)
 
 
 def _checksum(rows: Rows) -> Array:
