@@ -46,6 +46,10 @@ FORMS = {
     "polars text": lambda m: pl.DataFrame({"at": [t.isoformat() if t == t else None for t in m]}),
     "offsets": lambda m: objects(datetime.datetime.fromisoformat(t.isoformat()) for t in m),
 }
+try:
+    FORMS["dateutil"](YEAR.tz_convert("Europe/London"))["at"].to_list()
+except AttributeError:  # pandas 2.2 itself cannot read the zones of dateutil 4
+    del FORMS["dateutil"]
 
 
 def on_the_wall(moments):
