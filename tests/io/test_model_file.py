@@ -231,7 +231,9 @@ def test_each_kind_of_column_and_calibration_keeps_its_meaning(version, name, tm
     assert_allclose(found, np.loadtxt(path.with_suffix(".txt")), rtol=1e-9, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", cases.since_format_2())
+@pytest.mark.parametrize(
+    "name", [*cases.since_format_2(), *cases.described_rows(), *cases.files_with_roles()]
+)
 @pytest.mark.parametrize("version", range(2, model_file.FORMAT_VERSION + 1))
 def test_each_later_kind_of_model_keeps_its_meaning(version, name, tmp_path):
     test_each_kind_of_column_and_calibration_keeps_its_meaning(version, name, tmp_path)

@@ -160,12 +160,66 @@ def since_format_2():
     }
 
 
+def described_rows():
+    """Models of rows with weights, groups, dates or named columns, and of ordered classes."""
+    y, amounts = 2 * X1 + NOISE, np.floor(EXPOSURE * np.exp(X1 + NOISE / 2))
+    policies = numbers().assign(years=EXPOSURE, base=X2 / 2)
+    named = {"exposure": "years", "offset": "base"}
+    grades = pd.Categorical.from_codes(np.digitize(y, [-1, 1]), GRADES, ordered=True)
+    passed = pd.Categorical.from_codes(1 * (y > 0), ["low", "high"], ordered=True)
+    days = pd.DataFrame({"day": pd.date_range("2018-09-01", periods=120, freq="4D"), "x": X1})
+    weeks = days.assign(day=pd.date_range("2018-01-07", periods=120, freq="7D"))
+    mails = pd.DataFrame({"mail": [f"u{int(step**1.5) % 90}@x" for step in STEP], "x": X1})
+    pooling, walk = mr.TableEncoder(max_levels=5), np.cumsum(NOISE)
+    small = {"hypothesis": mr.MLP(3), "solver": mr.Adam(0.05, epochs=9)}
+    return {
+        "named_columns": (mr.Regressor(loss="poisson"), policies, amounts, named),
+        "count_weights": (mr.Regressor(), numbers(), y, {"sample_weight": EXPOSURE}),
+        "sampling_weights": (mr.Regressor(), numbers(), y, {"sample_weight": np.exp(X2)}),
+        "groups": (mr.Regressor(), numbers(), y + STEP // 3 % 2, {"groups": STEP // 3}),
+        "series": (mr.Regressor(), days, walk + STEP / 30),
+        "two_ordered": (mr.Classifier(), numbers(), passed),
+        "two_ordered_cut": (mr.Classifier(threshold=0.3), numbers(), passed),
+        "two_ordinal": (mr.Classifier(loss="ordinal"), numbers(), passed),
+        "ordered_softmax": (mr.Classifier(loss="softmax"), numbers(), grades),
+        "ordinal_network": (mr.Classifier(loss="ordinal", **small), numbers(), grades),
+        "pooled": (mr.Regressor(encoder=pooling), mails, y + STEP % 2),
+        "substituted": (mr.Regressor(encoder=mr.TableEncoder(holidays="CN")), days, y),
+        "other_weekend": (mr.Regressor(encoder=mr.TableEncoder(holidays="AE")), days, y),
+        "weekly_holidays": (mr.Regressor(encoder=mr.TableEncoder(holidays="US")), weeks, y),
+    }
+
+
+def files_with_roles():
+    """By name: what writes the file, and further options of `minrisk fit`."""
+    counts = np.floor(EXPOSURE * np.exp(X1 + NOISE / 2))
+    table = pl.from_pandas(numbers().assign(y=counts, years=EXPOSURE, n=1 + STEP % 3))
+    days = pl.Series(pd.date_range("2020-01-01", periods=120, freq="3D"))
+    roles = "--loss poisson --exposure years --offset b --weight n"
+    return {
+        "file_roles": (in_a_file(table, ".csv"), roles),
+        "file_groups": (in_a_file(table.with_columns(firm=STEP // 2), ".csv"), "--group firm"),
+        "file_time": (in_a_file(table.with_columns(day=days), ".csv"), "--time day"),
+    }
+
+
+def every_file():
+    return {name: (write, "") for name, write in files().items()} | files_with_roles()
+
+
+def every_case():
+    return cases() | since_format_2() | described_rows()
+
+
 def rows_for(name, model, folder):
     """X, and the further arguments of a prediction."""
-    if name in files():
-        return mr.read_table(files()[name](folder), like=model), {}
-    _, X, _, *extras = (cases() | since_format_2())[name]
-    return X, (extras or [{}])[0]
+    if name in every_file():
+        return mr.read_table(every_file()[name][0](folder), like=model), {}
+    _, X, _, *extras = every_case()[name]
+    if name == "series":
+        X = X.assign(day=X["day"] + pd.Timedelta(days=240))  # Half of them are later rows.
+    given = (extras or [{}])[0]
+    return X, {role: given[role] for role in given.keys() & {"exposure", "offset"}}
 
 
 def answers(model, X, extras):
@@ -177,12 +231,13 @@ def answers(model, X, extras):
 
 
 def save(name, path, scratch):
-    if name in files():
-        options = "--target", "y", "--hypothesis", "linear", "--output", path
-        command = sys.executable, "-m", "minrisk", "fit", files()[name](scratch), *options
+    if name in every_file():
+        write, further = every_file()[name]
+        options = "--target", "y", "--hypothesis", "linear", "--output", path, *further.split()
+        command = sys.executable, "-m", "minrisk", "fit", write(scratch), *options
         subprocess.run(command, check=True)
     else:
-        model, X, y, *extras = (cases() | since_format_2())[name]
+        model, X, y, *extras = every_case()[name]
         fitted = model.set_params(random_state=0).fit(X, y, **(extras or [{}])[0]).model_
         if fitted.is_ensemble:
             # The two smallest shapes keep the file small.
@@ -196,7 +251,7 @@ def save(name, path, scratch):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", mr.DataWarning)
-    for name in [*cases(), *files(), *since_format_2()]:
+    for name in [*every_case(), *every_file()]:
         if not (path := HERE / f"v{FORMAT_VERSION}" / f"{name}.minrisk").exists():
             with tempfile.TemporaryDirectory() as scratch:
                 save(name, path, scratch)
