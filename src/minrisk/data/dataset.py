@@ -34,6 +34,7 @@ class Dataset:
     size: int | None = None
     # That of the keys.
     seed: int = 0
+    has_weights: bool = False
 
     @classmethod
     def of(
@@ -49,7 +50,7 @@ class Dataset:
         """A LazyFrame that fits in `memory` is collected. The `inputs` always stay in X."""
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
-        values = {role: given for role, given in extras.items() if not isinstance(given, str)}
+        values = {role: at for role, at in extras.items() if not isinstance(at, str | bool)}
         if found := lazy.collected(X, memory, y=y, **values):
             X, y, extras = found.pop("X"), found.pop("y"), extras | found
         if lazy.is_lazy(X):
@@ -72,7 +73,7 @@ class Dataset:
         **others: Any,
     ) -> Dataset:
         """`others` are `y` and the further arguments of `fit`."""
-        if others.get("time") is not None:
+        if (time := others.pop("time", None)) is not None and time is not False:
             raise ValueError(
                 "A split by time needs all rows in memory. Give the later rows as a test set "
                 "instead."
@@ -85,7 +86,8 @@ class Dataset:
                 return Part.of_partition(bundle, position, seed, inputs)
 
         is_query = bundles.keeps_on_disk and not isinstance(X, Partitions)
-        return cls(bundles.map(as_part), None, "groups" in given, is_query, seed=seed)
+        has_groups, has_weights = "groups" in given, "sample_weight" in given
+        return cls(bundles.map(as_part), None, has_groups, is_query, None, seed, has_weights)
 
     @property
     def is_streamed(self) -> bool:
@@ -112,6 +114,13 @@ class Dataset:
     def in_fixed_order(self, team: Team) -> Dataset:
         """Run a query once and keep its rows, so that each pass finds the same in each place."""
         return replace(self, parts=self.parts.kept(team), is_query=False) if self.is_query else self
+
+    def for_folds(self) -> Dataset:
+        """With the rows in the order of any time, and any contingency table's counts divided."""
+        if self.whole is None:
+            return self._mapped(lambda part, _: part.divided()) if self.has_weights else self
+        part = self.whole.divided().in_order()
+        return self if part is self.whole else replace(Dataset.in_memory(part), seed=self.seed)
 
     def take(self, rows: Array) -> Dataset:
         """Of rows in memory."""

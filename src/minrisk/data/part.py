@@ -6,7 +6,8 @@ import hashlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -16,6 +17,7 @@ from scipy import sparse
 from minrisk.arrays import Array
 from minrisk.data import columns
 from minrisk.data.pairing import mention_other_orders
+from minrisk.data.sampling import Sampling
 from minrisk.encoding import Table, as_table
 from minrisk.encoding.matching import find_columns
 from minrisk.encoding.values import factorize
@@ -29,9 +31,11 @@ READERS: dict[str, Callable[[Any, int], Any]] = {
     "offset": columns.read_offset,
     "time": columns.read_time,
 }
-# A model from a file remembers the names of the columns that hold these.
-REMEMBERED = ("sample_weight", "exposure", "offset")
-BY_ROW = ("X", "y", *READERS, "rows", "keys")
+BY_ROW = ("X", "y", *READERS, "rows", "keys", "pieces")
+# Counts that sum to at most this many become rows of their own.
+MOST_REPEATED = 50_000
+# Larger ones are divided into as many pieces as make up so many rows, within these limits.
+FEWEST_PIECES, MOST_PIECES = 10, 200
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,17 @@ class Part:
     position: int = 0
     # Of a whole table: what the user calls each group.
     group_labels: Sequence[Any] = ()
-    # Under "offset", the name of the column that any offsets were taken from.
+    # The names of the columns that any of the weights, groups, exposure, offset and time came from.
     roles: Mapping[str, str] = field(default_factory=dict)
+    sampling: Sampling = field(default_factory=Sampling)
+    # If counts were divided: which random part of all the copies each row holds.
+    pieces: Array | None = None
 
     @classmethod
     def of(cls, X: Any, y: Any, inputs: Collection[str] = (), **extras: Any) -> Part:
         """`y` and each extra may be a column's name, and an extra may be None.
 
+        A `time` of False says that the rows are no series.
         A named column leaves X, unless it holds the time or is among the `inputs`.
         """
         if _names_targets(y, X):
@@ -68,6 +76,8 @@ class Part:
         table, known, taken = as_table(X), dict[str, Any](roles=_roles(extras)), set()
         count, X = table.shape[0], X if columns.is_frame(X) else table.native
         mention_other_orders(X=X, y=y, **extras)
+        is_independent = extras.get("time") is False
+        extras = extras | {"time": None} if is_independent else extras
         for role, given in extras.items():
             if isinstance(given, str):
                 j, given = columns.read_column(table, given)
@@ -78,8 +88,14 @@ class Part:
             known["group_labels"], known["groups"] = known["groups"]
         y = columns.checked_targets(y, count)
         if taken:
-            return cls(_without(X, taken), y, **known)
-        part = cls(X, y, **known)
+            table = as_table(X := _without(X, taken))
+        time: Any = "independent" if is_independent else None
+        sampling = replace(
+            Sampling.of_weights(known.get("sample_weight"), table, y),
+            has_groups=known.get("groups") is not None,
+            time=time if known.get("time") is None else "stated",
+        )
+        part = cls(X, y, **known, sampling=sampling)
         part.__dict__["table"] = table
         return part
 
@@ -114,6 +130,9 @@ class Part:
             keys=_keys(known.get("groups"), count, position, seed),
             position=position,
         )
+        if weights is not None:
+            part = replace(part, sampling=Sampling.of_weights(weights, part.table, part.y))
+        part = replace(part, sampling=replace(part.sampling, has_groups="groups" in known))
         return part if part.weights.all() else part.where(part.weights > 0)
 
     @classmethod
@@ -123,7 +142,8 @@ class Part:
         known = {name: _stacked([getattr(part, name) for part in parts]) for name in names}
         keys = known.pop("keys")
         groups = np.unique(keys, return_inverse=True)[1] if has_groups else None
-        return cls(**known, groups=groups, roles=parts[0].roles)
+        sampling = reduce(add, (part.sampling for part in parts))
+        return cls(**known, groups=groups, roles=parts[0].roles, sampling=sampling)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Part, tuple(_picklable(getattr(self, one.name)) for one in fields(self))
@@ -145,6 +165,16 @@ class Part:
     def weights(self) -> Array:
         return np.ones(self.count) if self.sample_weight is None else self.sample_weight
 
+    @property
+    def copies(self) -> Array:
+        """How many rows each stands for."""
+        return self.weights if self.sampling.weights == "counts" else 1.0 * (self.weights > 0)
+
+    @property
+    def blocks(self) -> Array | None:
+        """Numbers the sets of rows that a split keeps together."""
+        return self.pieces if self.groups is None else self.groups
+
     @cached_property
     def table(self) -> Table:
         return as_table(self.X)
@@ -161,6 +191,11 @@ class Part:
         positions: dict[str, Any] = {} if self.is_streamed else {"rows": rows}
         return replace(self, **positions | taken)
 
+    def with_columns(self, places: Sequence[int]) -> Part:
+        """With just these columns of X, in this order."""
+        is_same = list(places) == list(range(self.table.shape[1]))
+        return self if is_same else replace(self, X=_select(self.X, list(places)))
+
     def where(self, marked: Array) -> Part | None:
         return self.take(np.flatnonzero(marked)) if marked.any() else None
 
@@ -175,12 +210,31 @@ class Part:
         return replace(part, keys=keys)
 
     def in_order(self) -> Part:
-        return self if self.time is None else self.take(np.argsort(self.time, kind="stable"))
+        if self.time is None or (self.time[1:] >= self.time[:-1]).all():
+            return self
+        return self.take(np.argsort(self.time, kind="stable"))
 
-    def detached(self) -> Part:
-        """A copy that shares only the cells of X with the user."""
-        own = replace(self, X=None).take(np.arange(self.count))
-        return replace(own, X=self.table.take(None).native, rows=self.rows)
+    def divided(self) -> Part:
+        """With the counts of a contingency table spread over rows that can be held out apart.
+
+        Whoever holds out a whole cell, or one of its classes, learns the opposite of it from the
+        rest. Each copy goes to a piece at random, so a fold of pieces is a fold of the copies.
+        """
+        if not self.sampling.is_tabulated or self.sampling.has_groups or self.time is not None:
+            return self
+        counts, rng = self.weights.astype(np.int64), np.random.default_rng(self.position)
+        sampling = replace(self.sampling, is_tabulated=False)
+        if counts.sum() <= MOST_REPEATED:
+            part = self.take(np.repeat(np.arange(self.count), counts))
+            keys = rng.random(part.count) if self.is_streamed else None
+            return replace(part, sample_weight=np.ones(part.count), keys=keys, sampling=sampling)
+        number = min(max(MOST_REPEATED // self.count // 10 * 10, FEWEST_PIECES), MOST_PIECES)
+        shares = rng.multinomial(counts, np.full(number, 1 / number))
+        rows, pieces = np.nonzero(shares)
+        part = replace(self.take(rows), sample_weight=1.0 * shares[rows, pieces], sampling=sampling)
+        if self.is_streamed:
+            return replace(part, keys=(pieces + 0.5) / number)
+        return replace(part, pieces=pieces)
 
     def naming(self) -> AbstractContextManager[None]:
         return naming(self.position if self.is_streamed else None)
@@ -239,8 +293,7 @@ def _names_targets(y: Any, X: Any) -> bool:
 
 
 def _roles(given: Mapping[str, Any]) -> dict[str, str]:
-    """An exposure's name is not kept, since `predict` must go on giving rates without one."""
-    return {"offset": given["offset"]} if isinstance(given.get("offset"), str) else {}
+    return {role: at for role, at in given.items() if role in READERS and isinstance(at, str)}
 
 
 def is_name(given: Any) -> bool:
@@ -249,11 +302,15 @@ def is_name(given: Any) -> bool:
     return all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
 
 
-@in_turn
 def _without(X: Any, places: Collection[int]) -> Any:
     if not (kept := [j for j in range(X.shape[1]) if j not in places]):
         raise ValueError("No column is left to learn from.")
-    return nw.from_native(X)[:, kept].to_native() if columns.is_frame(X) else X[:, kept]
+    return _select(X, kept)
+
+
+@in_turn
+def _select(X: Any, places: list[int]) -> Any:
+    return nw.from_native(X)[:, places].to_native() if columns.is_frame(X) else X[:, places]
 
 
 def _take(values: Any, rows: Array) -> Any:

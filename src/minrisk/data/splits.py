@@ -30,8 +30,8 @@ def hold_out(data: Dataset, holdout: float, strata: Strata, seed: int | None) ->
         return set_aside(data, min(wanted, MOST_HELD_OUT) / count)[::-1]
     if part.time is not None:
         held = _latest(part.time, wanted)
-    elif part.groups is not None:
-        held = _whole_groups(part.groups, wanted, rng)
+    elif part.blocks is not None:
+        held = _whole_groups(part.blocks, wanted, rng)
     else:
         numbers = strata(part)
         held = _from_each_stratum(np.zeros(count, int) if numbers is None else numbers, wanted, rng)
@@ -44,7 +44,7 @@ def in_folds(
     """Gives each fold by its number. Every row is held out in one."""
     part, noun = data.whole, "groups" if data.has_groups else "rows"
     keys = data.first_groups() if data.has_groups and not part else None
-    groups = part.groups if part else keys
+    groups = part.blocks if part else keys
     units = data.count() if groups is None else len(np.unique(groups))
     if not (isinstance(folds, Integral) and 2 <= folds <= units):
         raise ValueError(f"folds must be a number from 2 to the {units:,} {noun}, not {folds!r}.")

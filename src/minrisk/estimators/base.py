@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator, clone
 from minrisk.arrays import Array
 from minrisk.data import Dataset, Part
 from minrisk.data.lazy import is_lazy
-from minrisk.data.part import REMEMBERED
 from minrisk.data.predicting import Predictor
 from minrisk.encoding import EncoderOptions
 from minrisk.estimators.attributes import FittedAttributes
@@ -20,6 +19,7 @@ from minrisk.estimators.table_encoder import TableEncoder
 from minrisk.fitting import fit
 from minrisk.hypotheses import Hypothesis
 from minrisk.model import Model, Spec, as_model, summary
+from minrisk.model.spec import declared_inputs
 from minrisk.piece import Piece
 from minrisk.solvers import Descent
 
@@ -93,7 +93,9 @@ class Estimator(FittedAttributes, BaseEstimator):  # type: ignore[misc]
     def _fit_a_copy(self, spec: Spec, rows: Part) -> Model:
         arguments = {name: getattr(spec, name) for name in ("cv", "intervals", "verbose")}
         twin = clone(self).set_params(**{k: v for k, v in arguments.items() if hasattr(self, k)})
-        extras = {name: getattr(rows, name) for name in ("groups", *REMEMBERED)}
+        extras = {
+            name: getattr(rows, name) for name in ("groups", "sample_weight", "exposure", "offset")
+        }
         given = {name: values for name, values in extras.items() if values is not None}
         return as_model(twin.fit(rows.X, rows.y, **given))
 
@@ -113,7 +115,7 @@ class Estimator(FittedAttributes, BaseEstimator):  # type: ignore[misc]
             raise TypeError("X is lazy, and partial_fit needs its rows in memory.")
         start = getattr(self, "model_", None) if spec.warm_start or one_epoch else None
         extras = start.with_remembered(X, extras) if start and one_epoch else extras
-        data = Dataset.of(X, y, memory=spec.memory, **extras)
+        data = Dataset.of(X, y, memory=spec.memory, inputs=declared_inputs(spec.encoder), **extras)
         model = fit(spec, data, start, one_epoch=one_epoch, classes=classes)
         # partial_fit keeps the encoding, and so also the spelling of the file that it came from.
         if start and one_epoch:

@@ -156,6 +156,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         groups: ArrayLike | None = None,
         exposure: ArrayLike | None = None,
         offset: ArrayLike | None = None,
+        time: ArrayLike | bool | None = None,
     ) -> Self:
         """Learn from a table.
 
@@ -166,20 +167,30 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
             The targets. Beside a frame, they may be names of its columns.
         sample_weight : array-like of shape (n_rows,) or str, optional
-            A weight of 2 equals a repeated row. A string names a column of X.
+            Whole numbers are counts of rows, and others are sampling weights. A string, here and
+            below, names a column of X, which the model remembers.
         groups : array-like of shape (n_rows,) or str, optional
-            Internal validation keeps the rows of each group together.
+            Rows that are not independent. Internal validation keeps each group together.
         exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
-            Is added to the scores. The model remembers a column's name.
+            Is added to the scores.
+        time : array-like of shape (n_rows,), str or False, optional
+            Internal validation holds out later rows. By default it does so if the errors persist
+            along a date in X, and with False it never does.
 
         Returns
         -------
         self
         """
         return self._fit(
-            X, y, sample_weight=sample_weight, groups=groups, exposure=exposure, offset=offset
+            X,
+            y,
+            sample_weight=sample_weight,
+            groups=groups,
+            exposure=exposure,
+            offset=offset,
+            time=time,
         )
 
     @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
@@ -227,7 +238,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     def predict(
         self, X: Any, exposure: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> Array:
-        """Predict the targets. Without an exposure, a model that had one gives rates, and warns.
+        """Predict the targets. A model that had an exposure needs one, and 1 gives rates.
 
         Parameters
         ----------
@@ -279,7 +290,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         if not is_lazy(X):
             return model.predict_interval(X, coverage, exposure, offset)
         light, empty = model.for_predicting(intervals=True), (self._of_no_rows(),) * 2
-        extras = model.with_remembered(X, {"exposure": exposure, "offset": offset})
+        extras = model.to_predict(X, exposure=exposure, offset=offset)
         return self._lazily(X, extras, partial(light.predict_interval, coverage=coverage), empty)  # type: ignore[no-any-return]
 
     def calibrate(
@@ -313,9 +324,10 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self
         """
         model = as_model(self)
-        extras = model.with_remembered(X, {"exposure": exposure, "offset": offset})
-        part = Part.of(X, y, sample_weight=sample_weight, groups=groups, **extras)
-        model.require_an_offset(part.offset)
+        extras = {"sample_weight": sample_weight, "exposure": exposure, "offset": offset}
+        extras = model.with_remembered(X, extras | {"groups": groups})
+        part = Part.of(X, y, model.encoding.inputs.names or (), **extras).divided()
+        model.require(offset=part.offset)
         outputs = np.prod(part.y.shape[1:])
         if outputs != len(getattr(model.target, "centres", ())) or model.has_exposure != (
             part.exposure is not None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+from zlib import crc32
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from minrisk.errors import counted, listing, option
 from minrisk.evaluation.leakage import leakage_notices
 from minrisk.evaluation.peers import Peer, Scored
 from minrisk.evaluation.reliability import Reliability
+from minrisk.evaluation.skewness import loss_notice
+from minrisk.fitting.calibration.cross_validation import ENOUGH
+from minrisk.model import Model
 from minrisk.targets.uncertainty import Score
 from minrisk.warning import silenced
 
@@ -23,10 +27,11 @@ if TYPE_CHECKING:
 FEWEST_ROWS, FEWEST_GROUPS, FEWEST_OF_A_CLASS = 30, 5, 5
 # Probabilities are doubted if they are off by this much on average, and that is this unlikely.
 MISCALIBRATED, UNLIKELY = 0.02, 0.01
-SHORTFALL = 0.05
-# Repeated rows are suspect if they are this share of the held-out ones, in a table that has this
-# share of distinct rows.
-REPEATED, DISTINCT = 0.05, 0.3
+# A rate is doubted if it misses its target by this many standard errors, and by this much.
+CLEAR, SHORTFALL = 2.5, 0.01
+# Repeated rows are suspect if they are this share of the held-out ones beyond what chance gives,
+# and if this share of the rows with the same inputs have the same target too.
+REPEATED, AGREEING, MOST_SHUFFLED = 0.05, 0.9, 16
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,14 @@ class Check:
 
 
 def check_scores(result: Evaluation) -> list[Check]:
-    checks = _gain, _size, _coverage, _false_positives, _calibration, _dates
+    checks = _gain, _size, _coverage, _false_positives, _calibration, _dates, _skew
     return [found for check in checks for found in check(result)]
 
 
 def check_rows(result: Evaluation, trial: Trial) -> list[Check]:
     """Those that need the rows in memory."""
     with silenced():
-        return [*_leakage(trial), *_repeats(trial), *_forecast(result, trial)]
+        return [*_leakage(trial), *_repeats(result, trial), *_forecast(result, trial)]
 
 
 def percent(share: float) -> str:
@@ -83,14 +88,23 @@ def _leakage(trial: Trial) -> Iterator[Check]:
         yield Check(True, "No single column gives the target away.")
 
 
-def _repeats(trial: Trial) -> Iterator[Check]:
-    if isinstance(trial.model, Peer) and trial.model.encoding.columns is None:
+def _repeats(result: Evaluation, trial: Trial) -> Iterator[Check]:
+    """The rows of a count, and those of different groups, are different cases."""
+    model, whole = trial.model, result.whole.whole
+    if not whole or whole.sampling.is_tabulated or whole.sampling.has_groups:
         return
-    known, scored = (_fingerprints(trial.model, rows) for rows in (trial.training, trial.held_out))
-    repeated, distinct = np.isin(scored, known), np.unique(known)
-    # In a table of a few categories, equal rows are different cases.
-    has_reals = trial.model.encoding.of_kinds("real")
-    if has_reals and repeated.mean() > REPEATED and len(distinct) > DISTINCT * len(known):
+    if isinstance(model, Peer) and model.encoding.columns is None:
+        return
+    parts, rng = (trial.training, trial.held_out), np.random.default_rng(0)
+    known, scored = (_fingerprints(model, part) for part in parts)
+    has_inputs = np.isin(scored, known)
+    known_targets, targets = (_digest(model.target.truth(part, quiet=True)) for part in parts)
+    repeated = np.isin(scored + targets, known + known_targets)
+    if repeated.mean() <= REPEATED or repeated.sum() < AGREEING * has_inputs.sum():
+        return
+    # In a table of a few coarse columns, equal rows are different cases.
+    by_chance = np.isin(_fingerprints(model, trial.held_out, rng), known).mean()
+    if repeated.mean() > REPEATED + 2 * by_chance:
         yield Check(
             False,
             f"{percent(repeated.mean())} of the scored rows also stand among the training rows, "
@@ -98,15 +112,28 @@ def _repeats(trial: Trial) -> Iterator[Check]:
         )
 
 
-def _fingerprints(model: Scored, part: Part) -> Array:
-    """Two random sums of each row, in single precision so that rounding does not tell."""
-    X, y = model.encode(part.X), model.target.truth(part, quiet=True).reshape(part.count, -1)
-    scales = model.encoding.features.scales
-    rng = np.random.default_rng(0)
-    sums = X @ (rng.normal(size=(X.shape[1], 2)) / scales[:, None])
-    inputs = np.ascontiguousarray(sums, np.float32).view(np.uint64)[:, 0]
-    targets = np.ascontiguousarray(y, np.float64).view(np.uint64)
-    return np.asarray(inputs + targets @ (2 * rng.integers(2**62, size=y.shape[1], dtype="u8") + 1))
+def _fingerprints(model: Scored, part: Part, rng: np.random.Generator | None = None) -> Array:
+    """A number for each row's inputs. With `rng`, each column is shuffled on its own first."""
+    encoding, X = model.encoding, model.encode(part.X)
+    sources, directions = (
+        encoding.features.sources,
+        np.random.default_rng(0).normal(size=X.shape[1]),
+    )
+    sets = sources % MOST_SHUFFLED
+    spread = np.eye(sets.max() + 1)[sets] * (directions / encoding.features.scales)[:, None]
+    # In single precision, so that rounding does not tell.
+    columns = [*np.asarray(X @ spread, np.float32).T]
+    # Text that the model leaves out still tells two cases apart. An identifier does not.
+    for j in encoding.of_kinds("free text"):
+        cells = part.table.cells(encoding.locate(part.table)[j])
+        columns.append(np.array([crc32(str(cell).encode(errors="replace")) for cell in cells]))
+    return _digest(np.column_stack([rng.permutation(one) if rng else one for one in columns]))
+
+
+def _digest(values: Array) -> Array:
+    words = np.ascontiguousarray(values.reshape(len(values), -1) + 0.0, np.float64).view(np.uint64)
+    factors = 2 * np.random.default_rng(0).integers(2**62, size=words.shape[1], dtype="u8") + 1
+    return np.asarray((words ^ (words >> 32)) @ factors)
 
 
 def _forecast(result: Evaluation, trial: Trial) -> Iterator[Check]:
@@ -122,7 +149,8 @@ def _forecast(result: Evaluation, trial: Trial) -> Iterator[Check]:
 def _dates(result: Evaluation) -> Iterator[Check]:
     encoding = result.fitted.encoding
     dates = [encoding.described[j].name for j in encoding.of_kinds("date")]
-    if result.split == "random" and dates:
+    # Rows in memory have been tested for a series, and then were held out by time.
+    if result.split == "random" and dates and result.sample.sampling.time is None:
         way = option("time", dates[0]) if result.trial else option("test", "LATER")
         yield Check(
             False,
@@ -131,10 +159,19 @@ def _dates(result: Evaluation) -> Iterator[Check]:
         )
 
 
+def _skew(result: Evaluation) -> Iterator[Check]:
+    if result.fitted.spec.names("loss", "squared") and not result.fitted.target.has_labels:
+        whole, target = result.whole.whole or result.sample, result.fitted.target
+        if isinstance(result.fitted, Model) and (
+            text := loss_notice(target.truth(whole, quiet=True))
+        ):
+            yield Check(False, text)
+
+
 def _size(result: Evaluation) -> Iterator[Check]:
     sample = result.sample
     groups = FEWEST_GROUPS if sample.groups is None else len(np.unique(sample.groups))
-    if groups < FEWEST_GROUPS or (rows := int(np.count_nonzero(sample.weights))) < FEWEST_ROWS:
+    if groups < FEWEST_GROUPS or (rows := int(sample.copies.sum())) < FEWEST_ROWS:
         few = counted(groups, "group") if groups < FEWEST_GROUPS else counted(rows, "row")
         yield Check(False, f"With only {few} to score on, even the intervals are rough.")
     elif rare := result.fitted.target.rare(result.outcomes.truth, FEWEST_OF_A_CLASS):
@@ -146,10 +183,8 @@ def _coverage(result: Evaluation) -> Iterator[Check]:
     if (score := result.scores.get("coverage")) and result.coverage:
         rows = "later rows" if result.split == "time" else "scored rows"
         text = f"The {100 * result.coverage:g}% intervals held {_with_range(score)} of the {rows}."
-        if score.high is not None and score.high < result.coverage:
+        if _misses(result, result.coverage, score.value, score.high, 1.0):
             yield Check(False, f"{text} They are too narrow: these rows differ from the others.")
-        elif score.value < result.coverage - SHORTFALL:
-            yield Check(False, f"{text} That is too few, though it could be chance.")
         else:
             yield Check(True, text)
 
@@ -158,7 +193,29 @@ def _false_positives(result: Evaluation) -> Iterator[Check]:
     target = getattr(result.fitted.spec.threshold, "false_positive_rate", None)
     if target and (score := result.scores.get("false_positive_rate")):
         text = f"False positives were {_with_range(score)}, for a target of {100 * target:g}%."
-        yield Check(score.low is None or score.low <= target, text)
+        negatives = np.mean(result.outcomes.truth != result.fitted.target.positive)
+        is_over = score.value > target and _misses(
+            result, target, score.value, score.low, negatives
+        )
+        yield Check(not is_over, text)
+
+
+def _misses(
+    result: Evaluation, wanted: float, found: float, end: float | None, share: float
+) -> bool:
+    """Whether a rate lies beyond chance on the side away from its interval's `end`.
+
+    The cut behind it was itself set from a sample: this `share` of the training rows.
+    """
+    if end is None or (wanted - found) * (end - found) <= 0:
+        return False
+    units = np.inf
+    if result.trial:
+        training = result.trial.training
+        units = share * result.fitted.target.units(training).count(training.weights)
+        units = min(units, ENOUGH) if training.time is None else np.inf
+    error = np.hypot((end - found) / 2, np.sqrt(wanted * (1 - wanted) / units))
+    return bool(abs(found - wanted) > max(CLEAR * error, SHORTFALL * min(1, 10 * wanted)))
 
 
 def _calibration(result: Evaluation) -> Iterator[Check]:

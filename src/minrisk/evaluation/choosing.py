@@ -16,8 +16,10 @@ from minrisk.evaluation.peers import NEEDS_MEMORY, Entrant, Peer, Scored, by_err
 from minrisk.fitting import fit
 from minrisk.fitting.calibration import with_intervals, with_intervals_from_folds
 from minrisk.fitting.calibration.cross_validation import CrossValidation, Unseen
+from minrisk.fitting.pieces import resolve_encoder, resolve_hypothesis
+from minrisk.fitting.series import with_any_series
 from minrisk.fitting.task import Task
-from minrisk.fitting.tuning.folds import FEWEST_ROWS, FOLDS, LaterRows
+from minrisk.fitting.tuning.folds import FEWEST_ROWS, FOLDS, forward_splits
 from minrisk.model import Model, Spec
 from minrisk.targets import Outcomes, Quantities
 from minrisk.threads import Team
@@ -66,13 +68,27 @@ def choose(
     Streamed rows get `intervals` only on request, since that keeps some rows from the fits.
     """
     if data.whole:
-        return _by_folds(candidates, Dataset.in_memory(data.whole.in_order()), announce)
+        if len(candidates) > 1:
+            data = _in_order(described(candidates, data), next(iter(candidates.values())))
+        return _by_folds(candidates, data, announce)
     specs = {name: one for name, one in candidates.items() if isinstance(one, Spec)}
     if len(specs) < len(candidates):
         raise ValueError(NEEDS_MEMORY)
     first = next(iter(specs.values()))
     intervals = intervals and first.task == "regression" and bool(first.intervals)
     return _by_one_split(specs, data, announce, intervals)
+
+
+def described(candidates: Candidates, data: Dataset) -> Dataset:
+    """As a series, if the first of our models would find the rows to be one."""
+    spec = next((one for one in candidates.values() if isinstance(one, Spec)), None)
+    if spec is None or data.whole is None or data.whole.sampling.time or data.has_groups:
+        return data
+    if (options := resolve_encoder(spec, resolve_hypothesis(spec), regularized=True)) is None:
+        return data
+    with silenced():
+        task = Task.of(spec, data, Team())
+        return with_any_series(task, task.learn_encoding(options, Team())[0])
 
 
 def _by_folds(candidates: Candidates, data: Dataset, announce: Announcer) -> Choice:
@@ -145,25 +161,28 @@ def _out_of_fold(peer: Peer, data: Dataset) -> tuple[Outcomes, Part]:
     ), part
 
 
-def _in_time(spec: Spec, data: Dataset) -> tuple[Spec, Dataset]:
-    """If the rows have a time, the model is validated on later rows only."""
-    if data.whole and data.whole.time is not None:
-        data = Dataset.in_memory(ordered := data.whole.in_order())
-        if ordered.time is not None and (spec.cv is None or isinstance(spec.cv, LaterRows)):
-            spec = replace(spec, cv=LaterRows.by(ordered.time))
-    return spec, data
+def _in_order(data: Dataset, candidate: Spec | Entrant) -> Dataset:
+    """A user's splitter too must find the rows in the order of any time."""
+    spec = candidate if isinstance(candidate, Spec) else candidate.spec
+    if data.whole and spec.has_own_splits:
+        return Dataset.in_memory(data.whole.in_order())
+    return data.for_folds()
 
 
 def _fit(spec: Spec, data: Dataset) -> Model:
-    spec, data = _in_time(replace(spec, random_state=deepcopy(spec.random_state)), data)
-    if spec.own_fit and data.whole:
-        return replace(spec.own_fit(spec, data.whole), spec=spec, roles=data.whole.roles)
-    return fit(spec, data)
+    spec = replace(spec, random_state=deepcopy(spec.random_state))
+    if data.whole and data.whole.time is not None:
+        data = _in_order(data, spec)
+    if not (spec.own_fit and (part := data.whole)):
+        return fit(spec, data)
+    # A subclass's fit need not take a time.
+    cv = forward_splits(part.time) if part.time is not None and spec.cv is None else spec.cv
+    model = spec.own_fit(replace(spec, cv=cv), part)
+    return replace(model, spec=spec, roles=part.roles, sampling=part.sampling)
 
 
 def _fit_a_peer(entrant: Entrant, data: Dataset) -> Peer:
-    spec, data = _in_time(entrant.spec, data)
-    return replace(entrant, spec=spec).fit(data)
+    return entrant.fit(Dataset.in_memory(data.whole.in_order()) if data.whole else data)
 
 
 def _fit_each(

@@ -18,7 +18,7 @@ class Verdicts:
 
 def differences(first: Verdicts, second: Verdicts, weights: Array, units: Units) -> Scores:
     """The first's scores less the second's, for those that mean the same for both."""
-    paired, (one, other) = PairedUnits(units.numbers), (first.target, second.target)
+    paired, (one, other) = PairedUnits(units.numbers, units.copies), (first.target, second.target)
     own, theirs = (v.target.metrics(v.outcomes, weights, paired) for v in (first, second))
     unlike = ["loss", "deviance"] * (one.yardstick != other.yardstick)
     if one.exclusive and one.heading("recall") != other.heading("recall"):

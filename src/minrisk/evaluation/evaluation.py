@@ -115,7 +115,7 @@ class Evaluation(Scorecard):
         return frame.insert_column(0, pl.Series("row", self.rows)) if self.trial else frame
 
     def describe_rows(self) -> str:
-        count, groups = int(np.count_nonzero(self.sample.weights)), self.sample.groups
+        count, groups = int(self.sample.copies.sum()), self.sample.groups
         rows, folds = counted(count, "row"), f", in {self.folds} folds" if self.folds else ""
         if self.split == "groups" and groups is not None:
             return f"{rows} of {counted(len(set(groups)), 'held-out group')}{folds}"

@@ -11,7 +11,7 @@ from minrisk.data.lazy import is_lazy
 from minrisk.data.part import is_name, with_columns_taken
 from minrisk.data.splits import hold_out, in_folds, in_windows
 from minrisk.errors import counted
-from minrisk.evaluation.choosing import Announcer, Candidates, announcer
+from minrisk.evaluation.choosing import Announcer, Candidates, announcer, described
 from minrisk.evaluation.evaluation import Evaluation
 from minrisk.evaluation.peers import (
     Entrant,
@@ -25,6 +25,7 @@ from minrisk.evaluation.runs import Run, card_of
 from minrisk.evaluation.scorecard import Scorecard
 from minrisk.model import Fitted, Learner, Model, Spec
 from minrisk.model.intervals import rows_needed
+from minrisk.model.spec import declared_inputs
 from minrisk.targets import KINDS
 from minrisk.threads import teamwork
 from minrisk.warning import warn
@@ -67,7 +68,9 @@ def evaluate(
         from all rows before it. A share is lowered until the windows lie in the later half.
     groups, time : str or array-like of shape (n_rows,), optional
         A column's name, or a value for each row. Whole groups are held out, or the latest rows,
-        and all validation within the fit does the same. The groups' column is not an input.
+        and all validation within the fit does the same. The groups' column is not an input, unless
+        the encoder gives it a role. Rows whose errors persist along a date take that as their time,
+        unless `time` is False.
     test : tuple (X, y), optional
         Rows to score on, in place of a part of X. They have weights, groups or a time only if
         those are given as the names of columns.
@@ -99,7 +102,7 @@ def evaluate(
     """
     learners = dict(model) if isinstance(model, Mapping) else {"model": model}
     specs = _specs_of(learners)
-    if groups is not None and time is not None:
+    if groups is not None and time is not None and time is not False:
         raise ValueError("Hold out whole groups or the latest rows, not both.")
     if folds is not None and test is not None:
         raise ValueError("Score in folds or on a test set, not both.")
@@ -110,6 +113,7 @@ def evaluate(
     ours = [one for one in specs.values() if isinstance(one, Spec)]
     first, *_ = ours or [one.spec for one in specs.values() if isinstance(one, Entrant)]
     options: dict[str, Any] = {"memory": first.memory, "seed": random_state or 0}
+    options["inputs"] = declared_inputs(first.encoder)
     tested = None if test is None else _test_set(test, X, y, extras, options)
     given = {"X": X, "y": y}
     if test is not None and is_lazy(test[0]) and not is_lazy(X):
@@ -121,8 +125,11 @@ def evaluate(
         return next(kind for kind in KINDS[first.task] if kind.takes(part.y)).strata(part)
 
     with teamwork(first.n_jobs) as team:
-        data = whole.in_fixed_order(team).counted()
-        if folds is not None and time is not None:
+        whole = described(specs, whole)
+        data = whole.in_fixed_order(team)
+        in_time = bool(data.whole and data.whole.time is not None)
+        data = (data if in_time else data.for_folds()).counted()
+        if folds is not None and in_time:
             found = run.in_folds(data, in_windows(data, folds, holdout), folds)
         elif folds is not None:
             found = run.in_folds(data, in_folds(data, folds, strata, random_state), folds)
@@ -135,7 +142,7 @@ def evaluate(
     card, choice, trial = found
     if isinstance(learner := learners[choice.best], Learner) and isinstance(choice.model, Model):
         card = replace(card, model=learner.with_model(choice.model))
-    split = "time" if time is not None else "groups" if whole.has_groups else "random"
+    split = "time" if in_time else "groups" if whole.has_groups else "random"
     return Evaluation(
         **vars(card),
         split="test" if test else split,
@@ -170,7 +177,8 @@ def score_model(
     y : array-like of shape (n_rows,) or (n_rows, n_targets)
         The true targets, or their names in a frame X.
     groups, time : str or array-like of shape (n_rows,), optional
-        They say which rows are not independent, and so widen the confidence intervals.
+        They say which rows are not independent, and so widen the confidence intervals. These and
+        the next three are by default the columns that the model remembers.
     sample_weight, exposure, offset : str or array-like of shape (n_rows,), optional
         Those of `fit`, or the names of columns that hold them.
     coverage : float or None, default=0.9

@@ -77,4 +77,6 @@ def _scored_rows(data: Dataset, parts: list[Part]) -> tuple[Part, Array | slice]
         return Part.joined(parts, has_groups=data.has_groups), slice(None)
     positions = np.concatenate([part.positions for part in parts])
     sample = whole if len(positions) == whole.count else whole.take(np.sort(positions))
-    return sample, np.argsort(positions)
+    if whole.pieces is None:
+        return sample, np.argsort(positions)
+    return sample, np.lexsort([np.concatenate([np.asarray(p.pieces) for p in parts]), positions])

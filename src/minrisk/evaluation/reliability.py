@@ -9,7 +9,7 @@ from scipy.special import chdtrc
 
 from minrisk.arrays import Array
 from minrisk.evaluation.scorecard import Scorecard
-from minrisk.targets.uncertainty import Mean, Score, Units
+from minrisk.targets.uncertainty import Mean, Score
 
 MOST_BINS, ROWS_PER_BIN = 10, 25
 
@@ -37,16 +37,17 @@ class Reliability:
         count = int(np.clip(len(said) // ROWS_PER_BIN, 2, MOST_BINS))
         bins = np.searchsorted(np.quantile(said, np.arange(1, count) / count), said)
         parts = [part for k in range(count) if (part := weights * (bins == k)).any()]
-        units = Units(Units.of(sample.count, sample.groups, sample.time).numbers[rows])
+        units = card.fitted.target.units(sample).take(rows)
         stated = np.array([np.average(said, weights=part) for part in parts])
         observed = [units.share(Mean.of(came_true, part)) for part in parts]
 
         distances, totals = np.array(list(map(float, observed))) - stated, np.sum(parts, axis=1)
         # One surprise among near certainties proves nothing, so each bin has some leeway.
-        expected = np.square(parts) @ (said * (1 - said)) + np.max(parts, axis=1) ** 2 / 2
-        seen = [
-            np.sum(np.bincount(units.numbers, part * (came_true - said)) ** 2) for part in parts
-        ]
+        parts_of_copies = np.array(parts) / units.copies
+        expected = (parts * parts_of_copies) @ (said * (1 - said)) + parts_of_copies.max(
+            axis=1
+        ) ** 2 / 2
+        seen = [np.sum(units.sums(part * (came_true - said)) ** 2) for part in parts]
         statistic = np.sum(np.square(distances * totals) / np.maximum(expected, seen))
         error = float(np.average(np.abs(distances), weights=totals))
         return cls(stated, observed, error, float(chdtrc(len(parts), statistic)))

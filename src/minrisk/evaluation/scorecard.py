@@ -74,7 +74,7 @@ class Scorecard:
         constant, weighted = (
             target.baseline(known, sample, own.truth, weighted=way) for way in (False, True)
         )
-        units = Units.of(sample.count, sample.groups, sample.time)
+        units = target.units(sample)
         favoured = target.with_class_weights(own.truth, weights)
         left, total = (Mean.of(some.losses, favoured) for some in (own, weighted))
         gain = units.size(left, over=total).one_less() if total.value > 0 else None
@@ -123,13 +123,13 @@ class Scorecard:
             one = target.one_class(self.outcomes, place)
             yield (
                 one.label,
-                int(np.count_nonzero(weights * one.is_actual)),
+                int(self.sample.copies @ one.is_actual),
                 one.metrics(weights, units),
             )
 
     @property
     def _units(self) -> Units:
-        return Units.of(self.sample.count, self.sample.groups, self.sample.time)
+        return self.fitted.target.units(self.sample)
 
     @property
     def predictions(self) -> pl.DataFrame:

@@ -11,7 +11,6 @@ from minrisk.encoding.surprises import gathered
 from minrisk.errors import listing
 from minrisk.evaluation.observing import mean_loss, observe
 from minrisk.model import Model
-from minrisk.model.model import ROUTING
 from minrisk.targets import Quantities
 from minrisk.threads import Team
 from minrisk.warning import warn
@@ -38,12 +37,8 @@ def r2(model: Model, data: Dataset) -> float:
     assert isinstance(target, Quantities)
 
     def sums(part: Part) -> tuple[Any, ...]:
-        light.require_an_offset(part.offset)
+        light.require(exposure=part.exposure, offset=part.offset)
         scores = target.shifted(light.scores(part.X), part.offset)
-        if light.has_exposure and part.exposure is None:
-            raise ValueError(
-                f"The model was fitted with an exposure, so score needs one too. {ROUTING}"
-            )
         truth, weights = target.read(part), part.weights
         errors = truth - target.means(scores, part.exposure)
         moments = Moments.of(truth, weights)

@@ -11,10 +11,11 @@ from minrisk.data import Dataset
 from minrisk.encoding.profile import Profile
 from minrisk.encoding.surprises import withheld
 from minrisk.encoding.table import is_sparse
-from minrisk.fitting import notices, resuming
+from minrisk.fitting import notices, pieces, resuming
 from minrisk.fitting.calibration import calibrated
 from minrisk.fitting.regularized import Fit
 from minrisk.fitting.selection import fit_selected, used_inputs
+from minrisk.fitting.series import with_any_series
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
 from minrisk.model import Model, Spec
@@ -39,12 +40,27 @@ def fit(
     """
     controls = replace(controls_of(spec), one_epoch=one_epoch)
     with teamwork(spec.n_jobs) as team:
-        data = data.in_fixed_order(team).held()
+        data, validates = data.in_fixed_order(team), pieces.validates(spec) and not one_epoch
+        data = (data.for_folds() if validates else data).held()
         if start and one_epoch:
             task = resuming.next_task(start, spec, data, team, classes)
         else:
             task = Task.of(spec, data, team, classes)
-        setup, controls = resuming.prepare(spec, task, team, controls, start)
+        setup, prepared = resuming.prepare(spec, task, team, controls, start)
+        # Only the encoding knows which columns are dates.
+        dated = data if one_epoch else with_any_series(task, setup.encoding)
+        if (
+            validates
+            and dated.whole
+            and dated.whole.sampling.time == "series"
+            and dated is not data
+        ):
+            with silenced():
+                task = task.on(dated.for_folds())
+                setup, prepared = resuming.prepare(spec, task, team, controls, start)
+        elif dated is not data:
+            setup = replace(setup, task=task.on(dated))
+        controls = prepared
         found = setup.interruptibly(lambda: fit_selected(setup, controls))
         if doubt := notices.doubt(found.solution, setup.encoding):
             from sklearn.exceptions import ConvergenceWarning  # slow to import
@@ -112,4 +128,5 @@ def _model(setup: Setup, found: Fit) -> Model:
         found.validation,
         resuming.worth_keeping(setup, solution),
         roles=setup.task.survey.roles,
+        sampling=setup.task.survey.sampling,
     )

@@ -1,10 +1,13 @@
 """Turns a specification's choices into pieces. A name picks a default; an object is kept."""
 
 from copy import deepcopy
+from dataclasses import replace
+from typing import Any
 
 from minrisk.encoding import EncoderOptions
 from minrisk.fitting.task import Task
 from minrisk.hypotheses import MLP, Hypothesis, Linear
+from minrisk.limits import MAX_COLUMNS
 from minrisk.model import Spec
 from minrisk.regularizers import L2, REGULARIZERS, GroupLasso, Regularizer
 from minrisk.solvers.convex.solvers import Exact
@@ -29,7 +32,7 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
         if isinstance(spec.solver, str) and Exact.takes(hypothesis, task.target.loss):
             return [GroupLasso() if spec.refit and spec.max_columns else L2()]
         # Tuning would repeat a descent many times. This is a prior of scale 1.
-        return [L2(1 / task.total_weight)] if hypothesis.is_linear else []
+        return [L2(1 / task.sample_size)] if hypothesis.is_linear else []
     choice, pieces = spec.regularizer, []
     for piece in [] if choice is None else choice if isinstance(choice, list | tuple) else [choice]:
         if not isinstance(piece, Regularizer):
@@ -57,17 +60,28 @@ def is_regularized(spec: Spec) -> bool:
     return shrinks or spec.max_columns is not None
 
 
+def validates(spec: Spec) -> bool:
+    """Whether a fit holds out rows of its own choosing: to tune, to stop or to set a threshold."""
+    choice = spec.regularizer
+    listed = choice if isinstance(choice, list | tuple) else [choice]
+    tunes = any(getattr(piece, "is_tuned", False) for piece in listed)
+    tunes |= spec.names("regularizer", "auto") and isinstance(spec.solver, str)
+    stops = spec.names("hypothesis", "mlp") or getattr(spec.solver, "stop", None) is not None
+    return not spec.has_own_splits and (tunes or stops or spec.threshold is not None)
+
+
 def resolve_encoder(
     spec: Spec, hypothesis: Hypothesis, *, regularized: bool, images: bool = False
 ) -> EncoderOptions | None:
+    choice: Any
     if spec.names("encoder", "auto"):
         redundant = hypothesis.is_linear and hypothesis.intercept and not regularized
-        return EncoderOptions(
+        choice = EncoderOptions(
             scale="shared" if images else True,
             center=bool(hypothesis.intercept),
             drop_reference=bool(redundant),
         )
-    if (choice := spec.encoder) is None:
+    elif (choice := spec.encoder) is None:
         return None
     choice = choice.to_options() if hasattr(choice, "to_options") else choice
     if not isinstance(choice, EncoderOptions):
@@ -77,4 +91,9 @@ def resolve_encoder(
             "Centring the columns would give the model an intercept. With "
             "Linear(intercept=False), use TableEncoder(center=False)."
         )
-    return deepcopy(choice)
+    return deepcopy(without_pooling(choice) if hypothesis.is_linear and not regularized else choice)
+
+
+def without_pooling(options: EncoderOptions) -> EncoderOptions:
+    """Levels that share a weight no longer control for their column, which biases the others."""
+    return replace(options, max_levels=MAX_COLUMNS) if options.max_levels == 500 else options

@@ -28,22 +28,9 @@ def next_task(start: Model, spec: Spec, data: Dataset, team: Team, classes: Arra
     if classes is not None and known is not None and set(classes.tolist()) != set(known.tolist()):
         raise ValueError(f"classes must stay {listing(known.tolist(), 10)}.")
     task = Task.of(spec, data, team, known)
-    mention_missing_extras(start, task)
+    start.require(exposure=task.part.exposure, offset=task.part.offset)
     names = start.target.names or task.target.names
     return replace(task, target=replace(task.target, names=names))
-
-
-def mention_missing_extras(model: Model, task: Task) -> None:
-    if model.has_exposure and not task.survey.has_exposure:
-        warn(
-            "The model was fitted with an exposure, and these rows have none, so it is taken as "
-            "1. Give exposure=."
-        )
-    if model.target.has_offset and not task.survey.has_offset:
-        warn(
-            "The model was fitted with an offset, and these rows have none, so it is taken as 0. "
-            "Give offset=."
-        )
 
 
 def prepare(
@@ -128,7 +115,7 @@ def _for_one_epoch(setup: Setup, resumed: Model | None) -> Setup:
         # Otherwise the strength would follow the size of each chunk.
         strength = getattr(next(iter(resumed.regularizers), None), "strength", 0.0)
         return replace(setup, regularizers=[L2(strength)])
-    if (total := setup.task.total_weight) < FEWEST_ROWS:
+    if (total := setup.task.sample_size) < FEWEST_ROWS:
         warn(
             "The first partial_fit sets the strength of L2 for all later ones, to one over its "
             f"{total:.3g} rows. If many more will follow, state it, as in L2(0.001)."

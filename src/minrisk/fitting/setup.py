@@ -15,7 +15,7 @@ from minrisk.data import Part
 from minrisk.encoding import Encoding, Features, Table
 from minrisk.encoding.matching import Inputs
 from minrisk.encoding.truncation import PooledWarning
-from minrisk.errors import SurpriseWarning, counted, option
+from minrisk.errors import SurpriseWarning, option
 from minrisk.fitting import pieces
 from minrisk.fitting.combination import leading_norm, restrained
 from minrisk.fitting.estimating import solve_with_estimate
@@ -37,8 +37,6 @@ from minrisk.warning import silenced, warn
 Outcome = TypeVar("Outcome")
 # With fewer rows and columns than these, no single call keeps Ctrl-C waiting.
 QUICK_ROWS, QUICK_COLUMNS = 10_000, 200
-# A prior of scale 1 shrinks a standardised weight by about one part in the rows' total weight.
-AMPLE_WEIGHT, LIGHT_ROW = 100, 0.25
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,6 @@ class Setup:
         matrix_of = own if earlier else partial(_without_surprises, own)
         rows, features = task.rows(matrix_of, team), encoding.features
         loss, estimate = task.loss_for(rows)
-        _mention_a_heavy_prior(spec, task.total_weight, regularizers, rows.count)
         units, features = (features.scales, features.unscaled()) if unscaled else (None, features)
         recipe = None
         if spec.names("hypothesis", "mlp"):
@@ -270,28 +267,10 @@ def _setting(features: Features, encoding: Encoding, task: Task, problem: Proble
     return Setting(
         select,
         *arrays,
-        task.total_weight,
+        task.sample_size,
         has_noise,
         features.is_gap,
         is_linear,
         has_direction,
         encoding.rising,
     )
-
-
-def _mention_a_heavy_prior(
-    spec: Spec, total: float, regularizers: list[Regularizer], count: int
-) -> None:
-    """A prior counts a weight as that many rows, so weights that sum to 1 stand for one row."""
-    has_prior = any(
-        isinstance(piece, Norm)
-        and not piece.is_tuned
-        and (spec.names("regularizer", "auto") or getattr(piece, "prior_scale", None) is not None)
-        for piece in regularizers
-    )
-    if has_prior and total < min(AMPLE_WEIGHT, LIGHT_ROW * count):
-        warn(
-            f"The weights of the {counted(count, 'row')} sum to {total:.3g}, so the regularizer's "
-            "prior is as strong as it would be on that many rows. Scale the weights to a mean of "
-            "1, or state a strength, as in L2(0.001)."
-        )

@@ -39,6 +39,8 @@ class Task:
         """Learns the target from the rows, but for any `classes` that are stated."""
         if data.is_streamed and spec.has_own_splits:
             raise ValueError("A streamed fit takes cv as a number of folds, and no splitter.")
+        if data.has_groups and data.whole and data.whole.time is not None:
+            raise ValueError("Hold out whole groups or the latest rows, not both.")
         loss = resolve_loss(spec.loss, spec.task)
         survey = _survey(data, KINDS[spec.task], team)
         kind = kind_for(survey.kind, loss)
@@ -67,11 +69,21 @@ class Task:
     @cached_property
     def coded(self) -> Coded:
         """The targets of rows in memory."""
-        return self.target.code(self.part, self.survey)
+        part = self.part
+        return replace(self.target.code(part, self.survey), time=part.time, blocks=part.blocks)
+
+    def on(self, data: Dataset) -> Task:
+        """With the same target, for these rows in another order or with another description."""
+        return self if data is self.data else Task.under(self.target, data, Team())
 
     @cached_property
     def total_weight(self) -> float:
         return float(self.target.weights_of_labels(self.survey).sum())
+
+    @property
+    def sample_size(self) -> float:
+        """The number of rows that a prior is weighed against."""
+        return self.total_weight * self.survey.rows_per_weight
 
     @property
     def has_offsets(self) -> bool:
@@ -95,14 +107,14 @@ class Task:
 
     def learn_encoding(self, options: EncoderOptions, team: Team) -> tuple[Encoding, Part | None]:
         """Of streamed rows it also gives a sample, which would otherwise take a pass of its own."""
-        code = self._coder()
+        code, unit = self._coder(), self.survey.rows_per_weight
         if (whole := self.data.whole) is not None:
-            return options.learn(whole.table, code(whole).weights), None
+            return options.learn(whole.table, code(whole).weights * unit), None
         total, width = self.survey.count, self.survey.heading.shape[1]
         share = len(some_rows(total, width)) / total
 
         def count(part: Part) -> tuple[Any, ...]:
-            weights = code(part).weights
+            weights = code(part).weights * unit
             if (tally := options.tally(part.table, weights) if weights.any() else None) is None:
                 return ()
             few = part.where(np.random.default_rng(part.position).random(part.count) < share)
@@ -115,7 +127,7 @@ class Task:
             return encoding, few
         sample = self.data.thinned(SPLINE_ROWS / self.survey.count).fetched()
         assert sample is not None
-        return options.with_splines(encoding, sample.table, code(sample).weights), few
+        return options.with_splines(encoding, sample.table, code(sample).weights * unit), few
 
     def sample(self) -> Table:
         """A copy of enough of the rows in memory to show how the columns are spread."""

@@ -13,11 +13,22 @@ from minrisk.arrays import Array
 from minrisk.data import Part
 from minrisk.encoding.columns import CATEGORICAL, Column
 from minrisk.errors import option
-from minrisk.inspection.covariance import NotApplicableError, find_covariance, significant_product
+from minrisk.inspection.covariance import (
+    Covariance,
+    NotApplicableError,
+    find_covariance,
+    significant_product,
+)
 from minrisk.inspection.fitted_problem import rows_of
+from minrisk.inspection.unpenalized import STATE_A_PRIOR, has_a_chosen_strength, unpenalized
 from minrisk.model import Fitted, Model, as_model
+from minrisk.threads import teamwork
 
 INTERCEPT = "(intercept)"
+# A strength that was tuned may stand for a prior if it leaves this much of every weight.
+UNSHRUNK = 0.9
+# A term has no clustered error if single groups determine more than this share of its variance.
+MOST_LOST = 0.2
 
 
 @dataclass(frozen=True)
@@ -72,10 +83,17 @@ def laplace_posterior(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Po
     (array([1.5]), array([[0.25]]))
     """
     model = as_model(model)
-    found = find_covariance(model, rows_of(model, X, y, fit_arguments))
-    if not found.is_posterior or found.classical is None:
+    with teamwork(model.spec.n_jobs) as team:
+        found = find_covariance(model, _rows_of_the_fit(model, X, y, fit_arguments), team)
+    if found.shrinkage is None or found.classical is None:
         raise ValueError("A posterior needs a prior. Fit with L2, at a strength above 0.")
-    found.mention_overdispersion()
+    if has_a_chosen_strength(model) and found.shrinkage < UNSHRUNK:
+        raise ValueError(
+            f"The strength was chosen to predict well, and shrinks some weights to "
+            f"{found.shrinkage:.0%}, so real effects would lie outside this posterior. "
+            f"{STATE_A_PRIOR} This fit had {model.regularizers[0].describe()}."
+        )
+    _require_the_likelihood(found)
     names, contrasts = _terms(model, against_first=False)
     outputs = found.theta.shape[1]
     factor = _applied(contrasts, found.classical, np.eye(outputs))
@@ -91,10 +109,12 @@ def coefficient_table(
     y: Any,
     *,
     level: float = 0.95,
-    robust: bool = False,
+    robust: bool | None = None,
     **fit_arguments: Any,
 ) -> pl.DataFrame:
     """A polars frame of the weights of a linear model that was fitted to these rows.
+
+    If minrisk chose the regularizer's strength, the table is that of a fit without it.
 
     Parameters
     ----------
@@ -106,18 +126,20 @@ def coefficient_table(
         The targets.
     level : float, default=0.95
         The level of the intervals.
-    robust : bool, default=False
-        Base the intervals and p-values on the robust standard errors.
+    robust : bool, optional
+        Whether to use robust standard errors. By default they are used for groups, series and
+        sampling weights, and where the residuals contradict the classical ones.
     **fit_arguments
-        Further arguments of `fit`, such as `sample_weight`. With `groups`, intervals use errors
-        that are robust to dependence within a group.
+        Further arguments of `fit`, such as `sample_weight` or `groups`. By default they are the
+        columns that the model remembers.
 
     Returns
     -------
     polars.DataFrame
-        Each `term` has its `estimate` in the user's units, `std_error`, `robust_std_error`, the
-        `lower` and `upper` end of its interval at `level`, and a `p_value`. `method` says where
-        those three come from: "classical", "robust", or with L2 the "posterior". A category is
+        Each `term` has its `estimate` in the user's units, its `std_error`, the `lower` and `upper`
+        end of its interval at `level`, and a `p_value`. `method` says where those come from:
+        "classical", "robust" with its `df`, or with a stated L2 the "posterior". After a new fit,
+        `fit` says "unpenalized". `robust_std_error` is the uncorrected HC1 or CR1. A category is
         compared `against` its first level, and under softmax a class with the first. The
         inapplicable is null. Under a log or logit link, `ratio`, `ratio_lower` and `ratio_upper`
         are exponentials. A likelihood repeats any `dispersion`, its `deviance` and its `aic` in
@@ -132,49 +154,126 @@ def coefficient_table(
     [2.2, 0.424, 0.035]
     """
     model = as_model(model)
-    return table_of(model, rows_of(model, X, y, fit_arguments), level, robust=robust)
+    return table_of(model, _rows_of_the_fit(model, X, y, fit_arguments), level, robust=robust)
+
+
+def _rows_of_the_fit(model: Model, X: Any, y: Any, fit_arguments: dict[str, Any]) -> Part:
+    part, had = rows_of(model, X, y, fit_arguments), model.sampling
+    lacks = {
+        "sample_weight": had.weights and not part.sampling.weights,
+        "groups": had.has_groups and part.groups is None and part.time is None,
+        "time": had.time == "stated" and not part.sampling.time and part.groups is None,
+    }
+    for role in (role for role, is_lacking in lacks.items() if is_lacking):
+        raise NotApplicableError(
+            f"the model was fitted with {role}, which they depend on. Give {role}= here too."
+        )
+    return part
 
 
 def table_of(
-    model: Model, part: Part, level: float = 0.95, *, robust: bool = False
+    model: Model, part: Part, level: float = 0.95, *, robust: bool | None = None
 ) -> pl.DataFrame:
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
-    found = find_covariance(model, part)
-    robust = robust or found.classical is None or part.groups is not None
-    if robust and found.robust is None:
-        raise NotApplicableError(
-            "L2 biases the weights, so there are no robust errors, which groups need too. Fit with "
-            f"{option('regularizer', None)}."
+    if robust not in (None, True, False):
+        raise ValueError(f"robust must be None, True or False, not {robust!r}.")
+    if is_refitted := has_a_chosen_strength(model):
+        model, part = unpenalized(model, part)
+    with teamwork(model.spec.n_jobs) as team:
+        table = _table(model, find_covariance(model, part, team), level, robust)
+    return table.with_columns(fit=pl.lit("unpenalized")) if is_refitted else table
+
+
+def _require_the_likelihood(found: Covariance) -> None:
+    """A posterior has no robust form."""
+    if found.sandwich.is_required:
+        fault = "takes rows as independent and alike, unlike groups, series or sampling weights"
+    elif found.overdispersion:
+        fault = (
+            f"is too narrow for counts that vary {found.overdispersion:.2g} times as much as the "
+            "poisson loss assumes (overdispersion), unlike that of the negative_binomial loss"
         )
-    if not robust:
-        found.mention_overdispersion()
+    else:
+        return
+    raise NotApplicableError(
+        f"the posterior {fault}. For robust errors, fit with {option('regularizer', None)}."
+    )
+
+
+def _errors(
+    found: Covariance, contrasts: Array, across: Array, robust: bool | None
+) -> tuple[Array, Array, Array]:
+    """Each term's standard error, its degrees of freedom and its method."""
+    classical, jackknifed = (_sizes(contrasts, f, across) for f in (found.classical, found.robust))
+    df, sandwich = np.full(len(classical), found.df), found.sandwich
+    if found.is_posterior:
+        if robust:
+            raise NotApplicableError(
+                "L2 biases the weights, so there are no robust errors. Fit with "
+                f"{option('regularizer', None)}."
+            )
+        if robust is None:
+            _require_the_likelihood(found)
+        return classical, df, np.full(len(df), "posterior", object)
+    if robust is False and found.classical is not None:
+        return classical, df, np.full(len(df), "classical", object)
+    own = (contrasts @ found.to_user)[:, : len(sandwich.basis)]
+    precision = sandwich.jackknife.precision(np.tile(own, (len(across), 1)))
+    is_robust = np.ones(len(df), bool)
+    if not (robust or found.classical is None or sandwich.is_required or found.overdispersion):
+        is_robust = sandwich.contradicts(np.square(jackknifed / classical), precision)
+    methods = np.where(is_robust, "robust", "classical").astype(object)
+    most = found.df if sandwich.groups is None else min(found.df, sandwich.units - 1)
+    # What a single row determines, such as the weight of its level, is as noisy as other rows are.
+    lost = np.nan_to_num(precision.lost * classical**2) * (found.overdispersion or 1.0)
+    jackknifed = np.sqrt(jackknifed**2 + lost)
+    if sandwich.groups is not None or found.classical is None:
+        jackknifed[precision.lost > MOST_LOST] = np.nan
+        methods[precision.lost > MOST_LOST] = "too few units"
+    freedom = np.where(precision.lost > 0.5, most, sandwich.degrees_of_freedom(precision, most))
+    return np.where(is_robust, jackknifed, classical), np.where(is_robust, freedom, df), methods
+
+
+def _sizes(contrasts: Array, factor: Array | None, across: Array) -> Array:
+    if factor is None:
+        return np.full(len(contrasts) * len(across), np.nan)
+    return np.asarray(np.linalg.norm(_applied(contrasts, factor, across), axis=1))
+
+
+@np.errstate(all="ignore")  # A term without an error has no ratios to it either.
+def _table(model: Model, found: Covariance, level: float, robust: bool | None) -> pl.DataFrame:
     names, contrasts = _terms(model, against_first=True)
     across = np.eye(outputs := found.theta.shape[1])
     if model.loss.coupled:
         across = across[1:] - across[0]
     estimates = (contrasts @ found.theta @ across.T).T.ravel()
     unknown = np.tile(significant_product(contrasts, found.null_space).any(axis=1), len(across))
-    errors, robust_errors = (
-        np.full(len(estimates), np.nan)
-        if factor is None
-        else np.where(unknown, np.nan, np.linalg.norm(_applied(contrasts, factor, across), axis=1))
-        for factor in (found.classical, found.robust)
+    errors, df, methods = _errors(found, contrasts, across, robust)
+    methods[unknown] = "not identified"
+    if found.recession:
+        along, whole = (_sizes(contrasts, factor, across) for factor in found.recession)
+        if (is_separated := along > 1e-4 * whole).all():
+            raise NotApplicableError(
+                f"all weights grow without bound (separation). {STATE_A_PRIOR}"
+            )
+        estimates[is_separated], methods[is_separated] = np.nan, "separated"
+        unknown |= is_separated
+    errors = np.where(unknown, np.nan, errors)
+    margin, p_values = (
+        errors * stdtrit(df, (1 + level) / 2),
+        2 * stdtr(df, -abs(estimates / errors)),
     )
-    used, df = robust_errors if robust else errors, found.df[robust]
-    margin = used * stdtrit(df, (1 + level) / 2)
-    with np.errstate(all="ignore"):
-        p_values = 2 * stdtr(df, -np.abs(estimates / used))
-    method = "posterior" if found.is_posterior else "robust" if robust else "classical"
+    plain = _sizes(contrasts, found.plain, across)
     columns = {
         "term": names * len(across),
         "estimate": estimates,
         "std_error": errors,
-        "robust_std_error": robust_errors,
+        "robust_std_error": np.where(np.isnan(errors), np.nan, plain),
         "lower": estimates - margin,
         "upper": estimates + margin,
         "p_value": p_values * np.nan if found.is_posterior else p_values,
-        "method": ["not identified" if hidden else method for hidden in unknown],
+        "method": methods.tolist(),
     }
     references = _references(model)
     columns["against"] = [references.get(name) for name in names] * len(across)
@@ -190,10 +289,11 @@ def table_of(
             ("ratio_lower", "lower"),
             ("ratio_upper", "upper"),
         ):
-            with np.errstate(over="ignore"):
-                columns[name] = np.where(is_cut, np.nan, np.exp(np.asarray(columns[end])))
+            columns[name] = np.where(is_cut, np.nan, np.exp(np.asarray(columns[end])))
     for name, values in found.statistics.items():
         columns[name] = np.repeat(np.broadcast_to(values, len(across)), len(names))
+    if "robust" in methods:
+        columns["df"] = np.where(np.isnan(errors), np.nan, df)
     return pl.DataFrame(columns, nan_to_null=True, strict=False).cast({"against": pl.String})
 
 

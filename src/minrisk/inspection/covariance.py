@@ -4,16 +4,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import block_diag
+from scipy.special import chdtr
 
-from minrisk.arrays import Array, as_dense
+from minrisk.arrays import Array
 from minrisk.data import Part
 from minrisk.design.rows import Chunk
-from minrisk.errors import ON_COMMAND_LINE, listing, option
+from minrisk.errors import listing
 from minrisk.fitting.setup import Setup
 from minrisk.inspection.fitted_problem import restate
 from minrisk.inspection.likelihood import Likelihood
+from minrisk.inspection.sandwich import FLAT, Sandwich
 from minrisk.losses.shifted import unshifted
 from minrisk.model import Model
 from minrisk.regularizers import Box, ConvexPenalty, Norm, Penalty
@@ -21,13 +22,12 @@ from minrisk.solvers.convex.basis import find_basis
 from minrisk.solvers.convex.factor import MAX_UNKNOWNS, inverse_root
 from minrisk.solvers.convex.hessian import hessian
 from minrisk.targets import OrderedClasses
-from minrisk.threads import teamwork
-from minrisk.warning import warn
+from minrisk.threads import Team
 
 # The weights count as the optimum if they are within this many standard errors of it.
 NEAR = 0.2
-# A tuned L2 is mentioned if it leaves less than this of a typical weight.
-SHRUNK = 0.8
+# Under separation, at most so many steps of Newton's method bring the other weights to their limit.
+MOST_STEPS = 60
 ONLY_L2 = "they take no regularizer, or one L2 whose strength is known."
 
 
@@ -47,44 +47,57 @@ class Covariance:
     theta: Array
     # Under the model's assumptions: the posterior if there is a prior.
     classical: Array | None
+    # Without a prior: the plain sandwich, HC1 or CR1, and the jackknife's.
+    plain: Array | None
     robust: Array | None
-    is_posterior: bool
-    # Degrees of freedom of Student's t, for classical and robust errors. Infinity gives the normal.
-    df: tuple[float, float]
+    sandwich: Sandwich
+    # Turns theta as the solver held it into this one.
+    to_user: Array
+    # With a prior, the least share of an unpenalized weight that it leaves, in any direction.
+    shrinkage: float | None
+    # Degrees of freedom of Student's t, for classical errors. Infinity gives the normal.
+    df: float
     # Has a column for each change of a column of theta that neither rows nor prior can detect.
     null_space: Array
+    # Under separation: factors whose columns span the directions in which the loss falls for
+    # ever, and all directions, on one scale.
+    recession: tuple[Array, Array] | None
     # For counts that clearly vary more than the Poisson's: by what factor.
     overdispersion: float | None
     # Of a likelihood: any dispersion for each output, the deviance and the AIC.
     statistics: dict[str, Array | float]
 
-    def mention_overdispersion(self) -> None:
-        """For whoever is about to be given the classical errors."""
-        if self.overdispersion:
-            remedy = f"fit with {option('regularizer', None)} and " if self.is_posterior else ""
-            source = "read robust_std_error" if ON_COMMAND_LINE.get() else "give robust=True"
-            warn(
-                f"The counts vary {self.overdispersion:.2g} times as much as the poisson loss "
-                "assumes (overdispersion), so these errors are about "
-                f"{self.overdispersion**0.5:.2g} times too small. For errors that allow for it, "
-                f"{remedy}{source}, or use the negative_binomial loss."
-            )
+    @property
+    def is_posterior(self) -> bool:
+        return self.shrinkage is not None
 
 
-def find_covariance(model: Model, part: Part) -> Covariance:
-    if reason := _obstacle(model):
-        raise NotApplicableError(reason)
-    with teamwork(model.spec.n_jobs) as team:
-        setup, parameters = restate(model, part, team)
-        theta = np.vstack([*parameters.weights, *parameters.biases])
-        repeats = part.weights[setup.task.coded.counted]
-        if (repeats % 1).any():
-            warn(
-                "Standard errors count a weight as that many rows, so these are those of "
-                f"{repeats.sum():,.6g} rows. Scale the weights to sum to the number of real ones."
-            )
-        _require_room(model, setup)
-        return _covariance_at(model, setup, theta, repeats)
+def find_covariance(model: Model, part: Part, team: Team) -> Covariance:
+    require_a_plain_fit(model)
+    norms = [piece for piece in model.regularizers if piece.shrinks]
+    if len(norms) > 1 or not all(isinstance(n, Norm) and n.strength is not None for n in norms):
+        raise NotApplicableError(ONLY_L2)
+    require_few_weights(np.size(model.members[0].weights[0]))
+    setup, parameters = restate(model, part, team)
+    _require_room(model, setup)
+    return _covariance_at(model, setup, np.vstack([*parameters.weights, *parameters.biases]))
+
+
+def require_a_plain_fit(model: Model) -> None:
+    if not model.hypothesis.is_linear:
+        reason = "a network's weights have no meaning one by one. See the effect of each column."
+    elif not model.loss.smooth:
+        reason = f"the {model.loss.name} loss is not smooth, so the objective has no curvature."
+    elif model.spec.max_columns is not None or model.spec.refit:
+        reason = "the columns were selected on these rows. Fit those columns on other rows."
+    else:
+        return
+    raise NotApplicableError(reason)
+
+
+def require_few_weights(count: int) -> None:
+    if count > MAX_UNKNOWNS:
+        raise NotApplicableError(f"they take up to {MAX_UNKNOWNS:,} weights.")
 
 
 def _require_room(model: Model, setup: Setup) -> None:
@@ -102,45 +115,31 @@ def _require_room(model: Model, setup: Setup) -> None:
         )
 
 
-def _obstacle(model: Model) -> str | None:
-    norms = [piece for piece in model.regularizers if piece.shrinks]
-    if not model.hypothesis.is_linear:
-        return "a network's weights have no meaning one by one. See the effect of each column."
-    if not model.loss.smooth:
-        return f"the {model.loss.name} loss is not smooth, so the objective has no curvature."
-    if model.result.status == "no_minimizer":
-        return "some weights grow without bound. Use L2, which gives a posterior."
-    if model.spec.max_columns is not None or model.spec.refit:
-        return "the columns were selected on these rows. Fit those columns on other rows."
-    if len(norms) > 1 or not all(isinstance(n, Norm) and n.strength is not None for n in norms):
-        return ONLY_L2
-    if np.size(model.members[0].weights[0]) > MAX_UNKNOWNS:
-        return f"they take up to {MAX_UNKNOWNS:,} weights."
-    return None
-
-
-def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> Covariance:
+def _covariance_at(model: Model, setup: Setup, theta: Array) -> Covariance:
     rows, loss, task = setup.problem.rows, model.loss, setup.task
     shape, outputs = _penalty(model, setup), rows.outputs
     penalty, center = shape.outline, np.vstack([shape.center + 0 * theta[:-1], 0 * theta[-1]])
     ridge = np.append(np.where(penalty.excluded, 0.0, penalty.l2 * np.ravel(shape.factors)), 0.0)
     active = np.append(np.ones(rows.columns, dtype=bool), model.hypothesis.intercept)
     basis = find_basis(rows, ridge, active).vectors
+    prior = np.kron(basis.T @ (ridge[:, None] * basis), np.eye(outputs))
+    if is_separated := model.result.status == "no_minimizer":
+        theta = _towards_the_limit(model, setup, theta, basis, ridge, center)
 
     def sums(chunk: Chunk) -> tuple[Any, ...]:
         y, scores = unshifted(chunk.y, chunk.times(theta))
         _, slopes, curvature = loss.expand(y, scores)
         observed = information = hessian(chunk, curvature, basis)
+        own = curvature.own().mean(axis=1)
         if loss.is_likelihood and not model.target.has_labels:
             # Fisher's information is the curvature where each target equals its mean.
             expected = loss.expand(loss.predict(scores), scores)[2]
             if not np.allclose(expected.diagonal, curvature.diagonal, rtol=1e-9, atol=0):
                 information, curvature = hessian(chunk, expected, basis), expected
-        return observed, information, [slopes], chunk.weights @ curvature.own()
+        return observed, information, [slopes], [own], chunk.weights @ curvature.own()
 
-    observed, information, slopes, mean_curvature = rows.reduce(sums)
-    slopes, each, total = np.vstack(slopes), np.eye(outputs), task.total_weight
-    prior = np.kron(basis.T @ (ridge[:, None] * basis), each)
+    observed, information, slopes, curvatures, mean_curvature = rows.reduce(sums)
+    slopes, each, total = np.vstack(slopes), np.eye(outputs), task.sample_size
     gradient, lift = rows.gather(slopes) + ridge[:, None] * (theta - center), np.kron(basis, each)
     gaps, by_gaps = np.empty(0), np.empty((rows.count, 0))
     if isinstance(model.target, OrderedClasses) and model.estimates_its_loss:
@@ -153,62 +152,130 @@ def _covariance_at(model: Model, setup: Setup, theta: Array, repeats: Array) -> 
         prior, lift = np.pad(prior, (0, len(gaps))), block_diag(lift, np.diag(gaps))
         gradient = np.append(gradient, weights @ by_gaps / gaps)
         theta = np.vstack([theta[:-1], theta[-1] - ordinal.cuts[0], gaps[:, None]])
-    root = inverse_root(observed + prior)
-    factor = lift @ root
+    # Rows that are separated have no curvature left, and say nothing about the other weights.
+    kept = flat = np.eye(len(observed))
+    if is_separated:
+        values, axes = np.linalg.eigh(observed + prior)
+        is_flat = values < FLAT * max(values[-1], 0.01)
+        kept, flat = axes[:, ~is_flat], axes[:, is_flat]
+
+    def root_of(curvature: Array) -> Array:
+        return (
+            kept @ inverse_root(kept.T @ curvature @ kept)
+            if is_separated
+            else inverse_root(curvature)
+        )
+
+    factor = lift @ (root := root_of(observed + prior))
     model_df = float(np.trace(root.T @ observed @ root)) / (1 if loss.coupled else outputs)
-    residual_df = repeats.sum() - model_df
-    is_likelihood = loss.is_likelihood and (loss.gives_probabilities or not model.target.has_labels)
     likelihood = Likelihood.of(model, task, model_df)
+    count = likelihood.repeats.sum()
+    residual_df = count - model_df
+    is_likelihood = loss.is_likelihood and (loss.gives_probabilities or not model.target.has_labels)
 
     by_residuals = loss.degree is not None or loss.has_dispersion
     if by_residuals and residual_df < 0.5:
         raise NotApplicableError("the model has as many weights as there are rows.")
     dispersion, correction = np.ones(outputs), 1.0
     if by_residuals:
-        correction, squares = repeats.sum() / residual_df, rows.normalised_weights @ slopes**2
+        correction, squares = count / residual_df, rows.normalised_weights @ slopes**2
         dispersion = squares / np.maximum(mean_curvature, 1e-300) * correction
         dispersion = likelihood.pearson if is_likelihood else dispersion
     _require_the_optimum(model, setup, factor, gradient, dispersion)
 
-    classical = robust = None
+    classical = plain = robust = shrinkage = None
     unweighted = model.spec.class_weight is None
     if penalty.l2 and not (is_likelihood and unweighted):
         raise NotApplicableError(
             "L2 gives a posterior only if the loss is a likelihood, as the squared and logistic "
             "are, with no class weights. With no regularizer there are robust errors."
         )
-    if penalty.l2 and model.validation is not None:
-        _mention_shrinkage(np.linalg.eigvalsh(root.T @ observed @ root))
+    if penalty.l2:
+        shares = np.linalg.eigvalsh(root.T @ observed @ root)
+        shrinkage = float(shares[shares > 1e-9].min(initial=1.0))
     if penalty.l2 and loss.quadratic:
-        dispersion = _noise_variance(model.spec.regularizer, dispersion)
+        dispersion = _noise_variance(model.spec.regularizer, dispersion, residual_df)
     if unweighted and (is_likelihood or by_residuals):
         is_alike = np.array_equal(information, observed)
-        classical = factor if is_alike else lift @ inverse_root(information + prior)
+        classical = factor if is_alike else lift @ root_of(information + prior)
         classical = classical * np.tile(np.sqrt(dispersion / total), len(theta))[:, None]
-    group_df = np.inf
+    sandwich = Sandwich(task, rows, basis, np.hstack([slopes, by_gaps]), np.concatenate(curvatures))
+    if (units := sandwich.units) < 2:
+        raise NotApplicableError("all rows are in one group.")
+
+    def sandwiched(correction: float, *, corrected: bool) -> Array:
+        values, axes = np.linalg.eigh(root.T @ sandwich.meat(corrected=corrected) @ root)
+        return np.asarray(factor @ (axes * np.sqrt(correction * np.maximum(values, 0.0))))
+
     if not penalty.l2:
-        meat, group_df = _meat(setup, slopes, by_gaps, repeats, basis)
-        if task.coded.groups is not None:
-            correction = (repeats.sum() - 1) / max(residual_df, 1.0)
-        values, axes = np.linalg.eigh(root.T @ meat @ root)
-        robust = factor @ (axes * np.sqrt(correction * np.maximum(values, 0.0)))
+        if sandwich.groups is not None:
+            correction = (count - 1) / max(residual_df, 1.0) * units / (units - 1)
+        plain = sandwiched(correction, corrected=False)
+        robust = sandwiched(1 - 1 / units, corrected=True)
 
     features = setup.features
     to_user = np.diag(np.append(1 / features.scales, 1.0))
     to_user[-1, :-1] = -features.centers / features.scales
     to_user[:-1] = setup.encoding.uncentred(to_user[:-1], features.centers)
     to_user = block_diag(to_user, np.eye(len(gaps)))
-    classical, robust = (
-        None if part is None else (to_user @ part.reshape(len(theta), -1)).reshape(part.shape)
-        for part in (classical, robust)
-    )
-    df = residual_df if by_residuals and not penalty.l2 else np.inf
+
+    def in_units(part: Array) -> Array:
+        return np.asarray(to_user @ part.reshape(len(theta), part.size // len(theta))).reshape(
+            part.shape
+        )
+
+    factors = (None if part is None else in_units(part) for part in (classical, plain, robust))
+    classical, plain, robust = factors
     null_space = _null_space(rows.design.gram + np.diag(ridge), active, basis.shape[1])
     null_space = significant_product(to_user, np.pad(null_space, ((0, len(gaps)), (0, 0))))
     excess = likelihood.overdispersion() if loss.of_counts and loss.variance_power else None
     statistics = _statistics(model, likelihood) if is_likelihood and unweighted else {}
-    errors = classical, robust, bool(penalty.l2), (df, min(df, group_df))
-    return Covariance(to_user @ theta, *errors, null_space, excess, statistics)
+    return Covariance(
+        to_user @ theta,
+        classical,
+        plain,
+        robust,
+        sandwich,
+        to_user,
+        shrinkage,
+        residual_df if by_residuals and not penalty.l2 else np.inf,
+        null_space,
+        (in_units(lift @ flat), in_units(lift)) if is_separated else None,
+        excess,
+        statistics,
+    )
+
+
+def _towards_the_limit(
+    model: Model, setup: Setup, theta: Array, basis: Array, ridge: Array, center: Array
+) -> Array:
+    """Each of Newton's steps divides the curvature of the separated rows by about e."""
+    rows, outputs = setup.problem.rows, theta.shape[1]
+    prior = np.kron(basis.T @ (ridge[:, None] * basis), np.eye(outputs))
+
+    def expansion(at: Array) -> tuple[Any, ...]:
+        def sums(chunk: Chunk) -> tuple[Any, ...]:
+            values, slopes, curvature = model.loss.expand(*unshifted(chunk.y, chunk.times(at)))
+            return chunk.mean(values), chunk.gather(slopes), hessian(chunk, curvature, basis)
+
+        value, gradient, curvature = rows.reduce(sums)
+        pull = ridge[:, None] * (at - center)
+        return value + np.sum(pull * (at - center)) / 2, gradient + pull, curvature + prior
+
+    value, gradient, curvature = expansion(theta)
+    length = 1.0
+    for _ in range(MOST_STEPS):
+        values, axes = np.linalg.eigh(curvature)
+        live = values > FLAT * max(values[-1], 0.01) / 100
+        step = axes[:, live] @ ((basis.T @ gradient).ravel() @ axes[:, live] / values[live])
+        if np.linalg.norm(step) < 1e-6:
+            break
+        trial = theta - length * basis @ step.reshape(-1, outputs)
+        if (found := expansion(trial))[0] <= value + 1e-14 * abs(value):
+            theta, (value, gradient, curvature), length = trial, found, 1.0
+        else:
+            length /= 2
+    return theta
 
 
 def _statistics(model: Model, likelihood: Likelihood) -> dict[str, Array | float]:
@@ -251,7 +318,7 @@ def _require_the_optimum(
 ) -> None:
     """Newton's step says how far the optimum is. It is far if these are other rows."""
     distance = float(np.sum(np.square(gradient.ravel() @ factor)))
-    allowed = NEAR**2 * dispersion.max() / setup.task.total_weight
+    allowed = NEAR**2 * dispersion.max() / setup.task.sample_size
     slack = 4 * (model.spec.tol * setup.problem.null + (model.result.gap or 0))
     if not distance <= allowed + slack:
         raise NotApplicableError(
@@ -263,55 +330,20 @@ def _require_the_optimum(
         raise NotApplicableError("the solver stopped short of the optimum.")
 
 
-def _mention_shrinkage(factors: Array) -> None:
-    """A strength that was tuned to predict well is nobody's belief about any one weight."""
-    factors = factors[(factors > 1e-9) & (factors < 1 - 1e-9)]
-    if len(factors) and (kept := float(np.median(factors))) < SHRUNK:
-        warn(
-            f"The tuned L2 shrinks a typical weight to {kept:.0%} of its size, and its interval "
-            "with it, so a real effect may lie outside. To judge single weights, fit with "
-            f"{option('regularizer', None)}."
-        )
-
-
-def _noise_variance(stated: Any, estimate: Array) -> Array:
+def _noise_variance(stated: Any, estimate: Array, df: float) -> Array:
     """A prior that is stated with its scale states the noise too."""
     pieces = stated if isinstance(stated, list | tuple) else [stated]
     norm = next((piece for piece in pieces if hasattr(piece, "noise_scale")), None)
     if norm is None or (norm.prior_scale is None and norm.noise_scale == 1):
         return estimate
     ratios = np.sqrt(estimate) / (scale := float(norm.noise_scale))
-    if ((ratios < 2 / 3) | (ratios > 3 / 2)).any():
-        warn(
-            f"The posterior takes the noise's scale as {scale:g}, as L2 states it, but the "
-            f"residuals' is {np.sqrt(estimate.mean()):.3g}. Give L2 that noise_scale."
+    chances = chdtr(df, df * ratios**2)
+    if (((ratios < 2 / 3) & (chances < 0.01)) | ((ratios > 3 / 2) & (chances > 0.99))).any():
+        raise NotApplicableError(
+            f"L2 takes the noise's scale as {scale:g}, but that of the residuals is "
+            f"{np.sqrt(estimate.mean()):.3g}. Give L2 that noise_scale."
         )
     return np.full(len(estimate), scale**2)
-
-
-def _meat(
-    setup: Setup, slopes: Array, by_gaps: Array, repeats: Array, basis: Array
-) -> tuple[Array, float]:
-    """The middle of White's sandwich, over independent rows or groups, and the groups less one."""
-    rows, task = setup.problem.rows, setup.task
-    weights, size = rows.normalised_weights[:, None], basis.shape[1] * rows.outputs
-    if task.coded.groups is None:
-        weights = weights / np.sqrt(repeats)[:, None]
-
-    def gradients(chunk: Chunk) -> Array:
-        products = chunk.times(basis)[:, :, None] * slopes[chunk.span, None, :]
-        return np.asarray(
-            weights[chunk.span] * np.hstack([products.reshape(-1, size), by_gaps[chunk.span]])
-        )
-
-    if task.coded.groups is None:
-        return rows.reduce(lambda chunk: ((part := gradients(chunk)).T @ part,))[0], np.inf
-    names, groups = np.unique(task.coded.groups[task.coded.counted], return_inverse=True)
-    if len(names) < 2:
-        raise NotApplicableError("all rows are in one group.")
-    members = sparse.csc_array((np.ones(rows.count), (groups, np.arange(rows.count))))
-    (sums,) = rows.reduce(lambda chunk: (as_dense(members[:, chunk.span] @ gradients(chunk)),))
-    return sums.T @ sums * len(names) / (len(names) - 1), len(names) - 1
 
 
 def _null_space(products: Array, active: Array, rank: int) -> Array:

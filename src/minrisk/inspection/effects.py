@@ -1,29 +1,45 @@
 """What each input column does in any model: how much it matters, and which way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.data import Part
-from minrisk.encoding import Table
+from minrisk.encoding import Table, as_table
 from minrisk.encoding.categorical import MISSING, match
 from minrisk.encoding.columns import CATEGORICAL, NUMERIC, Column
 from minrisk.encoding.matching import find_columns
 from minrisk.encoding.matrix import read_as_trained
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.values import factorize
-from minrisk.evaluation.observing import mean_loss
 from minrisk.evaluation.peers import Estimator, Peer, Scored, is_peer, with_its_rows
 from minrisk.inspection.fitted_problem import rows_of
-from minrisk.inspection.swapping import rows_for
+from minrisk.inspection.swapping import MOST_COLUMNS, rows_for
 from minrisk.model import Fitted, Model, as_model
+from minrisk.targets.uncertainty import Mean, Scores
 from minrisk.warning import silenced
 
-# Each column is shuffled within this many rows, and as often as makes up this many.
-SHUFFLED_ROWS, SHUFFLED_IN_ALL = 2000, 3000
-BACKGROUND_ROWS, POINTS, MOST_LEVELS = 200, 30, 20
+# As many rows are scored, within these limits, as take about this many multiplications in all.
+FEWEST_ROWS, MOST_ROWS, WORK = 2000, 100_000, 2e10
+# That of a row beside its products, for each encoded column; and that of a scikit-learn estimator.
+HANDLING, OF_A_PEER = 100, 200_000
+# Few rows are shuffled several times, up to this many in all.
+SHUFFLED_IN_ALL, MOST_SHUFFLES = 50_000, 20
+POINTS, MOST_LEVELS, WILD = 30, 20, 3
+
+
+class Importances(dict[str, float]):
+    """What `column_importance` gives: the rise in the mean loss, by the column's name.
+
+    Attributes
+    ----------
+    intervals : dict of str to Score
+        Each rise as a `value`, with the `low` and `high` end of its 95% confidence interval.
+    """
+
+    intervals: Scores
 
 
 @dataclass(frozen=True)
@@ -40,8 +56,8 @@ class Effect:
         The mean over the rows, with the column set to each value in all of them.
     outputs : list of str
         The name of each target, class or label.
-    measure : {"prediction", "probability", "score"}
-        What the means are of.
+    measure : {"prediction", "rate", "probability", "score"}
+        What the means are of. Rates are per unit of an exposure that the rows lack.
     """
 
     column: str
@@ -53,7 +69,7 @@ class Effect:
 
 def column_importance(
     model: Fitted | Estimator, X: Any, y: Any, **fit_arguments: Any
-) -> dict[str, float]:
+) -> Importances:
     """How much the mean loss rises when each input column is shuffled, largest first.
 
     Columns that can stand in for each other may each seem slight. Of over 100 columns, those with
@@ -73,7 +89,7 @@ def column_importance(
     Returns
     -------
     dict of str to float
-        The rise in the mean loss, by the column's name.
+        The rise in the mean loss, by the column's name. Its `intervals` have their 95% ranges.
 
     Examples
     --------
@@ -90,29 +106,53 @@ def column_importance(
     return importances(model, rows_of(model, X, y, fit_arguments))
 
 
-def importances(model: Scored, whole: Part) -> dict[str, float]:
-    rng = np.random.default_rng(0)
-    sample = whole.take(np.sort(rng.permutation(np.flatnonzero(whole.weights))[:SHUFFLED_ROWS]))
+def importances(model: Scored, whole: Part) -> Importances:
+    rng, whole = np.random.default_rng(0), whole.divided()
+    affordable = _affordable_rows(model, min(model.encoding.inputs.count, MOST_COLUMNS))
+    sample = whole.take(np.sort(rng.permutation(np.flatnonzero(whole.weights))[:affordable]))
     rows, truth = rows_for(model, sample.X), model.target.truth(sample)
-
-    def loss(scores: Array) -> float:
-        scores = model.target.shifted(scores, sample.offset)
-        return mean_loss(model, model.target.outcomes(scores, truth, sample.exposure), sample)
-
-    repeats = min(10, -(-SHUFFLED_IN_ALL // sample.count))
-    donors, own = (
-        [rows.take(rng.permutation(sample.count)) for _ in range(repeats)],
-        loss(rows.scores()),
+    weights, units = (
+        model.target.with_class_weights(truth, sample.weights),
+        model.target.units(sample),
     )
-    names = model.encoding.inputs.labels
-    rises = {
-        names[j]: float(np.mean([loss(rows.scores_with(donor, j)) for donor in donors]) - own)
-        for j in rows.worth_trying()
-    }
-    return dict(sorted(rises.items(), key=lambda pair: -pair[1]))
+
+    def losses(scores: Array) -> Array:
+        scores = model.target.shifted(scores, sample.offset)
+        return model.target.outcomes(scores, truth, sample.exposure).losses
+
+    def shuffle() -> Array:
+        """The rows to take values from: each as often as its weight says."""
+        steps = (np.arange(sample.count) + rng.random()) / sample.count
+        shares = np.cumsum(sample.weights) / sample.weights.sum()
+        return rng.permutation(np.searchsorted(shares[:-1], steps, "right"))
+
+    repeats = np.clip(min(affordable, SHUFFLED_IN_ALL) // sample.count, 1, MOST_SHUFFLES)
+    shuffles, own, found = [shuffle() for _ in range(repeats)], losses(rows.scores()), {}
+    donors, given = [rows.take(order) for order in shuffles], np.concatenate(shuffles)
+    for j in rows.worth_trying():
+        shuffled = np.array([losses(rows.scores_with(donor, j)) for donor in donors])
+        rise = Mean.of(shuffled.mean(axis=0) - own, weights)
+        # A row also moves the rise through the values that it gives to others.
+        moved = Mean.of((shuffled - shuffled.mean(axis=0)).ravel(), np.tile(weights, repeats))
+        influence = rise.influence + np.bincount(given, moved.influence, sample.count)
+        found[model.encoding.inputs.labels[j]] = units.mean(replace(rise, influence=influence))
+    ordered = dict(sorted(found.items(), key=lambda pair: -pair[1].value))
+    rises = Importances({name: score.value for name, score in ordered.items()})
+    rises.intervals = ordered
+    return rises
 
 
-def column_effect(model: Fitted | Estimator, X: Any, column: str | int) -> Effect:
+def _affordable_rows(model: Scored, passes: int) -> int:
+    work = OF_A_PEER
+    if isinstance(model, Model):
+        work = sum(one.flattened().size for one in model.members)
+        work += HANDLING * (len(model.encoding.features.sources) + HANDLING // 10)
+    return int(np.clip(WORK / (work * passes), FEWEST_ROWS, MOST_ROWS))
+
+
+def column_effect(
+    model: Fitted | Estimator, X: Any, column: str | int, **fit_arguments: Any
+) -> Effect:
     """The partial dependence of the predictions for these rows on one input column.
 
     It shows what the model does, which need not be what the column causes. A date's effect is
@@ -126,12 +166,14 @@ def column_effect(model: Fitted | Estimator, X: Any, column: str | int) -> Effec
         The rows to average over. Of many, a sample is taken.
     column : str or int
         The name or position of an input column.
+    **fit_arguments
+        The rows' `sample_weight`, `exposure` or `offset`, by default the remembered columns.
 
     Returns
     -------
     Effect
         `means`, of shape (n_values, n_outputs), is the mean prediction with the `column` set to
-        each of its `values`. `outputs` names the outputs, and `measure` is "prediction",
+        each of its `values`. `outputs` names the outputs, and `measure` is "prediction", "rate",
         "probability" or "score".
 
     Examples
@@ -141,13 +183,22 @@ def column_effect(model: Fitted | Estimator, X: Any, column: str | int) -> Effec
     >>> column_effect(Regressor(regularizer=None).fit(X, y), X, 0).means.round(6).ravel()
     array([1., 3., 5.])
     """
+    no_targets = np.zeros(as_table(X).shape[0])
+    if is_peer(model):
+        peer = Peer.without_targets(model, X)
+        return effect_of(peer, Part.of(X, no_targets, **fit_arguments), column)
+    model = as_model(model)
+    extras = model.with_remembered(
+        X, dict.fromkeys(("sample_weight", "exposure", "offset")) | fit_arguments
+    )
+    model.require(offset=extras["offset"])
     return effect_of(
-        Peer.without_targets(model, X) if is_peer(model) else as_model(model), X, column
+        model, Part.of(X, no_targets, model.encoding.inputs.names or (), **extras), column
     )
 
 
-def effect_of(model: Scored, X: Any, column: str | int) -> Effect:
-    encoding, names = model.encoding, model.encoding.inputs.labels
+def effect_of(model: Scored, part: Part, column: str | int) -> Effect:
+    encoding, names, X = model.encoding, model.encoding.inputs.labels, part.X
     table = model.completed(X) if isinstance(model, Model) else encoding.table(X)
     columns, (j,) = encoding.described, find_columns([column], names)
     if columns[j].kind not in NUMERIC + CATEGORICAL:
@@ -157,14 +208,21 @@ def effect_of(model: Scored, X: Any, column: str | int) -> Effect:
     if not len(values):
         raise ValueError(f"Column {names[j]!r} has no known value in these rows.")
 
-    background = np.random.default_rng(0).permutation(table.shape[0])[:BACKGROUND_ROWS]
+    background = np.random.default_rng(0).permutation(np.flatnonzero(part.weights))
+    sample = replace(part, X=None).take(background[: _affordable_rows(model, 4 * len(values))])
+    background, means = background[: sample.count], []
+    weights = sample.weights / sample.weights.sum()
+    weights = weights if sample.exposure is None else weights * sample.exposure
     with silenced():
         rows, donors = (rows_for(model, table.take(some).native) for some in (background, examples))
-        settings = (donors.take(np.full(len(background), k)) for k in range(len(values)))
-        scores = (rows.scores_with(setting, j, seasonal=False) for setting in settings)
-        responses = list(map(model.target.responses, scores))
-    means = np.array([shown.mean(axis=0) for shown, _, _ in responses])
-    return Effect(names[j], values, means, *responses[0][1:])
+        for k in range(len(values)):
+            scores = rows.scores_with(donors.take(np.full(sample.count, k)), j, seasonal=False)
+            shown, outputs, measure = model.target.responses(
+                model.target.shifted(scores, sample.offset)
+            )
+            means.append(weights @ shown)
+    is_rate = model.target.has_exposure and part.exposure is None
+    return Effect(names[j], values, np.array(means), outputs, "rate" if is_rate else measure)
 
 
 def _examples(table: Table, place: int, column: Column) -> tuple[Array, Array]:
@@ -181,7 +239,9 @@ def _examples(table: Table, place: int, column: Column) -> tuple[Array, Array]:
     values, rows = values[~np.isnan(values)], rows[~np.isnan(values)]
     if len(values) > POINTS:
         ends = np.nanquantile(cells, [0.01, 0.99], method="nearest")
-        low, high = ends if ends[1] > ends[0] else values[[0, -1]]
+        # The whole range, but for values so wild that all the others would be one point.
+        reach = WILD * (ends[1] - ends[0]) or np.inf
+        low, high = values[(ends[0] - reach <= values) & (values <= ends[1] + reach)][[0, -1]]
         grid = np.linspace(low, high, POINTS)
         chosen = np.unique(np.searchsorted(values, grid).clip(max=len(values) - 1))
         values, rows = values[chosen], rows[chosen]

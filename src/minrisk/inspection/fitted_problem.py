@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from minrisk.data import Dataset, Part
-from minrisk.data.part import READERS, REMEMBERED
-from minrisk.fitting.resuming import mention_missing_extras
+from minrisk.data.lazy import is_lazy
+from minrisk.data.part import READERS
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
 from minrisk.hypotheses import Parameters
@@ -16,14 +16,17 @@ from minrisk.threads import Team
 def rows_of(model: Model, X: Any, y: Any, fit_arguments: dict[str, Any]) -> Part:
     if unknown := fit_arguments.keys() - READERS.keys():
         raise TypeError(f"{unknown.pop()!r} is no argument of fit.")
-    extras = model.with_remembered(X, fit_arguments, REMEMBERED)
-    return Part.of(X, y, model.encoding.inputs.names or (), **extras)
+    if is_lazy(X):
+        raise TypeError("X is lazy, and this needs its rows in memory.")
+    part = model.rows_to_score(X, y, **dict.fromkeys(READERS) | fit_arguments).whole
+    assert part is not None
+    model.require(exposure=part.exposure, offset=part.offset)
+    return part
 
 
 def restate(model: Model, part: Part, team: Team) -> tuple[Setup, Parameters]:
     """With the columns encoded as in training, and the weights as the solver held them."""
     task = Task.under(model.target, Dataset.in_memory(part), team)
-    mention_missing_extras(model, task)
     # What is looked at is the loss, and a loaded model may lack the code of the rest.
     spec = replace(model.spec, hypothesis=model.hypothesis, regularizer=None, solver="auto")
     setup = Setup.of(spec, task, team, model)

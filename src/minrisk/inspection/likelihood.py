@@ -10,7 +10,7 @@ from minrisk.fitting.task import Task
 from minrisk.losses import Loss
 from minrisk.model import Model
 
-# Overdispersion is mentioned from this many of its standard errors on, and from this size.
+# Overdispersion counts from this many of its standard errors on, and from this size.
 CLEAR_EXCESS, SLIGHT_EXCESS = 3.0, 0.2
 
 
@@ -33,7 +33,8 @@ class Likelihood:
         scores = model.target.shifted(model.scores(part.X), part.offset)
         if part.exposure is not None:
             scores = scores + np.log(part.exposure)[:, None]
-        return cls(model.loss, task.coded.y[rows], scores, part.weights, weights)
+        repeats = part.weights * task.survey.rows_per_weight
+        return cls(model.loss, task.coded.y[rows], scores, repeats, weights)
 
     @property
     def deviance(self) -> float:

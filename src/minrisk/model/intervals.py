@@ -9,9 +9,7 @@ from numbers import Real
 import numpy as np
 
 from minrisk.arrays import Array, Matrix, as_dense
-from minrisk.errors import counted
 from minrisk.losses import Loss
-from minrisk.warning import warn
 
 # Stands for the prediction among the columns.
 PREDICTION = -1
@@ -45,6 +43,10 @@ class Intervals:
     # The number of groups that the rows fall into, if they do.
     groups: int | None = None
     later: Later | None = None
+    # No bound is lower, if the targets pile up against a least value.
+    floor: float | None = None
+    # In a back-test, errors grew as this power of the time ahead.
+    growth: float = 0.0
 
     def bounds(
         self, X: Matrix, predictions: Array, coverage: float, loss: Loss
@@ -55,31 +57,43 @@ class Intervals:
                 f"A coverage of {coverage:g} needs the errors of {needed:,} rows or more, and this "
                 f"model has those of {self.rows:,}. Ask for less, or fit on more rows."
             )
-        if self.groups is not None and self.groups < min(2 * needed, self.rows):
-            warn(
-                f"The intervals rest on the errors of only {counted(self.groups, 'group')}, so "
-                f"for new groups they may hold well under {100 * coverage:g}%. That coverage "
-                f"needs about {2 * needed:,} groups."
-            )
         lower, upper = self._bounds(X, predictions, coverage, loss)
-        if self.later and len(rows := self.later.rows_among(X)):
-            forecast = self.later.intervals._bounds(X[rows], predictions[rows], coverage, loss)
-            lower[rows] = np.minimum(lower[rows], forecast[0])
-            upper[rows] = np.maximum(upper[rows], forecast[1])
+        if self.floor is not None:
+            lower, upper = np.maximum(lower, self.floor), np.maximum(upper, self.floor)
+        if not (later := self.later) or not len(
+            rows := np.flatnonzero((ahead := later.ahead(X)) > 0)
+        ):
+            return lower, upper
+        if (forecast := later.intervals) is None:
+            raise ValueError(
+                "These rows are later than the training rows, which were too few for a back-test. "
+                "calibrate sets intervals from later rows that the model has not seen."
+            )
+        # Past the windows of the back-test, errors grow as they did within them.
+        growth = np.maximum(ahead[rows, None] / (later.window or np.inf), 1) ** forecast.growth
+        low, high = forecast._bounds(X[rows], predictions[rows], coverage, loss, growth)
+        low = low if self.floor is None else np.maximum(low, min(self.floor, 0))
+        lower[rows], upper[rows] = np.minimum(lower[rows], low), np.maximum(upper[rows], high)
         return lower, upper
 
     @property
     def columns(self) -> Array:
         """The encoded columns that the bounds depend on."""
         columns = [noise.columns[noise.columns != PREDICTION] for noise in self.noises]
-        later = [[self.later.column], self.later.intervals.columns] if self.later else []
-        return np.concatenate([*columns, *later])
+        if later := self.later:
+            columns += [[later.column], later.intervals.columns if later.intervals else []]
+        return np.concatenate(columns).astype(np.int64)
 
     def _bounds(
-        self, X: Matrix, predictions: Array, coverage: float, loss: Loss
+        self,
+        X: Matrix,
+        predictions: Array,
+        coverage: float,
+        loss: Loss,
+        factors: Array | float = 1.0,
     ) -> tuple[Array, Array]:
         pairs = zip(self.noises, predictions.T, strict=True)
-        spread = np.column_stack([noise(X, column) for noise, column in pairs])
+        spread = factors * np.column_stack([noise(X, column) for noise, column in pairs])
         ends = (1 - coverage) / 2, (1 + coverage) / 2
         ratios = np.array([np.interp(ends, self.levels, row) for row in self.quantiles])
         lower, upper = (loss.targets_at(predictions, spread * at_end) for at_end in ratios.T)
@@ -92,14 +106,18 @@ class Intervals:
 
 @dataclass(frozen=True)
 class Later:
-    """A forecast's `intervals`, for rows whose date, an encoded `column`, is past the `last`."""
+    """A forecast's `intervals`, for rows whose date, an encoded `column`, is past the `last`.
+
+    They are None if no back-test could be run. Each of its windows spanned a `window` of dates.
+    """
 
     column: int
     last: float
-    intervals: Intervals
+    intervals: Intervals | None
+    window: float | None = None
 
-    def rows_among(self, X: Matrix) -> Array:
-        return np.flatnonzero(as_dense(X[:, [self.column]])[:, 0] > self.last)
+    def ahead(self, X: Matrix) -> Array:
+        return np.asarray(as_dense(X[:, [self.column]])[:, 0] - self.last)
 
 
 def rows_needed(coverage: float) -> int:

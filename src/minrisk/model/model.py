@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,11 @@ import numpy as np
 from minrisk.arrays import Array, Matrix
 from minrisk.data import Dataset, Part
 from minrisk.data.columns import has_column, read_column, with_empty_columns
+from minrisk.data.dates import dates_of, with_time
+from minrisk.data.lazy import is_lazy
 from minrisk.data.pairing import mention_other_orders
 from minrisk.data.part import READERS
+from minrisk.data.sampling import Sampling
 from minrisk.encoding import Encoding, Table, as_table
 from minrisk.encoding.matching import by_name
 from minrisk.encoding.profile import Profile, some_rows
@@ -22,7 +25,7 @@ from minrisk.encoding.records import are_records
 from minrisk.encoding.shifts import Shifts
 from minrisk.encoding.surprises import withheld
 from minrisk.encoding.table import is_sparse
-from minrisk.errors import ON_COMMAND_LINE
+from minrisk.errors import ON_COMMAND_LINE, named, option
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import LOSSES, Loss
 from minrisk.model.deferred import Deferred, resolved
@@ -32,13 +35,12 @@ from minrisk.model.validation import Validation
 from minrisk.problem import Progress, Result
 from minrisk.regularizers import Regularizer
 from minrisk.targets import Outcomes, Quantities, Target
-from minrisk.warning import warn
 
 # Fewer rows can hardly show a drift. Of many, a sample of about this many cells is enough.
 # On a wider table, the check would take many times as long as the prediction.
 FEWEST_WATCHED, WIDEST_WATCHED, WATCHED_CELLS = 30, 1000, 2**15
-RATES = "The model was fitted with an exposure, so these predictions are rates per unit of it."
-OFFSET = "The model was fitted with an offset"
+# What a fit can have had, and the value that stands for none of it.
+NEUTRAL = {"exposure": (1, "rates per unit of it"), "offset": (0, "scores without it")}
 ROUTING = (
     "scikit-learn's named scorers never pass it. In a search or cross-validation, leave scoring "
     "at None, call sklearn.set_config(enable_metadata_routing=True), and give the model "
@@ -80,10 +82,13 @@ class Model:
     conventions : mapping
         How the training file was spelt, for reading the files to predict for.
     roles : mapping
-        The name of the column that held the "offset", and after a fit to a file also those of the
-        "exposure" and "sample_weight".
+        The names of the columns that held any "sample_weight", "groups", "time", "exposure" and
+        "offset".
     seen : Profile, Deferred or None
         How each column's values were spread in training, or the work that finds it.
+    sampling : Sampling
+        What the training rows were: the meaning of their weights, and whether they came in groups
+        or as a series.
 
     Examples
     --------
@@ -107,6 +112,12 @@ class Model:
     conventions: Mapping[str, Any] = field(default_factory=dict)
     roles: Mapping[str, str] = field(default_factory=dict)
     seen: Profile | Deferred[Profile] | None = None
+    sampling: Sampling = field(default_factory=Sampling)
+
+    def __post_init__(self) -> None:
+        for member in self.members:
+            for block in (*member.weights, *member.biases):
+                block.flags.writeable = False
 
     @property
     def loss(self) -> Loss:
@@ -289,11 +300,6 @@ class Model:
                     "on rows in parts. In Python, calibrate gives it some, from rows that it has "
                     "not seen."
                 )
-            self.require_an_offset(extras["offset"])
-            if self.has_exposure and extras["exposure"] is None:
-                raise ValueError(
-                    "The model was fitted with an exposure, so intervals need one too."
-                )
         exposure, offset = _read(X, encoded.shape[0], self.to_predict(X, **extras))
         scores = self.target.shifted(self.scores_of(encoded), offset)
         outcomes = self.target.outcomes(scores, truth, exposure)
@@ -306,40 +312,50 @@ class Model:
         self, part: Part, truth: Array | None = None, coverage: float | None = None
     ) -> Outcomes:
         """Of rows that are to be scored."""
-        self.require_an_offset(part.offset)
         return self.outcomes(part.X, truth, part.exposure, coverage, part.offset)
 
-    def with_remembered(
-        self, X: Any, extras: Mapping[str, Any], roles: Collection[str] = ("exposure", "offset")
-    ) -> dict[str, Any]:
-        """For one of these roles that is not given, the name of its column, if X has that."""
-        wanted = {k: v for k, v in self.roles.items() if k in roles and extras.get(k) is None}
+    def with_remembered(self, X: Any, extras: Mapping[str, Any]) -> dict[str, Any]:
+        """For each of these roles that is None, the name of its column, if X has that."""
+        wanted = {k: v for k, v in self.roles.items() if k in extras and extras[k] is None}
+        if any(extras.get(role) is not None for role in ("groups", "time")):
+            wanted = {k: v for k, v in wanted.items() if k not in ("groups", "time")}
+        wanted = {k: v for k, v in wanted.items() if k != "time" or not is_lazy(X)}
         return {**extras, **{role: name for role, name in wanted.items() if has_column(X, name)}}
 
     def to_predict(self, X: Any, **extras: Any) -> dict[str, Any]:
-        """The exposure or offset to use. One that the model needs and lacks gets a warning."""
-        extras = self.with_remembered(X, extras, extras)
-        if self.has_exposure and extras.get("exposure", 1.0) is None:
-            advice = f" Give exposure= for counts, or exposure=1 if you want rates. {ROUTING}"
-            warn(RATES + self._lacking("exposure") + ("" if ON_COMMAND_LINE.get() else advice))
-            extras["exposure"] = 1.0
-        if self.target.has_offset and extras["offset"] is None:
-            warn(f"{OFFSET}, which these predictions take as 0.{self._lacking('offset')}")
-            extras["offset"] = 0.0
+        """The exposure or offset to use. One that the model needs and lacks is refused."""
+        extras = self.with_remembered(X, extras)
+        self.require(**extras)
         return extras
 
-    def require_an_offset(self, offset: Any) -> None:
-        if self.target.has_offset and offset is None:
-            advice = "" if ON_COMMAND_LINE.get() else " " + ROUTING.replace("exposure", "offset")
+    def require(self, **extras: Any) -> None:
+        """Refuse an exposure or offset of None, if the fit had one."""
+        had = {"exposure": self.has_exposure, "offset": self.target.has_offset}
+        for role in (role for role, given in extras.items() if had[role] and given is None):
+            lacking = f" There is no column {self.roles[role]!r}." if role in self.roles else ""
+            value, meaning = NEUTRAL[role]
+            routing = "" if ON_COMMAND_LINE.get() else " " + ROUTING.replace("exposure", role)
             raise ValueError(
-                f"{OFFSET}, so scores and intervals need one too.{self._lacking('offset')}{advice}"
+                f"The model was fitted with an {role}, so these rows need one too.{lacking} Give "
+                f"{named(role)}, or {option(role, value)} for {meaning}.{routing}"
             )
 
     def rows_to_score(self, X: Any, y: Any, **extras: Any) -> Dataset:
-        """A column that an extra names stays in X if the model needs it there."""
+        """Described as the training rows were. A named column stays in X if it is an input."""
         inputs = self.encoding.inputs.names or ()
         extras = self.with_remembered(X, extras)
-        return Dataset.of(X, y, memory=self.spec.memory, inputs=inputs, **extras)
+        data = Dataset.of(X, y, memory=self.spec.memory, inputs=inputs, **extras)
+        part, series = data.whole, self.sampling.series
+        if (
+            series is None
+            or "time" not in extras
+            or not part
+            or part.sampling.time
+            or data.has_groups
+        ):
+            return data
+        days = dates_of(replace(part, X=self.completed(part.X).native), self.encoding).get(series)
+        return data if days is None else Dataset.in_memory(with_time(part, series, days))
 
     def for_predicting(self, *, intervals: bool = False) -> Model:
         """A copy with just what prediction needs, to send to other processes."""
@@ -353,9 +369,6 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model: {self.hypothesis!r} with {self.loss!r}, {self.result.status}>"
-
-    def _lacking(self, role: str) -> str:
-        return f" There is no column {self.roles[role]!r}." if role in self.roles else ""
 
 
 def _read(X: Any, rows: int, extras: Mapping[str, Any]) -> tuple[Array | None, Array | None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -87,3 +87,16 @@ class Spec:
     def has_own_splits(self) -> bool:
         """Whether `cv` says which rows are held out, and not just how many."""
         return not (self.cv is None or isinstance(self.cv, Integral))
+
+
+def declared_inputs(encoder: EncoderOptions | str | None) -> list[str]:
+    """The columns that an encoder names, which stay inputs even if they hold the groups."""
+    roles = "real", "nominal", "ordinal", "text", "splines", "reference", "interactions"
+    return list(_names([getattr(encoder, role, None) for role in roles]))
+
+
+def _names(given: object) -> Iterator[str]:
+    if isinstance(given, str):
+        yield given
+    elif isinstance(given, Iterable):
+        yield from (name for item in given for name in _names(item))

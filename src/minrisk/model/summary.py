@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from minrisk.data.sampling import INDEX
 from minrisk.errors import counted
 from minrisk.model.model import Model
 
@@ -37,7 +38,32 @@ def facts(model: Model) -> dict[str, str]:
     }
     if model.validation is not None and spec.max_columns is None and not spec.refit:
         found["Regularizer"] += "; chosen by validation"
-    return found | model.target.facts()
+    return found | _rows(model) | model.target.facts()
+
+
+def _rows(model: Model) -> dict[str, str]:
+    """What the rows were taken to be, and the columns that said so."""
+    sampling, target = model.sampling, model.target
+    weights = "counts of rows" if sampling.weights == "counts" else "sampling weights"
+    date = (
+        "the index"
+        if sampling.series in (None, INDEX)
+        else repr(model.encoding.inputs.labels[sampling.series or 0])
+    )
+    time = {"stated": "validated on later rows", "series": f"a series along {date}"}
+    meanings = {
+        ("sample_weight", "Weight"): sampling.weights and weights,
+        ("groups", "Groups"): sampling.has_groups and "held out whole",
+        ("time", "Time"): time.get(sampling.time or ""),
+        ("exposure", "Exposure"): target.has_exposure and "multiplies the rate",
+        ("offset", "Offset"): target.has_offset and "added to the score",
+    }
+    names = {role: repr(name) for role, name in model.roles.items()}
+    return {
+        title: ", ".join(filter(None, [names.get(role), meaning or None]))
+        for (role, title), meaning in meanings.items()
+        if meaning or role in names
+    }
 
 
 def _numbers(values: Any) -> str:

@@ -25,7 +25,7 @@ MOST_BARS = 15
 
 
 def importance(rises: Mapping[str, float], ax: Axes | None = None) -> Axes:
-    """The rise in loss when each of the leading columns is shuffled, as bars.
+    """The rise in loss when each of the leading columns is shuffled, with its interval.
 
     Parameters
     ----------
@@ -48,6 +48,9 @@ def importance(rises: Mapping[str, float], ax: Axes | None = None) -> Axes:
     """
     ax, names = axes(ax), list(rises)[:MOST_BARS]
     ax.barh(range(len(names)), [rises[name] for name in names], height=0.65, color=BLUE)
+    for place, name in enumerate(names):
+        if (score := getattr(rises, "intervals", {}).get(name)) and score.low is not None:
+            ax.hlines(place, score.low, score.high, "black", linewidth=1)
     name_ticks(ax.yaxis, names)
     ax.yaxis.set_inverted(True)
     return label(ax, "rise in loss when the column is shuffled")

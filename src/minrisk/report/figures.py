@@ -46,7 +46,7 @@ def column_figures(
     shapeless = {encoding.described[j].name for j in encoding.of_kinds("text", *LEFT_OUT)}
     is_unknown = isinstance(model, Peer) and encoding.columns is None
     names = [name for name in rises if name not in shapeless and not is_unknown][:MOST_EFFECTS]
-    effects = [effect_of(model, whole.X, name) for name in names]
+    effects = [effect_of(model, whole, name) for name in names]
     curves = [(effect, _telling_outputs(effect, model)) for effect in effects]
     heights = [effect.means[:, outputs].ravel() for effect, outputs in curves]
 

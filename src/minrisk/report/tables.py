@@ -34,6 +34,9 @@ METHODS = {
     "classical": "Intervals are 95% confidence intervals from the classical standard errors.",
     "robust": "Intervals are 95% confidence intervals from the robust standard errors.",
     "posterior": "Intervals hold 95% of the Laplace posterior, with L2 as the prior.",
+    "not identified": "A weight with no interval cannot be told apart from others.",
+    "separated": "A term with no weight has one that grows without bound (separation).",
+    "too few units": "A term that single groups or periods determine has no interval.",
 }
 
 
@@ -135,7 +138,6 @@ def weight_table(model: Model, sample: Part) -> Table | None:
         "lower": "From",
         "upper": "To",
         "std_error": "Std. error",
-        "robust_std_error": "Robust",
         "p_value": "p",
         "ratio": "Ratio",
     }
@@ -145,6 +147,10 @@ def weight_table(model: Model, sample: Part) -> Table | None:
         for row in frame.head(MOST_ROWS).iter_rows(named=True)
     ]
     notes = [_scale_of_weights(model)]
+    if "fit" in frame:
+        notes.append(
+            "These are the weights of a fit without the tuned penalty, which would bias them."
+        )
     if "ratio" in numbers:
         notes.append("A ratio is a weight's exponential: the factor on the mean, or on the odds.")
     if "aic" in frame and frame["aic"].count():
@@ -156,12 +162,6 @@ def weight_table(model: Model, sample: Part) -> Table | None:
             "A column with a spline has all its terms together as its effect: see its curve."
         )
     notes += [text for method, text in METHODS.items() if method in frame["method"]]
-    if "not identified" in frame["method"]:
-        notes.append("A weight with no interval cannot be told apart from others.")
-    if sample.time is not None:
-        notes.append(
-            "They take rows as independent. Errors that persist in time make them too narrow."
-        )
     note = " ".join([*notes, _rest(frame.height, "weight")])
     return Table([*map(str.capitalize, labels), *numbers.values()], rows, len(labels), note)
 

@@ -12,6 +12,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.data import Part
 from minrisk.data.columns import declared_order, distinct_labels, names_of
+from minrisk.data.sampling import Sampling
 from minrisk.encoding import Table
 from minrisk.encoding.orders import merged_order
 from minrisk.errors import counted, named
@@ -42,7 +43,10 @@ class Survey:
     has_exposure: bool
     has_offset: bool
     roles: Mapping[str, str]
+    sampling: Sampling
     count: int
+    # Those whose weight is not 0.
+    weighted_rows: int
     labels: Array
     totals: Array
     # The levels in the order that the type of `y` gives them, if it does.
@@ -52,9 +56,10 @@ class Survey:
     def of(cls, part: Part, kinds: Sequence[type[Target]]) -> Survey:
         kind = next(kind for kind in kinds if kind.takes(part.y))
         heading, shape = part.table.take(np.arange(0)), tuple(part.y.shape[1:])
-        extras = part.exposure is not None, part.offset is not None, part.roles
+        extras = part.exposure is not None, part.offset is not None, part.roles, part.sampling
+        counts = part.count, int(np.count_nonzero(part.weights))
         tally, order = kind.tally(part), declared_order(part.y) if kind.exclusive else None
-        return cls(kind, heading, names_of(part.y), shape, *extras, part.count, *tally, order)
+        return cls(kind, heading, names_of(part.y), shape, *extras, *counts, *tally, order)
 
     def __add__(self, later: Survey) -> Survey:
         if (self.heading.names, self.heading.shape) != (later.heading.names, later.heading.shape):
@@ -66,15 +71,29 @@ class Survey:
         order = (
             self.order and later.order and merged_order("y", self.order, later.order, strict=False)
         )
-        count = self.count + later.count
-        return replace(self, count=count, labels=labels, totals=totals, order=order)
+        return replace(
+            self,
+            sampling=self.sampling + later.sampling,
+            count=self.count + later.count,
+            weighted_rows=self.weighted_rows + later.weighted_rows,
+            labels=labels,
+            totals=totals,
+            order=order,
+        )
+
+    @property
+    def rows_per_weight(self) -> float:
+        """How many rows a unit of weight stands for. Sampling weights have no scale."""
+        is_scaled = self.sampling.weights == "sampling"
+        return float(self.weighted_rows / self.totals.sum()) if is_scaled else 1.0
 
 
 @dataclass(frozen=True)
 class Coded:
     """Targets as the loss takes them, with a column per output, and weights with any class's.
 
-    Folds keep each of the `groups` together, and otherwise spread each of the `strata` evenly.
+    Folds go forward in any `time`, or keep each of the `blocks` together, or else spread each of
+    the `strata` evenly. Those are as in `Part`.
     """
 
     y: Array
@@ -82,11 +101,18 @@ class Coded:
     groups: Array | None = None
     strata: Array | None = None
     exposure: Array | None = None
+    time: Array | None = None
+    blocks: Array | None = None
 
     @property
     def counted(self) -> Array:
         """Marks the rows that enter the objective."""
         return self.weights * (1.0 if self.exposure is None else self.exposure) > 0
+
+    @property
+    def are_exchangeable(self) -> bool:
+        """Whether any row may be held out on its own."""
+        return self.time is None and self.blocks is None
 
     def take(self, rows: Array) -> Coded:
         return replace(self, **{k: at[rows] for k, at in vars(self).items() if at is not None})
@@ -296,6 +322,13 @@ class Target(ABC):
         return {}
 
     # Metrics
+
+    def copies(self, part: Part) -> Array:
+        """How many independent outcomes each row stands for."""
+        return part.copies
+
+    def units(self, part: Part) -> Units:
+        return Units.of(self.copies(part), part.groups, part.time)
 
     @abstractmethod
     def truth(self, part: Part, *, quiet: bool = False) -> Array:

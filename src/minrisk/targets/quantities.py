@@ -94,6 +94,12 @@ class Quantities(Target):
     def describe_score(self) -> str:
         return self.loss.link_function.scale
 
+    def copies(self, part: Part) -> Array:
+        """A share or a rate is the mean of its trials, and not the outcome of each."""
+        is_of_trials = self.loss.is_likelihood and not self.loss.has_dispersion
+        is_mean = is_of_trials and part.sampling.weights and (read_numbers(part.y) % 1).any()
+        return 1.0 * (part.weights > 0) if is_mean else part.copies
+
     def truth(self, part: Part, *, quiet: bool = False) -> Array:
         y = self.read(part, quiet=quiet)
         if self.has_exposure != (part.exposure is not None):

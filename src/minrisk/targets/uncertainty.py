@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import cached_property
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy.special import stdtrit
@@ -72,22 +73,53 @@ class Mean:
         return cls(float(np.mean([mean.value for mean in means])), influence, weights)
 
 
+def effective_rows(weights: Array, copies: Array | float = 1.0) -> float:
+    """How many rows of equal weight would give a mean as precise (Kish, 1965)."""
+    return float(weights.sum() ** 2 / np.sum(np.square(weights) / copies))
+
+
 @dataclass(frozen=True)
 class Units:
-    """Each row's unit. Units are independent of each other, and the rows within one need not be."""
+    """Each row's unit. Units are independent of each other, and the rows within one need not be.
+
+    A row that is a unit of its own may stand for several independent `copies`.
+    """
 
     numbers: Array
+    copies: Array
 
     @classmethod
-    def of(cls, count: int, groups: Array | None = None, time: Array | None = None) -> Units:
+    def of(cls, copies: Array, groups: Array | None = None, time: Array | None = None) -> Self:
         if time is not None:
             moments, places = np.unique(time, return_inverse=True)
             blocks = min(max(round(len(moments) ** 0.5), FEWEST_BLOCKS), MOST_BLOCKS)
-            return cls(places * blocks // len(moments))
-        return cls(np.arange(count) if groups is None else groups)
+            groups = places * blocks // len(moments)
+        if groups is None:
+            return cls(np.arange(len(copies)), np.maximum(copies, 1))
+        return cls(groups, np.ones(len(groups)))
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.numbers[rows], self.copies[rows])
 
     def count(self, weights: Array) -> int:
-        return int(np.count_nonzero(np.bincount(self.numbers, weights)))
+        return int(self._copies_of_units[np.bincount(self.numbers, weights) > 0].sum())
+
+    def sums(self, values: Array) -> Array:
+        """For each unit, scaled so that their squares add up to the variance of the total."""
+        return np.bincount(self.numbers, values / np.sqrt(self.copies))
+
+    @cached_property
+    def _copies_of_units(self) -> Array:
+        copies = np.ones(self.numbers.max() + 1)
+        copies[self.numbers] = self.copies
+        return copies
+
+    def mean(self, mean: Mean) -> Score:
+        """For a mean of either sign."""
+        if (count := self.count(mean.weights)) < 2:
+            return Score(mean.value)
+        margin = stdtrit(count - 1, UPPER_LEVEL) * np.sqrt(self._variance(mean.influence, count))
+        return Score(mean.value, float(mean.value - margin), float(mean.value + margin))
 
     def size(self, mean: Mean, power: float = 1.0, over: Mean | None = None) -> Score:
         """For `(mean / over) ** power`, on the scale of logarithms, since errors are skewed."""
@@ -108,14 +140,14 @@ class Units:
         spread = share * (1 - share)
         rows = spread / max(variance, 1e-300) if spread > 1e-12 else count
         if of_rows:
-            rows = min(rows, mean.weights.sum() ** 2 / (mean.weights @ mean.weights))
+            rows = min(rows, effective_rows(mean.weights, self.copies))
         pseudo = stdtrit(count - 1, UPPER_LEVEL) ** 2 / rows  # Pseudo-counts, per row.
         margin = np.sqrt(pseudo * spread + pseudo**2 / 4)
         low, high = (share + pseudo / 2 + np.array([-margin, margin])) / (1 + pseudo)
         return Score(share, float(np.clip(low, 0, share)), float(np.clip(high, share, 1)))
 
     def _variance(self, influence: Array, count: int) -> float:
-        return float(np.sum(np.square(np.bincount(self.numbers, influence))) * count / (count - 1))
+        return float(np.sum(np.square(self.sums(influence))) * count / (count - 1))
 
 
 @dataclass(frozen=True)
@@ -131,7 +163,7 @@ class PairedUnits(Units):
 
     def share(self, mean: Mean, *, of_rows: bool = True) -> Score:
         # As if half a row had gone each way (Agresti and Min, 2005).
-        least = 0.5 * float(mean.weights @ mean.weights / mean.weights.sum() ** 2) ** 2
+        least = 0.5 / effective_rows(mean.weights, self.copies) ** 2
         return _Traced(mean.value, influence=mean.influence, least=least)
 
     def difference(self, first: Score, second: Score, weights: Array) -> Score:

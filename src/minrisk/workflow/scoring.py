@@ -74,13 +74,15 @@ def evaluate_file(
     names = _columns_to_score(fitted.target.names, listed(target))
     fitted = replace(fitted, target=replace(fitted.target, names=names))
     given = {"sample_weight": weight, "exposure": exposure, "offset": offset}
-    numbers = {**fitted.roles, **{role: name for role, name in given.items() if name is not None}}
-    reader = TableReader(file, Options(**reading), Trained.of(fitted, numbers.values()))
+    numbers = {role: name or fitted.roles.get(role) for role, name in given.items()}
+    reader = TableReader(
+        file, Options(**reading), Trained.of(fitted, filter(None, numbers.values()))
+    )
     with Streamer(memory, scheduler) as streamer, about(file):
         rows = Labelled.of_file(streamer.table(file, reader), names)
         if fitted.spec.task == "regression":
             check_target(rows.y, "regression")
-        extras = fitted.with_remembered(rows.X, given, given)
+        extras = fitted.with_remembered(rows.X, given)
         if extras["sample_weight"] is None and (name := numbers.get("sample_weight")):
             warn(f"There is no column {name!r}, which weighted the fit, so all rows count alike.")
         extras |= {"positive": positive}

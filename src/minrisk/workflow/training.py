@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
@@ -13,6 +13,7 @@ from minrisk.encoding.truncation import TruncationWarning
 from minrisk.errors import counted, named
 from minrisk.evaluation import Evaluation, evaluate
 from minrisk.evaluation.choosing import Announcer, announcer, choose
+from minrisk.evaluation.skewness import loss_notice
 from minrisk.hypotheses import Hypothesis
 from minrisk.inspection.coefficients import table_of
 from minrisk.io.model_file import save
@@ -23,7 +24,7 @@ from minrisk.model import Model, as_model
 from minrisk.model.spec import Reporter
 from minrisk.model.summary import facts
 from minrisk.targets import Threshold
-from minrisk.warning import overheard, silenced
+from minrisk.warning import overheard, silenced, warn
 from minrisk.workflow.candidates import Candidate, candidates
 from minrisk.workflow.files import File, about, check_outputs
 from minrisk.workflow.streaming import Streamer
@@ -163,7 +164,7 @@ def fit_file(
     folds: int | None = None,
     test: File | None = None,
     group: str | None = None,
-    time: str | None = None,
+    time: str | Literal[False] | None = None,
     interval: float = 0.9,
     memory: float | str | None = None,
     scheduler: str | None = None,
@@ -210,7 +211,8 @@ def fit_file(
     test : str or path, optional
         Score on this table instead, which is never trained on.
     group, time : str, optional
-        A column by which whole groups, or the latest rows, are held out.
+        A column by which whole groups, or the latest rows, are held out. The model remembers it.
+        Rows whose errors persist along a date take that as their time, unless `time` is False.
     interval : float, default=0.9
         The coverage of the prediction intervals to measure. 0 gives a model without any.
     memory : str or int, optional
@@ -261,12 +263,12 @@ def fit_file(
         check_suffix(paths[table])
     if (report or predictions) and not (holdout or folds or test):
         raise ValueError("A report and predictions need rows to score on, and holdout is 0.")
-    if group is not None and time is not None:
+    if group is not None and time:
         raise ValueError("Hold out whole groups or the latest rows, not both.")
 
     with Streamer(memory, scheduler) as own, about(file := Path(file)), overheard() as notes:
         streamer = own if own.is_needed(file) else None
-        if streamer and (refused := " and ".join(map(named, _given(time=time, **wanted)))):
+        if streamer and (refused := " and ".join(map(named, _given(time=time or None, **wanted)))):
             raise ValueError(
                 f"This table is streamed, and {refused} would need all its rows in memory. Leave "
                 f"that out, or raise {named('memory')}."
@@ -281,6 +283,8 @@ def fit_file(
             # Here the rows still have their places in the file.
             targets = data.rows.y.cast(pl.Float64).to_numpy()
             resolve_loss(loss, data.task).check_range(targets, data.rows.positions)
+        if data.task == "regression" and loss is None and not streamer:
+            _mention_a_better_loss(data)
         is_linear = bool(splines or interactions or coefficients)
         models = candidates(hypothesis, arguments, data, linear=is_linear)
         # Reading told of it for all rows, and each fit on some of them would give other counts.
@@ -295,6 +299,11 @@ def _as_estimator(model: Model) -> "Estimator":
     from minrisk.estimators import Classifier, Regressor  # slow to import
 
     return (Regressor if model.spec.task == Regressor.task else Classifier).from_model(model)
+
+
+def _mention_a_better_loss(data: TrainingFile) -> None:
+    if notice := loss_notice(data.rows.y.cast(pl.Float64).to_numpy()):
+        warn(notice)
 
 
 def _given(**arguments: Any) -> dict[str, Any]:
@@ -329,7 +338,7 @@ def _train(
             verbose=announce,
             **extras,
         )
-        scored = replace(as_model(result.model), conventions=conventions, roles=extras)
+        scored = replace(as_model(result.model), conventions=conventions)
         result = replace(result, model=models[result.chosen].with_model(scored))
         announce(f"Fitting {result.chosen} on {rows}")
         name, model = result.chosen, as_model(result.refit())
@@ -345,9 +354,7 @@ def _train(
     if model.is_pending:
         announce("Calibrating its intervals")
     spec = replace(model.spec, verbose=False)
-    model = replace(
-        model, spec=spec, calibration=model.intervals, conventions=conventions, roles=extras
-    )
+    model = replace(model, spec=spec, calibration=model.intervals, conventions=conventions)
     seconds = clock.perf_counter() - start
     say(f"Fitted {name} on {rows}: {model.result.status}, after {seconds:.1f} s.")
     return name, model, result

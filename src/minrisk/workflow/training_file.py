@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import polars as pl
 
@@ -18,6 +18,7 @@ from minrisk.errors import MissingTargetError, counted
 from minrisk.evaluation.choosing import Announcer
 from minrisk.evaluation.leakage import leakage_notices
 from minrisk.io.reading import Options, TableReader, Trained
+from minrisk.model.spec import declared_inputs
 from minrisk.threads import Team
 from minrisk.warning import warn
 from minrisk.workflow.labelled import Labelled, without
@@ -36,9 +37,14 @@ class Roles:
     columns: dict[str, list[str]]
     encoder: dict[str, Any]
     group: str | None
-    time: str | None
+    time: str | Literal[False] | None
     # The columns that hold the "sample_weight", "exposure" or "offset".
     extras: dict[str, str]
+
+    @property
+    def declared_inputs(self) -> list[str]:
+        roles: Any = {role: self.columns[role] for role in ("nominal", "real", "text", "splines")}
+        return declared_inputs(EncoderOptions(**roles, **self.encoder))
 
     def for_reading(self) -> dict[str, Any]:
         """A dropped column is left as text, so that nothing in it can stop the reading."""
@@ -92,8 +98,9 @@ class TrainingFile:
         y, names = rows.y, rows.y.columns
         extras = {k: _name_of(name, rows) for k, name in roles.extras.items()}
         roles, others = replace(roles, extras=extras), [*extras.values()]
-        others += [rows.X.columns[j] for j in find_columns(roles.group, rows.X.columns)]
-        find_columns(roles.time, rows.X.columns)
+        groups = [rows.X.columns[j] for j in find_columns(roles.group, rows.X.columns)]
+        others += [name for name in groups if by_name(roles.declared_inputs)(name) < 0]
+        find_columns(roles.time or None, rows.X.columns)
         stated = roles.for_encoding(table.columns, names, others)
         if is_sparse and any(stated.values()):
             raise ValueError("Sparse rows are used as they are: their columns take no roles.")
@@ -120,13 +127,14 @@ class TrainingFile:
 
     def dataset(self, seed: int = 0) -> Dataset:
         named: dict[str, Any] = {"groups": self.roles.group, "time": self.roles.time}
-        data = Dataset.of(*self.rows.pair, seed=seed, **named | self.roles.extras)
+        inputs = declared_inputs(EncoderOptions(**self.encoder_roles or {}))
+        data = Dataset.of(*self.rows.pair, seed=seed, inputs=inputs, **named | self.roles.extras)
         return replace(data, size=self.survey.rows)
 
     def with_test(self, file: Path, reading: dict[str, Any], streamer: Streamer | None) -> Self:
         """Before any fit, so that a fault in it costs no time."""
         options: dict[str, Any] = reading | {"drop_rows": (), "keep_rows": ()}
-        for j in find_columns(time := self.roles.time, self.rows.X.columns):
+        for j in find_columns(time := self.roles.time or None, self.rows.X.columns):
             options["real" if self.rows.X.dtypes[j].is_numeric() else "date"] = [time]
         reader = TableReader(file, Options(**options), self.trained)
         with _without_advice_on_rows():

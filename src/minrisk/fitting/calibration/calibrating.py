@@ -8,36 +8,30 @@ import numpy as np
 from scipy import sparse
 
 from minrisk import blas
-from minrisk.arrays import Array, Matrix
+from minrisk.arrays import Array
 from minrisk.data import Dataset, Part
-from minrisk.design.rows import Rows
-from minrisk.encoding import Table
-from minrisk.encoding.matrix import read_as_trained
-from minrisk.encoding.surprises import Surprises
+from minrisk.data.dates import dates_of, with_time
+from minrisk.data.sampling import INDEX
 from minrisk.fitting.calibration.cross_validation import ENOUGH, CrossValidation, Fitter, Unseen
 from minrisk.fitting.calibration.intervals import MOST_ROWS, conformal_intervals
 from minrisk.fitting.calibration.threshold import find_cutoff
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
-from minrisk.fitting.tuning.folds import (
-    FEWEST_ROWS,
-    LaterRows,
-    OutOfFold,
-    count_units,
-    goes_forward,
-)
+from minrisk.fitting.tuning.folds import FEWEST_ROWS, FOLDS, OutOfFold, count_units, goes_forward
 from minrisk.model import Model
 from minrisk.model.deferred import Deferred
 from minrisk.model.intervals import Intervals, Later
 from minrisk.targets import Classes, Quantities
-from minrisk.threads import Team, teamwork
-from minrisk.warning import silenced, warn
+from minrisk.threads import Team
+from minrisk.warning import silenced
 
+Work = Callable[[], Intervals]
 # Of a wide table, fewer rows are copied.
 COPIED_CELLS = 2**22
-# A series has at least this many dates, and at most this many of its last rows are back-tested.
-FEWEST_DATES, MOST_IN_A_SERIES = 40, 200_000
-SEED = np.random.SeedSequence(0)
+# A linear model gains next to nothing from more rows than this for each of its weights.
+ROWS_PER_WEIGHT = 50
+# A back-test takes this many dates or more.
+FEWEST_DATES = 8
 
 
 def calibrated(model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter | None) -> Model:
@@ -49,11 +43,10 @@ def calibrated(model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter 
         return replace(model, target=replace(target, cutoff=cutoff))
     # A streamed fit cannot wait, since its rows are gone afterwards.
     wanted = wanted is True or (wanted and not task.data.is_streamed)
-    if not (target.has_intervals and wanted and fit and setup.problem.rows.count >= FEWEST_ROWS):
+    if not (target.has_intervals and wanted and fit and _has_rows_to_spare(setup)):
         return model
-    work = _work(model, setup, tuned, fit)
-    if series := _as_a_series(model, task, fit):
-        work = partial(_also_for_later_rows, work, model, *series)
+    unseen = _of_tuning(model, task, tuned) if tuned else None
+    work = _work(model, task, fit, unseen)
     is_now = model.spec.intervals is True
     return replace(model, calibration=work() if is_now else Deferred(work, "intervals"))
 
@@ -66,90 +59,105 @@ def with_intervals(model: Model, unseen: Unseen) -> Model:
 
 def with_intervals_from_folds(model: Model, unseen: Unseen, task: Task, fit: Fitter) -> Model:
     """For errors that the model's own validation on the task has already given."""
-    in_time = goes_forward(model.spec.cv, task.coded, task.part.X)
-    work = partial(_conformal, model, _sampled(unseen.part, unseen.scores), in_time=in_time)
-    if series := _as_a_series(model, task, fit):
-        work = partial(_also_for_later_rows, work, model, *series)
-    return replace(model, calibration=Deferred(work, "intervals") if series else work())
+
+    work = _work(model, task, fit, _sampled(unseen.part, unseen.scores))
+    return replace(model, calibration=Deferred(work, "intervals"))
 
 
-def _work(
-    model: Model, setup: Setup, tuned: OutOfFold | None, fit: Fitter
-) -> Callable[[], Intervals]:
+def _has_rows_to_spare(setup: Setup) -> bool:
     task = setup.task
+    rows = task.total_weight if task.survey.sampling.is_tabulated else setup.problem.rows.count
+    return rows >= FEWEST_ROWS
+
+
+def _of_tuning(model: Model, task: Task, tuned: OutOfFold) -> Unseen | None:
+    """Tuning's scores serve if there are as many as further fits would give."""
     if task.data.is_streamed:
-        return lambda: _conformal(model, CrossValidation.of(model, task, fit).run(), in_time=False)
-    if tuned:
-        rows = np.flatnonzero(task.coded.counted)[tuned.rows]
-        # Tuning's scores serve if there are as many as further fits would give.
-        wanted = min(ENOUGH, count_units(task.coded)) if model.spec.cv is None else 1
-        if count_units(task.coded.take(rows)) >= wanted:
-            in_time = goes_forward(model.spec.cv, task.coded, task.part.X)
-            unseen = _sampled(task.part, tuned.scores, rows)
-            return partial(_conformal, model, unseen, in_time=in_time)
-    task = replace(task, data=Dataset.in_memory(task.part.detached()))
-    folds = CrossValidation.of(model, task, fit)
-    return partial(_by_further_fits, model, folds, setup.matrix_of, _checksum(setup.problem.rows))
-
-
-def _as_a_series(model: Model, task: Task, fit: Fitter) -> tuple[int, CrossValidation] | None:
-    """If the rows are sorted by a date that the model uses: that column, and folds by it."""
-    encoding, part = model.encoding, task.data.whole
-    if part is None or model.spec.has_own_splits or part.groups is not None:
         return None
-    for j in (j for j in encoding.of_kinds("date") if model.support[j]):
-        days = read_as_trained(part.table, encoding.column(j), j, Surprises())
-        way = 1 if days[-1] > days[0] else -1
-        rows = np.flatnonzero(task.coded.counted)[::way][-MOST_IN_A_SERIES:]
-        if (np.diff(days[rows]) >= 0).all() and len(np.unique(days[rows])) >= FEWEST_DATES:
-            ordered = Task.under(task.target, Dataset.in_memory(part.take(rows)), Team())
-            folds = CrossValidation.of(model, ordered, fit)
-            return j, replace(folds, cv=LaterRows.by(days[rows]))
-    return None
+    rows = np.flatnonzero(task.coded.counted)[tuned.rows]
+    takes_every_row = model.spec.cv is None and task.coded.time is None
+    wanted = min(ENOUGH, count_units(task.coded)) if takes_every_row else 1
+    is_enough = count_units(task.coded.take(rows)) >= wanted
+    return _sampled(task.part, tuned.scores, rows) if is_enough else None
 
 
-def _also_for_later_rows(
-    work: Callable[[], Intervals], model: Model, date: int, folds: CrossValidation
-) -> Intervals:
-    """Folds at random know each row's neighbours in time, and a forecast does not."""
-    intervals, column = work(), model.encoding.column(date)
+def _work(model: Model, task: Task, fit: Fitter, unseen: Unseen | None) -> Work:
+    """`unseen` has any errors that are at hand from the task's own folds."""
+    if task.data.is_streamed:
+        return partial(_by_folds, model, CrossValidation.of(model, task, fit))
+    in_time, part = goes_forward(model.spec.cv, task.coded, task.part.X), task.part
+    if unseen:
+        own: Work = partial(_conformal, model, unseen, in_time=in_time)
+    else:
+        own = _by_further_fits(model, task, part, fit)
+    if (date := _date_to_forecast_by(model, part)) is None:
+        return own
+    # Folds at random know each row's neighbours in time, and a forecast does not.
+    if in_time:
+        other = replace(part, time=None, sampling=replace(part.sampling, time="independent"))
+    else:
+        other = replace(with_time(part, *date), groups=None)
+    among, after = own, _by_further_fits(model, task, other, fit)
+    return partial(_with_later, model, date[0], *((after, among) if in_time else (among, after)))
+
+
+def _date_to_forecast_by(model: Model, part: Part) -> tuple[int, Array] | None:
+    """The input that tells later rows from the others, and its days. With a time, all are later."""
+    if model.spec.has_own_splits or part.sampling.time == "stated":
+        return None
+    dates = {
+        j: days
+        for j, days in dates_of(part, model.encoding).items()
+        if j != INDEX and model.support[j] and len(np.unique(days)) >= FEWEST_DATES
+        if part.sampling.series in (None, j)
+    }
+    return max(dates.items(), key=lambda pair: pair[1].max(), default=None)
+
+
+def _with_later(model: Model, date: int, among: Work, after: Work) -> Intervals:
+    intervals, column = among(), model.encoding.column(date)
     place = int(np.argmax(model.encoding.features.sources == date))
-    last = (
-        column.high if model.hypothesis.is_linear else (column.high - column.center) / column.scale
-    )
+    center, scale = (0.0, 1.0) if model.hypothesis.is_linear else (column.center, column.scale)
     try:
-        unseen = folds.run()
-    except (ArithmeticError, ValueError) as error:
-        warn(f"The intervals may be too narrow for later rows, since a back-test failed. {error}")
-        return intervals
-    later = _conformal(model, _sampled(unseen.part, unseen.scores), in_time=True)
-    return replace(intervals, later=Later(place, last, later))
+        later = after()
+    except (ArithmeticError, ValueError):
+        later = None
+    last, span = (column.high - center) / scale, (column.high - column.low) / scale
+    return replace(intervals, later=Later(place, last, later, span / (2 * FOLDS)))
 
 
-def _by_further_fits(
-    model: Model, folds: CrossValidation, matrix_of: Callable[[Table], Matrix], checksum: Array
-) -> Intervals:
-    """The folds refer to the user's X, which may have been overwritten since."""
-    with silenced(), teamwork(model.spec.n_jobs) as team:
-        try:
-            now = _checksum(folds.task.rows(matrix_of, team))
-        except ValueError:
-            now = np.array(np.nan)
-    if not np.allclose(now, checksum, rtol=1e-9, atol=0):
-        raise ValueError(
-            "X has been changed in place since the fit. Fit with intervals=True, or call "
-            "calibrate with rows that the model has not seen."
-        )
-    unseen, in_time = folds.run(), goes_forward(folds.cv, folds.task.coded, folds.task.part.X)
+def _by_further_fits(model: Model, task: Task, part: Part, fit: Fitter) -> Work:
+    """On a copy of the rows, since the user's may be overwritten before the work is done."""
+    rows, wanted = np.arange(part.count), _most_rows(part)
+    wanted = max(wanted, ROWS_PER_WEIGHT * len(model.encoding.features.sources))
+    if model.hypothesis.is_linear and wanted < part.count and not model.spec.has_own_splits:
+        rows = np.flatnonzero(task.coded.counted)
+        rows = rows[_spread(len(rows), wanted)]
+    copied = task.on(Dataset.in_memory(part.take(rows)))
+    return partial(_by_folds, model, CrossValidation.of(model, copied, fit))
+
+
+def _by_folds(model: Model, folds: CrossValidation) -> Intervals:
+    unseen, task = folds.run(), folds.task
+    in_time = not task.data.is_streamed and goes_forward(folds.cv, task.coded, task.part.X)
     return _conformal(model, _sampled(unseen.part, unseen.scores), in_time=in_time)
 
 
 def _sampled(part: Part, scores: Array, rows: Array | None = None) -> Unseen:
     """A copy of at most as many of the scored rows as the intervals need."""
     rows = np.arange(part.count) if rows is None else rows
-    most = int(np.clip(COPIED_CELLS // part.table.shape[1], ENOUGH, MOST_ROWS))
-    kept = np.sort(np.random.default_rng(0).permutation(len(rows))[:most])
+    kept = _spread(len(rows), _most_rows(part))
     return Unseen(part.take(rows[kept]), scores[kept])
+
+
+def _most_rows(part: Part) -> int:
+    return int(np.clip(COPIED_CELLS // part.table.shape[1], ENOUGH, MOST_ROWS))
+
+
+def _spread(count: int, most: int) -> Array:
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 def _conformal(model: Model, unseen: Unseen, *, in_time: bool) -> Intervals:
@@ -173,9 +181,3 @@ def _conformal(model: Model, unseen: Unseen, *, in_time: bool) -> Intervals:
     # This may run after the fit, and must round as it would within it.
     with blas.single_threaded():
         return conformal_intervals(coded, X, predictions, model.loss, in_time=in_time)
-
-
-def _checksum(rows: Rows) -> Array:
-    """A random sum of each encoded column, in which every cell has a part."""
-    factors = np.random.default_rng(SEED).uniform(-1, 1, rows.count) / rows.normalised_weights
-    return rows.gather(factors[:, None])[:-1]

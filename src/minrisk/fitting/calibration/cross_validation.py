@@ -15,7 +15,6 @@ from minrisk.fitting import pieces
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import (
     FOLDS,
-    LaterRows,
     OutOfFold,
     assign_folds,
     count_units,
@@ -74,11 +73,15 @@ class CrossValidation:
 
     def run(self, enough: float = ENOUGH) -> Unseen:
         """Hold out `enough` rows or groups, or all if there are fewer."""
+        data = self.task.data
+        data = data.for_folds() if self.cv is None or isinstance(self.cv, Integral) else data
         with silenced():
-            return (self._on_a_stream if self.task.data.is_streamed else self._in_folds)(enough)
+            if data.is_streamed:
+                return self._on_a_stream(data, enough)
+            return replace(self, task=self.task.on(data))._in_folds(enough)
 
-    def _on_a_stream(self, enough: float) -> Unseen:
-        data, count = self.task.data, self.task.survey.count
+    def _on_a_stream(self, data: Dataset, enough: float) -> Unseen:
+        count = self.task.survey.count if data is self.task.data else data.count()
         share = STREAMED_SHARE if data.has_groups else min(STREAMED_SHARE, enough / count)
         held_out, training = set_aside(data, share, fewest_groups=2)
         if (part := held_out.thinned(enough / (share * count)).fetched()) is None:
@@ -88,12 +91,16 @@ class CrossValidation:
     def _in_folds(self, enough: float) -> Unseen:
         if not (splits := self.splits(enough)):
             raise ValueError("No split has both rows to learn from and rows to hold out.")
-        in_order = all(training.max() < held_out.min() for training, held_out in splits)
-        spec = replace(self.spec, cv=LaterRows() if in_order else None)
-        data, part = self.task.data, self.task.part
+        part = self.task.part
+        if part.time is None and all(known.max() < held_out.min() for known, held_out in splits):
+            # Each fit validates on later rows too.
+            part = replace(
+                part, time=np.arange(part.count), sampling=replace(part.sampling, time="stated")
+            )
+        data = Dataset.in_memory(part)
         numbers, folds = np.flatnonzero(self.task.coded.counted), []
         for training, held_out in splits:
-            model = self.fit(spec, data.take(numbers[training]))
+            model = self.fit(self.spec, data.take(numbers[training]))
             scores = model.scores(part.take(numbers[held_out]).X)
             folds.append(OutOfFold(numbers[held_out], scores + self.origin - model.target.origin))
         pooled = OutOfFold.pooled(folds)
@@ -103,7 +110,7 @@ class CrossValidation:
     def splits(self, enough: float = ENOUGH) -> list[Split]:
         """Numbered among the rows that count."""
         coded = self.task.coded
-        if self.cv is None:
+        if self.cv is None and coded.time is None:
             units = count_units(coded)
             number = min(max(self.folds, int(units // enough)), MOST_FOLDS, max(units, 2))
             folds = assign_folds(coded, number, 0)

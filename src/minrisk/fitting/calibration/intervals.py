@@ -1,5 +1,7 @@
 """Sets prediction intervals from the errors on rows that a fit did not see."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit, ndtri, stdtrit
 
@@ -9,13 +11,18 @@ from minrisk.fitting.tuning.folds import FOLDS, assign_folds, count_units
 from minrisk.losses import Loss
 from minrisk.model.intervals import Intervals, Noise
 from minrisk.targets import Coded
-from minrisk.targets.uncertainty import MOST_BLOCKS
+from minrisk.targets.uncertainty import MOST_BLOCKS, effective_rows
 
 # The quantiles that are kept: closest in the tails, and as many for any number of rows.
 LEVELS = expit(np.linspace(-10, 10, 201))
 MOST_ROWS = 20_000
 # In a series, what made errors large in a few past windows seldom does so in the next.
 FEWEST_FOR_NOISE = 500
+# Predictions go with their targets if their correlation is this many standard errors.
+CLEAR = 3.0
+# Targets have a floor if this share of their widest bounds would be negative. From so many rows on,
+# it is the least that was seen.
+NEAR_ZERO, FEWEST_FOR_A_FLOOR = 0.02, 200
 
 
 def conformal_intervals(
@@ -29,11 +36,56 @@ def conformal_intervals(
     if not np.isfinite(errors).all():
         raise ValueError("Some held-out predictions overflow, so their errors have no size.")
     calibrate = _calibrate_in_time if in_time else _calibrate
-    pairs = [calibrate(coded, X, *target) for target in zip(predictions.T, errors.T, strict=True)]
+    pairs = [
+        calibrate(coded, X, _if_informative(own, y, coded), own_errors)
+        for own, y, own_errors in zip(predictions.T, coded.y.T, errors.T, strict=True)
+    ]
     noises, quantiles = zip(*pairs, strict=True)
     whole = loss.of_counts and not (coded.y % 1).any()
     groups = None if coded.groups is None else count_units(coded)
-    return Intervals(list(noises), LEVELS, np.array(quantiles), len(errors), whole, groups)
+    found = Intervals(list(noises), LEVELS, np.array(quantiles), len(errors), whole, groups)
+    growth = _growth(errors) if in_time else 0.0
+    floor = _floor(coded.y, found, X, predictions, loss, in_time=in_time)
+    return replace(found, floor=floor, growth=growth)
+
+
+def _if_informative(predictions: Array, y: Array, coded: Coded) -> Array:
+    """Or else a constant, which the noise cannot follow.
+
+    A fit that has learnt little predicts about the mean of the other rows. That mirrors the row's
+    own error, and would seem to foretell its size.
+    """
+    ranks = [_centred_ranks(values) for values in (predictions, y)]
+    products = ranks[0] * ranks[1]
+    sums = products if coded.groups is None else np.bincount(coded.groups, products)
+    spread = np.linalg.norm(
+        sums - products.mean() * (1 if coded.groups is None else np.bincount(coded.groups))
+    )
+    return predictions if products.sum() > CLEAR * spread else np.zeros(len(y))
+
+
+def _floor(
+    y: Array, found: Intervals, X: Matrix, predictions: Array, loss: Loss, *, in_time: bool
+) -> float | None:
+    """For targets that are never negative, though their errors are large enough to make them so."""
+    if y.min() < 0 or loss.prediction_range[0] >= 0:
+        return None
+    widest = 1 - 2 / (min(len(y), 100) + 1)
+    lower = found.bounds(X, predictions, widest, loss)[0]
+    if np.mean(lower < 0) < NEAR_ZERO:
+        return None
+    if in_time or len(y) < FEWEST_FOR_A_FLOOR:
+        return 0.0
+    # Between the two least, so that it is no single row's value.
+    return float(np.sort(y, axis=None)[:2].mean())
+
+
+def _growth(errors: Array) -> float:
+    """From 0 if errors are forgotten within a window, to 1/2 if they add up as in a random walk."""
+    windows = np.arange(len(errors)) * FOLDS // len(errors)
+    means = np.array([errors[windows == k].mean(axis=0) for k in np.unique(windows)])
+    shares = np.square(means).mean(axis=0) / np.maximum(np.square(errors).mean(axis=0), 1e-300)
+    return float(min(shares.max(), 0.5))
 
 
 def _calibrate(coded: Coded, X: Matrix, predictions: Array, errors: Array) -> tuple[Noise, Array]:
@@ -49,9 +101,19 @@ def _calibrate(coded: Coded, X: Matrix, predictions: Array, errors: Array) -> tu
     for fold in np.unique(folds):
         held = np.flatnonzero(folds == fold)
         ratios[held] = errors[held] / noise_of(folds != fold)(X[held], predictions[held])
-    # Rows of one group that err alike tell no more than a few independent ones would.
-    count = len(ratios) / max(_design_effect(ratios, groups), _design_effect(abs(ratios), groups))
-    return noise, _quantiles(LEVELS, ratios, coded.weights, count)
+    quantiles = _quantiles(LEVELS, ratios, coded.weights, effective_rows(coded.weights))
+    # Rows of one group that err alike tell no more of the spread than a few independent ones would.
+    effect = max(_design_effect(ratios, groups), _design_effect(abs(ratios), groups))
+    if effect == 1:
+        return noise, quantiles
+    median, worth = np.median(quantiles), len(ratios) / (effect - 1)
+    return noise, median + (quantiles - median) * _widening(np.abs(2 * LEVELS - 1), worth)
+
+
+def _widening(coverages: Array, worth: float) -> Array:
+    """That of Student's prediction interval over the normal one, for so many independent errors."""
+    levels = np.maximum((1 + coverages) / 2, 0.51)
+    return np.asarray(stdtrit(max(worth - 1, 3), levels) / ndtri(levels) * np.sqrt(1 + 1 / worth))
 
 
 def _calibrate_in_time(
@@ -81,9 +143,7 @@ def _calibrate_in_time(
         _quantiles(coverages, ratios[latest], weights[latest], latest.sum()),
     )
     worth = count / max(_design_effect(errors, blocks), _design_effect(ratios, blocks))
-    levels = np.maximum((1 + coverages) / 2, 0.51)
-    widening = stdtrit(max(worth - 1, 3), levels) / ndtri(levels) * np.sqrt(1 + 1 / worth)
-    return noise, np.sign(LEVELS - 0.5) * reach * widening
+    return noise, np.sign(LEVELS - 0.5) * reach * _widening(coverages, worth)
 
 
 def _quantiles(levels: Array, values: Array, weights: Array, count: float) -> Array:
@@ -99,7 +159,10 @@ def _design_effect(values: Array, groups: Array | None) -> float:
     """How many rows it takes to tell as much as one independent row does (Kish, 1965)."""
     if groups is None or not np.ptp(values):
         return 1.0
-    from scipy.stats import rankdata  # slow to import
-
-    ranks = rankdata(values) - (len(values) + 1) / 2
+    ranks = _centred_ranks(values)
     return max(1.0, float(np.sum(np.square(np.bincount(groups, ranks))) / (ranks @ ranks)))
+
+
+def _centred_ranks(values: Array) -> Array:
+    _, places, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(ties) - ties / 2)[places] - len(values) / 2)

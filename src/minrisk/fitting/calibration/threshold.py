@@ -13,7 +13,7 @@ from minrisk.model import Model
 from minrisk.targets import Classes, Cutoff
 from minrisk.targets.class_labels import match_labels
 from minrisk.targets.threshold import COMMON_SHARE
-from minrisk.warning import silenced, warn
+from minrisk.warning import silenced
 
 ENOUGH_ROWS, ENOUGH_FALSE_POSITIVES = 20_000, 400
 # The best cut on held-out rows replaces the one that theory gives if it gains this many errors.
@@ -42,11 +42,10 @@ def find_cutoff(model: Model, target: Classes, task: Task, folds: CrossValidatio
     places = match_labels(task.survey.labels, target.labels)[[positive, 1 - positive]]
     plain, weighted = task.survey.totals[places], target.weights_of_labels(task.survey)[places]
     if threshold.positive is None and (share := plain[0] / plain.sum()) > COMMON_SHARE:
-        other, own = target.labels.tolist()
-        warn(
-            f"The threshold's {'rate takes' if rate else 'costs take'} {own!r} as the positive "
-            f"class, and {share:.0%} of the rows are of it. So a false negative is a {own!r} row "
-            f"that is taken for {other!r}. If you are looking for {other!r}, give "
+        own, other = target.labels[[positive, 1 - positive]].tolist()
+        raise ValueError(
+            f"The threshold's {'rate' if rate else 'costs'} would take {own!r} as the positive "
+            f"class, and {share:.0%} of the rows are of it. If you are looking for {other!r}, give "
             f"{option('positive', other)}, and otherwise {option('positive', own)}."
         )
     enough = ENOUGH_FALSE_POSITIVES / (rate or 1) * plain.sum() / plain[1]

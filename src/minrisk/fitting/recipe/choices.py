@@ -133,7 +133,7 @@ def _network(
     ordered = encoding.find([column for piece in stated for column in piece.ordered_columns])
     if takes_a_trend(task.target, stated):
         # Rows that are related must be held out together, or the trend would learn them by heart.
-        related = (task.data.has_groups or spec.has_own_splits) and not task.data.is_streamed
+        related = task.data.whole and (spec.has_own_splits or not task.coded.are_exchangeable)
         splits = member_splits(spec.cv, task.coded, TREND_FOLDS, 0, task.part.X) if related else []
         trend = fit_trend(sample, features.is_real, task.target.loss, splits)
     if trend:

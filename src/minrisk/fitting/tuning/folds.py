@@ -12,7 +12,7 @@ from minrisk.arrays import Array
 from minrisk.errors import counted
 from minrisk.problem import Split
 from minrisk.targets import Coded
-from minrisk.warning import in_turn, warn
+from minrisk.warning import in_turn
 
 FOLDS = 5
 # By default, no further fold is used once this many rows have been held out.
@@ -38,33 +38,16 @@ class OutOfFold:
         return cls(rows, np.vstack([fold.scores for fold in known])[firsts])
 
 
-@dataclass(frozen=True, repr=False)
-class LaterRows:
-    """A splitter for rows in time order: each tenth of the later half, after the rows before it."""
+def forward_splits(time: Array, number: int = FOLDS) -> list[Split]:
+    """For rows in time order: each of so many windows of the later half, after the rows before it.
 
-    # Where the parts start, if not evenly.
-    starts: tuple[int, ...] = ()
-
-    @classmethod
-    def by(cls, time: Array) -> "LaterRows":
-        """Keeps the rows of each moment together, unless all are of one."""
-        starts = np.unique(np.searchsorted(time, time[_tenths(len(time))]))
-        later = np.searchsorted(time, time[:1], "right")
-        return cls(tuple((starts[starts > 0].tolist()) or later[later < len(time)].tolist()))
-
-    def split(self, X: Any, y: Any, groups: Any = None) -> Iterator[Split]:
-        edges = [*(self.starts or _tenths(len(y))), len(y)]
-        return ((np.arange(start), np.arange(start, stop)) for start, stop in pairwise(edges))
-
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        return len(self.starts) or FOLDS
-
-    def __repr__(self) -> str:
-        return "LaterRows()"
-
-
-def _tenths(count: int) -> Array:
-    return np.linspace(count // 2, count, FOLDS, endpoint=False).astype(np.int64)
+    The rows of each moment stay together, unless all are of one.
+    """
+    even = np.linspace(len(time) // 2, len(time), number, endpoint=False).astype(np.int64)
+    starts, second = np.searchsorted(time, time[even]), np.searchsorted(time, time[:1], "right")
+    choices = starts[starts > 0], second[second < len(time)], even[even > 0]
+    edges = [*np.unique(next(filter(len, choices), even)), len(time)]
+    return [(np.arange(start), np.arange(start, stop)) for start, stop in pairwise(edges) if start]
 
 
 def count_units(coded: Coded) -> int:
@@ -79,6 +62,8 @@ def make_splits(cv: Any, coded: Coded, seed: int, X: Any, *, every: bool = False
     Of many rows, only some default folds are used, unless `every` one is asked for.
     """
     if cv is None or isinstance(cv, Integral):
+        if coded.time is not None:
+            return forward_splits(coded.time[coded.counted], FOLDS if cv is None else int(cv))
         folds = assign_folds(coded, None if cv is None else int(cv), seed)
         splits = [
             (np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)
@@ -93,8 +78,8 @@ def make_splits(cv: Any, coded: Coded, seed: int, X: Any, *, every: bool = False
 @in_turn
 def goes_forward(cv: Any, coded: Coded, X: Any) -> bool:
     """Whether several splits each hold out rows that come after all those it learns from."""
-    if cv is None or isinstance(cv, Integral | LaterRows):
-        return isinstance(cv, LaterRows)
+    if cv is None or isinstance(cv, Integral):
+        return coded.time is not None
     count = 0
     for training, held_out in _each_stated(cv, coded, X):
         if len(training) and len(held_out):
@@ -125,20 +110,27 @@ def _stated_splits(cv: Any, coded: Coded, X: Any) -> list[Split]:
         raise ValueError("cv has no splits. If it was a generator, it has been used up before.")
     if not (splits := [split for split in splits if all(map(len, split))]):
         raise ValueError("cv has no split with rows to learn from and rows to hold out.")
-    _mention_leaks(splits, None if coded.groups is None else coded.groups[coded.counted])
+    _refuse_leaks(splits, None if coded.groups is None else coded.groups[coded.counted])
     return splits
 
 
-def _mention_leaks(splits: list[Split], groups: Array | None) -> None:
+def _refuse_leaks(splits: list[Split], groups: Array | None) -> None:
+    """A group may come back later, since a forecast is for the groups that it knows."""
     for training, held_out in splits:
-        units = (training, held_out) if groups is None else (groups[training], groups[held_out])
+        by_rows = groups is None or training.max() < held_out.min()
+        units = (
+            (training, held_out)
+            if by_rows or groups is None
+            else (groups[training], groups[held_out])
+        )
         if shared := len(np.intersect1d(*units)):
-            warn(
-                f"A split of cv has {counted(shared, 'row' if groups is None else 'group')} on "
-                "both sides, so validation flatters the model: it will be regularized too little, "
-                "and its intervals will be too narrow."
+            remedy = (
+                "splits that keep them apart" if by_rows else "a number of folds or GroupKFold()"
             )
-            return
+            raise ValueError(
+                f"A split of cv has {counted(shared, 'row' if by_rows else 'group')} on both "
+                f"sides, so validation would flatter the model. Give {remedy} as cv."
+            )
 
 
 def member_splits(cv: Any, coded: Coded, members: int, seed: int, X: Any) -> list[Split]:
@@ -147,10 +139,10 @@ def member_splits(cv: Any, coded: Coded, members: int, seed: int, X: Any) -> lis
     Of a splitter's, the last are taken: in time order they have the most rows to learn from.
     """
     count = int(coded.counted.sum())
-    if cv is not None:
-        splits = make_splits(cv, coded, seed, X)[-members:]
-    elif count < FEWEST_ROWS:
+    if cv is None and count < FEWEST_ROWS:
         return []
+    if cv is not None or coded.time is not None:
+        splits = make_splits(cv, coded, seed, X)[-members:]
     else:
         wanted = max(members, FOLDS, members * count / max(STOPPING_ROWS, STOPPING_SHARE * count))
         folds = assign_folds(coded, max(2, min(count_units(coded), round(wanted))), seed)
@@ -179,6 +171,8 @@ def assign_folds(coded: Coded, wanted: int | None, seed: int) -> Array:
         noun = "rows" if coded.groups is None else "groups"
         raise ValueError(f"Validation needs {wanted or 2} {noun} or more, but there are {units}.")
     folds, number = np.empty(count, dtype=np.int64), wanted or min(FOLDS, units)
+    if coded.groups is None and coded.blocks is not None:
+        return np.asarray(np.unique(coded.blocks[used], return_inverse=True)[1] % number)
     if coded.groups is not None:
         from sklearn.model_selection import GroupKFold  # slow to import
 

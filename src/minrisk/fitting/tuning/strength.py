@@ -35,6 +35,8 @@ CONSTANT = ", and the model is nearly a constant"
 ENOUGH_FOR_NETWORKS = 500
 # Of streamed rows: the size of the sample, and by default the share of it that is held out.
 SAMPLE_ENTRIES, HELD_OUT_SHARE = 2**22, 0.25
+# With fewer rows for each column, a sample could not show effects that all rows do.
+ROWS_PER_COLUMN = 50
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def _on_all_rows(
     span = strength_range(problem, shape) if setup.is_linear else _range_for_a_network(problem)
     if setup.is_exact and is_wide(problem) and not problem.rows.design.is_sparse:
         problem = RowSpace(problem).reduced
-    by_rows = cv is None and not setup.task.data.has_groups and problem.rows.count > 2
+    by_rows = cv is None and setup.task.coded.are_exchangeable and problem.rows.count > 2
     ridge = setup.is_exact and problem.loss.quadratic and problem.is_ridge
     # One factorization cannot resolve columns whose units lie too far apart.
     if (
@@ -135,7 +137,9 @@ def _on_a_sample(
             "A streamed fit tunes a strength only with an exact solver. Give the regularizer a "
             "number, or allow more memory."
         )
-    sample = rows.thinned(max(SAMPLE_ENTRIES // (rows.columns + rows.outputs), rows.columns))
+    sample = rows.thinned(
+        max(SAMPLE_ENTRIES // (rows.columns + rows.outputs), ROWS_PER_COLUMN * rows.columns)
+    )
     problem, cv = replace(whole, rows=sample), setup.spec.cv or FOLDS * one_error
     edges = np.linspace(0, 1, cv + 1) if cv else [0, HELD_OUT_SHARE]
     sides = (sample.parted(*pair) for pair in pairwise(edges))

@@ -1,0 +1,133 @@
+"""Standard errors that hold whatever the noise is like (White, 1980), and when they are called for.
+
+The covariance is `H⁻¹ M H⁻¹`, for the Hessian `H` and the sum `M` of the outer products of the
+gradients of independent units: rows, groups, or blocks of time.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtri, stdtridf, stdtrit
+
+from minrisk.arrays import Array, as_dense
+from minrisk.design.rows import Chunk, Rows
+from minrisk.fitting.series import persistent_share
+from minrisk.fitting.task import Task
+from minrisk.inspection.jackknife import Jackknife, Precision
+from minrisk.solvers.convex.hessian import gram
+
+# A series is cut into so many blocks, if errors this alike in time are this unlikely by chance.
+BLOCKS, PERSISTENT, UNLIKELY = 8, 0.01, 0.05
+# Classical errors give way if some term's robust variance is significantly beyond these multiples.
+LEAST_RATIO, MOST_RATIO, FALSE_ALARM = 0.8, 1.1, 0.02
+# On few rows little is significant. There a term gives way alone, from this multiple and units on.
+DOUBTFUL_RATIO, FEWEST_UNITS = 1.3, 4
+# A direction with less of the mean curvature than this has none.
+FLAT = 1e-7
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """Of `rows` with these `slopes`, by their scores and then by any gaps between cut points."""
+
+    task: Task
+    rows: Rows
+    basis: Array
+    slopes: Array
+    # Each row's, by its scores, on average.
+    curvatures: Array
+
+    @cached_property
+    def copies(self) -> Array:
+        return np.asarray(self.task.target.copies(self.task.part)[self.task.coded.counted])
+
+    @cached_property
+    def groups(self) -> Array | None:
+        """Numbers the independent units, unless those are the rows."""
+        coded = self.task.coded.take(self.task.coded.counted)
+        if coded.groups is not None:
+            return np.asarray(np.unique(coded.groups, return_inverse=True)[1])
+        if coded.time is None:
+            return None
+        shares = (persistent_share(own, coded.time, UNLIKELY) for own in self._residuals.T)
+        if max(shares) < PERSISTENT:
+            return None
+        moments, places = np.unique(coded.time, return_inverse=True)
+        return np.asarray(places * BLOCKS // len(moments))
+
+    @property
+    def units(self) -> float:
+        return float(self.copies.sum() if self.groups is None else self.groups.max() + 1)
+
+    @property
+    def is_required(self) -> bool:
+        """Whether the way in which the rows were drawn rules out the classical errors."""
+        weights = self.task.coded.weights[self.task.coded.counted]
+        is_uneven = self.task.survey.sampling.weights == "sampling" and np.ptp(weights) > 0
+        return bool(is_uneven or self.groups is not None)
+
+    @cached_property
+    def jackknife(self) -> Jackknife:
+        rows, weights = self.rows, self.rows.normalised_weights * self.curvatures
+        (hessian,) = rows.reduce(lambda chunk: (gram(chunk, weights[chunk.span], self.basis),))
+        values, vectors = np.linalg.eigh(hessian)
+        kept = values > FLAT * weights.sum() / rows.design.total
+        axes = self.basis @ (vectors[:, kept] / np.sqrt(values[kept]))
+        part, coded = self.task.part, self.task.coded
+        spread = (coded.weights / np.maximum(part.copies, 1))[coded.counted]
+        spread = spread / spread.mean()
+        return Jackknife(rows.X, axes, weights, spread, self.copies, self.groups)
+
+    def meat(self, *, corrected: bool) -> Array:
+        """By the coordinates of the basis for each output, and then by any gaps."""
+        rows, outputs, groups = self.rows, self.rows.outputs, self.groups
+        weights, slopes = rows.normalised_weights, self.slopes
+        slopes = self.jackknife.corrected(slopes, weights) if corrected else slopes
+        slopes = slopes * (weights / (np.sqrt(self.copies) if groups is None else 1.0))[:, None]
+
+        def gradients(chunk: Chunk) -> Array:
+            own = slopes[chunk.span]
+            products = chunk.times(self.basis)[:, :, None] * own[:, None, :outputs]
+            return np.hstack([products.reshape(len(own), -1), own[:, outputs:]])
+
+        if groups is None:
+            return np.asarray(rows.reduce(lambda chunk: ((part := gradients(chunk)).T @ part,))[0])
+        members = sparse.csc_array((np.ones(rows.count), (groups, np.arange(rows.count))))
+        (sums,) = rows.reduce(lambda chunk: (as_dense(members[:, chunk.span] @ gradients(chunk)),))
+        return np.asarray(sums.T @ sums)
+
+    def degrees_of_freedom(self, precision: Precision, most: float) -> Array:
+        """Those that give each 95% interval the right width, though its variance is biased."""
+        freedom = np.maximum(precision.units - 1, 1)
+        wanted = stdtrit(freedom, 0.975) / np.sqrt(precision.bias * (1 - 1 / self.units))
+        wanted = np.maximum(wanted, stdtrit(min(most, 1e9), 0.975))
+        return np.asarray(np.minimum(stdtridf(0.975, wanted), most))
+
+    def contradicts(self, ratios: Array, precision: Precision) -> Array:
+        """Marks the terms whose classical variance the jackknife's, at these `ratios`, rules out.
+
+        Each ratio is White's test of the information matrix, along one term.
+        """
+        squares, units = np.square(self._residuals), precision.units
+        means = np.maximum(np.average(squares, 0, self.copies), 1e-300)
+        kurtosis = np.maximum(np.average(np.square(squares / means - 1), 0, self.copies).max(), 1)
+        is_known = (precision.lost < 0.01) & (units > FEWEST_UNITS) & np.isfinite(ratios)
+        ratios = np.where(is_known, ratios / precision.bias, 1.0)
+        margins = -ndtri(FALSE_ALARM / 2 / ratios.size) * np.sqrt(kurtosis / units)
+        is_clear = ratios > np.maximum(1 + margins, MOST_RATIO)
+        # Near separation the residuals vanish, and so would the robust errors.
+        if not self.task.target.has_labels:
+            is_clear |= ratios < np.minimum(1 - margins, LEAST_RATIO)
+        return np.asarray(is_clear.any() | (ratios > DOUBTFUL_RATIO))
+
+    @cached_property
+    def _residuals(self) -> Array:
+        """Pearson's: of one variance for all units, if the model holds."""
+        rows = self.rows
+        information = rows.normalised_weights / self.copies
+        typical = np.maximum(self.curvatures, FLAT * self.curvatures.mean() + 1e-300)
+        is_estimated = not self.task.target.loss.is_likelihood
+        scales = np.sqrt(information / (self.curvatures.mean() if is_estimated else typical))
+        return np.asarray(self.slopes[:, : rows.outputs] * scales[:, None])

@@ -1,0 +1,51 @@
+"""The fit that a coefficient table describes.
+
+A strength that validation chose is good for predicting, and nobody's belief about any one weight.
+It moves weight among related columns, so no interval around such an estimate holds its level.
+"""
+
+from dataclasses import replace
+
+from minrisk.data import Dataset, Part
+from minrisk.fitting import fit
+from minrisk.fitting.pieces import without_pooling
+from minrisk.inspection.covariance import (
+    NotApplicableError,
+    require_a_plain_fit,
+    require_few_weights,
+)
+from minrisk.model import Model
+from minrisk.warning import silenced
+
+STATE_A_PRIOR = "State a prior, as in L2(0.01), for its posterior."
+
+
+def has_a_chosen_strength(model: Model) -> bool:
+    stated = model.spec.regularizer
+    listed = stated if isinstance(stated, list | tuple) else [stated]
+    is_tuned = any(getattr(piece, "is_tuned", False) for piece in listed)
+    return is_tuned or model.spec.names("regularizer", "auto")
+
+
+def unpenalized(model: Model, part: Part) -> tuple[Model, Part]:
+    """The same terms and constraints without the tuned norm, and the rows as that fit has them."""
+    require_a_plain_fit(model)
+    stated, options = model.spec.regularizer, model.encoding.options
+    listed = stated if isinstance(stated, list | tuple) else []
+    kept = [piece for piece in listed if not getattr(piece, "is_tuned", False)]
+    part = part.with_columns(model.encoding.locate(part.table))
+    with silenced():
+        width = part.table.shape[1]
+        if options is not None:
+            options = replace(options, drop_reference=bool(model.hypothesis.intercept))
+            options = without_pooling(options)
+            width = len(options.learn(part.table, part.weights).features.sources)
+        require_few_weights(width * model.target.outputs)
+        if width + bool(model.hypothesis.intercept) >= part.copies.sum():
+            raise NotApplicableError(
+                f"the rows are too few to tell {width:,} weights apart without a penalty. "
+                + STATE_A_PRIOR
+            )
+        spec = replace(model.spec, regularizer=kept or None, encoder=options, solver="auto")
+        spec = replace(spec, intervals=False, threshold=None, verbose=False, max_iter=None, cv=None)
+        return fit(spec, Dataset.in_memory(part)), part
