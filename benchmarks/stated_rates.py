@@ -90,8 +90,8 @@ def scores(setting, model, table, fresh, rng):
         pairs["intervals of importance"] = tuple(rises)
     for rate, (own, true) in pairs.items():
         for name in own.keys() & true.keys():
-            if own[name].low is not None:
-                yield f"{rate}:{name}", own[name].low <= true[name].value <= own[name].high
+            if (score := own[name]).low is not None:
+                yield f"{rate}:{name}", score.low - 1e-9 <= true[name].value <= score.high + 1e-9
 
 
 def cautions(setting, table):

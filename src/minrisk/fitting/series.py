@@ -9,16 +9,17 @@ from dataclasses import replace
 import numpy as np
 from scipy.fft import dct
 from scipy.sparse.linalg import LinearOperator, lsqr
-from scipy.special import chdtrc
+from scipy.special import chdtrc, ndtri
 
 from minrisk.arrays import Array
 from minrisk.data import Dataset
 from minrisk.data.dates import dates_of, with_time
 from minrisk.encoding import Encoding
+from minrisk.encoding.values import factorize
 from minrisk.fitting.task import Task
 from minrisk.warning import silenced
 
-FEWEST_DATES, MOST_ROWS, MOST_TARGETS, MOST_STEPS = 8, 20_000, 5, 100
+FEWEST_DATES, MOST_ROWS, MOST_TARGETS, MOST_PANELS, MOST_STEPS = 8, 20_000, 5, 10, 100
 # The chance that independent rows pass for a series, at most.
 FALSE_ALARM = 0.002
 # The share of the errors' variance that must persist. Less changes no choice and no interval.
@@ -35,11 +36,15 @@ def with_any_series(task: Task, encoding: Encoding) -> Dataset:
     rows = np.flatnonzero(task.coded.counted)
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
     errors = _errors(task, encoding, rows)
-    level = FALSE_ALARM / (len(dates) * len(errors))
-    shares = {
-        j: max(persistent_share(own, time[rows], level) for own in errors)
-        for j, time in dates.items()
-    }
+    table, nominal = part.table, encoding.of_kinds("nominal")[:MOST_PANELS]
+    panels = [factorize(table, encoding.locate(table)[j])[1][rows] + 1 for j in nominal]
+    level = FALSE_ALARM / (len(dates) * len(errors) * (1 + len(panels)))
+
+    def share(own: Array, time: Array) -> float:
+        within = (_share_within(own, time, panel, level) for panel in panels)
+        return max([persistent_share(own, time, level), *within])
+
+    shares = {j: max(share(own, time[rows]) for own in errors) for j, time in dates.items()}
     if shares[best := max(shares, key=shares.__getitem__)] >= PERSISTENT:
         return Dataset.in_memory(with_time(part, best, dates[best]))
     return Dataset.in_memory(replace(part, sampling=replace(part.sampling, time="independent")))
@@ -58,6 +63,16 @@ def persistent_share(errors: Array, time: Array, level: float) -> float:
     bands = np.unique(np.clip([count // 50, count // 10, count // 3], 4, count - 1))
     is_clear = chdtrc(bands, sums_of_powers[bands - 1]) < level / len(bands)
     return float(np.max(is_clear * (sums_of_powers[bands - 1] - bands)) / len(errors))
+
+
+def _share_within(errors: Array, time: Array, panel: Array, level: float) -> float:
+    """The same for a series in each level of a category: the correlation of successive errors."""
+    errors = errors - (np.bincount(panel, errors) / np.maximum(np.bincount(panel), 1))[panel]
+    order = np.lexsort([np.random.default_rng(0).random(len(time)), time, panel])
+    follows = (np.diff(panel[order]) == 0) & (np.diff(time[order]) > 0)
+    products = (errors[order[1:]] * errors[order[:-1]])[follows]
+    is_clear = products.sum() > -ndtri(level) * np.linalg.norm(products)
+    return float(products.mean() / np.mean(errors**2)) if is_clear else 0.0
 
 
 def _errors(task: Task, encoding: Encoding, rows: Array) -> list[Array]:

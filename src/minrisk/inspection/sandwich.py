@@ -52,7 +52,7 @@ class Sandwich:
         if coded.time is None:
             return None
         shares = (persistent_share(own, coded.time, UNLIKELY) for own in self._residuals.T)
-        if max(shares) < PERSISTENT:
+        if self.task.part.sampling.time != "series" and max(shares) < PERSISTENT:
             return None
         moments, places = np.unique(coded.time, return_inverse=True)
         return np.asarray(places * BLOCKS // len(moments))

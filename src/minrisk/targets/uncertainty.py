@@ -14,6 +14,8 @@ from minrisk.arrays import Array
 UPPER_LEVEL = 0.975
 # Neighbours in time have like errors, so they form a few long blocks.
 FEWEST_BLOCKS, MOST_BLOCKS = 4, 15
+# These were set on simulated tables, for intervals that hold 95% and are little wider than need be.
+SKEW, ALLOWANCE, FEWEST_FREEDOM = 2.0, 2.5, 3
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,33 @@ def effective_rows(weights: Array, copies: Array | float = 1.0) -> float:
 
 
 @dataclass(frozen=True)
+class _Spread:
+    """A score's jackknife `error`, and the `skew`: its third cumulant over its second.
+
+    The degrees of `freedom` are Satterthwaite's. Even `units` would have the `most_freedom`.
+    """
+
+    error: float
+    skew: float
+    units: float
+    freedom: float
+    most_freedom: float
+
+    def margins(self, value: float) -> tuple[float, float]:
+        """Below and above. Student's t, with Johnson's (1978) term for skewness on the long side.
+
+        A sample that lacks the rare large losses also lacks the skewness that would tell of them.
+        So there is an allowance away from 0, which shrinks as fast as that term does.
+        """
+        margin = float(stdtrit(self.freedom, UPPER_LEVEL)) * self.error
+        allowance = ALLOWANCE * self.error / self.units**0.5
+        return (
+            margin + SKEW * max(-self.skew, 0) + allowance * (value < 0),
+            margin + SKEW * max(self.skew, 0) + allowance * (value > 0),
+        )
+
+
+@dataclass(frozen=True)
 class Units:
     """Each row's unit. Units are independent of each other, and the rows within one need not be.
 
@@ -114,40 +143,52 @@ class Units:
         copies[self.numbers] = self.copies
         return copies
 
-    def mean(self, mean: Mean) -> Score:
-        """For a mean of either sign."""
-        if (count := self.count(mean.weights)) < 2:
+    def mean(self, mean: Mean, least: float = 0.0) -> Score:
+        """For a mean of either sign, with a `least` variance for when no row has any influence."""
+        if self.count(mean.weights) < 2:
             return Score(mean.value)
-        margin = stdtrit(count - 1, UPPER_LEVEL) * np.sqrt(self._variance(mean.influence, count))
-        return Score(mean.value, float(mean.value - margin), float(mean.value + margin))
+        below, above = self._spread(mean.influence, mean.weights, least).margins(mean.value)
+        return Score(mean.value, mean.value - below, mean.value + above)
 
     def size(self, mean: Mean, power: float = 1.0, over: Mean | None = None) -> Score:
         """For `(mean / over) ** power`, on the scale of logarithms, since errors are skewed."""
         value = mean.value / (over.value if over else 1.0)
-        if (count := self.count(mean.weights)) < 2 or not np.isfinite(value):
+        if self.count(mean.weights) < 2 or not np.isfinite(value):
             return Score(value**power)
         if value <= 0:
             return Score(0.0, 0.0, 0.0)
         influence = mean.influence / mean.value - (over.influence / over.value if over else 0.0)
-        margin = stdtrit(count - 1, UPPER_LEVEL) * np.sqrt(self._variance(influence, count))
-        return Score(*map(float, (value * np.exp([0, -margin, margin])) ** power))
+        below, above = self._spread(influence, mean.weights).margins(value)
+        return Score(*map(float, (value * np.exp([0, -below, min(above, 700)])) ** power))
 
     def share(self, mean: Mean, *, of_rows: bool = True) -> Score:
         """Wilson's interval, for the number of independent rows that would be as precise."""
-        if (count := self.count(mean.weights)) < 2:
+        if self.count(mean.weights) < 2:
             return Score(mean.value)
-        share, variance = min(max(mean.value, 0.0), 1.0), self._variance(mean.influence, count)
+        share, found = min(max(mean.value, 0.0), 1.0), self._spread(mean.influence, mean.weights)
         spread = share * (1 - share)
-        rows = spread / max(variance, 1e-300) if spread > 1e-12 else count
+        rows = spread / max(found.error**2, 1e-300) if spread > 1e-12 else found.units
         if of_rows:
             rows = min(rows, effective_rows(mean.weights, self.copies))
-        pseudo = stdtrit(count - 1, UPPER_LEVEL) ** 2 / rows  # Pseudo-counts, per row.
+        # Wilson's interval has allowed for a share's skewness and kurtosis.
+        pseudo = stdtrit(found.most_freedom, UPPER_LEVEL) ** 2 / rows  # Pseudo-counts, per row.
         margin = np.sqrt(pseudo * spread + pseudo**2 / 4)
         low, high = (share + pseudo / 2 + np.array([-margin, margin])) / (1 + pseudo)
         return Score(share, float(np.clip(low, 0, share)), float(np.clip(high, share, 1)))
 
-    def _variance(self, influence: Array, count: int) -> float:
-        return float(np.sum(np.square(self.sums(influence))) * count / (count - 1))
+    def _spread(self, influence: Array, weights: Array, least: float = 0.0) -> _Spread:
+        count, copies = self.count(weights), self._copies_of_units
+        shares = np.bincount(self.numbers, weights) / copies / weights.sum()
+        # How far the score moves without each unit.
+        moves = np.bincount(self.numbers, influence) / copies / np.maximum(1 - shares, 0.1)
+        size = np.abs(moves).max() or 1.0
+        second, third, fourth = (float(copies @ (moves / size) ** k) for k in (2, 3, 4))
+        units, second = 1 / float(copies @ shares**2), second or 1e-100
+        most = max(units - 1, min(count - 1, FEWEST_FREEDOM))
+        freedom = 2 / max(fourth / second**2 - 1 / count, 2 / most)
+        error = np.sqrt(second * size**2 * (count - 1) / count + least) if fourth or least else 0.0
+        freedom = max(freedom, min(most, FEWEST_FREEDOM))
+        return _Spread(float(error), float(size * third / second), units, freedom, most)
 
 
 @dataclass(frozen=True)
@@ -168,11 +209,10 @@ class PairedUnits(Units):
 
     def difference(self, first: Score, second: Score, weights: Array) -> Score:
         """The first less the second. What both owe to the same rows cancels."""
-        value, count = first.value - second.value, self.count(weights)
-        if not (isinstance(first, _Traced) and isinstance(second, _Traced)) or count < 2:
+        value = first.value - second.value
+        if not (isinstance(first, _Traced) and isinstance(second, _Traced)):
             return Score(value)
         assert first.influence is not None
         assert second.influence is not None
-        variance = self._variance(first.influence - second.influence, count)
-        margin = stdtrit(count - 1, UPPER_LEVEL) * np.sqrt(variance + first.least + second.least)
-        return Score(value, float(value - margin), float(value + margin))
+        mean = Mean(value, first.influence - second.influence, weights)
+        return self.mean(mean, first.least + second.least)

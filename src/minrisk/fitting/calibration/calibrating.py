@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,7 @@ from minrisk.arrays import Array
 from minrisk.data import Dataset, Part
 from minrisk.data.dates import dates_of, with_time
 from minrisk.data.sampling import INDEX
+from minrisk.encoding.matching import by_name
 from minrisk.fitting.calibration.cross_validation import ENOUGH, CrossValidation, Fitter, Unseen
 from minrisk.fitting.calibration.intervals import MOST_ROWS, conformal_intervals
 from minrisk.fitting.calibration.threshold import find_cutoff
@@ -90,8 +91,10 @@ def _work(model: Model, task: Task, fit: Fitter, unseen: Unseen | None) -> Work:
         own: Work = partial(_conformal, model, unseen, in_time=in_time)
     else:
         own = _by_further_fits(model, task, part, fit)
-    if (date := _date_to_forecast_by(model, part)) is None:
+    if (date := _date_to_forecast_by(model, part, in_time=in_time)) is None:
         return own
+    if in_time and (part.sampling.time != "series" or model.spec.has_own_splits):
+        return partial(_with_later, model, date[0], own := cache(own), own)
     # Folds at random know each row's neighbours in time, and a forecast does not.
     if in_time:
         other = replace(part, time=None, sampling=replace(part.sampling, time="independent"))
@@ -101,13 +104,18 @@ def _work(model: Model, task: Task, fit: Fitter, unseen: Unseen | None) -> Work:
     return partial(_with_later, model, date[0], *((after, among) if in_time else (among, after)))
 
 
-def _date_to_forecast_by(model: Model, part: Part) -> tuple[int, Array] | None:
-    """The input that tells later rows from the others, and its days. With a time, all are later."""
-    if model.spec.has_own_splits or part.sampling.time == "stated":
-        return None
+def _date_to_forecast_by(model: Model, part: Part, *, in_time: bool) -> tuple[int, Array] | None:
+    """The input that tells how far a row lies past the training rows, and its days."""
+    encoding, dates = model.encoding, dates_of(part, model.encoding)
+    if (name := model.roles.get("time")) and part.time is not None and part.time.dtype.kind != "M":
+        j = by_name(encoding.inputs.labels)(name)
+        dates = {j: part.time} if j in encoding.of_kinds("real") else dates
+    if in_time and part.sampling.series is None:
+        order = slice(None) if part.time is None else np.argsort(part.time, kind="stable")
+        dates = {j: days for j, days in dates.items() if np.mean(np.diff(days[order]) < 0) < 0.01}
     dates = {
         j: days
-        for j, days in dates_of(part, model.encoding).items()
+        for j, days in dates.items()
         if j != INDEX and model.support[j] and len(np.unique(days)) >= FEWEST_DATES
         if part.sampling.series in (None, j)
     }

@@ -81,11 +81,16 @@ def _floor(
 
 
 def _growth(errors: Array) -> float:
-    """From 0 if errors are forgotten within a window, to 1/2 if they add up as in a random walk."""
+    """The power of the time ahead that errors grow as.
+
+    It is 0 if they are forgotten within a window, 1/2 if they add up as in a random walk, and up to
+    1 if the trend is off in the same way in every window.
+    """
     windows = np.arange(len(errors)) * FOLDS // len(errors)
     means = np.array([errors[windows == k].mean(axis=0) for k in np.unique(windows)])
-    shares = np.square(means).mean(axis=0) / np.maximum(np.square(errors).mean(axis=0), 1e-300)
-    return float(min(shares.max(), 0.5))
+    total = np.maximum(np.square(errors).mean(axis=0), 1e-300)
+    lasting, common = np.square(means).mean(axis=0) / total, np.square(means.mean(axis=0)) / total
+    return float(np.max(np.minimum(lasting, 0.5) + np.minimum(common, 0.5)))
 
 
 def _calibrate(coded: Coded, X: Matrix, predictions: Array, errors: Array) -> tuple[Noise, Array]:
