@@ -23,7 +23,10 @@ MISSING, UNSEEN = -1, -2
 def learn_nominal(
     name: str, labels: Labels, order: list[str], *, limit: int, reference: bool
 ) -> Column:
-    """The levels follow the `order` that the column declares, if it has one."""
+    """The levels follow the `order` that the column declares, if it has one.
+
+    If some must be pooled, so are all that one row has. Those may be people, and are not listed.
+    """
     ranked = [label_of(labels.keys[i]) for i in labels.by_frequency()]
     places = {label: place for place, label in enumerate(order)}
 
@@ -33,8 +36,17 @@ def learn_nominal(
     if order and ranked:
         # The reference is never pooled, however rare it is.
         ranked.insert(0, ranked.pop(ranked.index(min(ranked, key=key))))
+    lone: set[str] = set()
+    if len(ranked) > limit:
+        lone = {label_of(labels.keys[i]) for i in np.flatnonzero(labels.frequencies == 1)}
+        # Unlisted, a word such as "none" would be read as a gap.
+        lone = {label for label in lone if loosely(label) not in GAP_WORDS}
+        # An alphabetical order is pandas's default, and no choice of a first level.
+        lone -= {ranked[0]} if order and (reference or order != sorted(order)) else set()
+        ranked = [label for label in ranked if label not in lone]
     common, rare = (tuple(sorted(part, key=key)) for part in (ranked[:limit], ranked[limit:]))
-    column = Column(name, "nominal", levels=common, rare=rare, reference=reference)
+    column = Column(name, "nominal", levels=common, rare=rare, unlisted=len(lone))
+    column = replace(column, reference=reference)
     return replace(column, has_missing=labels.has_missing, by_value=_are_values(labels))
 
 
@@ -73,6 +85,8 @@ def one_hot(column: Column, positions: Array, dtype: DTypeLike) -> Matrix:
 def locate_levels(column: Column, labels: list[str], codes: Array, surprises: Surprises) -> Array:
     """Each row's place among the column's outputs, or below 0 for none."""
     found = match(labels, column.known, by_value=column.by_value)
+    if column.unlisted:
+        found[found == UNSEEN] = len(column.levels)
     is_new, is_gap = found == UNSEEN, found == MISSING
     if column.order:
         ranks, is_used = np.flatnonzero(found >= 0), np.isin(column.order, column.levels)

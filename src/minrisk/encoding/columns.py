@@ -32,9 +32,10 @@ class Column:
     A numeric column becomes `(value − center) / scale`, with `fill` for a missing value. In
     training it ran from `low` to `high`. A nominal or ordinal one becomes an indicator for each of
     its `levels`, less the first if it is the `reference`, and a text has its words as levels. The
-    `rare` levels share one indicator. Another marks missing values, if training had any. Last
-    come the terms of a `spline`, and for a date the sines and cosines of so many yearly
-    `harmonics`, the terms of any `holidays`, and the `calendar` columns, which are nominal.
+    `rare` levels share one indicator, with those of one row, of which just the number is kept as
+    `unlisted`. Another marks missing values, if training had any. Last come the terms of a
+    `spline`, and for a date the sines and cosines of so many yearly `harmonics`, the terms of any
+    `holidays`, and the `calendar` columns, which are nominal.
 
     Dates are on the clock of a named `zone`. If that is "", each is on its own, and `offsets` has
     the pairs of a month and minutes ahead of UTC that training saw. The defaults of the fields
@@ -66,10 +67,16 @@ class Column:
     year_end: int | None = None
     harmonics: int | None = None
     holidays: Holidays | None = None
+    unlisted: int = 0
 
     @property
     def is_fiscal(self) -> bool:
         return self.year_end not in (None, 12)
+
+    @property
+    def pooled(self) -> int:
+        """How many levels share one indicator."""
+        return len(self.rare) + self.unlisted
 
     @property
     def known(self) -> tuple[str, ...]:
@@ -84,7 +91,7 @@ class Column:
         else:
             sign = {"ordinal": ">=", "text": " has "}.get(self.kind, "=")
             names = [f"{self.name}{sign}{level}" for level in self.levels[self.reference :]]
-        if self.rare:
+        if self.pooled:
             names.append(f"{self.name} is rare")
         if self.has_missing:
             names.append(f"{self.name} is missing")

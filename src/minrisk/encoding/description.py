@@ -14,8 +14,8 @@ def detail(column: Column) -> str:
     if column.kind == "indicator":
         return "1 for yes or true, else 0"
     if column.kind in CATEGORICAL:
-        pooled = f"; the rarest {len(column.rare):,} pooled" if len(column.rare) > 1 else ""
-        return listing(column.levels + column.rare, 4) + pooled
+        pooled = f"; the rarest {column.pooled:,} pooled" if column.pooled > 1 else ""
+        return (listing(column.levels + column.rare, 4) or "levels of one row") + pooled
     span = f"{shown_value(column, column.low)} to {shown_value(column, column.high)}"
     shape = ["a spline"] if column.spline else ["trend"] * (column.kind == "date")
     parts = [*shape, *map(cycle_of, column.calendar)]

@@ -76,7 +76,7 @@ def disguise(found: Labels) -> str | None:
         (_is_date_like, is_iso_date, "dates", "Write them all as YYYY-MM-DD"),
         (NUMBER_LIKE.fullmatch, is_plain_number, "numbers", "Make them all plain numbers"),
     ]
-    labels, counts = found.keys, found.rows
+    labels, counts = found.keys, found.frequencies
     spellings = [loosely(label) for label in labels]
     if any(label.isdigit() and re.match(LEADING_ZERO, label) for label in spellings):
         return None
@@ -91,7 +91,7 @@ def disguise(found: Labels) -> str | None:
             return f"{what} stored as text. {remedy}"
         return (
             f"{what}, but cannot be read as such because of {listing((labels[i] for i in odd), 3)} "
-            f"({counted(int(counts[odd].sum()), 'row')}, from row {found.firsts[odd].min() + 1}). "
+            f"({counted(int(found.rows[odd].sum()), 'row')}, from row {found.firsts[odd].min() + 1}). "
             f"{remedy}"
         )
     return None

@@ -36,7 +36,7 @@ def kind_of_numbers(name: str, values: Labels) -> Kind | None:
     """For a column that may be a code. None leaves it a number."""
     if (np.array(values.keys) % 1).any():
         return None
-    distinct, rows = len(values.keys), values.rows.sum()
+    distinct, rows = len(values.keys), values.frequencies.sum()
     if distinct >= max(FEWEST_VALUES, UNIQUE * rows):
         return "identifier"
     return "nominal" if CODE_NAME.fullmatch(_words_of(name)) and 2 < distinct < rows else None
@@ -47,7 +47,7 @@ def _words_of(name: str) -> str:
 
 
 def kind_of_text(name: str, texts: Labels) -> Kind:
-    labels, counts = texts.keys, texts.rows
+    labels, counts = texts.keys, texts.frequencies
     if found := disguises.disguise(texts):
         stated = disguises.reading_remedy(name, labels, found)
         raise ValueError(

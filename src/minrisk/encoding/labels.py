@@ -16,7 +16,8 @@ EARLY_ROWS = 2**17
 class Labels:
     """For each of the `keys`: its `rows`, their total weight, and the first of them.
 
-    `count` includes the rows that have no label.
+    `count` includes the rows that have no label. If the weights are counts, `repeats` has the number
+    of rows that each key's stand for.
     """
 
     keys: list[Any]
@@ -26,23 +27,37 @@ class Labels:
     count: int
     # False if there were too many keys to keep, so that these are only a sample.
     is_whole: bool = True
+    repeats: Array | None = None
 
     @classmethod
-    def of(cls, keys: list[Any], codes: Array, weights: Array | None = None) -> Labels:
+    def of(
+        cls,
+        keys: list[Any],
+        codes: Array,
+        weights: Array | None = None,
+        counts: Array | None = None,
+    ) -> Labels:
         """`codes` has each row's position among the keys, or -1."""
         shifted = codes + 1
         rows = np.bincount(shifted, None, len(keys) + 1)[1:]
-        totals: Array = rows
-        if weights is not None:
-            is_plain = bool((weights == 1).all())
-            totals = 1.0 * rows if is_plain else np.bincount(shifted, weights, len(keys) + 1)[1:]
+
+        def total(of: Array | None) -> Array:
+            is_plain = of is None or (of == 1).all()
+            return 1.0 * rows if is_plain else np.bincount(shifted, of, len(keys) + 1)[1:]
+
+        repeats = None if counts is None and weights is not None else total(counts)
         # Most often, all keys occur among the first rows.
         early = codes[:EARLY_ROWS]
         if np.count_nonzero(np.bincount(early + 1)[1:]) < np.count_nonzero(rows):
             early = codes
         firsts = np.zeros(len(keys) + 1, dtype=np.int64)
         firsts[early[::-1]] = np.arange(len(early))[::-1]
-        return cls(keys, rows, totals, firsts[:-1], len(codes))
+        return cls(keys, rows, total(weights), firsts[:-1], len(codes), repeats=repeats)
+
+    @property
+    def frequencies(self) -> Array:
+        """How many rows have each key, once any counts are written out as repeated rows."""
+        return self.rows if self.repeats is None else self.repeats
 
     @property
     def has_missing(self) -> bool:
@@ -59,7 +74,8 @@ class Labels:
             array[positions] for array in (self.rows, self.weights, self.firsts)
         )
         keys = [self.keys[i] for i in positions]
-        return replace(self, keys=keys, rows=rows, weights=weights, firsts=firsts)
+        repeats = None if self.repeats is None else self.repeats[positions]
+        return replace(self, keys=keys, rows=rows, weights=weights, firsts=firsts, repeats=repeats)
 
     def __add__(self, later: Labels) -> Labels:
         if not (self.is_whole and later.is_whole):
@@ -72,4 +88,7 @@ class Labels:
             for pair in ((self.rows, later.rows), (self.weights, later.weights))
         )
         firsts = np.append(self.firsts, self.count + later.firsts[places >= len(self.keys)])
-        return Labels(list(place), rows.astype(np.int64), weights, firsts, self.count + later.count)
+        count, repeats = self.count + later.count, None
+        if self.repeats is not None and later.repeats is not None:
+            repeats = np.bincount(every, np.append(self.repeats, later.repeats))
+        return Labels(list(place), rows.astype(np.int64), weights, firsts, count, repeats=repeats)

@@ -43,7 +43,10 @@ def along_columns(function: np.ufunc, tile: Array) -> Array:
 
 @dataclass(frozen=True)
 class Moments:
-    """Each has an entry per column. `weight` is that of the rows that have a value."""
+    """Each has an entry per column. `weight` is that of the rows that have a value.
+
+    `at_lowest` and `at_highest` are 1 if a single row has that extreme, and more if several do.
+    """
 
     weight: Array
     mean: Array
@@ -52,17 +55,20 @@ class Moments:
     highest: Array
     has_missing: Array
     is_binary: Array
+    at_lowest: Array
+    at_highest: Array
 
     @classmethod
     @np.errstate(invalid="ignore")
-    def of(cls, values: Array, weights: Array) -> Moments:
+    def of(cls, values: Array, weights: Array, counts: Array | None = None) -> Moments:
         """By the corrected two-pass algorithm (Chan, Golub and LeVeque, 1983)."""
         total, width = weights.sum(), values.shape[1]
         lowest, highest = np.full((2, width), np.nan)
-        mean = np.zeros(width)
+        mean, at_lowest, at_highest = np.zeros((3, width))
+        counts = np.ones(len(values)) if counts is None else counts
         for rows, at, tile in tiles(values):
-            lowest[at] = np.fmin(lowest[at], along_columns(np.fmin, tile))
-            highest[at] = np.fmax(highest[at], along_columns(np.fmax, tile))
+            _extend(np.fmin, lowest[at], at_lowest[at], tile, counts[rows])
+            _extend(np.fmax, highest[at], at_highest[at], tile, counts[rows])
             mean[at] += (weights[rows] / total) @ tile
         has_missing, is_empty = np.isnan(mean), np.isnan(lowest)
         mean = np.where(is_empty, 0.0, np.fmin(np.fmax(mean, lowest), highest))
@@ -86,13 +92,13 @@ class Moments:
             divisor = np.where(is_empty, 1.0, present)
             mean += span * sums / divisor
         deviation = span * np.sqrt(np.fmax(squares / divisor - np.square(sums / divisor), 0.0))
-        return cls(present, mean, deviation, lowest, highest, has_missing, binary)
+        return cls(present, mean, deviation, lowest, highest, has_missing, binary, at_lowest, at_highest)
 
     def spread_over(self, places: Array, width: int) -> Moments:
         """As those of a wider table, whose other columns have no numbers."""
         if len(places) == width:
             return self
-        blanks = 0.0, 0.0, 0.0, np.nan, np.nan, False, True
+        blanks = 0.0, 0.0, 0.0, np.nan, np.nan, False, True, 0.0, 0.0
         arrays = [np.full(width, blank) for blank in blanks]
         for array, own in zip(arrays, vars(self).values(), strict=True):
             array[places] = own
@@ -108,12 +114,25 @@ class Moments:
         share = other.weight / np.where(weight > 0, weight, 1.0)
         step = other.mean - self.mean
         within = np.hypot(np.sqrt(1 - share) * self.deviation, np.sqrt(share) * other.deviation)
+        lowest, highest = np.fmin(self.lowest, other.lowest), np.fmax(self.highest, other.highest)
         return Moments(
             weight,
             self.mean + share * step,
             np.hypot(within, np.sqrt(share * (1 - share)) * step),
-            np.fmin(self.lowest, other.lowest),
-            np.fmax(self.highest, other.highest),
+            lowest,
+            highest,
             self.has_missing | other.has_missing,
             self.is_binary & other.is_binary,
+            np.add(*(one.at_lowest * (one.lowest == lowest) for one in (self, other))),
+            np.add(*(one.at_highest * (one.highest == highest) for one in (self, other))),
         )
+
+
+def _extend(function: np.ufunc, extremes: Array, ties: Array, tile: Array, counts: Array) -> None:
+    """Update each column's extreme, and the rows that have it, until those are several."""
+    own = along_columns(function, tile)
+    reached = function(extremes, own)
+    ties[reached != extremes] = 0
+    extremes[:] = reached
+    if len(places := np.flatnonzero((own == reached) & (ties < 2))):
+        ties[places] += counts @ (tile[:, places] == own[places])

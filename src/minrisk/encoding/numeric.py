@@ -6,6 +6,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding.column_arrays import ColumnArrays
+from minrisk.encoding.disclosure import rounded_up
 from minrisk.encoding.moments import Moments, along_columns, tiles
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import as_slice
@@ -30,7 +31,10 @@ def learn_numeric(
     varies = highest - lowest > CONSTANT * size
     deviation = np.where(varies, moments.deviation, np.maximum(size, 1.0))
     centers = mean
-    lows, highs = np.where(binary, 0, lowest), np.where(binary, 1, highest)
+    widths = (highest - lowest) * varies
+    lows = np.where(moments.at_lowest == 1, 0.0 - rounded_up(-lowest, widths), lowest)
+    highs = np.where(moments.at_highest == 1, rounded_up(highest, widths), highest)
+    lows[binary], highs[binary] = 0, 1
     if scale == "shared" and len(numeric):
         lows[:], highs[:] = lows.min(), highs.max()
         centers, binary = np.full_like(mean, mean.mean()), np.zeros_like(binary)

@@ -24,6 +24,7 @@ from minrisk.encoding.table import Table, is_sparse
 from minrisk.encoding.tally import Tally
 from minrisk.encoding.truncation import mention_pooled_levels
 from minrisk.encoding.values import label_of
+from minrisk.encoding.weights import as_counts
 from minrisk.encoding.words import learn_words
 from minrisk.errors import listing, option
 from minrisk.piece import require_choice, require_number
@@ -55,9 +56,13 @@ class EncoderOptions:
     yearly: bool | None = None
     holidays: str | None = None
 
-    def learn(self, table: Table, weights: Array) -> Encoding:
-        """From the rows of positive weight."""
-        return self.with_splines(self.conclude(table, self.tally(table, weights)), table, weights)
+    def learn(self, table: Table, weights: Array, given: Array | None = None) -> Encoding:
+        """From the rows of positive weight. Whole weights count as repeated rows.
+
+        If the `weights` include those of classes, it is the rows' `given` ones that may be counts.
+        """
+        encoding = self.conclude(table, self.tally(table, weights, given))
+        return self.with_splines(encoding, table, weights, given)
 
     def _stated_kinds(self, labels: Sequence[str]) -> tuple[dict[int, Kind], dict[int, list[Any]]]:
         ordinal = self.ordinal or {}
@@ -96,7 +101,7 @@ class EncoderOptions:
         levels = map(label_of, reference.values())
         return dict(zip(find_columns(list(reference), labels), levels, strict=True))
 
-    def tally(self, table: Table, weights: Array) -> Tally | None:
+    def tally(self, table: Table, weights: Array, given: Array | None = None) -> Tally | None:
         """None for a sparse matrix, about which there is nothing to learn."""
         for name in ("max_levels", "max_words"):
             require_number(self, name, at_least=1, whole=True, owner_name="TableEncoder")
@@ -105,8 +110,8 @@ class EncoderOptions:
         require_choice(self, "yearly", (None, True, False), "TableEncoder")
         require_choice(self, "scale", (True, False, "shared"), "TableEncoder")
         if not is_sparse(table):
-            names = Inputs.of(table).labels
-            return Tally.of(table, names, weights, self._stated_kinds(names)[0])
+            names, counts = Inputs.of(table).labels, as_counts(weights if given is None else given)
+            return Tally.of(table, names, weights, counts, self._stated_kinds(names)[0])
         roles = self.real, self.nominal, list(self.ordinal or ()), self.text, self.drop
         has_terms = self.wants_splines or self.interactions or self.reference or self.holidays
         if any(role is not None and np.size(role) for role in roles) or has_terms:
@@ -127,18 +132,21 @@ class EncoderOptions:
     def wants_splines(self) -> bool:
         return self.splines is not False and self.splines is not None and np.size(self.splines) > 0
 
-    def with_splines(self, encoding: Encoding, table: Table, weights: Array) -> Encoding:
+    def with_splines(
+        self, encoding: Encoding, table: Table, weights: Array, given: Array | None = None
+    ) -> Encoding:
         if not self.wants_splines:
             return encoding
-        columns = list(encoding.described)
+        columns, counted = list(encoding.described), weights > 0
+        counts = as_counts((weights if given is None else given)[counted])
         places = [j for j, column in enumerate(columns) if column.kind == "real"]
         if self.splines is not True:
             places = find_columns(self.splines, [column.name for column in columns])
         for j in places:
             column, spline = columns[j], None
             if column.kind in NUMERIC:
-                values = read_as_trained(table, column, j, Surprises())[weights > 0]
-                spline = learn_spline(values, weights[weights > 0], self.knots)
+                values = read_as_trained(table, column, j, Surprises())[counted]
+                spline = learn_spline(values, weights[counted], counts, self.knots)
             if spline is None and self.splines is not True:
                 raise ValueError(
                     f"A spline needs three different numbers or more, and column {column.name!r} "
@@ -193,7 +201,9 @@ class EncoderOptions:
     def _with_conventions(self, column: Column, tally: Tally, j: int) -> Column:
         if j in tally.in_seconds:
             return replace(column, kind="real", in_seconds=True)
-        days, column = tally.days[j], replace(column, kind="date", in_seconds=None)
+        days = tally.days[j]
+        # The latest date is kept as it is, since it tells which rows are forecasts.
+        column = replace(column, kind="date", in_seconds=None, high=tally.moments.highest.item(j))
         if self.calendar:
             parts = learn_calendar(column.name, days, reference=self.drop_reference)
             column = replace(column, calendar=parts)

@@ -9,6 +9,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.encoding.categorical import MISSING, UNSEEN, match
 from minrisk.encoding.columns import CATEGORICAL, NUMERIC
+from minrisk.encoding.disclosure import undisclosed
 from minrisk.encoding.encoding import Encoding
 from minrisk.encoding.moments import tiles
 from minrisk.encoding.table import Table
@@ -106,11 +107,11 @@ def _spread(values: Array) -> tuple[Array, Array]:
     present = np.sum(~np.isnan(ordered), axis=1, keepdims=True)
     medians = np.take_along_axis(ordered, np.maximum(present - 1, 0) // 2, axis=1)
     is_usual = _are_equal(ordered, medians)
-    is_usual &= is_usual.sum(axis=1, keepdims=True) >= USUAL_SHARE * present
+    is_usual &= is_usual.sum(axis=1, keepdims=True) >= np.maximum(USUAL_SHARE * present, 2)
     first, tied = is_usual.argmax(axis=1, keepdims=True), is_usual.sum(axis=1, keepdims=True)
     places = ((present - tied) * (np.arange(QUANTILES) + 0.5) / QUANTILES).astype(np.int64)
     places = np.minimum(places + tied * (places >= first), np.maximum(present - 1, 0))
-    return np.where(tied, medians, np.nan)[:, 0], np.take_along_axis(ordered, places, axis=1)
+    return np.where(tied, medians, np.nan)[:, 0], undisclosed(ordered, places)
 
 
 def _positions(encoding: Encoding, table: Table) -> dict[int, Array]:

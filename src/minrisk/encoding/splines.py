@@ -5,9 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.encoding.disclosure import undisclosed
 
 # The outer knots leave this share of the rows beyond them, where the curve goes on straight.
 TAIL = 0.05
+# Shares of the weight that differ by less than this are equal, but for rounding.
+ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
@@ -53,20 +56,27 @@ def pieces(knots: Array, values: Array) -> Array:
     return np.column_stack([np.ones(len(place)), place, np.maximum(place - 1, 0.0), cubics])
 
 
-def learn_spline(values: Array, weights: Array, count: int) -> Spline | None:
+def learn_spline(values: Array, weights: Array, counts: Array | None, count: int) -> Spline | None:
     """Terms of unit variance, uncorrelated with the column and each other, so that L2 is fair.
 
-    None if the column has too few values to bend.
+    None if the column has too few values to bend. A row may stand for several, as `counts` says.
     """
     known = ~np.isnan(values)
     values, weights = values[known].astype(np.float64), weights[known] / weights[known].sum()
-    if len(distinct := np.unique(values)) < 3:
+    distinct, places = np.unique(values, return_inverse=True)
+    if len(distinct) < 3:
         return None
     levels = np.linspace(TAIL, 1 - TAIL, count)
-    knots = np.unique(np.quantile(values, levels, weights=weights, method="inverted_cdf"))
+    shares = np.bincount(places, weights).cumsum()
+    knots = np.unique(distinct[shares.searchsorted(levels - ROUNDING)])
     if len(knots) < min(count, len(distinct)):
         # A common value has taken several knots.
         knots = np.unique(np.quantile(distinct, levels, method="inverted_cdf"))
+    is_shared = np.bincount(places, None if counts is None else counts[known]) > 1
+    ordered = distinct.repeat(1 + is_shared)
+    moved = undisclosed(ordered, ordered.searchsorted(knots))
+    # The two lowest values have one midpoint, and a handful of rows need both knots.
+    knots = moved if np.diff(moved).all() else knots
     natural = _straight_at_the_ends(knots)
     triangle = np.linalg.qr(np.sqrt(weights)[:, None] * (pieces(knots, values) @ natural)).R
     mix = natural @ np.linalg.inv(triangle)[:, 2:] * np.sign(triangle.diagonal()[2:])

@@ -48,10 +48,16 @@ class Tally:
 
     @classmethod
     def of(
-        cls, table: Table, names: Sequence[str], weights: Array, stated: Mapping[int, Kind]
+        cls,
+        table: Table,
+        names: Sequence[str],
+        weights: Array,
+        counts: Array | None,
+        stated: Mapping[int, Kind],
     ) -> Tally:
-        """Of the rows of positive weight."""
+        """Of the rows of positive weight. Each may stand for several, as `counts` says."""
         if not weights.all():
+            counts = None if counts is None else counts[weights > 0]
             table, weights = table.take(np.flatnonzero(weights)), weights[weights > 0]
         storages: list[Storage | None] = ["number"] * len(names)
         is_numeric, labels, orders, times = np.ones(len(names), bool), {}, {}, {}
@@ -60,7 +66,7 @@ class Tally:
             kind = stated.get(j)
             storage = storages[j] = None if kind else table.storage(j)
             if not (kind in (*NUMERIC, "dropped") or storage in CONTENTS):
-                found = Labels.of(*factorize(table, j), weights)
+                found = Labels.of(*factorize(table, j), weights, counts)
                 if storage == "text":
                     storage = storages[j] = _spelt_in(found.keys) or storage
                 labels[j] = count_words(found) if kind == "text" else found
@@ -73,7 +79,7 @@ class Tally:
         numeric, place = np.flatnonzero(is_numeric), np.cumsum(is_numeric) - 1
         dates = {place[j]: moments.clock / 1e6 / 86_400 for j, moments in times.items()}
         values = stored_numbers(table, numeric, dates)
-        moments = Moments.of(values, weights).spread_over(numeric, len(names))
+        moments = Moments.of(values, weights, counts).spread_over(numeric, len(names))
         for j in np.flatnonzero(np.isinf(moments.lowest) | np.isinf(moments.highest)).tolist():
             refuse_infinite(names[j], values[:, place[j]])
         has_numbers = ~np.isnan(moments.lowest)
@@ -89,7 +95,7 @@ class Tally:
                 cells = values[:, place[j]].astype(np.float64)
                 keys, codes = np.unique(cells, return_inverse=True)
                 codes[np.isnan(cells)] = -1
-                labels[j] = Labels.of(keys[~np.isnan(keys)].tolist(), codes, weights)
+                labels[j] = Labels.of(keys[~np.isnan(keys)].tolist(), codes, weights, counts)
         learnt = moments, labels, days, orders, clocks, in_seconds
         return cls(names, stated, storages, len(weights), *learnt)
 
@@ -157,7 +163,8 @@ class Tally:
                 if distinct > MOST_LABELS
                 else labels
             )
-        unique = not kind and distinct >= max(MOST_UNIQUE, guessing.UNIQUE * labels.rows.sum())
+        rows = labels.frequencies.sum()
+        unique = not kind and distinct >= max(MOST_UNIQUE, guessing.UNIQUE * rows)
         if unique or distinct > MOST_LABELS:
             sample = np.linspace(0, distinct - 1, SAMPLED_LABELS).astype(np.int64)
             return replace(labels.only(sample.tolist()), is_whole=False)

@@ -18,13 +18,13 @@ class PooledWarning(TruncationWarning):
 def mention_pooled_levels(column: Column, labels: Labels | None = None) -> None:
     """With the `labels` that it was learnt from, it says how many rows that concerns."""
     # One rare level has the shared indicator to itself.
-    if len(rare := set(column.rare)) > 1:
-        count, where = len(labels.keys if labels else column.known), ""
+    if column.pooled > 1:
+        count, where, own = len(column.levels) + column.pooled, "", set(column.levels)
         if labels:
-            rows = labels.rows[[label_of(key) in rare for key in labels.keys]].sum()
+            rows = labels.rows[[label_of(key) not in own for key in labels.keys]].sum()
             where = f", in {_share(rows, labels.count)} of the rows,"
         warn(
-            f"Column {column.name!r} has {count:,} levels. The rarest {len(rare):,}{where} are "
+            f"Column {column.name!r} has {count:,} levels. The rarest {column.pooled:,}{where} are "
             f"pooled into one. To keep them apart, give {_setting('max_levels', count)}.",
             PooledWarning,
         )

@@ -1,4 +1,4 @@
-"""Checks the weights of rows."""
+"""Checks the weights of rows, and tells counts from sampling weights."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,3 +15,8 @@ def check_weights(sample_weight: ArrayLike | None, rows: int) -> Array:
     if not weights.any():
         raise ValueError("Every sample weight is zero, so there is nothing to fit.")
     return np.full(rows, weights)
+
+
+def as_counts(weights: Array) -> Array | None:
+    """Whole numbers say how many rows each stands for. Sampling weights do not, and give None."""
+    return weights if (weights == np.floor(weights)).all() else None

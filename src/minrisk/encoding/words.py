@@ -29,14 +29,14 @@ def count_words(texts: Labels) -> Labels:
     ]
     words, holders = np.array(pairs, dtype=np.int64).reshape(-1, 2).T
     rows, weights = (np.bincount(words, of[holders]) for of in (texts.rows, texts.weights))
-    return Labels(
-        list(place), rows.astype(np.int64), weights, np.zeros(len(place), int), texts.count
-    )
+    repeats = None if texts.repeats is None else np.bincount(words, texts.repeats[holders])
+    firsts = np.zeros(len(place), int)
+    return Labels(list(place), rows.astype(np.int64), weights, firsts, texts.count, repeats=repeats)
 
 
 def learn_words(name: str, words: Labels, limit: int) -> Column:
     """The commonest words. One that a single row holds teaches nothing, and is left out."""
-    shared = [i for i in words.by_frequency() if words.rows[i] > 1]
+    shared = [i for i in words.by_frequency() if words.frequencies[i] > 1]
     if not shared:
         raise ValueError(f"Column {name!r} has no word that occurs in two rows. Drop it.")
     mention_lost_words(name, words, shared, limit)

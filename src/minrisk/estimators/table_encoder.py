@@ -49,6 +49,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Leave out each column's first level, which an intercept makes redundant.
     max_levels : int, default=500
         A nominal column's levels beyond this many, the rarest, share one indicator, with a warning.
+        Its levels of one row, and new ones, then share that too.
     max_words : int, default=10000
         A bag of words has at most this many, the commonest, and warns of the rest.
     calendar : bool, default=True
@@ -149,7 +150,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             The training rows.
         y : ignored
         sample_weight : array-like of shape (n_rows,), optional
-            Rows of weight 0 are left out.
+            Whole numbers count as repeated rows. Rows of weight 0 are left out.
 
         Returns
         -------
@@ -257,7 +258,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 "kind": column.kind,
                 "center": column.center,
                 "scale": column.scale,
-                "levels": len(column.levels) + len(column.rare),
+                "levels": len(column.levels) + column.pooled,
                 "has_missing": column.has_missing,
                 "outputs": column.outputs,
             }
@@ -276,7 +277,7 @@ class _OwnFit(EncoderOptions):
 
     encoder: Any = None
 
-    def learn(self, table: Table, weights: Array) -> Encoding:
+    def learn(self, table: Table, weights: Array, given: Array | None = None) -> Encoding:
         learnt: Encoding = clone(self.encoder).fit(table, sample_weight=weights).encoding_
         return replace(learnt, options=self)
 

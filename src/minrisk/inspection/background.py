@@ -13,6 +13,8 @@ from minrisk.model import Model
 from minrisk.warning import silenced
 
 ROWS, TRIED = 2 * QUANTILES, 200
+# Stands for a pooled level whose name the model does not keep.
+UNLISTED = "(unlisted level)"
 
 
 def made_up_rows(model: Model, profile: Profile) -> Matrix:
@@ -26,7 +28,8 @@ def made_up_rows(model: Model, profile: Profile) -> Matrix:
         values = np.array([np.nan, profile.usual[k], *profile.quantiles[k]])
         cells[j] = _as_given(encoding.column(j), values[_drawn(np.array(weights), next(steps))])
     for k, j in enumerate(encoding.of_kinds(*CATEGORICAL)):
-        known, common = encoding.column(j).known, profile.levels[k][profile.levels[k] >= 0]
+        column, common = encoding.column(j), profile.levels[k][profile.levels[k] >= 0]
+        known = column.known + (UNLISTED,) * column.unlisted
         others = np.setdiff1d(np.arange(len(known)), common)
         places = _drawn(profile.counts[j], next(steps))
         cells[j] = pl.Series(

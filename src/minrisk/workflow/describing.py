@@ -103,7 +103,7 @@ def describe(model: Fitted | File) -> Description:
     Examples
     --------
     >>> from minrisk import Classifier
-    >>> model = Classifier().fit([[0], [1], [4], [5]], ["low", "low", "high", "high"])
+    >>> model = Classifier().fit([[0], [0], [5], [5]], ["low", "low", "high", "high"])
     >>> summary = describe(model).summary()
     >>> summary["positive"], summary["columns"][0]["range"]
     ('low', [0.0, 5.0])

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.encoding import Features
+from minrisk.encoding.disclosure import undisclosed
 from minrisk.hypotheses import Expansion, Parameters
 
 # Some inputs, as an `Expansion` has them: sources, lows, highs, origins and slopes.
@@ -68,8 +69,7 @@ def choose_expansion(X: Matrix, extremes: Array, bins: int, *, shared: bool) -> 
     height = RAMPS_HEIGHT / max(bins, 16) ** 0.5
     if (bins := min(bins, MAX_RAMPS // max(len(columns), 1))) > 2:
         for column, values in zip(columns.tolist(), sample, strict=True):
-            inner = values[np.arange(1, bins) * len(values) // bins]
-            edges = np.unique([lows[column], *inner, highs[column]])
+            edges = _edges(values, lows[column], highs[column], bins)
             parts.append(_ramps(column, edges, height, None if is_sparse else values))
     sources, lows, highs, origins, slopes = map(np.concatenate, zip(*parts, strict=True))
     return Expansion(sources, lows, highs, origins, slopes, len(columns), SOFT_LIMIT)
@@ -134,7 +134,7 @@ def _sorted_sample(X: Matrix, columns: Array) -> Array:
 
 def _smooth(columns: Array, sample: Array, *, centred: bool, shared: bool) -> Inputs:
     """Scaled by the median and the quartiles, which outliers do not move."""
-    lower, middle, upper = sample[:, np.array([1, 2, 3]) * sample.shape[1] // 4].T
+    lower, middle, upper = undisclosed(sample, np.array([[1, 2, 3]]) * sample.shape[1] // 4).T
     deviation = sample.std(axis=1)
     spread = np.where(upper - lower > 1e-9 * deviation, upper - lower, 2 * deviation)
     if shared and len(columns):
@@ -142,6 +142,13 @@ def _smooth(columns: Array, sample: Array, *, centred: bool, shared: bool) -> In
     spread[spread == 0] = 1.0
     origins = middle * centred
     return columns, origins - FAR * spread, origins + FAR * spread, origins, 1 / spread
+
+
+def _edges(values: Array, low: float, high: float, bins: int) -> Array:
+    """Of quantile bins, from sorted values that may lack the column's extremes."""
+    ordered = np.concatenate([[low] * int(low < values[0]), values, [high] * int(high > values[-1])])
+    places = np.minimum(np.arange(bins + 1) * len(ordered) // bins, len(ordered) - 1)
+    return np.unique(undisclosed(ordered, places))
 
 
 def _ramps(column: int, edges: Array, height: float, centring_values: Array | None) -> Inputs:

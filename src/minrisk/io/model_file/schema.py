@@ -79,6 +79,7 @@ RECORDS = {
         minimum="low",
         maximum="high",
         pooled_levels="rare",
+        unlisted_levels="unlisted",
         drops_reference="reference",
         marks_missing="has_missing",
     ),
