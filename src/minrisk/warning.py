@@ -3,13 +3,14 @@
 import inspect
 import logging  # noqa: F401  (so that a fork takes its lock after ours, whose holder may log)
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
-from typing import ParamSpec, TypeVar
+from functools import partial, wraps
+from typing import Literal, ParamSpec, TypeVar
 
 from minrisk.errors import DataWarning
 
@@ -91,13 +92,24 @@ def overheard() -> Iterator[list[str]]:
 
 
 @contextmanager
-def ignored(pattern: str) -> Iterator[None]:
-    """Drop a library's warnings that start so, by one filter that is taken out again."""
+def filtered(action: Literal["error", "ignore"], pattern: str) -> Iterator[None]:
+    """Raise or drop a library's warnings that start so, by one filter that is taken out again."""
+    # A comment makes it differ from any of the user's, which an equal filter would replace.
+    pattern += "(?#minrisk)"
+    if getattr(sys.flags, "context_aware_warnings", False):
+        # `warnings.filters` may not be the list in use here, and swapping that is safe.
+        with warnings.catch_warnings():
+            warnings.filterwarnings(action, pattern)
+            yield
+        return
     with FILTERS_LOCK:
-        warnings.filterwarnings("ignore", pattern)
+        warnings.filterwarnings(action, pattern)
         filters = warnings.filters
         own = filters[0]
         try:
             yield
         finally:
             filters.remove(own)  # type: ignore[attr-defined]
+
+
+ignored = partial(filtered, "ignore")

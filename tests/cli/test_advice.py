@@ -182,14 +182,20 @@ CASES = {
     "stray to predict for": (column([1, "oops", 3]), {"like": "frame"}, [{"a": [1, None, 3]}]),
     "one column or two": ("my phone\nMoto 5\nPixel 7\n", {}, [{"my phone": ["Moto 5", "Pixel 7"]}]),
     "two sheets": (workbook(North=[1, 2], South=[3, 4]), {}, [{"a": [1, 2]}]),
+    "formula": (workbook(North=[1, "=A2*2", 3]), {}, [{"a": [1, None, 3]}]),
+    "new unit": (column(["5%", "20%"]), {"like": "file"}, [{"a": [0.05, 0.2]}]),
     "empty last row": ("a,b\n1,x\n,\n", {"like": "frame"}, [{"a": [1, None]}]),
 }
 
 
 @pytest.fixture(scope="module")
-def models():
-    X = pl.DataFrame({"a": [1, 2, 4], "c": [0, 5, 1]})
+def models(tmp_path_factory):
+    X = pl.DataFrame({"a": [1, 2, 4], "c": [0.0, 5.5, 1.0]})
+    X.write_csv(file := tmp_path_factory.mktemp("models") / "t.csv")
     return {
+        "file": mr.fit_file(
+            file, "c", regularizer=None, hypothesis="linear", holdout=0, interval=0
+        ).model,
         "matrix": mr.Regressor(regularizer=None).fit(X.to_numpy(), [1, 2, 3]),
         "frame": mr.Regressor(regularizer=None).fit(X[["a"]], [1, 2, 3]),
     }

@@ -335,7 +335,7 @@ def test_predictions_stream_with_their_identifiers(suffix, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1)
     result = run(f"predict model rows.csv --id @KEY -o out.{suffix}")
     assert "'z' (1,500 rows)" in result.stderr
-    assert "'x' (999 rows; training had 0 to 1000)" in result.stderr
+    assert "'x' (799 rows; training lay within 0 to 1100)" in result.stderr
     if suffix == "parquet":
         output = pl.read_parquet("out.parquet")
         assert output["@key"].to_list() == ids
@@ -352,10 +352,14 @@ def test_export_writes_the_models_graph():
     assert onnx.load("out.onnx") == mr.to_onnx(mr.load("penguins.minrisk"))
 
 
-def test_a_workbooks_identifiers_stay_whole_numbers_and_a_new_unit_is_mentioned():
+def test_a_workbooks_identifiers_stay_whole_numbers_and_a_new_unit_is_asked_about():
     pl.DataFrame({"key": [1001, 1002, 1003], "x": [1.5, 2, 3], "y": [1, 2, 4]}).write_excel(
         "rows.xlsx"
     )
     run(f"fit rows.xlsx --target y --drop key {LINEAR}")
     assert run("predict rows.minrisk rows.xlsx --id key").stdout.splitlines()[1].startswith("1001,")
-    assert "5% is read as 0.05" in run("predict rows.minrisk -", stdin="x\n5%\n").stderr
+    for cell, number in (("5%", 0.05), ("2 lb", 2)):
+        assert "give --real x" in run("predict rows.minrisk -", 1, f"x\n{cell}\n").stderr
+        stated = run("predict rows.minrisk - --real x", stdin=f"x\n{cell}\n").stdout
+        assert stated == run("predict rows.minrisk -", stdin=f"x\n{number}\n").stdout
+    assert "The unit is ignored" in run("predict rows.minrisk -", stdin="x\n$2\n").stderr

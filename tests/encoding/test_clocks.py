@@ -101,7 +101,6 @@ HOURS = pd.to_timedelta(np.arange(9), "h")
     [
         (frame(LONDON), frame(LONDON.tz_localize(None)), "no time zone in 380 rows"),
         (as_text(LONDON), frame(LONDON.tz_localize(None)), "no time zone"),
-        (frame(LONDON.tz_localize(None)), frame(LONDON), "has a time zone"),
         (frame(LONDON.date), as_text(LONDON), "has a time zone"),
         (as_text(LONDON), as_text(YEAR[200:201]), "an offset from UTC in 1 row"),
         (as_text(LONDON), frame(YEAR.tz_convert("Asia/Tokyo")), "an offset from UTC in 380"),
@@ -111,15 +110,26 @@ HOURS = pd.to_timedelta(np.arange(9), "h")
         (frame(HOURS), frame([3, 4]), "plain numbers in 2 rows"),
         (frame(["08:30", "17:00"]), frame([8.5]), "plain numbers"),
         (frame(["08:30", "17:00"]), frame(["30600"]), "plain numbers"),
-        (frame([0, 5e4]), frame(HOURS), "durations or times of day"),
-        (frame([0, 5e4]), frame(["08:30"]), "durations or times of day"),
-        ([[0], [5e4]], HOURS.to_numpy()[:, None], "durations or times of day"),
     ],
 )
 def test_another_convention_is_noticed(trained, later, message):
     encoder = mr.TableEncoder().fit(trained)
     with pytest.warns(mr.DataWarning, match=message):
         encoder.transform(later)
+
+
+@pytest.mark.parametrize(
+    ("trained", "later", "message"),
+    [
+        (frame(LONDON.tz_localize(None)), frame(LONDON), "has a time zone"),
+        (frame([0, 5e4]), frame(HOURS), "durations or times of day"),
+        (frame([0, 5e4]), frame(["08:30"]), "durations or times of day"),
+        ([[0], [5e4]], HOURS.to_numpy()[:, None], "durations or times of day"),
+    ],
+)
+def test_a_convention_that_training_cannot_settle_is_refused(trained, later, message):
+    with pytest.raises(ValueError, match=message):
+        mr.TableEncoder().fit(trained).transform(later)
 
 
 def test_summer_keeps_its_own_clock_after_training_in_winter():

@@ -146,10 +146,10 @@ def test_a_doubtful_match_is_named_instead(trained, later):
         assert not encoder.transform(frame([later])).any()
 
 
-def test_codes_that_float32_confuses_are_noticed():
+def test_codes_that_float32_confuses_are_refused():
     codes = [20_000_000, 20_000_001]
     encoder = mr.TableEncoder(nominal="c").fit(frame(codes))
-    with pytest.warns(mr.DataWarning, match="cannot tell its codes apart"):
+    with pytest.raises(ValueError, match="cannot tell its codes apart"):
         encoder.transform(frame(np.float32(codes)))
 
 

@@ -35,13 +35,32 @@ def test_a_subset_is_found_among_all_columns():
 @ENCODERS
 @pytest.mark.parametrize(
     ("trained", "later"),
-    [(X.to_numpy(), MIXED), (X.to_numpy(), X.set_axis([1, 2, 3], axis=1)), (X, X.add_prefix("1"))],
+    [(X.to_numpy(), X.set_axis([1, 2, 3], axis=1)), (X, X.add_prefix("1"))],
 )
 def test_labels_that_cannot_be_matched_go_by_position_with_a_warning(trained, later, encoder):
     model = mr.Regressor(regularizer=None, encoder=encoder).fit(trained, Y)
     with pytest.warns(mr.DataWarning, match="only by position"):
         assert_allclose(model.predict(later), later.to_numpy() @ [1, 2, 3])
     assert_allclose(model.predict(X), model.predict(X.to_numpy()))
+
+
+@ENCODERS
+def test_shuffled_labels_are_refused_after_a_fit_to_an_array(encoder):
+    model = mr.Regressor(regularizer=None, encoder=encoder).fit(X.to_numpy(), Y)
+    with pytest.raises(ValueError, match="Sort them by number, or give X as an array"):
+        model.predict(MIXED)
+    assert_allclose(model.predict(MIXED.sort_index(axis=1)), Y)
+
+
+@pytest.mark.filterwarnings("ignore:X has no column names")
+@pytest.mark.parametrize("rows", [1, 50])
+@pytest.mark.parametrize("order", [[1, 0, 2], [2, 0, 1]])
+def test_an_array_whose_columns_have_changed_places_is_refused(order, rows, rng):
+    people = pd.DataFrame(rng.normal([40, 5e4, 1.7], [3, 3e3, 0.1], (50, 3)), columns=[*"abc"])
+    model = mr.Regressor(regularizer=None).fit(people, people.a)
+    assert_allclose(model.predict(people.to_numpy()[:rows]), people.a[:rows])
+    with pytest.raises(ValueError, match=r"'a', 'b'.* seem to have changed places"):
+        model.predict(people.to_numpy()[:rows, order])
 
 
 @ENCODERS

@@ -29,8 +29,8 @@ def test_a_saved_model_remembers_its_fiscal_year(tmp_path):
     assert_allclose(pl.read_csv(io.StringIO(done.stdout))["prediction"], found)
 
 
-def test_polars_numbered_columns_in_another_order_are_noticed():
+def test_polars_numbered_columns_in_another_order_are_refused():
     model = mr.Regressor().fit(X, y)
     assert_allclose(model.predict(pl.DataFrame(X)), model.predict(X))
-    with pytest.warns(mr.DataWarning, match="only by position"):
+    with pytest.raises(ValueError, match="only by position"):
         model.predict(pl.DataFrame(X)[:, ::-1])

@@ -53,6 +53,34 @@ def test_fresh_rows_seldom_raise_an_alarm(rng):
     assert np.mean(alarms) < 0.02
 
 
+def shops(rng, count, levels, power=0.0):
+    shares = np.arange(1.0, levels + 1) ** -power
+    return pd.DataFrame(
+        {"shop": pd.Categorical(rng.choice(levels, count, p=shares / shares.sum()))}
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Column 'shop' has")
+@pytest.mark.parametrize(("levels", "left"), [(1000, 1), (1000, 40), (300, 1), (300, 5)])
+def test_a_category_that_is_stuck_at_a_few_rare_levels_is_caught(levels, left, rng):
+    X = shops(rng, 4000, levels)
+    few = X.shop.value_counts().index[levels // 2 :][:left]
+    found = mr.drift(fitted(X, rng), pd.DataFrame({"shop": rng.choice(few, 500)}))
+    assert found["drifted"][0]
+    assert 0.85 < found["shift"][0] <= 1 - X.shop.isin(few).mean()
+    assert left > 1 or found["change"][0].startswith(f"100% of the values are '{few[0]}'")
+
+
+@pytest.mark.filterwarnings("ignore:Column 'shop' has")
+def test_many_levels_seldom_raise_an_alarm(rng):
+    alarms = []
+    for count, levels, power in [(100, 40, 0), (500, 100, 0), (4000, 1000, 0), (2000, 5000, 1)]:
+        model = fitted(shops(rng, count, levels, power), rng)
+        sizes = (3, 30, 300, 3000) * 10
+        alarms += [bool(drifted(model, shops(rng, rows, levels, power))) for rows in sizes]
+    assert np.mean(alarms) < 0.015
+
+
 def test_the_shift_is_the_largest_change_in_a_share(rng):
     X = pd.DataFrame({"x": rng.random(4000), "kind": ["a", "b"] * 2000, "n": [1, 2, 3, 4] * 1000})
     new = X.assign(x=X.x + 0.3, kind=["a", "a", "a", "b"] * 1000, n=[1, 4] * 2000)

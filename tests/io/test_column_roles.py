@@ -138,7 +138,7 @@ def test_words_and_numbers_train_together(hypothesis, rng):
 def test_values_far_outside_the_training_range_are_counted():
     encoder = mr.TableEncoder().fit(pd.DataFrame({"kg": [50.0, 90], "ok": [0, 1]}))
     encoder.transform(pd.DataFrame({"kg": [20.0, 120], "ok": [0, 1]}))
-    message = r"'kg' \(2 rows; training had 50 to 90\), 'ok' \(1 row"
+    message = r"'kg' \(2 rows; training lay within 49 to 91\), 'ok' \(1 row"
     with pytest.warns(mr.DataWarning, match=message):
         encoder.transform(pd.DataFrame({"kg": [70_000.0, 70, -999], "ok": [0, 2, 1]}))
 

@@ -5,6 +5,7 @@ import datetime
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -131,6 +132,53 @@ def test_a_blend_with_its_target_statistics(as_array, rng):
     binnings = model.hypothesis_.expansion.statistics.binnings
     assert {binning.edges is None for binning in binnings} == {False, True}
     check(model, new)
+
+
+@pytest.mark.parametrize("codes", [[20_000_000, 20_000_001, -3], [0.1, 0.7, 2.0]])
+def test_an_array_of_float64_stays_that(codes, rng):
+    X = np.column_stack([1.7e9 + rng.uniform(0, 600, 90), codes * 30])
+    y = (X[:, 0] - 1.7e9) / 60 + np.arange(90) % 3
+    model = mr.Regressor(encoder=mr.TableEncoder(nominal=1)).fit(X, y)
+    X[:3, 1] = np.nan, 5, codes[0] + 0.5
+    check(model, X)
+
+
+@pytest.mark.parametrize("hypothesis", ["linear", mr.MLP(4)])
+def test_padding_and_letter_case_are_ignored_as_in_predict(hypothesis, rng):
+    levels = ["New York", "Évry", "McLean", "ab", "AB", " padded", "7"]
+    X = pl.DataFrame({"town": levels * 10})
+    model = mr.Regressor(hypothesis, max_iter=20).fit(X, np.arange(70) % 7)
+    spelt = [" nEW yORK  ", "ÉVrY", "éVRy ", "mclEAN", "Ab", " ab", "PADDED ", " 7.0", "NewYork"]
+    for cells in (levels + spelt, [""], ["  ", " n/A"]):
+        check(model, pl.DataFrame({"town": cells}))
+
+
+@pytest.mark.parametrize("drop_reference", [False, True])
+def test_pooled_levels_are_not_listed_where_new_ones_join_them(drop_reference):
+    names = ["ann"] * 9 + ["bob"] * 7 + ["carol"] * 2 + ["david", "edith"]
+    encoder = mr.TableEncoder(max_levels=2, drop_reference=drop_reference)
+    model = mr.Regressor(encoder=encoder).fit(pl.DataFrame({"who": names}), np.arange(20))
+    check(model, pl.DataFrame({"who": [*names, "fred", None]}))
+    exported = mr.to_onnx(model).SerializeToString()
+    assert [name.encode() in exported for name in ("bob", "carol", "david")] == [True, False, False]
+
+
+def test_an_exposure_without_a_name_is_an_input_too(rng):
+    X, years = rng.normal(size=(50, 2)), rng.uniform(1, 9, 50)
+    model = mr.Regressor(loss="poisson").fit(X, rng.poisson(years), exposure=years)
+    session = onnxruntime.InferenceSession(mr.to_onnx(model).SerializeToString())
+    (found,) = session.run(None, {"X": X, "exposure": years[:, None]})
+    assert_allclose(found, model.predict(X, exposure=years))
+
+
+@pytest.mark.parametrize("step", ["W-FRI", "MS"])
+def test_holidays_within_a_period(step, rng):
+    X = pl.DataFrame({"d": pd.date_range("2016", "2022", freq=step).to_numpy().astype("M8[ms]")})
+    model = mr.Regressor(regularizer=mr.L2(0.01), encoder=mr.TableEncoder(holidays="US"))
+    model.fit(X, rng.normal(size=len(X)))
+    session = onnxruntime.InferenceSession(mr.to_onnx(model).SerializeToString())
+    (found,) = session.run(None, {"d": 1.0 * X["d"].dt.epoch("s").to_numpy()[:, None]})
+    assert_allclose(found, model.predict(X), atol=1e-9)
 
 
 def test_a_model_of_sparse_rows_takes_them_dense(rng):

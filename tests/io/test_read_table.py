@@ -181,7 +181,8 @@ def test_the_encoding_is_not_judged_from_half_a_character(encoding, size, read, 
         (SALES + "Mean,2.3,\n", "totals in row 5", {"drop_rows": [5]}, {"n": [1, 2, 4]}),
         (SALES + "Total sales,7.01,\n", "totals in row 5", {"drop_rows": [5]}, {"n": [1, 2, 4]}),
         (SALES + "Total,7,60\n", "totals in row 5.*'who'", {"drop_rows": [5]}, {"n": [1, 2, 4]}),
-        (SALES + "Total,5,5\n", "totals in row 5", {"keep_rows": [5]}, {"n": [1, 2, 4, 5]}),
+        (SALES + "Total,7,5\n", "totals in row 5", {"keep_rows": [5]}, {"n": [1, 2, 4, 7]}),
+        (SALES + "Gesamt,,\n", "totals in row 5", {"drop_rows": [5]}, {"n": [1, 2, 4]}),
         (
             SALES + ",7,60\n",
             "totals in row 5: it sums column 'n'",
@@ -314,7 +315,7 @@ def test_unusual_headers(content, names, read):
     assert list(read(content)) == names
 
 
-@pytest.mark.parametrize("last", ["Summer,7", ",7", "Average,2"])
+@pytest.mark.parametrize("last", ["Summer,7", ",7", "Average,2", "Sum,3", "Total,5"])
 def test_a_last_row_that_only_resembles_a_summary_is_kept(last, read):
     assert len(read(f"when,n\nWinter,1\nSpring,2\nAutumn,4\n{last}\n")["n"]) == 4
 

@@ -161,10 +161,12 @@ def test_a_header_that_is_merely_two_rows_high(write):
     assert table.to_dict(as_series=False) == {"a": [1, 4], "b": [2.5, 3]}
 
 
-def test_formulas_that_were_never_calculated_are_missing(write):
-    with pytest.warns(mr.DataWarning, match="no result for 2 formulas, .*'A2', 'A4'"):
-        table = mr.read_table(write(beside_numbers(["=B2*2", 7, "=B4*2"])))
-    assert table["a"].to_list() == [None, 7, None]
+def test_formulas_that_were_never_calculated_are_asked_about(write):
+    rows = beside_numbers(["=B2*2", 7, "=B4*2"])
+    with pytest.raises(ValueError, match="no result for 2 formulas: 'A2', 'A4'"):
+        mr.read_table(write(rows))
+    assert mr.read_table(write(rows), missing="=")["a"].to_list() == [None, 7, None]
+    assert mr.read_table(write(rows), drop_rows=[2, 4])["a"].to_list() == [7]
 
 
 def test_formulas_give_their_results():
@@ -195,9 +197,11 @@ def test_tags_may_have_a_prefix():
         return re.sub(rb"<(/?)(?=\w)", rb"<\1x:", xml).replace(b"xmlns=", b"xmlns:x=")
 
     content = by_openpyxl(beside_numbers([4, None, "#SPILL!", "=B2"]), ["A2:A3"])
-    with pytest.warns(mr.DataWarning, match="A2:A3|A5") as caught:
-        assert mr.read_table(rewritten(content, prefixed))["a"].to_list() == [4, 4, None, None]
-    assert len(caught) == 2
+    with pytest.raises(ValueError, match="A5"):
+        mr.read_table(rewritten(content, prefixed))
+    with pytest.warns(mr.DataWarning, match="A2:A3"):
+        table = mr.read_table(rewritten(content, prefixed), missing="=")
+    assert table["a"].to_list() == [4, 4, None, None]
 
 
 def test_hidden_cells_are_read_and_mentioned(write):

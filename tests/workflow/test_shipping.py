@@ -110,7 +110,7 @@ def test_describe_tells_what_a_model_is_and_takes():
         " ".join(line.split()) for line in run("describe penguins.minrisk").stdout.splitlines()
     ]
     assert lines[0] == "A classifier for 'sex':"
-    assert {"Positive class 'male'", "'body_mass_g' real yes 2700 to 6300"} < set(lines)
+    assert {"Positive class 'male'", "'body_mass_g' real yes 2600 to 6400"} < set(lines)
     found = json.loads(run("describe penguins.minrisk --json").stdout)
     assert (found["classes"], found["threshold"]) == (["female", "male"], pytest.approx(0.7))
     assert found["columns"][0]["levels"] == ["Adelie", "Chinstrap", "Gentoo"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ from typer import BadParameter, Option
 import minrisk as mr
 from minrisk.cli import options
 from minrisk.cli.jobs import limit_threads
-from minrisk.cli.messages import plain_errors
+from minrisk.cli.messages import notice, plain_errors
 from minrisk.cli.options import repeated, taking
 from minrisk.limits import DEFAULT_MEMORY
 
@@ -72,7 +73,6 @@ def fit(
     # The columns' roles
     drop: Annotated[Columns, repeated("Leave a column out.")] = None,
     nominal: Annotated[Columns, repeated("Read a column as categories.")] = None,
-    real: Annotated[Columns, repeated("Read a column as numbers.")] = None,
     date: Annotated[Columns, repeated("Read a column as dates.")] = None,
     text: Annotated[Columns, repeated("Read a column as a bag of words.")] = None,
     ordinal: Annotated[
@@ -145,7 +145,7 @@ def fit(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Score a model on held-out rows, refit it on all rows, and save it."""
-    given = {name: at for name, at in locals().items() if name not in ("as_json", "reading")}
+    given = {name: at for name, at in dict(locals()).items() if name not in ("as_json", "reading")}
     is_back_test = time is not None and folds is not None and holdout != 0
     if sum(way is not None for way in (None if is_back_test else holdout, folds, test)) > 1:
         raise BadParameter("Give only one of --holdout, --folds and --test.")
@@ -158,10 +158,19 @@ def fit(
 
     from minrisk.cli.progress import progress
     from minrisk.cli.specs import as_arguments
+    from minrisk.io.file_kinds import check_kind
+    from minrisk.workflow.files import check_outputs, with_backup
 
     stem = "model" if str(file) == "-" else Path(re.sub(r"\.(gz|bz2|xz)$", "", file.name)).stem
-    given["output"] = output = output or Path(f"{stem}.minrisk")
-    with plain_errors() as warnings, progress() as (say, show):
+    default = Path(f"{stem}.minrisk")
+    # Nobody asked for a model of that name to be replaced.
+    keeping = nullcontext() if output else with_backup(default, notice)
+    given["output"] = output = output or default
+    with plain_errors() as warnings, keeping, progress() as (say, show):
+        check_outputs([output, *filter(None, [report])], file, test)
+        check_kind(output, "model")
+        if report:
+            check_kind(report, "report")
         training = mr.fit_file(**as_arguments(given), **reading, verbose=say, progress=show)
         summary, lines = training.summary() | {"model": str(output)}, repr(training)
     print(json.dumps(summary | {"warnings": warnings}, indent=2) if as_json else lines)

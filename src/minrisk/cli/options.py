@@ -72,13 +72,14 @@ def reading_options(
     decimal: Annotated[Decimal | None, Option(help="The decimal mark, for 1.234.")] = None,
     date_order: Annotated[DateOrder | None, Option(help="The order in 01/02/2024.")] = None,
     missing: Annotated[list[str] | None, repeated("Marks a missing value.", metavar="WORD")] = None,
+    real: Annotated[list[str] | None, repeated("Read a column as numbers.")] = None,
     first_index: Annotated[
         int | None, taking("0|1", "An svmlight file's first index.", min=0, max=1)
     ] = None,
 ) -> dict[str, Any]:
     given = {
         name: str(value) if isinstance(value, StrEnum) else value
-        for name, value in locals().items()
+        for name, value in dict(locals()).items()
     }
     return given | {"drop_rows": _row_numbers(drop_rows), "keep_rows": _row_numbers(keep_rows)}
 

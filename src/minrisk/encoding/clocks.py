@@ -49,7 +49,14 @@ def days_as_trained(column: Column, times: Times, surprises: Surprises) -> Array
         return times.utc / 1e6 / 86_400
     present, zoned = ~np.isnan(times.clock), ~np.isnan(times.ahead)
     clock = _in_trained_year(column, times, surprises)
+    uses_hour = "hour" in map(cycle_of, column.calendar)
     if not (column.zone or column.offsets):
+        if uses_hour and zoned.any():
+            raise ValueError(
+                f"Column {column.name!r} has a time zone, and had none in training, so its hours "
+                "could be on another clock. Convert it to training's and take the zone off, as "
+                "pandas's tz_convert(zone).tz_localize(None) does."
+            )
         surprises.note(column, "zoned", zoned)
     else:
         surprises.note(column, "naive", present & ~zoned)
@@ -57,7 +64,7 @@ def days_as_trained(column: Column, times: Times, surprises: Surprises) -> Array
             clock = _by_offsets(column, times, surprises)
         elif zoned.any() and times.zone != column.zone:
             clock = np.where(zoned, in_zone(times.utc, column.zone), clock)
-    if "hour" in map(cycle_of, column.calendar):
+    if uses_hour:
         midnights = not (clock[present] % MICROSECONDS_PER_DAY).any()
         many = midnights and len(np.unique(clock[present])) >= MANY_MIDNIGHTS
         surprises.note(column, "dates", present & (many or not times.has_time_of_day))

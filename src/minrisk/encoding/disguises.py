@@ -91,8 +91,8 @@ def disguise(found: Labels) -> str | None:
             return f"{what} stored as text. {remedy}"
         return (
             f"{what}, but cannot be read as such because of {listing((labels[i] for i in odd), 3)} "
-            f"({counted(int(found.rows[odd].sum()), 'row')}, from row {found.firsts[odd].min() + 1}). "
-            f"{remedy}"
+            f"({counted(int(found.rows[odd].sum()), 'row')}, from row "
+            f"{found.firsts[odd].min() + 1}). {remedy}"
         )
     return None
 

@@ -17,6 +17,7 @@ from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, Spa
 from minrisk.encoding.interactions import Products
 from minrisk.encoding.matching import Inputs, find_columns
 from minrisk.encoding.matrix import encode, read_numeric_as_trained
+from minrisk.encoding.numeric import refuse_swapped
 from minrisk.encoding.records import MOST_COLUMNS, RecordEncoder
 from minrisk.encoding.surprises import Surprises
 from minrisk.encoding.table import Table, is_sparse
@@ -83,6 +84,8 @@ class Encoding:
             return finite_numbers(table, places)
         if is_sparse(table):
             table = as_table(table.numbers(places).toarray())
+        if self.inputs.names and table.names is None:
+            refuse_swapped(self._arrays, places, table)
         options = {"scaled": scaled, "compact": compact, "coded": coded and not self.products}
         matrix = encode(self._arrays, places, table, surprises, dtype=dtype, **options)
         surprises.report()

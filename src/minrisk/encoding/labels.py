@@ -16,8 +16,8 @@ EARLY_ROWS = 2**17
 class Labels:
     """For each of the `keys`: its `rows`, their total weight, and the first of them.
 
-    `count` includes the rows that have no label. If the weights are counts, `repeats` has the number
-    of rows that each key's stand for.
+    `count` includes the rows that have no label. If the weights are counts, `repeats` has their sum
+    for each key.
     """
 
     keys: list[Any]

@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cache, cached_property, partial
 from numbers import Integral
 from typing import Any
 
 from minrisk.encoding.spellings import loosely, name_key
-from minrisk.encoding.table import Table
+from minrisk.encoding.table import MatrixTable, Table
 from minrisk.errors import listing
 from minrisk.warning import warn
 
@@ -64,16 +64,23 @@ class _DefaultNames(Sequence[str]):
 
 @dataclass(frozen=True)
 class Inputs:
-    """The columns that a model was trained on. A frame's may be just `numbered` 0, 1, 2."""
+    """The columns that a model was trained on. A frame's may be just `numbered` 0, 1, 2.
+
+    `is_double` says of columns without names that they were not all float32.
+    """
 
     count: int
     names: tuple[str, ...] | None = None
     is_numbered: bool = False
+    is_double: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, table: Table) -> "Inputs":
         names = None if table.names is None else tuple(table.names)
-        return cls(table.shape[1], names, table.is_numbered)
+        # A matrix has one type, and may have millions of columns.
+        typed = range(1 if isinstance(table, MatrixTable) else table.shape[1])
+        is_double = names is None and not all(map(table.is_float32, typed))
+        return cls(table.shape[1], names, table.is_numbered, is_double)
 
     @property
     def labels(self) -> Sequence[str]:
@@ -109,6 +116,11 @@ class Inputs:
                 "X has no column names, though training had. Its columns are taken to be in the "
                 "same order."
             )
+        elif _are_shuffled(_numbers(table)):
+            raise ValueError(
+                f"X has the columns {listing(table.names or [])}, and the model knows its columns "
+                "only by position. Sort them by number, or give X as an array to keep their order."
+            )
         elif any(label.isdecimal() and label != str(j) for j, label in enumerate(_numbers(table))):
             warn(
                 f"X has the columns {listing(table.names or [])}, and the model knows its columns "
@@ -140,6 +152,12 @@ class Inputs:
 
 def _numbers(table: Table) -> list[str]:
     return [name.removesuffix(".0").removeprefix("column_") for name in table.names or ()]
+
+
+def _are_shuffled(labels: list[str]) -> bool:
+    """Whether they count the columns from 0 or from 1, but in another order."""
+    counts = ([str(start + j) for j in range(len(labels))] for start in (0, 1))
+    return any(labels != count and set(labels) == set(count) for count in counts)
 
 
 def by_name(names: Sequence[str], distinct: Collection[str] = ()) -> Callable[[str], int]:

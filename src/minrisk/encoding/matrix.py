@@ -116,7 +116,12 @@ def read_as_trained(table: Table, column: Column, place: int, surprises: Surpris
     else:
         values = as_dense(read_numbers(table, [place]))[:, 0]
     if column.in_seconds is not None and column.in_seconds != table.holds_seconds(place):
-        surprises.note(column, "numbers" if column.in_seconds else "seconds", ~np.isnan(values))
+        if not (column.in_seconds or np.isnan(values).all()):
+            raise ValueError(
+                f"Column {column.name!r} has durations or times of day, and had plain numbers in "
+                "training. Give it as numbers, in the unit that it had then."
+            )
+        surprises.note(column, "numbers", ~np.isnan(values))
     return values
 
 
@@ -136,7 +141,10 @@ def read_numeric_as_trained(
 def _read_levels(table: Table, column: Column, place: int, surprises: Surprises) -> Array:
     labels, codes = factorize(table, place)
     if table.is_float32(place) and categorical.outgrows_float32(column):
-        surprises.note(column, "rounded", codes >= 0)
+        raise ValueError(
+            f"Column {column.name!r} is float32, which cannot tell its codes apart. Store them as "
+            "integers."
+        )
     return categorical.locate_levels(column, labels, codes, surprises)
 
 

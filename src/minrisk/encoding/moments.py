@@ -92,7 +92,9 @@ class Moments:
             divisor = np.where(is_empty, 1.0, present)
             mean += span * sums / divisor
         deviation = span * np.sqrt(np.fmax(squares / divisor - np.square(sums / divisor), 0.0))
-        return cls(present, mean, deviation, lowest, highest, has_missing, binary, at_lowest, at_highest)
+        return cls(
+            present, mean, deviation, lowest, highest, has_missing, binary, at_lowest, at_highest
+        )
 
     def spread_over(self, places: Array, width: int) -> Moments:
         """As those of a wider table, whose other columns have no numbers."""

@@ -9,11 +9,13 @@ from minrisk.encoding.column_arrays import ColumnArrays
 from minrisk.encoding.disclosure import rounded_up
 from minrisk.encoding.moments import Moments, along_columns, tiles
 from minrisk.encoding.surprises import Surprises
-from minrisk.encoding.table import as_slice
-from minrisk.errors import counted
+from minrisk.encoding.table import Table, as_slice
+from minrisk.errors import counted, listing
 
 # Variation below this share of a column's size is rounding, as between 0.1 + 0.2 and 0.3.
 CONSTANT = 1e-15
+# Columns that have changed places are looked for in a sample of rows, and among so many.
+MANY_ROWS, SAMPLED_ROWS, MOST_SWAPPED = 30, 100, 1000
 
 
 def learn_numeric(
@@ -86,6 +88,35 @@ def encode_numeric(
     for counts, total in ((gaps * ~marked, surprises.gaps), (far, surprises.far)):
         for k in counts.nonzero()[0]:
             total[columns[columns.numeric[k]]] += int(counts[k])
+
+
+def refuse_swapped(columns: ColumnArrays, places: Sequence[int], table: Table) -> None:
+    """For a table without names: some columns lie in each other's ranges, and not in their own."""
+    own = np.asarray(places)[columns.numeric]
+    plain = np.delete(np.arange(len(own)), table.other_than_numbers(own))
+    if len(plain) < 2:
+        return
+    values = np.asarray(table.numbers(own[plain])[:: 1 + table.shape[0] // SAMPLED_ROWS], float)
+    lows, highs = columns.low[plain], columns.high[plain]
+    # A few rows could lie just outside their ranges by chance.
+    floor, ceiling = (columns.low, columns.high) if len(values) >= MANY_ROWS else columns.limits
+    is_outside = (values < floor[plain]) | (values > ceiling[plain])
+    odd = np.flatnonzero(2 * is_outside.sum(axis=0) > np.sum(~np.isnan(values), axis=0))
+    if len(odd) < 2:
+        return
+    from scipy.sparse.csgraph import connected_components  # slow to import
+
+    odd = odd[:MOST_SWAPPED]
+    medians = np.nanmedian(values[:, odd], axis=0)[:, None]
+    # An edge leads from a column to each that it could be. A cycle of them is a swap.
+    _, parts = connected_components(
+        (medians >= lows[odd]) & (medians <= highs[odd]), connection="strong"
+    )
+    if len(swapped := columns.numeric[plain[odd[np.bincount(parts)[parts] > 1]]]):
+        raise ValueError(
+            f"X has no column names, and {listing(columns.names[j] for j in swapped)} seem to have "
+            f"changed places. Give it names, or training's order: {listing(columns.names, 10)}."
+        )
 
 
 def refuse_infinite(name: str, values: Array) -> None:

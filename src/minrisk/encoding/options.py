@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -192,10 +192,8 @@ class EncoderOptions:
         columns = numeric.learn_numeric(*known, center=self.center, scale=self.scale)
         for j in {*tally.in_seconds, *tally.days} - others.keys():
             others[j] = options.get(j, self)._with_conventions(columns[j], tally, j)
-        if self.holidays is not None and not any(one.holidays for one in others.values()):
-            raise ValueError(
-                f"{option('holidays', self.holidays)} needs a column of dates, and there is none."
-            )
+        if self.holidays is not None:
+            _require_known_years(self.holidays, others.values())
         return replace(columns, others=others)
 
     def _with_conventions(self, column: Column, tally: Tally, j: int) -> Column:
@@ -210,7 +208,7 @@ class EncoderOptions:
         if self.yearly or (self.yearly is None and self.calendar and self.holidays):
             column = replace(column, harmonics=harmonics_for(days) or None)
         if self.holidays is not None:
-            found = Holidays.learn(self.holidays, *days[[0, -1]], general=not self.drop_reference)
+            found = Holidays.learn(self.holidays, days, general=not self.drop_reference)
             column = replace(column, holidays=found)
         return tally.clocks[j].given_to(column)
 
@@ -235,6 +233,19 @@ class EncoderOptions:
         )
         mention_pooled_levels(column, labels)
         return column
+
+
+def _require_known_years(region: str, columns: Iterable[Column]) -> None:
+    if not (dated := [(one, one.holidays) for one in columns if one.holidays]):
+        raise ValueError(
+            f"{option('holidays', region)} needs a column of dates, and there is none."
+        )
+    if not any(max(one.low, known.first) < min(one.high, known.last) + 1 for one, known in dated):
+        raise ValueError(
+            f"The holidays package has no holidays of {region} for the years of "
+            f"{listing(one.name for one, _ in dated)}. Upgrade it, or leave out "
+            f"{option('holidays', region)}."
+        )
 
 
 def _starting_with(level: str, order: list[Any], name: str, keys: Sequence[Any]) -> list[Any]:

@@ -43,7 +43,8 @@ class Profile:
     Each numeric column has a row of `quantiles`, which leave out its `usual` value if it has one.
     Each category has a row of its commonest `levels`, as positions among those that it knows. It
     sets apart the levels that occur once, whose share is what new levels can be expected to have
-    (Good, 1953). For a linear model, `means` are those of the encoded columns.
+    (Good, 1953), or twice where those of one row are unlisted.
+    For a linear model, `means` are those of the encoded columns.
     """
 
     counts: Array
@@ -57,18 +58,30 @@ class Profile:
         usual, quantiles = _spread(values := encoding.numbers(table))
         positions = _positions(encoding, table)
         levels = np.array(list(map(_commonest, positions.values())), np.int32).reshape(-1, LEVELS)
-        for found in positions.values():
-            once = np.bincount(found - UNSEEN)[found - UNSEEN] == 1
-            found[once & (found >= 0)] = UNSEEN
+        for j, found in positions.items():
+            # Without this row, would the encoder have known its level?
+            others = np.bincount(found - UNSEEN)[found - UNSEEN] - 1
+            found[(others <= bool(encoding.column(j).unlisted)) & (found >= 0)] = UNSEEN
         profile = cls(np.empty(0), usual, quantiles, levels)
         counts = profile._counted(encoding, table, values, positions).astype(np.uint16)
         return replace(
             profile, counts=counts, means=_means(encoding, table) if with_means else None
         )
 
-    def count(self, encoding: Encoding, table: Table) -> Array:
-        """The `counts` of other rows. Of a category, it is the new levels that are set apart."""
-        return self._counted(encoding, table, encoding.numbers(table), _positions(encoding, table))
+    def count(self, encoding: Encoding, table: Table) -> tuple[Array, dict[int, Array]]:
+        """The `counts` of other rows, and for each category those of its levels without a place.
+
+        Of a category, it is the new levels that are set apart.
+        """
+        positions, others = _positions(encoding, table), {}
+        for (j, found), levels in zip(positions.items(), self.levels, strict=True):
+            others[j] = np.bincount(found[found >= 0], minlength=len(encoding.column(j).known))
+            others[j][levels[levels >= 0]] = 0
+        return self._counted(encoding, table, encoding.numbers(table), positions), others
+
+    def most_of_another_level(self, j: int) -> int:
+        """A level of a category that has no place had at most this many of the rows."""
+        return max(int(self.counts[j, -1]), FEWEST_OF_A_LEVEL - 1)
 
     def _counted(
         self, encoding: Encoding, table: Table, values: Array, positions: dict[int, Array]

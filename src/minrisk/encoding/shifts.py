@@ -7,22 +7,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtrc, xlogy
+from scipy.special import chdtrc, gammainc, gammaln, xlogy
 
 from minrisk.arrays import Array
 from minrisk.encoding.columns import CATEGORICAL, NUMERIC
 from minrisk.encoding.encoding import Encoding
-from minrisk.encoding.profile import FIRST_BIN, GAPS, SET_APART, Profile
+from minrisk.encoding.profile import FEWEST_OF_A_LEVEL, FIRST_BIN, GAPS, SET_APART, Profile
 from minrisk.encoding.table import Table
-from minrisk.errors import counted
+from minrisk.errors import counted, listing
 
 # A column has drifted from the first of these shifts on, and gets a warning from the second.
 NOTABLE, LARGE = 0.1, 0.25
 # The chance that any column of rows like training's passes for drifted, at most.
 FALSE_ALARM = 0.01
 SHOWN = 3
-# What can shift: the share of gaps, that of the values set apart, and the spread of the others.
-ASPECTS = OF_GAPS, OF_THOSE_APART, OF_THE_REST = range(3)
+# What can shift: the share of gaps, that of the values set apart, the spread of the others, and the
+# share of some levels that were too rare to have a place in the profile.
+ASPECTS = OF_GAPS, OF_THOSE_APART, OF_THE_REST, OF_RARE_LEVELS = range(4)
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,15 @@ class Shifts:
     """The `counts` of some new `rows`, beside a `profile`'s. Those of several batches add up.
 
     A batch's counts may be scaled up from a sample. `squares` sums the squared weights that this
-    gives its rows. Only `watched` columns get a warning.
+    gives its rows. `rare` has each category's counts of its levels without a place. Only `watched`
+    columns get a warning.
     """
 
     encoding: Encoding
     profile: Profile
     watched: Array
     counts: Array
+    rare: dict[int, Array]
     rows: int
     squares: float
 
@@ -45,20 +48,32 @@ class Shifts:
         cls, encoding: Encoding, profile: Profile, watched: Array, sample: Table, rows: int
     ) -> Shifts:
         weight = rows / sample.shape[0]
-        counts = weight * profile.count(encoding, sample)
-        return cls(encoding, profile, watched, counts, rows, weight * rows)
+        counts, rare = profile.count(encoding, sample)
+        rare = {j: weight * own for j, own in rare.items()}
+        return cls(encoding, profile, watched, weight * counts, rare, rows, weight * rows)
 
     def __add__(self, later: Shifts) -> Shifts:
         counts, rows = self.counts + later.counts, self.rows + later.rows
-        return replace(self, counts=counts, rows=rows, squares=self.squares + later.squares)
+        rare = {j: own + later.rare[j] for j, own in self.rare.items()}
+        return replace(
+            self, counts=counts, rare=rare, rows=rows, squares=self.squares + later.squares
+        )
 
     @cached_property
     def measured(self) -> tuple[Array, Array, Array]:
         """For each column: its shift, whether that is beyond chance, and the aspect it is of."""
         old, new = self.profile.counts.astype(np.float64), self.counts * self.rows / self.squares
         is_category, is_date = (self._marks(*kinds) for kinds in (CATEGORICAL, ["date"]))
-        tests = np.array([_gaps(old, new), _those_apart(old, new, is_category), _ranges(old, new)])
-        tests[OF_THE_REST][:, is_category] = _levels(old[is_category], new[is_category])
+        none = np.zeros(len(old)), np.ones(len(old))
+        tests = np.array(
+            [_gaps(old, new), _those_apart(old, new, is_category), _ranges(old, new), none]
+        )
+        for j in self.rare:
+            tests[OF_RARE_LEVELS, :, j] = self._concentration(j)[1:]
+        totals = np.array(
+            [len(own) + self.encoding.column(j).unlisted for j, own in self.rare.items()]
+        )
+        tests[OF_THE_REST][:, is_category] = _levels(old[is_category], new[is_category], totals)
         # Later rows have later dates.
         tests[OF_THOSE_APART:, :, is_date] = [[0.0], [1.0]]
         sizes, is_real = tests[:, 0], tests[:, 1] < FALSE_ALARM / tests[:, 1].size
@@ -88,6 +103,12 @@ class Shifts:
             shares, noun, what = _shares(both)[:, GAPS], "rows", "are missing"
         elif aspect == OF_THOSE_APART and is_category:
             return f"{values[0, 0]:.0%} of the values are levels that training did not have"
+        elif aspect == OF_RARE_LEVELS:
+            places, size, _ = self._concentration(j)
+            share = self.rare[j][places].sum() / both[0, SET_APART:].sum()
+            levels = listing((self.encoding.column(j).known[place] for place in places), SHOWN)
+            before = f"at most {share - size:.1%} in training"
+            return f"{share:.0%} of the values are {levels}, against {before}"
         elif aspect == OF_THOSE_APART:
             shares, what = values[:, 0], f"are {self.profile.usual[k]:.6g}"
         elif is_category:
@@ -99,6 +120,35 @@ class Shifts:
             if not np.isnan(usual := self.profile.usual[k]):
                 noun = f"values other than {usual:.6g}"
         return f"{shares[0]:.0%} of the {noun} {what}, against {shares[1]:.0%} in training"
+
+    def _concentration(self, j: int) -> tuple[Array, float, float]:
+        """The rare levels that have most surely grown, their share's least growth, and a p-value.
+
+        Each is taken to have had as many training rows as it could. Bonferroni's correction is for
+        all sets of that many levels, and for each size of set.
+        """
+        scale, most = self.rows / self.squares, self.profile.most_of_another_level(j)
+        before, now = (
+            float(self.profile.counts[j, SET_APART:].sum()),
+            self.counts[j, SET_APART:].sum(),
+        )
+        places = np.flatnonzero(self.rare[j] * before > most * now)
+        if not len(places):
+            return places, 0.0, 1.0
+        places = places[np.argsort(-self.rare[j][places], kind="stable")]
+        sizes, levels = np.arange(1, len(places) + 1), len(self.rare[j])
+        old, new = most * sizes, self.rare[j][places].cumsum()
+        old, new = (
+            np.column_stack([old, before - old]),
+            np.column_stack([new, np.fmax(now - new, 0)]),
+        )
+        # Chernoff's bound on each chance, whose logarithm does not underflow.
+        logs = (
+            _log_choices(levels, sizes) + np.log(sizes * (sizes + 1)) - _log_ratio(old, scale * new)
+        )
+        best = int(logs.argmin())
+        growth = new[best, 0] / now - old[best, 0] / before
+        return places[: best + 1], growth, np.exp(min(logs[best], 0.0))
 
     def _marks(self, *kinds: str) -> Array:
         return np.isin(np.arange(len(self.counts)), self.encoding.of_kinds(*kinds))
@@ -135,20 +185,47 @@ def _ranges(old: Array, new: Array) -> tuple[Array, Array]:
     return sizes, 2 * (4 * squares - 1) * np.exp(-2 * squares)
 
 
-def _levels(old: Array, new: Array) -> tuple[Array, Array]:
-    """The total variation: the most that any set of levels' share has changed."""
+def _levels(old: Array, new: Array, totals: Array) -> tuple[Array, Array]:
+    """The total variation: the most that any set of levels' share has changed.
+
+    Each category has its entry in `totals` of levels, of which only the commonest have places.
+    """
     old, new = (
         np.add.reduceat(c, [SET_APART, *range(FIRST_BIN + 1, c.shape[1])], 1) for c in (old, new)
     )
     sizes = np.abs(_shares(new) - _shares(old)).sum(axis=1) / 2
-    return sizes * (old.any(axis=1) & new.any(axis=1)), _chance(old, new)
+    return sizes * (old.any(axis=1) & new.any(axis=1)), _chance(
+        old, new, _selection_bias(old, new, totals)
+    )
 
 
-def _chance(old: Array, new: Array) -> Array:
+def _selection_bias(old: Array, new: Array, totals: Array) -> Array:
+    """How much of the log-likelihood ratio may be the winner's curse of the levels with places.
+
+    Their counts are taken as Poisson, given that they reached a place. Bonferroni's correction for
+    all choices of so many levels bounds that.
+    """
+    own, least = old[:, 1:], np.maximum(old[:, -1:], FEWEST_OF_A_LEVEL)
+    pooled = (_shares(old + new) * old.sum(axis=1, keepdims=True))[:, 1:]
+    reached = [np.log(np.maximum(gammainc(least, means), 1e-300)) for means in (own, pooled)]
+    bias = np.sum(np.maximum(reached[0] - reached[1], 0), axis=1, where=own > 0)
+    return np.minimum(bias, _log_choices(totals, np.count_nonzero(own, axis=1)))
+
+
+def _log_choices(total: Array | int, chosen: Array) -> Array:
+    return np.asarray(gammaln(total + 1) - gammaln(chosen + 1) - gammaln(total - chosen + 1))
+
+
+def _chance(old: Array, new: Array, bias: Array | float = 0.0) -> Array:
     """That of each row's counts differing so much by chance, by the likelihood-ratio test."""
-    fits = [xlogy(counts, _shares(counts)).sum(axis=1) for counts in (old, new, old + new)]
     freedom = np.maximum(np.count_nonzero(old + new, axis=1) - 1, 1)
-    return np.asarray(chdtrc(freedom, np.maximum(2 * (fits[0] + fits[1] - fits[2]), 0)))
+    return np.asarray(chdtrc(freedom, 2 * np.maximum(_log_ratio(old, new) - bias, 0)))
+
+
+def _log_ratio(old: Array, new: Array) -> Array:
+    """Of the likelihoods with shares of their own, and with the same shares."""
+    fits = [xlogy(counts, _shares(counts)).sum(axis=1) for counts in (old, new, old + new)]
+    return np.asarray(np.maximum(fits[0] + fits[1] - fits[2], 0))
 
 
 def _telling_range(counts: Array, quantiles: Array) -> tuple[Array, str]:

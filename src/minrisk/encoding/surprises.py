@@ -34,9 +34,6 @@ CHANGES = {
     "to. Each stands for its own first day.",
     "holidays": "lies beyond the years whose holidays the model knows in {rows}. None of those "
     "counts as a holiday.",
-    "rounded": "is float32 in {rows}, which cannot tell its codes apart. Store them as integers.",
-    "seconds": "has durations or times of day in {rows}, and had plain numbers in training. They "
-    "are read as seconds.",
     "numbers": "has plain numbers in {rows}, and had durations or times of day in training. They "
     "are read as seconds.",
 }
@@ -97,7 +94,7 @@ class Surprises:
             yield f"Column {column.name!r} has values not seen in training: {shown}. {treatment}"
         if self.far:
             shown = ", ".join(
-                f"{column.name!r} ({counted(rows, 'row')}; training had "
+                f"{column.name!r} ({counted(rows, 'row')}; training lay within "
                 f"{shown_value(column, column.low)} to {shown_value(column, column.high)})"
                 for column, rows in self.far.most_common(SHOWN)
             )

@@ -10,12 +10,12 @@ from typing import IO, Any
 import polars as pl
 
 from minrisk.io.atomic import replacing
+from minrisk.io.file_kinds import check_kind
 from minrisk.io.workbook import write_workbook
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is just a number.
 FORMULA = r"^[\t\r\n]|^\s*[-=+@\uff0d\uff1d\uff0b\uff20]"
 NUMBER = r"^-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
-OTHER_FORMATS = (".xlsm", ".xls", ".ods", ".json", ".onnx", ".minrisk", ".zip")
 
 
 def write_table(batches: Iterable[pl.DataFrame], path: Path) -> None:
@@ -40,8 +40,7 @@ def write_table(batches: Iterable[pl.DataFrame], path: Path) -> None:
 
 
 def check_suffix(path: Path) -> None:
-    if path.suffix.lower() in OTHER_FORMATS:
-        raise ValueError(f"Cannot write {path}: the output is CSV, TSV, xlsx or Parquet.")
+    check_kind(path, "table")
 
 
 def _write_csv(batches: Iterable[pl.DataFrame], file: Any, separator: str) -> None:

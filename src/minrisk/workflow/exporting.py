@@ -7,6 +7,7 @@ from typing import Any
 
 from minrisk.io.atomic import replacing
 from minrisk.io.export import to_onnx
+from minrisk.io.file_kinds import check_kind
 from minrisk.model import Fitted
 from minrisk.workflow.files import File, about, check_outputs, model_of
 
@@ -31,6 +32,7 @@ def export_file(model: Fitted | File, output: File) -> Any:
     >>> export_file("penguins.minrisk", "penguins.onnx")  # doctest: +SKIP
     """
     check_outputs([Path(output)], model)
+    check_kind(Path(output), "ONNX model")
     fitted = model_of(model)
     with about(model) if isinstance(model, str | os.PathLike) else nullcontext():
         exported = to_onnx(fitted)

@@ -1,11 +1,14 @@
 """What the workflows share about the files that they are given."""
 
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
-from minrisk.io.model_file import read_model
+from minrisk.io.atomic import replacing
+from minrisk.io.model_file import fingerprint, read_model
 from minrisk.io.reading.source import name_of
 from minrisk.model import Fitted, Model, as_model
 
@@ -23,6 +26,28 @@ def about(file: File) -> Iterator[None]:
             error.filename = name  # type: ignore[attr-defined]
             error.add_note(f"In {name}.")
         raise
+
+
+@contextmanager
+def with_backup(path: Path, say: Callable[[str], None]) -> Iterator[None]:
+    """A model that is replaced by another within lives on under a number, as in t.1.minrisk."""
+    if not path.is_file():
+        yield
+        return
+    names = (path.with_suffix(f".{number}{path.suffix}") for number in count(1))
+    earlier = fingerprint(path)
+    backup = next(name for name in names if not name.exists() or fingerprint(name) == earlier)
+    if is_new := not backup.exists():
+        with path.open("rb") as old, replacing(backup) as copy:
+            shutil.copyfileobj(old, copy)
+        shutil.copymode(path, backup)
+    try:
+        yield
+    finally:
+        if fingerprint(path) != earlier:
+            say(f"The earlier {path} is now {backup}.")
+        elif is_new:
+            backup.unlink()
 
 
 def model_of(model: Fitted | File) -> Model:

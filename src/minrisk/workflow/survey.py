@@ -1,16 +1,18 @@
 """What is found out about a table before any fit, whole or from its parts."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from minrisk.arrays import Array
 from minrisk.data.part import naming
 from minrisk.encoding import EncoderOptions, Encoding, as_table
 from minrisk.encoding.description import detail
 from minrisk.encoding.entries import entry_columns
+from minrisk.encoding.tally import Tally
 from minrisk.errors import listing
 from minrisk.limits import MAX_CLASSES
 from minrisk.partitions import Partitions
@@ -31,11 +33,23 @@ class FileSurvey:
     encoding: Encoding | None
     # The number of missing values in each input column.
     gaps: tuple[int, ...]
+    # Each one's exact lowest and highest number, which a model does not keep.
+    ranges: tuple[tuple[float, float], ...] = ()
 
     @classmethod
-    def of(cls, X: pl.DataFrame, skipped: int, options: EncoderOptions) -> Self:
-        encoding = None if entry_columns(X) else options.learn(as_table(X), np.ones(X.height))
-        return cls(X.height, skipped, encoding, X.null_count().row(0))
+    def of(
+        cls,
+        X: pl.DataFrame,
+        skipped: int,
+        options: EncoderOptions,
+        weights: pl.Series | None = None,
+    ) -> Self:
+        if entry_columns(X):
+            return cls(X.height, skipped, None, X.null_count().row(0))
+        table, usable = as_table(X), _usable(weights, X.height)
+        tally = options.tally(table, usable)
+        encoding = options.with_splines(options.conclude(table, tally), table, usable)
+        return cls(X.height, skipped, encoding, X.null_count().row(0), _ranges(tally))
 
     @classmethod
     def of_parts(
@@ -45,6 +59,7 @@ class FileSurvey:
         others: list[str],
         options: EncoderOptions,
         team: Team,
+        weight: str | None = None,
     ) -> tuple[Self, pl.DataFrame]:
         """With enough of the targets to tell their kind."""
 
@@ -53,7 +68,8 @@ class FileSurvey:
                 if not (rows := Labelled.of(frame, targets)).y.height:
                     return frame.height, ()
                 X = without(rows.X, others)
-                tally = options.tally(as_table(X), np.ones(X.height))
+                weights = _usable(rows.X[weight] if weight else None, X.height)
+                tally = options.tally(as_table(X), weights)
             assert tally is not None
             gaps, examples = np.array(X.null_count().row(0)), _Examples.of(rows.y)
             return frame.height, (X.height, examples, tally.bounded(), gaps, [X.clear()])
@@ -65,12 +81,16 @@ class FileSurvey:
         mention_skipped(targets, sums[0] if sums else 0, total)
         rows, examples, tally, gaps, (heading, *_) = sums
         encoding = options.conclude(as_table(heading.clear(1)), tally)
-        return cls(rows, total - rows, encoding, tuple(gaps.tolist())), examples.y
+        return cls(rows, total - rows, encoding, tuple(gaps.tolist()), _ranges(tally)), examples.y
 
     def columns(self) -> list[dict[str, Any]]:
-        pairs = zip(self.encoding.described, self.gaps, strict=True) if self.encoding else ()
+        ranged = zip(self.encoding.described if self.encoding else (), self.ranges, strict=True)
+        columns = (
+            c if np.isnan(low) else replace(c, low=low, high=high) for c, (low, high) in ranged
+        )
         return [
-            {"name": c.name, "kind": c.kind, "missing": n, "detail": detail(c)} for c, n in pairs
+            {"name": c.name, "kind": c.kind, "missing": n, "detail": detail(c)}
+            for c, n in zip(columns, self.gaps, strict=False)
         ]
 
     def __str__(self) -> str:
@@ -88,6 +108,20 @@ class FileSurvey:
             + (f"; {column['missing']:,} missing" if column["missing"] else "")
             for name, column in zip(names, columns, strict=True)
         )
+
+
+def _usable(weights: pl.Series | None, rows: int) -> Array:
+    """Faulty weights count as 1 here. The fit refuses them, and says why."""
+    if weights is None:
+        return np.ones(rows)
+    values = weights.cast(pl.Float64, strict=False).to_numpy()
+    is_sound = np.isfinite(values).all() and values.min() >= 0 and values.any()
+    return values if is_sound else np.ones(rows)
+
+
+def _ranges(tally: Tally | None) -> tuple[tuple[float, float], ...]:
+    assert tally is not None
+    return tuple(zip(tally.moments.lowest.tolist(), tally.moments.highest.tolist(), strict=True))
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,9 @@ def _smooth(columns: Array, sample: Array, *, centred: bool, shared: bool) -> In
 
 def _edges(values: Array, low: float, high: float, bins: int) -> Array:
     """Of quantile bins, from sorted values that may lack the column's extremes."""
-    ordered = np.concatenate([[low] * int(low < values[0]), values, [high] * int(high > values[-1])])
+    ordered = np.concatenate(
+        [[low] * int(low < values[0]), values, [high] * int(high > values[-1])]
+    )
     places = np.minimum(np.arange(bins + 1) * len(ordered) // bins, len(ordered) - 1)
     return np.unique(undisclosed(ordered, places))
 

@@ -53,8 +53,8 @@ def _terms(graph: Graph, days: str, column: Column) -> Iterator[str]:
     hours = graph("Div", graph.whole(graph.columns(moments, 0)), np.int64(3_600_000))
     whole_days = graph("Div", hours, np.int64(24))
     if column.holidays and column.holidays.terms:
-        listed, values = column.holidays.table()
-        yield graph("Gather", 1.0 * values, graph.position(whole_days, listed + DAYS_ADDED))
+        listed, values = column.holidays.table
+        yield graph.double(graph("Gather", values, graph.position(whole_days, listed + DAYS_ADDED)))
     for part in column.calendar:
         labels = CYCLES[cycle := cycle_of(part)][1]
         found = categorical.locate_levels(part, labels, np.arange(len(labels)), Surprises())

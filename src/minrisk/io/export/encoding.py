@@ -1,13 +1,16 @@
 """The encoding of a model's columns, as ONNX nodes."""
 
 from collections.abc import Callable, Collection
-from typing import TypeAlias
+from functools import partial
+from string import ascii_lowercase, ascii_uppercase
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from minrisk.encoding import Encoding, categorical
 from minrisk.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column
 from minrisk.encoding.equivalence import value_key
+from minrisk.encoding.matching import Inputs
 from minrisk.encoding.spellings import GAP_WORDS, TRUTH
 from minrisk.encoding.splines import Spline
 from minrisk.encoding.surprises import Surprises
@@ -17,6 +20,9 @@ from minrisk.io.export.dates import days_of, seasonal_terms
 from minrisk.io.export.graph import Graph
 
 MATRIX = "X"
+LOWER_CASE = str.maketrans(ascii_uppercase, ascii_lowercase)
+# No level has this number.
+ABSENT = -100
 # Gives a number for each of some labels, and a last one for any other label.
 Numbering: TypeAlias = Callable[[Column, list[str]], list[int]]
 
@@ -41,8 +47,8 @@ def encoded(
     columns: list[Column],
     numbered: tuple[int, ...],
     spare: Collection[str],
+    trained: Inputs,
     *,
-    named: bool,
     scaled: bool,
 ) -> str:
     """Add the inputs, and return the encoded matrix, which ends with the `numbered` categories.
@@ -58,18 +64,20 @@ def encoded(
     labelled = [j for j in types if columns[j].kind in CATEGORICAL and columns[j].name not in spare]
     levels = (level for j in labelled for level in columns[j].known)
     dates = [j for j in numeric if columns[j].kind == "date"]
-    if named or dates or not all(map(is_plain_number, levels)):
+    if trained.names is not None or dates or not all(map(is_plain_number, levels)):
         inputs = {j: graph.input(columns[j].name, types[j], 1) for j in sorted(numeric + labelled)}
         for j in sorted(types.keys() - inputs.keys()):
             graph.spare_input(columns[j].name, types[j])
         inputs |= {j: days_of(graph, inputs[j], columns[j]) for j in dates}
         numbers = graph("Concat", *(inputs[j] for j in numeric), axis=1) if numeric else ""
-        read = _read_text
+        read: Callable[[Graph, str, Column, Numbering], str] = _read_text
     else:
-        matrix = graph.input(MATRIX, np.float32, len(columns))
+        dtype = np.float64 if trained.is_double else np.float32
+        matrix = graph.double(graph.input(MATRIX, dtype, len(columns)))
         are_all = len(numeric) == len(columns)
-        numbers = graph.double(matrix if are_all else graph.columns(matrix, numeric))
-        inputs, read = {j: graph.columns(matrix, [j]) for j in labelled}, _read_codes
+        numbers = matrix if are_all else graph.columns(matrix, numeric)
+        inputs = {j: graph.columns(matrix, [j]) for j in labelled}
+        read = partial(_read_codes, is_double=trained.is_double)
 
     # Like columns are encoded together, and each block's place is noted to restore the order.
     starts = np.cumsum([0, *(len(column.outputs) for column in columns)])
@@ -122,7 +130,8 @@ def _spline_terms(graph: Graph, values: str, spline: Spline) -> str:
 
 def _located(column: Column, labels: list[str]) -> list[int]:
     positions = categorical.locate_levels(column, labels, np.arange(len(labels)), Surprises())
-    return [*map(int, positions), -1]
+    pooled = len(column.levels) - column.reference
+    return [*map(int, positions), pooled if column.unlisted else -1]
 
 
 def _numbered(column: Column, labels: list[str]) -> list[int]:
@@ -130,25 +139,54 @@ def _numbered(column: Column, labels: list[str]) -> list[int]:
 
 
 def _read_text(graph: Graph, cells: str, column: Column, numbering: Numbering) -> str:
-    """ONNX cannot ignore letter case, so the usual spellings of each level are listed."""
+    """A cell is looked up as it is, and failing that in lower case and without padding.
+
+    Only the letters A to Z are sure to be lowered, so the usual spellings of the others are listed.
+    """
     known = [*column.known, *map(value_key, column.known if column.by_value else ())]
     words = [*known, *GAP_WORDS, *TRUTH, *(f"{level}.0" for level in known if level.isdigit())]
     cases = (str, str.lower, str.upper, str.title, str.capitalize)
     labels = list(dict.fromkeys(["NaN", *(case(word) for word in words for case in cases)]))
-    *numbers, new = numbering(column, labels)
-    return graph(
-        "LabelEncoder", cells, keys_strings=labels, values_int64s=numbers, default_int64=new
-    )
+    plain = {label: label.strip(" ").translate(LOWER_CASE) for label in labels}
+    # With padding, a label is matched as a spelling that training did not have.
+    *numbers, new = numbering(column, [f"\t{label}" for label in plain.values()])
+    loose = dict(zip(plain.values(), numbers, strict=True))
+    found = _looked_up(graph, graph.normalised(cells), loose, new)
+    exact = zip(labels, numbering(column, labels), strict=False)
+    if apart := {label: number for label, number in exact if number != loose[plain[label]]}:
+        own = _looked_up(graph, cells, apart, ABSENT)
+        found = graph("Where", graph("Equal", own, np.int64(ABSENT)), found, own)
+    return found
 
 
-def _read_codes(graph: Graph, cells: str, column: Column, numbering: Numbering) -> str:
+def _looked_up(
+    graph: Graph, cells: str, numbers: dict[Any, int], default: int, blank: Any = ""
+) -> str:
+    """A key that has the default is left out, so that no level is named without need."""
+    kept = {key: number for key, number in numbers.items() if number != default}
+    # The operator needs a key.
+    kept = kept or {blank: default}
+    kind = {str: "strings", int: "int64s", float: "floats"}[type(blank)]
+    pairs = {f"keys_{kind}": list(kept), "values_int64s": list(kept.values())}
+    return graph("LabelEncoder", cells, **pairs, default_int64=default)
+
+
+def _read_codes(
+    graph: Graph, cells: str, column: Column, numbering: Numbering, *, is_double: bool
+) -> str:
+    """ONNX looks up whole numbers and float32, but not float64."""
     *numbers, gap, new = numbering(column, [*column.known, ""])
-    keys = np.array(column.known, dtype=np.float64).astype(np.float32)
-    if len(set(keys.tolist())) < len(keys):
-        raise ValueError(f"Cannot export {column.name!r}: float32 cannot tell its codes apart.")
-    found = graph(
-        "LabelEncoder", cells, keys_floats=keys.tolist(), values_int64s=numbers, default_int64=new
+    codes = np.array(column.known, dtype=np.float64)
+    are_whole = is_double and not (codes % 1).any() and (np.abs(codes) < 2**63).all()
+    keys = codes.astype(np.int64 if are_whole else np.float32).tolist()
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"Cannot export {column.name!r}: its codes cannot be told apart.")
+    read = graph.whole(cells) if are_whole else graph.single(cells)
+    found = _looked_up(
+        graph, read, dict(zip(keys, numbers, strict=True)), new, 0 if are_whole else 0.0
     )
+    if are_whole:
+        found = graph("Where", graph("Equal", graph.double(read), cells), found, np.int64(new))
     return graph("Where", graph("IsNaN", cells), np.int64(gap), found)
 
 

@@ -10,6 +10,8 @@ from minrisk import __version__
 
 # Those of ONNX 1.12. A network also needs onnxruntime 1.18, as docs/onnx.md explains.
 OPSETS, IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
+# Those of ONNX 1.15, the first that can strip text.
+TEXT_OPSETS, TEXT_IR_VERSION = OPSETS | {"": 20}, 9
 
 
 class Graph:
@@ -24,6 +26,7 @@ class Graph:
         self.outputs: list[Any] = []
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
+        self.opsets, self.ir_version = OPSETS, IR_VERSION
 
     def input(self, name: str, dtype: type, width: int) -> str:
         self.inputs.append(self._described(name, dtype, [width]))
@@ -52,6 +55,20 @@ class Graph:
     def double(self, value: str) -> str:
         return self("Cast", value, to=self.onnx.TensorProto.DOUBLE)
 
+    def single(self, value: str) -> str:
+        return self("Cast", value, to=self.onnx.TensorProto.FLOAT)
+
+    def normalised(self, text: str) -> str:
+        """A column in lower case, without spaces at either end."""
+        self.opsets, self.ir_version = TEXT_OPSETS, TEXT_IR_VERSION
+        # The operators need a row that is not blank, so one is added and taken off again.
+        cells = self("Concat", self.columns(text, 0), np.array(["a"], object), axis=0)
+        # Any other locale may be missing where the graph runs.
+        lowered = self("StringNormalizer", cells, case_change_action="LOWER", locale="C")
+        outputs = [self.unique("stripped"), self.unique("parts")]
+        self.nodes.append(self.onnx.helper.make_node("StringSplit", [lowered], outputs, maxsplit=0))
+        return self("Slice", outputs[0], *np.array([[0], [-1], [0]], np.int64))
+
     def whole(self, value: str) -> str:
         return self("Cast", value, to=self.onnx.TensorProto.INT64)
 
@@ -74,8 +91,8 @@ class Graph:
         helper = self.onnx.helper
         model = helper.make_model(
             helper.make_graph(self.nodes, "minrisk", self.inputs, self.outputs, self.constants),
-            opset_imports=[helper.make_opsetid(*pair) for pair in OPSETS.items()],
-            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid(*pair) for pair in self.opsets.items()],
+            ir_version=self.ir_version,
             producer_name="minrisk",
             producer_version=__version__,
         )

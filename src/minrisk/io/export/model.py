@@ -17,7 +17,6 @@ from minrisk.io.export.operations import softplus, translated
 from minrisk.losses import Loss
 from minrisk.model import Fitted, Model, as_model
 from minrisk.targets import Classes, Fan, MultiLabel, OrderedClasses, Quantities
-from minrisk.warning import warn
 
 
 def to_onnx(model: Fitted) -> Any:
@@ -25,8 +24,8 @@ def to_onnx(model: Fitted) -> Any:
 
     A model of a table has an input of shape (rows, 1) for each column that it uses: float64 with
     NaN for a missing number, or text with "" for a missing category. A date is a float64 too, in
-    Unix time. A model of an array of numbers has one float32 matrix. The outputs are "prediction",
-    and "probabilities" if the model has them.
+    Unix time. A model of an array of numbers has one matrix, of float32 if it was fitted to that,
+    and else of float64. The outputs are "prediction", and "probabilities" if the model has them.
 
     Parameters
     ----------
@@ -45,12 +44,12 @@ def to_onnx(model: Fitted) -> Any:
     ['X', 'prediction']
     """
     model = as_model(model)
-    columns, named = columns_of(model.encoding), model.encoding.inputs.names is not None
+    columns, inputs = columns_of(model.encoding), model.encoding.inputs
     graph = Graph([*(column.name for column in columns), *model.roles.values()])
     # Even a constant model needs an input, to tell the number of rows.
     spare = set(model.spare_columns() if model.support.any() else ())
     scaled = not model.hypothesis.is_linear
-    matrix = encoded(graph, columns, model.encoding.numbered, spare, named=named, scaled=scaled)
+    matrix = encoded(graph, columns, model.encoding.numbered, spare, inputs, scaled=scaled)
     if products := model.encoding.products:
         terms = graph("Mul", *(graph.columns(matrix, side) for side in products.factors))
         places = np.arange(products.width + len(model.encoding.numbered))
@@ -64,17 +63,16 @@ def to_onnx(model: Fitted) -> Any:
 
 
 def _shifted(graph: Graph, scores: str, model: Model) -> str:
-    """An offset is a further input, and so is an exposure whose column the model remembers."""
+    """An offset is a further input, and so is an exposure."""
     if model.target.has_offset:
         name = model.roles.get("offset")
         width = 1 if name else model.target.outputs
         scores = graph(
             "Add", scores, graph.input(name or graph.unique("offset"), np.float64, width)
         )
-    if name := model.roles.get("exposure"):
-        return graph("Add", scores, graph("Log", graph.input(name, np.float64, 1)))
     if model.has_exposure:
-        warn("The exported model predicts rates. Multiply each by its row's exposure.")
+        name = model.roles.get("exposure") or graph.unique("exposure")
+        scores = graph("Add", scores, graph("Log", graph.input(name, np.float64, 1)))
     return scores
 
 

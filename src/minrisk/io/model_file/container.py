@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -91,6 +92,16 @@ def read_model(path: str | os.PathLike[str]) -> Model:
     if not isinstance(model, Model):
         raise ValueError(f"{path} holds no model.")
     return model
+
+
+def fingerprint(path: Path) -> str:
+    """The same for two files of one model, whose bytes may list the metadata in another order."""
+    content = path.read_bytes()
+    length = int.from_bytes(content[:8], "little")
+    with suppress(ValueError):
+        header = json.dumps(json.loads(content[8 : 8 + length]), sort_keys=True)
+        content = header.encode() + content[8 + length :]
+    return hashlib.sha256(content).hexdigest()
 
 
 def digest(document: str, tensors: Mapping[str, Array]) -> str:

@@ -13,6 +13,7 @@ from minrisk.encoding import EncoderOptions, Encoding
 from minrisk.encoding.columns import Column, SparseColumns
 from minrisk.encoding.holidays import Holidays
 from minrisk.encoding.matching import Inputs
+from minrisk.encoding.periods import Period
 from minrisk.encoding.profile import Profile
 from minrisk.encoding.splines import Spline
 from minrisk.hypotheses import MLP, Expansion, Linear, Parameters, TableNetwork, Trend
@@ -64,7 +65,7 @@ RECORDS = {
     "encoding": _record(
         Encoding, "inputs columns options numbered interactions", "numbered interactions"
     ),
-    "inputs": _record(Inputs, "count names", "names", numbered="is_numbered"),
+    "inputs": _record(Inputs, "count names", "names", numbered="is_numbered", double="is_double"),
     "encoder": _record(
         EncoderOptions,
         "real nominal ordinal text drop splines knots scale center drop_reference max_levels "
@@ -83,7 +84,10 @@ RECORDS = {
         drops_reference="reference",
         marks_missing="has_missing",
     ),
-    "holidays": _record(Holidays, "terms days places first last", "terms days places"),
+    "holidays": _record(
+        Holidays, "terms days places first last period ending", "terms days places"
+    ),
+    "period": _record(Period, "unit length"),
     "sparse_columns": _record(SparseColumns, "", count="width"),
     "spline": _record(Spline, "knots", "knots terms", terms="mix"),
     "quantities": _record(Quantities, "loss names shape has_exposure has_offset", "shape"),

@@ -189,7 +189,8 @@ class TypeInference:
         if what == "dates":
             mention_century(cells, next(iter(whole.values())))
             return Readings("date_order", cells, whole)
-        self.conventions.note_unit(role.trained_name or cells.name, unit)
+        name = role.trained_name or cells.name
+        self.conventions.note_unit(name, unit, is_stated=role.trained_name is None)
         is_customary = self.usual_point and len(whole) > 1 and not looks_grouped(cells)
         return Readings("decimal", cells, whole, "point" if is_customary else None)
 

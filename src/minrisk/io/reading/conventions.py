@@ -9,6 +9,7 @@ import polars as pl
 
 from minrisk.arrays import Array
 from minrisk.errors import option
+from minrisk.io.reading.numbers import CURRENCY
 from minrisk.io.reading.options import Options
 from minrisk.warning import warn
 
@@ -81,17 +82,19 @@ class Conventions:
         self.chosen[topic, name] = choice
         return values[choice]
 
-    def note_unit(self, name: str, unit: str) -> None:
+    def note_unit(self, name: str, unit: str, *, is_stated: bool) -> None:
         expected = self.units.get(name) or self.trained.get("units", {}).get(name)
         if unit and expected and unit != expected:
             raise ValueError(
                 f"Column {name!r} is in {unit!r}, where it was in {expected!r} before."
             )
-        if unit and not expected and self.trained:
-            warn(
-                f"Column {name!r} is in {unit!r}, where training had no unit. "
-                f"{'5% is read as 0.05' if unit == '%' else 'The unit is ignored'}."
-            )
+        if unit and not expected and self.trained and not is_stated:
+            found = f"Column {name!r} is in {unit!r}, where training had no unit."
+            # A spreadsheet adds a currency's sign as a mere format.
+            if not pl.Series([unit]).str.contains(f"(?i)^(?:{CURRENCY})$").item():
+                way = "read 5% as 0.05" if unit == "%" else "take it for training's unit"
+                raise ValueError(f"{found} To {way}, give {option('real', [name])}.")
+            warn(f"{found} The unit is ignored.")
         if unit:
             self.units[name] = unit
 

@@ -112,9 +112,12 @@ class TableReader:
         for cells, is_last in self._cleaned(blocks):
             batch = self._typed(cells, is_last, witnesses)
             columns = batch.table.get_columns()
+            kept, verbatim = self.options.keep_rows, batch.verbatim.get_columns()
+            if self._is_laid_out and is_last:
+                totals.refuse_labelled_total(columns, verbatim, cells.rows, kept, earlier)
             if self._is_laid_out and (whole or witnesses):
-                totals.refuse_sums(columns, cells.rows, self.options.keep_rows, earlier)
-            if witnesses:
+                totals.refuse_sums(columns, cells.rows, kept, earlier)
+            if self._is_laid_out and not is_last:
                 earlier = totals.sums_after(earlier, columns)
             yield batch
 
@@ -125,7 +128,7 @@ class TableReader:
         elif self.kind == "workbook":
             from minrisk.io.reading.workbook import read_sheet
 
-            yield read_sheet(stream.read(), options)
+            yield read_sheet(stream.read(), replace(options, missing=self.missing))
         else:
             with as_text(stream, options.encoding) as text:
                 yield from self._splitter(text).blocks()
@@ -210,7 +213,7 @@ class TableReader:
         else:
             if is_last and not self.declared:
                 last = [column[:own] for column in verbatim]
-                totals.refuse_labelled_total(last, cells.rows[:own], self.options.keep_rows)
+                totals.refuse_label_among_figures(last, cells.rows[:own], self.options.keep_rows)
             columns = inference.type_columns(verbatim, roles, cells.rows)
         frames = (pl.DataFrame(dict(zip(names, c, strict=True))) for c in (columns, verbatim))
         return Batch(*(frame.head(own) for frame in frames))

@@ -53,14 +53,48 @@ def sums_after(earlier: Mapping[str, Sum], columns: list[pl.Series]) -> dict[str
     return {**earlier, **own}
 
 
-def refuse_labelled_total(columns: list[pl.Series], rows: Array, kept: Collection[int]) -> None:
-    """For the cells of a table's last rows, before they have types."""
-    if len(rows) < FEWEST_ROWS or rows[-1] in kept:
+def refuse_label_among_figures(
+    columns: list[pl.Series], rows: Array, kept: Collection[int]
+) -> None:
+    """For the last cells, before they have types. Among numbers or dates, "Sum" is no name."""
+    if (cells := _last_label(columns, rows, kept)) is not None:
+        above = cells.head(-1)
+        if above.str.contains(r"^\W*\d").sum() > len(above) / 2:
+            raise _labelled(cells, rows)
+
+
+def refuse_labelled_total(
+    typed: list[pl.Series],
+    verbatim: list[pl.Series],
+    rows: Array,
+    kept: Collection[int],
+    earlier: Mapping[str, Sum],
+) -> None:
+    """For the last batch. A label such as "Sum" counts if the figures beside it bear it out."""
+    if (cells := _last_label(verbatim, rows, kept)) is None:
         return
-    for cells in columns[:MOST_COLUMNS]:
+    numeric = [column for column in _numeric(typed) if column[-1] is not None]
+    sums = (earlier.get(column.name, Sum()).plus(column[:-1]) for column in numeric)
+    is_total = any(of.matches(c[-1], ROUNDED) for of, c in zip(sums, numeric, strict=True))
+    # The figures may all be in columns that are not read, such as the target's.
+    is_bare = not numeric and any(column[-1] is None for column in typed)
+    if is_total or is_bare:
+        raise _labelled(cells, rows)
+
+
+def _last_label(columns: list[pl.Series], rows: Array, kept: Collection[int]) -> pl.Series | None:
+    """The column whose last cell, and no other, is a word for a total."""
+    for cells in (
+        columns[:MOST_COLUMNS] if len(rows) >= FEWEST_ROWS and rows[-1] not in kept else ()
+    ):
         is_labelled = cells.dtype == pl.String and cells.tail(1).str.contains(TOTAL).any()
         if is_labelled and (cells == cells[-1]).sum() == 1:
-            raise _total(rows[-1:], f"it has {cells[-1]!r} in column {cells.name!r}")
+            return cells
+    return None
+
+
+def _labelled(cells: pl.Series, rows: Array) -> ValueError:
+    return _total(rows[-1:], f"it has {cells[-1]!r} in column {cells.name!r}")
 
 
 def refuse_sums(

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from string import ascii_uppercase
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
@@ -24,6 +25,8 @@ from minrisk.warning import warn
 
 # fastexcel logs each empty column, which Python would print if nothing handled it.
 logging.getLogger("fastexcel").addHandler(logging.NullHandler())
+# Among the words for a missing value, this stands for any formula with no result.
+UNCALCULATED = "="
 
 
 def read_sheet(content: bytes, options: Options) -> Cells:
@@ -32,7 +35,6 @@ def read_sheet(content: bytes, options: Options) -> Cells:
         book = fastexcel.read_excel(content)
         sheet, grid = _choose_sheet(book, options.sheet)
         markup = markups.get(sheet.name, Markup())
-        _mention_formulas(markup.uncalculated)
         # The grid starts at the first row, but at the first column in use.
         first = sheet.selected_columns[0].absolute_index + 1 if grid.width else 1
         texts = grid.select(pl.all().fill_null("").str.strip_chars(PADDING))
@@ -47,6 +49,7 @@ def read_sheet(content: bytes, options: Options) -> Cells:
             "This is no workbook that can be read. It may be damaged, protected by a password, "
             "or another kind of archive."
         ) from None
+    _refuse_formulas(markup.uncalculated, header, options)
     _mention_merged(merged, header, options)
     cells = Cells(names, _filled_down(columns, merged, header + 1, first), rows)
     _mention_hidden(markup, cells, first, options)
@@ -161,11 +164,15 @@ def _mention_merged(merged: list[Area], header: int, options: Options) -> None:
         )
 
 
-def _mention_formulas(places: list[str]) -> None:
-    if places:
-        warn(
-            f"The workbook holds no result for {counted(len(places), 'formula')}, read as missing: "
-            f"{listing(places)}. Open it in a spreadsheet program, recalculate it, and save it."
+def _refuse_formulas(places: list[str], header: int, options: Options) -> None:
+    """Those above the header, or in rows that are left out, do no harm."""
+    rows = {place: int(place.lstrip(ascii_uppercase) or header) for place in places}
+    places = [at for at, row in rows.items() if row >= header and row not in options.drop_rows]
+    if places and UNCALCULATED not in options.missing:
+        raise ValueError(
+            f"The workbook holds no result for {counted(len(places), 'formula')}: "
+            f"{listing(places)}. Open it in a spreadsheet program, recalculate it, and save it. To "
+            f"read them as missing, give {option('missing', [UNCALCULATED])}."
         )
 
 
