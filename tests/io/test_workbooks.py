@@ -165,7 +165,7 @@ def test_formulas_that_were_never_calculated_are_asked_about(write):
     rows = beside_numbers(["=B2*2", 7, "=B4*2"])
     with pytest.raises(ValueError, match="no result for 2 formulas: 'A2', 'A4'"):
         mr.read_table(write(rows))
-    assert mr.read_table(write(rows), missing="=")["a"].to_list() == [None, 7, None]
+    assert mr.read_table(write(rows), missing="uncalculated")["a"].to_list() == [None, 7, None]
     assert mr.read_table(write(rows), drop_rows=[2, 4])["a"].to_list() == [7]
 
 
@@ -200,7 +200,7 @@ def test_tags_may_have_a_prefix():
     with pytest.raises(ValueError, match="A5"):
         mr.read_table(rewritten(content, prefixed))
     with pytest.warns(mr.DataWarning, match="A2:A3"):
-        table = mr.read_table(rewritten(content, prefixed), missing="=")
+        table = mr.read_table(rewritten(content, prefixed), missing="uncalculated")
     assert table["a"].to_list() == [4, 4, None, None]
 
 

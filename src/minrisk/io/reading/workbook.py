@@ -26,7 +26,7 @@ from minrisk.warning import warn
 # fastexcel logs each empty column, which Python would print if nothing handled it.
 logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 # Among the words for a missing value, this stands for any formula with no result.
-UNCALCULATED = "="
+UNCALCULATED = "uncalculated"
 
 
 def read_sheet(content: bytes, options: Options) -> Cells:
