@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from minrisk.arrays import Array, Matrix, as_dense
+from minrisk.encoding.calendar import CYCLES, cycle_of, phases
 from minrisk.encoding.columns import CATEGORICAL, NUMERIC, Column
 from minrisk.encoding.profile import FIRST_BIN, GAPS, QUANTILES, SET_APART, Profile
 from minrisk.encoding.surprises import withheld
@@ -26,7 +27,11 @@ def made_up_rows(model: Model, profile: Profile) -> Matrix:
         counts = profile.counts[j]
         weights = [*counts[:FIRST_BIN], *np.full(QUANTILES, counts[FIRST_BIN:].sum() / QUANTILES)]
         values = np.array([np.nan, profile.usual[k], *profile.quantiles[k]])
-        cells[j] = _as_given(encoding.column(j), values[_drawn(np.array(weights), next(steps))])
+        column, places = encoding.column(j), _drawn(np.array(weights), own := next(steps))
+        drawn = values[places]
+        if column.calendar and (rows := places >= FIRST_BIN).any():
+            drawn[rows] = _spread_dates(column, profile.quantiles[k], drawn[rows], own[rows])
+        cells[j] = _as_given(column, drawn)
     for k, j in enumerate(encoding.of_kinds(*CATEGORICAL)):
         column, common = encoding.column(j), profile.levels[k][profile.levels[k] >= 0]
         known = column.known + (UNLISTED,) * column.unlisted
@@ -62,6 +67,18 @@ def _unrelated_steps(rng: np.random.Generator) -> Iterator[Array]:
 
 def _drawn(weights: Array, steps: Array) -> Array:
     return np.asarray(np.cumsum(weights, dtype=np.float64).searchsorted(steps * weights.sum()))
+
+
+def _spread_dates(column: Column, quantiles: Array, days: Array, steps: Array) -> Array:
+    """Twelve quantiles miss many months, so each row moves by whole days to a date between them."""
+    levels = (np.argsort(np.argsort(steps)) + 0.5) / len(steps)
+    between = np.interp(levels, (np.arange(QUANTILES) + 0.5) / QUANTILES, quantiles)
+    days = days + np.round(between - days)
+    for part in (part for part in column.calendar if cycle_of(part) == "weekday"):
+        is_seen = np.isin(CYCLES["weekday"][1], part.levels)
+        while (unseen := ~is_seen[phases("weekday", days)]).any():
+            days = days + unseen
+    return days
 
 
 def _as_given(column: Column, values: Array) -> pl.Series:
