@@ -8,6 +8,7 @@ import pytest
 
 import minrisk as mr
 from commands import run
+from minrisk.inspection.background import made_up_rows
 
 NUMBERS = ["centred", "income", "gains", "children", "flag", "seldom"]
 
@@ -79,6 +80,14 @@ def test_many_levels_seldom_raise_an_alarm(rng):
         sizes = (3, 30, 300, 3000) * 10
         alarms += [bool(drifted(model, shops(rng, rows, levels, power))) for rows in sizes]
     assert np.mean(alarms) < 0.015
+
+
+def test_a_background_covers_the_calendar_on_working_days(rng):
+    X = pd.DataFrame({"day": pd.bdate_range("2020-01-01", periods=650)})
+    model = mr.Regressor(mr.MLP(2), max_iter=2).fit(X, rng.normal(size=650)).model_
+    rows = pd.DataFrame(made_up_rows(model, model.profile), columns=model.encoding.feature_names)
+    assert rows.filter(like="month").any().sum() >= 11
+    assert (rows.filter(like="weekday").sum(axis=1) == 1).all()
 
 
 def test_the_shift_is_the_largest_change_in_a_share(rng):

@@ -209,7 +209,7 @@ def _selection_bias(old: Array, new: Array, totals: Array) -> Array:
     pooled = (_shares(old + new) * old.sum(axis=1, keepdims=True))[:, 1:]
     reached = [np.log(np.maximum(gammainc(least, means), 1e-300)) for means in (own, pooled)]
     bias = np.sum(np.maximum(reached[0] - reached[1], 0), axis=1, where=own > 0)
-    return np.minimum(bias, _log_choices(totals, np.count_nonzero(own, axis=1)))
+    return np.asarray(np.minimum(bias, _log_choices(totals, np.count_nonzero(own, axis=1))))
 
 
 def _log_choices(total: Array | int, chosen: Array) -> Array:

@@ -78,7 +78,7 @@ def _spread_dates(column: Column, quantiles: Array, days: Array, steps: Array) -
         is_seen = np.isin(CYCLES["weekday"][1], part.levels)
         while (unseen := ~is_seen[phases("weekday", days)]).any():
             days = days + unseen
-    return days
+    return np.asarray(days)
 
 
 def _as_given(column: Column, values: Array) -> pl.Series:
