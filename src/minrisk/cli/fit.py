@@ -93,7 +93,9 @@ def fit(
     offset: options.Offset = None,
     max_levels: Annotated[
         int | None,
-        taking("N", "A column's rarest levels beyond this many are pooled. 500 by default.", min=1),
+        taking(
+            "N", "Rarer levels are pooled: by default past 500, if there is a regularizer.", min=1
+        ),
     ] = None,
     max_words: Annotated[
         int | None, taking("N", "A bag of words keeps this many. 10,000 by default.", min=1)
@@ -111,6 +113,7 @@ def fit(
     ] = None,
     group: options.Group = None,
     time: Annotated[str | None, taking("COLUMN", "Score and validate on the latest rows.")] = None,
+    no_time: Annotated[bool, Option("--no-time", help="Never take the rows for a series.")] = False,
     interval: Annotated[
         float, taking("COVERAGE", "The prediction intervals to measure. 0 saves none at all.")
     ] = 0.9,
@@ -145,12 +148,19 @@ def fit(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Score a model on held-out rows, refit it on all rows, and save it."""
-    given = {name: at for name, at in dict(locals()).items() if name not in ("as_json", "reading")}
+    given = {
+        name: at
+        for name, at in dict(locals()).items()
+        if name not in ("as_json", "reading", "no_time")
+    }
     is_back_test = time is not None and folds is not None and holdout != 0
     if sum(way is not None for way in (None if is_back_test else holdout, folds, test)) > 1:
         raise BadParameter("Give only one of --holdout, --folds and --test.")
     if group is not None and time is not None:
         raise BadParameter("Give only one of --group and --time.")
+    if no_time and time is not None:
+        raise BadParameter("Give only one of --time and --no-time.")
+    given["time"] = False if no_time else time
     if not 0 <= interval < 1:
         raise BadParameter("A coverage lies below 1, as 0.9 does.", param_hint="--interval")
     if holdout == 0 and (report or predictions):
@@ -158,8 +168,7 @@ def fit(
 
     from minrisk.cli.progress import progress
     from minrisk.cli.specs import as_arguments
-    from minrisk.io.file_kinds import check_kind
-    from minrisk.workflow.files import check_outputs, with_backup
+    from minrisk.workflow.files import with_backup
 
     stem = "model" if str(file) == "-" else Path(re.sub(r"\.(gz|bz2|xz)$", "", file.name)).stem
     default = Path(f"{stem}.minrisk")
@@ -167,10 +176,6 @@ def fit(
     keeping = nullcontext() if output else with_backup(default, notice)
     given["output"] = output = output or default
     with plain_errors() as warnings, keeping, progress() as (say, show):
-        check_outputs([output, *filter(None, [report])], file, test)
-        check_kind(output, "model")
-        if report:
-            check_kind(report, "report")
         training = mr.fit_file(**as_arguments(given), **reading, verbose=say, progress=show)
         summary, lines = training.summary() | {"model": str(output)}, repr(training)
     print(json.dumps(summary | {"warnings": warnings}, indent=2) if as_json else lines)

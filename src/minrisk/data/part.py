@@ -36,6 +36,8 @@ BY_ROW = ("X", "y", *READERS, "rows", "keys", "pieces")
 MOST_REPEATED = 50_000
 # Larger ones are divided into as many pieces as make up so many rows, within these limits.
 FEWEST_PIECES, MOST_PIECES = 10, 200
+# The share of all weight that a representative sample may lack.
+TRIMMED = 0.03
 
 
 @dataclass(frozen=True)
@@ -235,6 +237,23 @@ class Part:
         if self.is_streamed:
             return replace(part, keys=(pieces + 0.5) / number)
         return replace(part, pieces=pieces)
+
+    def representative(self) -> Array:
+        """The positions of rows that, without their weights, are like a draw from the population.
+
+        The copies of a contingency table's cell may come several times, and other rows only once.
+        """
+        rng, weights = np.random.default_rng(self.position), self.weights
+        if self.sampling.is_tabulated or self.pieces is not None:
+            copies = rng.binomial(weights.astype(np.int64), min(MOST_REPEATED / weights.sum(), 1))
+            return np.repeat(np.arange(self.count), copies)
+        if weights.min() == weights.max():
+            return np.arange(self.count)
+        # Rejection sampling. A few huge weights are cut, since they would leave hardly any row.
+        falling = np.sort(weights)[::-1]
+        lost = np.cumsum(falling) - falling * np.arange(1, self.count + 1)
+        cap = falling[np.searchsorted(lost, TRIMMED * weights.sum(), "right") - 1]
+        return np.flatnonzero(rng.random(self.count) * cap < weights)
 
     def naming(self) -> AbstractContextManager[None]:
         return naming(self.position if self.is_streamed else None)

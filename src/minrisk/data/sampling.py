@@ -41,6 +41,8 @@ class Sampling:
         is so. None if that is still open.
     series : int or None
         The position of that date among the inputs, or -1 for a frame's index.
+    rows : int or None
+        Of a fitted model: how many rows it had, with any counts.
     """
 
     weights: Literal["counts", "sampling"] | None = None
@@ -48,6 +50,7 @@ class Sampling:
     has_groups: bool = False
     time: Literal["stated", "series", "independent"] | None = None
     series: int | None = None
+    rows: int | None = None
 
     @classmethod
     def of_weights(cls, weights: Array | None, table: Table, y: Any) -> Sampling:

@@ -31,6 +31,7 @@ from minrisk.piece import require_choice, require_number
 from minrisk.regularizers import Columns
 from minrisk.warning import warn
 
+MAX_LEVELS = 500
 KIND_OF_STORAGE: dict[str, Kind] = {"date": "date", "ordered": "ordinal", "category": "nominal"}
 
 
@@ -48,7 +49,7 @@ class EncoderOptions:
     scale: bool | str = True
     center: bool = True
     drop_reference: bool = False
-    max_levels: int = 500
+    max_levels: int | None = None
     max_words: int = 10_000
     calendar: bool = True
     interactions: Sequence[tuple[Any, Any]] | None = None
@@ -103,7 +104,7 @@ class EncoderOptions:
 
     def tally(self, table: Table, weights: Array, given: Array | None = None) -> Tally | None:
         """None for a sparse matrix, about which there is nothing to learn."""
-        for name in ("max_levels", "max_words"):
+        for name in ("max_words",) if self.max_levels is None else ("max_levels", "max_words"):
             require_number(self, name, at_least=1, whole=True, owner_name="TableEncoder")
         require_number(self, "knots", at_least=3, at_most=20, whole=True, owner_name="TableEncoder")
         require_choice(self, "calendar", (True, False), "TableEncoder")
@@ -229,7 +230,7 @@ class EncoderOptions:
                 name, labels, levels, reference=reference, keep_unused=keep_unused
             )
         column = categorical.learn_nominal(
-            name, labels, levels, limit=self.max_levels, reference=reference
+            name, labels, levels, limit=self.max_levels or MAX_LEVELS, reference=reference
         )
         mention_pooled_levels(column, labels)
         return column

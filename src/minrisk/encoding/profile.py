@@ -8,6 +8,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding.categorical import MISSING, UNSEEN, match
+from minrisk.encoding.clustering import Clustering
 from minrisk.encoding.columns import CATEGORICAL, NUMERIC
 from minrisk.encoding.disclosure import undisclosed
 from minrisk.encoding.encoding import Encoding
@@ -52,6 +53,7 @@ class Profile:
     quantiles: Array
     levels: Array
     means: Array | None = None
+    clustering: Clustering | None = None
 
     @classmethod
     def of(cls, encoding: Encoding, table: Table, *, with_means: bool) -> Profile:

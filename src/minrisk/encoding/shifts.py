@@ -32,7 +32,7 @@ class Shifts:
 
     A batch's counts may be scaled up from a sample. `squares` sums the squared weights that this
     gives its rows. `rare` has each category's counts of its levels without a place. Only `watched`
-    columns get a warning.
+    columns get a warning. `pairs` counts those of rows within a group, if the groups are known.
     """
 
     encoding: Encoding
@@ -42,6 +42,7 @@ class Shifts:
     rare: dict[int, Array]
     rows: int
     squares: float
+    pairs: float | None = None
 
     @classmethod
     def of(
@@ -56,13 +57,27 @@ class Shifts:
         counts, rows = self.counts + later.counts, self.rows + later.rows
         rare = {j: own + later.rare[j] for j, own in self.rare.items()}
         return replace(
-            self, counts=counts, rare=rare, rows=rows, squares=self.squares + later.squares
+            self,
+            counts=counts,
+            rare=rare,
+            rows=rows,
+            squares=self.squares + later.squares,
+            pairs=self.pairs and later.pairs and self.pairs + later.pairs,
         )
+
+    @cached_property
+    def _design_effects(self) -> Array:
+        if (known := self.profile.clustering) is None:
+            return np.ones(len(self.counts))
+        groups = self.rows**2 / self.pairs if self.pairs else max(self.rows / known.size, 1)
+        now = np.array(self.rows**2 / self.squares)
+        return known.design_effects(self.profile.counts.sum(axis=1), now, groups)
 
     @cached_property
     def measured(self) -> tuple[Array, Array, Array]:
         """For each column: its shift, whether that is beyond chance, and the aspect it is of."""
         old, new = self.profile.counts.astype(np.float64), self.counts * self.rows / self.squares
+        old, new = (counts / self._design_effects[:, None] for counts in (old, new))
         is_category, is_date = (self._marks(*kinds) for kinds in (CATEGORICAL, ["date"]))
         none = np.zeros(len(old)), np.ones(len(old))
         tests = np.array(
@@ -144,7 +159,9 @@ class Shifts:
         )
         # Chernoff's bound on each chance, whose logarithm does not underflow.
         logs = (
-            _log_choices(levels, sizes) + np.log(sizes * (sizes + 1)) - _log_ratio(old, scale * new)
+            _log_choices(levels, sizes)
+            + np.log(sizes * (sizes + 1))
+            - _log_ratio(old, scale * new) / self._design_effects[j]
         )
         best = int(logs.argmin())
         growth = new[best, 0] / now - old[best, 0] / before

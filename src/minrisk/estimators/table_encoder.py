@@ -47,9 +47,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Whether standardising includes subtracting the mean.
     drop_reference : bool, default=False
         Leave out each column's first level, which an intercept makes redundant.
-    max_levels : int, default=500
+    max_levels : int, optional
         A nominal column's levels beyond this many, the rarest, share one indicator, with a warning.
-        Its levels of one row, and new ones, then share that too.
+        Its levels of one row, and new ones, then share that too. The default is 500, but a
+        linear model without a regularizer pools none.
     max_words : int, default=10000
         A bag of words has at most this many, the commonest, and warns of the rest.
     calendar : bool, default=True
@@ -98,7 +99,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         scale: bool | str = True,
         center: bool = True,
         drop_reference: bool = False,
-        max_levels: int = 500,
+        max_levels: int | None = None,
         max_words: int = 10_000,
         calendar: bool = True,
         interactions: Sequence[tuple[Any, Any]] | None = None,

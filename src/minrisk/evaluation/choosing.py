@@ -178,7 +178,12 @@ def _fit(spec: Spec, data: Dataset) -> Model:
     # A subclass's fit need not take a time.
     cv = forward_splits(part.time) if part.time is not None and spec.cv is None else spec.cv
     model = spec.own_fit(replace(spec, cv=cv), part)
-    return replace(model, spec=spec, roles=part.roles, sampling=part.sampling)
+    return replace(
+        model,
+        spec=spec,
+        roles=part.roles,
+        sampling=replace(part.sampling, rows=model.sampling.rows),
+    )
 
 
 def _fit_a_peer(entrant: Entrant, data: Dataset) -> Peer:

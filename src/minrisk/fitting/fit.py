@@ -8,7 +8,8 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.data import Dataset
-from minrisk.encoding.profile import Profile
+from minrisk.encoding.clustering import Clustering
+from minrisk.encoding.profile import Profile, some_rows
 from minrisk.encoding.surprises import withheld
 from minrisk.encoding.table import is_sparse
 from minrisk.fitting import notices, pieces, resuming
@@ -100,11 +101,15 @@ def _profile(model: Model, setup: Setup) -> Deferred[Profile] | None:
     task, encoding, is_linear = setup.task, model.encoding, model.hypothesis.is_linear
     if is_sparse(task.survey.heading) or not (task.data.whole or setup.sample):
         return None
-    table = setup.sample.table if setup.sample else task.sample()
+    part, count = setup.sample or task.part, task.survey.count
+    rows = part.representative()
+    rows = rows[some_rows(len(rows), part.table.shape[1])]
+    table, groups = part.table.take(rows), None if part.groups is None else part.groups[rows]
 
     def work() -> Profile:
         with silenced(), withheld():
-            return Profile.of(encoding, table, with_means=is_linear)
+            clustering = None if groups is None else Clustering.of(encoding, table, groups, count)
+            return replace(Profile.of(encoding, table, with_means=is_linear), clustering=clustering)
 
     return Deferred(work, "a summary of its columns")
 
@@ -114,6 +119,7 @@ def _model(setup: Setup, found: Fit) -> Model:
         setup = setup.with_hypothesis(found.solution.hypothesis)
     solution, inputs = setup.for_users(found.solution), setup.encoding.inputs
     support, target = np.zeros(inputs.count, bool), setup.task.target
+    survey = setup.task.survey
     for member in solution.members:
         support[used_inputs(setup, member)] = True
     return Model(
@@ -127,6 +133,6 @@ def _model(setup: Setup, found: Fit) -> Model:
         support,
         found.validation,
         resuming.worth_keeping(setup, solution),
-        roles=setup.task.survey.roles,
-        sampling=setup.task.survey.sampling,
+        roles=survey.roles,
+        sampling=replace(survey.sampling, rows=round(survey.totals.sum() * survey.rows_per_weight)),
     )

@@ -96,4 +96,4 @@ def resolve_encoder(
 
 def without_pooling(options: EncoderOptions) -> EncoderOptions:
     """Levels that share a weight no longer control for their column, which biases the others."""
-    return replace(options, max_levels=MAX_COLUMNS) if options.max_levels == 500 else options
+    return replace(options, max_levels=MAX_COLUMNS) if options.max_levels is None else options

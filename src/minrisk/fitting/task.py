@@ -107,32 +107,36 @@ class Task:
 
     def learn_encoding(self, options: EncoderOptions, team: Team) -> tuple[Encoding, Part | None]:
         """Of streamed rows it also gives a sample, which would otherwise take a pass of its own."""
-        code, unit = self._coder(), self.survey.rows_per_weight
+        code, has_counts = self._coder(), self.survey.sampling.weights == "counts"
+
+        def counts(part: Part) -> Array:
+            return part.weights if has_counts else 1.0 * (part.weights > 0)
+
         if (whole := self.data.whole) is not None:
-            return options.learn(whole.table, code(whole).weights * unit), None
+            return options.learn(whole.table, code(whole).weights, counts(whole)), None
         total, width = self.survey.count, self.survey.heading.shape[1]
         share = len(some_rows(total, width)) / total
 
         def count(part: Part) -> tuple[Any, ...]:
-            weights = code(part).weights * unit
-            if (tally := options.tally(part.table, weights) if weights.any() else None) is None:
+            weights = code(part).weights
+            if (
+                not weights.any()
+                or (tally := options.tally(part.table, weights, counts(part))) is None
+            ):
                 return ()
             few = part.where(np.random.default_rng(part.position).random(part.count) < share)
             return tally.bounded(), [few] if few else []
 
         tally, samples = self.data.reduce(count, team) or (None, [])
         encoding = options.conclude(self.survey.heading, tally)
-        few = Part.joined(samples, has_groups=False) if samples else None
+        few = Part.joined(samples, has_groups=self.data.has_groups) if samples else None
         if not options.wants_splines:
             return encoding, few
         sample = self.data.thinned(SPLINE_ROWS / self.survey.count).fetched()
         assert sample is not None
-        return options.with_splines(encoding, sample.table, code(sample).weights * unit), few
-
-    def sample(self) -> Table:
-        """A copy of enough of the rows in memory to show how the columns are spread."""
-        rows, table = np.flatnonzero(self.coded.counted), self.part.table
-        return table.take(rows[some_rows(len(rows), table.shape[1])])
+        return options.with_splines(
+            encoding, sample.table, code(sample).weights, counts(sample)
+        ), few
 
     def rows(self, matrix_of: Callable[[Table], Matrix], team: Team) -> Rows:
         """Those that count, encoded, with their weights in the objective."""

@@ -18,7 +18,7 @@ NO_PROFILE = (
 )
 
 
-def drift(model: Fitted, X: Any) -> pl.DataFrame:
+def drift(model: Fitted, X: Any, **fit_arguments: Any) -> pl.DataFrame:
     """How far each input column has moved from its spread in training.
 
     Parameters
@@ -27,6 +27,8 @@ def drift(model: Fitted, X: Any) -> pl.DataFrame:
         A fitted model.
     X : frame or array of shape (n_rows, n_columns)
         New rows, in memory. They need no targets. `drift_file` takes a file of any size.
+    **fit_arguments
+        The rows' `sample_weight` or `groups`, by default the columns that the model remembers.
 
     Returns
     -------
@@ -43,10 +45,10 @@ def drift(model: Fitted, X: Any) -> pl.DataFrame:
     >>> drift(model, X[500:] / [12, 1])["column", "drifted"].rows()
     [('x0', True), ('x1', False)]
     """
-    return drift_of(as_model(model), [X])
+    return drift_of(as_model(model), [X], **fit_arguments)
 
 
-def drift_of(model: Model, batches: Iterable[Any]) -> pl.DataFrame:
+def drift_of(model: Model, batches: Iterable[Any], **extras: Any) -> pl.DataFrame:
     encoding, names, absent = model.encoding, model.encoding.inputs.labels, set[str]()
     if (profile := model.profile) is None:
         raise ValueError(f"{NO_PROFILE} Fit it again to measure drift.")
@@ -55,7 +57,7 @@ def drift_of(model: Model, batches: Iterable[Any]) -> pl.DataFrame:
         given = encoding.table(X)
         if (table := model.completed(given)) is not given:
             absent.update(table.names[given.shape[1] :] if table.names else ())
-        return Shifts.of(encoding, profile, model.support, table, table.shape[0])
+        return model.shifts(profile, table, **extras)
 
     shifts = reduce(add, map(shifts_of, batches))
     is_measured = np.array([name not in absent for name in names])

@@ -11,7 +11,7 @@ from minrisk.losses import Loss
 from minrisk.model import Model
 
 # Overdispersion counts from this many of its standard errors on, and from this size.
-CLEAR_EXCESS, SLIGHT_EXCESS = 3.0, 0.2
+CLEAR_EXCESS, SLIGHT_EXCESS = 2.5, 0.15
 
 
 @dataclass(frozen=True)

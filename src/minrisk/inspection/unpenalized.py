@@ -30,6 +30,11 @@ def has_a_chosen_strength(model: Model) -> bool:
 def unpenalized(model: Model, part: Part) -> tuple[Model, Part]:
     """The same terms and constraints without the tuned norm, and the rows as that fit has them."""
     require_a_plain_fit(model)
+    if model.sampling.rows not in (None, rows := round(part.copies.sum())):
+        raise NotApplicableError(
+            f"the model had {model.sampling.rows:,} rows, and these are {rows:,}. Give the rows "
+            "and weights of the fit."
+        )
     stated, options = model.spec.regularizer, model.encoding.options
     listed = stated if isinstance(stated, list | tuple) else []
     kept = [piece for piece in listed if not getattr(piece, "is_tuned", False)]

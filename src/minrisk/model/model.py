@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -19,6 +20,7 @@ from minrisk.data.pairing import mention_other_orders
 from minrisk.data.part import READERS
 from minrisk.data.sampling import Sampling
 from minrisk.encoding import Encoding, Table, as_table
+from minrisk.encoding.clustering import pairs_within
 from minrisk.encoding.matching import by_name
 from minrisk.encoding.profile import Profile, some_rows
 from minrisk.encoding.records import are_records
@@ -210,9 +212,25 @@ class Model:
         if watch and (known := self.profile):
             rows = some_rows(count, width, WATCHED_CELLS)
             sample = table if len(rows) == count else table.take(rows)
-            surprises.shifts = Shifts.of(encoding, known, self.support, sample, count)
+            # Faulty weights or groups change no prediction, so they must not stop it.
+            with suppress(ValueError):
+                surprises.shifts = self.shifts(known, sample, count / len(rows))
         surprises.report()
         return matrix
+
+    def shifts(self, profile: Profile, table: Table, factor: float = 1.0, **extras: Any) -> Shifts:
+        """How these rows differ from training's. They are a sample of `factor` times as many."""
+        extras = self.with_remembered(
+            table.native, {"sample_weight": None, "groups": None} | extras
+        )
+        pairs = None
+        if any(given is not None for given in extras.values()):
+            inputs = [table.label(j) for j in range(table.shape[1])]
+            part = Part.of(table.native, np.zeros(table.shape[0]), inputs, **extras)
+            table = table.take(rows := part.representative())
+            pairs = None if part.groups is None else factor**2 * pairs_within(part.groups[rows])
+        count = round(factor * table.shape[0])
+        return replace(Shifts.of(self.encoding, profile, self.support, table, count), pairs=pairs)
 
     def scores_of(self, encoded: Matrix) -> Array:
         """The scores, of shape (n_rows, n_outputs), of rows that are already encoded."""

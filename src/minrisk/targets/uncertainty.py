@@ -16,6 +16,8 @@ UPPER_LEVEL = 0.975
 FEWEST_BLOCKS, MOST_BLOCKS = 4, 15
 # These were set on simulated tables, for intervals that hold 95% and are little wider than need be.
 SKEW, ALLOWANCE, FEWEST_FREEDOM = 2.0, 2.5, 3
+# Differences have a tail on each side, and need only this much of the first two.
+SIGNED = 0.6
 
 
 @dataclass(frozen=True)
@@ -93,17 +95,20 @@ class _Spread:
     freedom: float
     most_freedom: float
 
-    def margins(self, value: float) -> tuple[float, float]:
+    def margins(self, value: float, factor: float = 1.0) -> tuple[float, float]:
         """Below and above. Student's t, with Johnson's (1978) term for skewness on the long side.
 
         A sample that lacks the rare large losses also lacks the skewness that would tell of them.
         So there is an allowance away from 0, which shrinks as fast as that term does.
         """
         margin = float(stdtrit(self.freedom, UPPER_LEVEL)) * self.error
-        allowance = ALLOWANCE * self.error / self.units**0.5
+        allowance, skew = (
+            factor * ALLOWANCE * self.error / self.units**0.5,
+            factor * SKEW * self.skew,
+        )
         return (
-            margin + SKEW * max(-self.skew, 0) + allowance * (value < 0),
-            margin + SKEW * max(self.skew, 0) + allowance * (value > 0),
+            margin + max(-skew, 0) + allowance * (value < 0),
+            margin + max(skew, 0) + allowance * (value > 0),
         )
 
 
@@ -147,7 +152,7 @@ class Units:
         """For a mean of either sign, with a `least` variance for when no row has any influence."""
         if self.count(mean.weights) < 2:
             return Score(mean.value)
-        below, above = self._spread(mean.influence, mean.weights, least).margins(mean.value)
+        below, above = self._spread(mean.influence, mean.weights, least).margins(mean.value, SIGNED)
         return Score(mean.value, mean.value - below, mean.value + above)
 
     def size(self, mean: Mean, power: float = 1.0, over: Mean | None = None) -> Score:

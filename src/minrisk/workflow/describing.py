@@ -14,7 +14,6 @@ from minrisk.model.summary import facts
 from minrisk.workflow.files import File, model_of
 
 MOST_LINES = 200
-ROLES = {"sample_weight": "Weight", "exposure": "Exposure", "offset": "Offset"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,7 +44,7 @@ class Description:
 
     def __repr__(self) -> str:
         model, target = self.model, self.model.target
-        told = facts(model) | {ROLES[role]: repr(name) for role, name in model.roles.items()}
+        told = facts(model)
         if target.has_intervals:
             told["Intervals"] = "none" if model.calibration is None else "ready"
         text = f"A {target.noun} for {listing(target.names or []) or 'an unnamed target'}:"

@@ -16,6 +16,7 @@ from minrisk.evaluation.choosing import Announcer, announcer, choose
 from minrisk.evaluation.skewness import loss_notice
 from minrisk.hypotheses import Hypothesis
 from minrisk.inspection.coefficients import table_of
+from minrisk.io.file_kinds import check_kind
 from minrisk.io.model_file import save
 from minrisk.io.reading.options import listed
 from minrisk.io.writing import check_suffix, write_table
@@ -259,6 +260,10 @@ def fit_file(
     wanted = _given(report=report, predictions=predictions, coefficients=coefficients)
     paths = {name: Path(path) for name, path in _given(output=output, **wanted).items()}
     check_outputs(list(paths.values()), file, test)
+    if output:
+        check_kind(paths["output"], "model")
+    if report:
+        check_kind(paths["report"], "report")
     for table in paths.keys() & TABLES:
         check_suffix(paths[table])
     if (report or predictions) and not (holdout or folds or test):
@@ -273,7 +278,9 @@ def fit_file(
                 f"This table is streamed, and {refused} would need all its rows in memory. Leave "
                 f"that out, or raise {named('memory')}."
             )
-        data = TrainingFile.read(file, reading, roles, known_task, streamer, say)
+        data = TrainingFile.read(
+            file, reading, roles, known_task, streamer, say, is_regularized=regularizer is not None
+        )
         if test is not None:
             with about(test):
                 data = data.with_test(Path(test), reading, streamer)

@@ -17,6 +17,7 @@ from minrisk.encoding.matching import Inputs, by_name, find_columns
 from minrisk.errors import MissingTargetError, counted
 from minrisk.evaluation.choosing import Announcer
 from minrisk.evaluation.leakage import leakage_notices
+from minrisk.fitting.pieces import without_pooling
 from minrisk.io.reading import Options, TableReader, Trained
 from minrisk.model.spec import declared_inputs
 from minrisk.threads import Team
@@ -86,6 +87,8 @@ class TrainingFile:
         task: str | None,
         streamer: Streamer | None,
         say: Announcer,
+        *,
+        is_regularized: bool = True,
     ) -> Self:
         """With a `streamer`, the file is read in parts. Without a `task`, it is guessed."""
         reader = TableReader(file, Options(**reading, **roles.for_reading()))
@@ -105,14 +108,20 @@ class TrainingFile:
         if is_sparse and any(stated.values()):
             raise ValueError("Sparse rows are used as they are: their columns take no roles.")
         options, survey = EncoderOptions(**stated), None
+        options, weight = (
+            (options if is_regularized else without_pooling(options)),
+            extras.get("sample_weight"),
+        )
         if frames and streamer:
             say("The table is streamed in parts.")
             frames, team = frames.held(), streamer.team()
-            survey, y = FileSurvey.of_parts(frames, names, others, options, team)
+            survey, y = FileSurvey.of_parts(frames, names, others, options, team, weight)
             rows = Labelled.streamed(frames, names, survey.rows, team)
         check_target(y, task := task or guess_task(y, table))
         X = without(rows.X, others)
-        survey = survey or FileSurvey.of(X, table.height - X.height, options)
+        survey = survey or FileSurvey.of(
+            X, table.height - X.height, options, rows.X[weight] if weight else None
+        )
         say(f"Read {counted(survey.rows, 'row')} for {task}.")
         encoding = survey.encoding or Encoding(Inputs.of(as_table(X)))
         if not is_sparse:

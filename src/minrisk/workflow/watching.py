@@ -37,6 +37,7 @@ def drift_file(model: Fitted | File, file: File, **reading: Any) -> pl.DataFrame
     False
     """
     fitted, file = model_of(model), Path(file)
-    reader = TableReader(file, Options(**reading), Trained.of(fitted), with_targets=False)
+    weights = filter(None, [fitted.roles.get("sample_weight")])
+    reader = TableReader(file, Options(**reading), Trained.of(fitted, weights), with_targets=False)
     with about(file):
         return drift_of(fitted, (inputs_for(fitted, one.table, []) for one in reader.batches()))

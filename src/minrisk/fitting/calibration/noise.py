@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg, special
 
 from minrisk.arrays import Array, Matrix
+from minrisk.encoding.disclosure import undisclosed
 from minrisk.model.intervals import PREDICTION, Noise, columns_or_prediction, ramps
 
 MOST_CANDIDATES, MOST_COLUMNS, MOST_BINS = 50, 12, 8
@@ -82,5 +83,7 @@ def _likeliest(X: Matrix, sizes: Array) -> list[int]:
 
 def _edges(values: Array) -> Array:
     bins = int(np.clip(len(values) ** (1 / 3) / 2, 2, MOST_BINS))
-    edges = np.unique(np.quantile(values, np.linspace(0.01, 0.99, bins + 1), method="nearest"))
-    return edges if len(edges) > 1 else np.unique([values.min(), values.max()])
+    ordered, last = np.sort(values), len(values) - 1
+    places = np.round(last * np.linspace(0.01, 0.99, bins + 1)).astype(np.int64)
+    edges = np.unique(undisclosed(ordered, places))
+    return edges if len(edges) > 1 else np.unique(undisclosed(ordered, np.array([0, last])))

@@ -45,7 +45,12 @@ def to_onnx(model: Fitted) -> Any:
     """
     model = as_model(model)
     columns, inputs = columns_of(model.encoding), model.encoding.inputs
-    graph = Graph([*(column.name for column in columns), *model.roles.values()])
+    graph = Graph(
+        [
+            *(column.name for column in columns),
+            *filter(None, map(model.roles.get, ("offset", "exposure"))),
+        ]
+    )
     # Even a constant model needs an input, to tell the number of rows.
     spare = set(model.spare_columns() if model.support.any() else ())
     scaled = not model.hypothesis.is_linear

@@ -16,14 +16,14 @@ import safetensors.numpy
 from minrisk import __version__
 from minrisk.arrays import Array
 from minrisk.io.atomic import replacing
-from minrisk.io.model_file import version_1
+from minrisk.io.model_file import version_1, version_2
 from minrisk.io.model_file.codec import decode, encode
 from minrisk.model import Fitted, Learner, Model, as_model
 from minrisk.model.deferred import for_storage
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Each takes a document of that version, and gives one of the next.
-MIGRATIONS = {1: version_1.migrate}
+MIGRATIONS = {1: version_1.migrate, 2: version_2.migrate}
 # safetensors allows a header of 100 MB, in which the document's quotes and backslashes count twice.
 LONGEST_DOCUMENT_IN_HEADER = 40_000_000
 DOCUMENT_TENSOR = "document"

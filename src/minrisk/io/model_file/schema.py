@@ -1,4 +1,4 @@
-"""The schema of format 2: each kind of record, with its keys.
+"""The schema of format 3: each kind of record, with its keys.
 
 The names on the left are the file's, and never change. Those on the right say where a value goes
 today, so renaming a class or a field changes only this table. A key may be left out if its value is
@@ -9,7 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from minrisk.data.sampling import Sampling
 from minrisk.encoding import EncoderOptions, Encoding
+from minrisk.encoding.clustering import Clustering
 from minrisk.encoding.columns import Column, SparseColumns
 from minrisk.encoding.holidays import Holidays
 from minrisk.encoding.matching import Inputs
@@ -48,7 +50,7 @@ RECORDS = {
         Model,
         # The specification goes first, so that what cannot be saved is named as an argument.
         "specification encoding target hypothesis members regularizers result validation "
-        "conventions roles",
+        "conventions roles sampling",
         "members regularizers",
         specification="spec",
         used_inputs="support",
@@ -108,10 +110,14 @@ RECORDS = {
     "result": _record(Result, "objective gap status solver history"),
     "validation": _record(Validation, "strengths losses standard_errors one_error"),
     "optimiser": _record(Progress, "seed epochs steps", state="vectors", target_units="units"),
-    "intervals": _record(Intervals, "noises levels quantiles rows groups later", of_counts="whole"),
-    "later_intervals": _record(Later, "column last intervals"),
+    "intervals": _record(
+        Intervals, "noises levels quantiles rows groups later floor growth", of_counts="whole"
+    ),
+    "later_intervals": _record(Later, "column last intervals window"),
     "noise": _record(Noise, "columns lows highs weights", log_level="level"),
-    "profile": _record(Profile, "counts usual quantiles levels means"),
+    "profile": _record(Profile, "counts usual quantiles levels means clustering"),
+    "clustering": _record(Clustering, "correlations groups size"),
+    "sampling": _record(Sampling, "weights is_tabulated has_groups time series rows"),
     "own_code": _record(Omitted, "name"),
     "own_loss": _record(FunctionLoss, "function variance_power", link="link_name"),
 }
