@@ -69,8 +69,8 @@ def false_positives(setting, table, fresh):
 def coefficients(setting, model, table):
     found = mr.coefficient_table(model, table, "y")[1 : 1 + setting.columns].to_pandas()
     known, effects = found.dropna(subset="lower"), setting.effects[found.lower.notna()]
-    for held in (known.lower <= effects) & (effects <= known.upper):
-        yield "coefficient intervals", held
+    for is_held in (known.lower <= effects) & (effects <= known.upper):
+        yield "coefficient intervals", is_held
     for p_value in known.p_value[effects == 0]:
         yield "p-values of absent effects", p_value < 0.05
 
@@ -81,17 +81,23 @@ def scores(setting, model, table, fresh, rng):
     rival = kind("linear", setting.loss, mr.L2(1.0)).fit(table, "y", **setting.roles)
     models, sample = {"model": model, "rival": rival}, setting.table(rng)
     truth, found = (mr.score_model(models, rows, "y", coverage=None) for rows in (fresh, sample))
-    pairs = {
-        "intervals of scores": (found.scores, truth.scores),
-        "intervals of differences": (found.differences["rival"], truth.differences["rival"]),
-    }
+    yield from of_scores(found, truth)
     if setting.hypothesis == "linear" and setting.columns <= 3:
         rises = (mr.column_importance(model, rows, "y").intervals for rows in (sample, fresh))
-        pairs["intervals of importance"] = tuple(rises)
-    for rate, (own, true) in pairs.items():
-        for name in own.keys() & true.keys():
-            if (score := own[name]).low is not None:
-                yield f"{rate}:{name}", score.low - 1e-9 <= true[name].value <= score.high + 1e-9
+        yield from held("intervals of importance", *rises)
+
+
+def of_scores(found, truth):
+    yield from held("intervals of scores", found.scores, truth.scores)
+    yield from held(
+        "intervals of differences", found.differences["rival"], truth.differences["rival"]
+    )
+
+
+def held(rate, scores, truths):
+    for name, score in scores.items():
+        if name in truths and score.low is not None:
+            yield f"{rate}:{name}", score.low - 1e-9 <= truths[name].value <= score.high + 1e-9
 
 
 def cautions(setting, table):

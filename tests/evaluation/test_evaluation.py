@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -147,11 +149,13 @@ def test_folds_do_not_bias_the_auc_or_the_constant(rng):
 
 def test_validation_within_the_fit_keeps_moments_whole_too(rng):
     time = np.arange(300) // 37
-    result = mr.evaluate(mr.Regressor(), *line(rng, 300), time=time, holdout=40)
+    X, y = line(rng, 300)
+    result = mr.evaluate(mr.Regressor(), X, y, time=time, holdout=40)
     for model, rows in ((result.model, 259), (result.refit(), 300)):
-        splits = list(model.cv.split(None, time[:rows]))
-        assert all(time[known].max() < time[later].min() for known, later in splits)
-        assert splits[-1][1][-1] == rows - 1
+        edges = [*range(rows // 2 // 37 * 37, rows * 9 // 10, 37), rows]
+        splits = [(np.arange(start), np.arange(start, stop)) for start, stop in pairwise(edges)]
+        stated = mr.Regressor(cv=splits).fit(X[:rows], y[:rows])
+        assert model.validation_.losses == pytest.approx(stated.validation_.losses)
     assert result.gain.low is not None
 
 
@@ -189,7 +193,8 @@ def test_checks_name_what_is_wrong_and_only_that(rng):
     assert "Class weights shift" in doubts(mr.Classifier(class_weight="balanced"), X, chance)
     assert "only 8 rows" in doubts(LINE, X[:40], y[:40])
     dated = pl.DataFrame({"x": X[:, 0], "day": np.arange(2000).astype("datetime64[D]")})
-    assert "time='day'" in doubts(LINE, dated, y)
+    assert not doubts(LINE, dated, y)
+    assert "loss='gamma'" in doubts(LINE, X, np.exp(y / y.std()))
 
 
 @pytest.mark.parametrize(
@@ -266,3 +271,14 @@ def test_streamed_rivals_with_more_outputs_are_scored_on_the_same_rows(rng, monk
     for difference in result.differences.values():
         assert difference["accuracy"].value == 0
         assert difference["log_loss"].high == pytest.approx(0, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:Column 'remark'")
+def test_rows_that_are_equal_by_chance_are_not_called_copies(rng):
+    ages, labels = rng.integers(20, 60, 600), rng.random(600) < 0.1
+    coarse = pd.DataFrame({"age": ages, "arm": rng.choice(list("abcd"), 600)})
+    remarks = coarse.assign(remark=[f"the tale of row {k}" for k in range(600)])
+    for X in (coarse, remarks):
+        assert "copies" not in doubts(mr.Classifier(), X, labels)
+    copied = np.arange(900) % 600
+    assert "copies" in doubts(mr.Classifier(), remarks.iloc[copied], labels[copied])

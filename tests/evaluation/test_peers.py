@@ -65,7 +65,7 @@ def test_a_peers_scores_are_scikit_learns(peer, frame, loans):
     assert_allclose(result.refit().predict_proba(frame(X)), clone(peer).fit(X, y).predict_proba(X))
 
 
-def test_the_difference_has_the_interval_of_a_paired_t_test(rng):
+def test_the_difference_has_the_interval_of_a_paired_t_test_and_a_little_more(rng):
     X = rng.normal(size=(300, 2))
     y = X[:, 0] + rng.normal(size=300)
     models = {"ours": mr.Regressor(), "near": KNeighborsRegressor()}
@@ -73,7 +73,9 @@ def test_the_difference_has_the_interval_of_a_paired_t_test(rng):
     card = mr.score_model(models, X[200:], y[200:])
     test = stats.ttest_rel(*(np.abs(one.predict(X[200:]) - y[200:]) for one in models.values()))
     found = card.differences["near"]
-    assert (found["mae"].low, found["mae"].high) == pytest.approx(test.confidence_interval())
+    low, high = test.confidence_interval()
+    assert 0 <= low - found["mae"].low < 0.08 * (high - low)
+    assert 0 <= found["mae"].high - high + 1e-12 < 0.08 * (high - low)
     assert found["r2"].value == pytest.approx(
         card.scores["r2"].value - card.others["near"]["r2"].value
     )

@@ -51,11 +51,10 @@ def test_the_positive_class_is_named_and_can_be_chosen(loans):
 
 
 @pytest.mark.parametrize("way", [{"false_negative_cost": 5}, {"false_positive_rate": 0.2}])
-def test_a_cost_or_rate_for_the_common_class_gets_a_warning_unless_it_is_named(way, loans):
-    with pytest.warns(mr.DataWarning, match="take.* 'good' as the positive.*positive='bad'"):
-        unnamed = mr.Classifier(threshold=mr.Threshold(**way)).fit(*loans)
+def test_a_cost_or_rate_for_the_common_class_is_refused_unless_it_is_named(way, loans):
+    with pytest.raises(ValueError, match=r"take 'good' as the positive.*positive='bad'"):
+        mr.Classifier(threshold=mr.Threshold(**way)).fit(*loans)
     named = mr.Classifier(threshold=mr.Threshold(**way, positive="good")).fit(*loans)
-    assert named.threshold_ == unnamed.threshold_
     with pytest.raises(ValueError, match="threshold takes 'good' as positive"):
         mr.score_model(named, *loans, positive="bad")
 
@@ -64,7 +63,7 @@ def test_a_cost_or_rate_for_the_common_class_gets_a_warning_unless_it_is_named(w
 def test_the_commands_take_a_positive_class(loans):
     loans[0].with_columns(status=loans[1]).write_csv("loans.csv")
     fit = "fit loans.csv --target status --hypothesis linear"
-    assert "give --positive bad" in run(f"{fit} --false-negative-cost 5").stderr
+    assert "give --positive bad" in run(f"{fit} --false-negative-cost 5", status=1).stderr
     assert json.loads(run(f"{fit} --positive bad --json").stdout)["positive"] == "bad"
     assert "recall ('bad')" in run("evaluate loans.minrisk loans.csv").stdout
     run(fit)

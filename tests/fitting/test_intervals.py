@@ -80,7 +80,7 @@ def test_counts_with_an_exposure(rng):
     held = inside(model, X[4000:], y[4000:], exposure=exposure[4000:])
     assert held.mean() == pytest.approx(0.9, abs=0.02)
     assert model.predict_interval([[-2]], exposure=0.1)[0] == 0
-    with pytest.raises(ValueError, match="intervals need one too"):
+    with pytest.raises(ValueError, match="rows need one too"):
         model.predict_interval(X)
 
 
@@ -172,14 +172,13 @@ def test_changing_the_rows_after_the_fit_does_no_silent_harm(regularizer, rng):
 @pytest.mark.parametrize("encoder", ["auto", None])
 @pytest.mark.parametrize("form", [np.array, np.float32, sparse.csr_array])
 @pytest.mark.parametrize("value", [0.5, np.nan])
-def test_one_changed_cell_is_noticed_before_further_fits(form, encoder, value, rng):
+def test_changing_x_after_the_fit_changes_no_interval(form, encoder, value, rng):
     X, y, _ = noisy(rng, 2000)
-    model = mr.Regressor(regularizer=None, encoder=encoder).fit(rows := form(X), y)
+    model = mr.Regressor(regularizer=None, encoder=encoder, intervals=True)
+    expected = model.fit(form(X), y).predict_interval(X)
+    model.set_params(intervals="auto").fit(rows := form(X), y)
     rows[1234, 3] = value
-    with pytest.raises(ValueError, match="changed in place"):
-        model.predict_interval(X)
-    with pytest.warns(UserWarning, match="stored without intervals"):
-        pickle.dumps(model)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict_interval(X), expected)
 
 
 @pytest.mark.parametrize("arguments", [{}, {"cv": 3}, {"loss": "huber"}])
@@ -218,13 +217,12 @@ def grouped(rng, count, size):
     return X, y, groups
 
 
-def test_few_groups_widen_the_intervals_and_are_mentioned(rng):
+def test_few_groups_widen_the_intervals(rng):
     shares = []
     for _ in range(25):
         X, y, groups = grouped(rng, 20, 20)
         model = mr.Regressor().fit(X, y, groups=groups)
-        with pytest.warns(mr.DataWarning, match="only 20 groups"):
-            shares.append(inside(model, *grouped(rng, 1000, 1)[:2]).mean())
+        shares.append(inside(model, *grouped(rng, 1000, 1)[:2]).mean())
     assert np.mean(shares) == pytest.approx(0.9, abs=0.03)
 
 

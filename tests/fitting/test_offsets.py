@@ -130,18 +130,19 @@ def test_a_saved_model_remembers_its_columns(table, tmp_path):
     assert_allclose(model.predict(X, exposure=1, offset=X.known), expected / X.years)
 
 
-def test_an_estimator_gives_rates_unless_it_is_given_the_exposure_again(table):
+def test_an_estimator_remembers_its_exposure_and_refuses_to_do_without(table):
     X = table[["x"]].assign(years=np.exp(table.known))
     model = mr.evaluate(mr.Regressor(loss="poisson"), X, table.counts, exposure="years").refit()
-    with pytest.warns(mr.DataWarning, match="rates per unit"):
-        assert_allclose(model.predict(X) * X.years, model.predict(X, exposure="years"))
+    assert_allclose(model.predict(X, exposure=1) * X.years, model.predict(X))
+    with pytest.raises(ValueError, match=r"no column 'years'.*exposure=1 for rates"):
+        model.predict(X[["x"]])
 
 
 def test_a_missing_offset_is_never_passed_over(table):
     X, y = table[["x"]], table.counts
     model = mr.Regressor(loss="poisson").fit(X, y, offset=table.known)
-    with pytest.warns(mr.DataWarning, match="fitted with an offset, which these predictions take"):
-        assert_allclose(model.predict(X), model.predict(X, offset=0))
+    with pytest.raises(ValueError, match="offset=0 for scores without it"):
+        model.predict(X)
     for call in (lambda: model.score(X, y), lambda: mr.score_model(model, X, y)):
         with pytest.raises(ValueError, match="need one too"):
             call()

@@ -228,25 +228,27 @@ def test_a_degenerate_cv_is_refused_with_its_cause(cv, message):
         mr.Classifier(cv=cv).fit(np.arange(20)[:, None], np.arange(20) // 10)
 
 
-def test_splits_that_leak_are_mentioned():
+def test_splits_that_leak_are_refused():
     X, rows = np.arange(20.0)[:, None], np.arange(20)
-    with pytest.warns(mr.DataWarning, match="5 rows on both sides"):
+    with pytest.raises(ValueError, match="5 rows on both sides"):
         mr.Regressor(cv=[(rows[:15], rows[10:])]).fit(X, rows)
-    with pytest.warns(mr.DataWarning, match="4 groups on both sides"):
-        mr.Regressor(cv=[(rows[:15], rows[15:])]).fit(X, rows, groups=rows % 4)
+    with pytest.raises(ValueError, match=r"4 groups on both sides.*GroupKFold"):
+        mr.Regressor(cv=[(rows[5:], rows[:5])]).fit(X, rows, groups=rows % 4)
+    forecast = mr.Regressor(cv=[(rows[:15], rows[15:])]).fit(X, rows, groups=rows % 4)
+    assert forecast.coef_[0] == pytest.approx(1, abs=0.01)
 
 
 @pytest.mark.parametrize(
     "arguments", [{"solver": mr.GD(0.3, 99)}, {"regularizer": mr.L2(prior_scale=1)}]
 )
-def test_weights_that_sum_to_1_make_a_prior_heavy_and_say_so(arguments, rng):
+def test_weights_that_sum_to_1_make_no_prior_heavier(arguments, rng):
     X, weights = rng.normal(size=(200, 1)), np.full(200, 1 / 200)
-    with pytest.warns(mr.DataWarning, match="sum to 1, .* to a mean of 1"):
-        light = mr.Regressor(**arguments).fit(X, X[:, 0], weights)
+    light = mr.Regressor(**arguments).fit(X, X[:, 0], weights)
     scaled = mr.Regressor(**arguments).fit(X, X[:, 0], weights / weights.mean())
-    assert_allclose([light.coef_[0], scaled.coef_[0]], [1 / 2, 200 / 201], rtol=1e-5)
+    assert_allclose([light.coef_[0], scaled.coef_[0]], 200 / 201, rtol=1e-5)
 
 
-def test_so_does_a_first_partial_fit_of_few_rows():
-    with pytest.warns(mr.DataWarning, match="one over its 2 rows"):
-        mr.Regressor(solver=mr.SGD()).partial_fit([[0], [1]], [0, 1])
+def test_nor_does_a_first_partial_fit_of_few_rows(rng):
+    model = mr.Regressor(solver=mr.SGD(0.05)).partial_fit([[-1], [1]], [-1, 1])
+    X = rng.normal(size=(20_000, 1))
+    assert model.partial_fit(X, X[:, 0]).coef_[0] == pytest.approx(1, abs=0.01)

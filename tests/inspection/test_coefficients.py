@@ -37,6 +37,8 @@ def assert_matches(table, peer):
     assert_allclose(table["estimate"], np.ravel(peer.params, order="F"), rtol=1e-5)
     errors = table["robust_std_error" if table["method"][0] == "robust" else "std_error"]
     assert_allclose(errors, np.ravel(peer.bse, order="F"), rtol=1e-5)
+    if table["method"][0] == "robust":
+        return  # Its intervals are the jackknife's, which test_robust_errors.py checks.
     assert_allclose(table["lower", "upper"], np.reshape(peer.conf_int(), (-1, 2)), rtol=1e-4)
     assert_allclose(table["p_value"], np.ravel(peer.pvalues, order="F"), rtol=1e-3)
 
@@ -61,7 +63,7 @@ def test_the_table_is_statsmodels(kind, errors, frame, design, score, rng):
         options |= {"cov_kwds": {"groups": extras["groups"]}, "use_t": True}
     options |= {} if kind == "squared" else {"disp": False}
     table = mr.coefficient_table(
-        model.fit(frame, y, **extras), frame, y, robust=errors == "HC1", **extras
+        model.fit(frame, y, **extras), frame, y, robust=errors != "nonrobust", **extras
     )
     assert table["term"][:5].to_list() == [
         "(intercept)",
@@ -82,8 +84,6 @@ def test_a_weight_counts_as_so_many_rows(model, frame, score, rng):
     weighted = mr.coefficient_table(model.fit(frame, y, weights), frame, y, sample_weight=weights)
     repeated = mr.coefficient_table(model.fit(X := frame.iloc[copies], y[copies]), X, y[copies])
     assert_allclose(weighted[:, 1:7], repeated[:, 1:7], rtol=1e-5)
-    with pytest.warns(mr.DataWarning, match="Scale the weights"):
-        mr.coefficient_table(model.fit(frame, y, weights / 7), frame, y, sample_weight=weights / 7)
 
 
 @pytest.mark.parametrize("kind", ["huber", "squared_hinge", "class weights"])
@@ -106,7 +106,7 @@ def test_where_the_loss_is_no_likelihood_the_errors_are_the_sandwich(kind, rng):
     sandwich = bread @ (design.T * slopes**2 @ design) @ bread
     table = mr.coefficient_table(model, X, y)
     assert_allclose(table["robust_std_error"], np.sqrt(sandwich.diagonal()), rtol=1e-6)
-    assert table["std_error"].count() == (2 if kind == "huber" else 0)
+    assert kind == "huber" or set(table["method"]) == {"robust"}
 
 
 def test_the_posterior_of_ridge_regression_is_the_textbooks(rng):
@@ -119,7 +119,7 @@ def test_the_posterior_of_ridge_regression_is_the_textbooks(rng):
     posterior = mr.laplace_posterior(model, X, y)
     assert_allclose(posterior.covariance, covariance, rtol=1e-8)
     assert_allclose(posterior.mean, covariance @ design.T @ y / 4, rtol=1e-8)
-    with pytest.warns(mr.DataWarning, match="Give L2 that noise_scale"):
+    with pytest.raises(ValueError, match="Give L2 that noise_scale"):
         mr.laplace_posterior(model.fit(X, 10 * y), X, 10 * y)
 
 
@@ -167,9 +167,9 @@ def test_columns_that_repeat_each_other_get_no_errors(rng):
         ({"loss": "hinge"}, "not smooth"),
         ({"regularizer": mr.L1(0.01)}, "L1 selects columns"),
         ({"max_columns": 1}, "selected on these rows"),
-        ({"loss": "squared_hinge"}, "only if the loss is a likelihood"),
+        ({"loss": "squared_hinge", "regularizer": mr.L2(0.1)}, "only if the loss is a likelihood"),
         ({"regularizer": None}, "without bound"),
-        ({"solver": mr.GD(steps=2)}, "use an exact solver"),
+        ({"solver": mr.GD(steps=2), "regularizer": mr.L2(0.01)}, "use an exact solver"),
     ],
 )
 def test_it_says_where_errors_do_not_apply(pieces, message, rng):
@@ -181,37 +181,58 @@ def test_it_says_where_errors_do_not_apply(pieces, message, rng):
 def test_other_rows_than_those_of_the_fit_are_refused(frame, score, rng):
     y = score + rng.normal(size=ROWS)
     with pytest.raises(ValueError, match="not the optimum for these rows"):
+        mr.coefficient_table(mr.Regressor(**PLAIN).fit(frame, y), frame[:200], y[:200])
+    with pytest.raises(ValueError, match="had 300 rows, and these are 200"):
         mr.coefficient_table(mr.Regressor().fit(frame, y), frame[:200], y[:200])
 
 
-def test_a_tuned_prior_that_dominates_is_mentioned(rng):
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        {},
+        {"regularizer": mr.L1()},
+        {"regularizer": [mr.L2(), mr.Bounds(lower=-1e6)]},
+        {"solver": mr.SGD()},
+    ],
+)
+def test_a_strength_that_minrisk_chose_is_left_out_of_the_table(pieces, frame, design, score, rng):
+    y = score + rng.normal(size=ROWS)
+    model, shuffled = mr.Regressor(**pieces).fit(frame, y), frame.iloc[:, ::-1].assign(leak=y)
+    table = mr.coefficient_table(model, shuffled, y, robust=False)
+    assert set(table["fit"]) == {"unpenalized"}
+    assert_matches(table, sm.OLS(y, design).fit())
+
+
+def test_a_tuned_strength_is_no_prior_where_it_matters(rng):
     X = rng.normal(size=(200, 30))
     y = 0.25 * X[:, 0] + rng.normal(size=200)
-    with pytest.warns(mr.DataWarning, match="a real effect may lie outside"):
-        mr.coefficient_table(mr.Regressor().fit(X, y), X, y)
+    with pytest.raises(ValueError, match=r"would lie outside.*State a prior"):
+        mr.laplace_posterior(mr.Regressor().fit(X, y), X, y)
+    with pytest.raises(ValueError, match=r"too few to tell 30 weights apart.*State a prior"):
+        mr.coefficient_table(mr.Regressor().fit(X[:25], y[:25]), X[:25], y[:25])
 
 
-@pytest.mark.parametrize("regularizer", [None, mr.L2(1e-4)])
-def test_overdispersed_counts_are_mentioned_with_pearsons_ratio(regularizer, rng):
+def test_overdispersed_counts_get_robust_errors_and_no_posterior(rng):
     X, exposure = rng.normal(size=(400, 2)), rng.uniform(1, 5, 400)
     y = 6 * rng.poisson(exposure * np.exp(X[:, 0] / 2))
-    design = sm.add_constant(X)
-    peer = sm.GLM(y, design, sm.families.Poisson(), exposure=exposure).fit(scale="X2")
-    model = mr.Regressor(loss="poisson", regularizer=regularizer).fit(X, y, exposure=exposure)
-    with pytest.warns(mr.DataWarning, match=f"vary {peer.scale:.2g} times as much.*robust=True"):
+    peer = sm.GLM(y, sm.add_constant(X), sm.families.Poisson(), exposure=exposure).fit(scale="X2")
+    model = mr.Regressor(loss="poisson", regularizer=None).fit(X, y, exposure=exposure)
+    table = mr.coefficient_table(model, X, y, exposure=exposure)
+    assert_allclose(table["std_error"], peer.bse, rtol=0.2)
+    model.set_params(regularizer=mr.L2(1e-4)).fit(X, y, exposure=exposure)
+    with pytest.raises(ValueError, match=f"vary {peer.scale:.2g} times as much.*regularizer=None"):
         mr.coefficient_table(model, X, y, exposure=exposure)
-    model.set_params(regularizer=None).fit(X, y, exposure=exposure)
-    table = mr.coefficient_table(model, X, y, exposure=exposure, robust=True)
-    assert_allclose(table["robust_std_error"], peer.bse, rtol=0.2)
 
 
 @pytest.mark.parametrize("level", [-3, 0, 4])
-def test_true_poisson_counts_raise_no_alarm(level, rng, recwarn):
+def test_true_poisson_counts_mostly_keep_their_classical_errors(level, rng):
+    methods = []
     for _ in range(10):
         X = rng.normal(size=(300, 2))
         y = rng.poisson(np.exp(level + X[:, 0]))
-        mr.coefficient_table(mr.Regressor(loss="poisson", regularizer=None).fit(X, y), X, y)
-    assert not recwarn
+        model = mr.Regressor(loss="poisson", regularizer=None).fit(X, y)
+        methods += mr.coefficient_table(model, X, y)["method"].to_list()
+    assert methods.count("classical") >= 0.7 * len(methods)
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -89,3 +89,28 @@ def test_importance_is_the_loss_that_theory_gives(container, rng):
     # Shuffling doubles the variance of a column's part, and the loss halves it.
     assert dict(list(rises.items())[:2]) == pytest.approx({"x110": 9, "x7": 1}, rel=0.12)
     assert len(rises) == 100
+
+
+def test_an_effect_includes_the_offset_and_the_exposure_and_spans_the_column(rng):
+    X = pl.DataFrame({"x": rng.normal(size=20_000), "z": rng.normal(size=20_000)})
+    X = X.with_columns(base=rng.normal(1, 0.1, 20_000), years=rng.uniform(size=20_000))
+    y = rng.poisson(X["years"] * np.exp(X["x"] / 5 + X["z"] + X["base"]))
+    model = mr.Regressor(loss="poisson").fit(X, y, offset="base", exposure="years")
+    effect = mr.column_effect(model, X, "x")
+    expected = [model.predict(X.with_columns(x=value)).mean() for value in effect.values]
+    np.testing.assert_allclose(effect.means[:, 0], expected)
+    assert effect.values[[0, -1]].tolist() == [X["x"].min(), X["x"].max()]
+    assert mr.column_effect(model, X.drop("years"), "x").measure == "rate"
+    with pytest.raises(ValueError, match="offset=0"):
+        mr.column_effect(model, X.drop("base"), "x")
+
+
+def test_importance_has_error_bars_and_does_not_follow_the_order_of_rows(rng, ax):
+    X = rng.normal(size=(10_000, 2))
+    y = 0.1 * X[:, 0] + rng.normal(size=10_000)
+    model = mr.Regressor(regularizer=None).fit(X, y)
+    first, second = (mr.column_importance(model, X[::way], y[::way]) for way in (1, -1))
+    assert first["x0"] == pytest.approx(second["x0"], rel=0.15)
+    assert first.intervals["x0"].low < 0.1 * model.coef_[0] < first.intervals["x0"].high
+    bar = mr.plots.importance(first, ax).collections[0].get_segments()[0][:, 0]
+    assert bar.tolist() == [first.intervals["x0"].low, first.intervals["x0"].high]

@@ -37,9 +37,7 @@ class Clustering:
         for j in encoding.of_kinds(*CATEGORICAL, "text"):
             found[j] = _kappa(factorize(table, encoding.locate(table)[j])[1] + 1, groups)
         count, share = len(groups) ** 2 / pairs_within(groups), len(groups) / rows
-        # Few groups may well be less alike than they are in truth.
-        found = np.clip(found * (1 + 2 / np.sqrt(count)), 0, 1)
-        return cls(found, count, 1 + (len(groups) / count - 1) / share)
+        return cls(np.clip(found, 0, 1), count, 1 + (len(groups) / count - 1) / share)
 
     def design_effects(self, before: Array, now: Array, groups: float) -> Array:
         """For each column, on the difference between so many rows. The new ones form `groups`."""

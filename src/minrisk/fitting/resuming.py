@@ -16,10 +16,9 @@ from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Progress, Solution
 from minrisk.regularizers import L2, Regularizer
 from minrisk.threads import Team
-from minrisk.warning import warn
 
 # A prior that is set by fewer rows than this shrinks the weights by over 5%.
-FEWEST_ROWS = 20
+FEWEST_ROWS, SLIGHT = 20, 0.001
 
 
 def next_task(start: Model, spec: Spec, data: Dataset, team: Team, classes: Array | None) -> Task:
@@ -115,9 +114,9 @@ def _for_one_epoch(setup: Setup, resumed: Model | None) -> Setup:
         # Otherwise the strength would follow the size of each chunk.
         strength = getattr(next(iter(resumed.regularizers), None), "strength", 0.0)
         return replace(setup, regularizers=[L2(strength)])
-    if (total := setup.task.sample_size) < FEWEST_ROWS:
-        warn(
-            "The first partial_fit sets the strength of L2 for all later ones, to one over its "
-            f"{total:.3g} rows. If many more will follow, state it, as in L2(0.001)."
-        )
-    return setup
+    # So few rows are the first of many, and their prior would go on shrinking the weights.
+    return (
+        setup
+        if setup.task.sample_size >= FEWEST_ROWS
+        else replace(setup, regularizers=[L2(SLIGHT)])
+    )

@@ -355,7 +355,7 @@ class Model:
             routing = "" if ON_COMMAND_LINE.get() else " " + ROUTING.replace("exposure", role)
             raise ValueError(
                 f"The model was fitted with an {role}, so these rows need one too.{lacking} Give "
-                f"{named(role)}, or {option(role, value)} for {meaning}.{routing}"
+                f"{named(role)}{'' if ON_COMMAND_LINE.get() else '='}, or {option(role, value)} for {meaning}.{routing}"
             )
 
     def rows_to_score(self, X: Any, y: Any, **extras: Any) -> Dataset:

@@ -1,0 +1,177 @@
+"""What the rows are: counts, sampling weights, groups and series."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from scipy import signal
+
+import minrisk as mr
+
+
+def tabulated(rng, rows):
+    """Rows, and their table of counts."""
+    a, b = rng.integers(5, size=rows), rng.integers(3, size=rows)
+    y = 1 * (a / 2 + 0.3 * b - 1.3 + rng.logistic(size=rows) > 0)
+    whole = pd.DataFrame({"a": np.array(list("pqrst"))[a], "b": np.array(list("uvw"))[b], "y": y})
+    return whole, whole.value_counts().rename("n").reset_index()
+
+
+def series(rng, days=400, persistence=0.95):
+    x, errors = rng.normal(size=days), signal.lfilter([1], [1, -persistence], rng.normal(size=days))
+    return pd.DataFrame({"day": pd.date_range("2020", periods=days), "x": x, "y": x + errors})
+
+
+def held(model, rows):
+    lower, upper = model.predict_interval(rows)
+    return np.mean((lower <= rows.y) & (rows.y <= upper))
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "tolerance"),
+    [
+        (mr.Classifier(), 500, 0.03),
+        (mr.Classifier(), 200_000, 0.003),
+        (mr.Classifier(regularizer=mr.L1(), cv=3), 200_000, 0.003),
+        (mr.Regressor(), 200_000, 0.003),
+        (mr.Classifier("mlp", effort=0.3, random_state=0), 200_000, 0.03),
+    ],
+)
+def test_a_table_of_counts_gives_the_model_of_its_rows(model, rows, tolerance, rng):
+    whole, counts = tabulated(rng, rows)
+    expected = type(model)().fit(whole, "y")
+    model.fit(counts, "y", "n")
+    found = (getattr(one, "predict_proba", one.predict)(counts) for one in (model, expected))
+    assert_allclose(*found, atol=tolerance)
+
+
+def test_so_does_one_that_is_streamed_or_has_means_for_its_cells(rng):
+    whole, counts = tabulated(rng, 100_000)
+    expected = mr.Regressor().fit(whole[["a", "y"]], "y").predict(counts)
+    means = whole.groupby("a").y.agg(y="mean", n="size").reset_index()
+    assert_allclose(mr.Regressor().fit(means, "y", "n").predict(counts), expected, atol=0.003)
+    lazy = pl.from_pandas(whole[["a", "y"]].value_counts().reset_index()).lazy()
+    streamed = mr.Regressor(memory=100).fit(lazy, "y", "count")
+    assert_allclose(streamed.predict(counts), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("rows", [3000, 200_000])
+@pytest.mark.parametrize("way", [{}, {"folds": 4}])
+def test_it_is_scored_as_its_rows_are(rows, way, rng):
+    whole, counts = tabulated(rng, rows)
+    expected = mr.evaluate(mr.Classifier(), whole, "y", **way).scores["log_loss"]
+    result = mr.evaluate(mr.Classifier(), counts, "y", sample_weight="n", **way)
+    found, width = result.scores["log_loss"], expected.high - expected.low
+    assert found.value == pytest.approx(expected.value, abs=width)
+    assert found.high - found.low == pytest.approx(width, rel=0.15)
+    assert all(check.passed for check in result.checks)
+
+
+def test_a_fitted_model_reads_its_column_of_counts_everywhere(rng, tmp_path):
+    whole, counts = tabulated(rng, 5000)
+    mr.save(mr.Classifier().fit(counts, "y", "n"), tmp_path / "model")
+    model = mr.load(tmp_path / "model")
+    assert model.score(counts, "y") == pytest.approx(model.score(whole, "y"))
+    for name in ("accuracy", "log_loss", "auc"):
+        found, expected = (
+            mr.score_model(model, rows, "y").scores[name] for rows in (counts, whole)
+        )
+        assert vars(found) == pytest.approx(vars(expected))
+    effects = (mr.column_effect(model, rows, "a").means for rows in (counts, whole))
+    assert_allclose(*effects)
+    rises = (mr.column_importance(model, rows, "y")["a"] for rows in (counts, whole))
+    assert_allclose(*rises, rtol=0.1)
+    assert not any(mr.drift(model, rows)["drifted"].any() for rows in (counts, whole))
+    assert mr.drift(model, counts.assign(n=counts.n * (1 + 3 * (counts.a == "p"))))["drifted"][0]
+    assert "'n', counts of rows" in repr(mr.describe(model))
+
+
+@pytest.mark.parametrize("highest", [5, 90_000])
+@pytest.mark.parametrize("is_coarse", [False, True])
+def test_whole_weights_on_distinct_cases_do_not_switch_off_the_penalty(highest, is_coarse, rng):
+    X, y = rng.normal(size=(2100, 60)), rng.normal(size=2100)
+    X = 1.0 * (X > 0) if is_coarse else X
+    model = mr.Regressor().fit(X[:100], y[:100], rng.integers(highest // 4, highest, 100))
+    assert model.score(X[100:], y[100:]) > -0.15
+
+
+def test_a_series_is_tuned_forward_in_any_order_of_rows(rng):
+    rows = series(rng)
+    expected = mr.Regressor().fit(rows, "y", time="day").validation_.losses
+    for X in (rows, rows[::-1], rows.sample(frac=1, random_state=0), rows.astype({"day": str})):
+        assert_allclose(mr.Regressor().fit(X, "y").validation_.losses, expected, rtol=1e-3)
+    at_random = mr.Regressor().fit(rows, "y", time=False)
+    assert at_random.validation_.losses.min() < 0.8 * expected.min()
+    assert mr.Regressor().fit(rows.set_index("day"), "y").model_.sampling.time == "series"
+
+
+def test_each_shop_may_have_a_series_of_its_own(rng):
+    rows = pd.concat(series(rng, 60).assign(shop=f"s{k}") for k in range(60))
+    assert mr.Regressor().fit(rows, "y").model_.sampling.time == "series"
+
+
+@pytest.mark.parametrize("repeats", [1, 10])
+def test_rows_that_merely_have_dates_are_no_series(repeats, rng):
+    found = []
+    for _ in range(30):
+        rows = pd.concat(
+            series(rng, 300 // repeats, 0).assign(shop=f"s{k}") for k in range(repeats)
+        )
+        found.append(mr.Regressor(regularizer=None).fit(rows, "y").model_.sampling.time)
+    assert found.count("independent") >= 29
+
+
+def test_a_series_is_scored_on_its_latest_rows_unless_told_otherwise(rng, tmp_path):
+    rows = series(rng).sample(frac=1, random_state=0)
+    result = mr.evaluate(mr.Regressor(), rows, "y")
+    assert (result.split, set(rows.index[result.rows])) == ("time", set(range(320, 400)))
+    assert mr.evaluate(mr.Regressor(), rows, "y", time=False).split == "random"
+    rows.to_csv(path := tmp_path / "days.csv", index=False)
+    for time, split in ((None, "time"), (False, "random")):
+        assert mr.fit_file(path, "y", hypothesis="linear", time=time).evaluation.split == split
+    # Its scores rest on blocks of time, as with a time that is given.
+    model = result.refit()
+    assert (
+        mr.score_model(model, rows, "y").scores
+        == mr.score_model(model, rows, "y", time="day").scores
+    )
+
+
+@pytest.mark.parametrize("time", [None, "day"])
+def test_intervals_widen_with_the_time_ahead(time, rng):
+    shares = []
+    for _ in range(12):
+        rows = series(rng, 450, persistence=1)
+        past = rows[:300].sample(frac=1, random_state=0)
+        model = mr.Regressor().fit(past, "y", time=time)
+        shares.append(held(model, rows[300:]))
+    assert np.mean(shares) > 0.8
+
+
+def test_rows_within_a_series_keep_intervals_of_their_own_width(rng):
+    rows = series(rng, 1500, persistence=1).sample(frac=1, random_state=0)
+    assert held(mr.Regressor().fit(rows[:700], "y"), rows[700:]) == pytest.approx(0.9, abs=0.04)
+
+
+def test_bounds_stay_above_the_least_of_a_skewed_target(rng):
+    X = rng.normal(size=(6000, 2))
+    rows = pd.DataFrame(X, columns=["a", "b"]).assign(y=np.exp(X[:, 0] + rng.normal(size=6000)))
+    model = mr.Regressor().fit(rows[:1000], "y")
+    assert model.predict_interval(rows)[0].min() >= rows.y[:1000].min()
+    assert held(model, rows[1000:]) == pytest.approx(0.9, abs=0.03)
+    # A target that is merely positive can still fall.
+    line = mr.Regressor().fit(X, 100 + X[:, 0] + rng.normal(size=6000) / 10)
+    with pytest.warns(mr.DataWarning, match="beyond"):
+        assert line.predict_interval([[-200, 0]])[1] < 0
+
+
+def test_a_streamed_fit_tunes_on_enough_rows_for_its_columns(rng):
+    codes, effects = rng.integers(450, size=(6, 40_000)), 0.08 * rng.normal(size=(6, 450))
+    table = pl.DataFrame(
+        {f"c{j}": np.char.add("L", row.astype(str)) for j, row in enumerate(codes)}
+    )
+    y = np.take_along_axis(effects, codes, 1).sum(axis=0) + rng.normal(size=40_000)
+    model = mr.Regressor(memory="15MB").fit(table.with_columns(y=y).lazy(), "y")
+    # Under the true prior, the strength is the noise's variance over the effects', per row.
+    assert 1 / 4 < model.regularizer_.strength * 40_000 * 0.08**2 < 4
