@@ -17,7 +17,7 @@ from minrisk.problem import Progress, Result
 
 
 class FittedAttributes:
-    """Each reads `model_`. Setting one replaces `model_` by a variant."""
+    """Each reads `model_`, and its arrays are read-only. Setting one replaces `model_`."""
 
     model_: Model
 
@@ -38,7 +38,7 @@ class FittedAttributes:
                     "coef_ has a weight for each encoded column, and not for each input column. "
                     "Give importance_getter='feature_importances_'."
                 )
-        return self.model_.coefficients
+        return _read_only(self.model_.coefficients)
 
     @coef_.setter
     def coef_(self, coef: Array) -> None:
@@ -67,7 +67,7 @@ class FittedAttributes:
     @property
     def coefs_(self) -> list[Array]:
         """A network's weights: for each layer, an array of shape (n_inputs, n_units)."""
-        return self._network().weights
+        return _Layers(self, "coefs_", self._network().weights)
 
     @coefs_.setter
     def coefs_(self, weights: list[Array]) -> None:
@@ -76,7 +76,7 @@ class FittedAttributes:
     @property
     def intercepts_(self) -> list[Array]:
         """A network's biases: for each layer, an array of shape (n_units,)."""
-        return self._network().biases
+        return _Layers(self, "intercepts_", self._network().biases)
 
     @intercepts_.setter
     def intercepts_(self, biases: list[Array]) -> None:
@@ -87,7 +87,7 @@ class FittedAttributes:
         """All parameters, as named blocks: `parameters_["weights_0"]`, for example."""
         if self.model_.is_ensemble:
             raise AttributeError("An ensemble has parameters_ for each of its members_.")
-        return self.model_.members[0]
+        return self._parameters()
 
     @property
     def members_(self) -> list[Self]:
@@ -157,7 +157,7 @@ class FittedAttributes:
     @property
     def support_(self) -> Array:
         """For each input column, whether the model uses it."""
-        return self.model_.support
+        return _read_only(self.model_.support)
 
     @property
     def n_features_in_(self) -> int:
@@ -182,12 +182,38 @@ class FittedAttributes:
     def _linear(self) -> Parameters:
         if not self.model_.hypothesis.is_linear:
             raise AttributeError("Only a linear model has coef_ and intercept_.")
-        return self.model_.members[0]
+        return self._parameters()
 
     def _network(self) -> Parameters:
         if self.model_.hypothesis.is_linear or self.model_.is_ensemble:
             raise AttributeError("Only a single network has coefs_ and intercepts_.")
-        return self.model_.members[0]
+        return self._parameters()
+
+    def _parameters(self) -> Parameters:
+        own = self.model_.members[0]
+        return own.with_blocks(map(_read_only, own.blocks.values()))
 
     def _set_parameters(self, parameters: Parameters) -> None:
-        self.model_ = replace(self.model_, members=(parameters,))
+        copies = parameters.with_blocks(map(np.array, parameters.blocks.values()))
+        self.model_ = replace(self.model_, members=(copies,))
+
+
+class _Layers(list[Array]):
+    """Setting an item sets the estimator's attribute, where a plain copy would lose the change."""
+
+    def __init__(self, owner: FittedAttributes, name: str, layers: list[Array]) -> None:
+        super().__init__(layers)
+        self._owner, self._name = owner, name
+
+    def __setitem__(self, place: Any, layer: Any) -> None:
+        super().__setitem__(place, layer)
+        setattr(self._owner, self._name, list(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def _read_only(array: Array) -> Array:
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view

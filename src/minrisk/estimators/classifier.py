@@ -1,5 +1,6 @@
 """The estimator for class labels."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +14,10 @@ from minrisk.data.columns import as_given, read_labels
 from minrisk.estimators.base import Estimator, trains_by_descent
 from minrisk.evaluation.single_scores import accuracy
 from minrisk.losses import LOSSES
-from minrisk.model import as_model
+from minrisk.model import Model, as_model
 from minrisk.model.spec import Reporter
 from minrisk.targets import Cutoff
+from minrisk.targets.class_labels import sorting
 
 
 def _gives_probabilities(classifier: "Classifier") -> bool:
@@ -57,8 +59,9 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     class_weight : dict or "balanced", optional
         A weight for each label, or the same total weight in each class.
     threshold : float or Threshold, optional
-        For two classes: the probability of `classes_[1]` above which that is predicted, or a
+        For two classes: the probability of the positive one above which that is predicted, or a
         `Threshold(...)` for a false-positive rate or for costs. None predicts the likelier class.
+        The positive class is the higher in a declared order, and otherwise `classes_[1]`.
     cv : int, splitter or list of splits, optional
         The splits that tune a strength and stop a descent, such as 5 or `TimeSeriesSplit()`. By
         default, folds are picked by the number of rows.
@@ -90,11 +93,12 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The labels, in the order of the scores and probabilities. Several labels are numbered.
+        The labels, sorted, as the scores and probabilities are. Several labels are numbered.
     threshold_ : float or None
         The threshold in use: a probability or, for a loss that gives none, a score.
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
         A linear model's weights, one per encoded column, in the units of the input columns.
+        Of two classes or ordinal ones, they speak for the higher in any declared order.
     intercept_ : ndarray of shape (1,) or (n_classes,)
         A linear model's intercepts.
     coefs_, intercepts_ : list of ndarray
@@ -234,13 +238,16 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     @property
     def classes_(self) -> Array:
-        """The labels, in the order of the scores and probabilities."""
-        return self.model_.target.classes
+        """The labels, sorted, as the columns of the scores and probabilities are."""
+        classes = self.model_.target.classes
+        return np.asarray(classes[sorting(classes)])
 
     @property
     def cutoff_(self) -> Cutoff | None:
-        """With a threshold: the positive class's position, and the score at which it is chosen."""
-        return getattr(self.model_.target, "cutoff", None)
+        """With a threshold: the positive class's place in `classes_`, and the score to exceed."""
+        target = self.model_.target
+        cutoff: Cutoff | None = getattr(target, "cutoff", None)
+        return cutoff and replace(cutoff, positive=int(sorting(target.classes)[cutoff.positive]))
 
     @property
     def threshold_(self) -> float | None:
@@ -262,7 +269,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         ndarray of shape (n_rows,) or (n_rows, n_classes)
             For two classes, one score that is positive for `classes_[1]`.
         """
-        return self._from_scores(X, offset, lambda model, scores: model.target.decisions(scores))
+        return self._from_scores(X, offset, _decisions)
 
     def predict(self, X: Any, offset: ArrayLike | None = None) -> Array:
         """The label with the largest score, unless there is a threshold.
@@ -296,9 +303,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         -------
         ndarray of shape (n_rows, n_classes)
         """
-        return self._from_scores(
-            X, offset, lambda model, z: np.exp(model.target.log_probabilities(z))
-        )
+        return self._from_scores(X, offset, lambda model, z: np.exp(_log_probabilities(model, z)))
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any, offset: ArrayLike | None = None) -> Array:
@@ -315,9 +320,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         -------
         ndarray of shape (n_rows, n_classes)
         """
-        return self._from_scores(
-            X, offset, lambda model, scores: model.target.log_probabilities(scores)
-        )
+        return self._from_scores(X, offset, _log_probabilities)
 
     def score(
         self,
@@ -353,6 +356,22 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = self.class_weight is None and self.threshold is None
         return tags
+
+
+def _decisions(model: Model, scores: Array) -> Array:
+    return _sorted_by_class(model, model.target.decisions(scores))
+
+
+def _log_probabilities(model: Model, scores: Array) -> Array:
+    return _sorted_by_class(model, model.target.log_probabilities(scores))
+
+
+def _sorted_by_class(model: Model, values: Array) -> Array:
+    """A model has its classes in any declared order. A flat array is the second's lead."""
+    places = sorting(model.target.classes)
+    if values.ndim == 1:
+        return values if places[1] else -values
+    return np.take(values, places, axis=1)
 
 
 def _dense(y: Any) -> Any:

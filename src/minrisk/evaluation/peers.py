@@ -11,7 +11,7 @@ import numpy as np
 
 from minrisk.arrays import Array, Matrix
 from minrisk.data import Dataset, Part
-from minrisk.data.columns import names_of
+from minrisk.data.columns import declared_order, names_of
 from minrisk.encoding import EncoderOptions, Encoding, Table, as_table
 from minrisk.encoding.matching import Inputs
 from minrisk.losses import resolve_loss
@@ -88,7 +88,11 @@ class Peer:
         if not hasattr(estimator, "classes_"):
             estimator.predict(part.take(np.arange(1)).X)  # says so if it is not fitted
         labels = np.asarray(getattr(estimator, "classes_", part.labels[0]))
-        return cls(estimator, spec, Classes.of(labels, names, loss, spec), part.table)
+        target = Classes.of(labels, names, loss, spec)
+        if len(labels) == 2 and (order := declared_order(part.y)):
+            ranks = match_labels(np.array(order, dtype=object), labels)
+            target = target.with_positive(labels[ranks.argmax()])
+        return cls(estimator, spec, target, part.table)
 
     @classmethod
     def without_targets(cls, estimator: Estimator, X: Any) -> Peer:

@@ -38,7 +38,7 @@ class Ordinal(Estimable):
     >>> import minrisk as mr
     >>> model = mr.Classifier(loss=Ordinal(["low", "medium", "high"]), regularizer=None)
     >>> y = ["low", "medium", "low", "high", "medium", "high"]
-    >>> model.fit([[0], [1], [2], [3], [4], [5]], y).classes_.tolist()
+    >>> model.fit([[0], [1], [2], [3], [4], [5]], y).predict([[0], [2.5], [5]]).tolist()
     ['low', 'medium', 'high']
     """
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from minrisk.arrays import Array
+from minrisk.data.columns import distinct_labels
 from minrisk.encoding.categorical import match
 from minrisk.encoding.values import label_of
 from minrisk.errors import listing
@@ -35,6 +36,19 @@ def match_labels(classes: Array, labels: Array) -> Array:
     loose = match(*(list(map(label_of, some.tolist())) for some in (labels, classes)))
     pairs = zip(labels.tolist(), loose.tolist(), strict=False)
     return np.array([exact.get(label, max(place, -1)) for label, place in pairs], dtype=np.int64)
+
+
+def in_order(labels: Array, order: list[Any]) -> Array:
+    """The labels, from the lowest to the highest."""
+    places = match_labels(np.array(order, dtype=object), labels)
+    if strays := labels[places < 0].tolist():
+        raise ValueError(f"y has {listing(strays)}, which the order {listing(order, 10)} lacks.")
+    return np.asarray(labels[np.argsort(places)])
+
+
+def sorting(labels: Array) -> Array:
+    """The places of some distinct labels, in the order in which scikit-learn expects them."""
+    return np.argsort(distinct_labels(labels)[1])
 
 
 def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:

@@ -15,7 +15,7 @@ from minrisk.encoding.disguises import near_twins
 from minrisk.errors import counted, listing, option
 from minrisk.losses import Loss
 from minrisk.targets.base import HEADINGS, LEAST_PROBABILITY, Coded, Outcomes, Survey, Target
-from minrisk.targets.class_labels import check_class_count, class_factors, match_labels
+from minrisk.targets.class_labels import check_class_count, class_factors, in_order, match_labels
 from minrisk.targets.ranking import OneClass, area_under_curve
 from minrisk.targets.threshold import Cutoff, Threshold, resolve_threshold
 from minrisk.targets.uncertainty import Mean, Scores, Units
@@ -31,6 +31,7 @@ OF_THE_POSITIVE = ("true_positive_rate", "precision", "recall", "average_precisi
 class Classes(Target):
     """Two `labels` have one score, for the second, unless the loss ties a row's scores together.
 
+    Two are in any order that the target's type declares, and more are sorted.
     A `threshold` is what the user asked for, and its `cutoff` what was found for it.
     """
 
@@ -78,8 +79,9 @@ class Classes(Target):
 
     @classmethod
     def arranged(cls, survey: Survey, loss: Loss) -> Array:
-        """The survey's labels, in the order of the classes."""
-        return survey.labels
+        """The survey's labels, in the order of the classes. Only two have a direction."""
+        labels, order = survey.labels, survey.order
+        return in_order(labels, order) if order and len(labels) == 2 else labels
 
     @classmethod
     def of(cls, labels: Array, names: list[str] | None, loss: Loss, spec: Spec) -> Self:

@@ -11,7 +11,7 @@ from minrisk.arrays import Array
 from minrisk.errors import ON_COMMAND_LINE, listing
 from minrisk.losses import Ordinal
 from minrisk.targets.base import Outcomes, Survey
-from minrisk.targets.class_labels import match_labels
+from minrisk.targets.class_labels import in_order
 from minrisk.targets.classes import Classes
 from minrisk.targets.uncertainty import Mean, Scores, Units
 
@@ -37,12 +37,7 @@ class OrderedClasses(Classes):
                 else "Give an ordered categorical, or list them from the lowest in Ordinal([...])"
             )
             raise ValueError(f"The classes {listing(labels.tolist(), 10)} have no order. {remedy}.")
-        places = match_labels(np.array(order, dtype=object), labels)
-        if strays := labels[places < 0].tolist():
-            raise ValueError(
-                f"y has {listing(strays)}, which the order {listing(order, 10)} lacks."
-            )
-        return np.asarray(labels[np.argsort(places)])
+        return in_order(labels, order)
 
     @classmethod
     def of(cls, labels: Array, names: list[str] | None, loss: Any, spec: Spec) -> Self:

@@ -18,7 +18,7 @@ COMMON_SHARE = 0.55
 
 @stores_arguments
 class Threshold(Piece):
-    """When a classifier of two classes predicts the `positive` one, by default `classes_[1]`.
+    """When a classifier of two classes predicts the `positive` one.
 
     Give a value, a rate, or costs. The last two are met on scores from fits that left the rows out.
     With just `positive`, the likelier class is predicted, and the scores are about that class.
@@ -32,7 +32,8 @@ class Threshold(Piece):
     false_positive_cost, false_negative_cost : float, optional
         What each kind of error costs. If only one is given, the other is 1.
     positive : class label, optional
-        The class that counts as positive. By default it is `classes_[1]`.
+        The class that counts as positive. By default it is the higher in a declared order, and
+        otherwise `classes_[1]`.
 
     Examples
     --------
