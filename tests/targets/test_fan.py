@@ -74,3 +74,12 @@ def test_each_quantile_has_its_share_of_new_rows_below_it(model, rng, tmp_path):
     lower, upper = model.predict_interval(X)
     assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(0.9, abs=0.03)
     assert card.predictions.columns[:3] == ["actual", "prediction_0.1", "prediction_0.45"]
+
+
+def test_contributions_sum_to_each_quantile_where_the_lines_cross(rng):
+    X, y = spreading(rng, 40)
+    model = mr.Regressor(loss=mr.Quantile(LEVELS), regularizer=None).fit(X, y)
+    lines = X @ model.coef_.T + model.intercept_
+    assert (np.diff(lines, axis=1) < -1e-3).any()
+    for level, expected in zip(LEVELS, np.sort(lines, axis=1).T, strict=True):
+        assert_allclose(mr.contributions(model, X, output=level).sum_horizontal(), expected)

@@ -43,7 +43,8 @@ def contributions(
         training columns stands in for them, or for sparse rows one of zeros.
     output : label, optional
         The class, target or quantile whose score is split. Of two classes, the default is the
-        second, as in `decision_function`. Of more, it is the one predicted for each row.
+        higher in a declared order, or else `classes_[1]`. Of more, it is the one predicted for
+        each row.
 
     Returns
     -------
@@ -131,7 +132,10 @@ def directions(model: Model, scores: Array, output: Any) -> Array:
     if output is not None:
         if not (found := [k for k, label in enumerate(labels) if str(label) == str(output)]):
             raise ValueError(f"output must be one of {listing(labels, 10)}, not {output!r}.")
-        places = np.full(count, found[0])
+        # A row's quantiles are put in order, so each may come from another output.
+        places = (
+            scores.argsort(axis=1)[:, found[0]] if model.loss.levels else np.full(count, found[0])
+        )
     elif is_of_classes:
         places = scores.argmax(axis=1) if len(labels) > 2 else np.ones(count, np.int64)
     elif len(labels) > 1:
