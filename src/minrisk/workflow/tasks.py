@@ -17,6 +17,10 @@ from minrisk.warning import warn
 
 # A numeric target is taken as classes only if it has this few values.
 MAX_NUMERIC_CLASSES = 2
+# Up to this many whole numbers that repeat may be the codes of classes.
+FEW_NUMBERS = 30
+# These losses serve both tasks, but say what several whole numbers are. Those cannot be shares.
+FOR_WHOLE_NUMBERS = {"squared": "regression", "logistic": "classification"}
 
 
 def stated_task(task: str, arguments: dict[str, Any]) -> str | None:
@@ -34,26 +38,22 @@ def stated_task(task: str, arguments: dict[str, Any]) -> str | None:
     return known.tasks[0] if known and len(known.tasks) == 1 else None
 
 
-def guess_task(target: pl.DataFrame, table: pl.DataFrame) -> str:
-    """By the target's type. Several are quantities, unless the `table` has some as yes and no."""
-    as_classes = option("task", "classification")
+def guess_task(target: pl.DataFrame, loss: Any = None) -> str:
+    """By the target's type. A few whole numbers may be either, so they are asked about."""
     if target.width > 1:
-        if any(column.dtype == pl.Boolean != table.schema[column.name] for column in target):
-            return "classification"
-        if all(map(_is_yes_or_no, target)):
-            warn(
-                f"{listing(target.columns)} hold only 0 and 1, and are taken as quantities. If "
-                f"they are labels, pass {as_classes}."
-            )
-        return "regression"
+        return "classification" if all(map(_is_yes_or_no, target)) else "regression"
     column, values = target.to_series(), target.to_series().n_unique()
+    as_classes = option("task", "classification")
     if column.dtype.is_numeric() and values > MAX_NUMERIC_CLASSES:
-        if column.dtype.is_integer() and values <= min(30, _most_classes(target)):
-            warn(
-                f"{column.name!r} has {values} distinct whole numbers, and is taken as a "
-                f"quantity. If they are classes, pass {as_classes}."
-            )
-        return "regression"
+        is_few = values <= min(FEW_NUMBERS, target.height / 2)
+        if not (is_few and (column.cast(pl.Float64) % 1 == 0).all()):
+            return "regression"
+        if isinstance(name := getattr(loss, "name", loss), str) and name in FOR_WHOLE_NUMBERS:
+            return FOR_WHOLE_NUMBERS[name]
+        raise ValueError(
+            f"The target {column.name!r} has {values} distinct whole numbers. Pass {as_classes} "
+            f"if they are classes, or {option('task', 'regression')} if they are a quantity."
+        )
     if column.dtype == pl.String and (found := disguise(Labels.of(*_labels_of(column)))):
         if found.startswith("numbers"):
             found += reading_remedy(column.name, _labels_of(column)[0], found)
