@@ -228,10 +228,7 @@ def test_columns_of_one_frame_stay_in_line_however_it_is_read(tmp_path):
 def test_shuffled_rows_are_not_silently_paired_by_position():
     table = TABLE[["size", "amount", "grade"]]
     frame, model = dd.from_pandas(table, npartitions=3), mr.Regressor(regularizer=None)
-    with (
-        pytest.warns(mr.DataWarning, match="different indexes"),
-        pytest.warns(mr.DataWarning, match="the values of y may not be in line"),
-    ):
+    with pytest.raises(ValueError, match="the values of y may not be in line"):
         model.fit(frame.sort_values("grade")[["size"]], table["amount"])
     for rows in (
         frame.set_index("grade"),
@@ -240,7 +237,7 @@ def test_shuffled_rows_are_not_silently_paired_by_position():
         frame.drop_duplicates(),
         frame.groupby("grade").mean(),
     ):
-        with pytest.warns(mr.DataWarning, match="the predictions may not be in line"):
+        with pytest.raises(ValueError, match="the predictions may not be in line"):
             model.predict(rows)
     for rows in (frame.sort_values("grade").persist(), frame[frame.amount > frame.amount.mean()]):
         assert_allclose(model.predict(rows).compute(), model.predict(rows.compute()))

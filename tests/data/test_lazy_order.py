@@ -1,4 +1,4 @@
-"""Lazy rows that are paired by position: the right answer, or a warning."""
+"""Lazy rows that are paired by position: the right answer, or an error."""
 
 from itertools import count
 
@@ -58,11 +58,11 @@ def slope(X, y, memory=None, **extras):
 
 
 def out_of_line(what):
-    return pytest.warns(mr.DataWarning, match=f"{what} may not be in line")
+    return pytest.raises(ValueError, match=f"{what} may not be in line")
 
 
 @pytest.mark.parametrize("name", OPEN)
-def test_a_query_in_no_fixed_order_is_noticed_in_each_pairing(name, model):
+def test_a_query_in_no_fixed_order_is_refused_in_each_pairing(name, model):
     rows = OPEN[name]()
     X, y = rows.select("x"), rows.select(y=2 * pl.col("x"))
     with out_of_line("the predictions"):
@@ -80,7 +80,7 @@ def test_a_query_in_no_fixed_order_is_noticed_in_each_pairing(name, model):
 
 
 @pytest.mark.parametrize("name", FIXED)
-def test_a_query_in_a_fixed_order_gets_no_warning(name, model):
+def test_a_query_in_a_fixed_order_is_paired(name, model):
     rows, whole = FIXED[name], FIXED[name].collect()
     assert_allclose(model.predict(rows), whole["y"])
     for y in (whole["y"].to_numpy(), rows.select("y")):
@@ -123,14 +123,14 @@ def test_a_fit_sees_one_run_of_a_query_that_changes():
         FRAME.merge(SITES.collect().to_pandas(), on="site"),
     ],
 )
-def test_dask_partitions_in_a_fixed_order_get_no_warning(rows, model):
+def test_dask_partitions_in_a_fixed_order_are_paired(rows, model):
     y = rows.compute()["y"]
     assert_allclose(model.predict(rows).compute(), y)
     for targets in (y, rows["y"], rows["y"].to_dask_array(lengths=True)):
         assert slope(rows[["x"]], targets) == pytest.approx(2)
 
 
-def test_dask_collections_from_different_shuffles_are_noticed(model):
+def test_dask_collections_from_different_shuffles_are_refused(model):
     moved = FRAME.shuffle("site", ignore_index=True)
     assert slope(moved[["x"]], moved["y"]) == pytest.approx(2)
     X, y = (part.to_dask_array(lengths=True) for part in (moved[["x"]], moved["y"]))
@@ -144,7 +144,7 @@ def test_dask_collections_from_different_shuffles_are_noticed(model):
 def test_a_series_beside_a_dask_frame_is_checked_by_its_index():
     y = TABLE["y"].to_pandas()
     for moved in (y.sort_values(), y[::-1], FRAME["y"].map_partitions(pd.Series.sort_values)):
-        with pytest.warns(mr.DataWarning, match="different indexes"):
+        with pytest.raises(ValueError, match="different indexes"):
             slope(FRAME[["x"]], moved)
     # As `read_csv` numbers them.
     assert slope(FRAME[["x"]].reset_index(drop=True), y) == pytest.approx(2)

@@ -1,4 +1,4 @@
-"""Targets, weights and labels go with the right rows and classes, or a warning says otherwise."""
+"""Targets, weights and labels go with the right rows and classes, or are refused."""
 
 import numpy as np
 import pandas as pd
@@ -45,20 +45,28 @@ CALLS = {
 
 @pytest.mark.filterwarnings("ignore:Some values lie far outside")
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
-def test_an_index_in_another_order_is_mentioned_once(call, X):
+def test_an_index_in_another_order_is_refused(call, X):
     call(X, X.b.abs())
-    with pytest.warns(mr.DataWarning, match="paired by position") as caught:
+    with pytest.raises(ValueError, match="another order"):
         call(X, X.b.abs().sort_values())
-    assert len(caught) == 1
-    assert caught[0].filename == __file__
 
 
-def test_other_rows_are_mentioned_and_a_counting_index_is_not(X):
-    mr.Regressor().fit(X, X.a.reset_index(drop=True))
-    with pytest.warns(mr.DataWarning, match="other labels"):
-        mr.Regressor(regularizer=None).fit(X[1:], X.a[:-1])
-    with pytest.warns(mr.DataWarning, match="another order"):
-        mr.Regressor(regularizer=None).fit(X.reset_index(drop=True)[::-1], pd.Series(range(60)))
+def test_only_labels_that_contradict_the_positions_are_refused(X):
+    model, y = mr.Regressor(regularizer=None), 2 * X.a
+    assert_allclose(model.fit(X, y.reset_index(drop=True)).coef_, [2, 0], atol=1e-9)
+    levels = pd.MultiIndex.from_product([range(30), ["u", "v"]])
+    for index in (X.index + 1, X.index.astype(str), levels):
+        with pytest.warns(mr.DataWarning, match="other labels") as caught:
+            assert_allclose(model.fit(X, y.set_axis(index)).coef_, [2, 0], atol=1e-9)
+        assert [one.filename for one in caught] == [__file__]
+    for rows, targets in [
+        (X[1:], y[:-1]),
+        (X.drop(index=3), y.drop(index=90)),
+        (X.reset_index(drop=True)[::-1], pd.Series(range(60))),
+        (X.set_axis(levels), y.set_axis(levels[::-1])),
+    ]:
+        with pytest.raises(ValueError, match=r"y.loc\[X.index\]"):
+            model.fit(rows, targets)
 
 
 @pytest.mark.parametrize(
@@ -88,11 +96,11 @@ def test_unknown_and_doubled_labels_are_named(X):
         mr.Classifier().fit(X, np.where(X.a > 1, "UP", y))
 
 
-def test_targets_are_matched_by_name_or_mentioned(X):
+def test_targets_are_matched_by_name_or_refused(X):
     model = mr.Regressor(regularizer=None).fit(X, X)
     assert model.score(X, X[["b", "a"]].rename(columns=str.upper)) == pytest.approx(1)
     for other in (X[["b", "a"]].set_axis(["b", "c"], axis=1), X.set_axis([1, 0], axis=1)):
-        with pytest.warns(mr.DataWarning, match="taken in their order"):
+        with pytest.raises(ValueError, match="cannot all be matched by name"):
             model.score(X, other)
 
 

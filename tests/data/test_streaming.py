@@ -292,13 +292,13 @@ def test_rows_in_no_fixed_order_are_not_silently_paired_by_position():
     table, model = TABLE.select("size", "amount"), mr.Regressor(regularizer=None, **SMALL)
     model.fit(table.lazy().unique(), "amount")
     joined = table.lazy().join(table.lazy().select("size"), on="size").select("size")
-    with pytest.warns(mr.DataWarning, match="the predictions may not be in line"):
+    with pytest.raises(ValueError, match="the predictions may not be in line"):
         model.predict(joined)
-    with pytest.warns(mr.DataWarning, match="the values of y may not be in line"):
+    with pytest.raises(ValueError, match="the values of y may not be in line"):
         clone(model).fit(joined, table["amount"])
     assert_allclose(model.predict(joined.sort("size")), model.predict(table.sort("size")))
     days = table.with_columns(day=pl.int_range(pl.len()) % 30)
-    with pytest.warns(mr.DataWarning, match="the predictions may not be in line"):
+    with pytest.raises(ValueError, match="the predictions may not be in line"):
         model.predict(days.lazy().unique().sort("day", maintain_order=True))
     tied = days.lazy().sort("day")
     assert_allclose(model.predict(tied), model.predict(tied.collect()))

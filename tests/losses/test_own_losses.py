@@ -206,10 +206,18 @@ def test_a_stated_link_gives_what_the_built_in_loss_does(unit, rng, tmp_path):
     assert_allclose(mr.load(tmp_path / "model").predict(X), own.predict(X))
 
 
-def test_a_link_that_is_not_stated_is_pointed_out(rng):
+@pytest.mark.parametrize("smooth", [True, False])
+def test_a_link_that_is_not_stated_is_asked_for(smooth, rng):
     X, y, _ = sample("gamma", rng)
-    with pytest.warns(mr.DataWarning, match="State link_name = 'log'"):
-        mr.Regressor(loss=declared(own_gamma)).fit(X, y)
+    members = {"smooth": smooth, "__call__": lambda self, y, z: own_gamma(y, z)}
+
+    def predictions(**link):
+        loss = type("Own", (mr.Loss,), members | link)()
+        return mr.Regressor(loss=loss, regularizer=None, random_state=0).fit(X, y).predict(X)
+
+    with pytest.raises(ValueError, match="State link_name = 'log'"):
+        predictions()
+    assert_allclose(np.exp(predictions(link_name="identity")), predictions(link_name="log"), 0.1)
 
 
 def test_a_smooth_formula_with_no_minimiser_says_so():

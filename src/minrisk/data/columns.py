@@ -69,9 +69,10 @@ def in_trained_order(y: Any, trained: list[str] | None, *, quiet: bool = False) 
         return nw.from_native(y, eager_only=True)[:, places].to_native()
     is_shuffled = set(labels) == set(range(len(labels))) and labels != sorted(labels)
     if not quiet and (is_shuffled or any(0 <= at != k for k, at in enumerate(places))):
-        warn(
-            f"The columns of y, {listing(labels)}, have no names that match the model's targets, "
-            "and are taken in their order."
+        raise ValueError(
+            f"The columns of y, {listing(labels)}, seem to be in another order than the model's "
+            "targets, and cannot all be matched by name. Rename them, or give y.to_numpy() if "
+            "their order is right."
         )
     return y
 

@@ -1,4 +1,4 @@
-"""Notices Dask partitions that cannot be paired by position. Importing this imports Dask.
+"""Refuses Dask partitions that cannot be paired by position. Importing this imports Dask.
 
 A shuffle's rows arrive as the workers finish. It shows in the shape of the task graph: partitions
 draw on the same several sources, and none has a source that it reads as the others do not.
@@ -9,12 +9,9 @@ from collections import Counter, defaultdict
 from functools import reduce
 from typing import Any
 
-import distributed
 from dask.core import get_dependencies, toposort
 
 from minrisk.data.pairing import has_an_index
-from minrisk.errors import DataWarning
-from minrisk.warning import warn
 
 SHARED = -1
 
@@ -58,14 +55,14 @@ class Lineage:
             and (sources[block.key] == every or not is_array)
         }
 
-    def warn_if_apart(self, other: "Lineage | None", partner: str) -> None:
+    def require_in_line(self, other: "Lineage | None", partner: str) -> None:
         """Shuffled blocks are in line only with those that come out of the very same shuffle."""
         shuffled = self.shuffled
         if other is not None:
             together = {position for _, position in self.gathering & other.gathering}
             shuffled = (shuffled | other.shuffled) - together
         if shuffled:
-            warn(
+            raise ValueError(
                 "Where Dask gathers rows from several partitions, as in a merge, groupby, shuffle "
                 f"or sort, their order is not fixed, so {partner} may not be in line with X. "
                 "Persist the frame first, and take all columns from it."
@@ -80,17 +77,8 @@ def with_index_checked(X: Any, values: Any, role: str) -> Any:
     if ours.equals(theirs):
         return values
     if not (ours.is_monotonic_increasing and theirs.is_monotonic_increasing):
-        _warn_the_client(
+        raise ValueError(
             f"X and {role} have different indexes, but their rows are paired by position. Make "
             f"{role} a column of X and name it, or if the positions are right, give its `.values`."
         )
     return values.set_axis(ours)
-
-
-def _warn_the_client(message: str) -> None:
-    try:
-        distributed.get_worker()
-    except ValueError:
-        warn(message)
-    else:
-        distributed.warn(message, DataWarning)

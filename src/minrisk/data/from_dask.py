@@ -42,7 +42,7 @@ def _bundle(roles: list[str], *values: Any) -> dict[str, Any]:
 
 def lazily(predict: Callable[..., Any], X: Any, like: Any, **others: Any) -> Any:
     """A Dask array of the predictions, or a pair of them. `like` is those for no rows."""
-    _lineage(X).warn_if_apart(None, "the predictions")
+    _lineage(X).require_in_line(None, "the predictions")
     shared = dask.delayed(partial(_called_with, predict), traverse=False)
     results = list(map(shared, _bundles(X, **others)))
     lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(results)
@@ -81,7 +81,7 @@ def _in_line(values: Any, X: Any, role: str) -> list[Any]:
     if is_lazy_frame(values):
         raise ValueError(f"X is a Dask collection, so {role} cannot be a polars LazyFrame.")
     is_eager = not dask.is_dask_collection(values)
-    _lineage(X).warn_if_apart(None if is_eager else _lineage(values), f"the values of {role}")
+    _lineage(X).require_in_line(None if is_eager else _lineage(values), f"the values of {role}")
     if is_eager or (isinstance(values, da.Array) and not np.isnan(values.shape[0])):
         lengths = _lengths(X)
         if sum(lengths) != len(values):

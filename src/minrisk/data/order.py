@@ -1,4 +1,4 @@
-"""Notices a polars query whose rows cannot be paired with anything by their position.
+"""Refuses a polars query whose rows cannot be paired with anything by their position.
 
 polars itself is asked whether it keeps an order. If it does, the rows that were used are compared
 with those of another run, since a sort with ties or a user's function can still move them.
@@ -6,12 +6,10 @@ with those of another run, since a sort with ties or a user's function can still
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import polars as pl
-
-from minrisk.warning import warn
 
 
 @dataclass(frozen=True)
@@ -23,25 +21,22 @@ class Pairing:
     partner: str
 
     def watch(self, batches: Iterable[dict[str, Any]], size: int) -> Iterator[dict[str, Any]]:
-        """Pass on one run's batches, of about `size` rows, and warn if their order is open."""
-        if is_open := not _keeps_an_order(self.query):
-            self._warn()
-        used = _Digest()
+        """Pass on one run's batches, of about `size` rows, unless their order is open."""
+        if not _keeps_an_order(self.query):
+            self._refuse()
+        used, again = _Digest(), _Digest()
         for batch in batches:
-            if not is_open:
-                used.add(pl.DataFrame(batch[self.role]))
+            used.add(pl.DataFrame(batch[self.role]))
             yield batch
-        if not is_open:
-            again = _Digest()
-            for rows in self.query.collect_batches(chunk_size=size):
-                again.add(rows)
-            if again != used:
-                self._warn()
+        for rows in self.query.collect_batches(chunk_size=size):
+            again.add(rows)
+        if again != used:
+            self._refuse()
 
-    def _warn(self) -> None:
+    def _refuse(self) -> NoReturn:
         naming = "" if self.partner == "the predictions" else "Name columns of X instead. Or "
         remedy = f"{naming}end the query with a sort by a unique key, or collect it first."
-        warn(
+        raise ValueError(
             f"The query for {self.role} gives its rows in no fixed order, or other rows each time, "
             f"so {self.partner} may not be in line with {self.role}. "
             f"{remedy[0].upper()}{remedy[1:]}"

@@ -10,16 +10,24 @@ from minrisk.warning import warn
 
 
 def mention_other_orders(**given: Any) -> None:
-    """Compares the indexes of those arguments that are pandas frames or series."""
+    """Refuses pandas indexes that pair the rows otherwise, and mentions ones that pair none."""
     indexes = [(role, values.index) for role, values in given.items() if has_an_index(values)]
+    notice = None
     for (other_role, other), (role, index) in combinations(indexes, 2):
-        if len(index) == len(other) and _disagree(index, other):
-            warn(
-                f"{other_role} has its index in another order than {role}, or other labels in "
-                f"it. Rows are paired by position. Give {role}.loc[{other_role}.index] to pair "
-                f"them by label, or {role}.to_numpy() if their positions are right."
+        if len(index) != len(other) or not _disagree(index, other):
+            continue
+        by_position = f"{role}.to_numpy() if their positions are right"
+        if _share_a_moved_label(index, other):
+            raise ValueError(
+                f"{other_role} has its index in another order than {role}. Give "
+                f"{role}.loc[{other_role}.index] to pair their rows by label, or {by_position}."
             )
-            return
+        notice = notice or (
+            f"{other_role} has other labels in its index than {role}, so their rows are paired by "
+            f"position. Give {by_position}."
+        )
+    if notice:
+        warn(notice)
 
 
 def has_an_index(values: Any) -> bool:
@@ -37,3 +45,9 @@ def _disagree(one: Any, other: Any) -> bool:
                 labelled.nlevels == 1 and labelled.is_unique and labelled.isin(counting).all()
             )
     return True
+
+
+def _share_a_moved_label(one: Any, other: Any) -> bool:
+    ours, theirs = (index.to_flat_index().astype(object) for index in (one, other))
+    pairs = zip(ours[shared := ours.isin(theirs)], theirs[shared], strict=True)
+    return any(len({label, beside}) > 1 for label, beside in pairs)

@@ -4,9 +4,8 @@ import numpy as np
 
 from minrisk import autodiff as ad
 from minrisk.arrays import Array
-from minrisk.losses.base import Loss
+from minrisk.losses.base import FunctionLoss, Loss
 from minrisk.losses.links import LINKS
-from minrisk.warning import warn
 
 ROWS = 8
 DISTANCES = np.geomspace(1e-3, 1e2, 101)
@@ -22,10 +21,10 @@ def check_formula(loss: Loss, y: Array) -> None:
     z = np.random.default_rng(0).uniform(0.1, 1.0, y.shape)
     _require_a_graph(loss, y, z)
     _require_separate_rows(loss, y, z)
+    _require_a_stated_link(loss, y)
     if loss.smooth and not loss.coupled and type(loss).conjugate is Loss.conjugate:
         _require_separate_outputs(loss, y, z)
         _require_convexity(loss, y)
-        _mention_an_unstated_link(loss, y)
     elif loss.smooth or loss.kinked:
         _require_a_true_conjugate(loss, y, z)
 
@@ -84,15 +83,24 @@ def _require_convexity(loss: Loss, y: Array) -> None:
             )
 
 
-def _mention_an_unstated_link(loss: Loss, y: Array) -> None:
+def _require_a_stated_link(loss: Loss, y: Array) -> None:
+    """A plain function can state none, and predicts its score."""
+    stated = any("link_name" in vars(kind) for kind in type(loss).mro() if kind is not Loss)
+    if isinstance(loss, FunctionLoss) or (stated and loss.link_name == "identity"):
+        return
     for name, link in LINKS.items():
         own = y[np.isfinite(link.function(y)).all(axis=1)]
         z = link.function(own)
-        is_least = np.allclose(loss.slopes(own, z)[1], 0, atol=1e-9) if len(own) else False
-        if is_least and np.ptp(own) and not np.allclose(loss.predict(z), own):
-            warn(
+        if not (len(own) and np.ptp(own)) or np.allclose(loss.predict(z), own):
+            continue
+        values, slopes = loss.slopes(own, z)
+        # A loss may also be level where it is bounded, or within a band around the target.
+        rises = all(loss.values(own, z + step).sum() > values.sum() for step in (-1e-2, 1e-2))
+        if rises and np.allclose(slopes, 0, atol=1e-9):
+            raise ValueError(
                 f"{type(loss).__name__} is least where the score is {link.scale}, but its "
-                f"predictions do not follow that. State link_name = {name!r}."
+                f"predictions do not follow that. State link_name = {name!r}, or 'identity' to "
+                "predict the score itself."
             )
 
 
