@@ -163,6 +163,16 @@ class Problem:
         return self.loss.best_constant(*self.rows.targets)
 
     @cached_property
+    def one_sided(self) -> Array:
+        """Marks the outputs whose loss falls for ever as their intercept alone moves."""
+        if not self.loss.asymptotic or self.loss.coupled:
+            return np.zeros(self.rows.outputs, dtype=bool)
+        y = self.rows.targets[0]
+        up = np.ones((len(y), self.rows.outputs))
+        gains = [(self.loss.gain_along(y, change) > 0).all(axis=0) for change in (up, -up)]
+        return np.asarray(gains[0] | gains[1])
+
+    @cached_property
     def floor(self) -> float:
         """No objective is lower than this."""
         return self.rows.mean_over_targets(self.loss.floor)

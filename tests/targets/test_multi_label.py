@@ -74,18 +74,52 @@ def test_several_targets_on_the_command_line(words, task, rng):
 
 
 @pytest.mark.usefixtures("folder")
-def test_several_columns_of_0_and_1_stay_quantities_unless_the_task_is_given(rng):
+def test_several_columns_of_0_and_1_are_labels_unless_the_task_is_given(rng):
     X, Y = articles(rng)
-    pl.DataFrame({"a": X[:, 0], "sport": Y[:, 0], "money": Y[:, 1]}).write_csv("news.csv")
-    done = run("fit news.csv --target sport --target money --hypothesis linear")
-    assert "pass --task classification" in done.stderr
-    assert isinstance(mr.load("news.minrisk"), mr.Regressor)
+    pl.DataFrame({"a": X[:, 0], "sport": Y[:, 0], "money": 1.0 * Y[:, 1]}).write_csv("news.csv")
+    command = "fit news.csv --target sport --target money --hypothesis linear --output"
+    run(f"{command} labels.minrisk")
+    run(f"{command} numbers.minrisk --task regression")
+    assert isinstance(mr.load("labels.minrisk"), mr.Classifier)
+    assert isinstance(mr.load("numbers.minrisk"), mr.Regressor)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "exponential"])
+@pytest.mark.parametrize("regularizer", [mr.L2(0.01), mr.L1(0.01), None])
+def test_a_constant_label_is_predicted_and_leaves_the_others_alone(loss, regularizer, rng):
+    X, Y = articles(rng, 200)
+    model = mr.Classifier(loss=loss, regularizer=regularizer)
+    alone = model.fit(X, Y[:, 0]).decision_function(X)
+    Y[:, 1], Y[:, 2] = 0, 1
+    with pytest.warns(UserWarning, match="a label is the same in all rows"):
+        scores = model.fit(X, Y).decision_function(X)
+    assert model.result_.status == "no_minimizer"
+    assert np.isfinite(scores).all()
+    assert (model.predict(X)[:, 1:] == [0, 1]).all()
+    assert scores[:, 0] == pytest.approx(alone, abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:No minimiser exists")
+@pytest.mark.parametrize("regularizer", ["auto", mr.L2(0.01)])
+def test_a_label_with_one_row_can_be_cross_validated(regularizer, rng):
+    X = rng.normal(size=(200, 2))
+    Y = 1 * np.column_stack([X[:, 0] > 0, np.arange(200) == 7])
+    scores = mr.evaluate(mr.Classifier(regularizer=regularizer), X, Y, folds=5).scores
+    assert scores["accuracy:1"].value == pytest.approx(199 / 200)
+    assert scores["accuracy:0"].value > 0.95
+    assert np.isfinite(scores["log_loss"].value)
+
+
+def test_a_label_that_the_first_batch_lacks_is_still_learnt(rng):
+    X = rng.normal(size=(400, 2))
+    Y = 1 * (X > 0)
+    model = mr.Classifier(mr.MLP(32), random_state=0).partial_fit(X[X[:, 1] < 0], Y[X[:, 1] < 0])
+    assert model.predict_proba(X)[:, 1].mean() > 0.05
 
 
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda Y: Y * [1, 0, 1], {}, "fails for 'money'"),
         (lambda Y: Y * 2, {}, "several columns of 0 and 1"),
         (lambda Y: Y, {"loss": "softmax"}, "softmax loss does not apply"),
         (lambda Y: Y, {"threshold": 0.3}, "threshold does not apply"),

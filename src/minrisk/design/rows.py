@@ -8,9 +8,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.design import CHUNK_ENTRIES, MIN_CHUNK_ROWS, Block, Design
+from minrisk.design.coded import CodedMatrix
 from minrisk.partitions.base import added
 from minrisk.threads import Team
 
@@ -158,7 +160,8 @@ class Rows:
 
     def extremes(self) -> Array:
         """Each column's least value, and in a second row its greatest."""
-        bounds = self.X.min(axis=0), self.X.max(axis=0)
+        X = self._uncoded()
+        bounds = X.min(axis=0), X.max(axis=0)
         return np.array([as_dense(bound, np.float64).ravel() for bound in bounds])
 
     def select_outputs(self, outputs: Array | list[int]) -> Rows:
@@ -168,6 +171,19 @@ class Rows:
     def scale_columns(self, factors: Array) -> Rows:
         scaled = self.X * factors
         return self.with_columns(scaled.tocsr() if self.design.is_sparse else scaled)
+
+    def centre_columns(self, centres: Array) -> Rows:
+        """A sparse column with a centre must have no zeros."""
+        X = self._uncoded()
+        if not sparse.issparse(X):
+            return self.with_columns(X - centres)
+        X = sparse.csr_array(X, dtype=np.float64, copy=True)
+        X.sum_duplicates()
+        X.data -= centres[X.indices]
+        return self.with_columns(X)
+
+    def _uncoded(self) -> Matrix:
+        return self.X.tocsr() if isinstance(self.X, CodedMatrix) else self.X
 
     def select_columns(self, columns: Array) -> Rows:
         return self.on(self.design.select_columns(columns))

@@ -206,6 +206,11 @@ class StreamedRows(Rows):
             lambda slab: replace(slab, X=slab.rows().scale_columns(factors).X), *self.shape[1:]
         )
 
+    def centre_columns(self, centres: Array) -> Rows:
+        return self._mapped(
+            lambda slab: replace(slab, X=slab.rows().centre_columns(centres).X), *self.shape[1:]
+        )
+
     def _subset(self, choose: Callable[[Slab], Slab | None]) -> StreamedRows | None:
         """Some rows of each slab, with the weight of all."""
         chosen = self.slabs.map(lambda slab, _: choose(slab)).compacted(Slab.joined, self.team)

@@ -3,6 +3,8 @@
 import sys
 import time
 
+import numpy as np
+
 from minrisk.encoding import Encoding
 from minrisk.errors import listing
 from minrisk.model.spec import Reporter
@@ -29,15 +31,12 @@ def reporter(verbose: bool | Reporter) -> Reporter:
 def doubt(solution: Solution, encoding: Encoding) -> str | None:
     result = solution.result
     if result.status == "no_minimizer":
-        names = encoding.feature_names
-        columns = listing(names[j] for j in solution.runaway_columns)
-        if not columns:
-            return "No minimiser exists: the target is always 0, so the intercept falls for ever."
-        return (
-            f"No minimiser exists: some rows are fitted ever better as the weights of {columns} "
-            "grow without bound (separation), so the size of those weights means nothing. "
-            "Penalize them, for example with L2, or leave those columns out."
-        )
+        if not solution.runaway_columns:
+            return (
+                "No minimiser exists: a target is always 0, or a label is the same in all rows, "
+                "so its intercept runs off and the model never predicts anything else."
+            )
+        return _separation(solution.runaway_columns, encoding)
     if result.status == "max_iter":
         advice = solution.warning or "Raise max_iter or tol, regularize more, or standardise X."
         return (
@@ -45,3 +44,23 @@ def doubt(solution: Solution, encoding: Encoding) -> str | None:
             f"above the optimum. {advice}"
         )
     return solution.warning
+
+
+def _separation(columns: tuple[int, ...], encoding: Encoding) -> str:
+    """A reference level that separates takes all of its column's weights with it."""
+    names, sources = encoding.feature_names, encoding.features.sources
+    blamed, references = np.bincount(sources[list(columns)], minlength=encoding.inputs.count), {}
+    for j in encoding.of_kinds("nominal"):
+        column = encoding.described[j]
+        if column.reference and blamed[j] == np.sum(sources == j) > 1:
+            references[j] = column
+    shown = (references[sources[k]].name if sources[k] in references else names[k] for k in columns)
+    return (
+        "No minimiser exists: some rows are fitted ever better as the weights of "
+        f"{listing(dict.fromkeys(shown))} grow without bound (separation), so the size of those "
+        "weights means nothing. Penalize them, for example with L2, or leave those columns out."
+    ) + "".join(
+        f" All levels of {column.name!r} are measured against {column.levels[0]!r}, so another "
+        "reference level may leave most of them finite."
+        for column in references.values()
+    )

@@ -155,4 +155,7 @@ class ZeroOne(MarginLoss):
 
 
 def _log_odds(y: Array, weights: Array) -> Array:
-    return np.asarray(np.log(weights @ (y > 0)) - np.log(weights @ (y < 0)))
+    """Finite also for a label that is the same in all rows."""
+    both = np.array([weights @ (y > 0), weights @ (y < 0)])
+    logs = np.log(np.where(both > 0, both, 1e-12 * weights.sum()))
+    return np.asarray(logs[0] - logs[1])

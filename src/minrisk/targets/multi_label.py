@@ -63,14 +63,6 @@ class MultiLabel(Target):
         """The weights of a label's rarer and commoner case, on average."""
         return np.asarray(np.sort(survey.totals.reshape(-1, 2)).mean(axis=0))
 
-    def require_a_minimiser(self, survey: Survey) -> None:
-        constant = np.flatnonzero((survey.totals.reshape(-1, 2) == 0).any(axis=1))
-        if len(constant) and self.loss.asymptotic:
-            raise ValueError(
-                f"A label must be 0 in some training rows and 1 in others, and this fails for "
-                f"{listing(self._names[k] for k in constant)}. Leave out what cannot be learnt."
-            )
-
     def continues(self, earlier: Target) -> bool:
         return isinstance(earlier, MultiLabel) and self.count == earlier.count
 

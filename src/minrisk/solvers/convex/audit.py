@@ -19,6 +19,7 @@ from minrisk.solvers.convex.basis import EPSILON, orthonormalise
 from minrisk.solvers.convex.certificate import (
     FEASIBILITY,
     Certificate,
+    certify,
     dual_gain,
     free_rows,
     into_domain,
@@ -32,10 +33,49 @@ from minrisk.solvers.convex.outcome import Outcome, by_chunk
 MAX_EXCUSED = 1e-4
 # A penalty this small, beside the dual gradient that a column could have, is close to its rounding.
 FAINT = 1e-8
+# Entries of `u` below these shares of their mean may stand for 0.
+NEGLIGIBLE_SLOPES = 1e-7, 1e-4
 
 
 def audit(problem: Problem, outcome: Outcome, tol: float) -> Outcome:
-    """The outcome with a true gap. Ways to bound it are tried from the cheapest on."""
+    """The outcome with a true gap."""
+    best = _audit_dual(problem, outcome, tol)
+    for share in NEGLIGIBLE_SLOPES:
+        if best.certificate.proves_optimal(problem, tol):
+            break
+        if pruned := _pruned(problem, outcome, share):
+            best = best.or_better(_audit_dual(problem, pruned, tol))
+    return best
+
+
+def _pruned(problem: Problem, outcome: Outcome, share: float) -> Outcome | None:
+    """With 0 for the entries of `u` that are below this share of their mean, if there are any.
+
+    On rows that a free direction separates, such as a level with one class, only 0 is feasible.
+    Solvers merely approach that, and no change by a small share of each entry reaches it.
+    """
+    theta, sums = outcome.theta, outcome.certificate.sums
+    assert sums is not None
+
+    def dual(chunk: Chunk) -> Array:
+        u = outcome.dual(chunk)
+        u = np.where(np.abs(u) < share * sums.mass, 0.0, u)
+        if problem.loss.coupled:
+            u[np.arange(len(u)), u.argmin(axis=1)] -= u.sum(axis=1)
+        return u
+
+    def changed(chunk: Chunk) -> tuple[int]:
+        sizes = np.abs(outcome.dual(chunk))
+        return (int(np.sum((sizes > 0) & (sizes < share * sums.mass))),)
+
+    if not problem.rows.reduce(changed)[0]:
+        return None
+    certificate = certify(problem, theta, lambda chunk: (chunk.times(theta), dual(chunk)))
+    return replace(outcome, certificate=certificate, dual=dual)
+
+
+def _audit_dual(problem: Problem, outcome: Outcome, tol: float) -> Outcome:
+    """Ways to bound the gap are tried from the cheapest on."""
     auditor = _Auditor(problem, outcome)
     best = auditor.certificate(0.0, np.nan)
     for found in auditor.certificates(measured=not best.proves_optimal(problem, tol)):

@@ -11,6 +11,7 @@ from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import Loss
 from minrisk.problem import Controls, Problem, Result, Solution, Status
 from minrisk.solvers.base import Solver
+from minrisk.solvers.convex.centring import Centring
 from minrisk.solvers.convex.constrained import MAX_TRIALS, minimise_within
 from minrisk.solvers.convex.empty_columns import without_empty_columns
 from minrisk.solvers.convex.joint import minimise_jointly
@@ -51,15 +52,17 @@ class Exact(Solver):
 
     @np.errstate(all="ignore")
     def solve(self, problem: Problem, controls: Controls) -> Solution:
-        start = _usable_start(problem, controls.start)
+        problem = (centring := Centring.of(problem)).problem
+        start = _usable_start(problem, controls.start and centring.centred(controls.start))
         narrow, columns = without_empty_columns(problem)
         if columns is not None and start is not None:
             start = start[np.append(columns, -1)]
-        return _widened(self._solve(narrow, controls, start), columns, problem)
+        return centring.restored(_widened(self._solve(narrow, controls, start), columns, problem))
 
     @np.errstate(all="ignore")
     def follow(self, problem: Problem, strengths: Array, controls: Controls) -> list[Solution]:
         """Under the problem's penalty times each of the strengths, which must not rise."""
+        problem = (centring := Centring.of(problem)).problem
         narrow, columns = without_empty_columns(problem)
         series = _series(narrow, strengths[strengths > 0], controls)
         may_run_away = series and problem.loss.asymptotic
@@ -74,7 +77,7 @@ class Exact(Solver):
                 solution = self._solve(penalized, controls, _usable_start(penalized, start))
             start = solution.parameters
             narrow = narrow.with_estimate(solution.estimate) if solution.estimate else narrow
-            solutions.append(_widened(solution, columns, problem))
+            solutions.append(centring.restored(_widened(solution, columns, problem)))
         return solutions
 
     @np.errstate(all="ignore")  # A trial step may overflow. It is then rejected.
@@ -178,7 +181,7 @@ def _start_from_a_sample(problem: Problem) -> Array | None:
 def _runaway_of_free_columns(problem: Problem) -> Array | None:
     """Only unpenalized columns can run away, and whether they do is independent of the others."""
     free, cone = problem.penalty.recession()
-    if not free.any() and problem.rows.targets[0][:, : problem.rows.outputs].any(axis=0).all():
+    if not (free.any() or problem.one_sided.any()):
         return None
     columns = np.flatnonzero(free)
     reduced = problem.penalized(cone).select_columns(columns)
