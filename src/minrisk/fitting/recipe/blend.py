@@ -12,6 +12,7 @@ from minrisk.fitting.recipe.search import Search
 from minrisk.fitting.recipe.variants import MAX_WEIGHTS
 from minrisk.hypotheses import TableNetwork
 from minrisk.problem import Progress, Solution
+from minrisk.solvers.descent.held_out import Calibration
 
 # The members that the default keeps, since each costs memory and time to predict.
 FEWEST_MEMBERS, MAX_MEMBERS = 2, 24
@@ -35,8 +36,9 @@ def blend(search: Search) -> Solution:
         for k in np.argsort(-seats, kind="stable").tolist()
         if seats[k]
     }
-    factor, rows = held_out.inverse_temperature, np.concatenate([own for _, own in search.splits])
-    return replace(_as_one(search, kept, factor), unseen=(rows, factor * blended))
+    calibration = held_out.calibration([blended])
+    rows = np.concatenate([own for _, own in search.splits])
+    return replace(_as_one(search, kept, calibration), unseen=(rows, calibration(blended)))
 
 
 def _seats(search: Search, shares: Array) -> tuple[Array, Array]:
@@ -64,19 +66,19 @@ def _retrained(search: Search, number: int, count: int) -> list[Member]:
     return entry.candidate.repeat(entry.trial, entry.epochs, controls) if count else []
 
 
-def _as_one(search: Search, kept: dict[int, list[Member]], factor: float) -> Solution:
+def _as_one(search: Search, kept: dict[int, list[Member]], calibration: Calibration) -> Solution:
     """The first of the `kept` has the most members, and gives the result its history."""
     entries, problem = [search.entries[k] for k in kept], search.problem
     expansion, places = joined([(one.candidate.expansion, one.candidate.cells) for one in entries])
     first, *others = (
-        placed(member.parameters, own, len(expansion.all_sources), factor)
+        calibration.folded(placed(member.parameters, own, len(expansion.all_sources)))
         for own, members in zip(places, kept.values(), strict=True)
         for member in members
     )
     count, rows, leading = 1 + len(others), problem.rows, entries[0].trial
     zeros = np.zeros((rows.count, rows.outputs))
     scores = sum((one.scores for own in kept.values() for one in own), zeros)
-    objective = rows.normalised_weights @ problem.loss.values(rows.y, scores * (factor / count))
+    objective = rows.normalised_weights @ problem.loss.values(rows.y, calibration(scores / count))
     return replace(
         leading.solution,
         parameters=first,

@@ -13,6 +13,7 @@ from minrisk.hypotheses import Expansion, Parameters, TableNetwork
 from minrisk.problem import Controls, Problem, Solution, Split
 from minrisk.regularizers import Penalty
 from minrisk.solvers.descent.feed import Store
+from minrisk.solvers.descent.held_out import Calibration
 from minrisk.solvers.descent.loaders import MemoryLoader
 from minrisk.solvers.descent.stepper import Stepper
 from minrisk.solvers.descent.training import Checkpoint, Run
@@ -128,11 +129,11 @@ class _Loader(MemoryLoader):
         own = self.cells.inputs(training, np.random.default_rng([self.seed, member, 0, 0]))
         return Store(replace(self.resident, rows=rows.with_columns(beside(rows.X, own))))
 
-    def mean_loss(self, steppers: list[Stepper], factor: float) -> float:
+    def mean_loss(self, steppers: list[Stepper], calibration: Calibration) -> float:
         rows, every = self.resident.rows, np.arange(self.resident.rows.count)
 
         def scores(member: int) -> Array:
-            return np.asarray(factor * steppers[member].passes.scores(every), np.float32)
+            return np.asarray(calibration(steppers[member].passes.scores(every)), np.float32)
 
         self.scores = self.side_by_side(scores, len(steppers))
         mean = np.asarray(np.mean(self.scores, axis=0, dtype=np.float64))

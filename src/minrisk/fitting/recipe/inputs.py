@@ -10,6 +10,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array, Matrix, as_dense
 from minrisk.encoding import Features
+from minrisk.fitting.recipe.outliers import ROUNDING, WILD, median_and_spread
 from minrisk.hypotheses import Expansion, Parameters
 
 # Some inputs, as an `Expansion` has them: sources, lows, highs, origins and slopes.
@@ -136,7 +137,11 @@ def _smooth(columns: Array, sample: Array, *, centred: bool, shared: bool) -> In
     """Scaled by the median and the quartiles, which outliers do not move."""
     lower, middle, upper = sample[:, np.array([1, 2, 3]) * sample.shape[1] // 4].T
     deviation = sample.std(axis=1)
-    spread = np.where(upper - lower > 1e-9 * deviation, upper - lower, 2 * deviation)
+    is_tied = upper - lower <= ROUNDING * np.minimum(deviation, np.abs(middle))
+    spread = np.where(is_tied, 2 * deviation, upper - lower)
+    for j in np.flatnonzero(is_tied):
+        if 0 < WILD * (typical := median_and_spread(sample[j])[1]) < deviation[j]:
+            spread[j] = 2 * typical
     if shared and len(columns):
         spread[:] = np.ptp(sample) / 2
     spread[spread == 0] = 1.0

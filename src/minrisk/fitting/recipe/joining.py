@@ -37,9 +37,9 @@ def joined(parts: Sequence[tuple[Expansion, Cells | None]]) -> tuple[Expansion, 
     return expansion, places
 
 
-def placed(member: Parameters, places: Array, width: int, factor: float) -> Parameters:
-    """With its first layer's rows at these places, and its scores times a factor."""
-    (own, *middle, last), (*biases, last_bias) = member.weights, member.biases
+def placed(member: Parameters, places: Array, width: int) -> Parameters:
+    """With its first layer's rows at these places."""
+    own, *later = member.weights
     first = np.zeros((width, own.shape[1]), own.dtype)
     first[places] = own
-    return Parameters([first, *middle, factor * last], [*biases, factor * last_bias])
+    return replace(member, weights=[first, *later])

@@ -9,6 +9,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.problem import Problem, Split
 from minrisk.solvers.descent.feed import Store
+from minrisk.solvers.descent.held_out import UNCALIBRATED, Calibration
 from minrisk.solvers.descent.stepper import Stepper
 
 Outcome = TypeVar("Outcome")
@@ -31,8 +32,8 @@ class Loader(Protocol):
     ) -> float:
         """Take a member through its training rows. Returns their mean loss on the way."""
 
-    def mean_loss(self, steppers: list[Stepper], factor: float) -> float:
-        """That of a `factor` times the members' mean scores, on all rows."""
+    def mean_loss(self, steppers: list[Stepper], calibration: Calibration) -> float:
+        """That of the members' calibrated mean scores, on all rows."""
 
 
 class MemoryLoader:
@@ -54,15 +55,19 @@ class MemoryLoader:
     ) -> float:
         return stepper.run_epoch(epoch, rng)
 
-    def mean_loss(self, steppers: list[Stepper], factor: float) -> float:
-        return resident_loss(steppers, np.arange(self.resident.rows.count), factor)
+    def mean_loss(self, steppers: list[Stepper], calibration: Calibration) -> float:
+        return resident_loss(steppers, np.arange(self.resident.rows.count), calibration)
 
 
-def resident_loss(steppers: list[Stepper], listed: Array, factor: float = 1.0) -> float:
-    """The mean loss of a `factor` times the members' mean scores, on some rows in memory."""
+def resident_loss(
+    steppers: list[Stepper], listed: Array, calibration: Calibration = UNCALIBRATED
+) -> float:
+    """The mean loss of the members' calibrated mean scores, on some rows in memory."""
     rows, loss = steppers[0].problem.rows, steppers[0].problem.loss
     scores = np.zeros((len(listed), rows.outputs))
     for own in rows.team.map(lambda stepper: stepper.passes.scores(listed), steppers):
-        scores += own * (factor / len(steppers))
-    total = (rows.normalised_weights[listed] @ loss.values(rows.y[listed], scores)).sum()
+        scores += own / len(steppers)
+    total = (
+        rows.normalised_weights[listed] @ loss.values(rows.y[listed], calibration(scores))
+    ).sum()
     return float(total) * rows.count / len(listed)

@@ -13,6 +13,7 @@ from minrisk.design.streamed_rows import Slab, StreamedRows
 from minrisk.hypotheses import Parameters
 from minrisk.problem import Problem
 from minrisk.solvers.descent.feed import Store
+from minrisk.solvers.descent.held_out import Calibration
 from minrisk.solvers.descent.loaders import SAMPLE_ROWS, Outcome
 from minrisk.solvers.descent.plan import Plan
 from minrisk.solvers.descent.stepper import State, Stepper
@@ -84,12 +85,12 @@ class StreamLoader:
         stepper.restore(state)
         return total / sum(sizes.values())
 
-    def mean_loss(self, steppers: list[Stepper], factor: float) -> float:
+    def mean_loss(self, steppers: list[Stepper], calibration: Calibration) -> float:
         members = [stepper.layout.unpack(stepper.shown) for stepper in steppers]
         hypothesis, loss = self.problem.hypothesis, self.problem.loss
 
         def part(slab: Slab) -> tuple[float]:
-            scores = factor * hypothesis.own_scores(slab.rows().X, *members)
+            scores = calibration(hypothesis.own_scores(slab.rows().X, *members))
             return (float((slab.weights @ loss.values(np.asarray(slab.y), scores)).sum()),)
 
         return float(self.rows.slabs.reduce(part, self.rows.team)[0])

@@ -10,7 +10,7 @@ from minrisk.design.streamed_rows import StreamedRows
 from minrisk.hypotheses import Parameters
 from minrisk.problem import Controls, Problem, Progress, Result, Solution, Status
 from minrisk.solvers.descent.divergence import Watch
-from minrisk.solvers.descent.held_out import HeldOut
+from minrisk.solvers.descent.held_out import UNCALIBRATED, Calibration, HeldOut
 from minrisk.solvers.descent.loaders import SAMPLE_ROWS, Loader, MemoryLoader, resident_loss
 from minrisk.solvers.descent.plan import Plan
 from minrisk.solvers.descent.pruning import prune
@@ -43,7 +43,7 @@ def train(problem: Problem, plan: Plan, controls: Controls) -> Solution:
 @dataclass(frozen=True)
 class Checkpoint:
     epochs: int
-    inverse_temperature: float
+    calibration: Calibration
     states: list[State]
 
 
@@ -55,12 +55,16 @@ class Run:
         self.earlier = self.epochs = controls.progress.epochs if controls.progress else 0
         # For streamed rows this takes a pass, which the members' threads could not wait for.
         self.constant = problem.best_intercept if controls.from_best_constant else None
+        if self.constant is not None and controls.one_epoch:
+            # Later batches may well have what this one lacks.
+            self.constant = np.where(problem.one_sided, 0.0, self.constant)
         self.steppers: list[Stepper] = loader.side_by_side(self._stepper, controls.members)
         parts = [held_out for _, held_out in self.splits]
         self.held_out = HeldOut(loader.resident, parts, plan.calibrated) if parts else None
         self.history = defaultdict[str, list[float]](list)
         self.watched: list[float] = []
         self.best: Checkpoint | None = None
+        self.calibration = UNCALIBRATED
 
     def finish(self, like: Checkpoint | None = None) -> Solution:
         """`like` is the best of another run, whose length and calibration this one takes."""
@@ -81,20 +85,18 @@ class Run:
         for stepper, state in zip(steppers, kept.states, strict=False):
             stepper.restore(state)
         finite = all(np.isfinite(flat).all() for one in steppers for flat in one.vectors.values())
-        inverse_temperature = (like or kept).inverse_temperature
+        calibration = (like or kept).calibration
         is_noisy = plan.batch_size < self.problem.rows.count
         if plan.proximal and is_noisy and not self.controls.one_epoch:
             self._prune()
-        objective = self._objective(inverse_temperature)
+        objective = self._objective(calibration)
         is_varied = self.problem.restraints.variations
         # The epochs' objectives are no yardstick if they come from other weights or rows.
         settled = not (self.best or plan.average or self.splits or is_varied)
         warning = watch.check_end(objective if finite else np.inf, settled=settled)
         warning = warning or watch.check_distance(steppers[0].theta - start)
         members = [stepper.layout.unpack(stepper.shown) for stepper in steppers]
-        for member in members if plan.calibrated else ():
-            member.weights[-1] *= inverse_temperature
-            member.biases[-1] *= inverse_temperature
+        members = list(map(calibration.folded, members)) if plan.calibrated else members
         history = {name: np.array(values) for name, values in self.history.items()}
         steps, vectors = [one.steps for one in steppers], [one.to_save() for one in steppers]
         return Solution(
@@ -156,6 +158,7 @@ class Run:
         self.history["training_loss"].append(loss)
         if self.held_out:
             self.history["validation_loss"].append(validation := self.held_out.measure(scores))
+            self.calibration = self.held_out.calibration(scores)
             self._note(validation - self.held_out.floor)
         elif self.plan.stop:
             self._note(self._objective() - self.problem.floor)
@@ -168,8 +171,7 @@ class Run:
         self.watched.append(watched)
 
     def _checkpoint(self, states: list[State]) -> Checkpoint:
-        factor = self.held_out.inverse_temperature if self.held_out else 1.0
-        return Checkpoint(self.epochs, factor, states)
+        return Checkpoint(self.epochs, self.calibration, states)
 
     def _prune(self) -> None:
         def objective() -> float:
@@ -187,8 +189,8 @@ class Run:
     def _held_out_scores(self, member: int) -> Array:
         return self.steppers[member].passes.scores(self.splits[member][1])
 
-    def _objective(self, inverse_temperature: float = 1.0) -> float:
-        return self.loader.mean_loss(self.steppers, inverse_temperature) + self._penalty()
+    def _objective(self, calibration: Calibration = UNCALIBRATED) -> float:
+        return self.loader.mean_loss(self.steppers, calibration) + self._penalty()
 
     def _penalty(self, vector: str = "shown") -> float:
         """The members' mean."""
