@@ -7,6 +7,7 @@ import pytest
 import minrisk as mr
 from commands import run
 
+pytestmark = pytest.mark.usefixtures("folder")
 QUICK = "fit t.csv --target y --hypothesis linear --holdout 0 --interval 0"
 
 

@@ -38,10 +38,14 @@ def stated_task(task: str, arguments: dict[str, Any]) -> str | None:
     return known.tasks[0] if known and len(known.tasks) == 1 else None
 
 
-def guess_task(target: pl.DataFrame, loss: Any = None) -> str:
-    """By the target's type. A few whole numbers may be either, so they are asked about."""
+def guess_task(target: pl.DataFrame, table: pl.DataFrame, loss: Any = None) -> str:
+    """By the target's type. A few whole numbers may be either, so they are asked about.
+
+    Several are labels if all are 0 and 1, or if the `table` has some as yes and no.
+    """
     if target.width > 1:
-        return "classification" if all(map(_is_yes_or_no, target)) else "regression"
+        has_words = any(one.dtype == pl.Boolean != table.schema[one.name] for one in target)
+        return "classification" if has_words or all(map(_is_yes_or_no, target)) else "regression"
     column, values = target.to_series(), target.to_series().n_unique()
     as_classes = option("task", "classification")
     if column.dtype.is_numeric() and values > MAX_NUMERIC_CLASSES:
