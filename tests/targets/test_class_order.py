@@ -71,6 +71,14 @@ def test_the_higher_of_two_classes_is_the_positive_one(rng):
         assert mr.score_model(one, X, y).scores["recall"].value == pytest.approx(expected)
 
 
+def test_a_peer_with_sorted_classes_is_compared_in_the_declared_order(rng):
+    X, y, codes = doses(rng, ["low", "high"])
+    models = {"ours": mr.Classifier(regularizer=mr.L2(0.005)), "peer": LogisticRegression()}
+    found, expected = (mr.evaluate(models, X, t, folds=6).scores for t in (y, codes))
+    for name in ("auc", "log_loss", "recall", "precision"):
+        assert found[name].value == pytest.approx(expected[name].value, abs=0.03)
+
+
 @pytest.mark.parametrize("ordered_first", [True, False])
 def test_partial_fit_keeps_the_order_of_its_first_call(ordered_first, rng):
     X, y, codes = doses(rng, ["low", "high"])

@@ -282,8 +282,10 @@ class Classes(Target):
         if outcomes.probabilities is not None:
             probabilities = np.zeros((len(outcomes.truth), len(self.labels)))
             probabilities[:, places] = outcomes.probabilities
-        predicted = places[outcomes.predicted]
-        return replace(outcomes, predicted=predicted, probabilities=probabilities, leads=None)
+        predicted, leads = places[outcomes.predicted], None
+        if outcomes.leads is not None and len(self.labels) == 2 and places.tolist() == [1, 0]:
+            leads = -outcomes.leads
+        return replace(outcomes, predicted=predicted, probabilities=probabilities, leads=leads)
 
     def claims(self, outcomes: Outcomes) -> tuple[Array, Array, Array]:
         assert outcomes.probabilities is not None
