@@ -230,6 +230,7 @@ def test_shuffled_rows_are_not_silently_paired_by_position():
     frame, model = dd.from_pandas(table, npartitions=3), mr.Regressor(regularizer=None)
     with pytest.raises(ValueError, match="the values of y may not be in line"):
         model.fit(frame.sort_values("grade")[["size"]], table["amount"])
+    model.fit(frame[["size"]], table["amount"])
     for rows in (
         frame.set_index("grade"),
         frame.merge(frame[["size"]], on="size"),

@@ -38,7 +38,9 @@ class FittedAttributes:
                     "coef_ has a weight for each encoded column, and not for each input column. "
                     "Give importance_getter='feature_importances_'."
                 )
-        return _read_only(self.model_.coefficients)
+        view = self.model_.coefficients
+        view.flags.writeable = False
+        return view
 
     @coef_.setter
     def coef_(self, coef: Array) -> None:
