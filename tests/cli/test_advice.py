@@ -265,7 +265,7 @@ FITS = {
     ),
     "identifier": ({"a": [f"k{k}" for k in range(30)]}, ["regression nominal"]),
     "free text": ({"a": TEXTS}, ["regression text"]),
-    "whole target": ({"y": [1, 2, 3] * 10}, ["classification real"]),
+    "whole target": ({"y": [1, 2, 3] * 10}, ["classification real", "regression real"]),
     "target as text": (
         {"y": [str(n * 7 % 15) for n in NUMBERS]},
         ["regression real", "classification real"],
@@ -278,7 +278,7 @@ FITS = {
 def test_each_offer_of_the_fit_command_gives_the_right_model(case, folder, rng):
     columns, expected = FITS[case]
     pl.DataFrame({name: rng.normal(size=30) for name in "aby"} | columns).write_parquet("t")
-    is_refused = case not in ("identifier", "free text", "whole target")
+    is_refused = case not in ("identifier", "free text")
     found = offers(run(f"fit t --target y {QUICK}", status=int(is_refused)).stderr, FLAG)
     fits = (run(f"fit t --target y {' '.join(offer)} {QUICK}").stdout for offer in found)
     assert [

@@ -98,7 +98,7 @@ def test_options_state_the_pieces_and_the_roles():
 def test_prediction_reads_columns_as_training_did_and_reports_surprises():
     Path("train.csv").write_text("code,y\n" + "1.50,1\nx,5\n1.5,9\n" * 5)
     Path("new.csv").write_text("extra,CODE\n0,1.50\n0,1.5\n0,7\n")
-    run("fit train.csv --target y --hypothesis linear --regularizer none")
+    run("fit train.csv --target y --task regression --hypothesis linear --regularizer none")
     result = run("predict train.minrisk new.csv -o out.csv")
     assert_allclose(pl.read_csv("out.csv")["prediction"][:2], [1, 9])
     assert "warning: Column 'code' has values not seen in training: '7' (1 row)" in result.stderr
@@ -141,7 +141,7 @@ def test_evaluating_a_class_that_training_never_saw():
             "choose from auto, none, bounds, dropout",
         ),
         ("fit penguins.csv --target species --solver adam:rate=1", "adam takes learning_rate"),
-        ("fit penguins.csv --target year --solver gd:50", "Training diverged"),
+        ("fit penguins.csv --target year --task regression --solver gd:50", "Training diverged"),
         ("fit penguins.csv --target species --holdout 344", "leaves none of the 344 rows"),
         ("fit penguins.csv --target species --time sex", "The time should hold dates"),
         ("fit penguins.csv --target species --group sex", "groups is missing in 11 rows"),

@@ -87,7 +87,8 @@ def test_one_time_with_a_zone_far_down_is_read_as_it_would_be_whole():
     pl.DataFrame({"at": times, "y": [row % 5 for row in range(6000)]}).write_csv("rows.csv")
     command = "fit rows.csv --target y --hypothesis linear --regularizer l2:0.1 --holdout 0 --json"
     whole, parts = (
-        json.loads(run(f"{command} --interval 0 {more}").stdout) for more in ("", "--memory 300kB")
+        json.loads(run(f"{command} --task regression --interval 0 {more}").stdout)
+        for more in ("", "--memory 300kB")
     )
     assert parts["objective"] == pytest.approx(whole["objective"], rel=1e-9)
 

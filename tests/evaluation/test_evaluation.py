@@ -166,7 +166,7 @@ def test_rows_and_targets_that_may_be_mismatched(rng):
     assert (
         mr.score_model(model, frame, Y[["v", "u"]]).scores == mr.score_model(model, frame, Y).scores
     )
-    with pytest.warns(mr.DataWarning, match="paired by position"):
+    with pytest.raises(ValueError, match="another order"):
         mr.evaluate(LINE, frame[::-1], Y)
     with pytest.warns(mr.DataWarning, match="share 40 groups"):
         mr.evaluate(LINE, frame, Y, groups="g", test=(frame[:40], Y[:40]))

@@ -227,7 +227,10 @@ def answers(model, X, extras):
         bounds = model.predict_interval(X, 0.8, **extras)
         return np.column_stack([model.predict(X, **extras), *bounds])
     scores = getattr(model, "predict_proba", model.decision_function)(X, **extras)
-    return np.column_stack([scores, model.predict(X, **extras) == model.classes_[0]])
+    # The answers are kept in the model's own order of classes, which may be a declared one.
+    own = model.model_.target.classes
+    scores = scores[:, np.searchsorted(model.classes_, own)] if scores.ndim == 2 else scores
+    return np.column_stack([scores, model.predict(X, **extras) == own[0]])
 
 
 def save(name, path, scratch):

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from minrisk.arrays import Array
 from minrisk.data import columns
-from minrisk.data.pairing import mention_other_orders
+from minrisk.data.pairing import check_indexes
 from minrisk.data.sampling import Sampling
 from minrisk.encoding import Table, as_table
 from minrisk.encoding.matching import find_columns
@@ -77,7 +77,7 @@ class Part:
             X, y = with_columns_taken({"X": X, "y": y}, inputs).values()
         table, known, taken = as_table(X), dict[str, Any](roles=_roles(extras)), set()
         count, X = table.shape[0], X if columns.is_frame(X) else table.native
-        mention_other_orders(X=X, y=y, **extras)
+        check_indexes(X=X, y=y, **extras)
         is_independent = extras.get("time") is False
         extras = extras | {"time": None} if is_independent else extras
         for role, given in extras.items():

@@ -20,8 +20,9 @@ from minrisk.fitting.pieces import resolve_encoder, resolve_hypothesis
 from minrisk.fitting.series import with_any_series
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import FEWEST_ROWS, FOLDS, forward_splits
+from minrisk.losses import resolve_loss
 from minrisk.model import Model, Spec
-from minrisk.targets import Outcomes, Quantities
+from minrisk.targets import Outcomes, Quantities, Target
 from minrisk.threads import Team
 from minrisk.warning import silenced, warn
 
@@ -218,7 +219,14 @@ def _best(fitted: Mapping[str, Scored], losses: Mapping[str, float]) -> str:
 
 
 def _differ(models: Iterable[Scored]) -> bool:
-    return len({model.target.yardstick for model in models}) > 1
+    return len({_as_stated(model).yardstick for model in models}) > 1
+
+
+def _as_stated(model: Scored) -> Target:
+    """Its target, without what the fit estimated of the loss."""
+    is_estimated = isinstance(model, Model) and model.estimates_its_loss
+    loss = resolve_loss(model.spec.loss, model.spec.task) if is_estimated else model.target.loss
+    return replace(model.target, loss=loss)
 
 
 def _goes_by_squared_error(model: Model) -> bool:
@@ -230,4 +238,12 @@ def _loss_among(
 ) -> float:
     if _differ(rivals.values()):
         outcomes = (by_errors if model.target.has_labels else Quantities.by_squared_error)(outcomes)
+    elif (first := _first_of_ours(rivals)) and first.target.yardstick != model.target.yardstick:
+        # Deviances compare only at one dispersion.
+        scores = first.loss.link(np.maximum(outcomes.predicted, 1e-300))
+        outcomes = replace(outcomes, losses=first.loss.deviance(outcomes.truth, scores) / 2)
     return mean_loss(model, outcomes, part)
+
+
+def _first_of_ours(models: Mapping[str, Scored]) -> Model | None:
+    return next((one for one in models.values() if isinstance(one, Model)), None)

@@ -15,6 +15,7 @@ from minrisk.hypotheses import TableNetwork
 from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Progress, Solution
 from minrisk.regularizers import L2, Regularizer
+from minrisk.targets import Classes
 from minrisk.threads import Team
 
 # A prior that is set by fewer rows than this shrinks the weights by over 5%.
@@ -29,7 +30,10 @@ def next_task(start: Model, spec: Spec, data: Dataset, team: Team, classes: Arra
     task = Task.of(spec, data, team, known)
     start.require(exposure=task.part.exposure, offset=task.part.offset)
     names = start.target.names or task.target.names
-    return replace(task, target=replace(task.target, names=names))
+    target = replace(task.target, names=names)
+    if known is not None and type(target) is Classes:
+        target = replace(target, labels=known)  # whatever order these rows declare
+    return replace(task, target=target)
 
 
 def prepare(

@@ -21,6 +21,7 @@ from minrisk.fitting.combination import leading_norm, restrained
 from minrisk.fitting.estimating import solve_with_estimate
 from minrisk.fitting.recipe import Recipe, blends
 from minrisk.fitting.recipe.columns import numbered_categories
+from minrisk.fitting.recipe.outliers import centred_robustly
 from minrisk.fitting.standardised import solve_standardised
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
@@ -68,8 +69,6 @@ class Setup:
                 f"The exact solver for the {loss.name} loss needs all rows in memory. Allow "
                 "more memory, or stream with SGD or Adam, or with huber or squared_hinge."
             )
-        if exact:
-            task.target.require_a_minimiser(task.survey)
         regularized = pieces.is_regularized(spec)
         images = any(piece.needs_one_scale for piece in regularizers)
         sample = None
@@ -83,6 +82,8 @@ class Setup:
             # A blend tells pooled levels apart by their statistics.
             with silenced(PooledWarning) if blends(spec, task) else nullcontext():
                 encoding, sample = task.learn_encoding(options, team)
+            if spec.names("hypothesis", "mlp") and (known := sample or task.data.whole):
+                encoding = centred_robustly(encoding, known.table)
         else:
             encoding = Encoding(Inputs.of(task.survey.heading))
         for piece in regularizers:
@@ -197,7 +198,7 @@ class Setup:
             (weights,), (bias,) = solution.parameters.weights, solution.parameters.biases
             (weights,) = self._rounded([weights / features.scales[:, None]])
             intercept = bias - features.centers @ weights
-            # Its transpose is `coef_`, which users may change in place.
+            # Its transpose is `coef_`.
             weights = np.asfortranarray(self.encoding.uncentred(weights, features.centers))
             if solution.estimate:
                 estimate, intercept = solution.estimate.without_intercept(intercept)

@@ -16,7 +16,7 @@ from minrisk.data import Dataset, Part
 from minrisk.data.columns import has_column, read_column, with_empty_columns
 from minrisk.data.dates import dates_of, with_time
 from minrisk.data.lazy import is_lazy
-from minrisk.data.pairing import mention_other_orders
+from minrisk.data.pairing import check_indexes
 from minrisk.data.part import READERS
 from minrisk.data.sampling import Sampling
 from minrisk.encoding import Encoding, Table, as_table
@@ -27,7 +27,7 @@ from minrisk.encoding.records import are_records
 from minrisk.encoding.shifts import Shifts
 from minrisk.encoding.surprises import withheld
 from minrisk.encoding.table import is_sparse
-from minrisk.errors import ON_COMMAND_LINE, named, option
+from minrisk.errors import ON_COMMAND_LINE, option
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.losses import LOSSES, Loss
 from minrisk.model.deferred import Deferred, resolved
@@ -355,7 +355,7 @@ class Model:
             routing = "" if ON_COMMAND_LINE.get() else " " + ROUTING.replace("exposure", role)
             raise ValueError(
                 f"The model was fitted with an {role}, so these rows need one too.{lacking} Give "
-                f"{named(role)}{'' if ON_COMMAND_LINE.get() else '='}, or {option(role, value)} for {meaning}.{routing}"
+                f"the {role}, or {option(role, value)} for {meaning}.{routing}"
             )
 
     def rows_to_score(self, X: Any, y: Any, **extras: Any) -> Dataset:
@@ -396,6 +396,6 @@ def _read(X: Any, rows: int, extras: Mapping[str, Any]) -> tuple[Array | None, A
         if isinstance(given, str):
             found[role] = READERS[role](read_column(as_table(X), given)[1], rows)
         elif given is not None:
-            mention_other_orders(X=X, **{role: given})
+            check_indexes(X=X, **{role: given})
             found[role] = READERS[role](given, rows)
     return found.get("exposure"), found.get("offset")

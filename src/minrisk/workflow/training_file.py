@@ -87,6 +87,7 @@ class TrainingFile:
         task: str | None,
         streamer: Streamer | None,
         say: Announcer,
+        loss: Any = None,
         *,
         is_regularized: bool = True,
     ) -> Self:
@@ -117,7 +118,7 @@ class TrainingFile:
             frames, team = frames.held(), streamer.team()
             survey, y = FileSurvey.of_parts(frames, names, others, options, team, weight)
             rows = Labelled.streamed(frames, names, survey.rows, team)
-        check_target(y, task := task or guess_task(y, table))
+        check_target(y, task := task or guess_task(y, table, loss))
         X = without(rows.X, others)
         survey = survey or FileSurvey.of(
             X, table.height - X.height, options, rows.X[weight] if weight else None

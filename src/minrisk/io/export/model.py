@@ -17,6 +17,7 @@ from minrisk.io.export.operations import softplus, translated
 from minrisk.losses import Loss
 from minrisk.model import Fitted, Model, as_model
 from minrisk.targets import Classes, Fan, MultiLabel, OrderedClasses, Quantities
+from minrisk.targets.class_labels import sorting
 
 
 def to_onnx(model: Fitted) -> Any:
@@ -179,12 +180,13 @@ def _add_classes(target: Classes, graph: Graph, scores: str) -> dict[str, str]:
     elif target.outputs == 1:
         scores = graph("Concat", graph("Neg", scores), scores, axis=1)
     classes = np.array(labels, dtype=object if isinstance(labels[0], str) else None)
-    best = _best_class(graph, scores, target)
+    best, places = _best_class(graph, scores, target), sorting(target.labels)
     graph.output("prediction", graph("Gather", classes, best), classes.dtype, [])
     if loss.gives_probabilities:
         logs = scores if loss.coupled or loss.is_ordinal else _log_sigmoid(graph, scores)
+        logs = graph("Gather", logs, places, axis=1)
         graph.output("probabilities", graph("Softmax", logs, axis=1), np.float64, [len(labels)])
-    return {"classes": json.dumps(list(map(label_of, labels)))}
+    return {"classes": json.dumps([label_of(labels[place]) for place in places])}
 
 
 def _ordinal_logs(graph: Graph, scores: str, cuts: Array) -> str:
