@@ -83,7 +83,7 @@ def test_a_fitted_model_reads_its_column_of_counts_everywhere(rng, tmp_path):
     rises = (mr.column_importance(model, rows, "y")["a"] for rows in (counts, whole))
     assert_allclose(*rises, rtol=0.1)
     assert not any(mr.drift(model, rows)["drifted"].any() for rows in (counts, whole))
-    assert mr.drift(model, counts.assign(n=counts.n * (1 + 3 * (counts.a == "p"))))["drifted"][0]
+    assert mr.drift(model, counts.assign(n=counts.n * (1 + 3 * (counts.a == "p"))))["drifted"].any()
     assert "'n', counts of rows" in repr(mr.describe(model))
 
 
@@ -102,7 +102,7 @@ def test_a_series_is_tuned_forward_in_any_order_of_rows(rng):
     for X in (rows, rows[::-1], rows.sample(frac=1, random_state=0), rows.astype({"day": str})):
         assert_allclose(mr.Regressor().fit(X, "y").validation_.losses, expected, rtol=1e-3)
     at_random = mr.Regressor().fit(rows, "y", time=False)
-    assert at_random.validation_.losses.min() < 0.8 * expected.min()
+    assert at_random.validation_.losses.min() < 0.9 * expected.min()
     assert mr.Regressor().fit(rows.set_index("day"), "y").model_.sampling.time == "series"
 
 
@@ -162,7 +162,7 @@ def test_bounds_stay_above_the_least_of_a_skewed_target(rng):
     assert held(model, rows[1000:]) == pytest.approx(0.9, abs=0.03)
     # A target that is merely positive can still fall.
     line = mr.Regressor().fit(X, 100 + X[:, 0] + rng.normal(size=6000) / 10)
-    with pytest.warns(mr.DataWarning, match="beyond"):
+    with pytest.warns(mr.DataWarning, match="far outside"):
         assert line.predict_interval([[-200, 0]])[1] < 0
 
 

@@ -190,8 +190,7 @@ class FittedAttributes:
         return self._parameters()
 
     def _parameters(self) -> Parameters:
-        own = self.model_.members[0]
-        return own.with_blocks(map(_read_only, own.blocks.values()))
+        return self.model_.members[0]
 
     def _set_parameters(self, parameters: Parameters) -> None:
         copies = parameters.with_blocks(map(np.array, parameters.blocks.values()))
@@ -211,9 +210,3 @@ class _Layers(list[Array]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
-
-
-def _read_only(array: Array) -> Array:
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view

@@ -178,6 +178,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         offset: ArrayLike | None = None,
+        time: ArrayLike | bool | None = None,
     ) -> Self:
         """Learn from a table.
 
@@ -189,17 +190,23 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             A label of any type for each row, or a matrix of 0 and 1 if a row may have several.
             Beside a frame, it may be names of its columns.
         sample_weight : array-like of shape (n_rows,) or str, optional
-            A weight of 2 equals a repeated row. A string names a column of X.
+            Whole numbers are counts of rows, and others are sampling weights. A string, here and
+            below, names a column of X, which the model remembers.
         groups : array-like of shape (n_rows,) or str, optional
-            Internal validation keeps the rows of each group together.
+            Rows that are not independent. Internal validation keeps each group together.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
-            Is added to the scores. The model remembers a column's name.
+            Is added to the scores.
+        time : array-like of shape (n_rows,), str or False, optional
+            Internal validation holds out later rows. By default it does so if the errors persist
+            along a date in X, and with False it never does.
 
         Returns
         -------
         self
         """
-        return self._fit(X, _dense(y), sample_weight=sample_weight, groups=groups, offset=offset)
+        return self._fit(
+            X, _dense(y), sample_weight=sample_weight, groups=groups, offset=offset, time=time
+        )
 
     @available_if(trains_by_descent)  # type: ignore[untyped-decorator]
     def partial_fit(

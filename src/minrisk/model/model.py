@@ -118,7 +118,7 @@ class Model:
 
     def __post_init__(self) -> None:
         for member in self.members:
-            for block in (*member.weights, *member.biases):
+            for block in member.blocks.values():
                 block.flags.writeable = False
 
     @property
@@ -384,6 +384,10 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         # A copy of a view would no longer follow the weights.
         return {name: value for name, value in vars(self).items() if name != "coefficients"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     def __repr__(self) -> str:
         return f"<Model: {self.hypothesis!r} with {self.loss!r}, {self.result.status}>"

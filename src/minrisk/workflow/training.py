@@ -279,7 +279,14 @@ def fit_file(
                 f"that out, or raise {named('memory')}."
             )
         data = TrainingFile.read(
-            file, reading, roles, known_task, streamer, say, loss, is_regularized=regularizer is not None
+            file,
+            reading,
+            roles,
+            known_task,
+            streamer,
+            say,
+            loss,
+            is_regularized=regularizer is not None,
         )
         if test is not None:
             with about(test):

@@ -147,7 +147,9 @@ def _calibrate_in_time(
         _quantiles(coverages, ratios, weights, count),
         _quantiles(coverages, ratios[latest], weights[latest], latest.sum()),
     )
-    worth = count / max(_design_effect(errors, blocks), _design_effect(ratios, blocks))
+    worth = count / max(
+        _design_effect(own, by) for own in (errors, ratios) for by in (blocks, windows)
+    )
     return noise, np.sign(LEVELS - 0.5) * reach * _widening(coverages, worth)
 
 
