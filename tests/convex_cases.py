@@ -87,9 +87,7 @@ class Case:
             return None
         number = self.radius if self.view == "radius" else self.strength
         if self.view == "prior_scale":
-            number = (self.strength * self.weights.sum()) ** {"l2": -0.5, "l1": -1}[
-                self.regularizer
-            ]
+            number = (self.strength * len(self.weights)) ** {"l2": -0.5, "l1": -1}[self.regularizer]
         more = {"elastic_net": {"l1_ratio": RATIO}, "group_lasso": {"groups": self.groups}}
         arguments = {self.view: number} | more.get(self.regularizer, {})
         return REGULARIZERS[self.regularizer](exclude=self.excluded, **arguments)

@@ -59,8 +59,8 @@ def test_other_files_may_name_the_columns_otherwise_or_lack_them(policies):
     )
     rates = predictions("predict policies.minrisk policies.csv --exposure 1")["prediction"]
     assert_allclose(rates * policies["years"], counts)
-    assert "rates per unit of it. There is no column 'years'" in " ".join(
-        run("predict policies.minrisk new.csv").stderr.split()
+    assert "no column 'years'. Give the exposure, or --exposure 1 for rates" in " ".join(
+        run("predict policies.minrisk new.csv", 1).stderr.split()
     )
     assert "no column 'tme'" in run("predict policies.minrisk new.csv --exposure tme", 1).stderr
     assert "--exposure" in run("evaluate policies.minrisk new.csv", 1).stderr

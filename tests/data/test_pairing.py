@@ -104,16 +104,17 @@ def test_targets_are_matched_by_name_or_refused(X):
             model.score(X, other)
 
 
-def test_a_forgotten_exposure_is_mentioned_and_its_advice_works(rng):
+def test_a_forgotten_exposure_is_refused_and_its_advice_works(rng):
     X, exposure = rng.normal(size=(200, 1)), rng.uniform(10, 90, 200)
     y = rng.poisson(exposure * np.exp(X[:, 0]))
     model = mr.Regressor(loss="poisson", regularizer=None).fit(X, y, exposure=exposure)
-    with pytest.warns(mr.DataWarning, match="rates per unit"):
-        rates = model.predict(X)
-    assert_allclose(rates, model.predict(X, exposure=1))
-    with pytest.warns(mr.DataWarning, match="named scorers never pass it"):
-        cross_val_score(model, X, y, scoring="r2", cv=2, params={"exposure": exposure})
-    with pytest.warns(mr.DataWarning, match="these rows have none"):
+    with pytest.raises(ValueError, match="exposure=1 for rates per unit"):
+        model.predict(X)
+    assert_allclose(model.predict(X, exposure=1), np.exp(model.intercept_ + X @ model.coef_))
+    given = {"params": {"exposure": exposure}, "error_score": "raise"}
+    with pytest.raises(ValueError, match="named scorers never pass it"):
+        cross_val_score(model, X, y, scoring="r2", cv=2, **given)
+    with pytest.raises(ValueError, match="these rows need one too"):
         mr.hessian_eigenvalues(model, X, y)
     with sklearn.config_context(enable_metadata_routing=True):
         model.set_fit_request(exposure=True).set_score_request(exposure=True)

@@ -64,7 +64,6 @@ def test_every_smooth_loss_and_norm_reaches_the_optimum_of_the_fit_in_memory(los
     ],
 )
 @pytest.mark.parametrize("given", ["names", "lazy frames", "arrays"])
-@pytest.mark.filterwarnings("ignore:.*rates per unit")
 def test_weights_and_targets_come_as_names_frames_or_arrays(model, y, extras, given):
     values = {role: TABLE[name] for role, name in {"y": y, **extras}.items()}
     in_memory = clone(model).set_params(memory=None).fit(X, **values)
@@ -78,7 +77,9 @@ def test_weights_and_targets_come_as_names_frames_or_arrays(model, y, extras, gi
         arguments = {role: TABLE.lazy().select(name) for role, name in {"y": y, **extras}.items()}
     assert_same_optimum(model.set_params(**SMALL).fit(lazy, **arguments), in_memory)
     assert model.score(lazy, **arguments) == pytest.approx(model.score(X, **values))
-    assert model.predict(lazy).ravel().tolist() == pytest.approx(model.predict(X).ravel().tolist())
+    rates = {"exposure": 1} if "exposure" in extras else {}
+    found, expected = (model.predict(rows, **rates).ravel().tolist() for rows in (lazy, X))
+    assert found == pytest.approx(expected)
 
 
 def test_a_small_lazy_frame_is_fitted_in_memory_with_all_that_allows():
@@ -258,7 +259,6 @@ def test_bad_lazy_input_is_named():
         mr.Regressor(solver=mr.SGD()).partial_fit(X.lazy(), TABLE["amount"])
 
 
-@pytest.mark.filterwarnings("ignore:The intervals rest on")
 def test_held_out_scores_are_streamed_and_keep_groups_whole(rng):
     people = np.repeat(np.arange(300), 10)
     X = rng.normal(size=(3000, 2))
@@ -311,7 +311,6 @@ def test_rows_in_no_fixed_order_are_not_silently_paired_by_position():
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.filterwarnings("ignore:The intervals rest on")
 def test_five_groups_are_enough_to_score_and_calibrate(seed):
     table = TABLE.select("size", "amount", site=pl.int_range(pl.len()) % 5)
     model = mr.Regressor(memory="100kB")
@@ -360,7 +359,6 @@ def test_a_fit_that_starts_from_a_sample_is_not_misled_by_it(oddity, rng):
 
 
 @pytest.mark.parametrize("memory", ["100kB", None])
-@pytest.mark.filterwarnings("ignore:The intervals rest on")
 def test_with_a_test_set_the_refit_has_every_training_row(memory):
     table = TABLE.select("size", "amount", site=pl.int_range(pl.len()) % 4)
     model, test = mr.Regressor(regularizer=None, memory=memory), table[:100].with_columns(site=9)

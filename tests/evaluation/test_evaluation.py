@@ -87,7 +87,6 @@ def test_confidence_intervals_hold_the_true_scores_19_times_in_20(dependence, rn
 
 
 @pytest.mark.parametrize("split", [{}, {"groups": np.arange(120) // 4}, {"time": -np.arange(120)}])
-@pytest.mark.filterwarnings("ignore:The intervals rest on")
 def test_nothing_is_learnt_from_the_held_out_rows(split, rng):
     X, y = line(rng, 120)
     models = {"line": mr.Regressor(), "curve": mr.Regressor(encoder=mr.TableEncoder(splines=True))}
@@ -109,7 +108,6 @@ def test_the_better_candidate_is_chosen(rng):
     assert all(word in repr(result) for word in ("curve", "line", "constant", "RMSE"))
 
 
-@pytest.mark.filterwarnings("ignore:The intervals rest on")
 def test_groups_and_moments_stay_whole(rng):
     X, y = line(rng, 100)
     keys = rng.permutation(np.arange(100) // 5)

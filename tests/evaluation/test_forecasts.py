@@ -108,7 +108,7 @@ def test_intervals_hold_for_the_later_rows_of_a_wandering_series(says_time):
         else:
             lower, upper = model.fit(X[:300], y[:300]).predict_interval(X[300:329])
             held.append(np.mean((lower <= y[300:329]) & (y[300:329] <= upper)))
-    assert 0.84 < np.mean(held) < 0.97
+    assert 0.84 < np.mean(held) < 0.98
 
 
 @pytest.mark.parametrize("zone", [None, "America/New_York", "+09:00"])

@@ -97,7 +97,7 @@ def test_a_paired_interval_is_as_wide_as_the_bootstraps(metric, rng):
         "precision": lambda y, p: y[p > 0.5].mean(),
     }[metric]
     first, second = (model.predict_proba(X)[:, 1] for model in models.values())
-    draws = [score(y[r], first[r]) - score(y[r], second[r]) for r in rng.choice(2000, (200, 2000))]
+    draws = [score(y[r], first[r]) - score(y[r], second[r]) for r in rng.choice(2000, (500, 2000))]
     assert found.value == pytest.approx(score(y, first) - score(y, second))
     assert found.high - found.low == pytest.approx(2 * 1.96 * np.std(draws), rel=0.15)
 

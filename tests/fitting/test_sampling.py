@@ -83,7 +83,7 @@ def test_a_fitted_model_reads_its_column_of_counts_everywhere(rng, tmp_path):
     rises = (mr.column_importance(model, rows, "y")["a"] for rows in (counts, whole))
     assert_allclose(*rises, rtol=0.1)
     assert not any(mr.drift(model, rows)["drifted"].any() for rows in (counts, whole))
-    assert mr.drift(model, counts.assign(n=counts.n * (1 + 3 * (counts.a == "p"))))["drifted"].any()
+    assert mr.drift(model, counts.assign(n=counts.n * (1 + 3 * (counts.a == "p"))))["drifted"][0]
     assert "'n', counts of rows" in repr(mr.describe(model))
 
 
@@ -138,15 +138,16 @@ def test_a_series_is_scored_on_its_latest_rows_unless_told_otherwise(rng, tmp_pa
     )
 
 
-@pytest.mark.parametrize("time", [None, "day"])
-def test_intervals_widen_with_the_time_ahead(time, rng):
+def test_intervals_widen_with_the_time_ahead(rng):
     shares = []
-    for _ in range(12):
+    for _ in range(50):
         rows = series(rng, 450, persistence=1)
         past = rows[:300].sample(frac=1, random_state=0)
-        model = mr.Regressor().fit(past, "y", time=time)
-        shares.append(held(model, rows[300:]))
+        shares.append(held(told := mr.Regressor().fit(past, "y", time="day"), rows[300:]))
     assert np.mean(shares) > 0.8
+    lower, upper = mr.Regressor().fit(past, "y").predict_interval(rows[300:])
+    assert_allclose((lower, upper), told.predict_interval(rows[300:]))
+    assert (upper - lower)[-1] > 1.5 * (upper - lower)[0]
 
 
 def test_rows_within_a_series_keep_intervals_of_their_own_width(rng):

@@ -28,7 +28,6 @@ def test_the_false_positive_rate_holds_on_new_rows(pieces, positive, rng, tmp_pa
     threshold = mr.Threshold(false_positive_rate=0.05, positive=positive)
     mr.save(mr.Classifier(**pieces, threshold=threshold).fit(*mails(rng, 4000)), tmp_path / "model")
     model, (X, y) = mr.load(tmp_path / "model"), mails(rng, 30_000)
-    X = X.astype(np.float32)
     assert np.mean(model.predict(X[y != positive]) == positive) == pytest.approx(0.05, abs=0.015)
     session = onnxruntime.InferenceSession(mr.to_onnx(model).SerializeToString())
     assert_array_equal(session.run(["prediction"], {"X": X})[0], model.predict(X))

@@ -250,5 +250,5 @@ def test_weights_that_sum_to_1_make_no_prior_heavier(arguments, rng):
 
 def test_nor_does_a_first_partial_fit_of_few_rows(rng):
     model = mr.Regressor(solver=mr.SGD(0.05)).partial_fit([[-1], [1]], [-1, 1])
-    X = rng.normal(size=(20_000, 1))
+    X = rng.uniform(-2, 2, size=(20_000, 1))
     assert model.partial_fit(X, X[:, 0]).coef_[0] == pytest.approx(1, abs=0.01)

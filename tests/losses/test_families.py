@@ -48,7 +48,7 @@ def test_the_coefficient_table_is_that_of_statsmodels(name, table, rng):
     peer = sm.GLM(y, design(table), family, **{k: v.to_numpy() for k, v in extra.items()})
     peer = peer.fit(tol=1e-12)
     model = mr.Regressor(loss=loss, regularizer=None, tol=1e-12).fit(X, y, **extra)
-    found = mr.coefficient_table(model, X, y, **extra)
+    found = mr.coefficient_table(model, X, y, robust=False, **extra)
     assert_allclose(found["estimate"], peer.params, atol=1e-5)
     assert_allclose(found["std_error"], peer.bse, rtol=1e-5)
     assert_allclose(found["deviance"], peer.deviance)

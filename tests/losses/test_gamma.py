@@ -43,7 +43,7 @@ def test_intervals_are_positive_and_cover_and_the_model_travels(hypothesis, rng,
     mr.save(model, tmp_path / "model")
     assert_allclose(mr.load(tmp_path / "model").predict_interval(new, 0.9), (lower, upper))
     session = onnxruntime.InferenceSession(mr.to_onnx(model).SerializeToString())
-    (exported,) = session.run(None, {"X": new.astype(np.float32)})
+    (exported,) = session.run(None, {"X": new})
     assert_allclose(exported.ravel(), model.predict(new), rtol=1e-4)
 
 

@@ -112,11 +112,8 @@ def test_errors_and_weights(data):
     assert_array_equal(
         plots.forecast(result, fourth).lines[0].get_data(), [range(160, 200), y[160:]]
     )
-    model = result.refit()
-    assert_allclose(
-        plots.coefficients(mr.coefficient_table(model, X, y), fifth).lines[1].get_xdata(),
-        model.coef_,
-    )
+    table = mr.coefficient_table(result.refit(), X, y, time=np.arange(200))
+    assert_allclose(plots.coefficients(table, fifth).lines[1].get_xdata(), table["estimate"][1:])
     plt.close("all")
 
 

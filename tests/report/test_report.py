@@ -70,7 +70,11 @@ def test_in_a_browser_the_page_is_whole_offline_and_names_stay_text(rng):
 @pytest.mark.parametrize(
     ("model", "kind", "phrases"),
     [
-        (mr.Regressor(), "sparse groups", ["which groups need too", "prediction of the target"]),
+        (
+            mr.Regressor(),
+            "sparse groups",
+            ["robust standard", "without the tuned", "held out whole"],
+        ),
         (mr.Regressor(regularizer=mr.L1(radius=1)), "time", ["‖θ‖₁ ≤ 1", "90% band", "L1 selects"]),
         (
             mr.Regressor(regularizer=None),
@@ -89,7 +93,6 @@ def test_in_a_browser_the_page_is_whole_offline_and_names_stay_text(rng):
         ),
     ],
 )
-@pytest.mark.filterwarnings("ignore:The intervals rest on")
 def test_each_kind_of_model_gets_its_own_account(model, kind, phrases, rng):
     X = rng.normal(size=(120, 2))
     y = X[:, 0] + rng.normal(size=120)

@@ -54,7 +54,7 @@ def test_each_label_is_scored_saved_and_exported(hypothesis, rng, tmp_path):
     mr.save(model, tmp_path / "model")
     assert_allclose(mr.load(tmp_path / "model").predict_proba(X), model.predict_proba(X))
     session = onnxruntime.InferenceSession(mr.to_onnx(model).SerializeToString())
-    labels, exported = session.run(None, {"X": X[result.rows].astype(np.float32)})
+    labels, exported = session.run(None, {"X": X[result.rows]})
     assert_allclose(exported, odds, atol=1e-5)
     assert_array_equal(labels, predicted)
 

@@ -222,21 +222,21 @@ class Part:
         Whoever holds out a whole cell, or one of its classes, learns the opposite of it from the
         rest. Each copy goes to a piece at random, so a fold of pieces is a fold of the copies.
         """
-        if not self.sampling.is_tabulated or self.sampling.has_groups or self.time is not None:
+        is_kept_whole = self.sampling.has_groups or self.time is not None
+        if not self.sampling.is_tabulated or is_kept_whole or self.pieces is not None:
             return self
         counts, rng = self.weights.astype(np.int64), np.random.default_rng(self.position)
-        sampling = replace(self.sampling, is_tabulated=False)
+        if counts.max() == 1:
+            return self
         if counts.sum() <= MOST_REPEATED:
             part = self.take(np.repeat(np.arange(self.count), counts))
             keys = rng.random(part.count) if self.is_streamed else None
-            return replace(part, sample_weight=np.ones(part.count), keys=keys, sampling=sampling)
+            return replace(part, sample_weight=np.ones(part.count), keys=keys)
         number = min(max(MOST_REPEATED // self.count // 10 * 10, FEWEST_PIECES), MOST_PIECES)
         shares = rng.multinomial(counts, np.full(number, 1 / number))
         rows, pieces = np.nonzero(shares)
-        part = replace(self.take(rows), sample_weight=1.0 * shares[rows, pieces], sampling=sampling)
-        if self.is_streamed:
-            return replace(part, keys=(pieces + 0.5) / number)
-        return replace(part, pieces=pieces)
+        part = replace(self.take(rows), sample_weight=1.0 * shares[rows, pieces], pieces=pieces)
+        return replace(part, keys=(pieces + 0.5) / number) if self.is_streamed else part
 
     def representative(self) -> Array:
         """The positions of rows that, without their weights, are like a draw from the population.
@@ -244,7 +244,7 @@ class Part:
         The copies of a contingency table's cell may come several times, and other rows only once.
         """
         rng, weights = np.random.default_rng(self.position), self.weights
-        if self.sampling.is_tabulated or self.pieces is not None:
+        if self.sampling.is_tabulated:
             copies = rng.binomial(weights.astype(np.int64), min(MOST_REPEATED / weights.sum(), 1))
             return np.repeat(np.arange(self.count), copies)
         if weights.min() == weights.max():

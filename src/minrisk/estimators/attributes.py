@@ -157,7 +157,7 @@ class FittedAttributes:
     @property
     def support_(self) -> Array:
         """For each input column, whether the model uses it."""
-        return _read_only(self.model_.support)
+        return self.model_.support
 
     @property
     def n_features_in_(self) -> int:

@@ -24,6 +24,8 @@ BLOCKS, PERSISTENT, UNLIKELY = 8, 0.01, 0.05
 LEAST_RATIO, MOST_RATIO, FALSE_ALARM = 0.8, 1.1, 0.02
 # On few rows little is significant. There a term gives way alone, from this multiple and units on.
 DOUBTFUL_RATIO, FEWEST_UNITS = 1.3, 4
+# On fewer rows than this, such a multiple is mere chance.
+FEWEST_ROWS = 25
 # A direction with less of the mean curvature than this has none.
 FLAT = 1e-7
 
@@ -120,7 +122,9 @@ class Sandwich:
         # Near separation the residuals vanish, and so would the robust errors.
         if not self.task.target.has_labels:
             is_clear |= ratios < np.minimum(1 - margins, LEAST_RATIO)
-        return np.asarray(is_clear.any() | (ratios > DOUBTFUL_RATIO))
+        return np.asarray(
+            is_clear.any() | ((ratios > DOUBTFUL_RATIO) & (self.units >= FEWEST_ROWS))
+        )
 
     @cached_property
     def _residuals(self) -> Array:

@@ -117,9 +117,8 @@ class Model:
     sampling: Sampling = field(default_factory=Sampling)
 
     def __post_init__(self) -> None:
-        for member in self.members:
-            for block in member.blocks.values():
-                block.flags.writeable = False
+        for array in (self.support, *(at for one in self.members for at in one.blocks.values())):
+            array.flags.writeable = False
 
     @property
     def loss(self) -> Loss:
@@ -227,6 +226,9 @@ class Model:
         if any(given is not None for given in extras.values()):
             inputs = [table.label(j) for j in range(table.shape[1])]
             part = Part.of(table.native, np.zeros(table.shape[0]), inputs, **extras)
+            # Without the targets, only training can tell a contingency table.
+            is_tabulated = self.sampling.is_tabulated and not (part.weights % 1).any()
+            part = replace(part, sampling=replace(part.sampling, is_tabulated=is_tabulated))
             table = table.take(rows := part.representative())
             pairs = None if part.groups is None else factor**2 * pairs_within(part.groups[rows])
         count = round(factor * table.shape[0])
