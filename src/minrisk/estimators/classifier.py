@@ -228,7 +228,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         classes : array-like of shape (n_classes,), optional
             All the classes, by default those in the first call's `y`.
         sample_weight : array-like of shape (n_rows,) or str, optional
-            A weight of 2 equals a repeated row. A string names a column of X.
+            Counts of rows or sampling weights, as in `fit`. A string names a column of X.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
             Is added to the scores. The model remembers a column's name.
 
@@ -346,7 +346,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             A label of any type for each row, or a matrix of 0 and 1 if a row may have several.
             Beside a frame, it may be names of its columns.
         sample_weight : array-like of shape (n_rows,) or str, optional
-            A weight of 2 equals a repeated row. A string names a column of X.
+            Counts of rows or sampling weights, as in `fit`. A string names a column of X.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
             Is added to the scores. By default, it is in the column that `fit` was given.
 

@@ -50,7 +50,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     intervals : "auto" or bool, default="auto"
         When to prepare `predict_interval`. "auto" waits until it is first called, or the model is
         saved or pickled. True does it in `fit`, and False never. Unless a strength was tuned, it
-        takes further fits, and until then the model refers to X.
+        takes further fits. Until then the model keeps a copy of some rows.
     effort : float, default=1
         The work that "mlp" may spend, as a multiple of the default. More tries more kinds of
         network, and larger ones. It is counted and not timed, so results repeat.
@@ -211,7 +211,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
             The targets.
         sample_weight : array-like of shape (n_rows,) or str, optional
-            A weight of 2 equals a repeated row. A string names a column of X.
+            Counts of rows or sampling weights, as in `fit`. A string names a column of X.
         exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
@@ -311,7 +311,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
             The targets.
         sample_weight : array-like of shape (n_rows,) or str, optional
-            A weight of 2 equals a repeated row. A string names a column of X.
+            Counts of rows or sampling weights, as in `fit`. A string names a column of X.
         exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
         groups : array-like of shape (n_rows,) or str, optional
@@ -353,7 +353,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
             The targets. Beside a frame, they may be names of its columns.
         sample_weight : array-like of shape (n_rows,) or str, optional
-            A weight of 2 equals a repeated row. A string names a column of X.
+            Counts of rows or sampling weights, as in `fit`. A string names a column of X.
         exposure : array-like of shape (n_rows,) or str, optional
             Under a log link, a row's mean is its exposure times the model's rate.
         offset : array-like of shape (n_rows,) or (n_rows, n_outputs), or str, optional
