@@ -8,7 +8,6 @@ other choice, such as 40 rows or skewed noise, within each design but the series
 """
 
 import argparse
-import contextlib
 import warnings
 from collections import defaultdict
 from dataclasses import asdict
@@ -67,7 +66,12 @@ def false_positives(setting, table, fresh):
 
 
 def coefficients(setting, model, table):
-    found = mr.coefficient_table(model, table, "y")[1 : 1 + setting.columns].to_pandas()
+    try:
+        found = mr.coefficient_table(model, table, "y")[1 : 1 + setting.columns].to_pandas()
+    except ValueError as error:
+        if "separation" not in str(error):
+            raise
+        return
     known, effects = found.dropna(subset="lower"), setting.effects[found.lower.notna()]
     for is_held in (known.lower <= effects) & (effects <= known.upper):
         yield "coefficient intervals", is_held
@@ -122,8 +126,7 @@ def one_table(setting, rng):
     model = setting.model().fit(table, "y", **setting.roles)
     if setting.loss == "logistic":
         yield from probabilities(setting, model, fresh)
-        with contextlib.suppress(ValueError):  # Too few negative rows.
-            yield from false_positives(setting, table, fresh)
+        yield from false_positives(setting, table, fresh)
     else:
         yield from prediction_intervals(setting, model, fresh)
     if setting.hypothesis == "linear" and setting.loss != "absolute":
@@ -139,8 +142,11 @@ def measure(setting, seed, repeats):
     outcomes = defaultdict(list)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         for repeat in range(repeats):
-            for rate, outcome in one_table(setting, np.random.default_rng([*seed, repeat])):
-                outcomes[rate].append(outcome)
+            try:
+                for rate, outcome in one_table(setting, np.random.default_rng([*seed, repeat])):
+                    outcomes[rate].append(outcome)
+            except ValueError as error:  # A small table may have too few rows of a class.
+                print(f"Refused in {setting}: {error}", flush=True)
     return {rate: float(np.mean(found)) for rate, found in outcomes.items()}
 
 

@@ -33,7 +33,7 @@ def test_terms_and_errors_are_those_of_the_formula(regularizer, rows):
     arm = "C(arm, Treatment('placebo'))"
     peer = smf.ols(f"y ~ year * dose + {arm} * year + {arm} * site", X.assign(y=y)).fit()
     names = peer.params.index.str.replace(arm, "arm").str.replace("[T.", "=").str.replace("]", "")
-    found = mr.coefficient_table(model, X, y).to_pandas().set_index("term")
+    found = mr.coefficient_table(model, X, y, robust=False).to_pandas().set_index("term")
     assert len(found) == len(names)
     found = found.loc[["(intercept)", *names[1:]]]
     assert_allclose(found.estimate, peer.params, rtol=1e-4)

@@ -189,6 +189,7 @@ def test_checks_name_what_is_wrong_and_only_that(rng):
     assert "also stand among" in doubts(LINE, np.tile(X, (2, 1)), np.tile(y, 2))
     assert "too narrow" in doubts(LINE, X, y + 4 * (np.arange(2000) > 1700), time=np.arange(2000))
     assert "Class weights shift" in doubts(mr.Classifier(class_weight="balanced"), X, chance)
+    assert "also stand among" in doubts(LINE, np.tile(X[:, :1], (2, 1)), np.tile(y, 2))
     assert "only 8 rows" in doubts(LINE, X[:40], y[:40])
     dated = pl.DataFrame({"x": X[:, 0], "day": np.arange(2000).astype("datetime64[D]")})
     assert not doubts(LINE, dated, y)
@@ -276,6 +277,8 @@ def test_rows_that_are_equal_by_chance_are_not_called_copies(rng):
     ages, labels = rng.integers(20, 60, 600), rng.random(600) < 0.1
     coarse = pd.DataFrame({"age": ages, "arm": rng.choice(list("abcd"), 600)})
     remarks = coarse.assign(remark=[f"the tale of row {k}" for k in range(600)])
+    items = np.round(rng.normal(size=(600, 1)) + rng.normal(size=(600, 6)) / 2)
+    assert "copies" not in doubts(mr.Classifier(), items, items.sum(axis=1) > 0)
     for X in (coarse, remarks):
         assert "copies" not in doubts(mr.Classifier(), X, labels)
     copied = np.arange(900) % 600

@@ -96,6 +96,60 @@ def test_whole_weights_on_distinct_cases_do_not_switch_off_the_penalty(highest, 
     assert model.score(X[100:], y[100:]) > -0.15
 
 
+@pytest.mark.parametrize("states", [3, 50])
+def test_whole_survey_weights_on_coarse_columns_are_no_table_of_counts(states, rng):
+    X = pd.DataFrame(rng.integers([2, states, 5], size=(300, 3))).map("v{}".format)
+    y, weights = rng.integers(2, size=300), rng.integers(20_000, 90_000, 300)
+    found, expected = (
+        mr.evaluate(mr.Classifier(), X, y, sample_weight=weights + half).scores["auc"]
+        for half in (0, 0.5)
+    )
+    assert vars(found) == pytest.approx(vars(expected), rel=1e-3)
+
+
+def test_a_table_of_counts_may_lose_a_column(rng):
+    whole, counts = tabulated(rng, 20_000)
+    expected = mr.Classifier().fit(whole[["a"]], whole.y).predict_proba(counts)
+    found = mr.Classifier().fit(counts[["a"]], counts.y, counts.n).predict_proba(counts)
+    assert_allclose(found, expected, atol=0.01)
+
+
+def test_copies_that_are_held_out_together_raise_no_caution(rng):
+    X, failed = rng.normal(size=(1000, 1)), 0
+    for _ in range(6):
+        y, weights = X[:, 0] * 2 + rng.logistic(size=1000) > 0, rng.integers(1, 30, 1000)
+        checks = mr.evaluate(mr.Classifier(), X, y, sample_weight=weights).checks
+        failed += not all(check.passed for check in checks)
+    assert failed <= 1
+
+
+def test_rows_without_weights_may_be_like_the_sample_or_the_population(rng):
+    X = rng.normal(size=(3000, 1))
+    model = mr.Regressor().fit(X, X[:, 0] + rng.normal(size=3000), np.exp(X[:, 0]))
+    drifted = [mr.drift(model, X[:1000] + shift)["drifted"][0] for shift in (0, 1, -1, 2)]
+    assert drifted == [False, False, True, True]
+
+
+def test_groups_differ_by_chance_without_having_drifted(rng):
+    def firms(shift=0):
+        return pd.DataFrame(
+            {"x": rng.normal(shift, size=25).repeat(40), "firm": np.arange(1000) // 40}
+        )
+
+    model = mr.Regressor().fit(rows := firms(), rows.x + rng.normal(size=1000), groups="firm")
+    assert sum(mr.drift(model, firms())["drifted"][0] for _ in range(20)) <= 1
+    assert mr.drift(model, firms(3))["drifted"][0]
+
+
+def test_intervals_keep_up_with_a_series_that_grows(rng):
+    shares, days = [], np.arange(460)
+    for _ in range(60):
+        y = 100 * np.exp(0.004 * days + 0.01 * rng.normal(size=460).cumsum())
+        rows = pd.DataFrame({"day": pd.date_range("2020", periods=460), "y": y})
+        shares.append(held(mr.Regressor().fit(rows[:400], "y", time="day"), rows[400:]))
+    assert np.mean(shares) > 0.8
+
+
 def test_a_series_is_tuned_forward_in_any_order_of_rows(rng):
     rows = series(rng)
     expected = mr.Regressor().fit(rows, "y", time="day").validation_.losses

@@ -75,6 +75,58 @@ def test_even_noise_keeps_the_classical_errors_and_uneven_noise_does_not(rng):
     assert set(table_of(mr.Regressor(), X, noise * X[:, 0], False)["method"]) == {"classical"}
 
 
+@pytest.mark.parametrize("column", ["three treated", "long tail"])
+def test_uneven_noise_is_noticed_where_a_few_rows_carry_the_term(column, rng):
+    held = []
+    for _ in range(80):
+        x = rng.lognormal(size=60) if column == "long tail" else 0.3 + (np.arange(60) < 3)
+        row = table_of(mr.Regressor(**PLAIN), x[:, None], x + x * rng.normal(size=60))[1]
+        held.append(row["lower"][0] < 1 < row["upper"][0])
+    assert np.mean(held) > 0.87
+
+
+def test_huber_with_groups_has_about_the_plain_sandwich(rng):
+    X, groups = rng.normal(size=(600, 2)), np.arange(600) % 40
+    model = mr.Regressor(loss="huber", **PLAIN)
+    table = table_of(model, X, X[:, 0] + rng.standard_t(3, 600), groups=groups)
+    assert_allclose(table["std_error"], table["robust_std_error"], rtol=0.1)
+
+
+def test_intervals_allow_for_the_bias_of_a_logistic_model_of_many_columns(rng):
+    held = []
+    for _ in range(40):
+        X = rng.normal(size=(200, 25))
+        row = table_of(mr.Classifier(**PLAIN), X, 2 * X[:, 0] + rng.logistic(size=200) > 0)[1]
+        held.append(row["lower"][0] < 2 < row["upper"][0])
+    assert np.mean(held) > 0.9
+
+
+def test_several_labels_each_have_their_rows(rng):
+    X = rng.normal(size=(300, 1))
+    labels = 1 * (X * [1, -2] + rng.logistic(size=(300, 2)) > 0)
+    peers = [sm.Logit(own, sm.add_constant(X)).fit(disp=False).params for own in labels.T]
+    assert_allclose(table_of(mr.Classifier(), X, labels)["estimate"], np.ravel(peers), rtol=1e-3)
+
+
+def test_shops_with_series_of_their_own_are_the_independent_units(rng):
+    x, y = signal.lfilter([1], [1, -0.8], rng.normal(size=(2, 30, 12))).reshape(2, -1)
+    X = pd.DataFrame({"x": x, "shop": np.repeat([f"s{k}" for k in range(30)], 12)})
+    by_time = table_of(mr.Regressor(**PLAIN), X, y, time=np.arange(360) % 12)
+    by_shop = table_of(mr.Regressor(**PLAIN), X, y, groups=X.shop)
+    assert by_time["std_error"][1] == pytest.approx(by_shop["std_error"][1])
+
+
+@pytest.mark.filterwarnings("ignore:No minimiser")
+@pytest.mark.parametrize("regularizer", [None, "auto"])
+def test_a_separated_first_level_is_no_reference(regularizer, rng):
+    X = pd.DataFrame({"g": rng.choice(list("abcd"), 400)})
+    y = rng.poisson(3, 400) * (X.g != "a")
+    table = table_of(mr.Regressor(loss="poisson", regularizer=regularizer), X, y)
+    assert table.filter(method="separated")["term", "against"].rows() == [("g=a", "b")]
+    means = np.log(y.groupby(X.g).mean()[1:]).to_numpy()
+    assert_allclose(table["estimate"].drop_nulls(), [means[0], *means[1:] - means[0]], atol=1e-5)
+
+
 def test_a_level_of_one_row_keeps_an_interval_among_robust_ones(rng):
     X = pd.DataFrame({"x": rng.normal(size=200), "g": ["a"] * 199 + ["b"]})
     y = rng.normal(size=200)

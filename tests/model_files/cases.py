@@ -198,8 +198,11 @@ def files_with_roles():
     roles = "--loss poisson --exposure years --offset b --weight n"
     return {
         "file_roles": (in_a_file(table, ".csv"), roles),
-        "file_groups": (in_a_file(table.with_columns(firm=STEP // 2), ".csv"), "--group firm"),
-        "file_time": (in_a_file(table.with_columns(day=days), ".csv"), "--time day"),
+        "file_groups": (
+            in_a_file(table.with_columns(firm=STEP // 2), ".csv"),
+            "--group firm --loss squared",
+        ),
+        "file_time": (in_a_file(table.with_columns(day=days), ".csv"), "--time day --loss squared"),
     }
 
 

@@ -122,6 +122,16 @@ class Dataset:
         part = self.whole.divided().in_order()
         return self if part is self.whole else replace(Dataset.in_memory(part), seed=self.seed)
 
+    def by_whole_rows(self) -> Dataset:
+        """For scoring a split that kept each row's copies together, so that they are one case."""
+        if (
+            not (part := self.whole)
+            or part.sampling.weights != "counts"
+            or part.sampling.is_tabulated
+        ):
+            return self
+        return Dataset.in_memory(replace(part, sampling=replace(part.sampling, weights="sampling")))
+
     def take(self, rows: Array) -> Dataset:
         """Of rows in memory."""
         assert self.whole is not None

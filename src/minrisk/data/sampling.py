@@ -9,7 +9,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.encoding import Table
-from minrisk.encoding.table import is_sparse
+from minrisk.encoding.table import distinct_cells, is_sparse
 
 # Measurements do not repeat this often on average, so such whole numbers are a survey's weights.
 MOST_COPIES = 100
@@ -18,6 +18,9 @@ FEW_VALUES = 30
 # Rows are the cells of a contingency table if this share of them have the inputs of another row,
 # or if they fill this share of all the combinations of their columns' values.
 FILLED = 0.1
+# Rows that recur, target and all, are still cells if the variance of how often is this share of its
+# mean, or in a table with this few rows and copies.
+EVEN, FEW_ROWS, FEW_COPIES = 0.15, 2000, 10
 # Stands for a pandas frame's index among the input columns.
 INDEX = -1
 
@@ -61,8 +64,9 @@ class Sampling:
         if weights.max() == 1:
             return cls("counts")
         targets = np.asarray(y).reshape(len(weights), -1)
-        is_tabulated = _is_tabulated(table, targets)
-        may_repeat = weights[weights > 0].mean() <= MOST_COPIES or _are_shares(targets, weights)
+        mean = float(weights[weights > 0].mean())
+        is_tabulated = _is_tabulated(table, targets, mean)
+        may_repeat = mean <= MOST_COPIES or _are_shares(targets, weights)
         may_repeat = may_repeat or (is_tabulated and not _is_measured(targets, 0))
         return cls("counts" if may_repeat else "sampling", is_tabulated)
 
@@ -72,27 +76,52 @@ class Sampling:
         return replace(self, weights=weights, is_tabulated=self.is_tabulated and other.is_tabulated)
 
 
-def _is_tabulated(table: Table, targets: Array) -> bool:
+def _is_tabulated(table: Table, targets: Array, mean_count: float) -> bool:
+    if (cells := _cells(table)) is None:
+        return False
+    if (shared := _shared(cells)) < FILLED:
+        # A table lists a cell once, where a sample meets some twice.
+        return not shared or mean_count <= FEW_COPIES
+    if _is_measured(targets):
+        return False
+    for column in targets.T:
+        cells = _refined(cells, distinct_cells(column.tolist(), "y")[1])
+    if (repeats := np.bincount(cells)).max() == 1:
+        # Large counts leave few cells with a single target.
+        return mean_count <= MOST_COPIES or shared >= 0.5
+    # A table that has lost a column lists each cell about equally often, and a survey by chance.
+    is_even = repeats.mean() >= 2 and repeats.var() < EVEN * repeats.mean()
+    return bool(is_even or (mean_count <= FEW_COPIES and len(cells) <= FEW_ROWS))
+
+
+def _cells(table: Table) -> Array | None:
+    """Numbers the distinct inputs. None if they seldom repeat, and fill few of the combinations."""
     count, width = table.shape
     if is_sparse(table):
         sums = table.native @ np.random.default_rng(0).normal(size=width)
-        return _repeats(np.unique(sums, return_inverse=True)[1]) and not _is_measured(targets)
+        cells = np.unique(sums, return_inverse=True)[1]
+        return cells if _shared(cells) >= FILLED else None
     cells, combinations = np.zeros(count, np.int64), 1.0
     for j in range(width):
         try:
             values, codes = table.distinct(j)
         except TypeError:  # No model takes cells that cannot be compared.
             continue
-        cells = np.unique(cells * (len(values) + 1) + codes + 1, return_inverse=True)[1]
+        cells = _refined(cells, codes + 1)
         is_measured = len(values) > max(FEW_VALUES, count / 2) and _has_fractions(values)
         combinations *= np.inf if is_measured else len(values)
-        if FILLED * combinations > count and not _repeats(cells):
-            return False
-    return not (_repeats(cells) and _is_measured(targets))
+        if FILLED * combinations > count and _shared(cells) < FILLED:
+            return None
+    return cells
 
 
-def _repeats(cells: Array) -> bool:
-    return bool(np.mean(np.bincount(cells)[cells] > 1) >= FILLED)
+def _refined(cells: Array, codes: Array) -> Array:
+    return np.asarray(np.unique(cells * (codes.max() + 1) + codes, return_inverse=True)[1])
+
+
+def _shared(cells: Array) -> float:
+    """The share of the rows whose cell has another."""
+    return float(np.mean(np.bincount(cells)[cells] > 1))
 
 
 def _has_fractions(values: list[Any]) -> bool:

@@ -54,6 +54,8 @@ class Profile:
     levels: Array
     means: Array | None = None
     clustering: Clustering | None = None
+    # If the rows had weights, which this goes by: the same without them.
+    unweighted: Profile | None = None
 
     @classmethod
     def of(cls, encoding: Encoding, table: Table, *, with_means: bool) -> Profile:

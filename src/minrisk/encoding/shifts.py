@@ -43,6 +43,8 @@ class Shifts:
     rows: int
     squares: float
     pairs: float | None = None
+    # From the training rows without their weights, if these have none. They may be like either.
+    unweighted: Shifts | None = None
 
     @classmethod
     def of(
@@ -63,6 +65,7 @@ class Shifts:
             rows=rows,
             squares=self.squares + later.squares,
             pairs=self.pairs and later.pairs and self.pairs + later.pairs,
+            unweighted=self.unweighted and later.unweighted and self.unweighted + later.unweighted,
         )
 
     @cached_property
@@ -98,7 +101,8 @@ class Shifts:
     def from_size(self, size: float) -> Array:
         """Marks the columns that have shifted this far, and beyond chance."""
         sizes, is_real, _ = self.measured
-        return np.asarray(is_real & (sizes >= size))
+        from_both = self.unweighted.from_size(min(size, NOTABLE)) if self.unweighted else True
+        return np.asarray(is_real & (sizes >= size) & from_both)
 
     def notices(self) -> Iterator[str]:
         if len(large := np.flatnonzero(self.from_size(LARGE) & self.watched)):

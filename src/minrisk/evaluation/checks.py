@@ -18,7 +18,7 @@ from minrisk.evaluation.reliability import Reliability
 from minrisk.evaluation.skewness import loss_notice
 from minrisk.fitting.calibration.cross_validation import ENOUGH
 from minrisk.model import Model
-from minrisk.targets.uncertainty import Score
+from minrisk.targets.uncertainty import Score, effective_rows
 from minrisk.warning import silenced
 
 if TYPE_CHECKING:
@@ -29,9 +29,9 @@ FEWEST_ROWS, FEWEST_GROUPS, FEWEST_OF_A_CLASS = 30, 5, 5
 MISCALIBRATED, UNLIKELY = 0.02, 0.01
 # A rate is doubted if it misses its target by this many standard errors, and by this much.
 CLEAR, SHORTFALL = 2.5, 0.01
-# Repeated rows are suspect if they are this share of the held-out ones beyond what chance gives,
-# and if this share of the rows with the same inputs have the same target too.
-REPEATED, AGREEING, MOST_SHUFFLED = 0.05, 0.9, 16
+# Repeated rows are suspect if they are this share of the held-out ones, in a table with this share
+# of distinct rows, and if this share of the rows that nearly repeat do so wholly.
+REPEATED, DISTINCT, AGREEING, MOST_SETS = 0.05, 0.3, 0.9, 16
 
 
 @dataclass(frozen=True)
@@ -95,31 +95,35 @@ def _repeats(result: Evaluation, trial: Trial) -> Iterator[Check]:
         return
     if isinstance(model, Peer) and model.encoding.columns is None:
         return
-    parts, rng = (trial.training, trial.held_out), np.random.default_rng(0)
-    known, scored = (_fingerprints(model, part) for part in parts)
-    has_inputs = np.isin(scored, known)
-    known_targets, targets = (_digest(model.target.truth(part, quiet=True)) for part in parts)
-    repeated = np.isin(scored + targets, known + known_targets)
-    if repeated.mean() <= REPEATED or repeated.sum() < AGREEING * has_inputs.sum():
+    known, scored = (_fingerprints(model, part) for part in (trial.training, trial.held_out))
+    rows, new_rows = known.sum(axis=0), scored.sum(axis=0)
+    repeated = np.isin(new_rows, rows).mean()
+    if repeated <= REPEATED or len(np.unique(rows)) <= DISTINCT * len(rows):
         return
-    # In a table of a few coarse columns, equal rows are different cases.
-    by_chance = np.isin(_fingerprints(model, trial.held_out, rng), known).mean()
-    if repeated.mean() > REPEATED + 2 * by_chance:
+    # Rows that are equal by chance are rarer than those that differ in just the target or another
+    # column, and they still occur if each column is shuffled.
+    *near, but_the_target = (
+        np.isin(new_rows - own, rows - theirs).mean()
+        for own, theirs in zip(scored, known, strict=True)
+    )
+    shuffled = np.isin(np.random.default_rng(0).permuted(scored, axis=1).sum(axis=0), rows).mean()
+    typical = sorted(near)[(len(near) - 1) // 2] if len(near) > 1 else 0.0
+    if repeated > AGREEING * max(typical, but_the_target) and shuffled < AGREEING * repeated:
         yield Check(
             False,
-            f"{percent(repeated.mean())} of the scored rows also stand among the training rows, "
+            f"{percent(repeated)} of the scored rows also stand among the training rows, "
             "target and all. If they are copies and not new cases, the scores are too good.",
         )
 
 
-def _fingerprints(model: Scored, part: Part, rng: np.random.Generator | None = None) -> Array:
-    """A number for each row's inputs. With `rng`, each column is shuffled on its own first."""
+def _fingerprints(model: Scored, part: Part) -> Array:
+    """For each input column or set of them, and then the target: a number for each row's values."""
     encoding, X = model.encoding, model.encode(part.X)
     sources, directions = (
         encoding.features.sources,
         np.random.default_rng(0).normal(size=X.shape[1]),
     )
-    sets = sources % MOST_SHUFFLED
+    sets = np.unique(sources, return_inverse=True)[1] % MOST_SETS
     spread = np.eye(sets.max() + 1)[sets] * (directions / encoding.features.scales)[:, None]
     # In single precision, so that rounding does not tell.
     columns = [*np.asarray(X @ spread, np.float32).T]
@@ -127,13 +131,15 @@ def _fingerprints(model: Scored, part: Part, rng: np.random.Generator | None = N
     for j in encoding.of_kinds("free text"):
         cells = part.table.cells(encoding.locate(part.table)[j])
         columns.append(np.array([crc32(str(cell).encode(errors="replace")) for cell in cells]))
-    return _digest(np.column_stack([rng.permutation(one) if rng else one for one in columns]))
+    targets = _digests(model.target.truth(part, quiet=True), 1).sum(axis=0)
+    return np.vstack([_digests(np.column_stack(columns), 0), targets])
 
 
-def _digest(values: Array) -> Array:
+def _digests(values: Array, seed: int) -> Array:
+    """With a row for each column. Their sums tell the table's rows apart."""
     words = np.ascontiguousarray(values.reshape(len(values), -1) + 0.0, np.float64).view(np.uint64)
-    factors = 2 * np.random.default_rng(0).integers(2**62, size=words.shape[1], dtype="u8") + 1
-    return np.asarray((words ^ (words >> 32)) @ factors)
+    factors = 2 * np.random.default_rng(seed).integers(2**62, size=words.shape[1], dtype="u8") + 1
+    return np.asarray((words ^ (words >> 32)) * factors).T
 
 
 def _forecast(result: Evaluation, trial: Trial) -> Iterator[Check]:
@@ -213,6 +219,7 @@ def _misses(
     if result.trial:
         training = result.trial.training
         units = share * result.fitted.target.units(training).count(training.weights)
+        units = min(units, share * effective_rows(training.weights))
         units = min(units, ENOUGH) if training.time is None else np.inf
     error = np.hypot((end - found) / 2, np.sqrt(wanted * (1 - wanted) / units))
     return bool(abs(found - wanted) > max(CLEAR * error, SHORTFALL * min(1, 10 * wanted)))

@@ -47,7 +47,12 @@ class Reliability:
         expected = (parts * parts_of_copies) @ (said * (1 - said)) + parts_of_copies.max(
             axis=1
         ) ** 2 / 2
-        seen = [np.sum(units.sums(part * (came_true - said)) ** 2) for part in parts]
-        statistic = np.sum(np.square(distances * totals) / np.maximum(expected, seen))
+        sums = np.array([units.sums(part * (came_true - said)) for part in parts])
+        variances = np.maximum(expected, np.square(sums).sum(axis=1))
+        statistic = np.sum(np.square(distances * totals) / variances)
         error = float(np.average(np.abs(distances), weights=totals))
-        return cls(stated, observed, error, float(chdtrc(len(parts), statistic)))
+        # A group's rows lie in several bins, which then stray together (Rao and Scott, 1981).
+        correlations = sums @ sums.T / np.sqrt(np.outer(variances, variances))
+        np.fill_diagonal(correlations, 1.0)
+        effect = np.square(correlations).sum() / len(parts)
+        return cls(stated, observed, error, float(chdtrc(len(parts) / effect, statistic / effect)))

@@ -33,7 +33,7 @@ class Run:
         if held_out.is_streamed:
             self.announce("Scoring")
         models = self._to_score(choice)
-        tests = {name: (models[name], held_out) for name in (choice.best, *models)}
+        tests = {name: (models[name], held_out.by_whole_rows()) for name in (choice.best, *models)}
         # What only the held-out rows have is part of the test, and a refit will know it.
         with nullcontext() if is_test else silenced(SurpriseWarning):
             card = card_of(tests, training.whole, self.coverage)
@@ -50,7 +50,7 @@ class Run:
                 own = self._choose(*(parted := fold(k)))
                 pool.add(own, parted[1])
             trial = trial or Trial.of(own.model, parted)
-        return pool.card(data), choice, trial
+        return pool.card(data.by_whole_rows()), choice, trial
 
     def _to_score(self, choice: Choice) -> dict[str, Scored]:
         return {name: with_positive(one, self.positive) for name, one in choice.fitted.items()}

@@ -77,7 +77,8 @@ class Scorecard:
         units = target.units(sample)
         favoured = target.with_class_weights(own.truth, weights)
         left, total = (Mean.of(some.losses, favoured) for some in (own, weighted))
-        gain = units.size(left, over=total).one_less() if total.value > 0 else None
+        of_squares = target.loss.quadratic and not target.has_labels
+        gain = units.gain(left, total, of_squares=of_squares) if total.value > 0 else None
         scores, baseline = (target.metrics(some, weights, units) for some in (own, constant))
         coverage = None if own.lower is None else coverage
         given = model.estimator if isinstance(model, Peer) else model

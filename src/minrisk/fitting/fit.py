@@ -8,6 +8,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.data import Dataset
+from minrisk.encoding import Table
 from minrisk.encoding.clustering import Clustering
 from minrisk.encoding.profile import Profile, some_rows
 from minrisk.encoding.surprises import withheld
@@ -102,14 +103,21 @@ def _profile(model: Model, setup: Setup) -> Deferred[Profile] | None:
     if is_sparse(task.survey.heading) or not (task.data.whole or setup.sample):
         return None
     part, count = setup.sample or task.part, task.survey.count
-    rows = part.representative()
-    rows = rows[some_rows(len(rows), part.table.shape[1])]
-    table, groups = part.table.take(rows), None if part.groups is None else part.groups[rows]
+    samples = []
+    for rows in [part.representative(), np.flatnonzero(part.weights)][
+        : 1 + bool(np.ptp(part.weights))
+    ]:
+        rows = rows[some_rows(len(rows), part.table.shape[1])]
+        samples.append((part.table.take(rows), None if part.groups is None else part.groups[rows]))
+
+    def profile_of(table: Table, groups: Array | None) -> Profile:
+        clustering = None if groups is None else Clustering.of(encoding, table, groups, count)
+        return replace(Profile.of(encoding, table, with_means=is_linear), clustering=clustering)
 
     def work() -> Profile:
         with silenced(), withheld():
-            clustering = None if groups is None else Clustering.of(encoding, table, groups, count)
-            return replace(Profile.of(encoding, table, with_means=is_linear), clustering=clustering)
+            weighted, *others = (profile_of(*sample) for sample in samples)
+        return replace(weighted, unweighted=next(iter(others), None))
 
     return Deferred(work, "a summary of its columns")
 
@@ -134,5 +142,5 @@ def _model(setup: Setup, found: Fit) -> Model:
         found.validation,
         resuming.worth_keeping(setup, solution),
         roles=survey.roles,
-        sampling=replace(survey.sampling, rows=round(survey.totals.sum() * survey.rows_per_weight)),
+        sampling=replace(survey.sampling, rows=round(survey.copies)),
     )

@@ -12,11 +12,12 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 from scipy.special import chdtrc, ndtri
 
 from minrisk.arrays import Array
-from minrisk.data import Dataset
+from minrisk.data import Dataset, Part
 from minrisk.data.dates import dates_of, with_time
 from minrisk.encoding import Encoding
 from minrisk.encoding.values import factorize
 from minrisk.fitting.task import Task
+from minrisk.targets.uncertainty import centred_ranks
 from minrisk.warning import silenced
 
 FEWEST_DATES, MOST_ROWS, MOST_TARGETS, MOST_PANELS, MOST_STEPS = 8, 20_000, 5, 10, 100
@@ -36,18 +37,23 @@ def with_any_series(task: Task, encoding: Encoding) -> Dataset:
     rows = np.flatnonzero(task.coded.counted)
     rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ROWS])
     errors = _errors(task, encoding, rows)
-    table, nominal = part.table, encoding.of_kinds("nominal")[:MOST_PANELS]
-    panels = [factorize(table, encoding.locate(table)[j])[1][rows] + 1 for j in nominal]
+    panels = [panel[rows] for panel in panels_of(part, encoding)]
     level = FALSE_ALARM / (len(dates) * len(errors) * (1 + len(panels)))
 
     def share(own: Array, time: Array) -> float:
-        within = (_share_within(own, time, panel, level) for panel in panels)
+        within = (share_within(own, time, panel, level) for panel in panels)
         return max([persistent_share(own, time, level), *within])
 
     shares = {j: max(share(own, time[rows]) for own in errors) for j, time in dates.items()}
     if shares[best := max(shares, key=shares.__getitem__)] >= PERSISTENT:
         return Dataset.in_memory(with_time(part, best, dates[best]))
     return Dataset.in_memory(replace(part, sampling=replace(part.sampling, time="independent")))
+
+
+def panels_of(part: Part, encoding: Encoding) -> list[Array]:
+    """For each category whose levels may each have a series: the number of each row's level."""
+    table, nominal = part.table, encoding.of_kinds("nominal")[:MOST_PANELS]
+    return [factorize(table, encoding.locate(table)[j])[1] + 1 for j in nominal]
 
 
 def persistent_share(errors: Array, time: Array, level: float) -> float:
@@ -65,7 +71,7 @@ def persistent_share(errors: Array, time: Array, level: float) -> float:
     return float(np.max(is_clear * (sums_of_powers[bands - 1] - bands)) / len(errors))
 
 
-def _share_within(errors: Array, time: Array, panel: Array, level: float) -> float:
+def share_within(errors: Array, time: Array, panel: Array, level: float) -> float:
     """The same for a series in each level of a category: the correlation of successive errors."""
     errors = errors - (np.bincount(panel, errors) / np.maximum(np.bincount(panel), 1))[panel]
     order = np.lexsort([np.random.default_rng(0).random(len(time)), time, panel])
@@ -100,6 +106,5 @@ def _errors(task: Task, encoding: Encoding, rows: Array) -> list[Array]:
         errors = (target - design @ theta) / (target.std() or 1.0)
         # What is left of an exact fit is the ridge's own bias.
         errors = errors * (errors.std() > 1e-4)
-        _, places, ties = np.unique(errors, return_inverse=True, return_counts=True)
-        found.append((np.cumsum(ties) - ties / 2)[places])
+        found.append(centred_ranks(errors))
     return found

@@ -29,6 +29,12 @@ INTERCEPT = "(intercept)"
 UNSHRUNK = 0.9
 # A term has no clustered error if single groups determine more than this share of its variance.
 MOST_LOST = 0.2
+# A bias counts from this share of a term's error on, if more than this many units carry the term.
+NOTABLE_BIAS, BIASED_UNITS = 0.3, 10
+# The jackknife has grown with the bias, so only this much of it is added.
+BIAS_SHARE = 0.6
+# So many levels are tried in the place of a first one that is separated.
+MOST_TRIED = 10
 
 
 @dataclass(frozen=True)
@@ -223,6 +229,14 @@ def _errors(
     is_robust = np.ones(len(df), bool)
     if not (robust or found.classical is None or sandwich.is_required or found.overdispersion):
         is_robust = sandwich.contradicts(np.square(jackknifed / classical), precision)
+    if found.bias is not None:
+        # With few events for each weight, the estimates lie too far from 0.
+        bias = contrasts @ found.bias
+        is_biased = (np.abs(bias) > NOTABLE_BIAS * jackknifed) & (precision.units > BIASED_UNITS)
+        is_robust, jackknifed = (
+            is_robust | is_biased,
+            np.hypot(jackknifed, BIAS_SHARE * bias * is_biased),
+        )
     methods = np.where(is_robust, "robust", "classical").astype(object)
     most = found.df if sandwich.groups is None else min(found.df, sandwich.units - 1)
     # What a single row determines, such as the weight of its level, is as noisy as other rows are.
@@ -247,17 +261,19 @@ def _table(model: Model, found: Covariance, level: float, robust: bool | None) -
     across = np.eye(outputs := found.theta.shape[1])
     if model.loss.coupled:
         across = across[1:] - across[0]
+    references = _references(model)
+    if found.recession:
+        _against_finite_levels(model, found, names, contrasts, references, across)
     estimates = (contrasts @ found.theta @ across.T).T.ravel()
     unknown = np.tile(significant_product(contrasts, found.null_space).any(axis=1), len(across))
     errors, df, methods = _errors(found, contrasts, across, robust)
     methods[unknown] = "not identified"
     if found.recession:
-        along, whole = (_sizes(contrasts, factor, across) for factor in found.recession)
-        if (is_separated := along > 1e-4 * whole).all():
+        if (is_separated := _are_separated(found, contrasts, across)).all():
             raise NotApplicableError(
                 f"all weights grow without bound (separation). {STATE_A_PRIOR}"
             )
-        estimates[is_separated], methods[is_separated] = np.nan, "separated"
+        estimates[is_separated], methods[is_separated & ~unknown] = np.nan, "separated"
         unknown |= is_separated
     errors = np.where(unknown, np.nan, errors)
     margin, p_values = (
@@ -275,7 +291,6 @@ def _table(model: Model, found: Covariance, level: float, robust: bool | None) -
         "p_value": p_values * np.nan if found.is_posterior else p_values,
         "method": methods.tolist(),
     }
-    references = _references(model)
     columns["against"] = [references.get(name) for name in names] * len(across)
     kind, labels = model.target.output_labels()
     if outputs == 1 and model.target.has_labels and not model.loss.is_ordinal:
@@ -295,6 +310,45 @@ def _table(model: Model, found: Covariance, level: float, robust: bool | None) -
     if "robust" in methods:
         columns["df"] = np.where(np.isnan(errors), np.nan, df)
     return pl.DataFrame(columns, nan_to_null=True, strict=False).cast({"against": pl.String})
+
+
+def _are_separated(found: Covariance, contrasts: Array, across: Array) -> Array:
+    assert found.recession is not None
+    along, whole = (_sizes(contrasts, factor, across) for factor in found.recession)
+    return np.asarray(along > 1e-4 * whole)
+
+
+def _against_finite_levels(
+    model: Model,
+    found: Covariance,
+    names: list[str],
+    contrasts: Array,
+    references: dict[str, str],
+    across: Array,
+) -> None:
+    """If a first level is separated, every comparison with it is. Another then takes its place."""
+    encoding = model.encoding
+    interacting = {j for pair in encoding.interactions for j in pair}
+    for j in set(encoding.of_kinds("nominal")) - interacting if INTERCEPT in names else ():
+        column = encoding.column(j)
+        levels = {f"{column.name}={level}": level for level in column.levels}
+        own = [k for k, name in enumerate(names) if name in column.outputs]
+        separated = _are_separated(found, contrasts[own], across) if own else np.zeros(1)
+        if not separated.reshape(len(across), -1).any(axis=0).all():
+            continue
+        counts = {
+            k: _are_separated(found, contrasts[own] - contrasts[k], across).sum()
+            for k in [k for k in own if names[k] in levels][:MOST_TRIED]
+        }
+        if not counts or counts[
+            best := min(counts, key=counts.__getitem__)
+        ] >= separated.sum() - len(across):
+            continue
+        shift, level = contrasts[best].copy(), levels[names[best]]
+        contrasts[own] -= shift
+        contrasts[best], names[best] = -shift, next(iter(levels))
+        contrasts[names.index(INTERCEPT)] += shift
+        references |= {names[k]: level for k in own}
 
 
 def _references(model: Model) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """How uncertain a linear model's weights are, from the curvature of its objective."""
 
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from minrisk.threads import Team
 # The weights count as the optimum if they are within this many standard errors of it.
 NEAR = 0.2
 # Under separation, at most so many steps of Newton's method bring the other weights to their limit.
-MOST_STEPS = 60
+MOST_STEPS, LONG_STEP = 30, 8
 ONLY_L2 = "they take no regularizer, or one L2 whose strength is known."
 
 
@@ -62,6 +63,8 @@ class Covariance:
     # Under separation: factors whose columns span the directions in which the loss falls for
     # ever, and all directions, on one scale.
     recession: tuple[Array, Array] | None
+    # Of a logistic model: the part of theta by which it is expected to be off.
+    bias: Array | None
     # For counts that clearly vary more than the Poisson's: by what factor.
     overdispersion: float | None
     # Of a likelihood: any dispersion for each output, the deviance and the AIC.
@@ -199,7 +202,9 @@ def _covariance_at(model: Model, setup: Setup, theta: Array) -> Covariance:
         is_alike = np.array_equal(information, observed)
         classical = factor if is_alike else lift @ root_of(information + prior)
         classical = classical * np.tile(np.sqrt(dispersion / total), len(theta))[:, None]
-    sandwich = Sandwich(task, rows, basis, np.hstack([slopes, by_gaps]), np.concatenate(curvatures))
+    sandwich = Sandwich(
+        task, rows, basis, np.hstack([slopes, by_gaps]), np.concatenate(curvatures), setup.encoding
+    )
     if (units := sandwich.units) < 2:
         raise NotApplicableError("all rows are in one group.")
 
@@ -212,6 +217,11 @@ def _covariance_at(model: Model, setup: Setup, theta: Array) -> Covariance:
             correction = (count - 1) / max(residual_df, 1.0) * units / (units - 1)
         plain = sandwiched(correction, corrected=False)
         robust = sandwiched(1 - 1 / units, corrected=True)
+
+    bias = None
+    if not penalty.l2 and loss.gives_probabilities and outputs == 1 and not loss.is_ordinal:
+        skews = -np.tanh(unshifted(rows.y, rows.times(theta))[1][:, 0] / 2)
+        bias = sandwich.jackknife.bias(skews) / sandwich.copies.sum()
 
     features = setup.features
     to_user = np.diag(np.append(1 / features.scales, 1.0))
@@ -241,6 +251,7 @@ def _covariance_at(model: Model, setup: Setup, theta: Array) -> Covariance:
         residual_df if by_residuals and not penalty.l2 else np.inf,
         null_space,
         (in_units(lift @ flat), in_units(lift)) if is_separated else None,
+        None if bias is None else to_user @ bias,
         excess,
         statistics,
     )
@@ -253,28 +264,36 @@ def _towards_the_limit(
     rows, outputs = setup.problem.rows, theta.shape[1]
     prior = np.kron(basis.T @ (ridge[:, None] * basis), np.eye(outputs))
 
-    def expansion(at: Array) -> tuple[Any, ...]:
+    def value_at(at: Array) -> float:
+        values = model.loss.values(*unshifted(rows.y, rows.times(at)))
+        return float(
+            np.sum(rows.normalised_weights @ values)
+            + ridge @ np.square(at - center).sum(axis=1) / 2
+        )
+
+    def expansion(at: Array) -> tuple[Array, Array]:
         def sums(chunk: Chunk) -> tuple[Any, ...]:
-            values, slopes, curvature = model.loss.expand(*unshifted(chunk.y, chunk.times(at)))
-            return chunk.mean(values), chunk.gather(slopes), hessian(chunk, curvature, basis)
+            _, slopes, curvature = model.loss.expand(*unshifted(chunk.y, chunk.times(at)))
+            return chunk.gather(slopes), hessian(chunk, curvature, basis)
 
-        value, gradient, curvature = rows.reduce(sums)
-        pull = ridge[:, None] * (at - center)
-        return value + np.sum(pull * (at - center)) / 2, gradient + pull, curvature + prior
+        gradient, curvature = rows.reduce(sums)
+        return gradient + ridge[:, None] * (at - center), curvature + prior
 
-    value, gradient, curvature = expansion(theta)
-    length = 1.0
-    for _ in range(MOST_STEPS):
+    value, (gradient, curvature) = value_at(theta), expansion(theta)
+    # Long steps hasten the separated weights, and a plain one between them settles the others.
+    for length in islice(cycle([1, LONG_STEP]), MOST_STEPS):
         values, axes = np.linalg.eigh(curvature)
         live = values > FLAT * max(values[-1], 0.01) / 100
         step = axes[:, live] @ ((basis.T @ gradient).ravel() @ axes[:, live] / values[live])
         if np.linalg.norm(step) < 1e-6:
             break
-        trial = theta - length * basis @ step.reshape(-1, outputs)
-        if (found := expansion(trial))[0] <= value + 1e-14 * abs(value):
-            theta, (value, gradient, curvature), length = trial, found, 1.0
+        for shorter in length * 0.5 ** np.arange(10):
+            trial = theta - shorter * basis @ step.reshape(-1, outputs)
+            if value_at(trial) <= value + 1e-14 * abs(value):
+                break
         else:
-            length /= 2
+            break
+        theta, value, (gradient, curvature) = trial, value_at(trial), expansion(trial)
     return theta
 
 

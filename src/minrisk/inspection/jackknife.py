@@ -52,11 +52,19 @@ class Jackknife:
 
     def corrected(self, slopes: Array, weights: Array) -> Array:
         """The rows' slopes under a fit without their unit. `weights` are the objective's."""
-        roots = np.sqrt(np.maximum(self.curvatures, 1e-300))[:, None]
+        roots = np.sqrt(self.curvatures)[:, None]
         slopes, scale = slopes * self._inflation[:, None], weights[:, None] / roots
         for rows, vectors, inflation in self._influential:
             slopes[rows] = _along(vectors, inflation, (slopes * scale)[rows]) / scale[rows]
         return slopes
+
+    def bias(self, skews: Array) -> Array:
+        """That of theta, times the rows, to first order (Cordeiro and McCullagh, 1991).
+
+        `skews` has each row's third derivative by its score, over its second.
+        """
+        pulls = -self._own_leverages * skews / 2
+        return np.asarray(self.axes @ (self.axes.T @ np.append(self.X.T @ pulls, pulls.sum())))
 
     def precision(self, contrasts: Array) -> Precision:
         """`contrasts` has a row that makes each term from the rows of theta."""
@@ -101,10 +109,14 @@ class Jackknife:
             yield rows, sparse.csr_array((np.ones(len(rows)), (own, np.arange(len(rows))))), None
 
     @cached_property
-    def _leverages(self) -> Array:
-        """Of each row's unit."""
+    def _own_leverages(self) -> Array:
         blocks = self._blocks(np.arange(len(self.copies)))
-        own = np.concatenate([np.square(self._rows(at, self.axes)).sum(axis=1) for at in blocks])
+        return np.concatenate([np.square(self._rows(at, self.axes)).sum(axis=1) for at in blocks])
+
+    @cached_property
+    def leverages(self) -> Array:
+        """Of each row's unit."""
+        own = self._own_leverages
         if self.groups is None:
             return np.asarray(own / self.copies)
         return np.asarray(np.bincount(self.groups, own)[self.groups])
@@ -112,13 +124,13 @@ class Jackknife:
     @cached_property
     def _inflation(self) -> Array:
         """What multiplies each row's slope, unless its group is influential."""
-        is_plain = (self._leverages < SLIGHT) | (self.groups is None)
-        return np.where(is_plain, _inflation(self._leverages), 1.0)
+        is_plain = (self.leverages < SLIGHT) | (self.groups is None)
+        return np.where(is_plain, _inflation(self.leverages), 1.0)
 
     @cached_property
     def _influential(self) -> list[tuple[Array, Array, Array]]:
         """Each such group's rows, its hat matrix's eigenvectors, and the inflation along each."""
-        if self.groups is None or not len(chosen := np.flatnonzero(self._leverages >= SLIGHT)):
+        if self.groups is None or not len(chosen := np.flatnonzero(self.leverages >= SLIGHT)):
             return []
         chosen, found = chosen[np.argsort(self.groups[chosen], kind="stable")], []
         for rows in np.split(chosen, np.flatnonzero(np.diff(self.groups[chosen])) + 1):

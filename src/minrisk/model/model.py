@@ -232,7 +232,12 @@ class Model:
             table = table.take(rows := part.representative())
             pairs = None if part.groups is None else factor**2 * pairs_within(part.groups[rows])
         count = round(factor * table.shape[0])
-        return replace(Shifts.of(self.encoding, profile, self.support, table, count), pairs=pairs)
+
+        def from_profile(own: Profile) -> Shifts:
+            return replace(Shifts.of(self.encoding, own, self.support, table, count), pairs=pairs)
+
+        other = profile.unweighted if extras["sample_weight"] is None else None
+        return replace(from_profile(profile), unweighted=from_profile(other) if other else None)
 
     def scores_of(self, encoded: Matrix) -> Array:
         """The scores, of shape (n_rows, n_outputs), of rows that are already encoded."""

@@ -47,6 +47,7 @@ class Survey:
     count: int
     # Those whose weight is not 0.
     weighted_rows: int
+    weight: float
     labels: Array
     totals: Array
     # The levels in the order that the type of `y` gives them, if it does.
@@ -57,7 +58,7 @@ class Survey:
         kind = next(kind for kind in kinds if kind.takes(part.y))
         heading, shape = part.table.take(np.arange(0)), tuple(part.y.shape[1:])
         extras = part.exposure is not None, part.offset is not None, part.roles, part.sampling
-        counts = part.count, int(np.count_nonzero(part.weights))
+        counts = part.count, int(np.count_nonzero(part.weights)), float(part.weights.sum())
         tally, order = kind.tally(part), declared_order(part.y) if kind.exclusive else None
         return cls(kind, heading, names_of(part.y), shape, *extras, *counts, *tally, order)
 
@@ -76,6 +77,7 @@ class Survey:
             sampling=self.sampling + later.sampling,
             count=self.count + later.count,
             weighted_rows=self.weighted_rows + later.weighted_rows,
+            weight=self.weight + later.weight,
             labels=labels,
             totals=totals,
             order=order,
@@ -85,7 +87,12 @@ class Survey:
     def rows_per_weight(self) -> float:
         """How many rows a unit of weight stands for. Sampling weights have no scale."""
         is_scaled = self.sampling.weights == "sampling"
-        return float(self.weighted_rows / self.totals.sum()) if is_scaled else 1.0
+        return self.weighted_rows / self.weight if is_scaled else 1.0
+
+    @property
+    def copies(self) -> float:
+        """How many rows these stand for."""
+        return self.weight * self.rows_per_weight
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeAlias
 
@@ -15,9 +15,9 @@ UPPER_LEVEL = 0.975
 # Neighbours in time have like errors, so they form a few long blocks.
 FEWEST_BLOCKS, MOST_BLOCKS = 4, 15
 # These were set on simulated tables, for intervals that hold 95% and are little wider than need be.
-SKEW, ALLOWANCE, FEWEST_FREEDOM = 2.0, 2.5, 3
-# Differences have a tail on each side, and need only this much of the first two.
-SIGNED = 0.6
+SKEW, ALLOWANCE, FEWEST_FREEDOM = 1.2, 1.5, 3
+# A mean squared error has a longer tail than other scores, and needs this much more of both.
+OF_SQUARES = 1.8
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,13 @@ class Mean:
         return cls(float(np.mean([mean.value for mean in means])), influence, weights)
 
 
+def centred_ranks(values: Array, copies: Array | None = None) -> Array:
+    """Equal values share a rank, and the mean is 0."""
+    places = np.unique(values, return_inverse=True)[1]
+    ties = np.bincount(places, copies)
+    return np.asarray((np.cumsum(ties) - ties / 2)[places] - ties.sum() / 2)
+
+
 def effective_rows(weights: Array, copies: Array | float = 1.0) -> float:
     """How many rows of equal weight would give a mean as precise (Kish, 1965)."""
     return float(weights.sum() ** 2 / np.sum(np.square(weights) / copies))
@@ -95,21 +102,22 @@ class _Spread:
     freedom: float
     most_freedom: float
 
-    def margins(self, value: float, factor: float = 1.0) -> tuple[float, float]:
-        """Below and above. Student's t, with Johnson's (1978) term for skewness on the long side.
+    @property
+    def margin(self) -> float:
+        return float(stdtrit(self.freedom, UPPER_LEVEL)) * self.error
+
+    def extras(self, value: float, factor: float) -> tuple[float, float]:
+        """Below and above Student's margin: Johnson's (1978) term for skewness, on the long side.
 
         A sample that lacks the rare large losses also lacks the skewness that would tell of them.
         So there is an allowance away from 0, which shrinks as fast as that term does.
         """
-        margin = float(stdtrit(self.freedom, UPPER_LEVEL)) * self.error
-        allowance, skew = (
-            factor * ALLOWANCE * self.error / self.units**0.5,
-            factor * SKEW * self.skew,
+        allowance, skew = ALLOWANCE * self.error / self.units**0.5, SKEW * self.skew
+        below, above = (
+            max(-skew, 0) + allowance * (value < 0),
+            max(skew, 0) + allowance * (value > 0),
         )
-        return (
-            margin + max(-skew, 0) + allowance * (value < 0),
-            margin + max(skew, 0) + allowance * (value > 0),
-        )
+        return factor * below, factor * above
 
 
 @dataclass(frozen=True)
@@ -152,7 +160,8 @@ class Units:
         """For a mean of either sign, with a `least` variance for when no row has any influence."""
         if self.count(mean.weights) < 2:
             return Score(mean.value)
-        below, above = self._spread(mean.influence, mean.weights, least).margins(mean.value, SIGNED)
+        found = self._spread(mean.influence, mean.weights, least)
+        below, above = (found.margin + extra for extra in found.extras(mean.value, 1.0))
         return Score(mean.value, mean.value - below, mean.value + above)
 
     def size(self, mean: Mean, power: float = 1.0, over: Mean | None = None) -> Score:
@@ -163,8 +172,27 @@ class Units:
         if value <= 0:
             return Score(0.0, 0.0, 0.0)
         influence = mean.influence / mean.value - (over.influence / over.value if over else 0.0)
-        below, above = self._spread(influence, mean.weights).margins(value)
-        return Score(*map(float, (value * np.exp([0, -below, min(above, 700)])) ** power))
+        found = self._spread(influence, mean.weights)
+        below, above = found.extras(value, OF_SQUARES if power < 1 else 1.0)
+        logs = np.clip([0, -found.margin - below, found.margin + above], -300, 300)
+        return Score(*map(float, (value * np.exp(logs)) ** power))
+
+    def gain(self, left: Mean, total: Mean, *, of_squares: bool) -> Score:
+        """The share of the `total` loss that is removed.
+
+        A few confident errors would stretch the logarithm of a small log loss far past the total.
+        """
+        if of_squares:
+            return self.size(left, over=total).one_less()
+        share = left.value / total.value
+        found = self.mean(
+            replace(
+                left,
+                value=share,
+                influence=(left.influence - share * total.influence) / total.value,
+            )
+        )
+        return replace(found, low=found.low and max(found.low, 0.0)).one_less()
 
     def share(self, mean: Mean, *, of_rows: bool = True) -> Score:
         """Wilson's interval, for the number of independent rows that would be as precise."""

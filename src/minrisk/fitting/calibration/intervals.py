@@ -11,13 +11,17 @@ from minrisk.fitting.tuning.folds import FOLDS, assign_folds, count_units
 from minrisk.losses import Loss
 from minrisk.model.intervals import Intervals, Noise
 from minrisk.targets import Coded
-from minrisk.targets.uncertainty import MOST_BLOCKS, effective_rows
+from minrisk.targets.uncertainty import MOST_BLOCKS, centred_ranks, effective_rows
 
 # The quantiles that are kept: closest in the tails, and as many for any number of rows.
 LEVELS = expit(np.linspace(-10, 10, 201))
 MOST_ROWS = 20_000
 # In a series, what made errors large in a few past windows seldom does so in the next.
 FEWEST_FOR_NOISE = 500
+# A few windows often miss how far a series can wander. This share of their growth is added for that.
+MARGIN = 0.1
+# Errors grow steadily if their logarithm has this correlation with the time.
+STEADY = 0.8
 # Predictions go with their targets if their correlation is this many standard errors.
 CLEAR = 3.0
 # Targets have a floor if this share of their widest bounds would be negative. From so many rows on,
@@ -55,7 +59,7 @@ def _if_informative(predictions: Array, y: Array, coded: Coded) -> Array:
     A fit that has learnt little predicts about the mean of the other rows. That mirrors the row's
     own error, and would seem to foretell its size.
     """
-    ranks = [_centred_ranks(values) for values in (predictions, y)]
+    ranks = [centred_ranks(values) for values in (predictions, y)]
     products = ranks[0] * ranks[1]
     sums = products if coded.groups is None else np.bincount(coded.groups, products)
     spread = np.linalg.norm(
@@ -143,14 +147,25 @@ def _calibrate_in_time(
         for held in (windows == k for k in range(FOLDS)):
             errors[held] /= noise_of(~held)(X[held], predictions[held])
     ratios, coverages, latest = np.abs(errors), np.abs(2 * LEVELS - 1), windows == windows[-1]
-    reach = np.maximum(
+    reach = (1 + MARGIN * _growth(errors[:, None])) * np.maximum(
         _quantiles(coverages, ratios, weights, count),
         _quantiles(coverages, ratios[latest], weights[latest], latest.sum()),
     )
     worth = count / max(
         _design_effect(own, by) for own in (errors, ratios) for by in (blocks, windows)
     )
-    return noise, np.sign(LEVELS - 0.5) * reach * _widening(coverages, worth)
+    return noise, np.sign(LEVELS - 0.5) * reach * _widening(coverages, worth) * _rise(
+        ratios, windows
+    )
+
+
+def _rise(sizes: Array, windows: Array) -> float:
+    """By what factor the errors grow from one window to the next, if they do so steadily."""
+    means = np.bincount(windows, sizes) / np.maximum(np.bincount(windows), 1)
+    if len(means) < FOLDS or not means.all() or not np.ptp(logs := np.log(means)):
+        return 1.0
+    is_steady = np.corrcoef(np.arange(FOLDS), logs)[0, 1] > STEADY
+    return float(min(np.exp(np.polyfit(np.arange(FOLDS), logs, 1)[0]), 2)) if is_steady else 1.0
 
 
 def _quantiles(levels: Array, values: Array, weights: Array, count: float) -> Array:
@@ -166,10 +181,5 @@ def _design_effect(values: Array, groups: Array | None) -> float:
     """How many rows it takes to tell as much as one independent row does (Kish, 1965)."""
     if groups is None or not np.ptp(values):
         return 1.0
-    ranks = _centred_ranks(values)
+    ranks = centred_ranks(values)
     return max(1.0, float(np.sum(np.square(np.bincount(groups, ranks))) / (ranks @ ranks)))
-
-
-def _centred_ranks(values: Array) -> Array:
-    _, places, ties = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((np.cumsum(ties) - ties / 2)[places] - len(values) / 2)

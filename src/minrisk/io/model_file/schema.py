@@ -115,7 +115,7 @@ RECORDS = {
     ),
     "later_intervals": _record(Later, "column last intervals window"),
     "noise": _record(Noise, "columns lows highs weights", log_level="level"),
-    "profile": _record(Profile, "counts usual quantiles levels means clustering"),
+    "profile": _record(Profile, "counts usual quantiles levels means clustering unweighted"),
     "clustering": _record(Clustering, "correlations groups size"),
     "sampling": _record(Sampling, "weights is_tabulated has_groups time series rows"),
     "own_code": _record(Omitted, "name"),
