@@ -98,17 +98,20 @@ def test_holidays_need_a_known_region_and_a_date():
 
 @pytest.mark.parametrize("says_time", [True, False])
 def test_intervals_hold_for_the_later_rows_of_a_wandering_series(says_time):
-    X, held = pd.DataFrame({"day": DAYS[:330]}), []
+    X, found = pd.DataFrame({"day": DAYS[:330]}), []
     for seed in range(16):
         rng = np.random.default_rng(seed)
         y = 0.3 * rng.normal(size=330).cumsum() + rng.normal(size=330)
         model = mr.Regressor(regularizer=mr.L2(1e-3), encoder=mr.TableEncoder(splines="day"))
         if says_time:
-            held.append(mr.evaluate(model, X, y, time="day", holdout=30).scores["coverage"].value)
+            card = mr.evaluate(model, X, y, time="day", holdout=30)
         else:
-            lower, upper = model.fit(X[:300], y[:300]).predict_interval(X[300:329])
-            held.append(np.mean((lower <= y[300:329]) & (y[300:329] <= upper)))
-    assert 0.84 < np.mean(held) < 0.98
+            card = mr.score_model(model.fit(X[:300], y[:300]), X[300:329], y[300:329])
+        found.append(card.predictions["actual", "prediction", "lower", "upper"].to_numpy())
+    actual, prediction, lower, upper = np.vstack(found).T
+    assert np.mean((lower <= actual) & (actual <= upper)) > 0.84
+    # They are wide rather than wrong, but not without need.
+    assert np.median(upper - lower) < 1.7 * 2 * np.quantile(abs(actual - prediction), 0.9)
 
 
 @pytest.mark.parametrize("zone", [None, "America/New_York", "+09:00"])

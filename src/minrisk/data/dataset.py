@@ -11,6 +11,7 @@ import numpy as np
 from minrisk.arrays import Array
 from minrisk.data import lazy
 from minrisk.data.part import Part, group_keys, naming
+from minrisk.data.resampling import divided
 from minrisk.encoding.values import label_of
 from minrisk.partitions import LocalPartitions, Partitions
 from minrisk.partitions.base import Sums
@@ -118,8 +119,8 @@ class Dataset:
     def for_folds(self) -> Dataset:
         """With the rows in the order of any time, and any contingency table's counts divided."""
         if self.whole is None:
-            return self._mapped(lambda part, _: part.divided()) if self.has_weights else self
-        part = self.whole.divided().in_order()
+            return self._mapped(lambda part, _: divided(part)) if self.has_weights else self
+        part = divided(self.whole).in_order()
         return self if part is self.whole else replace(Dataset.in_memory(part), seed=self.seed)
 
     def by_whole_rows(self) -> Dataset:

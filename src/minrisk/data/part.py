@@ -32,12 +32,6 @@ READERS: dict[str, Callable[[Any, int], Any]] = {
     "time": columns.read_time,
 }
 BY_ROW = ("X", "y", *READERS, "rows", "keys", "pieces")
-# Counts that sum to at most this many become rows of their own.
-MOST_REPEATED = 50_000
-# Larger ones are divided into as many pieces as make up so many rows, within these limits.
-FEWEST_PIECES, MOST_PIECES = 10, 200
-# The share of all weight that a representative sample may lack.
-TRIMMED = 0.03
 
 
 @dataclass(frozen=True)
@@ -215,45 +209,6 @@ class Part:
         if self.time is None or (self.time[1:] >= self.time[:-1]).all():
             return self
         return self.take(np.argsort(self.time, kind="stable"))
-
-    def divided(self) -> Part:
-        """With the counts of a contingency table spread over rows that can be held out apart.
-
-        Whoever holds out a whole cell, or one of its classes, learns the opposite of it from the
-        rest. Each copy goes to a piece at random, so a fold of pieces is a fold of the copies.
-        """
-        is_kept_whole = self.sampling.has_groups or self.time is not None
-        if not self.sampling.is_tabulated or is_kept_whole or self.pieces is not None:
-            return self
-        counts, rng = self.weights.astype(np.int64), np.random.default_rng(self.position)
-        if counts.max() == 1:
-            return self
-        if counts.sum() <= MOST_REPEATED:
-            part = self.take(np.repeat(np.arange(self.count), counts))
-            keys = rng.random(part.count) if self.is_streamed else None
-            return replace(part, sample_weight=np.ones(part.count), keys=keys)
-        number = min(max(MOST_REPEATED // self.count // 10 * 10, FEWEST_PIECES), MOST_PIECES)
-        shares = rng.multinomial(counts, np.full(number, 1 / number))
-        rows, pieces = np.nonzero(shares)
-        part = replace(self.take(rows), sample_weight=1.0 * shares[rows, pieces], pieces=pieces)
-        return replace(part, keys=(pieces + 0.5) / number) if self.is_streamed else part
-
-    def representative(self) -> Array:
-        """The positions of rows that, without their weights, are like a draw from the population.
-
-        The copies of a contingency table's cell may come several times, and other rows only once.
-        """
-        rng, weights = np.random.default_rng(self.position), self.weights
-        if self.sampling.is_tabulated:
-            copies = rng.binomial(weights.astype(np.int64), min(MOST_REPEATED / weights.sum(), 1))
-            return np.repeat(np.arange(self.count), copies)
-        if weights.min() == weights.max():
-            return np.arange(self.count)
-        # Rejection sampling. A few huge weights are cut, since they would leave hardly any row.
-        falling = np.sort(weights)[::-1]
-        lost = np.cumsum(falling) - falling * np.arange(1, self.count + 1)
-        cap = falling[np.searchsorted(lost, TRIMMED * weights.sum(), "right") - 1]
-        return np.flatnonzero(rng.random(self.count) * cap < weights)
 
     def naming(self) -> AbstractContextManager[None]:
         return naming(self.position if self.is_streamed else None)

@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from minrisk.arrays import Array
 from minrisk.data import Part
 from minrisk.data.lazy import is_lazy
+from minrisk.data.resampling import divided
 from minrisk.estimators.base import Estimator, trains_by_descent
 from minrisk.evaluation.single_scores import gain, r2
 from minrisk.fitting.calibration import with_intervals
@@ -326,7 +327,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         model = as_model(self)
         extras = {"sample_weight": sample_weight, "exposure": exposure, "offset": offset}
         extras = model.with_remembered(X, extras | {"groups": groups})
-        part = Part.of(X, y, model.encoding.inputs.names or (), **extras).divided()
+        part = divided(Part.of(X, y, model.encoding.inputs.names or (), **extras))
         model.require(offset=part.offset)
         outputs = np.prod(part.y.shape[1:])
         if outputs != len(getattr(model.target, "centres", ())) or model.has_exposure != (

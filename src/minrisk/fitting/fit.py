@@ -8,6 +8,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.data import Dataset
+from minrisk.data.resampling import representative
 from minrisk.encoding import Table
 from minrisk.encoding.clustering import Clustering
 from minrisk.encoding.profile import Profile, some_rows
@@ -23,7 +24,7 @@ from minrisk.fitting.task import Task
 from minrisk.model import Model, Spec
 from minrisk.model.deferred import Deferred
 from minrisk.problem import Controls
-from minrisk.threads import teamwork
+from minrisk.threads import Team, teamwork
 from minrisk.warning import silenced, warn
 
 
@@ -48,21 +49,7 @@ def fit(
             task = resuming.next_task(start, spec, data, team, classes)
         else:
             task = Task.of(spec, data, team, classes)
-        setup, prepared = resuming.prepare(spec, task, team, controls, start)
-        # Only the encoding knows which columns are dates.
-        dated = data if one_epoch else with_any_series(task, setup.encoding)
-        if (
-            validates
-            and dated.whole
-            and dated.whole.sampling.time == "series"
-            and dated is not data
-        ):
-            with silenced():
-                task = task.on(dated.for_folds())
-                setup, prepared = resuming.prepare(spec, task, team, controls, start)
-        elif dated is not data:
-            setup = replace(setup, task=task.on(dated))
-        controls = prepared
+        setup, controls = _prepare(spec, task, team, controls, start, validates=validates)
         found = setup.interruptibly(lambda: fit_selected(setup, controls))
         if doubt := notices.doubt(found.solution, setup.encoding):
             from sklearn.exceptions import ConvergenceWarning  # slow to import
@@ -77,6 +64,19 @@ def fit(
             model, seen=seen or (start.seen if start and setup.encoding is start.encoding else None)
         )
         return calibrated(model, setup, found.unseen, fit if is_repeatable else None)
+
+
+def _prepare(
+    spec: Spec, task: Task, team: Team, controls: Controls, start: Model | None, *, validates: bool
+) -> tuple[Setup, Controls]:
+    """Only the encoding knows which columns are dates, so a series may need a second setup."""
+    setup, prepared = resuming.prepare(spec, task, team, controls, start)
+    if controls.one_epoch or (dated := with_any_series(task, setup.encoding)) is task.data:
+        return setup, prepared
+    if not (validates and dated.whole and dated.whole.sampling.time == "series"):
+        return replace(setup, task=task.on(dated)), prepared
+    with silenced():
+        return resuming.prepare(spec, task.on(dated.for_folds()), team, controls, start)
 
 
 @lru_cache
@@ -104,7 +104,7 @@ def _profile(model: Model, setup: Setup) -> Deferred[Profile] | None:
         return None
     part, count = setup.sample or task.part, task.survey.count
     samples = []
-    for rows in [part.representative(), np.flatnonzero(part.weights)][
+    for rows in [representative(part), np.flatnonzero(part.weights)][
         : 1 + bool(np.ptp(part.weights))
     ]:
         rows = rows[some_rows(len(rows), part.table.shape[1])]

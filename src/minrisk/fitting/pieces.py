@@ -33,8 +33,8 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
             return [GroupLasso() if spec.refit and spec.max_columns else L2()]
         # Tuning would repeat a descent many times. This is a prior of scale 1.
         return [L2(1 / task.sample_size)] if hypothesis.is_linear else []
-    choice, pieces = spec.regularizer, []
-    for piece in [] if choice is None else choice if isinstance(choice, list | tuple) else [choice]:
+    pieces = []
+    for piece in spec.regularizers:
         if not isinstance(piece, Regularizer):
             names = ", ".join(kind.__name__ for kind in REGULARIZERS.values())
             raise ValueError(
@@ -62,10 +62,8 @@ def is_regularized(spec: Spec) -> bool:
 
 def validates(spec: Spec) -> bool:
     """Whether a fit holds out rows of its own choosing: to tune, to stop or to set a threshold."""
-    choice = spec.regularizer
-    listed = choice if isinstance(choice, list | tuple) else [choice]
-    tunes = any(getattr(piece, "is_tuned", False) for piece in listed)
-    tunes |= spec.names("regularizer", "auto") and isinstance(spec.solver, str)
+    # With a stated solver, "auto" is a fixed prior.
+    tunes = spec.chooses_a_strength and (isinstance(spec.solver, str) or bool(spec.regularizers))
     stops = spec.names("hypothesis", "mlp") or getattr(spec.solver, "stop", None) is not None
     return not spec.has_own_splits and (tunes or stops or spec.threshold is not None)
 

@@ -1,7 +1,6 @@
 """A linear model's weights with their uncertainty: a table to read, and the posterior."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from numbers import Real
 from typing import Any
 
@@ -11,8 +10,6 @@ from scipy.special import stdtr, stdtrit
 
 from minrisk.arrays import Array
 from minrisk.data import Part
-from minrisk.encoding.columns import CATEGORICAL, Column
-from minrisk.errors import option
 from minrisk.inspection.covariance import (
     Covariance,
     NotApplicableError,
@@ -20,21 +17,14 @@ from minrisk.inspection.covariance import (
     significant_product,
 )
 from minrisk.inspection.fitted_problem import rows_of
-from minrisk.inspection.unpenalized import STATE_A_PRIOR, has_a_chosen_strength, unpenalized
+from minrisk.inspection.standard_errors import require_the_likelihood, standard_errors
+from minrisk.inspection.terms import Terms, cut_names
+from minrisk.inspection.unpenalized import STATE_A_PRIOR, unpenalized
 from minrisk.model import Fitted, Model, as_model
 from minrisk.threads import teamwork
 
-INTERCEPT = "(intercept)"
 # A strength that was tuned may stand for a prior if it leaves this much of every weight.
 UNSHRUNK = 0.9
-# A term has no clustered error if single groups determine more than this share of its variance.
-MOST_LOST = 0.2
-# A bias counts from this share of a term's error on, if more than this many units carry the term.
-NOTABLE_BIAS, BIASED_UNITS = 0.3, 10
-# The jackknife has grown with the bias, so only this much of it is added.
-BIAS_SHARE = 0.6
-# So many levels are tried in the place of a first one that is separated.
-MOST_TRIED = 10
 
 
 @dataclass(frozen=True)
@@ -93,20 +83,19 @@ def laplace_posterior(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Po
         found = find_covariance(model, _rows_of_the_fit(model, X, y, fit_arguments), team)
     if found.shrinkage is None or found.classical is None:
         raise ValueError("A posterior needs a prior. Fit with L2, at a strength above 0.")
-    if has_a_chosen_strength(model) and found.shrinkage < UNSHRUNK:
+    if model.spec.chooses_a_strength and found.shrinkage < UNSHRUNK:
         raise ValueError(
             f"The strength was chosen to predict well, and shrinks some weights to "
             f"{found.shrinkage:.0%}, so real effects would lie outside this posterior. "
             f"{STATE_A_PRIOR} This fit had {model.regularizers[0].describe()}."
         )
-    _require_the_likelihood(found)
-    names, contrasts = _terms(model, against_first=False)
-    outputs = found.theta.shape[1]
-    factor = _applied(contrasts, found.classical, np.eye(outputs))
+    require_the_likelihood(found)
+    terms = Terms.of(model, against_first=False)
+    names, outputs, factor = terms.names, len(terms.across), terms.factor(found.classical)
     covariance = factor @ factor.T
     if not model.loss.coupled:
         covariance *= np.kron(np.eye(outputs), np.ones((len(names),) * 2))
-    return Posterior(names * outputs, (contrasts @ found.theta).T.ravel(), covariance)
+    return Posterior(names * outputs, terms.values(found.theta), covariance)
 
 
 def coefficient_table(
@@ -170,7 +159,7 @@ def _rows_of_the_fit(model: Model, X: Any, y: Any, fit_arguments: dict[str, Any]
         "groups": had.has_groups and part.groups is None and part.time is None,
         "time": had.time == "stated" and not part.sampling.time and part.groups is None,
     }
-    for role in (role for role, is_lacking in lacks.items() if is_lacking):
+    if role := next((role for role, is_lacking in lacks.items() if is_lacking), None):
         raise NotApplicableError(
             f"the model was fitted with {role}, which they depend on. Give {role}= here too."
         )
@@ -184,103 +173,36 @@ def table_of(
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
     if robust not in (None, True, False):
         raise ValueError(f"robust must be None, True or False, not {robust!r}.")
-    if is_refitted := has_a_chosen_strength(model):
+    if is_refitted := model.spec.chooses_a_strength:
         model, part = unpenalized(model, part)
     with teamwork(model.spec.n_jobs) as team:
         table = _table(model, find_covariance(model, part, team), level, robust)
     return table.with_columns(fit=pl.lit("unpenalized")) if is_refitted else table
 
 
-def _require_the_likelihood(found: Covariance) -> None:
-    """A posterior has no robust form."""
-    if found.sandwich.is_required:
-        fault = "takes rows as independent and alike, unlike groups, series or sampling weights"
-    elif found.overdispersion:
-        fault = (
-            f"is too narrow for counts that vary {found.overdispersion:.2g} times as much as the "
-            "poisson loss assumes (overdispersion), unlike that of the negative_binomial loss"
-        )
-    else:
-        return
-    raise NotApplicableError(
-        f"the posterior {fault}. For robust errors, fit with {option('regularizer', None)}."
-    )
-
-
-def _errors(
-    found: Covariance, contrasts: Array, across: Array, robust: bool | None
-) -> tuple[Array, Array, Array]:
-    """Each term's standard error, its degrees of freedom and its method."""
-    classical, jackknifed = (_sizes(contrasts, f, across) for f in (found.classical, found.robust))
-    df, sandwich = np.full(len(classical), found.df), found.sandwich
-    if found.is_posterior:
-        if robust:
-            raise NotApplicableError(
-                "L2 biases the weights, so there are no robust errors. Fit with "
-                f"{option('regularizer', None)}."
-            )
-        if robust is None:
-            _require_the_likelihood(found)
-        return classical, df, np.full(len(df), "posterior", object)
-    if robust is False and found.classical is not None:
-        return classical, df, np.full(len(df), "classical", object)
-    own = (contrasts @ found.to_user)[:, : len(sandwich.basis)]
-    precision = sandwich.jackknife.precision(np.tile(own, (len(across), 1)))
-    is_robust = np.ones(len(df), bool)
-    if not (robust or found.classical is None or sandwich.is_required or found.overdispersion):
-        is_robust = sandwich.contradicts(np.square(jackknifed / classical), precision)
-    if found.bias is not None:
-        # With few events for each weight, the estimates lie too far from 0.
-        bias = contrasts @ found.bias
-        is_biased = (np.abs(bias) > NOTABLE_BIAS * jackknifed) & (precision.units > BIASED_UNITS)
-        is_robust, jackknifed = (
-            is_robust | is_biased,
-            np.hypot(jackknifed, BIAS_SHARE * bias * is_biased),
-        )
-    methods = np.where(is_robust, "robust", "classical").astype(object)
-    most = found.df if sandwich.groups is None else min(found.df, sandwich.units - 1)
-    # What a single row determines, such as the weight of its level, is as noisy as other rows are.
-    lost = np.nan_to_num(precision.lost * classical**2) * (found.overdispersion or 1.0)
-    jackknifed = np.sqrt(jackknifed**2 + lost)
-    if sandwich.groups is not None or found.classical is None:
-        jackknifed[precision.lost > MOST_LOST] = np.nan
-        methods[precision.lost > MOST_LOST] = "too few units"
-    freedom = np.where(precision.lost > 0.5, most, sandwich.degrees_of_freedom(precision, most))
-    return np.where(is_robust, jackknifed, classical), np.where(is_robust, freedom, df), methods
-
-
-def _sizes(contrasts: Array, factor: Array | None, across: Array) -> Array:
-    if factor is None:
-        return np.full(len(contrasts) * len(across), np.nan)
-    return np.asarray(np.linalg.norm(_applied(contrasts, factor, across), axis=1))
-
-
 @np.errstate(all="ignore")  # A term without an error has no ratios to it either.
 def _table(model: Model, found: Covariance, level: float, robust: bool | None) -> pl.DataFrame:
-    names, contrasts = _terms(model, against_first=True)
-    across = np.eye(outputs := found.theta.shape[1])
-    if model.loss.coupled:
-        across = across[1:] - across[0]
-    references = _references(model)
-    if found.recession:
-        _against_finite_levels(model, found, names, contrasts, references, across)
-    estimates = (contrasts @ found.theta @ across.T).T.ravel()
-    unknown = np.tile(significant_product(contrasts, found.null_space).any(axis=1), len(across))
-    errors, df, methods = _errors(found, contrasts, across, robust)
+    terms = Terms.of(model, against_first=True)
+    terms = (
+        terms.against_finite_levels(model.encoding, found.recession) if found.recession else terms
+    )
+    names, across, outputs = terms.names, terms.across, model.target.outputs
+    estimates = terms.values(found.theta)
+    unknown = np.tile(
+        significant_product(terms.contrasts, found.null_space).any(axis=1), len(across)
+    )
+    errors, df, methods = standard_errors(found, terms, robust)
     methods[unknown] = "not identified"
     if found.recession:
-        if (is_separated := _are_separated(found, contrasts, across)).all():
+        if (is_separated := terms.are_separated(found.recession)).all():
             raise NotApplicableError(
                 f"all weights grow without bound (separation). {STATE_A_PRIOR}"
             )
         estimates[is_separated], methods[is_separated & ~unknown] = np.nan, "separated"
         unknown |= is_separated
     errors = np.where(unknown, np.nan, errors)
-    margin, p_values = (
-        errors * stdtrit(df, (1 + level) / 2),
-        2 * stdtr(df, -abs(estimates / errors)),
-    )
-    plain = _sizes(contrasts, found.plain, across)
+    margin = errors * stdtrit(df, (1 + level) / 2)
+    p_values, plain = 2 * stdtr(df, -abs(estimates / errors)), terms.errors(found.plain)
     columns = {
         "term": names * len(across),
         "estimate": estimates,
@@ -291,14 +213,14 @@ def _table(model: Model, found: Covariance, level: float, robust: bool | None) -
         "p_value": p_values * np.nan if found.is_posterior else p_values,
         "method": methods.tolist(),
     }
-    columns["against"] = [references.get(name) for name in names] * len(across)
+    columns["against"] = [terms.references.get(name) for name in names] * len(across)
     kind, labels = model.target.output_labels()
     if outputs == 1 and model.target.has_labels and not model.loss.is_ordinal:
         columns[kind] = labels * len(names)
     elif outputs > 1:
         columns = {kind: [label for label in labels[-len(across) :] for _ in names]} | columns
     if model.loss.link_name != "identity" or model.loss.gives_probabilities:
-        is_cut = np.tile(np.isin(names, _cut_names(model)), len(across))
+        is_cut = np.tile(np.isin(names, cut_names(model)), len(across))
         for name, end in (
             ("ratio", "estimate"),
             ("ratio_lower", "lower"),
@@ -310,98 +232,3 @@ def _table(model: Model, found: Covariance, level: float, robust: bool | None) -
     if "robust" in methods:
         columns["df"] = np.where(np.isnan(errors), np.nan, df)
     return pl.DataFrame(columns, nan_to_null=True, strict=False).cast({"against": pl.String})
-
-
-def _are_separated(found: Covariance, contrasts: Array, across: Array) -> Array:
-    assert found.recession is not None
-    along, whole = (_sizes(contrasts, factor, across) for factor in found.recession)
-    return np.asarray(along > 1e-4 * whole)
-
-
-def _against_finite_levels(
-    model: Model,
-    found: Covariance,
-    names: list[str],
-    contrasts: Array,
-    references: dict[str, str],
-    across: Array,
-) -> None:
-    """If a first level is separated, every comparison with it is. Another then takes its place."""
-    encoding = model.encoding
-    interacting = {j for pair in encoding.interactions for j in pair}
-    for j in set(encoding.of_kinds("nominal")) - interacting if INTERCEPT in names else ():
-        column = encoding.column(j)
-        levels = {f"{column.name}={level}": level for level in column.levels}
-        own = [k for k, name in enumerate(names) if name in column.outputs]
-        separated = _are_separated(found, contrasts[own], across) if own else np.zeros(1)
-        if not separated.reshape(len(across), -1).any(axis=0).all():
-            continue
-        counts = {
-            k: _are_separated(found, contrasts[own] - contrasts[k], across).sum()
-            for k in [k for k in own if names[k] in levels][:MOST_TRIED]
-        }
-        if not counts or counts[
-            best := min(counts, key=counts.__getitem__)
-        ] >= separated.sum() - len(across):
-            continue
-        shift, level = contrasts[best].copy(), levels[names[best]]
-        contrasts[own] -= shift
-        contrasts[best], names[best] = -shift, next(iter(levels))
-        contrasts[names.index(INTERCEPT)] += shift
-        references |= {names[k]: level for k in own}
-
-
-def _references(model: Model) -> dict[str, str]:
-    """For each indicator of a nominal column, the level that it is compared with."""
-    columns = model.encoding.described if model.hypothesis.intercept else []
-    parts = (part for column in columns for part in (column, *column.calendar))
-    nominal = (part for part in parts if part.kind == "nominal" and part.levels)
-    return {name: part.levels[0] for part in nominal for name in part.outputs}
-
-
-def _applied(contrasts: Array, factor: Array, across: Array) -> Array:
-    """The factor of the `contrasts` of theta's rows, for each sum `across` its outputs."""
-    terms, width = contrasts.shape
-    by_term = (contrasts @ factor.reshape(width, -1)).reshape(terms, across.shape[1], -1)
-    return np.asarray(across @ by_term).transpose(1, 0, 2).reshape(len(across) * terms, -1)
-
-
-def _terms(model: Model, *, against_first: bool) -> tuple[list[str], Array]:
-    """Their names, and a row for each that makes it from the rows of theta."""
-    names = [*model.encoding.feature_names, INTERCEPT]
-    contrasts, kept = np.eye(len(names)), list(range(len(names) - 1))
-    if not model.hypothesis.intercept:
-        return names[:-1], contrasts[:-1]
-    start = 0
-    for column in model.encoding.described if against_first else ():
-        for first, others in _indicator_sets(column, start):
-            contrasts[others, first] -= 1
-            contrasts[-1, first] += 1
-            kept.remove(first)
-        start += len(column.outputs)
-    if not (cuts := _cut_names(model)):
-        return [names[j] for j in [-1, *kept]], contrasts[[-1, *kept]]
-    of_cuts = np.hstack([-contrasts[[-1] * len(cuts)], np.tri(len(cuts), len(cuts) - 1, -1)])
-    of_columns = np.pad(contrasts[kept], ((0, 0), (0, len(cuts) - 1)))
-    return [*(names[j] for j in kept), *cuts], np.vstack([of_columns, of_cuts])
-
-
-def _cut_names(model: Model) -> list[str]:
-    if not (model.loss.is_ordinal and model.estimates_its_loss):
-        return []
-    return [f"{low}|{high}" for low, high in pairwise(model.target.classes.tolist())]
-
-
-def _indicator_sets(column: Column, start: int) -> list[tuple[int, list[int]]]:
-    """Each first level that is encoded, with the indicators that sum with it to 1 in every row."""
-    stop = start + len(column.outputs)
-    if column.kind in CATEGORICAL and column.levels and not column.reference:
-        first_other = start + (1 if column.kind == "nominal" else len(column.levels))
-        return [(start, list(range(first_other, stop)))]
-    sets = []
-    for part in reversed(column.calendar):
-        first = stop - len(part.outputs)
-        if not part.reference:
-            sets.append((first, [*range(first + 1, stop), *[start + 1] * column.has_missing]))
-        stop = first
-    return sets

@@ -1,7 +1,6 @@
 """How uncertain a linear model's weights are, from the curvature of its objective."""
 
 from dataclasses import dataclass
-from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from minrisk.fitting.setup import Setup
 from minrisk.inspection.fitted_problem import restate
 from minrisk.inspection.likelihood import Likelihood
 from minrisk.inspection.sandwich import FLAT, Sandwich
+from minrisk.inspection.separation import towards_the_limit
 from minrisk.losses.shifted import unshifted
 from minrisk.model import Model
 from minrisk.regularizers import Box, ConvexPenalty, Norm, Penalty
@@ -27,8 +27,6 @@ from minrisk.threads import Team
 
 # The weights count as the optimum if they are within this many standard errors of it.
 NEAR = 0.2
-# Under separation, at most so many steps of Newton's method bring the other weights to their limit.
-MOST_STEPS, LONG_STEP = 30, 8
 ONLY_L2 = "they take no regularizer, or one L2 whose strength is known."
 
 
@@ -127,7 +125,7 @@ def _covariance_at(model: Model, setup: Setup, theta: Array) -> Covariance:
     basis = find_basis(rows, ridge, active).vectors
     prior = np.kron(basis.T @ (ridge[:, None] * basis), np.eye(outputs))
     if is_separated := model.result.status == "no_minimizer":
-        theta = _towards_the_limit(model, setup, theta, basis, ridge, center)
+        theta = towards_the_limit(model, setup, theta, basis, ridge, center)
 
     def sums(chunk: Chunk) -> tuple[Any, ...]:
         y, scores = unshifted(chunk.y, chunk.times(theta))
@@ -255,46 +253,6 @@ def _covariance_at(model: Model, setup: Setup, theta: Array) -> Covariance:
         excess,
         statistics,
     )
-
-
-def _towards_the_limit(
-    model: Model, setup: Setup, theta: Array, basis: Array, ridge: Array, center: Array
-) -> Array:
-    """Each of Newton's steps divides the curvature of the separated rows by about e."""
-    rows, outputs = setup.problem.rows, theta.shape[1]
-    prior = np.kron(basis.T @ (ridge[:, None] * basis), np.eye(outputs))
-
-    def value_at(at: Array) -> float:
-        values = model.loss.values(*unshifted(rows.y, rows.times(at)))
-        return float(
-            np.sum(rows.normalised_weights @ values)
-            + ridge @ np.square(at - center).sum(axis=1) / 2
-        )
-
-    def expansion(at: Array) -> tuple[Array, Array]:
-        def sums(chunk: Chunk) -> tuple[Any, ...]:
-            _, slopes, curvature = model.loss.expand(*unshifted(chunk.y, chunk.times(at)))
-            return chunk.gather(slopes), hessian(chunk, curvature, basis)
-
-        gradient, curvature = rows.reduce(sums)
-        return gradient + ridge[:, None] * (at - center), curvature + prior
-
-    value, (gradient, curvature) = value_at(theta), expansion(theta)
-    # Long steps hasten the separated weights, and a plain one between them settles the others.
-    for length in islice(cycle([1, LONG_STEP]), MOST_STEPS):
-        values, axes = np.linalg.eigh(curvature)
-        live = values > FLAT * max(values[-1], 0.01) / 100
-        step = axes[:, live] @ ((basis.T @ gradient).ravel() @ axes[:, live] / values[live])
-        if np.linalg.norm(step) < 1e-6:
-            break
-        for shorter in length * 0.5 ** np.arange(10):
-            trial = theta - shorter * basis @ step.reshape(-1, outputs)
-            if value_at(trial) <= value + 1e-14 * abs(value):
-                break
-        else:
-            break
-        theta, value, (gradient, curvature) = trial, value_at(trial), expansion(trial)
-    return theta
 
 
 def _statistics(model: Model, likelihood: Likelihood) -> dict[str, Array | float]:

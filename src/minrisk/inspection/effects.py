@@ -7,6 +7,7 @@ import numpy as np
 
 from minrisk.arrays import Array
 from minrisk.data import Part
+from minrisk.data.resampling import divided
 from minrisk.encoding import Table, as_table
 from minrisk.encoding.categorical import MISSING, match
 from minrisk.encoding.columns import CATEGORICAL, NUMERIC, Column
@@ -107,7 +108,7 @@ def column_importance(
 
 
 def importances(model: Scored, whole: Part) -> Importances:
-    rng, whole = np.random.default_rng(0), whole.divided()
+    rng, whole = np.random.default_rng(0), divided(whole)
     affordable = _affordable_rows(model, min(model.encoding.inputs.count, MOST_COLUMNS))
     sample = whole.take(np.sort(rng.permutation(np.flatnonzero(whole.weights))[:affordable]))
     rows, truth = rows_for(model, sample.X), model.target.truth(sample)

@@ -20,13 +20,6 @@ from minrisk.warning import silenced
 STATE_A_PRIOR = "State a prior, as in L2(0.01), for its posterior."
 
 
-def has_a_chosen_strength(model: Model) -> bool:
-    stated = model.spec.regularizer
-    listed = stated if isinstance(stated, list | tuple) else [stated]
-    is_tuned = any(getattr(piece, "is_tuned", False) for piece in listed)
-    return is_tuned or model.spec.names("regularizer", "auto")
-
-
 def unpenalized(model: Model, part: Part) -> tuple[Model, Part]:
     """The same terms and constraints without the tuned norm, and the rows as that fit has them."""
     require_a_plain_fit(model)
@@ -35,9 +28,8 @@ def unpenalized(model: Model, part: Part) -> tuple[Model, Part]:
             f"the model had {model.sampling.rows:,} rows, and these are {rows:,}. Give the rows "
             "and weights of the fit."
         )
-    stated, options = model.spec.regularizer, model.encoding.options
-    listed = stated if isinstance(stated, list | tuple) else []
-    kept = [piece for piece in listed if not getattr(piece, "is_tuned", False)]
+    options = model.encoding.options
+    kept = [piece for piece in model.spec.regularizers if not getattr(piece, "is_tuned", False)]
     part = part.with_columns(model.encoding.locate(part.table))
     with silenced():
         width = part.table.shape[1]

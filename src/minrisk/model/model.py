@@ -18,6 +18,7 @@ from minrisk.data.dates import dates_of, with_time
 from minrisk.data.lazy import is_lazy
 from minrisk.data.pairing import check_indexes
 from minrisk.data.part import READERS
+from minrisk.data.resampling import representative
 from minrisk.data.sampling import Sampling
 from minrisk.encoding import Encoding, Table, as_table
 from minrisk.encoding.clustering import pairs_within
@@ -229,7 +230,7 @@ class Model:
             # Without the targets, only training can tell a contingency table.
             is_tabulated = self.sampling.is_tabulated and not (part.weights % 1).any()
             part = replace(part, sampling=replace(part.sampling, is_tabulated=is_tabulated))
-            table = table.take(rows := part.representative())
+            table = table.take(rows := representative(part))
             pairs = None if part.groups is None else factor**2 * pairs_within(part.groups[rows])
         count = round(factor * table.shape[0])
 
@@ -356,7 +357,7 @@ class Model:
     def require(self, **extras: Any) -> None:
         """Refuse an exposure or offset of None, if the fit had one."""
         had = {"exposure": self.has_exposure, "offset": self.target.has_offset}
-        for role in (role for role, given in extras.items() if had[role] and given is None):
+        if role := next((k for k, given in extras.items() if had[k] and given is None), None):
             lacking = f" There is no column {self.roles[role]!r}." if role in self.roles else ""
             value, meaning = NEUTRAL[role]
             routing = "" if ON_COMMAND_LINE.get() else " " + ROUTING.replace("exposure", role)

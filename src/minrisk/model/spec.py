@@ -84,6 +84,20 @@ class Spec:
         return isinstance(choice := getattr(self, argument), str) and choice == name
 
     @property
+    def regularizers(self) -> list[Any]:
+        """Those that were stated, as a list."""
+        if self.regularizer is None or self.names("regularizer", "auto"):
+            return []
+        is_list = isinstance(self.regularizer, list | tuple)
+        return list(self.regularizer) if is_list else [self.regularizer]  # type: ignore[arg-type]
+
+    @property
+    def chooses_a_strength(self) -> bool:
+        """Whether the strength of any regularizer is left to the fit."""
+        is_tuned = any(getattr(piece, "is_tuned", False) for piece in self.regularizers)
+        return is_tuned or self.names("regularizer", "auto")
+
+    @property
     def has_own_splits(self) -> bool:
         """Whether `cv` says which rows are held out, and not just how many."""
         return not (self.cv is None or isinstance(self.cv, Integral))

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from minrisk.errors import counted
-from minrisk.inspection.coefficients import INTERCEPT
 from minrisk.inspection.effects import Effect
+from minrisk.inspection.terms import INTERCEPT
 from minrisk.plots.canvas import (
     BLUE,
     GREY,

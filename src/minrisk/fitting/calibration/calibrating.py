@@ -60,7 +60,6 @@ def with_intervals(model: Model, unseen: Unseen) -> Model:
 
 def with_intervals_from_folds(model: Model, unseen: Unseen, task: Task, fit: Fitter) -> Model:
     """For errors that the model's own validation on the task has already given."""
-
     work = _work(model, task, fit, _sampled(unseen.part, unseen.scores))
     return replace(model, calibration=Deferred(work, "intervals"))
 

@@ -18,7 +18,7 @@ LEVELS = expit(np.linspace(-10, 10, 201))
 MOST_ROWS = 20_000
 # In a series, what made errors large in a few past windows seldom does so in the next.
 FEWEST_FOR_NOISE = 500
-# A few windows often miss how far a series can wander. This share of their growth is added for that.
+# A few windows often miss how far a series can wander, so this share of their growth is added.
 MARGIN = 0.1
 # Errors grow steadily if their logarithm has this correlation with the time.
 STEADY = 0.8
