@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import signal
+from sklearn.model_selection import TimeSeriesSplit
 
 import minrisk as mr
 
@@ -158,6 +159,29 @@ def test_a_series_is_tuned_forward_in_any_order_of_rows(rng):
     at_random = mr.Regressor().fit(rows, "y", time=False)
     assert at_random.validation_.losses.min() < 0.9 * expected.min()
     assert mr.Regressor().fit(rows.set_index("day"), "y").model_.sampling.time == "series"
+
+
+def test_a_splitter_finds_the_rows_in_the_order_of_their_time(rng):
+    rows, model = series(rng), mr.Regressor(cv=TimeSeriesSplit())
+    expected = model.fit(rows, "y").validation_.losses
+    found = model.fit(rows.sample(frac=1, random_state=0), "y", time="day").validation_.losses
+    assert_allclose(found, expected)
+
+
+def test_a_split_by_time_that_nobody_asked_for_is_named(rng):
+    rows = series(rng)
+    assert "give time=False" in repr(mr.evaluate(mr.Regressor(), rows, "y"))
+    with pytest.raises(ValueError, match=r"only one class.*give time=False"):
+        mr.evaluate(mr.Classifier(), rows[["day", "x"]], rows.index > 350)
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%Y%j"])
+def test_a_file_is_scored_by_a_remembered_time_that_is_no_input(spelling, rng, tmp_path):
+    rows, path = series(rng), tmp_path / "days.csv"
+    rows.assign(day=rows.day.dt.strftime(spelling)).to_csv(path, index=False)
+    model = mr.fit_file(path, "y", time="day", drop="day", hypothesis="linear").model
+    found, expected = mr.evaluate_file(model, path), mr.score_model(model, rows, "y", time="day")
+    assert vars(found.scores["mae"]) == pytest.approx(vars(expected.scores["mae"]))
 
 
 def test_each_shop_may_have_a_series_of_its_own(rng):

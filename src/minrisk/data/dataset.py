@@ -123,6 +123,12 @@ class Dataset:
         part = divided(self.whole).in_order()
         return self if part is self.whole else replace(Dataset.in_memory(part), seed=self.seed)
 
+    def for_splitter(self, cv: object) -> Dataset:
+        """A user's splitter must find the rows in the order of any time. A list has its own."""
+        if self.whole is None or self.whole.time is None or not hasattr(cv, "split"):
+            return self
+        return Dataset.in_memory(self.whole.in_order())
+
     def by_whole_rows(self) -> Dataset:
         """For scoring a split that kept each row's copies together, so that they are one case."""
         if (

@@ -57,7 +57,7 @@ class Sampling:
 
     @classmethod
     def of_weights(cls, weights: Array | None, table: Table, y: Any) -> Sampling:
-        if weights is None:
+        if weights is None or (weights == 1).all():
             return cls()
         if (weights % 1).any():
             return cls("sampling")
@@ -72,7 +72,7 @@ class Sampling:
 
     def __add__(self, other: Sampling) -> Sampling:
         """That of two partitions together."""
-        weights = "sampling" if other.weights == "sampling" else self.weights
+        weights = "sampling" if other.weights == "sampling" else self.weights or other.weights
         return replace(self, weights=weights, is_tabulated=self.is_tabulated and other.is_tabulated)
 
 

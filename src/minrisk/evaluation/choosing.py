@@ -163,11 +163,8 @@ def _out_of_fold(peer: Peer, data: Dataset) -> tuple[Outcomes, Part]:
 
 
 def _in_order(data: Dataset, candidate: Spec | Entrant) -> Dataset:
-    """A user's splitter too must find the rows in the order of any time."""
     spec = candidate if isinstance(candidate, Spec) else candidate.spec
-    if data.whole and spec.has_own_splits:
-        return Dataset.in_memory(data.whole.in_order())
-    return data.for_folds()
+    return data.for_splitter(spec.cv) if spec.has_own_splits else data.for_folds()
 
 
 def _fit(spec: Spec, data: Dataset) -> Model:

@@ -12,12 +12,19 @@ import polars as pl
 from minrisk.arrays import Array
 from minrisk.data import Dataset, Part
 from minrisk.data.splits import Parted
-from minrisk.errors import counted
+from minrisk.errors import counted, option
 from minrisk.evaluation.checks import Check, check_rows, check_scores
 from minrisk.evaluation.choosing import Choice
 from minrisk.evaluation.peers import Estimator, Peer, Scored
 from minrisk.evaluation.scorecard import Scorecard
 from minrisk.model import Learner, as_model
+
+
+def series_notice() -> str:
+    return (
+        "The errors persist in time, so the rows are taken for a series, and the latest are held "
+        f"out. For a random split, give {option('time', False)}."
+    )
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,10 @@ class Evaluation(Scorecard):
         """As a scorecard's, after each `row`'s position in X, if the rows are in memory."""
         frame = super().predictions
         return frame.insert_column(0, pl.Series("row", self.rows)) if self.trial else frame
+
+    def remarks(self) -> list[str]:
+        is_found = self.split == "time" and self.sample.sampling.time == "series"
+        return [series_notice()] * is_found + super().remarks()
 
     def describe_rows(self) -> str:
         count, groups = int(self.sample.copies.sum()), self.sample.groups

@@ -1,6 +1,7 @@
 """`evaluate` and `score_model`: from their arguments to the rows and models to score."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from minrisk.data.part import is_name, with_columns_taken
 from minrisk.data.splits import hold_out, in_folds, in_windows
 from minrisk.errors import counted
 from minrisk.evaluation.choosing import Announcer, Candidates, announcer, described
-from minrisk.evaluation.evaluation import Evaluation
+from minrisk.evaluation.evaluation import Evaluation, series_notice
 from minrisk.evaluation.peers import (
     Entrant,
     Estimator,
@@ -124,8 +125,7 @@ def evaluate(
     def strata(part: Part) -> Any:
         return next(kind for kind in KINDS[first.task] if kind.takes(part.y)).strata(part)
 
-    with teamwork(first.n_jobs) as team:
-        whole = described(specs, whole)
+    with teamwork(first.n_jobs) as team, _naming_a_series(whole := described(specs, whole)):
         data = whole.in_fixed_order(team)
         in_time = bool(data.whole and data.whole.time is not None)
         data = (data if in_time else data.for_folds()).counted()
@@ -208,6 +208,17 @@ def score_model(
     models = judged_alike({name: with_positive(one, positive) for name, (one, _) in found.items()})
     card = card_of({name: (one, found[name][1]) for name, one in models.items()}, None, coverage)
     return replace(card, model=next(iter(given.values())))
+
+
+@contextmanager
+def _naming_a_series(data: Dataset) -> Iterator[None]:
+    """Nobody asked for a split by time, so an error that it may have caused says how to undo it."""
+    try:
+        yield
+    except ValueError as error:
+        if data.whole and data.whole.sampling.time == "series":
+            raise ValueError(f"{error} {series_notice()}") from error
+        raise
 
 
 def _check_names(models: Mapping[str, object]) -> None:

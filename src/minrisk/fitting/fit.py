@@ -44,7 +44,7 @@ def fit(
     controls = replace(controls_of(spec), one_epoch=one_epoch)
     with teamwork(spec.n_jobs) as team:
         data, validates = data.in_fixed_order(team), pieces.validates(spec) and not one_epoch
-        data = (data.for_folds() if validates else data).held()
+        data = (data.for_folds() if validates else data.for_splitter(spec.cv)).held()
         if start and one_epoch:
             task = resuming.next_task(start, spec, data, team, classes)
         else:

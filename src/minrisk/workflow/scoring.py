@@ -45,6 +45,7 @@ def evaluate_file(
         The columns of true values, if they are not named as in training.
     group : str, optional
         A column that marks rows that are not independent, which widens the confidence intervals.
+        By default they go by any groups or time that the model remembers.
     weight, exposure, offset : str, optional
         The columns that hold these, by default those that the model remembers.
     interval : float or None, default=0.9
@@ -75,9 +76,8 @@ def evaluate_file(
     fitted = replace(fitted, target=replace(fitted.target, names=names))
     given = {"sample_weight": weight, "exposure": exposure, "offset": offset}
     numbers = {role: name or fitted.roles.get(role) for role, name in given.items()}
-    reader = TableReader(
-        file, Options(**reading), Trained.of(fitted, filter(None, numbers.values()))
-    )
+    trained = Trained.of(fitted, filter(None, numbers.values()))
+    reader = TableReader(file, Options(**reading), replace(trained, time=fitted.roles.get("time")))
     with Streamer(memory, scheduler) as streamer, about(file):
         rows = Labelled.of_file(streamer.table(file, reader), names)
         if fitted.spec.task == "regression":

@@ -33,6 +33,8 @@ class Trained:
     conventions: Mapping[str, Any]
     # Further columns that hold numbers, such as an exposure.
     numbers: tuple[str, ...] = ()
+    # A column that is to be read as numbers or dates, even if it is no input.
+    time: str | None = None
 
     @classmethod
     def of(cls, model: Model, numbers: Iterable[str] = ()) -> "Trained":
@@ -61,6 +63,8 @@ def roles_of(
         for name in model.numbers:
             if (j := position_of(name)) >= 0:
                 roles[j] = Role("real", name)
+        if model.time and (j := position_of(model.time)) >= 0 and roles[j].want == "unused":
+            roles[j] = Role("guess", model.time)
     wants: tuple[Want, ...] = ("text", "nominal", "date", "real")
     for want in wants:
         for j in find_columns(getattr(options, want), names):
