@@ -1,25 +1,24 @@
 """Measures each rate that minrisk states, on tables that are drawn from a seed.
 
-    python benchmarks/stated_rates.py --seed 1 --settings 200 --repeats 12
+    python benchmarks/stated_rates.py --seed 2 --settings 240 --repeats 10
 
 A coverage may be 3 points below what it states, and for later rows 10. False alarms may be half as
-many again. A cell is the mean over the settings of one design. "Worst" is over the values of each
-other choice, such as 40 rows or skewed noise, within each design but the series.
+many again. A cell is the mean over the settings of one design. One setting's few tables are mostly
+chance, so each rate's worst settings, but for series, are measured again on many new ones.
 """
 
 import argparse
 import warnings
 from collections import defaultdict
-from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
 import minrisk as mr
-from simulated_tables import CHOICES, Setting
+from simulated_tables import Setting
 
-FRESH_ROWS = 20_000
+FRESH_ROWS, FRESH_PER_ROW, WORST_SETTINGS = 20_000, 25, 3
 COVERAGES = {
     "prediction intervals": 0.9,
     "coefficient intervals": 0.95,
@@ -115,35 +114,46 @@ def cautions(setting, table):
         yield "gain without a signal", result.gain.low > 0
 
 
-def one_table(setting, rng):
-    """Each rate's name, with an outcome."""
+def one_table(setting, rng, only=""):
+    """Each rate's name, with an outcome. Work that does not give the rate `only` may be skipped."""
     if setting.design == "time":
         table = setting.table(rng, setting.rows * 6 // 5)
         is_past = table.day < table.day.quantile(5 / 6)
         table, fresh = table[is_past], table[~is_past]
     else:
-        table, fresh = setting.table(rng), setting.table(rng, FRESH_ROWS)
+        table, fresh = setting.table(rng), None
+    if only in "cautions on sound data, gain without a signal":
+        yield from cautions(setting, table)
+        if only:
+            return
     model = setting.model().fit(table, "y", **setting.roles)
-    if setting.loss == "logistic":
+    has_table = setting.hypothesis == "linear" and setting.loss != "absolute"
+    if has_table and only in "coefficient intervals, p-values of absent effects":
+        yield from coefficients(setting, model, table)
+    if setting.design != "time" and only in "drift alarms":
+        yield "drift alarms", mr.drift(model, setting.table(rng))["drifted"].any()
+    if only.startswith(("coefficient", "p-values", "drift")):
+        return
+    if fresh is None:
+        fresh = setting.table(rng, max(FRESH_ROWS, FRESH_PER_ROW * setting.rows))
+    if setting.loss != "logistic" and only in "prediction intervals":
+        yield from prediction_intervals(setting, model, fresh)
+    if setting.loss == "logistic" and only in "false positives" and not fresh.y.all():
         yield from probabilities(setting, model, fresh)
         yield from false_positives(setting, table, fresh)
-    else:
-        yield from prediction_intervals(setting, model, fresh)
-    if setting.hypothesis == "linear" and setting.loss != "absolute":
-        yield from coefficients(setting, model, table)
-    if setting.design != "time":
+    if setting.design != "time" and (not only or only.startswith("intervals of")):
         yield from scores(setting, model, table, fresh, rng)
-        yield "drift alarms", mr.drift(model, setting.table(rng))["drifted"].any()
-    yield from cautions(setting, table)
 
 
-def measure(setting, seed, repeats):
+def measure(setting, seed, repeats, only=""):
     """For each rate, its mean over so many tables."""
     outcomes = defaultdict(list)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         for repeat in range(repeats):
             try:
-                for rate, outcome in one_table(setting, np.random.default_rng([*seed, repeat])):
+                for rate, outcome in one_table(
+                    setting, np.random.default_rng([*seed, repeat]), only
+                ):
                     outcomes[rate].append(outcome)
             except ValueError as error:  # A small table may have too few rows of a class.
                 print(f"Refused in {setting}: {error}", flush=True)
@@ -153,44 +163,45 @@ def measure(setting, seed, repeats):
 def run(seed, settings, repeats, jobs):
     drawn = [Setting.drawn(np.random.default_rng([seed, k])) for k in range(settings)]
     work = (delayed(measure)(one, [seed, k], repeats) for k, one in enumerate(drawn))
-    found = zip(drawn, Parallel(jobs)(work), strict=True)
     return pd.DataFrame(
-        asdict(one)
-        | {"rate": name.partition(":")[0], "score": name.partition(":")[2], "value": value}
-        for one, rates in found
+        {"setting": one, "design": one.design, "rate": name.partition(":")[0], "value": value}
+        for one, rates in zip(drawn, Parallel(jobs)(work), strict=True)
         for name, value in rates.items()
     )
 
 
-def summary(found):
-    table = found.pivot_table("value", "rate", "design")[CHOICES["design"]]
-    stated, exchangeable = COVERAGES | ALARMS, found[found.design != "time"]
-    table.insert(0, "stated", pd.Series(stated))
-    for rate in stated:
-        own = exchangeable[exchangeable.rate == rate]
-        choices = "rows", "columns", "signal", "related", "noise", "loss", "hypothesis"
-        means = {
-            name: own.groupby(["design", name]).value.agg(["mean", "size"]) for name in choices
-        }
-        # A mean of very few settings is mostly chance.
-        means = pd.concat(means).query("size >= 8")["mean"]
-        if len(means):
-            name, design, value = worst = means.idxmin() if rate in COVERAGES else means.idxmax()
-            table.loc[rate, "worst"] = f"{means[worst]:.3f} ({design}, {name} {value})"
-    return table.loc[
-        [*filter(table.index.__contains__, stated), *table.index.difference(list(stated))]
-    ]
+def worst_again(found, seed, repeats, jobs):
+    """For each rate, the worst result among its worst settings, and that setting."""
+    cases = []
+    for rate in COVERAGES | ALARMS:
+        own = found[(found.rate == rate) & (found.design != "time")]
+        means = own.groupby("setting", sort=False).value.mean()
+        worst = (means.nsmallest if rate in COVERAGES else means.nlargest)(WORST_SETTINGS)
+        cases += [(rate, one) for one in worst.index]
+    work = (
+        delayed(measure)(
+            one, [seed, 0, 1], repeats // (1 if one.hypothesis == "linear" else 4), rate
+        )
+        for rate, one in cases
+    )
+    results = defaultdict(list)
+    for (rate, one), rates in zip(cases, Parallel(jobs)(work), strict=True):
+        value = np.mean([at for name, at in rates.items() if name.startswith(rate)])
+        results[rate].append((value, str(one)))
+    return {rate: (min if rate in COVERAGES else max)(own) for rate, own in results.items()}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--settings", type=int, default=200)
-    parser.add_argument("--repeats", type=int, default=12)
+    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--settings", type=int, default=240)
+    parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--again", type=int, default=120, help="tables for each worst setting")
     parser.add_argument("--jobs", type=int, default=-1)
-    parser.add_argument("--output", help="a CSV file for each setting's rates")
     given = parser.parse_args()
     results = run(given.seed, given.settings, given.repeats, given.jobs)
-    if given.output:
-        results.to_csv(given.output, index=False)
-    print(summary(results).round(3).to_string(na_rep=""))
+    table = results.pivot_table("value", "rate", "design", sort=False)
+    table.insert(0, "stated", pd.Series(COVERAGES | ALARMS))
+    print(table.round(3).to_string(na_rep=""), flush=True)
+    for rate, (value, setting) in worst_again(results, given.seed, given.again, given.jobs).items():
+        print(f"{rate}: at worst {value:.3f}, in {setting}")

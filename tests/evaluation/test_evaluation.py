@@ -157,6 +157,13 @@ def test_validation_within_the_fit_keeps_moments_whole_too(rng):
     assert result.gain.low is not None
 
 
+def test_one_large_group_is_not_held_out_alone(rng):
+    groups = np.repeat(np.arange(6), [50, 50, 50, 50, 5, 5])
+    for seed in range(8):
+        result = mr.evaluate(LINE, *line(rng, 210), groups=groups, random_state=seed)
+        assert len(set(groups[result.rows])) > 1
+
+
 def test_rows_and_targets_that_may_be_mismatched(rng):
     X, y = line(rng, 100)
     frame, Y = pd.DataFrame({"x": X[:, 0], "g": range(100)}), pd.DataFrame({"u": y, "v": 50 * y})

@@ -128,7 +128,8 @@ def _whole_groups(groups: Array, wanted: int, rng: np.random.Generator) -> Array
     order = rng.permutation(len(sizes))
     # Two are left, so that the fit can validate on one of them.
     taken = 1 + np.abs(np.cumsum(sizes[order][:-2]) - wanted).argmin()
-    return np.isin(groups, order[:taken])
+    # The scores of a single group have no interval.
+    return np.isin(groups, order[: max(taken, min(2, len(sizes) // 3))])
 
 
 def _from_each_stratum(strata: Array, wanted: int, rng: np.random.Generator) -> Array:

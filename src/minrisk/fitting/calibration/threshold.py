@@ -73,13 +73,13 @@ def find_cutoff(model: Model, target: Classes, task: Task, folds: CrossValidatio
 
 def _exceeded_by(rate: float, scores: Array, weights: Array) -> float:
     """The least of the scores that a new row exceeds with a chance of `rate` at most."""
-    order = np.argsort(-scores)
-    chances = np.cumsum(weights[order]) / (weights.sum() + weights.mean())
     if (len(scores) + 1) * rate < 1 - 1e-9:
         raise ValueError(
             f"A false-positive rate of {rate:g} needs {math.ceil(1 / rate - 1):,} rows of the "
             f"negative class or more to validate on, and there are {len(scores):,}."
         )
+    order = np.argsort(-scores)
+    chances = np.cumsum(weights[order]) / (weights.sum() + weights.mean())
     score = float(scores[order][max(int(np.sum(chances <= rate + 1e-12)) - 1, 0)])
     # Rounding differs from one batch to the next, and must not decide a tie.
     return score + 1e-9 * (1 + abs(score))
