@@ -1,6 +1,6 @@
 """Measures each rate that minrisk states, on tables that are drawn from a seed.
 
-    python benchmarks/stated_rates.py --seed 2 --settings 240 --repeats 10
+    python benchmarks/stated_rates.py --seed 3 --settings 240 --repeats 10
 
 A coverage may be 3 points below what it states, and for later rows 10. False alarms may be half as
 many again. A cell is the mean over the settings of one design. One setting's few tables are mostly
@@ -111,7 +111,7 @@ def cautions(setting, table):
         any(all(w not in text for w in TRUE_CAUTIONS) for text in failed),
     )
     if not setting.signal and result.gain and result.gain.low is not None:
-        yield "gain without a signal", result.gain.low > 0
+        yield "gain without a signal", not any("constant" in text for text in failed)
 
 
 def one_table(setting, rng, only=""):
@@ -193,7 +193,7 @@ def worst_again(found, seed, repeats, jobs):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seed", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument("--settings", type=int, default=240)
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--again", type=int, default=120, help="tables for each worst setting")

@@ -157,6 +157,11 @@ def test_validation_within_the_fit_keeps_moments_whole_too(rng):
     assert result.gain.low is not None
 
 
+def test_a_gain_that_is_sure_but_slight_is_no_success(rng):
+    X = rng.normal(size=(100_000, 1))
+    assert "hardly beats" in doubts(LINE, X, 0.04 * X[:, 0] + rng.normal(size=100_000))
+
+
 def test_one_large_group_is_not_held_out_alone(rng):
     groups = np.repeat(np.arange(6), [50, 50, 50, 50, 5, 5])
     for seed in range(8):

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from minrisk.evaluation.evaluation import Evaluation, Trial
 
 FEWEST_ROWS, FEWEST_GROUPS, FEWEST_OF_A_CLASS = 30, 5, 5
+# A model that tuning has shrunk to nearly a constant can gain this little by luck alone.
+SLIGHT_GAIN = 0.003
 # Probabilities are doubted if they are off by this much on average, and that is this unlikely.
 MISCALIBRATED, UNLIKELY = 0.02, 0.01
 # A rate is doubted if it misses its target by this many standard errors, and by this much.
@@ -67,6 +69,8 @@ def _gain(result: Evaluation) -> Iterator[Check]:
         yield Check(False, "A constant makes no error on these rows, so they test nothing.")
     elif gain.low is None:
         yield Check(False, "The scored rows are of one moment or group, so no score has a range.")
+    elif gain.low > 0 and gain.value < SLIGHT_GAIN:
+        yield Check(False, f"It hardly beats a constant, removing {_with_range(gain)} of its loss.")
     elif gain.low > 0:
         yield Check(True, f"It beats a constant, removing {_with_range(gain)} of its loss.")
     elif gain.value > 0:

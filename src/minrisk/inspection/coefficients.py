@@ -230,5 +230,5 @@ def _table(model: Model, found: Covariance, level: float, robust: bool | None) -
     for name, values in found.statistics.items():
         columns[name] = np.repeat(np.broadcast_to(values, len(across)), len(names))
     if "robust" in methods:
-        columns["df"] = np.where(np.isnan(errors), np.nan, df)
+        columns["df"] = np.where(np.isnan(errors) | np.isinf(df), np.nan, df)
     return pl.DataFrame(columns, nan_to_null=True, strict=False).cast({"against": pl.String})

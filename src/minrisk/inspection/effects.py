@@ -136,7 +136,9 @@ def importances(model: Scored, whole: Part) -> Importances:
         # A row also moves the rise through the values that it gives to others.
         moved = Mean.of((shuffled - shuffled.mean(axis=0)).ravel(), np.tile(weights, repeats))
         influence = rise.influence + np.bincount(given, moved.influence, sample.count)
-        found[model.encoding.inputs.labels[j]] = units.mean(replace(rise, influence=influence))
+        found[model.encoding.inputs.labels[j]] = units.mean(
+            replace(rise, influence=influence), is_long_tailed=True
+        )
     ordered = dict(sorted(found.items(), key=lambda pair: -pair[1].value))
     rises = Importances({name: score.value for name, score in ordered.items()})
     rises.intervals = ordered

@@ -30,7 +30,9 @@ PROPORTIONS: tuple[str, ...] = (
 PROPORTIONS += ("precision", "recall")
 LEADING = ("rmse", "loss", "r2", "coverage", "mae", "accuracy", "auc", "log_loss", "exact_match")
 AT_A_THRESHOLD = ("true_positive_rate", "false_positive_rate", "cost", "auc", "accuracy")
+BOTH = {"classical", "robust"}
 METHODS = {
+    "both": "Intervals are 95% confidence intervals, robust where the residuals call for it.",
     "classical": "Intervals are 95% confidence intervals from the classical standard errors.",
     "robust": "Intervals are 95% confidence intervals from the robust standard errors.",
     "posterior": "Intervals hold 95% of the Laplace posterior, with L2 as the prior.",
@@ -161,7 +163,9 @@ def weight_table(model: Model, sample: Part) -> Table | None:
         notes.append(
             "A column with a spline has all its terms together as its effect: see its curve."
         )
-    notes += [text for method, text in METHODS.items() if method in frame["method"]]
+    methods = set(frame["method"])
+    methods = methods - BOTH | {"both"} if methods >= BOTH else methods
+    notes += [text for method, text in METHODS.items() if method in methods]
     note = " ".join([*notes, _rest(frame.height, "weight")])
     return Table([*map(str.capitalize, labels), *numbers.values()], rows, len(labels), note)
 

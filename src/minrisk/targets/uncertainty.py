@@ -16,8 +16,8 @@ UPPER_LEVEL = 0.975
 FEWEST_BLOCKS, MOST_BLOCKS = 4, 15
 # These were set on simulated tables, for intervals that hold 95% and are little wider than need be.
 SKEW, ALLOWANCE, FEWEST_FREEDOM = 1.2, 1.5, 3
-# A mean squared error has a longer tail than other scores, and needs this much more of both.
-OF_SQUARES = 1.8
+# Squared errors, and the losses of shuffled rows, have a longer tail and need this much more.
+LONG_TAILED = 1.8
 
 
 @dataclass(frozen=True)
@@ -156,12 +156,13 @@ class Units:
         copies[self.numbers] = self.copies
         return copies
 
-    def mean(self, mean: Mean, least: float = 0.0) -> Score:
+    def mean(self, mean: Mean, least: float = 0.0, *, is_long_tailed: bool = False) -> Score:
         """For a mean of either sign, with a `least` variance for when no row has any influence."""
         if self.count(mean.weights) < 2:
             return Score(mean.value)
         found = self._spread(mean.influence, mean.weights, least)
-        below, above = (found.margin + extra for extra in found.extras(mean.value, 1.0))
+        extras = found.extras(mean.value, LONG_TAILED if is_long_tailed else 1.0)
+        below, above = (found.margin + extra for extra in extras)
         return Score(mean.value, mean.value - below, mean.value + above)
 
     def size(self, mean: Mean, power: float = 1.0, over: Mean | None = None) -> Score:
@@ -173,7 +174,7 @@ class Units:
             return Score(0.0, 0.0, 0.0)
         influence = mean.influence / mean.value - (over.influence / over.value if over else 0.0)
         found = self._spread(influence, mean.weights)
-        below, above = found.extras(value, OF_SQUARES if power < 1 else 1.0)
+        below, above = found.extras(value, LONG_TAILED if power < 1 else 1.0)
         logs = np.clip([0, -found.margin - below, found.margin + above], -300, 300)
         return Score(*map(float, (value * np.exp(logs)) ** power))
 
