@@ -18,7 +18,7 @@ from minrisk.cli import app
 PINNED = Path(__file__).with_name("public_surface.txt")
 NAMES = {
     f"{module.__name__}.{name}": getattr(module, name)
-    for module in (mr, mr.autodiff, mr.plots)
+    for module in (mr, mr.autodiff, mr.layers, mr.plots)
     for name in module.__all__
     if not inspect.ismodule(getattr(module, name))
 }

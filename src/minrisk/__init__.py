@@ -1,6 +1,7 @@
 """Supervised learning as four choices: a hypothesis, a loss, a regularizer and a solver.
 
-The names listed here, `minrisk.autodiff` and `minrisk.plots` are public. The rest is internal.
+The names listed here, with `minrisk.autodiff`, `minrisk.layers` and `minrisk.plots`, are public.
+The rest is internal.
 """
 
 import lazy_loader

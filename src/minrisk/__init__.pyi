@@ -1,5 +1,6 @@
 # The public names. `__init__.py` imports each on first use.
 from . import autodiff as autodiff
+from . import layers as layers
 from . import plots as plots
 from .analysis.drift import drift as drift
 from .analysis.evaluation import evaluate as evaluate
@@ -21,6 +22,7 @@ from .estimators.loading import load as load
 from .hypotheses import MLP as MLP
 from .hypotheses import Hypothesis as Hypothesis
 from .hypotheses import Linear as Linear
+from .hypotheses import Network as Network
 from .hypotheses import Parameters as Parameters
 from .io.model_file import save as save
 from .io.onnx import to_onnx as to_onnx

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import minrisk as mr
-from minrisk.hypotheses.mlp import ACTIVATIONS
+from minrisk.layers.activations import ACTIVATIONS
 
 BRIEF = mr.Adam(0.01, epochs=5)
 ROLES = {

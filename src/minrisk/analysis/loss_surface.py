@@ -15,7 +15,8 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from minrisk import autodiff as ad
 from minrisk.analysis.objective import empirical_risk, labelled_rows, row_docs
 from minrisk.autodiff.backpropagation import flat_values, hessian_vector_product
-from minrisk.hypotheses.base import SCORING_ROWS, no_dropout
+from minrisk.hypotheses.base import SCORING_ROWS
+from minrisk.layers.mode import PREDICTION
 from minrisk.model import Fitted, as_model
 from minrisk.runtime.arrays import Array, as_dense
 from minrisk.runtime.threads import ThreadPool
@@ -169,7 +170,7 @@ class _LossSurface:
         for start in range(0, rows.count, SCORING_ROWS):
             span = slice(start, start + SCORING_ROWS)
             x = ad.variable(as_dense(hypothesis.inputs(rows.X[span])))
-            scores = hypothesis.graph(x, blocks, no_dropout)
+            scores = hypothesis.graph(x, blocks, PREDICTION)
             if trend := hypothesis.trend:
                 scores = scores + trend(rows.X[span])
             losses = self.loss.graph(ad.variable(rows.y[span]), scores)

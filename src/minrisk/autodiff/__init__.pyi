@@ -3,6 +3,7 @@ from .backpropagation import evaluate as evaluate
 from .backpropagation import gradients as gradients
 from .backpropagation import value_and_gradients as value_and_gradients
 from .backpropagation import variable as variable
+from .convolution import conv2d as conv2d
 from .functions import abs as abs
 from .functions import clip as clip
 from .functions import cross_entropy as cross_entropy
@@ -25,3 +26,7 @@ from .functions import where as where
 from .graph import Node as Node
 from .graph import reshape as reshape
 from .graph import topological_order as topological_order
+from .normalization import batch_norm as batch_norm
+from .normalization import layer_norm as layer_norm
+from .pooling import average_pool as average_pool
+from .pooling import max_pool as max_pool

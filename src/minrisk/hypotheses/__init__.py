@@ -4,5 +4,15 @@ from minrisk.hypotheses.base import Hypothesis, Parameters
 from minrisk.hypotheses.expansion import BasisExpansion, Trend
 from minrisk.hypotheses.linear import Linear
 from minrisk.hypotheses.mlp import MLP, TableNetwork
+from minrisk.hypotheses.network import Network
 
-__all__ = ["MLP", "BasisExpansion", "Hypothesis", "Linear", "Parameters", "TableNetwork", "Trend"]
+__all__ = [
+    "MLP",
+    "BasisExpansion",
+    "Hypothesis",
+    "Linear",
+    "Network",
+    "Parameters",
+    "TableNetwork",
+    "Trend",
+]

@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from minrisk import autodiff as ad
 from minrisk.autodiff.graph import Leaf
 from minrisk.hypotheses.expansion import BasisExpansion, Trend
+from minrisk.layers.mode import PREDICTION, Blocks, Mode
 from minrisk.piece import Piece
-from minrisk.runtime.arrays import Array, Matrix
+from minrisk.runtime.arrays import Array, Matrix, Shape
 from minrisk.runtime.errors import counted
-
-Blocks: TypeAlias = Mapping[str, ad.Node]
-HiddenDropout: TypeAlias = Callable[[ad.Node], ad.Node]
 
 # Rows are scored this many at a time, which bounds the memory that hidden layers take.
 SCORING_ROWS = 2048
-
-
-def no_dropout(units: ad.Node) -> ad.Node:
-    return units
 
 
 @dataclass
@@ -40,6 +34,8 @@ class Parameters:
         Named "biases_0", "biases_1" and so on. They are never regularized.
     free : dict of str to ndarray
         Blocks of any name and shape, such as a curve's constants. They are never regularized.
+    statistics : dict of str to ndarray
+        Blocks that gradients do not train, such as the running means of batch normalisation.
 
     Examples
     --------
@@ -51,13 +47,14 @@ class Parameters:
     weights: list[Array] = field(default_factory=list)
     biases: list[Array] = field(default_factory=list)
     free: dict[str, Array] = field(default_factory=dict)
+    statistics: dict[str, Array] = field(default_factory=dict)
 
     @property
     def blocks(self) -> dict[str, Array]:
-        """Every block by its name: the weights, then the biases, then the free ones."""
+        """Every block by its name: the weights, the biases, the free ones and the statistics."""
         weights = {f"weights_{i}": block for i, block in enumerate(self.weights)}
         biases = {f"biases_{i}": block for i, block in enumerate(self.biases)}
-        return weights | biases | self.free
+        return weights | biases | self.free | self.statistics
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -92,11 +89,15 @@ class Parameters:
     def with_input_layer(self, weights: Array, shift: Array | float = 0.0) -> Parameters:
         """With these weights in the input layer, and `shift` added to its biases."""
         biases = (self.input_biases + shift).astype(self.input_biases.dtype)
-        return Parameters([weights, *self.weights[1:]], [biases, *self.biases[1:]], self.free)
+        return replace(
+            self, weights=[weights, *self.weights[1:]], biases=[biases, *self.biases[1:]]
+        )
 
     def with_output_layer(self, weights: Array, biases: Array) -> Parameters:
         """With these weights and biases in the output layer."""
-        return Parameters([*self.weights[:-1], weights], [*self.biases[:-1], biases], self.free)
+        return replace(
+            self, weights=[*self.weights[:-1], weights], biases=[*self.biases[:-1], biases]
+        )
 
     def __getitem__(self, name: str) -> Array:
         return self.blocks[name]
@@ -105,7 +106,8 @@ class Parameters:
         """Parameters with the same names, and these arrays in the order of `blocks`."""
         rest = iter(arrays)
         weights, biases = ([next(rest) for _ in group] for group in (self.weights, self.biases))
-        return Parameters(weights, biases, dict(zip(self.free, rest, strict=True)))
+        free = {name: next(rest) for name in self.free}
+        return Parameters(weights, biases, free, dict(zip(self.statistics, rest, strict=True)))
 
     def flattened(self) -> Array:
         """All blocks as one float64 vector."""
@@ -124,7 +126,8 @@ class Parameters:
     def describe(self) -> str:
         """The number of parameters, in words."""
         if self.free:
-            return counted(sum(map(np.size, self.blocks.values())), "parameter")
+            trained = *self.weights, *self.biases, *self.free.values()
+            return counted(sum(map(np.size, trained)), "parameter")
         return counted(sum(map(np.size, self.weights)), "weight")
 
 
@@ -184,7 +187,7 @@ class Hypothesis(Piece, ABC):
         """
 
     @abstractmethod
-    def graph(self, x: ad.Node, blocks: Blocks, dropout: HiddenDropout) -> ad.Node:
+    def graph(self, x: ad.Node, blocks: Blocks, dropout: Mode) -> ad.Node:
         """Write the scores of some rows with `minrisk.autodiff`.
 
         Parameters
@@ -208,7 +211,9 @@ class Hypothesis(Piece, ABC):
             return start
         if not (isinstance(start, Parameters) and start.blocks):
             raise TypeError(f"{name}.initial_parameters must return Parameters, with some blocks.")
-        if len(start.blocks) < len(start.weights) + len(start.biases) + len(start.free):
+        if len(start.blocks) < len(start.weights) + len(start.biases) + len(
+            start.free | start.statistics
+        ):
             raise ValueError(f"A free block of {name} has the name of its weights or biases.")
         start = start.with_blocks(np.array(b, float, ndmin=1) for b in start.blocks.values())
         are_matrices = all(layer.ndim == 2 for layer in start.weights)
@@ -225,6 +230,15 @@ class Hypothesis(Piece, ABC):
                 f"{rows, inputs} it gives {shape}."
             )
         return start
+
+    @property
+    def has_input_layer(self) -> bool:
+        """Whether the graph starts with `x @ weights_0 + biases_0`, and has no other use of `x`."""
+        return self.has_output_layer
+
+    def for_images(self, shape: Shape) -> Hypothesis:
+        """For rows that are flattened images of this shape."""
+        return self
 
     def hidden_layers(self) -> tuple[list[int], Callable[[ad.Node], ad.Node]] | None:
         """For a multilayer perceptron: the widths of its hidden layers, and their activation."""
@@ -268,4 +282,4 @@ class Hypothesis(Piece, ABC):
         """The graph with these parameters as its leaves."""
         blocks = parameters.blocks.items()
         leaves = {name: ad.variable(np.asarray(block, dtype=np.float64)) for name, block in blocks}
-        return self.graph(x, leaves, no_dropout)
+        return self.graph(x, leaves, PREDICTION)

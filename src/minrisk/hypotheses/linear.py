@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from minrisk import autodiff as ad
-from minrisk.hypotheses.base import Blocks, HiddenDropout, Hypothesis, Parameters
+from minrisk.hypotheses.base import Hypothesis, Parameters
+from minrisk.layers.mode import Blocks, Mode
 from minrisk.piece import require_choice, stores_arguments
 
 
@@ -37,7 +38,7 @@ class Linear(Hypothesis):
     def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
         return Parameters([np.zeros((inputs, outputs))], [np.zeros(outputs)])
 
-    def graph(self, x: ad.Node, blocks: Blocks, dropout: HiddenDropout) -> ad.Node:
+    def graph(self, x: ad.Node, blocks: Blocks, dropout: Mode) -> ad.Node:
         product = x @ blocks["weights_0"]
         return product + blocks["biases_0"] if self.intercept else product
 

@@ -1,40 +1,31 @@
 """The multilayer perceptron: `h ← activation(h·W + b)` in each hidden layer, then `z = h·W + b`.
 
-See Goodfellow, Bengio and Courville (2016), "Deep Learning", chapter 6. Rectifiers zero about half
-of their inputs, so they get He initialisation (He and others, 2015), and the rest LeCun's.
+Goodfellow, Bengio and Courville (2016), Deep Learning, chapter 6.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import pairwise
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, replace
 from numbers import Integral
 
 import numpy as np
 
-from minrisk import autodiff as ad
 from minrisk.autodiff.graph import Leaf
-from minrisk.hypotheses.base import SCORING_ROWS, Blocks, HiddenDropout, Hypothesis, Parameters
+from minrisk.hypotheses.base import SCORING_ROWS, Parameters
 from minrisk.hypotheses.expansion import BasisExpansion, Trend
+from minrisk.hypotheses.network import Network
+from minrisk.layers import Dense, Layer
+from minrisk.layers.activations import ACTIVATIONS
+from minrisk.layers.initialization import Init, require_init
 from minrisk.piece import require_choice, stores_arguments
-from minrisk.runtime.arrays import Array, Matrix
-
-ACTIVATIONS: dict[str, Callable[[ad.Node], ad.Node]] = {
-    "relu": ad.relu,
-    "silu": ad.silu,
-    "tanh": ad.tanh,
-    "sigmoid": ad.sigmoid,
-    "identity": lambda x: x,
-}
-RECTIFIERS = ("relu", "silu")
+from minrisk.runtime.arrays import Array, Matrix, Shape
 
 
 @stores_arguments
-class MLP(Hypothesis):
+class MLP(Network):
     """A multilayer perceptron: hidden layers of the given widths, then a linear output layer.
 
-    Weights start normal, with variance 2/inputs before a ReLU or SiLU and 1/inputs elsewhere.
-    Biases start at 0.
+    It is short for a `Network` with a `Dense` layer and an activation for each width.
 
     Parameters
     ----------
@@ -42,6 +33,9 @@ class MLP(Hypothesis):
         The number of units in each hidden layer.
     activation : {"relu", "silu", "tanh", "sigmoid", "identity"}, default="relu"
         What each hidden unit applies to its weighted sum.
+    init : str, float or callable, default="auto"
+        How weights start, as for `Network`. By default they are normal, with variance 2/inputs
+        before a ReLU or SiLU and 1/inputs elsewhere.
 
     Examples
     --------
@@ -49,36 +43,31 @@ class MLP(Hypothesis):
     MLP(activation='tanh', hidden=(64, 64))
     """
 
-    name, training_dtype, has_output_layer = "mlp", np.float32, True
+    name = "mlp"
 
     hidden: Sequence[int] | int = (128, 128)
     activation: str = "relu"
+    _: KW_ONLY
+    init: Init = "auto"
 
     def validate(self) -> None:
         require_choice(self, "activation", ACTIVATIONS)
+        require_init(self, self.init)
         if not all(isinstance(width, Integral) and int(width) > 0 for width in self.widths):
             raise ValueError(
                 f"MLP's hidden must list layer widths of 1 or more, such as (64, 64), "
                 f"not {self.hidden!r}."
             )
 
-    def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
-        shapes = list(pairwise([inputs, *self.widths, outputs]))
-        gains = [2 if self.activation in RECTIFIERS else 1] * (len(shapes) - 1) + [1]
-        weights = [
-            rng.standard_normal(shape, dtype=np.float32) * (gain / shape[0]) ** 0.5
-            for shape, gain in zip(shapes, gains, strict=True)
-        ]
-        return Parameters(weights, [np.zeros(shape[1], dtype=np.float32) for shape in shapes])
+    @property
+    def layers(self) -> Sequence[Layer]:  # type: ignore[override]
+        return self._layers_for(self.widths)
 
-    def graph(self, x: ad.Node, blocks: Blocks, dropout: HiddenDropout) -> ad.Node:
-        for layer in range(sum(name.startswith("weights_") for name in blocks)):
-            x = dropout(ACTIVATIONS[self.activation](x)) if layer else x
-            x = x @ blocks[f"weights_{layer}"] + blocks[f"biases_{layer}"]
-        return x
+    def _layers_for(self, widths: Sequence[int]) -> Sequence[Layer]:
+        return [layer for width in widths for layer in (Dense(width), ACTIVATIONS[self.activation])]
 
-    def hidden_layers(self) -> tuple[list[int], Callable[[ad.Node], ad.Node]]:
-        return self.widths, ACTIVATIONS[self.activation]
+    def for_images(self, shape: Shape) -> "MLP":
+        return self
 
     def describe(self, members: Sequence[Parameters]) -> str:
         if len({str(member.shapes) for member in members}) > 1:
@@ -88,10 +77,6 @@ class MLP(Hypothesis):
         layers = f"{self.activation} layers of {', '.join(map(str, self.widths))} units"
         subject = f"{len(members)} networks, each" if len(members) > 1 else "a network"
         return f"{subject} with {layers} and {members[0].describe()}"
-
-    @property
-    def can_be_monotone(self) -> bool:
-        return self.has_output_layer and self.activation != "silu"
 
     @property
     def widths(self) -> list[int]:

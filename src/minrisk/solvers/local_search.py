@@ -15,7 +15,7 @@ from minrisk import autodiff as ad
 from minrisk.autodiff.backpropagation import flat_values, hessian_vector_product
 from minrisk.autodiff.graph import Leaf
 from minrisk.hypotheses import Parameters
-from minrisk.hypotheses.base import no_dropout
+from minrisk.layers.mode import PREDICTION
 from minrisk.problem import Controls, Problem, Result, Solution
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.base import Solver
@@ -80,7 +80,7 @@ class _ScaledLoss:
         self.theta, self.direction = like.flattened(), like.flattened()
         leaves = like.leaves(self.theta)
         blocks = dict(zip(like.blocks, leaves, strict=True))
-        scores = problem.hypothesis.graph(Leaf(rows.X, is_variable=False), blocks, no_dropout)
+        scores = problem.hypothesis.graph(Leaf(rows.X, is_variable=False), blocks, PREDICTION)
         losses = problem.loss.graph(ad.variable(rows.y), scores)
         mean = ad.sum(losses * rows.normalised_weights[:, None])
         self.value = (mean - self.floor) / self.unit

@@ -106,7 +106,7 @@ RECORDS = {
     "ordered_classes": _record(OrderedClasses, "loss names labels class_weight has_offset"),
     "multi_label": _record(MultiLabel, "loss names count has_offset"),
     "cutoff": _record(Cutoff, "positive score"),
-    "parameters": _record(Parameters, "weights biases free"),
+    "parameters": _record(Parameters, "weights biases free statistics"),
     "table_network": _record(TableNetwork, "hidden activation expansion trend"),
     "expansion": _record(
         BasisExpansion, "sources lows highs origins slopes limit statistics", smooth_inputs="smooth"

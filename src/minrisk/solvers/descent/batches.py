@@ -108,7 +108,7 @@ class TrainingData:
 
 
 def _takes_sparse_rows(problem: Problem) -> bool:
-    if problem.hypothesis.has_output_layer:
+    if problem.hypothesis.has_input_layer:
         return True
     x = ad.variable(np.ones((2, problem.rows.columns)))
     scores = problem.hypothesis.graph_at(problem.start(), x)

@@ -10,12 +10,12 @@ from minrisk.autodiff.replay.call import Call, Pointer, allocate, kernel_address
 from minrisk.autodiff.replay.elementwise import map_call
 from minrisk.autodiff.replay.record import record
 from minrisk.autodiff.replay.tape import Tape
-from minrisk.hypotheses.base import Blocks, no_dropout
+from minrisk.layers.mode import PREDICTION, Blocks
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import ThreadPool
 from minrisk.solvers.descent.batches import BatchReader, TrainingData
-from minrisk.solvers.descent.dropout import dropout
 from minrisk.solvers.descent.layout import Layout
+from minrisk.solvers.descent.training_mode import TrainingMode
 
 SCORING_ROWS = 256
 
@@ -93,22 +93,22 @@ class CompiledGraph:
         y, gather_y = self.reader.gather(data.targets, rows, stride)
         row_weights, gather_weights = self.reader.gather(data.weights, rows, stride)
         leaves, blocks = self._variables(self.theta)
-        draw_masks: list[Call] = []
-        drop = partial(dropout, draw_masks, self._seed, dtype)
-        x = drop(x, regularization.input_dropout)
-        drop_hidden = partial(drop, rate=regularization.dropout)
-        scores = self.problem.hypothesis.graph(x, blocks, drop_hidden)
+        mode = TrainingMode(self._seed, dtype, regularization.dropout)
+        scores = self.problem.hypothesis.graph(
+            mode.drop(x, regularization.input_dropout), blocks, mode
+        )
         losses = self.problem.loss.label_smoothed(y, scores, regularization.smoothing)
         total = ad.sum(losses * row_weights)
         gradients, value = ad.gradients(total * (1 / batch_size), leaves), allocate((1, 1), dtype)
         outputs = [(total, value), *zip(gradients, self.layout.split(out), strict=True)]
-        prepare = [*gather_x, *gather_y, *gather_weights, *draw_masks]
-        return [*prepare, *record(outputs, dtype), _collect_call(self._losses, value, 1)]
+        prepare = [*gather_x, *gather_y, *gather_weights, *mode.mask_calls]
+        passes = record([*outputs, *mode.new_statistics], dtype)
+        return [*prepare, *passes, *mode.update_calls, _collect_call(self._losses, value, 1)]
 
     def _scoring_calls(self, rows: int, stride: int) -> list[Call]:
         x, gathers = self.reader.inputs(rows, stride, training=False)
         _, blocks = self._variables(self.averaged)
-        scores = self.problem.hypothesis.graph(x, blocks, no_dropout)
+        scores = self.problem.hypothesis.graph(x, blocks, PREDICTION)
         batch = allocate(scores.shape, self.layout.dtype)
         forward = record([(scores, batch)], self.layout.dtype)
         return [*gathers, *forward, _collect_call(self._scores, batch, stride)]

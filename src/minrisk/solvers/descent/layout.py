@@ -19,6 +19,8 @@ class Layout:
     def __init__(self, template: Parameters, dtype: type[np.floating], *, gains: bool) -> None:
         self.dtype, self.layers, self.has_gains = dtype, len(template.weights), gains
         self.names, self.shapes = list(template.blocks), list(template.shapes.values())
+        # The positions of the blocks that gradients do not train.
+        self.statistics = range(len(self.names) - len(template.statistics), len(self.names))
         self.shapes += [(len(template.input_weights), 1)] if gains else []
         self._template = template.with_blocks(np.empty(0) for _ in self.names)
         line = CACHE_LINE // np.dtype(dtype).itemsize

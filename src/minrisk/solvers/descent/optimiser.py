@@ -146,6 +146,8 @@ class Optimiser:
         rule = self.config.rule
         flats = self.theta, *map(self.vectors.__getitem__, rule.state), self.graph.gradient
         for position, arrays in enumerate(zip(*map(self.layout.split, flats), strict=True)):
+            if position in self.layout.statistics:
+                continue
             matrices = [array.reshape(-1, array.shape[-1]) for array in arrays]
             l2, l1 = self._strengths(position, len(matrices[0]))
             changes = np.flatnonzero((np.diff(l2) != 0) | (np.diff(l1) != 0)) + 1
@@ -165,7 +167,7 @@ class Optimiser:
         l2, l1 = np.zeros((2, rows))
         unit = self.problem.output_unit if position == self.layout.layers - 1 else 1.0
         for penalty in self.problem.kernel_penalties if position < self.layout.layers else ():
-            penalized = ~penalty.excluded if position == 0 else 1.0
+            penalized = ~penalty.excluded if position == 0 and penalty.excluded.any() else 1.0
             l2 += penalty.l2 * unit**2 * penalized
             l1 += (0.0 if penalty.is_grouped else penalty.l1 * unit) * penalized
         return l2, l1

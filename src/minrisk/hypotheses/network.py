@@ -1,0 +1,132 @@
+"""A feedforward network: some layers in turn, then a linear output layer, `z = h·W + b`.
+
+Goodfellow, Bengio and Courville (2016), Deep Learning, chapters 6 and 9.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+
+import numpy as np
+
+from minrisk import autodiff as ad
+from minrisk.hypotheses.base import Hypothesis, Parameters
+from minrisk.layers import Dense, Flatten, Layer, Scope
+from minrisk.layers.activations import Nonlinearity
+from minrisk.layers.base import InitialScope, require_layers
+from minrisk.layers.initialization import Init, require_init
+from minrisk.layers.mode import Blocks, Mode
+from minrisk.piece import is_number
+from minrisk.runtime.arrays import Shape
+from minrisk.runtime.errors import counted
+
+
+class Network(Hypothesis):
+    """A network of the given layers. A dense output layer is added, with the size that `y` needs.
+
+    Parameters
+    ----------
+    layers : list of Layer
+        The hidden layers, from `minrisk.layers`. Each takes its input's size from the one before.
+    init : str, float or callable, default="auto"
+        How weights start: "he", "lecun", "glorot" or "orthogonal". "auto" is "he" before a ReLU or
+        SiLU, and "lecun" elsewhere. A number is the deviation of a normal distribution. A function
+        `(shape, rng)` returns the matrix itself. Biases start at 0.
+    input_shape : tuple of int, optional
+        (height, width) or (height, width, channels), if X is a table with an image in each row, in
+        C order. An array of images has its own shape.
+
+    Examples
+    --------
+    >>> from minrisk.layers import BatchNorm, Dense, ReLU
+    >>> Network([Dense(64), BatchNorm(), ReLU()], init="glorot")
+    Network(init='glorot', layers=[Dense(units=64), BatchNorm(), ReLU()])
+    """
+
+    name, training_dtype, has_output_layer = "network", np.float32, True
+    input_shape: Sequence[int] | None = None
+
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        *,
+        init: Init = "auto",
+        input_shape: Sequence[int] | None = None,
+    ) -> None:
+        self.layers, self.init, self.input_shape = layers, init, input_shape
+
+    def validate(self) -> None:
+        require_layers(self, self.layers)
+        require_init(self, self.init)
+        sides = [1, 1] if self.input_shape is None else np.ravel(self.input_shape).tolist()
+        if len(sides) not in (2, 3) or not all(is_number(n, whole=True) and n > 0 for n in sides):
+            raise ValueError(
+                "Network's input_shape must be (height, width) or (height, width, channels), not "
+                f"{self.input_shape!r}."
+            )
+
+    @property
+    def image_shape(self) -> Shape | None:
+        """(height, width, channels), if the rows are images."""
+        return None if self.input_shape is None else (*map(int, self.input_shape), 1)[:3]
+
+    def for_images(self, shape: Shape) -> Network:
+        if self.image_shape not in (None, (*shape, 1)[:3]):
+            raise ValueError(
+                f"The Network has input_shape={self.input_shape}, but the images have the shape "
+                f"{shape}."
+            )
+        network = copy(self)
+        network.input_shape = shape
+        return network
+
+    def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
+        if self.image_shape and math.prod(self.image_shape) != inputs:
+            raise ValueError(
+                f"Images of shape {self.input_shape} have {math.prod(self.image_shape):,} values, "
+                f"but a row has {inputs:,} encoded columns."
+            )
+        scope = InitialScope(self.init)
+        self._forward(ad.variable(np.zeros((2, inputs))), scope, self.layers, outputs)
+        weights = [request.draw(rng) for request in scope.requests]
+        biases = [np.zeros(length, np.float32) for length in scope.bias_lengths]
+        return Parameters(weights, biases, scope.free, scope.statistics)
+
+    def graph(self, x: ad.Node, blocks: Blocks, dropout: Mode) -> ad.Node:
+        widths = [block.shape[1] for name, block in blocks.items() if name.startswith("weights_")]
+        return self._forward(x, Scope(blocks, dropout), self._layers_for(widths[:-1]), widths[-1])
+
+    def _layers_for(self, widths: Sequence[int]) -> Sequence[Layer]:
+        """The layers of a member whose hidden weights have these widths."""
+        return self.layers
+
+    def _forward(self, x: ad.Node, scope: Scope, layers: Sequence[Layer], outputs: int) -> ad.Node:
+        x = ad.reshape(x, (x.shape[0], *self.image_shape)) if self.image_shape else x
+        return scope.apply([*layers, Dense(outputs)], x)
+
+    @property
+    def has_input_layer(self) -> bool:
+        first = next((layer for layer in self.layers if type(layer) is not Flatten), Dense(1))
+        return self.has_output_layer and type(first) is Dense and first.bias
+
+    def hidden_layers(self) -> tuple[list[int], Callable[[ad.Node], ad.Node]] | None:
+        layers = [layer for layer in self.layers if type(layer) is not Flatten]
+        widths = [one.units for one in layers[::2] if type(one) is Dense and one.bias]
+        functions = [one.function for one in layers[1::2] if isinstance(one, Nonlinearity)]
+        is_stack = self.has_output_layer and len(widths) == len(functions) == len(layers) / 2
+        if not is_stack or len(set(functions)) > 1:
+            return None
+        return widths, functions[0] if functions else lambda x: x
+
+    @property
+    def can_be_monotone(self) -> bool:
+        return self.has_input_layer and all(
+            type(layer) in (Dense, Flatten) or getattr(layer, "is_monotone", False)
+            for layer in self.layers
+        )
+
+    def describe(self, members: Sequence[Parameters]) -> str:
+        subject = f"{len(members)} networks, each" if len(members) > 1 else "a network"
+        return f"{subject} with {counted(len(self.layers), 'layer')} and {members[0].describe()}"

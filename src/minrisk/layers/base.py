@@ -1,0 +1,280 @@
+"""What a layer is, and how it gets its parameters.
+
+A layer asks its `Scope` for parameters while it writes its graph, so their sizes can follow from
+its input. A first pass creates them, and later passes find them again in the same order.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from minrisk import autodiff as ad
+from minrisk.autodiff.graph import Leaf
+from minrisk.layers.initialization import Init, WeightRequest
+from minrisk.layers.mode import PREDICTION, Blocks, Mode
+from minrisk.piece import Piece
+from minrisk.runtime.arrays import Array
+
+
+class Layer(Piece, ABC):
+    """A base for your own layer: define `forward`.
+
+    Examples
+    --------
+    >>> from minrisk import autodiff as ad
+    >>> class PReLU(Layer):
+    ...     def forward(self, x, scope):
+    ...         slope = scope.parameter("slope", np.full(x.shape[-1], 0.25))
+    ...         return ad.relu(x) - slope * ad.relu(-x)
+    """
+
+    name: ClassVar[str] = "custom"
+
+    @abstractmethod
+    def forward(self, x: ad.Node, scope: Scope) -> ad.Node:
+        """Write the layer's output with `minrisk.autodiff`.
+
+        Parameters
+        ----------
+        x : Node of shape (n_rows, n_units) or (n_rows, height, width, channels)
+            The output of the layer before.
+        scope : Scope
+            Gives the layer's parameters. Ask for the same ones, in the same order, in every call.
+
+        Returns
+        -------
+        Node of shape (n_rows, ...)
+        """
+
+
+def require_layers(owner: object, layers: object) -> None:
+    name = type(owner).__name__
+    if not isinstance(layers, list | tuple):
+        raise ValueError(f"{name} takes a list of layers, such as [Dense(64), ReLU()].")
+    for layer in layers:
+        if isinstance(layer, type) and issubclass(layer, Layer):
+            raise ValueError(f"{name} takes layers, not classes: write {layer.__name__}(...).")
+        if not isinstance(layer, Layer):
+            hint = " Wrap a function as Activation(function)." * callable(layer)
+            raise ValueError(f"{name} takes the layers of minrisk.layers, not {layer!r}.{hint}")
+        layer.validate()
+
+
+class Scope:
+    """Gives a layer its parameters. A network makes one, and passes it to `Layer.forward`.
+
+    Parameters
+    ----------
+    blocks : mapping of str to Node
+        The network's parameters, by name.
+    mode : Mode
+        Whether the graph is for training.
+
+    Attributes
+    ----------
+    training : bool
+        False when the graph is for prediction, where a row must not depend on other rows.
+
+    Examples
+    --------
+    >>> from minrisk import autodiff as ad
+    >>> Scope({"weights_0": ad.variable(np.ones((3, 2)))}).weights(3, 2)
+    Node(leaf, shape=(3, 2))
+    """
+
+    def __init__(self, blocks: Blocks, mode: Mode = PREDICTION) -> None:
+        self._blocks, self._mode, self.training = blocks, mode, mode.training
+        self._counts = Counter[str]()
+
+    def weights(
+        self, inputs: int, units: int, init: Init | None = None, window: int = 1
+    ) -> ad.Node:
+        """A matrix that starts at random, and that regularizers act on.
+
+        Parameters
+        ----------
+        inputs, units : int
+            Its shape.
+        init : str, float or callable, optional
+            How it starts, if not as the network's `init` says.
+        window : int, default=1
+            The number of pixels in a convolution's kernel, for its fan-out.
+
+        Returns
+        -------
+        Node of shape (inputs, units)
+        """
+        return self._blocks[self._next("weights")]
+
+    def biases(self, units: int) -> ad.Node:
+        """A vector that starts at 0, and is not regularized.
+
+        Parameters
+        ----------
+        units : int
+            Its length.
+
+        Returns
+        -------
+        Node of shape (units,)
+        """
+        return self._blocks[self._next("biases")]
+
+    def parameter(self, name: str, start: ArrayLike) -> ad.Node:
+        """Any other array to train. It is not regularized.
+
+        Parameters
+        ----------
+        name : str
+            The model's `parameters_` have it as `name_0`, or `name_1` the second time, and so on.
+        start : array-like
+            Its value before training.
+
+        Returns
+        -------
+        Node of the shape of start
+        """
+        return self._blocks[self._next(name)]
+
+    def statistic(self, name: str, start: ArrayLike) -> ad.Node:
+        """An array that `update` changes, and gradients do not, such as a running mean.
+
+        Parameters
+        ----------
+        name : str
+            As for `parameter`.
+        start : array-like
+            Its value before training.
+
+        Returns
+        -------
+        Node of the shape of start
+        """
+        return self._blocks[self._next(name)]
+
+    def update(self, statistic: ad.Node, value: ad.Node) -> None:
+        """In training, give a statistic a new value after each step.
+
+        Parameters
+        ----------
+        statistic : Node
+            What `statistic` returned.
+        value : Node of the same shape
+            Its next value.
+        """
+        if value.shape != statistic.shape:
+            raise ValueError(
+                f"A statistic of shape {statistic.shape} cannot take a value of {value.shape}."
+            )
+        self._mode.update(statistic, value)
+
+    def dropout(self, x: ad.Node, rate: float) -> ad.Node:
+        """In training, set entries to 0 at random, and scale the others up.
+
+        Parameters
+        ----------
+        x : Node of shape (n_rows, ...)
+            The units.
+        rate : float
+            The probability for each, from 0 to below 1.
+
+        Returns
+        -------
+        Node of the shape of x
+        """
+        return self._mode.drop(x, rate)
+
+    def activate(
+        self, function: Callable[[ad.Node], ad.Node], x: ad.Node, is_rectifier: bool = False
+    ) -> ad.Node:
+        """Apply an activation, so that the `Dropout` regularizer and `layer_statistics` see it.
+
+        Parameters
+        ----------
+        function : callable
+            The activation, as a function of a node.
+        x : Node of shape (n_rows, ...)
+            The weighted sums.
+        is_rectifier : bool, default=False
+            Whether it is like ReLU, so that the weights before it should start larger.
+
+        Returns
+        -------
+        Node of the shape of x
+        """
+        return self._mode.activate(function, x)
+
+    def apply(self, layers: Sequence[Layer], x: ad.Node) -> ad.Node:
+        """Pass rows through some layers in turn.
+
+        Parameters
+        ----------
+        layers : sequence of Layer
+            The layers.
+        x : Node of shape (n_rows, ...)
+            The input of the first.
+
+        Returns
+        -------
+        Node of shape (n_rows, ...)
+        """
+        for layer in layers:
+            rows, x = x.shape[0], layer.forward(x, self)
+            if not (isinstance(x, ad.Node) and x.ndim > 1 and x.shape[0] == rows):
+                raise ValueError(
+                    f"{type(layer).__name__}.forward must return a node of shape (n_rows, ...), "
+                    f"but for {rows} rows it returns {x!r}."
+                )
+        return x
+
+    def _next(self, name: str) -> str:
+        self._counts[name] += 1
+        return f"{name}_{self._counts[name] - 1}"
+
+
+class InitialScope(Scope):
+    """Notes what the layers ask for. Weights are drawn later, when their activations are known."""
+
+    def __init__(self, init: Init) -> None:
+        super().__init__({})
+        self.init = init
+        self.requests: list[WeightRequest] = []
+        self.bias_lengths: list[int] = []
+        self.free: dict[str, Array] = {}
+        self.statistics: dict[str, Array] = {}
+
+    def weights(
+        self, inputs: int, units: int, init: Init | None = None, window: int = 1
+    ) -> ad.Node:
+        chosen = self.init if init is None else init
+        self.requests.append(WeightRequest((int(inputs), int(units)), chosen, window))
+        return Leaf(np.broadcast_to(0.0, (inputs, units)), is_variable=True)
+
+    def biases(self, units: int) -> ad.Node:
+        self.bias_lengths.append(units)
+        return ad.variable(np.zeros(units))
+
+    def parameter(self, name: str, start: ArrayLike) -> ad.Node:
+        return self._create(self.free, name, start)
+
+    def statistic(self, name: str, start: ArrayLike) -> ad.Node:
+        return self._create(self.statistics, name, start)
+
+    def activate(
+        self, function: Callable[[ad.Node], ad.Node], x: ad.Node, is_rectifier: bool = False
+    ) -> ad.Node:
+        if self.requests and self.requests[-1].is_rectified is None:
+            self.requests[-1].is_rectified = is_rectifier
+        return function(x)
+
+    def _create(self, blocks: dict[str, Array], name: str, start: ArrayLike) -> ad.Node:
+        if name in ("weights", "biases"):
+            raise ValueError(f"The name {name!r} is taken. Call scope.{name}, or choose another.")
+        blocks[self._next(name)] = block = np.array(start, np.float32, ndmin=1)
+        return ad.variable(block)

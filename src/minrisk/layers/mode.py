@@ -1,0 +1,35 @@
+"""What a graph does differently in training and in prediction."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from minrisk import autodiff as ad
+
+Blocks: TypeAlias = Mapping[str, ad.Node]
+
+
+class Mode:
+    """The `dropout` that a hypothesis's graph is given. This base predicts, and changes nothing."""
+
+    training = False
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    def __call__(self, units: ad.Node) -> ad.Node:
+        """Apply the `Dropout` regularizer to hidden units."""
+        return units
+
+    def activate(self, function: Callable[[ad.Node], ad.Node], inputs: ad.Node) -> ad.Node:
+        """The hidden units of a layer, from their weighted sums."""
+        return self(function(inputs))
+
+    def drop(self, units: ad.Node, rate: float) -> ad.Node:
+        """Dropout at a rate of the graph's own."""
+        return units
+
+    def update(self, statistic: ad.Node, value: ad.Node) -> None:
+        """Replace one of the graph's `statistics` after the step."""
+
+
+PREDICTION = Mode()
