@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from minrisk.hypotheses import MLP, BasisExpansion, Linear, Parameters, TableNetwork, Trend
+from minrisk import layers
+from minrisk.hypotheses import MLP, BasisExpansion, Linear, Network, Parameters, TableNetwork, Trend
 from minrisk.hypotheses.expansion import Binning, LookupTable, TargetStatistics
+from minrisk.layers.activations import Identity
 from minrisk.losses import LOSSES
 from minrisk.losses.base import FunctionLoss
 from minrisk.model import Model, Spec
@@ -136,6 +138,22 @@ RECORDS = {
 PIECES: dict[str, type] = {
     "linear": Linear,
     "mlp": MLP,
+    "network": Network,
+    "dense_layer": layers.Dense,
+    "flatten_layer": layers.Flatten,
+    "dropout_layer": layers.Dropout,
+    "residual_layer": layers.Residual,
+    "conv2d_layer": layers.Conv2D,
+    "max_pool_layer": layers.MaxPool,
+    "average_pool_layer": layers.AveragePool,
+    "global_average_pool_layer": layers.GlobalAveragePool,
+    "batch_norm_layer": layers.BatchNorm,
+    "layer_norm_layer": layers.LayerNorm,
+    "relu_layer": layers.ReLU,
+    "silu_layer": layers.SiLU,
+    "tanh_layer": layers.Tanh,
+    "sigmoid_layer": layers.Sigmoid,
+    "identity_layer": Identity,
     "gd": GD,
     "sgd": SGD,
     "adam": Adam,
