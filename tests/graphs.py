@@ -12,6 +12,12 @@ def two_layers(x, first, bias, second):
     return ad.relu(x @ first + bias) @ second
 
 
+def attention(x, weights):
+    tokens = ad.pad(ad.stack([x, x * x], axis=1), [(0, 0), (1, 0), (0, 0)])
+    mixed = ad.softmax(tokens @ weights @ tokens.mT) @ tokens
+    return ad.concatenate([ad.max(mixed, 1), ad.min(x, 1, keepdims=True)], axis=1)
+
+
 GRAPHS = {
     "arithmetic": (lambda a, b: (a + b) * (a - b) / (3 + b * b) - -a, [(5, 3), (5, 3)]),
     "row broadcast": (lambda a, b: a * b + b, [(5, 3), (3,)]),
@@ -32,5 +38,7 @@ GRAPHS = {
     "cross entropy": (lambda p, z: ad.cross_entropy(ad.softmax(p), z), [(5, 3), (5, 3)]),
     "indexing": (lambda x: x[:, 0] * x[[0, 0, 2, 1], -1] + x[1, 1], [(4, 3)]),
     "reshaping": (lambda x: ad.reshape(x.T, (2, -1)) ** 2, [(4, 3)]),
+    "special": (lambda x: ad.sin(x) * ad.erf(x) + ad.log1p(x * x) * ad.expm1(x), [(5, 3)]),
+    "attention": (attention, [(4, 3), (3, 3)]),
     "layers": (two_layers, [(9, 5), (5, 7), (7,), (7, 4)]),
 }

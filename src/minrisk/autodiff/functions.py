@@ -3,19 +3,17 @@
 In `lambda g, out, x`, `g` is the gradient at the result `out`, and `x` is the input.
 """
 
-import math
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from scipy.special import expit
 
-from minrisk.autodiff.graph import ABS, Elementwise, Node, Operand, Operation, Sum, as_node, reshape
+from minrisk.autodiff.graph import ABS, Elementwise, Node, Operand, Operation, as_node, reduce
 from minrisk.runtime.arrays import Array, Shape
 from minrisk.runtime.docstrings import shared_docs
 
 # The numpydoc sections that functions share, up to their examples.
-_documented = shared_docs(
+documented = shared_docs(
     unary="""
     Parameters
     ----------
@@ -82,7 +80,7 @@ GATE: Elementwise = Elementwise(
 )
 
 
-@_documented
+@documented
 def exp(x: Operand) -> Node:
     """`eˣ`.
 
@@ -93,7 +91,7 @@ def exp(x: Operand) -> Node:
     return Elementwise("exp", np.exp, lambda g, out, x: g * out)(x)
 
 
-@_documented
+@documented
 def log(x: Operand) -> Node:
     """The natural logarithm.
 
@@ -104,7 +102,7 @@ def log(x: Operand) -> Node:
     return Elementwise("log", np.log, lambda g, out, x: g / x)(x)
 
 
-@_documented
+@documented
 def sqrt(x: Operand) -> Node:
     """The square root.
 
@@ -115,7 +113,7 @@ def sqrt(x: Operand) -> Node:
     return Elementwise("sqrt", np.sqrt, lambda g, out, x: g / (2 * out))(x)
 
 
-@_documented
+@documented
 def abs(x: Operand) -> Node:
     """The absolute value. Its derivative at 0 is 0.
 
@@ -126,7 +124,7 @@ def abs(x: Operand) -> Node:
     return ABS(x)
 
 
-@_documented
+@documented
 def relu(x: Operand) -> Node:
     """`max(x, 0)`. Its derivative at 0 is 0.
 
@@ -137,7 +135,7 @@ def relu(x: Operand) -> Node:
     return Elementwise("relu", lambda x: np.maximum(x, 0.0), lambda g, out, x: GATE(g, out))(x)
 
 
-@_documented
+@documented
 def sigmoid(x: Operand) -> Node:
     """`1 / (1 + e⁻ˣ)`.
 
@@ -148,7 +146,7 @@ def sigmoid(x: Operand) -> Node:
     return Elementwise("sigmoid", expit, lambda g, out, x: g * (out * (1 - out)))(x)
 
 
-@_documented
+@documented
 def tanh(x: Operand) -> Node:
     """The hyperbolic tangent.
 
@@ -159,7 +157,7 @@ def tanh(x: Operand) -> Node:
     return Elementwise("tanh", np.tanh, lambda g, out, x: g * (1 - out * out))(x)
 
 
-@_documented
+@documented
 def softplus(x: Operand) -> Node:
     """`log(1 + eˣ)`, without overflow.
 
@@ -174,7 +172,7 @@ def _softplus(x: Array) -> Array:
     return np.asarray(np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))))
 
 
-@_documented
+@documented
 def silu(x: Operand) -> Node:
     """`x · sigmoid(x)`, a smooth relative of ReLU.
 
@@ -202,7 +200,7 @@ SILU_VJP: Elementwise = Elementwise(
 )
 
 
-@_documented
+@documented
 def maximum(a: Operand, b: Operand) -> Node:
     """The larger of each pair of entries. At a tie the gradient goes to `b`.
 
@@ -214,7 +212,7 @@ def maximum(a: Operand, b: Operand) -> Node:
     return Elementwise("maximum", np.maximum, *vjps)(a, b)
 
 
-@_documented
+@documented
 def minimum(a: Operand, b: Operand) -> Node:
     """The smaller of each pair of entries. At a tie the gradient goes to `b`.
 
@@ -275,7 +273,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Node:
     return GATE(a, holds) + GATE(b, 1 - holds)
 
 
-@_documented
+@documented
 def stop_gradient(x: Operand) -> Node:
     """`x` as a constant: no gradient flows back through it.
 
@@ -288,7 +286,7 @@ def stop_gradient(x: Operand) -> Node:
     return Elementwise("copy", lambda x: x, None)(x)
 
 
-@_documented
+@documented
 def sum(x: Operand, axis: int | Shape | None = None, keepdims: bool = False) -> Node:
     """Sum over some axes, or all.
 
@@ -296,10 +294,10 @@ def sum(x: Operand, axis: int | Shape | None = None, keepdims: bool = False) -> 
     >>> sum([[1, 2], [3, 4]], axis=0).value
     array([4., 6.])
     """
-    return _reduce(Sum, as_node(x), axis, keepdims)
+    return as_node(x).sum(axis, keepdims)
 
 
-@_documented
+@documented
 def mean(x: Operand, axis: int | Shape | None = None, keepdims: bool = False) -> Node:
     """The mean over some axes, or all.
 
@@ -307,12 +305,10 @@ def mean(x: Operand, axis: int | Shape | None = None, keepdims: bool = False) ->
     >>> mean([[1, 2], [3, 4]], axis=1).value
     array([1.5, 3.5])
     """
-    node = as_node(x)
-    total = sum(node, axis, keepdims)
-    return total * (math.prod(total.shape) / math.prod(node.shape))
+    return as_node(x).mean(axis, keepdims)
 
 
-@_documented
+@documented
 def log_softmax(x: Operand, axis: int = -1) -> Node:
     """The logarithm of `softmax`, finite for scores of any size.
 
@@ -324,7 +320,7 @@ def log_softmax(x: Operand, axis: int = -1) -> Node:
     return shifted - log_sum
 
 
-@_documented
+@documented
 def softmax(x: Operand, axis: int = -1) -> Node:
     """Probabilities in proportion to `eˣ` along an axis.
 
@@ -362,20 +358,19 @@ def cross_entropy(probabilities: Operand, scores: Operand) -> Node:
 def _log_sum_exp(x: Operand, axis: int) -> tuple[Node, Node]:
     """The log-sum-exp trick: scores shifted so that the largest is 0, and their `log Σ exp`."""
     node = as_node(x)
-    shifted = node - _reduce(_constant_max, node, axis, keepdims=True)
+    # The shift needs no gradient, because it cancels in the result.
+    shifted = node - reduce(partial(Max, is_constant=True), node, axis, keepdims=True)
     return shifted, log(sum(exp(shifted), axis, keepdims=True))
 
 
-def _constant_max(axes: Shape) -> Operation:
-    """It needs no gradient, because the shift cancels in the result."""
-    return Operation("max", lambda x: np.max(x, axis=axes, keepdims=True), None)
+class Max(Operation):
+    """Keeps the reduced axes, with length 1. Entries that tie share the gradient equally."""
 
+    def __init__(self, axes: Shape, *, is_constant: bool = False) -> None:
+        def vjp(g: Node, out: Node, x: Node) -> Node:
+            is_largest = x >= out
+            return GATE(g / sum(is_largest, axes, keepdims=True), is_largest)
 
-def _reduce(
-    reduction: Callable[[Shape], Operation], x: Node, axis: int | Shape | None, keepdims: bool
-) -> Node:
-    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    kept = tuple(1 if i in axes else length for i, length in enumerate(x.shape))
-    if kept != x.shape:
-        x = Node(reduction(tuple(i for i in axes if x.shape[i] != 1)), (x,), kept)
-    return x if keepdims else reshape(x, tuple(n for i, n in enumerate(kept) if i not in axes))
+        forward = partial(np.max, axis=axes, keepdims=True)
+        super().__init__("max", forward, None if is_constant else vjp)
+        self.axes = axes

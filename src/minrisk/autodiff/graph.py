@@ -12,9 +12,10 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -26,7 +27,10 @@ VJP: TypeAlias = "Callable[..., Node] | None"
 
 
 class Operation:
-    """A function of arrays, with a VJP for each input."""
+    """A function of arrays, with a VJP for each input.
+
+    Its `name`, and any settings that a subclass keeps as attributes, determine the function.
+    """
 
     def __init__(self, name: str, forward: Callable[..., Array], *vjps: VJP) -> None:
         self.name, self.forward, self.vjps = name, forward, vjps
@@ -45,8 +49,8 @@ class Elementwise(Operation):
 class Node:
     """An array in a computation graph: a leaf, or an operation applied to `inputs`.
 
-    Nodes take NumPy's arithmetic operators, `@`, `.T` and indexing. Nothing is computed until
-    `value` is read.
+    Nodes take NumPy's arithmetic operators, `@`, `.T`, `.mT` and indexing, and have the methods
+    `reshape`, `transpose`, `sum` and `mean`. Nothing is computed until `value` is read.
 
     Parameters
     ----------
@@ -65,7 +69,7 @@ class Node:
     """
 
     # Makes `array * node` call our reflected operator instead of looping over the array.
-    __array_ufunc__ = None
+    __array_priority__ = 1000
 
     def __init__(self, operation: Operation | None, inputs: tuple[Node, ...], shape: Shape) -> None:
         self.operation = operation
@@ -75,7 +79,15 @@ class Node:
     @property
     def value(self) -> Array:
         """The array that this node holds, given the leaves' present values."""
-        return as_function([self], ())()[0]
+        (found,) = as_function([self], ())()
+        # Writing into the result must not change a leaf.
+        return np.array(found) if self.operation and self.operation.name in VIEWS else found
+
+    @value.setter
+    def value(self, new: ArrayLike) -> None:
+        if not (isinstance(self, Leaf) and self.is_variable):
+            raise AttributeError("Only a variable can be given a value. Other nodes are computed.")
+        self.data[...] = new
 
     @property
     def ndim(self) -> int:
@@ -83,7 +95,31 @@ class Node:
 
     @property
     def T(self) -> Node:
-        return Node(TRANSPOSE, (self,), self.shape[::-1])
+        return self.transpose()
+
+    @property
+    def mT(self) -> Node:
+        """Each matrix of a stack transposed."""
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
+    def transpose(self, *axes: Any) -> Node:
+        order = normalize_axis_tuple(_unpack(axes) or range(self.ndim)[::-1], self.ndim)
+        if len(order) != self.ndim:
+            raise ValueError(f"To transpose shape {self.shape}, list all its axes, not {order}.")
+        if order == tuple(range(self.ndim)):
+            return self
+        operation = TRANSPOSE if self.ndim == 2 else Transpose(order)
+        return Node(operation, (self,), tuple(self.shape[axis] for axis in order))
+
+    def reshape(self, *shape: Any) -> Node:
+        return reshape(self, _unpack(shape))
+
+    def sum(self, axis: int | Shape | None = None, keepdims: bool = False) -> Node:
+        return reduce(Sum, self, axis, keepdims)
+
+    def mean(self, axis: int | Shape | None = None, keepdims: bool = False) -> Node:
+        total = self.sum(axis, keepdims)
+        return total * (math.prod(total.shape) / math.prod(self.shape))
 
     def __repr__(self) -> str:
         name = self.operation.name if self.operation else "leaf"
@@ -91,6 +127,16 @@ class Node:
 
     def __bool__(self) -> bool:
         raise TypeError("A node has no truth value. Choose between values with autodiff.where.")
+
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError(
+            "A node is not an array or a number, so the functions of NumPy and of math cannot take "
+            "it. Use those of minrisk.autodiff, or add your own with autodiff.operation."
+        )
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        is_about_shape = function in (np.shape, np.ndim)
+        return getattr(self, function.__name__) if is_about_shape else self.__array__()
 
     def __getitem__(self, key: Any) -> Node:
         return Node(Index(key), (self,), np.broadcast_to(False, self.shape)[key].shape)
@@ -133,16 +179,25 @@ class Node:
         return GREATER(other, self)
 
     def __ge__(self, other: Operand) -> Node:
-        return 1 - (self < other)
+        return GREATER_EQUAL(self, other)
 
     def __le__(self, other: Operand) -> Node:
-        return 1 - (self > other)
+        return GREATER_EQUAL(other, self)
 
     def __ne__(self, other: Operand) -> Node:  # type: ignore[override]
-        return (self < other) + (self > other)
+        return 1 - (self == other)
 
     def __eq__(self, other: Operand) -> Node:  # type: ignore[override]
-        return 1 - (self != other)
+        return (self >= other) * (self <= other)
+
+    def __invert__(self) -> Node:
+        return self == 0
+
+    def __and__(self, other: Operand) -> Node:
+        return (self != 0) * (as_node(other) != 0)
+
+    def __or__(self, other: Operand) -> Node:
+        return ~(~self * ~as_node(other))
 
     def __matmul__(self, other: Operand) -> Node:
         return matmul(self, other)
@@ -150,7 +205,8 @@ class Node:
     def __rmatmul__(self, other: Operand) -> Node:
         return matmul(other, self)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__, __rmul__, __rand__, __ror__ = __add__, __mul__, __and__, __or__
+    __float__ = __array__
     __hash__ = object.__hash__
 
 
@@ -169,6 +225,11 @@ def as_node(value: Operand) -> Node:
     return Leaf(np.asarray(value, dtype=np.float64), is_variable=False)
 
 
+def _unpack(arguments: tuple[Any, ...]) -> Shape:
+    """As in NumPy, `x.reshape(2, 3)` means `x.reshape((2, 3))`."""
+    return tuple(arguments[0] if len(arguments) == 1 and np.ndim(arguments[0]) else arguments)
+
+
 ADD = Elementwise("add", np.add, lambda g, out, a, b: g, lambda g, out, a, b: g)
 SUBTRACT = Elementwise("subtract", np.subtract, lambda g, out, a, b: g, lambda g, out, a, b: -g)
 MULTIPLY = Elementwise(
@@ -182,10 +243,25 @@ POWER = Elementwise("power", np.power, lambda g, out, x, n: g * n * x ** (float(
 SIGN = Elementwise("sign", np.sign, None)
 ABS = Elementwise("abs", np.abs, lambda g, out, x: g * SIGN(x))
 GREATER = Elementwise("greater", lambda a, b: (a > b).astype(np.float64), None, None)
-TRANSPOSE = Operation("transpose", lambda x: x.T, lambda g, out, x: g.T)
+GREATER_EQUAL = Elementwise("greater_equal", lambda a, b: (a >= b).astype(np.float64), None, None)
 MATMUL = Operation(
     "matmul", operator.matmul, lambda g, out, a, b: g @ b.T, lambda g, out, a, b: a.T @ g
 )
+BATCHED_MATMUL = Operation(
+    "batched_matmul", np.matmul, lambda g, out, a, b: g @ b.mT, lambda g, out, a, b: a.mT @ g
+)
+# Their results may share memory with their inputs.
+VIEWS = {"broadcast", "copy", "index", "reshape", "transpose"}
+
+
+class Transpose(Operation):
+    def __init__(self, axes: Shape) -> None:
+        forward = operator.methodcaller("transpose", axes)
+        super().__init__("transpose", forward, lambda g, out, x: g.transpose(np.argsort(axes)))
+        self.axes = axes
+
+
+TRANSPOSE = Transpose((1, 0))
 
 
 class Reshape(Operation):
@@ -193,6 +269,7 @@ class Reshape(Operation):
         super().__init__(
             "reshape", lambda x: np.reshape(x, shape), lambda g, out, x: reshape(g, x.shape)
         )
+        self.shape = shape
 
 
 class Sum(Operation):
@@ -200,36 +277,67 @@ class Sum(Operation):
 
     def __init__(self, axes: Shape) -> None:
         forward = partial(np.sum, axis=axes, keepdims=True)
-        super().__init__("sum", forward, lambda g, out, x: _broadcast(g, x.shape))
+        super().__init__("sum", forward, lambda g, out, x: Node(Broadcast(x.shape), (g,), x.shape))
         self.axes = axes
+
+
+class Broadcast(Operation):
+    """Its VJP needs no sum, since backpropagation undoes all broadcasting."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__("broadcast", partial(np.broadcast_to, shape=shape), lambda g, out, x: g)
+        self.shape = shape
 
 
 class Index(Operation):
     def __init__(self, key: Any) -> None:
-        super().__init__("index", lambda x: x[key], lambda g, out, x: _scatter(g, key, x.shape))
+        super().__init__(
+            "index", lambda x: x[key], lambda g, out, x: Node(Scatter(key, x.shape), (g,), x.shape)
+        )
+        self.key = key
 
 
-def _broadcast(x: Node, shape: Shape) -> Node:
-    """Its VJP needs no sum, since backpropagation undoes all broadcasting."""
-    forward = partial(np.broadcast_to, shape=shape)
-    return Node(Operation("broadcast", forward, lambda g, out, x: g), (x,), shape)
+class Scatter(Operation):
+    """Adds entries into an array of zeros, at the places that `Index` took them from."""
+
+    def __init__(self, key: Any, shape: Shape) -> None:
+        parts = key if isinstance(key, tuple) else (key,)
+        may_repeat = any(isinstance(part, Sequence | np.ndarray) for part in parts)
+
+        def forward(values: Array) -> Array:
+            result = np.zeros(shape, dtype=values.dtype)
+            if may_repeat:
+                np.add.at(result, key, values)
+            else:
+                result[key] = values
+            return result
+
+        super().__init__("scatter", forward, lambda g, out, x: g[key])
+        self.key, self.shape = key, shape
 
 
-def _scatter(x: Node, key: Any, shape: Shape) -> Node:
-    """Add entries into an array of zeros, at the places that `Index` took them from."""
-
-    def forward(values: Array) -> Array:
-        result = np.zeros(shape, dtype=values.dtype)
-        np.add.at(result, key, values)
-        return result
-
-    return Node(Operation("scatter", forward, lambda g, out, x: g[key]), (x,), shape)
+def reduce(
+    reduction: Callable[[Shape], Operation], x: Node, axis: int | Shape | None, keepdims: bool
+) -> Node:
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    kept = tuple(1 if i in axes else length for i, length in enumerate(x.shape))
+    if kept != x.shape:
+        x = Node(reduction(tuple(i for i in axes if x.shape[i] != 1)), (x,), kept)
+    return x if keepdims else reshape(x, tuple(n for i, n in enumerate(kept) if i not in axes))
 
 
 def matmul(left: Operand, right: Operand) -> Node:
+    """As NumPy's. With one matrix on the right, a whole stack takes a single product."""
     a, b = as_node(left), as_node(right)
-    if a.ndim not in (1, 2) or b.ndim not in (1, 2) or a.shape[-1] != b.shape[0]:
+    stacks = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
+    do_stacks_differ = any(m != n and 1 not in (m, n) for m, n in stacks)
+    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-2:][0] or do_stacks_differ:
         raise ValueError(f"Cannot multiply matrices of shapes {a.shape} and {b.shape}.")
+    if b.ndim > 2:
+        if a.ndim == 1:
+            return b.mT @ a
+        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return Node(BATCHED_MATMUL, (a, b), (*stack, a.shape[-2], b.shape[-1]))
     rows, depth, columns = math.prod(a.shape[:-1]), b.shape[0], math.prod(b.shape[1:])
     factors = reshape(a, (rows, depth)), reshape(b, (depth, columns))
     return reshape(Node(MATMUL, factors, (rows, columns)), a.shape[:-1] + b.shape[1:])

@@ -34,6 +34,7 @@ COMPOSED: dict[str, Callable[..., str]] = {
     "silu": lambda graph, x: graph("Div", x, graph("Add", graph("Exp", graph("Neg", x)), 1.0)),
     "softplus": softplus,
     "greater": lambda graph, a, b: graph.float64(graph("Greater", a, b)),
+    "greater_equal": lambda graph, a, b: graph.float64(graph("GreaterOrEqual", a, b)),
     "gate": lambda graph, x, key: graph("Where", graph("Greater", key, 0.0), x, 0.0),
 }
 
