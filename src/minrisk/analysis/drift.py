@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from minrisk.model import Fitted, Model, as_model
+from minrisk.tables.drift.images import watched_columns
 from minrisk.tables.drift.shifts import MODERATE_SHIFT, Shifts
 from minrisk.tables.encoding.columns import LEFT_OUT
 
@@ -35,7 +36,8 @@ def drift(model: Fitted, X: Any, **fit_arguments: Any) -> pl.DataFrame:
     polars.DataFrame with a row per input column
         `shift`, from 0 to 1, is the most that any range of values or set of levels has changed its
         share of the rows. A `column` has `drifted` if that is 0.1 or more and beyond chance, and
-        `change` then says how. A column that the model leaves out has no shift.
+        `change` then says how. A column that the model leaves out has no shift. Images are
+        compared by their brightness or colours, their contrast and their detail.
 
     Examples
     --------
@@ -49,12 +51,13 @@ def drift(model: Fitted, X: Any, **fit_arguments: Any) -> pl.DataFrame:
 
 
 def drift_of_batches(model: Model, batches: Iterable[Any], **extras: Any) -> pl.DataFrame:
-    encoding, names, absent = model.encoding, model.encoding.inputs.labels, set[str]()
+    encoding, absent = watched_columns(model.encoding), set[str]()
+    names = encoding.inputs.labels
     if (profile := model.profile) is None:
         raise ValueError(f"{NO_PROFILE} Fit it again to measure drift.")
 
     def shifts_of(X: Any) -> Shifts:
-        given = encoding.table(X)
+        given = model.encoding.table(X)
         if (table := model.with_unused_columns(given)) is not given:
             absent.update(table.names[given.shape[1] :] if table.names else ())
         return model.shifts(profile, table, **extras)

@@ -10,8 +10,9 @@ from minrisk.runtime.docstrings import shared_docs
 Documented = TypeVar("Documented", bound=Callable[..., Any])
 
 PARAMETERS = """
-hypothesis : "linear", "mlp", Linear, MLP or Hypothesis, default="linear"
-    "mlp" is an ensemble of networks that is tuned for tables. `MLP(...)` is one plain network.
+hypothesis : "linear", "mlp", "cnn", Linear, MLP, Network or Hypothesis, default="linear"
+    "mlp" is an ensemble of networks that is tuned for tables, and "cnn" a convolutional network
+    that is tuned for images. `MLP(...)` or `Network(...)` is one plain network.
 regularizer : "auto", None, a regularizer or a list of them, default="auto"
     `L2`, `L1`, `ElasticNet`, `GroupLasso`, `Bounds`, `Monotone`, `Dropout`, `MaxNorm`,
     `LabelSmoothing`, `InputNoise`, `ImageShift`, `ImageFlip` or `Augment`. For a linear model,
@@ -26,8 +27,8 @@ cv : int, splitter or list of splits, optional
     The splits that tune a strength and stop a descent, such as 5 or `TimeSeriesSplit()`. By
     default, folds are picked by the number of rows.
 effort : float, default=1
-    The work that "mlp" may spend, as a multiple of the default. More tries more kinds of
-    network, and larger ones. It is counted and not timed, so results repeat.
+    The work that "mlp" or "cnn" may spend, as a multiple of the default. More buys more
+    networks, and larger ones. It is counted and not timed, so results repeat.
 max_columns : int, optional
     A linear model uses at most this many input columns.
 refit : bool, default=False

@@ -1,5 +1,6 @@
 """Builds a fit's problem: encodes the table, and adds the pieces that its specification names."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minrisk.fitting import pieces
+from minrisk.fitting.default_cnn import default_cnn
 from minrisk.fitting.default_network.build import DefaultNetwork, can_blend
 from minrisk.fitting.default_network.columns import target_encoded_columns
 from minrisk.fitting.default_network.preprocessing import centre_robustly
@@ -21,9 +23,10 @@ from minrisk.runtime.errors import InputWarning, listing, option
 from minrisk.runtime.threads import ThreadPool
 from minrisk.runtime.warning import silenced, warn
 from minrisk.tables.dataset import Partition
-from minrisk.tables.encoding import Encoding, Features, Table
+from minrisk.tables.encoding import EncoderOptions, Encoding, Features, Table
 from minrisk.tables.encoding.categorical import PooledWarning
-from minrisk.tables.frames.matching import Inputs
+from minrisk.tables.frames.images import LAYOUTS
+from minrisk.tables.frames.matching import Inputs, find_columns
 
 
 def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None = None) -> Setup:
@@ -42,6 +45,13 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
         encoding, sample = earlier.encoding, None
     else:
         encoding, sample = _learn_encoding(spec, task, hypothesis, regularizers, pool)
+    if shape := encoding.inputs.image_shape:
+        hypothesis = hypothesis if spec.has_default_network else hypothesis.for_images(shape)
+    elif spec.names("hypothesis", "cnn"):
+        raise ValueError(
+            f"'cnn' takes images, as a folder or as an array of the shape {LAYOUTS}, and these "
+            "rows are a table. Use 'mlp' for a table, or reshape rows that are flattened images."
+        )
     for piece in regularizers:
         encoding = encoding.with_monotone_splines(piece.monotone_columns)
         encoding = encoding.with_plain_products() if piece.needs_linear_model else encoding
@@ -65,13 +75,14 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
     columns = encoding.features.unscaled() if unscaled else encoding.features
 
     solver, members = None, 1
-    if spec.names("hypothesis", "mlp"):
-        default = DefaultNetwork.of(spec, task, rows, encoding, regularizers, earlier)
+    if spec.has_default_network:
+        build = DefaultNetwork.of if spec.names("hypothesis", "mlp") else default_cnn
+        default = build(spec, task, rows, encoding, regularizers, earlier)
         hypothesis, regularizers = default.network, default.regularizers
         solver, members = default.solver, default.members
     elif spec.effort != 1 and not earlier:
         given = option("effort", spec.effort)
-        warn(f"Only the default network, 'mlp', takes an effort, so {given} is ignored.")
+        warn(f"Only the default networks, 'mlp' and 'cnn', take an effort, so {given} is ignored.")
     inputs = columns.subset(hypothesis.sources(rows.columns)) if hypothesis.expansion else columns
     no_penalty = Penalty.none(len(inputs.sources))
     problem = Problem(hypothesis, loss, no_penalty, rows, units, estimate=estimate)
@@ -99,6 +110,13 @@ def _learn_encoding(
     images = any(piece.needs_shared_scale for piece in regularizers)
     regularized = pieces.is_regularized(spec)
     options = pieces.resolve_encoder(spec, hypothesis, regularized=regularized, images=images)
+    schema = task.summary.schema
+    if shape := schema.image_shape or hypothesis.image_shape:
+        if task.data.whole and math.prod(shape) == schema.shape[1]:
+            known = task.part.table, task.coded.weights, shape
+            encoding = (options or EncoderOptions(scale=False)).learn_pixels(*known)
+            return replace(encoding, options=options), None
+        options = options and _with_shared_scale(options, schema)
     if options is None:
         return Encoding(Inputs.of(task.summary.schema)), None
     if options.yearly is None and options.calendar and spec.names("regularizer", "auto"):
@@ -109,6 +127,13 @@ def _learn_encoding(
     if spec.names("hypothesis", "mlp") and (rows := sample or task.data.whole):
         encoding = centre_robustly(encoding, rows.table)
     return encoding, sample
+
+
+def _with_shared_scale(options: EncoderOptions, schema: Table) -> EncoderOptions:
+    """For pixels that are streamed, or that stand beside columns to drop."""
+    labels = Inputs.of(schema).labels
+    kept = np.delete(np.array(labels), find_columns(options.drop, labels)).tolist()
+    return replace(options, real=kept, scale="shared" if options.scale else False)
 
 
 def _add_regularizers(setup: Setup, columns: Features) -> Problem:

@@ -22,7 +22,8 @@ from minrisk.runtime.warning import silenced, warn
 from minrisk.tables.dataset import Dataset
 from minrisk.tables.dataset.resampling import representative_rows
 from minrisk.tables.drift.clustering import Clustering
-from minrisk.tables.drift.profile import Profile, sample_rows
+from minrisk.tables.drift.images import watched_columns, watched_values
+from minrisk.tables.drift.profile import Profile, encoded_means, sample_rows
 from minrisk.tables.encoding import Table
 from minrisk.tables.encoding.input_warnings import deferred_warnings
 from minrisk.tables.frames.table import is_sparse
@@ -101,15 +102,20 @@ def _profile(model: Model, setup: Setup) -> Deferred[Profile] | None:
     if is_sparse(task.summary.schema) or not (task.data.whole or setup.sample):
         return None
     part, count = setup.sample or task.part, task.summary.count
+    # Images give only a few statistics each, so more of them are affordable.
+    widest = 512 if encoding.pixels else encoding.inputs.count
     # Later rows may be like the population, or like these rows without their weights.
     samples, unweighted = [], [np.flatnonzero(part.weights)] if np.ptp(part.weights) else []
     for rows in (representative_rows(part), *unweighted):
-        rows = rows[sample_rows(len(rows), part.table.shape[1])]
+        rows = rows[sample_rows(len(rows), min(part.table.shape[1], widest))]
         samples.append((part.table.take(rows), None if part.groups is None else part.groups[rows]))
 
     def profile_of(table: Table, groups: Array | None) -> Profile:
-        clustering = None if groups is None else Clustering.of(encoding, table, groups, count)
-        return replace(Profile.of(encoding, table, with_means=is_linear), clustering=clustering)
+        watched = watched_columns(encoding), watched_values(encoding, table)
+        clustering = None if groups is None else Clustering.of(*watched, groups, count)
+        has_means = is_linear or encoding.pixels
+        means = encoded_means(encoding, table, scaled=not is_linear) if has_means else None
+        return replace(Profile.of(*watched), means=means, clustering=clustering)
 
     def compute() -> Profile:
         with silenced(), deferred_warnings():

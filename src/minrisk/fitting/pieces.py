@@ -16,12 +16,12 @@ from minrisk.tables.encoding import EncoderOptions
 def resolve_hypothesis(spec: Spec) -> Hypothesis:
     if spec.names("hypothesis", "linear"):
         return Linear()
-    if spec.names("hypothesis", "mlp"):
+    if spec.has_default_network:
         return MLP()  # The default network replaces it, once it has seen the rows.
     if not isinstance(choice := spec.hypothesis, Hypothesis):
         raise ValueError(
-            f"Unknown hypothesis {choice!r}. Choose 'linear', 'mlp', Linear(...), MLP(...) or "
-            "a Hypothesis of your own."
+            f"Unknown hypothesis {choice!r}. Choose 'linear', 'mlp', 'cnn', Linear(...), "
+            "MLP(...), Network(...) or a Hypothesis of your own."
         )
     choice.validate()
     return deepcopy(choice)
@@ -48,10 +48,11 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
             )
         piece.validate()
         piece.check_model(is_linear=hypothesis.is_linear, has_labels=task.target.has_labels)
-        if piece.needs_linear_model and spec.names("hypothesis", "mlp"):
+        if piece.needs_linear_model and spec.has_default_network:
             raise ValueError(
-                f"{type(piece).__name__} has no meaning for the default network, 'mlp', which "
-                "transforms the columns. Use a linear model, or MLP(...)."
+                f"{type(piece).__name__} has no meaning for the default network, "
+                f"{spec.hypothesis!r}, which transforms the columns. Use a linear model, or "
+                "MLP(...)."
             )
         pieces.append(deepcopy(piece))
     return pieces
@@ -67,7 +68,7 @@ def validates(spec: Spec) -> bool:
     """Whether a fit holds out rows of its own choosing: to tune, to stop or to set a threshold."""
     # With a stated solver, "auto" is a fixed prior.
     tunes = spec.chooses_a_strength and (isinstance(spec.solver, str) or bool(spec.regularizers))
-    stops = spec.names("hypothesis", "mlp") or getattr(spec.solver, "stop", None) is not None
+    stops = spec.has_default_network or getattr(spec.solver, "stop", None) is not None
     return not spec.has_own_splits and (tunes or stops or spec.threshold is not None)
 
 

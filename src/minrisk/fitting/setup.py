@@ -73,7 +73,8 @@ class Setup:
         size, has_noise_scale = self.task.sample_size, target.loss.quadratic
         has_ordered_scores = not target.is_single_label or target.outputs == 1
         order = self.is_linear, has_ordered_scores, encoding.monotone_terms
-        return FitContext(select, *arrays, size, has_noise_scale, features.is_gap, *order)
+        shape = encoding.inputs.image_shape or self.problem.hypothesis.image_shape
+        return FitContext(select, *arrays, size, has_noise_scale, features.is_gap, *order, shape)
 
     def select_columns(self, columns: Array) -> Setup:
         problem, features = self.problem.select_columns(columns), self.features.subset(columns)

@@ -10,7 +10,7 @@ from minrisk.fitting.setup import Setup
 from minrisk.fitting.target_scaling import has_scale_changed
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
-from minrisk.hypotheses import TableNetwork
+from minrisk.hypotheses import Network, TableNetwork
 from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Progress, Split, WarmStart
 from minrisk.regularizers import L2, Regularizer
@@ -100,8 +100,10 @@ def _can_resume(start: Model, spec: Spec, task: Task) -> bool:
     options, stated = start.encoding.options, pieces.resolve_regularizers(spec, hypothesis, task)
     is_default_encoder = isinstance(spec.encoder, str) and options is not None
     kind = TableNetwork if spec.names("hypothesis", "mlp") else type(hypothesis)
+    kind = Network if spec.names("hypothesis", "cnn") else kind
     return (
         table.shape[1] == inputs.count
+        and (table.image_shape or ())[:2] in ((), (inputs.image_shape or ())[:2])
         and (inputs.names is None or table.names is None or set(inputs.names) == set(table.names))
         and (is_default_encoder or repr(spec.encoder) == repr(options))
         and type(start.hypothesis) is kind

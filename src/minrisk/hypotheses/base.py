@@ -236,6 +236,11 @@ class Hypothesis(Piece, ABC):
         """Whether the graph starts with `x @ weights_0 + biases_0`, and has no other use of `x`."""
         return self.has_output_layer
 
+    @property
+    def image_shape(self) -> Shape | None:
+        """(height, width, channels), if it takes each row for an image."""
+        return None
+
     def for_images(self, shape: Shape) -> Hypothesis:
         """For rows that are flattened images of this shape."""
         return self

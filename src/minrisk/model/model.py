@@ -30,6 +30,7 @@ from minrisk.tables.dataset.partition import READERS
 from minrisk.tables.dataset.resampling import representative_rows
 from minrisk.tables.dataset.sampling import Sampling
 from minrisk.tables.drift.clustering import pairs_within
+from minrisk.tables.drift.images import watched_columns, watched_values
 from minrisk.tables.drift.profile import Profile, sample_rows
 from minrisk.tables.drift.shifts import Shifts
 from minrisk.tables.encoding import Encoding, Table, as_table
@@ -183,12 +184,17 @@ class Model:
             if matrix is not None:
                 return matrix
         table = self.with_unused_columns(X)
+        # Images are large. Single precision holds bytes exactly, and is what networks train in.
+        is_single = encoding.pixels and (scaled or getattr(table.native, "itemsize", 8) <= 2)
+        dtype = np.float32 if is_single or (encoding.pixels and table.is_float32(0)) else np.float64
         with deferred_warnings() as input_warnings:
-            matrix = encoding.matrix(table, scaled=scaled, compact=True)
+            matrix = encoding.matrix(table, scaled=scaled, dtype=dtype, compact=True)
         if (gaps := input_warnings.gaps) and (unused := set(self.unused_columns())):
             input_warnings.gaps = Counter({c: n for c, n in gaps.items() if c.name not in unused})
         count, width = table.shape
-        check_drift &= count >= MIN_DRIFT_ROWS and width <= MAX_DRIFT_COLUMNS
+        check_drift &= count >= MIN_DRIFT_ROWS and (
+            width <= MAX_DRIFT_COLUMNS or bool(encoding.pixels)
+        )
         if check_drift and not is_sparse(table) and (profile := self.profile):
             rows = sample_rows(count, width, DRIFT_SAMPLE_CELLS)
             sample = table if len(rows) == count else table.take(rows)
@@ -210,10 +216,12 @@ class Model:
             part = replace(part, sampling=replace(part.sampling, is_tabulated=is_tabulated))
             table = table.take(rows := representative_rows(part))
             pairs = None if part.groups is None else factor**2 * pairs_within(part.groups[rows])
-        count = round(factor * table.shape[0])
+        count, columns = round(factor * table.shape[0]), watched_columns(self.encoding)
+        used = np.ones(columns.inputs.count, bool) if self.encoding.pixels else self.support
+        table = watched_values(self.encoding, table)
 
         def from_profile(own: Profile) -> Shifts:
-            return replace(Shifts.of(self.encoding, own, self.support, table, count), pairs=pairs)
+            return replace(Shifts.of(columns, own, used, table, count), pairs=pairs)
 
         other = profile.unweighted if extras["sample_weight"] is None else None
         return replace(from_profile(profile), unweighted=from_profile(other) if other else None)

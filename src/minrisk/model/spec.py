@@ -83,6 +83,11 @@ class Spec:
         return isinstance(choice := getattr(self, argument), str) and choice == name
 
     @property
+    def has_default_network(self) -> bool:
+        """Whether the hypothesis is one that minrisk builds to suit the rows."""
+        return self.names("hypothesis", "mlp") or self.names("hypothesis", "cnn")
+
+    @property
     def regularizers(self) -> list[Any]:
         """Those that were stated, as a list."""
         if self.regularizer is None or self.names("regularizer", "auto"):

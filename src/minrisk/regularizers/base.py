@@ -11,7 +11,7 @@ import numpy as np
 
 from minrisk.piece import Piece
 from minrisk.regularizers.penalty import Constraint, ConvexPenalty
-from minrisk.runtime.arrays import Array
+from minrisk.runtime.arrays import Array, Shape
 
 Columns: TypeAlias = Sequence[str | int] | str | int
 # Takes some encoded rows, which it may overwrite, and returns them altered at random.
@@ -49,6 +49,8 @@ class FitContext:
     # For an input column: masks of the encoded columns that increase with it, and of those
     # that a spline's terms make redundant.
     rising: Callable[[str | int], tuple[Array, Array]]
+    # (height, width) or (height, width, channels), if the rows are known to be images.
+    image_shape: Shape | None = None
 
     def by_column(self, values: Mapping[Any, float], default: float) -> Array:
         """A number for each encoded column, from a number for each input column."""

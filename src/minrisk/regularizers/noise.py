@@ -10,7 +10,9 @@ See Goodfellow, Bengio and Courville (2016), "Deep Learning", sections 7.4, 7.5 
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import KW_ONLY, replace
+from typing import Literal, Self
 
 import numpy as np
 
@@ -23,7 +25,7 @@ from minrisk.regularizers.base import (
     Transform,
     register,
 )
-from minrisk.runtime.arrays import Array
+from minrisk.runtime.arrays import Array, Shape
 
 
 @register
@@ -162,8 +164,8 @@ class Augment(Augmentation):
     ----------
     function : callable
         `X`, of shape (n_rows, n_features), has the encoded columns in the user's own units, so for
-        an array of numbers it is rows of that array. `rng` is a NumPy generator. The result must
-        have the same shape and order of rows.
+        an array of numbers it is rows of that array. Images come as floats, in their own shape.
+        `rng` is a NumPy generator. The result must have the same shape and order of rows.
 
     Examples
     --------
@@ -191,7 +193,8 @@ class Augment(Augmentation):
                 raise ValueError("Augment's function returned NaN or infinity.")
             return altered
 
-        return _in_user_units(checked, context)
+        shape = context.image_shape
+        return _in_user_units(_on_images(checked, shape) if shape else checked, context)
 
 
 class ImageAugmentation(Augmentation):
@@ -202,25 +205,40 @@ class ImageAugmentation(Augmentation):
     def transform_images(self, images: Array, rng: np.random.Generator) -> Array:
         """`images` has the axes row, height, width and perhaps channel. It may be overwritten."""
 
+    def standardised(self, center: float, scale: float) -> Self:
+        """What does the same to pixels that have all been standardised alike."""
+        return self
+
     def validate(self) -> None:
         sides = np.atleast_1d(self.shape).tolist()
-        if len(sides) not in (2, 3) or not all(is_number(n, whole=True) and n > 0 for n in sides):
+        if len(sides) not in (0, 2, 3) or not all(
+            is_number(n, whole=True) and n > 0 for n in sides
+        ):
             raise ValueError(
                 f"{type(self).__name__}'s shape must be (height, width) or (height, width, "
-                f"channels), not {self.shape!r}."
+                f"channels), not {self.shape!r}. Give its other arguments by name."
             )
 
     def transform(self, context: FitContext) -> Transform:
-        if math.prod(self.shape) != len(context.sources):
+        name, known = type(self).__name__, context.image_shape
+        if not (shape := tuple(self.shape) or known):
             raise ValueError(
-                f"Images of shape {tuple(self.shape)} have {math.prod(self.shape):,} values, but a "
-                f"row has {len(context.sources):,} encoded columns."
+                f"{name} needs images, and these rows are a table. Give X as (n, height, width) or "
+                f"(n, height, width, channels), or the shape of a row, as in {name}((28, 28))."
             )
-
-        def transform_rows(X: Array, rng: np.random.Generator) -> Array:
-            return self.transform_images(X.reshape(len(X), *self.shape), rng).reshape(X.shape)
-
-        return _in_user_units(transform_rows, context)
+        if known and (*known, 1)[:3] != (*shape, 1)[:3]:
+            raise ValueError(f"{name} has the shape {shape}, but the images have {known}.")
+        if math.prod(shape) != len(context.sources):
+            raise ValueError(
+                f"Images of shape {shape} have {math.prod(shape):,} values, but a row has "
+                f"{len(context.sources):,} encoded columns."
+            )
+        (piece := copy(self)).shape = shape
+        piece.validate()
+        if np.ptp(context.centers) or np.ptp(context.scales):
+            return _in_user_units(_on_images(piece.transform_images, shape), context)
+        piece = piece.standardised(context.centers.item(0), context.scales.item(0))
+        return _on_images(piece.transform_images, shape)
 
 
 @register
@@ -230,19 +248,21 @@ class ImageShift(ImageAugmentation):
 
     Parameters
     ----------
-    shape : tuple of int
-        (height, width) or (height, width, channels). A row holds one image, in C order.
+    shape : tuple of int, optional
+        Only for a table with an image in each row, in C order: (height, width) or (height, width,
+        channels). An array of images, or a Network with an `input_shape`, gives it.
     pixels : int, default=1
         The longest move along each axis.
     share : float, default=0.5
         The probability that an image is moved.
-    fill : float, default=0.0
-        The value of what comes into view.
+    fill : float or "edge", default=0.0
+        The value of what comes into view. "edge" repeats the image's border, which suits any
+        background.
 
     Examples
     --------
-    >>> ImageShift((28, 28), pixels=2)
-    ImageShift(pixels=2, shape=(28, 28))
+    >>> ImageShift(pixels=2)
+    ImageShift(pixels=2)
     """
 
     name = "image_shift"
@@ -251,18 +271,29 @@ class ImageShift(ImageAugmentation):
     pixels: int = 1
     _: KW_ONLY
     share: float = 0.5
-    fill: float = 0.0
+    fill: float | Literal["edge"] = 0.0
 
     def validate(self) -> None:
         super().validate()
-        require_number(self, "pixels", at_least=0, below=min(self.shape[:2]), whole=True)
+        require_number(
+            self, "pixels", at_least=0, below=min(self.shape[:2], default=math.inf), whole=True
+        )
         require_number(self, "share", at_least=0, at_most=1)
-        require_number(self, "fill")
+        if self.fill != "edge":
+            require_number(self, "fill")
+
+    def standardised(self, center: float, scale: float) -> Self:
+        piece = copy(self)
+        piece.fill = self.fill if self.fill == "edge" else (self.fill - center) / scale
+        return piece
 
     def transform_images(self, images: Array, rng: np.random.Generator) -> Array:
         margins = [(0, 0), *[(self.pixels, self.pixels)] * 2, (0, 0)][: images.ndim]
         chosen = np.flatnonzero(rng.random(len(images)) < self.share)
-        padded = np.pad(images[chosen], margins, constant_values=self.fill)
+        if self.fill == "edge":
+            padded = np.pad(images[chosen], margins, "edge")
+        else:
+            padded = np.pad(images[chosen], margins, constant_values=self.fill)
         views = np.lib.stride_tricks.sliding_window_view(padded, images.shape[1:3], axis=(1, 2))
         down, across = rng.integers(2 * self.pixels + 1, size=(2, len(chosen)))
         images[chosen] = np.moveaxis(views[np.arange(len(chosen)), down, across], (-2, -1), (1, 2))
@@ -276,15 +307,15 @@ class ImageFlip(ImageAugmentation):
 
     Parameters
     ----------
-    shape : tuple of int
-        (height, width) or (height, width, channels). A row holds one image, in C order.
+    shape : tuple of int, optional
+        As in `ImageShift`.
     direction : {"horizontal", "vertical"}, default="horizontal"
         "horizontal" mirrors left to right, and "vertical" upside down.
 
     Examples
     --------
-    >>> ImageFlip((28, 28))
-    ImageFlip(shape=(28, 28))
+    >>> ImageFlip(direction="vertical")
+    ImageFlip(direction='vertical')
     """
 
     name = "image_flip"
@@ -300,6 +331,10 @@ class ImageFlip(ImageAugmentation):
         chosen = rng.random(len(images)) < 0.5
         images[chosen] = np.flip(images[chosen], 2 if self.direction == "horizontal" else 1)
         return images
+
+
+def _on_images(function: Transform, shape: Shape) -> Transform:
+    return lambda X, rng: function(X.reshape(len(X), *shape), rng).reshape(X.shape)
 
 
 def _in_user_units(function: Transform, context: FitContext) -> Transform:

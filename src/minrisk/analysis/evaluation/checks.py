@@ -79,7 +79,7 @@ def _gain(result: HeldOutScorecard) -> Iterator[Check]:
 
 def _leakage(result: HeldOutScorecard, holdout_fit: HoldoutFit) -> Iterator[Check]:
     training, target = holdout_fit.training, holdout_fit.model.target
-    if (columns := holdout_fit.model.encoding.columns) is None:
+    if (columns := holdout_fit.model.encoding.columns) is None or holdout_fit.model.encoding.pixels:
         return
     truth = target.truth(training, quiet=True).reshape(training.count, -1)
     names = target.names or [f"y{k}" for k in range(truth.shape[1])]
@@ -124,7 +124,8 @@ def _row_hashes(model: Scored, part: Partition) -> Array:
     sets = np.unique(encoding.features.sources, return_inverse=True)[1] % MAX_COLUMN_SETS
     spread = np.eye(sets.max() + 1)[sets] * (directions / encoding.features.scales)[:, None]
     # In single precision, so that rounding does not tell.
-    columns = [*np.asarray(X @ spread, np.float32).T]
+    blocks = (X[start : start + 4096] @ spread for start in range(0, X.shape[0], 4096))
+    columns = [*np.vstack(list(blocks), dtype=np.float32).T]
     # Text that the model leaves out still tells two cases apart. An identifier does not.
     for j in encoding.of_kinds("free text"):
         cells = part.table.cells(encoding.locate(part.table)[j])

@@ -16,7 +16,7 @@ from minrisk.fitting.default_network.preprocessing import (
 from minrisk.fitting.default_network.trend import fit_trend
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
-from minrisk.hypotheses import TableNetwork
+from minrisk.hypotheses import Hypothesis, TableNetwork
 from minrisk.linalg.rows import Rows
 from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Problem, Solution
@@ -84,7 +84,7 @@ class _BlendSolver(Solver):
 class DefaultNetwork:
     """A solver that blends takes only the trend from the `network`, and chooses its own members."""
 
-    network: TableNetwork
+    network: Hypothesis
     regularizers: list[Regularizer]
     solver: Solver
     members: int

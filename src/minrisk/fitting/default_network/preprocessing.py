@@ -174,7 +174,7 @@ def _ramps(column: int, edges: Array, height: float, centring_values: Array | No
 
 def centre_robustly(encoding: Encoding, table: Table) -> Encoding:
     """Centre each column with gross outliers on its median, so that float32 keeps its digits."""
-    real = list(encoding.of_kinds("real"))
+    real = [] if encoding.pixels else list(encoding.of_kinds("real"))
     if not (real and encoding.options and encoding.options.scale is True):
         return encoding
     is_real = np.isin(encoding.of_kinds(*NUMERIC), real)

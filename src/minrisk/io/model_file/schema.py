@@ -28,6 +28,7 @@ from minrisk.tables.drift.profile import Profile
 from minrisk.tables.encoding import EncoderOptions, Encoding
 from minrisk.tables.encoding.columns import Column, SparseColumns
 from minrisk.tables.encoding.holidays import Holidays, Period
+from minrisk.tables.encoding.pixels import PixelColumns
 from minrisk.tables.encoding.splines import Spline
 from minrisk.tables.frames.matching import Inputs
 from minrisk.targets import (
@@ -76,7 +77,13 @@ RECORDS = {
     "encoding": _record(
         Encoding, "inputs columns options numbered interactions", "numbered interactions"
     ),
-    "inputs": _record(Inputs, "count names", "names", numbered="is_numbered", double="is_double"),
+    "inputs": _record(
+        Inputs,
+        "count names image_shape",
+        "names image_shape",
+        numbered="is_numbered",
+        double="is_double",
+    ),
     "encoder": _record(
         EncoderOptions,
         "real nominal ordinal text drop splines knots scale center drop_reference max_levels "
@@ -101,6 +108,14 @@ RECORDS = {
     ),
     "period": _record(Period, "unit length"),
     "sparse_columns": _record(SparseColumns, "", count="width"),
+    "pixel_columns": _record(
+        PixelColumns,
+        "center scale mean faint names",
+        "names",
+        count="width",
+        minimum="low",
+        maximum="high",
+    ),
     "spline": _record(Spline, "knots", "knots terms", terms="mix"),
     "quantities": _record(RegressionTarget, "loss names shape has_exposure has_offset", "shape"),
     "classes": _record(Classes, "loss names labels class_weight threshold cutoff has_offset"),

@@ -45,7 +45,7 @@ class Profile:
     Each category has a row of its commonest `levels`, as positions among those that it knows. It
     sets apart the levels that occur once, whose share is what new levels can be expected to have
     (the Good-Turing estimate), or twice where those of one row are unlisted.
-    For a linear model, `means` are those of the encoded columns.
+    For a linear model or images, `means` are those of the encoded columns.
     """
 
     counts: Array
@@ -58,7 +58,7 @@ class Profile:
     unweighted: Profile | None = None
 
     @classmethod
-    def of(cls, encoding: Encoding, table: Table, *, with_means: bool) -> Profile:
+    def of(cls, encoding: Encoding, table: Table) -> Profile:
         modes, quantiles = _mode_and_quantiles(values := encoding.numbers(table))
         positions = _positions(encoding, table)
         levels = np.array(list(map(_commonest, positions.values())), np.int32).reshape(-1, LEVELS)
@@ -68,8 +68,7 @@ class Profile:
             found[(others <= bool(encoding.column(j).unlisted)) & (found >= 0)] = UNSEEN
         profile = cls(np.empty(0), modes, quantiles, levels)
         counts = profile._histograms(encoding, table, values, positions).astype(np.uint16)
-        means = _means(encoding, table) if with_means else None
-        return replace(profile, counts=counts, means=means)
+        return replace(profile, counts=counts)
 
     def count(self, encoding: Encoding, table: Table) -> tuple[Array, dict[int, Array]]:
         """The `counts` of other rows, and for each category those of its levels without a place.
@@ -144,10 +143,10 @@ def _commonest(positions: Array) -> Array:
     return np.pad(levels[common], (0, LEVELS - len(common)), constant_values=NO_LEVEL)
 
 
-def _means(encoding: Encoding, table: Table) -> Array:
+def encoded_means(encoding: Encoding, table: Table, *, scaled: bool) -> Array:
     """A number's is that of all training rows, since the encoding knows it."""
-    means = np.array(encoding.matrix(table, scaled=False, compact=True).mean(axis=0), np.float64)
-    if encoding.options is not None:
+    means = np.array(encoding.matrix(table, scaled=scaled, compact=True).mean(axis=0), np.float64)
+    if encoding.options is not None and not encoding.pixels:
         numeric = encoding.of_kinds(*NUMERIC)
         firsts = encoding.features.sources.searchsorted(numeric)
         means[firsts] = encoding.fills

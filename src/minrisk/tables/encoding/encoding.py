@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minrisk.runtime.arrays import Array, Matrix, as_dense, beside
+from minrisk.runtime.arrays import Array, Matrix, Shape, as_dense, beside
 from minrisk.runtime.errors import listing
 from minrisk.tables.encoding.categorical import number_levels
 from minrisk.tables.encoding.columns import (
@@ -27,12 +28,13 @@ from minrisk.tables.encoding.label_counts import as_counts
 from minrisk.tables.encoding.matrix import encode, read_as_trained, read_numeric_as_trained
 from minrisk.tables.encoding.numeric import refuse_swapped
 from minrisk.tables.encoding.options import ColumnOptions
+from minrisk.tables.encoding.pixels import PixelColumns
 from minrisk.tables.encoding.records import MAX_COLUMNS, RecordEncoder
 from minrisk.tables.encoding.splines import learn_spline
 from minrisk.tables.encoding.summary import TableSummary
 from minrisk.tables.frames.matching import Inputs, find_columns
 from minrisk.tables.frames.table import Table, is_sparse
-from minrisk.tables.frames.values import factorize, finite_numbers, read_numbers
+from minrisk.tables.frames.values import factorize, finite_numbers, read_numbers, stored_numbers
 from minrisk.tables.frames.wrapping import as_table
 
 
@@ -72,6 +74,11 @@ class Encoding:
     numbered: tuple[int, ...] = ()
     interactions: tuple[tuple[int, int], ...] = ()
 
+    @property
+    def pixels(self) -> PixelColumns | None:
+        """The `columns`, if the rows are images."""
+        return self.columns if isinstance(self.columns, PixelColumns) else None
+
     def table(self, X: Any) -> Table:
         return as_table(X, self.inputs.count)
 
@@ -87,6 +94,9 @@ class Encoding:
         """Warns of values that training did not prepare for. The options are those of `encode`."""
         table, input_warnings = self.table(X), InputWarnings()
         places = self.locate(table)
+        if self.pixels:
+            values = _pixel_values(table, places)
+            return self.pixels.encode(values, scaled=scaled, dtype=dtype, may_share=compact)
         if self.columns is None or (is_sparse(table) and self._takes_sparse):
             return finite_numbers(table, places)
         if is_sparse(table):
@@ -104,7 +114,7 @@ class Encoding:
     ) -> Matrix | None:
         """The `matrix` of a few rows as dicts, if there is nothing unusual in them."""
         is_narrow = self.inputs.names and self.inputs.count <= MAX_COLUMNS
-        if self._is_plain or self.numbered or not is_narrow:
+        if self._is_plain or self.pixels or self.numbered or not is_narrow:
             return None
         if scaled not in self._record_encoders:
             self._record_encoders[scaled] = RecordEncoder(self._arrays, scaled=scaled)
@@ -209,7 +219,8 @@ class Encoding:
             unit = units.get(column.name, column.unit)
             return replace(column, convention=column.convention or convention, unit=unit)
 
-        if self._is_plain or not (units or own or {*shared.values()} - {"", "point"}):
+        is_usual = not (units or own or {*shared.values()} - {"", "point"})
+        if self._is_plain or self.pixels or is_usual:
             return self
         return replace(self, columns=list(map(updated, self.described)))
 
@@ -249,7 +260,7 @@ class Encoding:
 
     def of_kinds(self, *kinds: str) -> Sequence[int]:
         """The positions of the input columns of these kinds."""
-        if self._is_plain:
+        if self._is_plain or self.pixels:
             return range(self.inputs.count if "real" in kinds else 0)
         return self._arrays.of_kinds(*kinds)
 
@@ -296,6 +307,8 @@ class Encoding:
 
     @cached_property
     def _arrays(self) -> ColumnArrays:
+        if self.pixels:
+            return self.pixels.as_arrays(self.inputs.labels)
         return ColumnArrays.of(self.columns or ())
 
     @property
@@ -311,6 +324,11 @@ class Encoding:
         return self.columns is None or isinstance(self.columns, SparseColumns)
 
 
+def _pixel_values(table: Table, places: Sequence[int]) -> Array:
+    values = stored_numbers(table, places, {})
+    return np.asarray(values.toarray() if is_sparse(table) else values)
+
+
 @dataclass(frozen=True)
 class EncoderOptions(ColumnOptions):
     """Learns an encoding: from one table, or in steps from the statistics of its parts."""
@@ -320,8 +338,20 @@ class EncoderOptions(ColumnOptions):
 
         If the `weights` include those of classes, it is the rows' `given` ones that may be counts.
         """
+        if table.image_shape:
+            return self.learn_pixels(table, weights, table.image_shape)
         encoding = self.from_summary(table, self.summarize(table, weights, given))
         return self.with_splines(encoding, table, weights, given)
+
+    def learn_pixels(self, table: Table, weights: Array, shape: Shape) -> Encoding:
+        """For a table whose rows are images of this shape."""
+        self.validate()
+        if self.has_roles:
+            raise ValueError("Pixels are all encoded alike: they cannot take roles or terms.")
+        values = _pixel_values(table, range(math.prod(shape)))
+        pixels = PixelColumns.learn(values, weights, center=self.center, scale=bool(self.scale))
+        inputs = replace(Inputs.of(table), image_shape=shape)
+        return Encoding(inputs, replace(pixels, names=inputs.names), self)
 
     def from_summary(self, table: Table, summary: TableSummary | None) -> Encoding:
         """`table` gives the names, and need have no rows."""

@@ -86,10 +86,7 @@ class ColumnOptions:
         levels = map(label_of, reference.values())
         return dict(zip(find_columns(list(reference), labels), levels, strict=True))
 
-    def summarize(
-        self, table: Table, weights: Array, given: Array | None = None
-    ) -> TableSummary | None:
-        """None for a sparse matrix, about which there is nothing to learn."""
+    def validate(self) -> None:
         for name in ("max_words",) if self.max_levels is None else ("max_levels", "max_words"):
             require_number(self, name, at_least=1, whole=True, owner_name="TableEncoder")
         require_number(self, "knots", at_least=3, at_most=20, whole=True, owner_name="TableEncoder")
@@ -98,16 +95,27 @@ class ColumnOptions:
         require_choice(self, "scale", (True, False, "shared"), "TableEncoder")
         require_choice(self, "decimal", (None, *MARKS), "TableEncoder")
         require_choice(self, "date_order", (None, *ORDERS), "TableEncoder")
+
+    def summarize(
+        self, table: Table, weights: Array, given: Array | None = None
+    ) -> TableSummary | None:
+        """None for a sparse matrix, about which there is nothing to learn."""
+        self.validate()
         if not is_sparse(table):
             names, counts = Inputs.of(table).labels, as_counts(weights if given is None else given)
             parser = Parser({"decimal": self.decimal, "date_order": self.date_order})
             stated, _ = self._stated_kinds(names)
             return TableSummary.of(table, names, weights, counts, stated, parser)
-        roles = self.real, self.nominal, list(self.ordinal or ()), self.text, self.drop
-        has_terms = self.wants_splines or self.interactions or self.reference or self.holidays
-        if any(role is not None and np.size(role) for role in roles) or has_terms:
+        if self.has_roles or (self.real is not None and np.size(self.real)):
             raise ValueError("A sparse matrix is used as it is: its columns cannot take roles.")
         return None
+
+    @property
+    def has_roles(self) -> bool:
+        """Whether some column is to be more or less than a plain number."""
+        roles = self.nominal, list(self.ordinal or ()), self.text, self.drop
+        has_terms = self.wants_splines or self.interactions or self.reference or self.holidays
+        return any(role is not None and np.size(role) for role in roles) or bool(has_terms)
 
     @property
     def wants_splines(self) -> bool:

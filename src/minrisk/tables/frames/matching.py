@@ -9,8 +9,10 @@ from functools import cache, cached_property
 from numbers import Integral
 from typing import Any
 
+from minrisk.runtime.arrays import Shape
 from minrisk.runtime.errors import listing
 from minrisk.runtime.warning import warn
+from minrisk.tables.frames.images import require_shape
 from minrisk.tables.frames.table import MatrixTable, Table
 from minrisk.tables.parsing.categories import name_key, normalize_label
 
@@ -62,13 +64,15 @@ class _DefaultNames(Sequence[str]):
 class Inputs:
     """The columns that a model was trained on. A frame's may be just `numbered` 0, 1, 2.
 
-    `is_double` says of columns without names that they were not all float32.
+    `is_double` says of columns without names that they were not all float32. If they are the
+    pixels of an image, its `image_shape` is (height, width) or (height, width, channels).
     """
 
     count: int
     names: tuple[str, ...] | None = None
     is_numbered: bool = False
     is_double: bool = field(default=False, compare=False)
+    image_shape: Shape | None = None
 
     @classmethod
     def of(cls, table: Table) -> "Inputs":
@@ -76,7 +80,7 @@ class Inputs:
         # A matrix has one type, and may have millions of columns.
         typed = range(1 if isinstance(table, MatrixTable) else table.shape[1])
         is_double = names is None and not all(map(table.is_float32, typed))
-        return cls(table.shape[1], names, table.is_numbered, is_double)
+        return cls(table.shape[1], names, table.is_numbered, is_double, table.image_shape)
 
     @property
     def labels(self) -> Sequence[str]:
@@ -91,6 +95,8 @@ class Inputs:
 
         Columns that are `unused` may be absent, and are then given as -1.
         """
+        if self.image_shape and not (self.names and table.names):
+            require_shape(table, self.image_shape)
         if (found := self._by_number(table, unused)) is not None:
             return found
         if (names := self.names) is not None and table.names is not None:

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from minrisk.runtime.arrays import Array, Matrix
+from minrisk.runtime.arrays import Array, Matrix, Shape
 from minrisk.runtime.errors import option
 from minrisk.tables.parsing.dates import parse_seconds
 from minrisk.tables.parsing.shapes import Shapes
@@ -57,6 +57,8 @@ class Table(ABC):
     native: Any
     # Whether it is a frame whose columns are labelled 0, 1, 2 and so on, in that order.
     is_numbered = False
+    # (height, width) or (height, width, channels), if each row is an image.
+    image_shape: Shape | None = None
 
     def label(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]

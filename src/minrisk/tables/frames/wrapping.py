@@ -11,6 +11,7 @@ from minrisk.runtime.arrays import Array, Matrix
 from minrisk.runtime.errors import listing
 from minrisk.runtime.warning import with_filters_lock
 from minrisk.tables.frames.frames import FrameTable, PandasTable, PolarsTable
+from minrisk.tables.frames.images import image_table
 from minrisk.tables.frames.records import RecordTable, are_records
 from minrisk.tables.frames.table import MatrixTable, Table
 
@@ -19,7 +20,7 @@ ENTRIES = nw.List(nw.Struct({"index": nw.Int32, "value": nw.Float64}))
 
 
 def as_table(X: Any, width: int | None = None) -> Table:
-    """Wrap a frame, array, list of rows, row as a dict, or sparse matrix.
+    """Wrap a frame, array, list of rows, row as a dict, sparse matrix, or images.
 
     Lists of sparse entries do not say how many columns there are, so they take a model's `width`.
     """
@@ -39,6 +40,8 @@ def _checked_table(X: Any, width: int | None) -> Table:
             "X is lazy, and this needs its rows in memory. Only fit, the predictions, evaluate "
             "and score_model stream a polars LazyFrame or a Dask collection."
         )
+    if not sparse.issparse(X) and (images := image_table(X)):
+        return images
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
     elif isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "SU":
