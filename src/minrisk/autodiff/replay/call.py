@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from minrisk.runtime.arrays import Array, Shape
@@ -24,6 +25,8 @@ Pointer: TypeAlias = Any
 Kernel: TypeAlias = Callable[[Pointer, Pointer, int, int, int], None]
 
 CACHE_LINE = 64
+# Fewer images would not fill a dense layer's tile. Each block keeps a copy of some gradients.
+IMAGE_BLOCK, MAX_IMAGE_BLOCKS = 8, 16
 
 
 @dataclass
@@ -31,7 +34,8 @@ class Call:
     """`buffers` lists `writes`, `reads` and `reads_whole`, in that order.
 
     Row i of the result depends on row i of `reads` only, but on any part of `reads_whole`.
-    `cycles` estimates the cost, for dividing the work among threads.
+    `cycles` estimates the cost, for dividing the work among threads. With a `block`, a task's rows
+    start at a multiple of it.
     """
 
     address: int
@@ -42,6 +46,7 @@ class Call:
     reads_whole: tuple[Array, ...] = ()
     sizes: tuple[int, ...] = ()
     callback: "Callback | None" = None
+    block: int = 0
 
     @property
     def buffers(self) -> tuple[Array, ...]:
@@ -116,6 +121,39 @@ def unpack(typing_context: Any, pointer: Any, start: Any, count: Any) -> Any:
         return builder.load(builder.bitcast(first, context.get_value_type(result).as_pointer()))
 
     return result(pointer, numba.int64, count), generate
+
+
+@intrinsic
+def pointer_to(typing_context: Any, array: Any) -> Any:
+    """In a kernel, an array's first whole cache line. The array lives only until its last use."""
+    result = numba.types.CPointer(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data, word = context.make_array(array)(context, builder, values[0]).data, ir.IntType(64)
+        end_of_line = builder.add(builder.ptrtoint(data, word), word(CACHE_LINE - 1))
+        return builder.inttoptr(builder.and_(end_of_line, word(-CACHE_LINE)), data.type)
+
+    return result(array), generate
+
+
+def image_block(rows: int) -> int:
+    """How many images of a batch a task takes: few, so that their feature maps stay in cache."""
+    if rows < 4 * IMAGE_BLOCK:
+        return -(-rows // 4)
+    return -(-rows // (MAX_IMAGE_BLOCKS * IMAGE_BLOCK)) * IMAGE_BLOCK
+
+
+def image_call(
+    address: int,
+    cycles: float,
+    writes: tuple[Array, ...],
+    reads: tuple[Array, ...],
+    reads_whole: tuple[Array, ...] = (),
+    sizes: tuple[int, ...] = (),
+) -> Call:
+    """A call whose rows are the images of `reads`."""
+    rows = len(reads[0])
+    return Call(address, rows, cycles, writes, reads, reads_whole, sizes, block=image_block(rows))
 
 
 def allocate(shape: Shape, dtype: DTypeLike) -> Array:

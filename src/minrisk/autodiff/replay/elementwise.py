@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minrisk.autodiff.replay.call import Call, Pointer, kernel_address, strides_of
-from minrisk.runtime.arrays import Array
+from minrisk.autodiff.replay.call import Call, Pointer, image_block, kernel_address, unpack
+from minrisk.runtime.arrays import Array, Shape
 from minrisk.runtime.native import helper
 
 # Python's own literals are float64, and would drag float32 arithmetic up with them.
@@ -84,36 +84,56 @@ for _name, _formula in FORMULAS.items():
     globals()[_formula.__qualname__] = helper(_formula)
 
 
+def merged_axes(result: Shape, *operands: Array) -> list[tuple[int, ...]]:
+    """The axes after the first, joined wherever all operands run on evenly from one to the next.
+
+    Each is (length, the stride of each operand). `map_call` takes up to two.
+    """
+    axes: list[tuple[int, ...]] = []
+    strides = (_broadcast_strides(operand, len(result))[1:] for operand in operands)
+    for length, *steps in zip(result[1:], *strides, strict=True):
+        if axes and axes[-1][1:] == tuple(step * length for step in steps):
+            axes[-1] = (axes[-1][0] * length, *steps)
+        elif length > 1:
+            axes.append((length, *steps))
+    return axes
+
+
+def _broadcast_strides(operand: Array, ndim: int) -> list[int]:
+    axes = zip(operand.strides, operand.shape, strict=True)
+    strides = [stride // operand.itemsize if length > 1 else 0 for stride, length in axes]
+    return [0] * (ndim - operand.ndim) + strides
+
+
 def map_call(name: str, result: Array, first: Array, second: Array) -> Call:
-    """Apply a formula to two matrices of any strides that broadcast to the result."""
-    formula, (rows, width) = FORMULAS[name], result.shape
-    sizes = [width]
-    for operand in (first, second):
-        between_rows, between_columns = (
-            stride if length > 1 else 0
-            for stride, length in zip(strides_of(operand), operand.shape, strict=True)
-        )
-        sizes += [between_rows, between_rows if width == 1 else between_columns]
+    """Apply a formula to two arrays of any strides, which have the result's number of axes."""
+    formula, axes = FORMULAS[name], merged_axes(result.shape, first, second)
+    row_strides = [_broadcast_strides(operand, result.ndim)[0] for operand in (first, second)]
+    middle, inner = [(1, 0, 0), (1, 0, 0), *(axes or [(1, *row_strides)])][-2:]
     # Strides of 0 and 1 are constants to Numba, so that the loop vectorises. A few short rows,
     # as in a loss, are not worth compiling a kernel for each pair of them.
-    is_small = width < SHORT_ROW and result.size < SMALL_SIZE
-    is_strided = is_small or not {sizes[2], sizes[4]} <= {0, 1}
-    a_stride, b_stride = (2, 2) if is_strided else (sizes[2], sizes[4])
+    is_small = inner[0] < SHORT_ROW and result.size < SMALL_SIZE
+    is_strided = is_small or not set(inner[1:]) <= {0, 1}
+    a_stride, b_stride = (2, 2) if is_strided else inner[1:]
 
     def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
         out, a, b = buffers[0], buffers[1], buffers[2]
-        width, a_row, b_row = sizes[0], sizes[1], sizes[3]
-        a_column, b_column = (sizes[2], sizes[4]) if is_strided else (a_stride, b_stride)
+        a_row, b_row, height, a_middle, b_middle, width = unpack(sizes, 0, 6)
+        a_column, b_column = (sizes[6], sizes[7]) if is_strided else (a_stride, b_stride)
         length = width
-        if (a_row == width * a_column) & (b_row == width * b_column):
+        if (height == 1) & (a_row == width * a_column) & (b_row == width * b_column):
             length, stop = (stop - start) * width, start + 1
-        for row in range(start, stop):
-            o, i, j = row * width, row * a_row, row * b_row
-            for k in range(length):
-                out[o + k] = formula(a[i + k * a_column], b[j + k * b_column])
+        for m in range(height):
+            for row in range(start, stop):
+                o = (row * height + m) * width
+                i, j = row * a_row + m * a_middle, row * b_row + m * b_middle
+                for k in range(length):
+                    out[o + k] = formula(a[i + k * a_column], b[j + k * b_column])
 
     address = kernel_address(kernel, result.dtype, f"{name}_{a_stride}{b_stride}_")
-    return Call(address, rows, result.size / 2, (result,), (first, second), sizes=tuple(sizes))
+    rows, sizes = len(result), (*row_strides, *middle, *inner)
+    block = image_block(rows) if result.ndim > 2 else 0
+    return Call(address, rows, result.size / 2, (result,), (first, second), (), sizes, block=block)
 
 
 def _sum_rows(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
@@ -135,11 +155,11 @@ def _max_rows(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int
 
 
 def _sum_columns(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-    out, x, height, width = buffers[0], buffers[1], sizes[0], sizes[1]
-    for k in range(width):
+    out, x, height, width, length = buffers[0], buffers[1], sizes[0], sizes[1], sizes[2]
+    for k in range(start * length, stop * length):
         out[k] = ZERO
     for row in range(height):
-        for k in range(width):
+        for k in range(start * length, stop * length):
             out[k] += x[row * width + k]
 
 
@@ -151,6 +171,10 @@ def reduce_rows(name: str, result: Array, matrix: Array) -> Call:
     return Call(address, rows, matrix.size, (result,), (matrix,), sizes=(width,))
 
 
-def sum_columns(result: Array, matrix: Array) -> Call:
-    address = kernel_address(_sum_columns, result.dtype)
-    return Call(address, 1, matrix.size / 4, (result,), reads_whole=(matrix,), sizes=matrix.shape)
+def sum_columns(result: Array, matrix: Array, rows: int = 1) -> Call:
+    """The result is shared among tasks as this many `rows`."""
+    address, sizes = (
+        kernel_address(_sum_columns, result.dtype),
+        (*matrix.shape, result.size // rows),
+    )
+    return Call(address, rows, matrix.size / 4, (result.reshape(rows, -1),), (), (matrix,), sizes)

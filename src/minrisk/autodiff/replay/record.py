@@ -1,85 +1,77 @@
-"""Compiles a graph to calls on preallocated buffers, with operator fusion for dense layers."""
+"""Compiles a graph to calls of kernels on preallocated buffers."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minrisk.autodiff.graph import Leaf, Node, count_uses, topological_order
-from minrisk.autodiff.replay import blas, dense, elementwise, sparse_rows
+from minrisk.autodiff.graph import Leaf, Node, topological_order
+from minrisk.autodiff.replay import (
+    blas,
+    channels,
+    convolution,
+    dense,
+    elementwise,
+    pooling,
+    sparse_rows,
+)
 from minrisk.autodiff.replay.call import Call, Callback, allocate
+from minrisk.autodiff.replay.fusion import Fusion, fuse, name_of
+from minrisk.autodiff.replay.microkernel import Epilogue
+from minrisk.autodiff.replay.workspace import Workspace
+from minrisk.autodiff.windows import Window, Windowed
 from minrisk.runtime.arrays import Array, Shape
 
+# These need no call.
+VIEWS = ("reshape", "transpose", "broadcast")
+FLOAT32_KERNELS = (
+    "conv2d_kernel_gradient",
+    "max_pool",
+    "average_pool",
+    "variance",
+    "standardize",
+    "standardize_vjp",
+)
 
-def record(outputs: Sequence[tuple[Node, Array]], dtype: DTypeLike) -> list[Call]:
+
+def record(
+    outputs: Sequence[tuple[Node, Array]], dtype: DTypeLike, workspace: Workspace | None = None
+) -> list[Call]:
     """Calls that compute each node into its contiguous array, from the variables' own arrays."""
-    return _Recorder(outputs, np.dtype(dtype)).calls
-
-
-@dataclass
-class _FusedLayer:
-    """A product, with the operations after it that its kernel can fuse."""
-
-    product: Node
-    bias: Node | None = None
-    relu: bool = False
-    gate: Node | None = None
+    return _Recorder(outputs, np.dtype(dtype), workspace or Workspace()).calls
 
 
 class _Recorder:
-    def __init__(self, outputs: Sequence[tuple[Node, Array]], dtype: np.dtype[np.generic]) -> None:
-        self.dtype = dtype
+    def __init__(
+        self, outputs: Sequence[tuple[Node, Array]], dtype: np.dtype[np.generic], space: Workspace
+    ) -> None:
+        self.dtype, self.workspace, self.targets = dtype, space, dict(outputs)
         self.calls: list[Call] = []
         self.buffers: dict[Node, Array] = {}
-        self.targets = dict(outputs)
+        # The nodes whose buffers are taken from the workspace.
+        self.borrowers: set[Node] = set()
+        space.start_tape()
         order = topological_order(list(self.targets))
-        self.layers: dict[Node, _FusedLayer] = {}
-        self.fused: set[Node] = set()
-        self._fuse_layers(order)
-        for node in reversed(order):
-            if node in self.targets and _name(node) == "reshape":
+        plan = (
+            fuse(order, list(self.targets)) if dtype == np.float32 else dict.fromkeys(order[::-1])
+        )
+        reads = _earliest_first(plan)
+        self.last_readers = _last_readers(reads, self.targets)
+        for node in plan:
+            if node in self.targets and name_of(node) == "reshape":
                 self.targets.setdefault(node.inputs[0], self.targets[node])
-        for node in order:
-            if node not in self.fused and not sparse_rows.is_sparse(node):
-                self.buffers[node] = self._compile(node)
+        for node, sources in reads.items():
+            if not sparse_rows.is_sparse(node):
+                fusion = plan[node]
+                self.buffers[node] = self._fused(node, fusion) if fusion else self._compile(node)
+                self._release(map(_viewed, sources), node)
         for node, target in outputs:
             if not np.may_share_memory(self.buffers[node], target):
                 self._copy(target.reshape(node.shape), self.buffers[node])
 
-    def _fuse_layers(self, order: list[Node]) -> None:
-        """Map the last node of each fused layer to that layer, and note the nodes inside it."""
-        layers, uses = self.layers, count_uses(order, list(self.targets))
-        for node in order:
-            name, (source, other) = _name(node), (*node.inputs, None, None)[:2]
-            if source is None:
-                continue
-            if name == "matmul":
-                is_dense = not sparse_rows.is_sparse(source)
-                if is_dense and dense.is_worth_packing(source.shape, self.dtype):
-                    layers[node] = _FusedLayer(node)
-                continue
-            if source not in layers or uses[source] > 1:
-                continue
-            layer, shape = layers[source], None if other is None else other.shape
-            if layer.relu or layer.gate is not None or source.shape != node.shape:
-                continue
-            if name == "add" and layer.bias is None and shape == node.shape[1:]:
-                layer.bias = other
-            elif name == "relu":
-                layer.relu = True
-            elif name == "gate" and shape == source.shape:
-                layer.gate = other
-            else:
-                continue
-            layers[node] = layers.pop(source)
-            self.fused.add(source)
-
     def _compile(self, node: Node) -> Array:
         if isinstance(node, Leaf):
             return self._leaf_buffer(node)
-        if node in self.layers:
-            return self._fused_layer(self.layers[node], self._result_for(node))
         if sparse_rows.is_sparse(node.inputs[0]):
             result, right = self._result_for(node), self._contiguous(self.buffers[node.inputs[1]])
             self.calls.append(sparse_rows.csr_multiply(result, node.inputs[0], right))
@@ -87,7 +79,7 @@ class _Recorder:
         assert node.operation is not None
         name, forward = node.operation.name, node.operation.forward
         inputs = [self.buffers[source] for source in node.inputs]
-        if name in ("reshape", "transpose", "broadcast"):  # These are views, and need no call.
+        if name in VIEWS:
             return forward(self._contiguous(inputs[0]) if name == "reshape" else inputs[0])
 
         result = self._result_for(node)
@@ -95,16 +87,52 @@ class _Recorder:
             return result
         if name == "matmul":
             self.calls.append(blas.multiply(result, *map(self._factor, inputs)))
-        elif name in elementwise.FORMULAS and result.ndim <= 2:
-            self._map(name, result, *inputs)
+        elif name in elementwise.FORMULAS:
+            self._map(name, forward, result, *inputs)
         elif name in ("sum", "max") and _reduces_rows(inputs[0].shape, node.shape):
             matrix = self._contiguous(inputs[0]).reshape(result.size, -1)
             self.calls.append(elementwise.reduce_rows(name, result.reshape(-1, 1), matrix))
         elif name == "sum" and inputs[0].shape[1:] == node.shape[1:]:
             matrix = self._contiguous(inputs[0]).reshape(-1, result.size)
             self.calls.append(elementwise.sum_columns(result, matrix))
+        elif name in FLOAT32_KERNELS and self.dtype == np.float32:
+            self.calls += _float32_calls(node, result, *map(self._contiguous, inputs))
         else:
             self._call_numpy(forward, result, inputs)
+        return result
+
+    def _fused(self, node: Node, fusion: Fusion) -> Array:
+        kernel, core = fusion.kernel, fusion.core
+        layout = self._factor if kernel == "matmul" else self._contiguous
+        operands = [layout(self.buffers[operand]) for operand in fusion.operands]
+        key = None if fusion.key is None else self._contiguous(self.buffers[fusion.key])
+        is_tiling = kernel == "max_unpool" and pooling.is_tiling(_window(core), core.shape)
+        if kernel == "affine" or is_tiling:
+            # These read each entry before they write its place, so they can overwrite an operand.
+            self._release(fusion.operands, node)
+        result = self._result_for(node)
+        bias = self._sum_of_vectors(fusion.biases, node.shape[-1])
+        epilogue = Epilogue(fusion.epilogue, bias, result if key is None else key)
+        first, last = operands[0], operands[-1]
+        if kernel == "matmul":
+            self.calls += dense.multiply(result, first, last, epilogue)
+        elif kernel == "conv2d":
+            self.calls += convolution.convolve(result, first, last, _window(core), epilogue)
+        elif kernel == "conv2d_input_gradient":
+            self.calls += convolution.input_gradient(result, first, last, _window(core), epilogue)
+        elif kernel in ("max_unpool", "average_unpool"):
+            images = last if kernel == "max_unpool" else None
+            self.calls.append(pooling.unpool(result, first, images, _window(core), epilogue))
+        elif kernel == "affine":
+            ones = np.ones(node.shape[-1], self.dtype)
+            factors = [ones if one is None else self._vector(one) for one in fusion.factors]
+            self.calls.append(channels.affine(result, operands, factors, epilogue))
+        elif len(result) == len(first):
+            self.calls.append(channels.sum_pixels(result, operands))
+        else:
+            by_row = allocate((len(first), result.size), self.dtype)
+            self.calls.append(channels.sum_pixels(by_row, operands))
+            self.calls.append(elementwise.sum_columns(result, by_row))
         return result
 
     def _leaf_buffer(self, leaf: Leaf) -> Array:
@@ -117,28 +145,40 @@ class _Recorder:
     def _result_for(self, node: Node) -> Array:
         if node in self.targets:
             return self.targets[node].reshape(node.shape)
-        return allocate(node.shape, self.dtype)
+        if node.ndim <= 2 or not all(node.shape):
+            return allocate(node.shape, self.dtype)
+        self.borrowers.add(node)
+        return self.workspace.take(node.shape, self.dtype)
 
-    def _fused_layer(self, layer: _FusedLayer, result: Array) -> Array:
-        left, right = (self._factor(self.buffers[factor]) for factor in layer.product.inputs)
-        bias, gate = (
-            None if node is None else self._contiguous(self.buffers[node])
-            for node in (layer.bias, layer.gate)
-        )
-        self.calls += dense.multiply(result, left, right, bias=bias, relu=layer.relu, gate=gate)
-        return result
+    def _release(self, sources: Iterable[Node], reader: Node) -> None:
+        for source in sources:
+            if source in self.borrowers and self.last_readers.get(source) is reader:
+                self.borrowers.remove(source)
+                self.workspace.release(self.buffers[source])
 
-    def _map(self, name: str, result: Array, *operands: Array) -> None:
-        # A vector counts as a column, which keeps per-row quantities with their rows.
-        as_matrix = np.atleast_2d if result.ndim == 2 else lambda x: np.atleast_2d(x).T
-        matrices = map(as_matrix, (result, operands[0], operands[-1]))
-        self.calls.append(elementwise.map_call(name, *matrices))
+    def _vector(self, node: Node) -> Array:
+        return self._contiguous(self.buffers[node]).reshape(-1)
+
+    def _sum_of_vectors(self, nodes: Sequence[Node], length: int) -> Array:
+        total, *others = list(map(self._vector, nodes)) or [np.zeros(length, self.dtype)]
+        for other in others:
+            before, total = total, allocate((length,), self.dtype)
+            self._map("add", np.add, total, before, other)
+        return total
+
+    def _map(self, name: str, forward: Callable[..., Array], result: Array, *inputs: Array) -> None:
+        def aligned(x: Array) -> Array:
+            """A vector counts as a column, which keeps per-row quantities with their rows."""
+            return np.atleast_2d(x).T if result.ndim < 2 else x[(None,) * (result.ndim - x.ndim)]
+
+        out, first, second = map(aligned, map(np.asarray, (result, inputs[0], inputs[-1])))
+        if len(elementwise.merged_axes(out.shape, first, second)) <= 2:
+            self.calls.append(elementwise.map_call(name, out, first, second))
+        else:
+            self._call_numpy(forward, result, list(inputs))
 
     def _copy(self, result: Array, source: Array) -> None:
-        if result.ndim <= 2:
-            self._map("copy", result, source)
-        else:
-            self._call_numpy(np.asarray, result, [source])
+        self._map("copy", np.asarray, result, source)
 
     def _call_numpy(
         self, function: Callable[..., Array], result: Array, inputs: list[Array]
@@ -158,8 +198,42 @@ class _Recorder:
         return buffer if buffer.flags.f_contiguous else self._contiguous(buffer)
 
 
-def _name(node: Node) -> str | None:
-    return node.operation.name if node.operation else None
+def _float32_calls(node: Node, result: Array, *inputs: Array) -> list[Call]:
+    match name_of(node), inputs:
+        case "conv2d_kernel_gradient", (images, gradient):
+            return convolution.kernel_gradient(result, images, gradient, _window(node))
+        case "variance", (x, mean):
+            return channels.variance(result, x, mean)
+        case "standardize", (x, epsilon):
+            return [channels.standardize(result, x, epsilon)]
+        case "standardize_vjp", (gradient, x, epsilon):
+            return [channels.standardize(result, x, epsilon, gradient)]
+    return [pooling.pool(result, inputs[0], _window(node), is_max=name_of(node) == "max_pool")]
+
+
+def _window(node: Node) -> Window:
+    assert isinstance(node.operation, Windowed)
+    return node.operation.window
+
+
+def _earliest_first(plan: dict[Node, Fusion | None]) -> dict[Node, Sequence[Node]]:
+    """What each node reads. Sorted by depth, a gradient is used up soon after it is made."""
+    reads = {node: fusion.inputs if fusion else node.inputs for node, fusion in plan.items()}
+    depths: dict[Node, int] = {}
+    for node in reversed(plan):
+        depths[node] = 1 + max(map(depths.__getitem__, reads[node]), default=0)
+    return {node: reads[node] for node in sorted(depths, key=depths.__getitem__)}
+
+
+def _viewed(node: Node) -> Node:
+    return _viewed(node.inputs[0]) if name_of(node) in VIEWS else node
+
+
+def _last_readers(reads: dict[Node, Sequence[Node]], outputs: Iterable[Node]) -> dict[Node, Node]:
+    """A transposed buffer is read across its rows, so to reuse it would make tasks wait."""
+    kept = {*outputs, *(node for node in reads if name_of(node) == "transpose")}
+    readers = {_viewed(source): node for node, sources in reads.items() for source in sources}
+    return {source: readers[source] for source in readers.keys() - map(_viewed, kept)}
 
 
 def _reduces_rows(before: Shape, after: Shape) -> bool:

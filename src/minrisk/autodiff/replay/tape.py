@@ -14,7 +14,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from minrisk.autodiff.replay import runner
 from minrisk.autodiff.replay.call import Call
-from minrisk.autodiff.replay.dense import TILE_ROWS
+from minrisk.autodiff.replay.microkernel import TILE_ROWS
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import ThreadPool
 
@@ -78,7 +78,8 @@ class Tape:
 def _row_blocks(chain: list[Call]) -> list[tuple[int, int]]:
     rows, cycles = chain[0].rows, sum(call.cycles for call in chain)
     count = max(1, min(int(cycles // MIN_TASK_CYCLES), MAX_BLOCKS))
-    size = -(-rows // (count * BLOCK_ROWS)) * BLOCK_ROWS
+    block = max(call.block for call in chain) or BLOCK_ROWS
+    size = -(-rows // (count * block)) * block
     return [(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
@@ -110,6 +111,6 @@ def _accesses(call: Call) -> Iterator[tuple[int, int, bool, int]]:
 
 
 def _has_rows(buffer: Array, rows: int) -> bool:
-    if buffer.ndim == 2 and buffer.strides[1] == 0:
-        buffer = buffer[:, :1]
+    if 0 in buffer.strides[1:]:
+        buffer = buffer[:, *(slice(None if stride else 1) for stride in buffer.strides[1:])]
     return buffer.shape[:1] == (rows,) and buffer.flags.c_contiguous

@@ -10,6 +10,7 @@ from minrisk.autodiff.replay.call import Call, Pointer, allocate, kernel_address
 from minrisk.autodiff.replay.elementwise import map_call
 from minrisk.autodiff.replay.record import record
 from minrisk.autodiff.replay.tape import Tape
+from minrisk.autodiff.replay.workspace import Workspace
 from minrisk.layers.mode import PREDICTION, Blocks
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import ThreadPool
@@ -35,6 +36,7 @@ class CompiledGraph:
         self._losses = np.zeros((data.count, 1), dtype=layout.dtype)
         self._scores = np.zeros((data.count + SCORING_ROWS, data.problem.rows.outputs), data.dtype)
         self._tapes: dict[tuple[object, ...], Tape] = {}
+        self._workspace = Workspace()
 
     def run_epoch(self, indices: Array, size: int, seed: int, update: Sequence[Call]) -> float:
         """Backpropagate and `update` for each batch. Returns the sum of the losses."""
@@ -102,7 +104,7 @@ class CompiledGraph:
         gradients, value = ad.gradients(total * (1 / batch_size), leaves), allocate((1, 1), dtype)
         outputs = [(total, value), *zip(gradients, self.layout.split(out), strict=True)]
         prepare = [*gather_x, *gather_y, *gather_weights, *mode.mask_calls]
-        passes = record([*outputs, *mode.new_statistics], dtype)
+        passes = record([*outputs, *mode.new_statistics], dtype, self._workspace)
         return [*prepare, *passes, *mode.update_calls, _collect_call(self._losses, value, 1)]
 
     def _scoring_calls(self, rows: int, stride: int) -> list[Call]:
@@ -110,7 +112,7 @@ class CompiledGraph:
         _, blocks = self._variables(self.averaged)
         scores = self.problem.hypothesis.graph(x, blocks, PREDICTION)
         batch = allocate(scores.shape, self.layout.dtype)
-        forward = record([(scores, batch)], self.layout.dtype)
+        forward = record([(scores, batch)], self.layout.dtype, self._workspace)
         return [*gathers, *forward, _collect_call(self._scores, batch, stride)]
 
     def _variables(self, flat: Array) -> tuple[list[ad.Node], Blocks]:

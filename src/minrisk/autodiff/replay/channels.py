@@ -1,0 +1,149 @@
+"""Float32 kernels on arrays of shape (rows, ..., channels), which normalisation is made of.
+
+Sums over a batch are taken for each row first, so a task needs only its own rows. The rows'
+variances are then pooled by the formula of Chan, Golub and LeVeque (1983), which does not cancel.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from minrisk.autodiff.replay.call import Call, Pointer, allocate, image_call, kernel_address, unpack
+from minrisk.autodiff.replay.microkernel import GATE, RELU, Epilogue
+from minrisk.autodiff.replay.simd import (
+    SIMD_WIDTH,
+    first_lanes,
+    load,
+    splat,
+    store,
+    sum_lanes,
+    where_greater,
+)
+from minrisk.runtime.arrays import Array
+
+
+def _pixels_and_channels(x: Array) -> tuple[int, int]:
+    return x[0].size // x.shape[-1], x.shape[-1]
+
+
+def _affine(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    out, x, y, key, a, b, bias = unpack(buffers, 0, 7)
+    pixels, channels, terms, epilogue = unpack(sizes, 0, 4)
+    zero = splat(0)
+    for pixel in range(start * pixels, stop * pixels):
+        for c in range(0, channels, SIMD_WIDTH):
+            place, count = pixel * channels + c, channels - c
+            total = load(x, place, count) * load(a, c, count) + load(bias, c, count)
+            if terms == 2:
+                total = load(y, place, count) * load(b, c, count) + total
+            if epilogue == RELU:
+                total = where_greater(zero, total, zero, total)
+            elif epilogue == GATE:
+                total = where_greater(load(key, place, count), zero, total, zero)
+            store(out, place, count, total)
+
+
+def affine(
+    result: Array, terms: Sequence[Array], factors: Sequence[Array], epilogue: Epilogue
+) -> Call:
+    """The sum of one or two terms, each times a factor for each channel. It may work in place."""
+    return image_call(
+        kernel_address(_affine, np.float32),
+        result.size / 4,
+        (result,),
+        (terms[0], terms[-1], epilogue.key),
+        (factors[0], factors[-1], epilogue.bias),
+        (*_pixels_and_channels(result), len(terms), epilogue.kind),
+    )
+
+
+def _sum_pixels(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    (out, x, y), (pixels, channels, factors) = unpack(buffers, 0, 3), unpack(sizes, 0, 3)
+    for row in range(start, stop):
+        for c in range(0, channels, SIMD_WIDTH):
+            total, count = splat(0), channels - c
+            for pixel in range(row * pixels, (row + 1) * pixels):
+                term = load(x, pixel * channels + c, count)
+                if factors == 2:
+                    term = term * load(y, pixel * channels + c, count)
+                total = total + term
+            store(out, row * channels + c, count, total)
+
+
+def sum_pixels(result: Array, factors: Sequence[Array]) -> Call:
+    """For each row and channel: the sum over the pixels of one factor, or of the product of two."""
+    address, (x, y) = kernel_address(_sum_pixels, np.float32), (factors[0], factors[-1])
+    sizes = (*_pixels_and_channels(x), len(factors))
+    return image_call(address, x.size / 4, (result,), (x, y), (), sizes)
+
+
+def _row_moments(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    (means, variances, x), (pixels, channels) = unpack(buffers, 0, 3), unpack(sizes, 0, 2)
+    share = splat(1 / pixels)
+    for row in range(start, stop):
+        for c in range(0, channels, SIMD_WIDTH):
+            first, count = row * pixels * channels + c, channels - c
+            # Measured from one of the values, the sums stay small.
+            origin, total, squares = load(x, first, count), splat(0), splat(0)
+            for pixel in range(pixels):
+                deviation = load(x, first + pixel * channels, count) - origin
+                total, squares = total + deviation, squares + deviation * deviation
+            mean = total * share
+            store(means, row * channels + c, count, origin + mean)
+            store(variances, row * channels + c, count, squares * share - mean * mean)
+
+
+def _pool_variances(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    (out, means, variances, mean), (rows, channels) = unpack(buffers, 0, 4), unpack(sizes, 0, 2)
+    for c in range(0, channels, SIMD_WIDTH):
+        total, count = splat(0), channels - c
+        for row in range(rows):
+            between = load(means, row * channels + c, count) - load(mean, c, count)
+            total = total + (load(variances, row * channels + c, count) + between * between)
+        store(out, c, count, total * splat(1 / rows))
+
+
+def variance(result: Array, x: Array, mean: Array) -> list[Call]:
+    """Each channel's variance over all rows and pixels, about its `mean`."""
+    shape = len(x), x.shape[-1]
+    moments = allocate(shape, np.float32), allocate(shape, np.float32)
+    by_row, pooled = (kernel_address(one, np.float32) for one in (_row_moments, _pool_variances))
+    return [
+        image_call(by_row, x.size / 4, moments, (x,), (), _pixels_and_channels(x)),
+        Call(pooled, 1, moments[0].size / 4, (result,), (), (*moments, mean), shape),
+    ]
+
+
+def standardize(result: Array, x: Array, epsilon: Array, gradient: Array | None = None) -> Call:
+    """Standardise each pixel over its channels, or take a `gradient` back through that."""
+    is_backward = gradient is not None
+
+    def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+        (out, x, g, epsilon), (pixels, channels) = unpack(buffers, 0, 4), unpack(sizes, 0, 2)
+        share = np.float32(1 / channels)
+        for pixel in range(start * pixels, stop * pixels):
+            first, end = pixel * channels, (pixel + 1) * channels
+            total = g_total = squares = products = splat(0)
+            for k in range(first, end, SIMD_WIDTH):
+                total = total + load(x, k, end - k)
+            mean = splat(sum_lanes(total) * share)
+            for k in range(first, end, SIMD_WIDTH):
+                centred = first_lanes(load(x, k, end - k) - mean, end - k)
+                squares = squares + centred * centred
+                if is_backward:
+                    g_total = g_total + load(g, k, end - k)
+                    products = products + load(g, k, end - k) * centred
+            precision = np.float32(1) / (sum_lanes(squares) * share + epsilon[0])
+            factor, g_mean = splat(np.sqrt(precision)), splat(sum_lanes(g_total) * share)
+            slope = splat(sum_lanes(products) * share * precision)
+            for k in range(first, end, SIMD_WIDTH):
+                centred = load(x, k, end - k) - mean
+                if is_backward:
+                    centred = load(g, k, end - k) - g_mean - centred * slope
+                store(out, k, end - k, centred * factor)
+
+    address = kernel_address(kernel, np.float32, f"{is_backward}_")
+    reads = x, x if gradient is None else gradient
+    call = image_call(address, x.size, (result,), reads, (epsilon,), _pixels_and_channels(x))
+    return call if x.ndim > 2 else replace(call, block=0)

@@ -1,0 +1,38 @@
+"""Shares the buffers of feature maps, which are most of a convolutional network's memory.
+
+A buffer is free again once its last reader has run (liveness analysis). Only maps of one shape
+share it, so each image keeps its place, and tasks on different images never meet.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from minrisk.autodiff.replay.call import allocate
+from minrisk.runtime.arrays import Array, Shape
+
+
+class Workspace:
+    """Tapes that never run at the same time can share one."""
+
+    def __init__(self) -> None:
+        self._buffers = defaultdict[tuple[Shape, str], list[Array]](list)
+        self._free: dict[tuple[Shape, str], list[Array]] = {}
+        self._taken: dict[int, Array] = {}
+
+    def start_tape(self) -> None:
+        self._free = defaultdict(list, {key: own[::-1] for key, own in self._buffers.items()})
+
+    def take(self, shape: Shape, dtype: np.dtype[np.generic]) -> Array:
+        """The buffer that was freed last, which is the likeliest to be in cache."""
+        free = self._free[shape[1:], dtype.char]
+        if large_enough := [at for at, buffer in enumerate(free) if len(buffer) >= shape[0]]:
+            buffer = free.pop(large_enough[-1])
+        else:
+            self._buffers[shape[1:], dtype.char].append(buffer := allocate(shape, dtype))
+        self._taken[buffer.ctypes.data] = buffer
+        return buffer[: shape[0]]
+
+    def release(self, rows: Array) -> None:
+        buffer = self._taken[rows.ctypes.data]
+        self._free[buffer.shape[1:], buffer.dtype.char].append(buffer)
