@@ -56,6 +56,8 @@ from .solvers import GD as GD
 from .solvers import SGD as SGD
 from .solvers import Adam as Adam
 from .solvers import EarlyStopping as EarlyStopping
+from .solvers import Step as Step
+from .solvers import UpdateRule as UpdateRule
 from .targets import Threshold as Threshold
 from .workflow.describe import describe as describe
 from .workflow.evaluate import evaluate_file as evaluate_file

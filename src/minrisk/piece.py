@@ -83,6 +83,17 @@ def with_constructor(estimator: type[Kind]) -> type[Kind]:
     return estimator
 
 
+def declare_arguments(kind: type[Piece]) -> None:
+    """For a user's subclass: its annotated attributes become arguments, without a decorator."""
+    if kind.__module__.startswith("minrisk.") or "__init__" in vars(kind):
+        return
+    inherited = vars(kind).keys() & getattr(kind, "__dataclass_fields__", {}).keys()
+    # A new default for an inherited argument counts even without an annotation.
+    if annotations := dict.fromkeys(inherited, Any) | inspect.get_annotations(kind):
+        kind.__annotations__ = annotations
+        stores_arguments(kind)
+
+
 def _defaults(piece: Piece) -> dict[str, Any]:
     parameters = sorted(inspect.signature(type(piece)).parameters.items())
     return {k: p.default for k, p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}

@@ -307,3 +307,5 @@ class Controls:
     from_best_constant: bool = False
     # Whether least squares is factored wherever that fits, even if iterations would cost less.
     closed_form: bool = False
+    # Whether this is the descent that a solver's callback sees, unlike those that tune a strength.
+    calls_back: bool = False

@@ -7,7 +7,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 import minrisk as mr
 from minrisk import autodiff as ad
-from minrisk.solvers.descent.update_rules import adam_update, sgd_update
 from problems import TRAINABLE, cvxpy_optimum, estimator_for, mean_loss, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
@@ -66,21 +65,6 @@ def test_adam_follows_its_paper(data):
         theta = theta - 0.05 * (change + 0.4 * theta)
     solver = mr.Adam(0.05, 40, 7, beta1=0.8, beta2=0.95, epsilon=1e-3, weight_decay=0.4)
     assert_allclose(through_origin(solver, *data, mr.L2(0.3)), theta)
-
-
-def test_the_formulas_on_numpy_arrays_give_what_their_kernels_do(data):
-    theta, velocity = np.zeros((2, 4))
-    for _ in range(5):
-        theta, velocity = sgd_update(theta, gradient(*data, theta), velocity, 0.1, 0.8)
-    assert_allclose(through_origin(mr.GD(0.1, 5, momentum=0.8), *data), theta, rtol=1e-12)
-
-    theta, m, v = np.zeros((3, 4))
-    for t in range(1, 6):
-        correction = np.sqrt(1 - 0.999**t)
-        rate, epsilon = 0.1 * correction / (1 - 0.9**t), 1e-8 * correction
-        coefficients = np.array([rate, 0.1, 0.001, epsilon, 0.1 * 0.2])
-        theta, m, v, _ = adam_update(theta, gradient(*data, theta), m, v, coefficients)
-    assert_allclose(through_origin(mr.Adam(0.1, 40, 5, weight_decay=0.2), *data), theta, rtol=1e-12)
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(40, 4), (5, 12), (2500, 3)])

@@ -42,7 +42,7 @@ def fit(
     With `one_epoch`, a descent runs only its next epoch, and `classes` may name some that these
     rows lack.
     """
-    controls = replace(controls_of(spec), one_epoch=one_epoch)
+    controls = replace(controls_of(spec), one_epoch=one_epoch, calls_back=True)
     with thread_pool(spec.n_jobs) as pool:
         data, validates = data.materialize(pool), pieces.validates(spec) and not one_epoch
         data = (data.for_folds() if validates else data.for_splitter(spec.cv)).persist()

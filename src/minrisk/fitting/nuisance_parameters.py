@@ -25,7 +25,12 @@ MIN_CHANGE, MAX_CHANGE, MAX_DESCENTS = 1.25, 4.0, 3
 LOOSE_CONTROLS = Controls(1e-5)
 
 
-def solve_with_estimate(problem: Problem, descend: Callable[[Problem], Solution]) -> Solution:
+def solve_with_estimate(
+    problem: Problem,
+    descend: Callable[[Problem, Controls], Solution],
+    controls: Controls,
+    has_callback: bool,
+) -> Solution:
     """A linear model gives the first parameters, and the scores of each descent the next."""
     assert problem.estimate is not None
     size = min(SAMPLE_ROWS, SAMPLE_ENTRIES // problem.rows.columns + 1)
@@ -35,7 +40,7 @@ def solve_with_estimate(problem: Problem, descend: Callable[[Problem], Solution]
     estimate = _pilot_estimate(problem, sample)
     for left in reversed(range(MAX_DESCENTS)):
         problem = problem.with_estimate(estimate)
-        solution = descend(replace(problem, estimate=None))
+        solution = descend(replace(problem, estimate=None), replace(controls, calls_back=False))
         rows, scores = _scored_rows(problem, solution, sample)
         proposal = _maximise_likelihood(
             problem, rows, scores if rows.outputs == 1 else scores[:, :0], scores
@@ -49,6 +54,10 @@ def solve_with_estimate(problem: Problem, descend: Callable[[Problem], Solution]
         estimate = proposal.with_log_parameters(
             estimate.log_parameters + np.minimum(change, np.log(MAX_CHANGE))
         )
+    if has_callback and controls.calls_back:
+        # Only now is it known which descent is the last, so that one is repeated for the callback.
+        solution = descend(replace(problem, estimate=None), controls)
+        rows, scores = _scored_rows(problem, solution, sample)
     final = _maximise_likelihood(problem, rows, scores[:, :0], scores)
     gain = _gain(final, estimate, rows, scores, normalised=False)
     result = replace(solution.result, objective=solution.result.objective - gain)

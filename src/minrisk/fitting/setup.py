@@ -89,7 +89,7 @@ class Setup:
     def solve(self, problem: Problem, controls: Controls) -> Solution:
         """Run the stated solver on this problem, or on one that is derived from it."""
         if problem.estimate and not self.is_exact:
-            return solve_with_estimate(problem, lambda fixed: self.solve(fixed, controls))
+            return solve_with_estimate(problem, self.solve, controls, self.spec.has_callback)
         choice, is_automatic = self.spec.solver, self.spec.names("solver", "auto")
         if is_automatic:
             choice = self.default_solver or (Adam() if controls.one_epoch else choice)

@@ -14,6 +14,7 @@ from minrisk.losses import Loss
 from minrisk.losses.base import FunctionLoss, weighted_mean
 from minrisk.problem import Controls, Problem, Solution
 from minrisk.runtime.arrays import Array
+from minrisk.runtime.errors import DivergenceError
 from minrisk.solvers import Solver
 
 # Under a robust loss, targets count towards their unit up to this many typical deviations.
@@ -46,7 +47,11 @@ def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> 
 
     starts = tuple(_with_last_layer(one, 1 / unit, -offset / unit) for one in warm_start.members)
     scaled = replace(controls, report=report, warm_start=replace(warm_start, members=starts))
-    solution = solver.solve(standardised, scaled)
+    try:
+        solution = solver.solve(standardised, scaled)
+    except DivergenceError as error:
+        error.history = {name: values * factor for name, values in error.history.items()}
+        raise
     # A constant target is then predicted exactly, unless other rows are still to come.
     scale = unit if resumed or controls.one_epoch or not problem.allows_zero else spread
     first, *rest = (_with_last_layer(member, scale, offset) for member in solution.members)

@@ -102,6 +102,10 @@ class Spec:
         return is_tuned or self.names("regularizer", "auto")
 
     @property
+    def has_callback(self) -> bool:
+        return getattr(self.solver, "callback", None) is not None
+
+    @property
     def has_own_splits(self) -> bool:
         """Whether `cv` says which rows are held out, and not just how many."""
         return not (self.cv is None or isinstance(self.cv, Integral))

@@ -1,8 +1,9 @@
 """The errors and warnings that are particular to minrisk."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from typing import Any
 
 # Whether messages name options as flags, and not as Python arguments.
 ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
@@ -11,15 +12,24 @@ ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 class DivergenceError(ArithmeticError):
     """Training moved away from the minimum instead of towards it.
 
+    Attributes
+    ----------
+    history : dict of str to ndarray
+        As in `Result`: the losses of each epoch, up to the one that failed.
+
     Examples
     --------
     >>> import minrisk as mr
     >>> try:
     ...     mr.Regressor(solver=mr.GD(learning_rate=50)).fit([[0], [1], [2]], [0, 1, 2])
-    ... except mr.DivergenceError:
-    ...     print("The rate is too high.")
-    The rate is too high.
+    ... except mr.DivergenceError as error:
+    ...     print(error.history["objective"][-1] > 1e6)
+    True
     """
+
+    def __init__(self, message: str, history: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.history = dict(history or {})
 
 
 class DataWarning(UserWarning):

@@ -6,7 +6,7 @@ from minrisk.solvers.convex.exact import ClosedForm, Exact
 from minrisk.solvers.descent import Adam
 from minrisk.solvers.local_search import LocalSearch
 
-CHOICES = "'auto', 'normal', GD(...), SGD(...) or Adam(...)"
+CHOICES = "'auto', 'normal', GD(...), SGD(...), Adam(...) or an instance of your own UpdateRule"
 
 
 def choose_solver(choice: object, problem: Problem, epochs: int | None = None) -> Solver:

@@ -6,7 +6,9 @@ Row i gets the score `f₋ₖ(xᵢ)` of the fit that lacked its fold k (Stone, 1
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 
 import numpy as np
@@ -19,6 +21,7 @@ from minrisk.problem import Split
 from minrisk.regularizers import Norm
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.warning import silenced
+from minrisk.solvers import Descent, Step
 from minrisk.tables.dataset import Dataset, Partition
 from minrisk.tables.dataset.splits import DEFAULT_FOLDS, split_by_keys
 
@@ -39,6 +42,19 @@ class HeldOut:
     scores: Array
 
 
+def _unwatched(solver: Descent, model: Model) -> Descent:
+    """The user's callback does not see the folds. If it ended the fit, they end at that step."""
+    solver = copy(solver)
+    solver.callback = None
+    if model.result.status == "early_stopped" and solver.stop is None and model.progress:
+        solver.callback = partial(_is_after, model.progress.steps[0])
+    return solver
+
+
+def _is_after(last: int, step: Step) -> bool:
+    return step.number > last
+
+
 @dataclass(frozen=True)
 class CrossValidation:
     """Fits `spec` to parts of the task. `cv` is the user's, and else there are so many `folds`."""
@@ -56,6 +72,8 @@ class CrossValidation:
         spec = replace(model.spec, cv=None, verbose=False, intervals=False, threshold=None)
         if not isinstance(spec.random_state, Integral):
             spec = replace(spec, random_state=0)
+        if isinstance(spec.solver, Descent) and spec.has_callback:
+            spec = replace(spec, solver=_unwatched(spec.solver, model))
         if model.validation is not None:
             # Tuning again would take many times longer, and give each fold its own scale.
             stated = pieces.resolve_regularizers(spec, model.hypothesis, task)

@@ -23,6 +23,9 @@ Update: TypeAlias = Callable[[Outcome, Any], Outcome]
 class Partitions(ABC):
     """Parts in a fixed order. Steps are lazy, and must give the same result when they run again."""
 
+    # Whether the work on the parts is done in other processes.
+    is_remote = False
+
     keeps_on_disk: ClassVar[bool] = False
 
     @abstractmethod

@@ -41,6 +41,8 @@ FAN_IN, SHUFFLE_GROUP_SIZE, PREFETCH = 16, 32, 16
 class ClusterPartitions(Partitions):
     """`parts` are Dask's delayed objects, or once they are kept its futures."""
 
+    is_remote = True
+
     client: Client
     parts: list[Any]
     steps: tuple[Step, ...] = ()

@@ -1,6 +1,6 @@
 """The forward and backward passes, recorded once for each batch shape and then replayed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -46,6 +46,19 @@ class CompiledGraph:
 
         return self._replay(indices, size, seed, "epoch", calls)
 
+    def steps(self, indices: Array, size: int, seed: int) -> Iterator[Callable[[], float]]:
+        """The same epoch, a step at a time. Each function sets `gradient`, and returns the loss."""
+
+        def backward(tape: Tape, step: int) -> float:
+            tape.run(self.pool, step, step + 1)
+            return float(self._losses[step, 0])
+
+        def calls(rows: int) -> list[Call]:
+            return self._training_calls(rows, size, rows, self.gradient)
+
+        for tape, steps in self._ready(indices, size, seed, "step", calls):
+            yield from (partial(backward, tape, step) for step in steps)
+
     def backward(self, batch: Array, seed: int) -> float:
         """Set `gradient` to that of a batch's mean loss. Returns the sum of the losses."""
         size = min(len(batch), self.data.microbatch_size)
@@ -76,7 +89,20 @@ class CompiledGraph:
         tape_name: object,
         calls: Callable[[int], list[Call]],
     ) -> float:
-        """Run the full batches, then any short one. Returns the sum of the logged losses."""
+        """Returns the sum of the logged losses."""
+        for tape, steps in self._ready(indices, stride, seed, tape_name, calls):
+            tape.run(self.pool, steps.start, steps.stop)
+        return float(self._losses[: -(-len(indices) // stride)].sum(dtype=np.float64))
+
+    def _ready(
+        self,
+        indices: Array,
+        stride: int,
+        seed: int | None,
+        tape_name: object,
+        calls: Callable[[int], list[Call]],
+    ) -> Iterator[tuple[Tape, range]]:
+        """Tapes, with steps whose rows are ready: the full batches, then any short one."""
         self.reader.indices[: len(indices)], self._seed[0] = indices, seed or 0
         full, rest = divmod(len(indices), stride)
         for rows, steps in (stride, range(full)), (rest, range(full, full + 1)):
@@ -85,8 +111,7 @@ class CompiledGraph:
             if (tape_name, rows) not in self._tapes:
                 self._tapes[tape_name, rows] = Tape(calls(rows))
             for steps_ready in self.reader.prepare(steps, rows, stride, seed):
-                self._tapes[tape_name, rows].run(self.pool, steps_ready.start, steps_ready.stop)
-        return float(self._losses[: full + bool(rest)].sum(dtype=np.float64))
+                yield self._tapes[tape_name, rows], steps_ready
 
     def _training_calls(self, rows: int, stride: int, batch_size: int, out: Array) -> list[Call]:
         """Calls that log the loss of some rows, and write their part of a batch's gradient."""

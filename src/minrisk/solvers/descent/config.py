@@ -1,17 +1,32 @@
-"""The hyperparameters of a training run, whether GD, SGD or Adam gave them."""
+"""The hyperparameters of a training run, whichever descent solver gave them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 
 from minrisk.runtime.arrays import Array, Shape
+from minrisk.solvers.descent.callback import Callback
 from minrisk.solvers.descent.early_stopping import EarlyStopping
-from minrisk.solvers.descent.schedules import DECAY_TO_ZERO, SCHEDULES
+from minrisk.solvers.descent.schedules import Schedule, has_an_end, schedule_factors
 
 if TYPE_CHECKING:
-    from minrisk.solvers.descent.update_rules import UpdateRule  # imports Numba
+    from minrisk.solvers.descent.update_kernels import UpdateKernel  # imports Numba
+
+RuleState: TypeAlias = dict[str, Any]
+
+
+class Rule(Protocol):
+    """An update rule in plain NumPy. `UpdateRule` describes these methods."""
+
+    def initial_state(self, theta: Array) -> RuleState: ...
+
+    def update(
+        self, theta: Array, gradient: Array, state: RuleState, rate: float, step: int
+    ) -> tuple[Array, RuleState]: ...
+
+    def step_sizes(self, state: RuleState, rate: float, step: int) -> Array | float | None: ...
 
 
 @dataclass(frozen=True)
@@ -38,15 +53,21 @@ class RateMultipliers:
 @dataclass(frozen=True)
 class TrainingConfig:
     name: str
-    rule: "UpdateRule"
+    rule: Rule
+    # The fast path of a built-in rule.
+    kernel: "UpdateKernel | None"
     learning_rate: float
     batch_size: int
     epochs: int
-    schedule: str | None
+    schedule: Schedule
     proximal: bool
     stop: EarlyStopping | None
     average: bool | float
     sam: float
+    callback: Callback | None
+    # Whether the rule's `step_sizes` hold, which proximal steps and projections measure in.
+    has_step_sizes: bool
+    weight_decay: float = 0.0
     multipliers: RateMultipliers = RateMultipliers()
     # Whether the scores get temperature scaling, fitted on the validation rows.
     calibrated: bool = False
@@ -65,13 +86,14 @@ class TrainingConfig:
         If they are only part of the epoch, `within` has its steps before them, and its total.
         """
         done, per_epoch = within or (0, len(t))
-        # A schedule that ends at 0 starts over with each fit. The others carry on.
-        elapsed = t - t[0] + epoch * per_epoch + done if self.schedule in DECAY_TO_ZERO else t - 1
-        return self.learning_rate * SCHEDULES[self.schedule](elapsed, self.epochs * per_epoch)
+        elapsed = t - t[0] + epoch * per_epoch + done if has_an_end(self.schedule) else t - 1
+        factors = schedule_factors(self.schedule, elapsed, self.epochs * per_epoch)
+        return self.learning_rate * factors
 
     def coefficients(self, rates: Array, t: Array) -> Array:
         """The table for the update rule's kernel, with a row for each step."""
-        return np.column_stack(np.broadcast_arrays(*self.rule.coefficients(rates, t)))
+        columns = self.kernel.coefficients(rates, t) if self.kernel else [rates]
+        return np.column_stack(np.broadcast_arrays(*columns))
 
     def average_weights(self, t: Array) -> Array:
         """The newest iterate's weight in the Polyak average, or in a bias-corrected moving one."""

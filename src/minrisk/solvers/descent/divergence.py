@@ -1,6 +1,7 @@
 """Detects divergence and failure to converge, and tells them from minibatch noise."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import NoReturn
 
@@ -10,7 +11,7 @@ from minrisk.problem import Problem
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import DivergenceError
 from minrisk.solvers.descent.config import TrainingConfig
-from minrisk.solvers.descent.schedules import SCHEDULES
+from minrisk.solvers.descent.schedules import schedule_factors
 
 # Multiples of the initial objective, measured from the loss's floor: the most in any epoch, the
 # most at the end, and the largest final rise above the best that gets no warning.
@@ -22,13 +23,20 @@ MAX_DISTANCE_SHARE = 0.6
 
 
 class DivergenceMonitor:
-    def __init__(self, problem: Problem, config: TrainingConfig, start: float) -> None:
-        self.problem, self.config = problem, config
+    def __init__(
+        self,
+        problem: Problem,
+        config: TrainingConfig,
+        start: float,
+        history: Callable[[], dict[str, Array]],
+    ) -> None:
+        self.problem, self.config, self.history = problem, config, history
         if not math.isfinite(start):
             raise DivergenceError(
                 f"Training cannot start: the objective is {start} before the first step. Bring the "
                 "columns (encoder='auto' does) and the target to a moderate scale, and check that "
-                "the loss is defined for every score."
+                "the loss is defined for every score.",
+                {"objective": np.empty(0), "training_loss": np.empty(0)},
             )
         self.sampled_start = self.highest = start
         self.lowest, self.steps = math.inf, config.epochs * problem.rows.count / config.batch_size
@@ -75,9 +83,12 @@ class DivergenceMonitor:
         """Nothing brings the parameters of a user's hypothesis to the scale of the steps."""
         config, distance = self.config, float(np.abs(displacement).max())
         is_custom = not self.problem.hypothesis.has_output_layer
-        factors = SCHEDULES[config.schedule](np.linspace(0, self.steps, 1000), int(self.steps))
-        is_far = distance > MAX_DISTANCE_SHARE * self.steps * config.learning_rate * factors.mean()
-        if not (is_custom and is_far and config.rule.is_normalised and self.steps >= MIN_STEPS):
+        is_normalised = config.kernel and config.kernel.is_normalised
+        if not (is_custom and is_normalised and self.steps >= MIN_STEPS):
+            return None
+        steps = np.linspace(0, self.steps - 1, 1000)
+        factor = schedule_factors(config.schedule, steps, math.ceil(self.steps)).mean()
+        if distance <= MAX_DISTANCE_SHARE * self.steps * config.learning_rate * factor:
             return None
         return (
             f"A parameter moved by {distance:.3g}, which is about as far as these steps can go, so "
@@ -100,7 +111,10 @@ class DivergenceMonitor:
     def _fail(self, objective: float, when: str) -> NoReturn:
         is_custom_loss = not (self.problem.loss.is_built_in or math.isfinite(objective))
         hint = " Check too that the loss has a finite slope at every score." * is_custom_loss
+        if not (self.config.kernel or math.isfinite(objective)):
+            hint += f" Check too that {self.config.name}.update never divides by 0."
         raise DivergenceError(
             f"Training diverged: the objective went from {self.start:.4g} to {objective:.4g} "
-            f"{when}. {self._remedy()}{hint}"
+            f"{when}. {self._remedy()}{hint}",
+            self.history(),
         )

@@ -37,6 +37,10 @@ class Layout:
     def weights(self, flat: Array) -> list[Array]:
         return self.split(flat)[: self.layers]
 
+    def trained(self, flat: Array) -> dict[str, Array]:
+        """The blocks by name, without the statistics."""
+        return dict(zip(self.names[: self.statistics.start], self.split(flat), strict=False))
+
     def pack(self, parameters: Parameters, flat: Array) -> None:
         values = (*parameters.blocks.values(), 1.0)
         for array, value in zip(self.split(flat), values, strict=False):

@@ -18,6 +18,8 @@ from minrisk.solvers.descent.validation import Calibration
 
 Outcome = TypeVar("Outcome")
 Builder: TypeAlias = Callable[[Shard, State], Optimiser]
+# From block to block: the state, the sum of the losses so far, and their number.
+Carry: TypeAlias = tuple[State, float, int]
 # The objective at the start is measured on this many rows.
 SAMPLE_ROWS = 1024
 # Of streamed rows, the members together hold out this share, within these bounds.
@@ -71,6 +73,11 @@ class StreamLoader(Loader):
     def __init__(
         self, problem: Problem, rows: StreamedRows, config: TrainingConfig, members: int
     ) -> None:
+        if config.callback is not None and rows.shards.is_remote:
+            raise ValueError(
+                "A callback cannot see steps that are taken on a Dask cluster. Fit without the "
+                "cluster, or use verbose= to follow the epochs."
+            )
         self.problem, self.rows, self.config, pool = problem, rows, config, rows.pool
         width = _fold_width(rows, members) if config.validates else 0.0
         held = rows.shards.map(lambda shard, _: shard.take(shard.keys < members * width))
@@ -110,19 +117,25 @@ class StreamLoader(Loader):
         build, seed = self._builder(optimiser, member), int(rng.integers(2**32))
         if self.is_full_batch:
             optimiser.schedule(epoch, 1)
-            return optimiser.step(0, lambda: self._backward(optimiser, member, build, seed))
+            return optimiser.step(0, lambda: self._backward(optimiser, member, build, seed), 1)
         first, sizes = optimiser.steps, self.sizes[member]
         per_epoch = sum(-(-size // self.config.batch_size) for size in sizes.values())
 
-        def train_on_block(carry: tuple[State, float], shard: Shard) -> tuple[State, float]:
-            own, done = build(shard, carry[0]), carry[0].steps - first
-            loss = own.run_epoch(epoch, np.random.default_rng([seed, done]), (done, per_epoch))
-            return own.state(), carry[1] + loss * len(own.rows)
+        callback, epochs = optimiser.callback, optimiser.epochs
 
-        order = rng.permutation(list(sizes)).tolist()
-        state, total = self.blocks.scan(train_on_block, (optimiser.state(), 0.0), order, member)
+        def train_on_block(carry: Carry, shard: Shard) -> Carry:
+            state, total, rows = carry
+            if state.is_stopped:
+                return carry
+            own, done = build(shard, state), state.steps - first
+            own.callback, own.epochs = callback, epochs
+            loss = own.run_epoch(epoch, np.random.default_rng([seed, done]), (done, per_epoch))
+            return own.state(), total + loss * len(own.rows), rows + len(own.rows)
+
+        order, start = rng.permutation(list(sizes)).tolist(), (optimiser.state(), 0.0, 0)
+        state, total, rows = self.blocks.scan(train_on_block, start, order, member)
         optimiser.restore(state)
-        return total / sum(sizes.values())
+        return total / rows
 
     def mean_loss(self, optimisers: list[Optimiser], calibration: Calibration) -> float:
         members = [optimiser.layout.unpack(optimiser.averaged) for optimiser in optimisers]

@@ -1,24 +1,41 @@
-"""The solvers GD, SGD and Adam, and their options. Their formulas are in `update_rules`."""
+"""The descent solvers: GD, SGD with momentum, Adam, and the base for a user's update rule.
+
+Each rule is defined here, as its formula in NumPy. `update_kernels` has their fast paths.
+Goodfellow, Bengio and Courville (2016), Deep Learning, sections 8.3 and 8.5; Kingma and Ba (2015),
+Adam; Loshchilov and Hutter (2019), Decoupled weight decay regularization.
+"""
 
 from abc import abstractmethod
-from dataclasses import KW_ONLY
-from typing import TYPE_CHECKING
+from copy import copy, deepcopy
+from dataclasses import KW_ONLY, replace
+from typing import TYPE_CHECKING, Any, Self
 
-from minrisk.piece import require_choice, require_number, stores_arguments
+import numpy as np
+
+from minrisk.piece import (
+    Omitted,
+    declare_arguments,
+    require_choice,
+    require_number,
+    stores_arguments,
+)
 from minrisk.problem import Controls, Problem, Solution
+from minrisk.runtime.arrays import Array
 from minrisk.runtime.docstrings import shared_docs
 from minrisk.solvers.base import Solver
-from minrisk.solvers.descent.config import TrainingConfig
+from minrisk.solvers.descent.callback import Callback
+from minrisk.solvers.descent.config import RuleState, TrainingConfig
 from minrisk.solvers.descent.early_stopping import MONITORS, EarlyStopping
-from minrisk.solvers.descent.schedules import SCHEDULES
+from minrisk.solvers.descent.schedules import SCHEDULES, Schedule
 
 if TYPE_CHECKING:
-    from minrisk.solvers.descent.update_rules import UpdateRule
+    from minrisk.solvers.descent.update_kernels import UpdateKernel
 
 _documented = shared_docs(
     options="""
-    schedule : {"linear", "cosine", "warmup_cosine", "inverse_sqrt"}, optional
-        The learning-rate schedule. None keeps it constant.
+    schedule : {"linear", "cosine", "warmup_cosine", "inverse_sqrt"} or callable, optional
+        The learning-rate schedule. None keeps it constant. A function of `(step)` or of
+        `(step, total)` returns the factor on the rate, with steps counted from 0.
     stop : EarlyStopping, "validation" or "training", optional
         When to end early. A string stands for the defaults of `EarlyStopping` with that monitor.
     average : bool or float, default=False
@@ -29,7 +46,9 @@ _documented = shared_docs(
         doubles the cost.
     proximal : bool, default=True
         True takes L1 and groups by a proximal step, which gives exact zeros. False takes them by a
-        subgradient."""
+        subgradient.
+    callback : callable, optional
+        Is called with a `Step` before each update. If it returns True, training ends there."""
 )
 
 
@@ -37,15 +56,82 @@ _documented = shared_docs(
 class Descent(Solver):
     learning_rate: float
     _: KW_ONLY
-    schedule: str | None = None
+    schedule: Schedule = None
     stop: EarlyStopping | str | None = None
     average: bool | float = False
     sam: float = 0.0
     proximal: bool = True
+    callback: Callback | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not cls.__module__.startswith("minrisk.") and "name" not in vars(cls):
+            cls.name = cls.__name__
+        declare_arguments(cls)
+
+    def initial_state(self, theta: Array) -> RuleState:
+        """What the rule remembers about a block of parameters, before the first step.
+
+        Parameters
+        ----------
+        theta : ndarray
+            The block, such as one layer's weights.
+
+        Returns
+        -------
+        dict of str to ndarray or float
+            It is empty by default.
+        """
+        return {}
+
+    @abstractmethod
+    def update(
+        self, theta: Array, gradient: Array, state: RuleState, rate: float, step: int
+    ) -> tuple[Array, RuleState]:
+        """Take one step for one block of parameters.
+
+        Parameters
+        ----------
+        theta, gradient : ndarray
+            The block, and the objective's gradient by it. They may be changed in place.
+        state : dict of str to ndarray or float
+            What the last step returned for this block, or `initial_state`.
+        rate : float
+            The learning rate, after any schedule.
+        step : int
+            The number of this step, from 1.
+
+        Returns
+        -------
+        theta : ndarray
+        state : dict of str to ndarray or float
+        """
+
+    def step_sizes(self, state: RuleState, rate: float, step: int) -> Array | float | None:
+        """How far a step moves each parameter for each unit of a steady gradient.
+
+        It is optional. Proximal steps and projections onto a norm's ball measure in these.
+
+        Parameters
+        ----------
+        state, rate, step
+            As in `update`, with the state that it has just returned.
+
+        Returns
+        -------
+        float or ndarray
+        """
+        return None
 
     def validate(self) -> None:
         require_number(self, "learning_rate", above=0)
-        require_choice(self, "schedule", SCHEDULES)
+        if not callable(self.schedule):
+            require_choice(self, "schedule", SCHEDULES)
+        if not (self.callback is None or callable(self.callback)):
+            raise ValueError(
+                f"{type(self).__name__}'s callback must be a function of one step, such as a "
+                f"list's append, not {self.callback!r}."
+            )
         require_choice(self, "proximal", (True, False))
         require_number(self, "sam", at_least=0)
         if not isinstance(self.average, bool):
@@ -58,24 +144,87 @@ class Descent(Solver):
                 f"EarlyStopping(...), not {self.stop!r}."
             )
 
-    @abstractmethod
+    def unmet_requirement(self, problem: Problem) -> str | None:
+        if problem.constraints and not self._has_step_sizes:
+            return "a method step_sizes to keep weights within a radius, or a strength in its place"
+        return None
+
     def config(self, rows: int) -> TrainingConfig:
         """The hyperparameters for a run on this many rows."""
+        stop = EarlyStopping(monitor=self.stop) if isinstance(self.stop, str) else self.stop
+        # A kernel stands only for the rule of the class that names it.
+        methods = "_kernel", "update", "initial_state", "step_sizes"
+        kernel = self._kernel() if len(set(map(self._owner, methods))) == 1 else None
+        has_sizes = self._has_step_sizes
+        callback = None if isinstance(self.callback, Omitted) else self.callback
+        options = self.schedule, self.proximal, stop, self.average, self.sam, callback, has_sizes
+        batch_size, epochs = self._batches(rows)
+        return TrainingConfig(
+            self.name, self, kernel, self.learning_rate, batch_size, epochs, *options
+        )
 
     def solve(self, problem: Problem, controls: Controls) -> Solution:
         from minrisk.solvers.descent.training import train  # imports Numba
 
-        return train(problem, self.config(problem.rows.count), controls)
+        config = self.config(problem.rows.count)
+        config = config if controls.calls_back else replace(config, callback=None)
+        return train(problem, config, controls)
 
-    def _config(self, rule: "UpdateRule", batch_size: int, epochs: int) -> TrainingConfig:
-        stop = EarlyStopping(monitor=self.stop) if isinstance(self.stop, str) else self.stop
-        options = self.schedule, self.proximal, stop, self.average, self.sam
-        return TrainingConfig(self.name, rule, self.learning_rate, batch_size, epochs, *options)
+    @abstractmethod
+    def _batches(self, rows: int) -> tuple[int, int]:
+        """The batch size and the number of epochs."""
+
+    def _kernel(self) -> "UpdateKernel | None":
+        return None
+
+    def _owner(self, method: str) -> type:
+        return next(kind for kind in type(self).__mro__ if method in vars(kind))
+
+    @property
+    def _has_step_sizes(self) -> bool:
+        """Those of a parent do not hold for a subclass's own update."""
+        return issubclass(self._owner("step_sizes"), self._owner("update"))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Copies share the callback, so that what it collects reaches its owner."""
+        memo[id(self.callback)], solver = self.callback, copy(self)
+        vars(solver).update(deepcopy(vars(self), memo))
+        return solver
+
+    def __sklearn_clone__(self) -> Self:
+        return deepcopy(self)
+
+
+class Momentum(Descent):
+    """Heavy-ball momentum: the rule of GD and SGD, which differ only in the rows of a step."""
+
+    momentum: float
+
+    def validate(self) -> None:
+        super().validate()
+        require_number(self, "momentum", at_least=0, below=1)
+
+    def initial_state(self, theta: Array) -> RuleState:
+        return {"velocity": np.zeros_like(theta)}
+
+    def update(
+        self, theta: Array, gradient: Array, state: RuleState, rate: float, step: int
+    ) -> tuple[Array, RuleState]:
+        velocity = self.momentum * state["velocity"] + gradient
+        return theta - rate * velocity, {"velocity": velocity}
+
+    def step_sizes(self, state: RuleState, rate: float, step: int) -> float:
+        return rate / (1 - self.momentum)
+
+    def _kernel(self) -> "UpdateKernel":
+        from minrisk.solvers.descent.update_kernels import MomentumKernel  # imports Numba
+
+        return MomentumKernel(self.momentum)
 
 
 @_documented
 @stores_arguments
-class GD(Descent):
+class GD(Momentum):
     """Gradient descent: `steps` times, `θ ← θ − learning_rate · ∇objective` on all rows.
 
     Parameters
@@ -104,27 +253,58 @@ class GD(Descent):
     def validate(self) -> None:
         super().validate()
         require_number(self, "steps", at_least=1, whole=True)
-        require_number(self, "momentum", at_least=0, below=1)
 
-    def config(self, rows: int) -> TrainingConfig:
-        from minrisk.solvers.descent.update_rules import MomentumRule  # imports Numba
-
-        return self._config(MomentumRule(self.momentum), rows, self.steps)
-
-
-class Minibatch(Descent):
-    batch_size: int
-    epochs: int
-
-    def validate(self) -> None:
-        super().validate()
-        require_number(self, "batch_size", at_least=1, whole=True)
-        require_number(self, "epochs", at_least=1, whole=True)
+    def _batches(self, rows: int) -> tuple[int, int]:
+        return rows, self.steps
 
 
 @_documented
 @stores_arguments
-class SGD(Minibatch):
+class UpdateRule(Descent):
+    """A base for your own optimiser: define `update`, and `initial_state` if it has a memory.
+
+    Annotated attributes of the subclass become its further arguments.
+
+    Parameters
+    ----------
+    learning_rate : float, default=0.01
+        The factor on each step, above 0.
+    batch_size : int or None, default=32
+        The number of rows in each step. None takes all.
+    epochs : int, default=100
+        The number of passes over the rows, unless `stop` ends them sooner.
+    {options}
+
+    Examples
+    --------
+    >>> class AdaGrad(UpdateRule):
+    ...     epsilon: float = 1e-8
+    ...
+    ...     def initial_state(self, theta):
+    ...         return {"sum": np.zeros_like(theta)}
+    ...
+    ...     def update(self, theta, gradient, state, rate, step):
+    ...         total = state["sum"] + gradient**2
+    ...         return theta - rate * gradient / (np.sqrt(total) + self.epsilon), {"sum": total}
+    """
+
+    learning_rate: float = 0.01
+    batch_size: int | None = 32
+    epochs: int = 100
+
+    def validate(self) -> None:
+        super().validate()
+        if self.batch_size is not None:
+            require_number(self, "batch_size", at_least=1, whole=True)
+        require_number(self, "epochs", at_least=1, whole=True)
+
+    def _batches(self, rows: int) -> tuple[int, int]:
+        return min(self.batch_size or rows, rows), self.epochs
+
+
+@_documented
+@stores_arguments
+class SGD(Momentum, UpdateRule):
     """Stochastic gradient descent on the mean loss of `batch_size` rows.
 
     Each epoch shuffles the rows and uses each once.
@@ -150,24 +330,15 @@ class SGD(Minibatch):
     name = "sgd"
 
     learning_rate: float = 0.01
-    batch_size: int = 32
+    batch_size: int | None = 32
     epochs: int = 100
     _: KW_ONLY
     momentum: float = 0.0
 
-    def validate(self) -> None:
-        super().validate()
-        require_number(self, "momentum", at_least=0, below=1)
-
-    def config(self, rows: int) -> TrainingConfig:
-        from minrisk.solvers.descent.update_rules import MomentumRule  # imports Numba
-
-        return self._config(MomentumRule(self.momentum), min(self.batch_size, rows), self.epochs)
-
 
 @_documented
 @stores_arguments
-class Adam(Minibatch):
+class Adam(UpdateRule):
     """SGD with a rate for each parameter, adapted to the size of its recent gradients.
 
     Parameters
@@ -196,7 +367,7 @@ class Adam(Minibatch):
     name = "adam"
 
     learning_rate: float = 0.001
-    batch_size: int = 128
+    batch_size: int | None = 128
     epochs: int = 100
     _: KW_ONLY
     beta1: float = 0.9
@@ -211,8 +382,27 @@ class Adam(Minibatch):
         require_number(self, "epsilon", above=0)
         require_number(self, "weight_decay", at_least=0)
 
-    def config(self, rows: int) -> TrainingConfig:
-        from minrisk.solvers.descent.update_rules import AdamRule  # imports Numba
+    def initial_state(self, theta: Array) -> RuleState:
+        return {"mean": np.zeros_like(theta), "square": np.zeros_like(theta)}
 
-        rule = AdamRule(self.beta1, self.beta2, self.epsilon, self.weight_decay)
-        return self._config(rule, min(self.batch_size, rows), self.epochs)
+    def update(
+        self, theta: Array, gradient: Array, state: RuleState, rate: float, step: int
+    ) -> tuple[Array, RuleState]:
+        m = self.beta1 * state["mean"] + (1 - self.beta1) * gradient
+        v = self.beta2 * state["square"] + (1 - self.beta2) * gradient**2
+        m_hat, v_hat = m / (1 - self.beta1**step), v / (1 - self.beta2**step)
+        return theta - rate * m_hat / (np.sqrt(v_hat) + self.epsilon), {"mean": m, "square": v}
+
+    def step_sizes(self, state: RuleState, rate: float, step: int) -> Array:
+        correction = (1 - self.beta2**step) ** 0.5
+        root = np.sqrt(state["square"])
+        return np.asarray(rate * correction / (root + self.epsilon * correction))
+
+    def config(self, rows: int) -> TrainingConfig:
+        """Weight decay spares the biases, so it is applied beside the rule."""
+        return replace(super().config(rows), weight_decay=self.weight_decay)
+
+    def _kernel(self) -> "UpdateKernel":
+        from minrisk.solvers.descent.update_kernels import AdamKernel  # imports Numba
+
+        return AdamKernel(self.beta1, self.beta2, self.epsilon, self.weight_decay)

@@ -5,7 +5,7 @@ minimisation (SAM) takes the gradient at `θ + ρ·g/‖g‖` in place of the gr
 Foret and others (2021), Sharpness-aware minimization for efficiently improving generalization.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -18,11 +18,13 @@ from minrisk.hypotheses import Parameters
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import ThreadPool
 from minrisk.solvers.descent.batches import TrainingData
+from minrisk.solvers.descent.callback import Callback, Step
 from minrisk.solvers.descent.compiled_graph import CompiledGraph
 from minrisk.solvers.descent.config import TrainingConfig
 from minrisk.solvers.descent.layout import Layout
+from minrisk.solvers.descent.plain_rule import PlainRule
 from minrisk.solvers.descent.projection import Projector
-from minrisk.solvers.descent.update_rules import ParameterGroup, averaging_call
+from minrisk.solvers.descent.update_kernels import ParameterGroup, averaging_call
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,14 @@ class State:
 
     steps: int
     vectors: dict[str, Array]
+    # Whether the callback has ended the training.
+    is_stopped: bool = False
 
 
 class Optimiser:
-    """`vectors` holds the flat "parameters", the rule's state, and perhaps their "average".
+    """`vectors` holds the flat "parameters", a kernel's state, and perhaps their "average".
 
+    A rule that has no kernel runs as `plain`, which holds its state.
     Without Polyak averaging, `averaged` is `theta` itself.
     """
 
@@ -48,8 +53,15 @@ class Optimiser:
         pool: ThreadPool,
     ) -> None:
         self.problem, self.config, self.rows, self.steps = data.problem, config, rows, 0
+        self.callback: Callback | None = None
+        # For the callback: the number of the present epoch, over all fits so far.
+        self.epochs, self.is_stopped = 0, False
         self.layout = layout = Layout(start, data.dtype, gains=bool(config.multipliers.gains))
-        names = ["parameters", *config.rule.state, *["average"] * bool(config.average)]
+        names = [
+            "parameters",
+            *(config.kernel.state if config.kernel else ()),
+            *["average"] * bool(config.average),
+        ]
         self.vectors = {name: layout.zeros() for name in names}
         self.theta = self.vectors["parameters"]
         self.averaged = self.vectors.get("average", self.theta)
@@ -57,13 +69,14 @@ class Optimiser:
         layout.pack(start, self.theta)
         self.projector.project(self.theta, np.ones_like(self.theta))
         self.averaged[:] = self.theta
+        self.plain = None if config.kernel else PlainRule(config.rule, layout.trained(self.theta))
 
         self.graph = CompiledGraph(data, layout, self.theta, self.averaged, pool)
         self.batch_size = min(config.batch_size, len(rows))
         # The kernels read a row of these at each step of an epoch.
         steps = np.ones(-(-len(rows) // self.batch_size))
         self.coefficients = config.coefficients(steps, steps).astype(data.dtype)
-        self.average_weights = steps.astype(data.dtype)
+        self.average_weights, self.rates, self.first_step = steps.astype(data.dtype), steps, 1
         biases = len(layout.names) - layout.layers
         self.multipliers = config.multipliers.for_arrays(layout.shapes[: layout.layers], biases)
         self.update = [*self._update_calls(), *self.projector.monotone_calls(self.theta)]
@@ -72,23 +85,33 @@ class Optimiser:
             self.averaging = [averaging_call(self.averaged, self.theta, self.average_weights)]
 
     def state(self) -> State:
-        return State(self.steps, {name: flat.copy() for name, flat in self.vectors.items()})
+        vectors = {name: flat.copy() for name, flat in self.vectors.items()}
+        return State(self.steps, vectors | self._plain_state(), self.is_stopped)
 
     def restore(self, state: State) -> None:
-        self.steps = state.steps
-        for name, vector in state.vectors.items():
-            self.vectors[name][:] = vector
+        self.steps, self.is_stopped = state.steps, state.is_stopped
+        for name in state.vectors.keys() & self.vectors.keys():
+            self.vectors[name][:] = state.vectors[name]
+        if self.plain:
+            self.plain.restore(state.vectors)
 
     def to_save(self) -> dict[str, Array]:
         """The vectors that `resume` needs beside the model's own weights."""
         redundant = None if self.config.average or self.layout.has_gains else "parameters"
-        return {name: vector for name, vector in self.vectors.items() if name != redundant}
+        vectors = {name: vector for name, vector in self.vectors.items() if name != redundant}
+        return vectors | self._plain_state()
 
     def resume(self, saved: State) -> None:
         """Restore a saved state, if it comes from the same kind of run."""
-        shapes = {vector.shape for vector in saved.vectors.values()}
-        if saved.vectors.keys() == self.to_save().keys() and shapes == {self.theta.shape}:
+        needed, given = self.to_save().keys(), saved.vectors
+        # A plain rule may have added to its state since its start.
+        is_own = [self.plain and name.startswith(f"{self.plain.name}/") for name in given - needed]
+        shapes = {given[name].shape for name in given.keys() & self.vectors.keys()}
+        if needed <= given.keys() and all(is_own) and shapes <= {self.theta.shape}:
             self.restore(saved)
+
+    def _plain_state(self) -> dict[str, Array]:
+        return self.plain.to_save() if self.plain else {}
 
     def run_epoch(
         self, epoch: int, rng: np.random.Generator, within: tuple[int, int] | None = None
@@ -97,27 +120,38 @@ class Optimiser:
         graph, size, count = self.graph, self.batch_size, len(self.coefficients)
         order = self.rows if count == 1 else rng.permutation(self.rows)
         self.schedule(epoch, count, within)
+        passes: Iterable[Callable[[], float]]
         if size <= graph.data.microbatch_size and not (self.config.sam or self.projector):
-            # Nothing in a step needs Python, so the whole epoch runs natively.
-            seed, calls = int(rng.integers(2**32)), self.update + self.averaging
-            return graph.run_epoch(order, size, seed, calls) / len(order)
-        total = 0.0
-        for step, seed in enumerate(rng.integers(2**32, size=count).tolist()):
-            total += self.step(step, partial(graph.backward, order[step * size :][:size], seed))
-        return total / len(order)
+            seed = int(rng.integers(2**32))
+            if self.callback is None and not self.plain:
+                # Nothing in a step needs Python, so the whole epoch runs natively.
+                return graph.run_epoch(order, size, seed, self.update + self.averaging) / len(order)
+            passes = graph.steps(order, size, seed)
+        else:
+            seeds = enumerate(rng.integers(2**32, size=count).tolist())
+            passes = (partial(graph.backward, order[k * size :][:size], seed) for k, seed in seeds)
+        total, used = 0.0, 0
+        for step, backward in enumerate(passes):
+            rows = min(size, len(order) - used)
+            total, used = total + self.step(step, backward, rows), used + rows
+            if self.is_stopped:
+                break
+        return total / used
 
     def schedule(self, epoch: int, count: int, within: tuple[int, int] | None = None) -> None:
         """Set the coefficients for the next `count` steps. For `within`, see `learning_rates`."""
         t = self.steps + np.arange(1.0, count + 1)
-        rates = self.config.learning_rates(epoch, t, within)
-        self.coefficients[:count] = self.config.coefficients(rates, t)
+        self.rates, self.first_step = self.config.learning_rates(epoch, t, within), self.steps + 1
+        self.coefficients[:count] = self.config.coefficients(self.rates, t)
         self.average_weights[:count] = self.config.average_weights(t)
         self.steps += count
 
-    def step(self, step: int, backward: Callable[[], float]) -> float:
-        """One step, from Python. `backward` sets the graph's `gradient`, and returns the loss."""
+    def step(self, step: int, backward: Callable[[], float], rows: int) -> float:
+        """One step, from Python. `backward` sets the `gradient`, and gives the `rows`' loss."""
         theta, gradient, pool = self.theta, self.graph.gradient, self.graph.pool
-        update, *averaging = self._tapes
+        rate, number = float(self.rates[step]), self.first_step + step
+        # The pass itself changes any running statistics.
+        before = theta if self.callback is None else theta.copy()
         loss = backward()
         if self.config.sam and (norm := float(np.linalg.norm(gradient))):
             unperturbed = theta.copy()
@@ -125,26 +159,94 @@ class Optimiser:
             backward()
             theta[:] = unperturbed
         self.projector.add_subgradients(theta, gradient)
-        update.run(pool, step, step + 1)
-        if self.projector:
-            rule = self.config.rule
-            sizes = np.full_like(theta, rule.step_sizes(self.coefficients[step], self.vectors))
-            for array, multiplier in zip(self.layout.split(sizes), self.multipliers, strict=True):
-                array *= multiplier
+        if self.callback is not None:
+            answer = self.callback(self._view(before, number, rate, loss / rows))
+            # What a callback returns by chance, such as a count from `write`, does not stop it.
+            if answer is True or answer is np.True_:
+                theta[:], self.steps, self.is_stopped = before, number - 1, True
+                return loss
+        if self.plain:
+            self._update_plainly(self.plain, rate, number)
+        for tape in self._update_tapes:
+            tape.run(pool, step, step + 1)
+        if self.projector and self.config.has_step_sizes:
+            sizes = self._step_sizes(rate, number)
             self.projector.shrink(theta, sizes)
             self.projector.project(theta, sizes)
-        for tape in averaging:
+        elif self.projector:
+            self.projector.project(theta, np.ones_like(theta), clips=True)
+        for tape in self._averaging_tapes:
             tape.run(pool, step, step + 1)
         return loss
 
+    def _view(self, theta: Array, number: int, rate: float, loss: float) -> Step:
+        parameters, gradients = (
+            self.layout.unpack(theta),
+            self.layout.trained(self._rule_gradient()),
+        )
+        penalty = self.problem.penalty_at(parameters.weights) if parameters.weights else 0.0
+        return Step(number, self.epochs, rate, loss, loss + penalty, parameters, gradients)
+
+    def _rule_gradient(self) -> Array:
+        """A copy of the gradient, with the penalties that a kernel would add by itself."""
+        gradient = self.graph.gradient.copy()
+        layers = map(self.layout.weights, (self.theta, gradient))
+        for (l2, l1), layer, slopes in zip(self._layer_strengths, *layers, strict=True):
+            slopes += l2 * layer if self.config.proximal else l2 * layer + l1 * np.sign(layer)
+        if not self.config.has_step_sizes:
+            self.projector.add_least_subgradients(self.theta, gradient)
+        return gradient
+
+    def _update_plainly(self, plain: PlainRule, rate: float, number: int) -> None:
+        """What a kernel does in one pass: the rule, weight decay, and the proximal step of L1."""
+        layout, before, gradient = self.layout, self.theta.copy(), self._rule_gradient()
+        blocks = zip(layout.trained(gradient).items(), self.multipliers, strict=False)
+        for (block, slopes), multiplier in blocks:
+            plain.update(block, slopes, rate * multiplier, number)
+        if decay := rate * self.config.weight_decay:
+            for layer, old in zip(layout.weights(self.theta), layout.weights(before), strict=True):
+                layer -= decay * old
+        if not self.config.has_step_sizes:
+            self.projector.keep_orthant(self.theta, before, gradient)
+        elif self.projector.sparse:
+            layers = map(layout.weights, (self.theta, self._step_sizes(rate, number)))
+            for (_, l1), layer, sizes in zip(self._layer_strengths, *layers, strict=True):
+                layer -= np.clip(layer, -l1 * sizes, l1 * sizes)
+
+    def _step_sizes(self, rate: float, number: int) -> Array:
+        if self.plain:
+            sizes = np.ones_like(self.theta)
+            for block, array in self.layout.trained(sizes).items():
+                array[...] = self.plain.step_sizes(block, rate, number)
+        else:
+            # The built-in rules act entry by entry, so all blocks are done at once.
+            sizes = np.full_like(
+                self.theta, self.config.rule.step_sizes(self.vectors, rate, number)
+            )
+        for array, multiplier in zip(self.layout.split(sizes), self.multipliers, strict=True):
+            array *= multiplier
+        return sizes
+
     @cached_property
-    def _tapes(self) -> list[Tape]:
-        return [Tape(calls) for calls in (self.update, self.averaging) if calls]
+    def _update_tapes(self) -> list[Tape]:
+        return [Tape(self.update)] if self.update else []
+
+    @cached_property
+    def _averaging_tapes(self) -> list[Tape]:
+        return [Tape(self.averaging)] if self.averaging else []
+
+    @cached_property
+    def _layer_strengths(self) -> list[Array]:
+        """For each layer of weights, the two columns of its `_strengths`."""
+        layers = enumerate(self.layout.weights(self.theta))
+        strengths = (self._strengths(position, len(layer)) for position, layer in layers)
+        return [np.array(pair, self.layout.dtype)[:, :, None] for pair in strengths]
 
     def _update_calls(self) -> Iterator[Call]:
         """A call for each parameter group: consecutive rows of one array, with equal penalties."""
-        rule = self.config.rule
-        flats = self.theta, *map(self.vectors.__getitem__, rule.state), self.graph.gradient
+        if (kernel := self.config.kernel) is None:
+            return
+        flats = self.theta, *map(self.vectors.__getitem__, kernel.state), self.graph.gradient
         for position, arrays in enumerate(zip(*map(self.layout.split, flats), strict=True)):
             if position in self.layout.statistics:
                 continue
@@ -160,7 +262,7 @@ class Optimiser:
                     rate_multiplier=self.multipliers[position],
                     decay_multiplier=0.0 if is_bias else 1.0,
                 )
-                yield rule.call([one[first:last] for one in matrices], group, self.coefficients)
+                yield kernel.call([one[first:last] for one in matrices], group, self.coefficients)
 
     def _strengths(self, position: int, rows: int) -> tuple[Array, Array]:
         """The L2 and the entrywise L1 strength on each row of one of the layout's arrays."""

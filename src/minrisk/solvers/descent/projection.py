@@ -21,6 +21,8 @@ from minrisk.runtime.arrays import Array, Shape
 from minrisk.runtime.native import compiled
 from minrisk.solvers.descent.layout import Layout
 
+SMALL_STEP = 1e-7
+
 
 class Projector:
     """Penalties measure each layer times its entry in `units`."""
@@ -30,6 +32,7 @@ class Projector:
         self.max_norm = problem.regularization.max_norm
         self.units = [1.0] * (layout.layers - 1) + [problem.output_unit]
         self.grouped = [one for one in problem.kernel_penalties if one.is_grouped]
+        self.sparse = [one for one in problem.kernel_penalties if one.l1 and proximal]
         self.general = [one for one in problem.penalties if not one.has_kernels]
         self.sign_bounds: list[tuple[Array, Array]] = []
         if directions := problem.regularization.directions:
@@ -55,6 +58,31 @@ class Projector:
             layer, layer_gradient = (self.layout.weights(flat)[0] for flat in (theta, gradient))
             layer_gradient += self.units[0] * replace(penalty, l2=0.0).gradient(layer)
 
+    def add_least_subgradients(self, theta: Array, gradient: Array) -> None:
+        """For a rule without step sizes, in place of `shrink`: the objective's steepest slope.
+
+        That is the limit of the gradient mapping `(θ − prox(θ − s·g)) / s` as `s` goes to 0. It is
+        0 at the optimum and only there, so a rule of any scaling comes to rest in the right place.
+        """
+        penalties = [replace(one, l2=0.0) for one in self.sparse] + self.general
+        layers = zip(self.units, *map(self.layout.weights, (theta, gradient)), strict=True)
+        for depth, (unit, layer, slopes) in enumerate(layers):
+            at, steps = layer * np.float64(unit), np.full(layer.shape, SMALL_STEP)
+            # Bounds come last, since they act on the sum of all else.
+            for penalty in sorted(penalties, key=lambda one: not one.has_kernels):
+                point = penalty.proximal(at - steps * slopes / unit, steps, depth)
+                slopes[:] = (at - point) / steps * unit
+
+    def keep_orthant(self, theta: Array, before: Array, gradient: Array) -> None:
+        """A weight under L1 stops at 0, and leaves it only downhill (Andrew and Gao, 2007)."""
+        for penalty in (*self.sparse, *self.general):
+            if not penalty.is_sparse or penalty.outline.is_grouped:
+                continue
+            layers = zip(*map(self.layout.weights, (theta, before, gradient)), strict=True)
+            for depth, (layer, old, slopes) in enumerate(layers):
+                crossed = np.sign(layer) != np.sign(np.where(old != 0, old, -slopes))
+                layer[crossed if depth else crossed & ~penalty.excluded[:, None]] = 0
+
     def shrink(self, theta: Array, sizes: Array) -> None:
         """Apply the proximal operators of the penalties that the update's kernel leaves out."""
         for penalty in self.grouped if self.proximal else ():
@@ -63,14 +91,17 @@ class Projector:
             if not general.is_flat:
                 self.proximal_step(general, theta, sizes)
 
-    def project(self, theta: Array, sizes: Array) -> None:
-        """Balls keep to the bounds, and otherwise only shrink weights, so none undoes another."""
+    def project(self, theta: Array, sizes: Array, *, clips: bool = False) -> None:
+        """Balls keep to the bounds, and otherwise only shrink weights, so none undoes another.
+
+        `clips` applies the bounds that are part of a penalty, if no proximal step has.
+        """
         for ball in self.balls:
             ball.project(theta, sizes)
         for general in self.general:
             if general.is_flat:
                 self.proximal_step(general, theta, sizes)
-        if self.sign_bounds and self.bounds:
+        if self.bounds and (self.sign_bounds or clips):
             np.clip(theta, *self.bounds, out=theta)
         if self.max_norm:
             for layer, unit in zip(self.layout.weights(theta), self.units, strict=True):

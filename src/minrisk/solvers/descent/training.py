@@ -14,7 +14,7 @@ from minrisk.solvers.descent.divergence import DivergenceMonitor
 from minrisk.solvers.descent.loaders import SAMPLE_ROWS, Loader, StreamLoader
 from minrisk.solvers.descent.optimiser import Optimiser, State
 from minrisk.solvers.descent.pruning import prune
-from minrisk.solvers.descent.schedules import DECAY_TO_ZERO
+from minrisk.solvers.descent.schedules import has_an_end
 from minrisk.solvers.descent.validation import UNCALIBRATED, Calibration, ValidationSet
 
 
@@ -75,7 +75,9 @@ class TrainingRun:
         config, optimisers, stop = self.config, self.optimisers, self.config.stop
         sample = np.linspace(0, self.count - 1, min(SAMPLE_ROWS, self.count)).round().astype(int)
         initial_loss = self.loader.loss_at(sample, optimisers, UNCALIBRATED)
-        monitor = DivergenceMonitor(self.problem, config, initial_loss + self._penalty())
+        monitor = DivergenceMonitor(
+            self.problem, config, initial_loss + self._penalty(), self._history
+        )
         status: Status = "completed"
         start = optimisers[0].theta.copy()
         epochs = self._epochs()[: like.epochs - self.prior_epochs if like else None]
@@ -83,17 +85,19 @@ class TrainingRun:
             objective = self._run_epoch(epoch)
             monitor.check_epoch(epoch, objective)
             self.controls.report(epoch + 1, config.epochs, objective)
-            if stop and epoch != epochs[-1] and stop.should_stop(self.monitored_losses):
+            is_done = stop and epoch != epochs[-1] and stop.should_stop(self.monitored_losses)
+            if is_done or optimisers[0].is_stopped:
                 status = "early_stopped"
                 break
 
-        checkpoint = self.checkpoint
+        checkpoint, is_stopped = self.checkpoint, optimisers[0].is_stopped
         for optimiser, state in zip(optimisers, checkpoint.states, strict=False):
             optimiser.restore(state)
         finite = all(np.isfinite(flat).all() for one in optimisers for flat in one.vectors.values())
         calibration = (like or checkpoint).calibration
         is_stochastic = config.batch_size < self.problem.rows.count
-        if config.proximal and is_stochastic and not self.controls.one_epoch:
+        is_noisy = is_stochastic or not config.has_step_sizes
+        if config.proximal and is_noisy and not (self.controls.one_epoch or is_stopped):
             self._prune()
         objective = self._objective(calibration)
         is_augmented = self.problem.regularization.augmentations
@@ -103,12 +107,11 @@ class TrainingRun:
         warning = warning or monitor.check_distance(optimisers[0].theta - start)
         members = [optimiser.layout.unpack(optimiser.averaged) for optimiser in optimisers]
         members = list(map(calibration.folded, members)) if config.calibrated else members
-        history = {name: np.array(values) for name, values in self.history.items()}
         steps, vectors = [one.steps for one in optimisers], [one.to_save() for one in optimisers]
         return Solution(
             members[0],
-            Result(objective, None, status, config.name, history),
-            warning=None if self.controls.one_epoch else warning,
+            Result(objective, None, status, config.name, self._history()),
+            warning=None if self.controls.one_epoch or is_stopped else warning,
             other_members=tuple(members[1:]),
             progress=Progress(self.controls.seed, checkpoint.epochs, steps, vectors),
         )
@@ -118,12 +121,16 @@ class TrainingRun:
         """The best checkpoint, or else the present one, which has no states to restore."""
         return self.best or Checkpoint(self.epochs, self.calibration, [])
 
+    def _history(self) -> dict[str, Array]:
+        return {name: np.array(values) for name, values in self.history.items()}
+
     def _optimiser(self, member: int) -> Optimiser:
         data = self.loader.data(member)
         start = self._initial_parameters(member, data.width)
         training = self.splits[member][0] if self.splits else np.arange(self.count)
         pool = self.loader.resident.rows.pool.share(self.controls.members)
         optimiser = Optimiser(self.config, data, start, training, pool)
+        optimiser.callback = None if member else self.config.callback
         if progress := self.controls.warm_start.progress:
             optimiser.resume(State(progress.steps[member], progress.vectors[member]))
         return optimiser
@@ -143,9 +150,14 @@ class TrainingRun:
         schedule, epochs = self.config.schedule, self.config.epochs
         if not self.controls.one_epoch:
             return range(epochs)
-        if schedule in DECAY_TO_ZERO and self.prior_epochs >= epochs:
+        if has_an_end(schedule) and self.prior_epochs >= epochs:
+            end = (
+                "schedule ended"
+                if callable(schedule)
+                else f"{schedule} schedule reached a rate of 0"
+            )
             raise ValueError(
-                f"The {schedule} schedule reached a rate of 0 after {epochs} "
+                f"The {end} after {epochs} "
                 "epochs, and each partial_fit is one. Give more, or schedule='inverse_sqrt'."
             )
         return range(self.prior_epochs, self.prior_epochs + 1)
@@ -157,6 +169,7 @@ class TrainingRun:
 
         def run(member: int) -> tuple[float, Array | None]:
             rng = np.random.default_rng([self.controls.seed, member, self.epochs])
+            self.optimisers[member].epochs = self.epochs
             loss = self.loader.run_epoch(self.optimisers[member], member, epoch, rng)
             return loss, self._held_out_scores(member) if self.splits else None
 

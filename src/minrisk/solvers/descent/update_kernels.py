@@ -1,13 +1,12 @@
-"""The update rules of GD, SGD with momentum and Adam, and Polyak averaging of their iterates.
+"""Fast paths for the update rules of GD, SGD and Adam, and Polyak averaging of their iterates.
 
-The formulas come first, as functions of numbers or NumPy arrays. A rule's kernel applies its
-formula to each parameter, and the penalty in the same pass: L2 by its gradient, and L1 by a
-subgradient or by soft thresholding, which is the proximal gradient method.
+The rules are defined in `methods`, and the tests hold these kernels to them step by step. A kernel
+applies its rule to each parameter, and the penalty in the same pass: L2 by its gradient, and L1 by
+a subgradient or by soft thresholding, which is the proximal gradient method.
 Goodfellow, Bengio and Courville (2016), Deep Learning, sections 8.3, 8.5.3 and 8.7.3.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -20,28 +19,6 @@ from minrisk.runtime.native import helper
 # Python's own literals are float64, and would turn float32 arithmetic into that.
 ZERO, ONE = np.float32(0), np.float32(1)
 FLUSH_THRESHOLD = np.float32(1e-35)
-
-
-@helper
-def sgd_update(theta: Any, gradient: Any, velocity: Any, rate: Any, momentum: Any) -> Any:
-    """Heavy-ball momentum. With `momentum = 0` it is the plain step `θ ← θ − η·gradient`."""
-    velocity = momentum * velocity + gradient
-    theta = theta - rate * velocity
-    return theta, velocity
-
-
-@helper
-def adam_update(theta: Any, gradient: Any, m: Any, v: Any, coefficients: Any) -> Any:
-    """Adam (Kingma and Ba, 2015), with decoupled weight decay (Loshchilov and Hutter, 2019).
-
-    The bias corrections of `m` and `v` are in `rate` and `epsilon`, as in section 2 of the paper.
-    """
-    rate, one_minus_beta1, one_minus_beta2, epsilon, decay = coefficients
-    m = m + one_minus_beta1 * (gradient - m)
-    v = v + one_minus_beta2 * (gradient * gradient - v)
-    preconditioner = ONE / (np.sqrt(v) + epsilon)
-    theta = (ONE - decay) * theta - rate * m * preconditioner
-    return theta, m, v, preconditioner
 
 
 @helper
@@ -77,7 +54,7 @@ class ParameterGroup(NamedTuple):
     decay_multiplier: float
 
 
-class UpdateRule(ABC):
+class UpdateKernel(ABC):
     """Turns a gradient into a step. `state` names the vectors that it keeps between steps."""
 
     state: ClassVar[tuple[str, ...]]
@@ -87,10 +64,6 @@ class UpdateRule(ABC):
     @abstractmethod
     def coefficients(self, rates: Array, t: Array) -> list[Array | float]:
         """The columns of the kernel's table, which has a row for each step `t`, counted from 1."""
-
-    @abstractmethod
-    def step_sizes(self, coefficients: Array, state: Mapping[str, Array]) -> Array:
-        """How far a step moves each parameter under a constant gradient of 1."""
 
     @staticmethod
     @abstractmethod
@@ -106,7 +79,7 @@ class UpdateRule(ABC):
 
 
 @dataclass(frozen=True)
-class MomentumRule(UpdateRule):
+class MomentumKernel(UpdateKernel):
     """The rule of both GD and SGD, which differ only in the rows that give the gradient."""
 
     momentum: float
@@ -114,10 +87,6 @@ class MomentumRule(UpdateRule):
 
     def coefficients(self, rates: Array, t: Array) -> list[Array | float]:
         return [rates / (1 - self.momentum), rates, self.momentum]
-
-    def step_sizes(self, coefficients: Array, state: Mapping[str, Array]) -> Array:
-        step_size, *_ = coefficients
-        return np.asarray(step_size)
 
     @staticmethod
     def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
@@ -130,12 +99,13 @@ class MomentumRule(UpdateRule):
             theta = thetas[i]
             gradient = gradients[i] + group.l2 * theta
             gradient += _l1_subgradient(theta, group.subgradient_l1)
-            theta, velocity = sgd_update(theta, gradient, velocities[i], rate, momentum)
+            velocity = momentum * velocities[i] + gradient
+            theta = theta - rate * velocity
             velocities[i], thetas[i] = _flush(velocity), _flush(_soft_threshold(theta, threshold))
 
 
 @dataclass(frozen=True)
-class AdamRule(UpdateRule):
+class AdamKernel(UpdateKernel):
     beta1: float
     beta2: float
     epsilon: float
@@ -145,14 +115,11 @@ class AdamRule(UpdateRule):
     is_normalised = True
 
     def coefficients(self, rates: Array, t: Array) -> list[Array | float]:
+        """The bias corrections go into the rate and epsilon, as in section 2 of Adam's paper."""
         m_correction, v_correction = 1 - self.beta1**t, np.sqrt(1 - self.beta2**t)
         step_size, epsilon = rates * v_correction, self.epsilon * v_correction
         rate, decay = step_size / m_correction, rates * self.weight_decay
         return [step_size, epsilon, rate, 1 - self.beta1, 1 - self.beta2, decay]
-
-    def step_sizes(self, coefficients: Array, state: Mapping[str, Array]) -> Array:
-        step_size, epsilon, *_ = coefficients
-        return np.asarray(step_size / (np.sqrt(state["square"]) + epsilon))
 
     @staticmethod
     def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
@@ -169,14 +136,16 @@ def _adam_loop(buffers: Pointer, group: Any, start: int, stop: int, step: int, l
     thetas, ms, vs, gradients, _, table = unpack(buffers, 0, 6)
     step_size, epsilon, rate, one_minus_beta1, one_minus_beta2, decay = unpack(table, 6 * step, 6)
     rate, decay = rate * group.rate_multiplier, decay * group.decay_multiplier
-    coefficients = rate, one_minus_beta1, one_minus_beta2, epsilon, decay
     threshold = step_size * group.rate_multiplier * group.proximal_l1
     for i in range(start, stop):
         theta = thetas[i]
         gradient = gradients[i] + group.l2 * theta
         if l1:
             gradient += _l1_subgradient(theta, group.subgradient_l1)
-        theta, m, v, preconditioner = adam_update(theta, gradient, ms[i], vs[i], coefficients)
+        m = ms[i] + one_minus_beta1 * (gradient - ms[i])
+        v = vs[i] + one_minus_beta2 * (gradient * gradient - vs[i])
+        preconditioner = ONE / (np.sqrt(v) + epsilon)
+        theta = (ONE - decay) * theta - rate * m * preconditioner
         if l1:
             # The threshold is scaled like the step, so that their balance is the objective's.
             theta = _soft_threshold(theta, threshold * preconditioner)
