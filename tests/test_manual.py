@@ -50,3 +50,12 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert set(re.findall(r"\(docs/(.*?\.md)", text_of("README.md"))) == set(PAGES) - {"README.md"}
+
+
+def test_each_method_names_the_file_that_defines_it():
+    for section in text_of("methods.md").split("\n## ")[1:]:
+        sources = re.findall(r"`(\w+)` in \[(.*?)\]\(\.\./src/minrisk/\2\)", section)
+        assert sources, section.splitlines()[0]
+        for name, path in sources:
+            code = (ROOT / "src/minrisk" / path).read_text(encoding="utf-8")
+            assert re.search(rf"^(class|def) {name}\b", code, re.MULTILINE), (name, path)
