@@ -144,13 +144,6 @@ def test_a_graph_exports_to_onnx(rng):
     assert_allclose(session.run(None, {"X": X})[0].ravel(), model.predict(X), atol=1e-5)
 
 
-def test_a_graph_that_mixes_rows_is_not_exported(rng):
-    curve = Curve(lambda x, f, size: size * x[::-1], {"size": 1.0})
-    model = mr.Regressor(curve, encoder=None).fit([[1], [2], [3]], [3, 2, 1])
-    with pytest.raises(ValueError, match="Cannot export the operation 'index'"):
-        mr.to_onnx(model)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

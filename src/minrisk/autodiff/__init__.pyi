@@ -4,6 +4,7 @@ from .backpropagation import gradients as gradients
 from .backpropagation import value_and_gradients as value_and_gradients
 from .backpropagation import variable as variable
 from .convolution import conv2d as conv2d
+from .custom import operation as operation
 from .functions import abs as abs
 from .functions import clip as clip
 from .functions import cross_entropy as cross_entropy

@@ -103,12 +103,12 @@ def gradients(output: Node, by: Sequence[Node]) -> list[Node]:
             continue
         for source, vjp in zip(node.inputs, node.operation.vjps, strict=True):
             if vjp is not None and source in requires_gradient:
-                term = _unbroadcast(vjp(adjoints[node], node, *node.inputs), source.shape)
+                term = unbroadcast(vjp(adjoints[node], node, *node.inputs), source.shape)
                 adjoints[source] = adjoints[source] + term if source in adjoints else term
     return [adjoints[node] if node in adjoints else as_node(np.zeros(node.shape)) for node in by]
 
 
-def _unbroadcast(gradient: Node, shape: Shape) -> Node:
+def unbroadcast(gradient: Node, shape: Shape) -> Node:
     """An entry that was broadcast to many places gets the sum of their gradients."""
     if gradient.shape == shape:
         return gradient

@@ -11,6 +11,7 @@ import numpy as np
 
 from minrisk import autodiff as ad
 from minrisk.autodiff.graph import Leaf
+from minrisk.hypotheses.checks import check_graph
 from minrisk.hypotheses.expansion import BasisExpansion, Trend
 from minrisk.layers.mode import PREDICTION, Blocks, Mode
 from minrisk.piece import Piece
@@ -208,6 +209,7 @@ class Hypothesis(Piece, ABC):
         """The `initial_parameters`, checked against the graph and the shape of the rows."""
         name, start = type(self).__name__, self.initial_parameters(inputs, outputs, rng)
         if self.has_output_layer:
+            check_graph(self, self.graph, start.blocks, inputs, outputs)
             return start
         if not (isinstance(start, Parameters) and start.blocks):
             raise TypeError(f"{name}.initial_parameters must return Parameters, with some blocks.")
@@ -222,13 +224,7 @@ class Hypothesis(Piece, ABC):
                 f"The weights of {name} must be matrices, and the first must have a row for each "
                 f"of the {inputs} encoded columns. Give other arrays as free blocks."
             )
-        rows = inputs + outputs + 1
-        shape = self.graph_at(start, ad.variable(np.ones((rows, inputs)))).shape
-        if shape != (rows, outputs):
-            raise ValueError(
-                f"{name}.graph must give scores of shape (n_rows, {outputs}), but for x of shape "
-                f"{rows, inputs} it gives {shape}."
-            )
+        check_graph(self, self.graph, start.blocks, inputs, outputs)
         return start
 
     @property

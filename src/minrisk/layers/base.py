@@ -19,7 +19,7 @@ from minrisk.autodiff.graph import Leaf
 from minrisk.layers.initialization import Init, WeightRequest
 from minrisk.layers.mode import PREDICTION, Blocks, Mode
 from minrisk.piece import Piece
-from minrisk.runtime.arrays import Array
+from minrisk.runtime.arrays import Array, Shape
 
 
 class Layer(Piece, ABC):
@@ -189,6 +189,34 @@ class Scope:
         Node of the shape of x
         """
         return self._mode.drop(x, rate)
+
+    def normal(self, shape: Shape) -> ad.Node:
+        """Standard normal noise, new at each step of training. In prediction it is 0.
+
+        Parameters
+        ----------
+        shape : tuple of int
+            Any shape, such as `x.shape`.
+
+        Returns
+        -------
+        Node of that shape
+        """
+        return self._mode.normal(shape)
+
+    def uniform(self, shape: Shape) -> ad.Node:
+        """Uniform noise between 0 and 1, new at each step of training. In prediction it is 0.5.
+
+        Parameters
+        ----------
+        shape : tuple of int
+            Any shape, such as `x.shape`.
+
+        Returns
+        -------
+        Node of that shape
+        """
+        return self._mode.uniform(shape)
 
     def activate(
         self, function: Callable[[ad.Node], ad.Node], x: ad.Node, is_rectifier: bool = False

@@ -3,7 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
+import numpy as np
+
 from minrisk import autodiff as ad
+from minrisk.autodiff.graph import as_node
+from minrisk.runtime.arrays import Shape
 
 Blocks: TypeAlias = Mapping[str, ad.Node]
 
@@ -27,6 +31,16 @@ class Mode:
     def drop(self, units: ad.Node, rate: float) -> ad.Node:
         """Dropout at a rate of the graph's own."""
         return units
+
+    def uniform(self, shape: Shape) -> ad.Node:
+        """Noise between 0 and 1 that is new at each step. Prediction has its mean."""
+        return as_node(np.full(shape, 0.5))
+
+    def normal(self, shape: Shape) -> ad.Node:
+        """Standard normal noise that is new at each step, by the Box-Muller transform."""
+        if not self.training:
+            return as_node(np.zeros(shape))
+        return ad.sqrt(-2 * ad.log(self.uniform(shape))) * ad.cos(2 * np.pi * self.uniform(shape))
 
     def update(self, statistic: ad.Node, value: ad.Node) -> None:
         """Replace one of the graph's `statistics` after the step."""

@@ -3,14 +3,20 @@
 import numpy as np
 
 from minrisk import autodiff as ad
+from minrisk.autodiff.checks import ROWS, Trial
 from minrisk.losses.base import FunctionLoss, Loss, stated_members
 from minrisk.losses.convex import ConvexLoss
 from minrisk.losses.derived import Derived, as_convex
 from minrisk.losses.links import LINKS
 from minrisk.runtime.arrays import Array
 
-ROWS = 8
 DISTANCES = np.geomspace(1e-3, 1e2, 101)
+ON_RANDOMNESS = (
+    "A loss must be a fixed function of y and z. Noise belongs in a layer or a regularizer."
+)
+ON_MIXING = (
+    "Return a loss for each row, and work out any statistic of the targets beforehand, as a number."
+)
 
 
 @np.errstate(all="ignore")
@@ -21,8 +27,12 @@ def check_formula(loss: Loss, y: Array) -> None:
     spread = np.linspace(0, len(y) - 1, ROWS).round().astype(np.int64)
     y = np.asarray(y[np.argsort(y[:, 0])[spread]], dtype=np.float64)
     z = np.random.default_rng(0).uniform(0.1, 1.0, y.shape)
+    trial = Trial(loss.graph, [y.shape[1:]] * 2, [], "The loss", ON_RANDOMNESS, ON_MIXING)
+    trial.require_one_graph(loss)
     _require_a_graph(loss, y, z)
-    _require_separate_rows(loss, y, z)
+    # Any scores may lie where a loss is level or undefined. The targets tried may be all alike.
+    scores = z, 4 * z - 2, y + z, 1e4 * (z - 0.5)
+    trial.require_separate_rows([*([y, one] for one in scores), [z[::-1], z]])
     _require_a_stated_link(loss, y)
     convex, has_conjugate = as_convex(loss), "conjugate" in stated_members(type(loss))
     if loss.piecewise_linear and not has_conjugate:
@@ -41,27 +51,10 @@ def _require_a_graph(loss: Loss, y: Array, z: Array) -> None:
     targets, scores = ad.variable(y), ad.variable(z)
     total = ad.sum(loss.graph(targets, scores))
     if targets not in set(ad.topological_order([total])):
-        raise ValueError(
-            "The loss does not use its argument y as a node. Reading y.value would fix one "
-            "batch's targets for all batches: write it with minrisk.autodiff operations."
-        )
+        raise ValueError("The loss does not use its argument y, so there is nothing to learn.")
     (slope,) = ad.gradients(total, [scores])
     if slope.operation is None and not slope.value.any():
         raise ValueError("The loss has no slope by the scores z, so there is nothing to learn.")
-
-
-def _require_separate_rows(loss: Loss, y: Array, z: Array) -> None:
-    """Solvers take the rows in batches, so a row's loss must not depend on its neighbours."""
-    together = np.hstack(loss.slopes(y, z))
-    for row in range(ROWS):
-        copies = np.full(ROWS, row)
-        alone = np.hstack(loss.slopes(y[copies], z[copies]))
-        if not np.allclose(alone[row], together[row], rtol=1e-12, atol=0, equal_nan=True):
-            raise ValueError(
-                "The loss of one row depends on the other rows, as it does after a sum or mean "
-                "over them. Rows are taken in batches, so each row's loss must come from its own "
-                "y and z alone. Work out any statistic of the targets beforehand, as a number."
-            )
 
 
 def _require_separate_outputs(loss: Loss, y: Array, z: Array) -> None:

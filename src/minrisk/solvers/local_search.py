@@ -13,6 +13,7 @@ import scipy
 
 from minrisk import autodiff as ad
 from minrisk.autodiff.backpropagation import flat_values, hessian_vector_product
+from minrisk.autodiff.custom import NoSecondDerivativeError
 from minrisk.autodiff.graph import Leaf
 from minrisk.hypotheses import Parameters
 from minrisk.layers.mode import PREDICTION
@@ -59,9 +60,8 @@ class LocalSearch(Solver):
             controls.report(next(iterations), None, value * objective.unit + objective.floor)
 
         # From a poor start, each of the two often gets past a trap that holds the other.
-        searches = [
-            objective.search(start.flattened(), method, limit, report) for method in METHODS
-        ]
+        methods = METHODS if objective.products else ["BFGS"]
+        searches = [objective.search(start.flattened(), one, limit, report) for one in methods]
         best, trace = min(searches, key=lambda search: round(search[1][-1], 10))
         warning = NOT_CONVERGED.format(limit) if len(trace) > limit else None
         if not warning and problem.null and trace[-1] > 1 - controls.tol:
@@ -85,7 +85,9 @@ class _ScaledLoss:
         mean = ad.sum(losses * rows.normalised_weights[:, None])
         self.value = (mean - self.floor) / self.unit
         self.gradients = ad.gradients(self.value, leaves)
-        self.products = hessian_vector_product(self.gradients, like.leaves(self.direction), leaves)
+        self.products, direction = list[ad.Node](), like.leaves(self.direction)
+        with suppress(NoSecondDerivativeError):  # BFGS needs none.
+            self.products = hessian_vector_product(self.gradients, direction, leaves)
 
     def __call__(self, at: Array) -> tuple[float, Array]:
         self.theta[:] = at

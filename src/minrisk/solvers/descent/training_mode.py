@@ -1,4 +1,4 @@
-"""What only a training pass does: dropout, and the update of running statistics.
+"""What only a training pass does: dropout, noise, and the update of running statistics.
 
 In inverted dropout each unit is 0 with probability `p`, and otherwise is scaled by `1 / (1 − p)`.
 Srivastava and others (2014), Dropout: a simple way to prevent neural networks from overfitting.
@@ -13,7 +13,7 @@ from minrisk.autodiff.graph import Leaf
 from minrisk.autodiff.replay.call import Call, Pointer, allocate, integers, kernel_address
 from minrisk.autodiff.replay.elementwise import map_call
 from minrisk.layers.mode import Mode
-from minrisk.runtime.arrays import Array
+from minrisk.runtime.arrays import Array, Shape
 from minrisk.runtime.native import helper
 
 u32 = np.uint32
@@ -33,6 +33,14 @@ def _draw_mask(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: in
     first = _hash(u32(_hash(u32(seed + step)) + layer))
     for i in range(start * width, stop * width):
         mask[i] = dropped if _hash(u32(first + u32(i))) < threshold else kept
+
+
+def _draw_uniform(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    noise, seed, width, layer = buffers[0], integers(buffers[1])[0], sizes[0], sizes[1]
+    first = _hash(u32(_hash(u32(seed + step)) + layer))
+    for i in range(start * width, stop * width):
+        # With 23 bits, not even float32 rounds to 0 or 1.
+        noise[i] = ((_hash(u32(first + u32(i))) >> u32(9)) + 0.5) / 2**23
 
 
 class TrainingMode(Mode):
@@ -58,6 +66,15 @@ class TrainingMode(Mode):
         sizes = (mask[0].size, len(self.mask_calls), int(rate * 2**32))
         self.mask_calls.append(Call(address, len(mask), mask.size / 2, (mask,), (), reads, sizes))
         return units * ad.variable(mask)
+
+    def uniform(self, shape: Shape) -> ad.Node:
+        noise = allocate(tuple(np.atleast_1d(shape).astype(int).tolist()), self.dtype)
+        rows, address = np.atleast_1d(noise), kernel_address(_draw_uniform, self.dtype)
+        sizes = (rows[0].size, len(self.mask_calls))
+        self.mask_calls.append(
+            Call(address, len(rows), rows.size, (rows,), (), (self.seed,), sizes)
+        )
+        return ad.variable(noise)
 
     def update(self, statistic: ad.Node, value: ad.Node) -> None:
         if not (isinstance(statistic, Leaf) and statistic.is_variable):
