@@ -8,10 +8,10 @@ from .analysis.evaluation import score_model as score_model
 from .analysis.explanation.contributions import contributions as contributions
 from .analysis.explanation.effects import column_effect as column_effect
 from .analysis.explanation.effects import column_importance as column_importance
+from .analysis.gradient_flow import layer_statistics as layer_statistics
 from .analysis.inference.coefficients import coefficient_table as coefficient_table
 from .analysis.inference.coefficients import laplace_posterior as laplace_posterior
 from .analysis.loss_surface import hessian_eigenvalues as hessian_eigenvalues
-from .analysis.loss_surface import layer_statistics as layer_statistics
 from .analysis.loss_surface import loss_slice as loss_slice
 from .analysis.path import regularization_path as regularization_path
 from .analysis.shrinkage import l2_shrinkage as l2_shrinkage

@@ -60,7 +60,7 @@ def test_gradients_vanish_in_a_deep_sigmoid_network_and_not_with_relu(rng):
     assert first_over_last("relu") > 0.05
 
 
-def test_saturated_and_dead_units_are_counted():
+def test_a_rectifier_is_inactive_or_dead_and_never_saturated():
     X, y = np.array([[-1.0], [1], [2], [3]]), [0, 1, 2, 3]
     model = mr.Regressor(mr.MLP(2), solver=mr.GD(1e-3, steps=1), encoder=None).fit(X, y)
     model.coefs_, model.intercepts_ = (
@@ -68,7 +68,8 @@ def test_saturated_and_dead_units_are_counted():
         [np.array([0.0, -9]), np.zeros(1)],
     )
     found = mr.layer_statistics(model, X, y)
-    assert (found.saturated.tolist(), found.dead.tolist(), found.gradients.max()) == (
+    assert found.saturated.tolist() == [0]
+    assert (found.inactive.tolist(), found.dead.tolist(), found.gradients.max()) == (
         [5 / 8],
         [0.5],
         0,

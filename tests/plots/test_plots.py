@@ -67,7 +67,11 @@ def test_curvature_and_layers(data):
     assert_array_equal(
         plots.layer_gradients(statistics, fourth).lines[0].get_ydata(), statistics.gradients
     )
-    assert legend(plots.saturation({"relu": statistics}, fifth)) == ["relu saturated", "relu dead"]
+    assert legend(plots.saturation({"relu": statistics}, fifth)) == [
+        "relu saturated",
+        "relu inactive",
+        "relu dead",
+    ]
     plt.close("all")
 
 

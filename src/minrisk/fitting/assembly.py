@@ -84,10 +84,14 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
         given = option("effort", spec.effort)
         warn(f"Only the default networks, 'mlp' and 'cnn', take an effort, so {given} is ignored.")
     inputs = columns.subset(hypothesis.sources(rows.columns)) if hypothesis.expansion else columns
-    no_penalty = Penalty.none(len(inputs.sources))
+    no_penalty = Penalty.none(_first_layer_rows(hypothesis, len(inputs.sources)))
     problem = Problem(hypothesis, loss, no_penalty, rows, units, estimate=estimate)
     setup = Setup(spec, task, problem, regularizers, encoding, inputs, solver, members, sample)
     return replace(setup, problem=_add_regularizers(setup, columns))
+
+
+def _first_layer_rows(hypothesis: Hypothesis, inputs: int) -> int:
+    return inputs if hypothesis.has_column_weights else len(hypothesis.weight_groups(inputs))
 
 
 def with_hypothesis(setup: Setup, hypothesis: Hypothesis) -> Setup:
@@ -145,16 +149,18 @@ def _add_regularizers(setup: Setup, columns: Features) -> Problem:
             f"{type(problem.hypothesis).__name__} has no weights to regularize or to select. "
             "Give those parameters as Parameters(weights=[...])."
         )
+    is_monotone = any(piece.monotone_columns for piece in setup.regularizers)
+    if is_monotone and not problem.hypothesis.can_be_monotone:
+        raise ValueError(
+            "Monotone needs a linear model, 'mlp', or a network of Dense layers with a built-in "
+            "activation that never falls: any but silu."
+        )
     leading = setup.regularizer
     for piece in setup.regularizers:
         if piece is not leading:
             own = setup if isinstance(piece, Norm) else replace(setup, features=columns)
-            regularization = piece.add_to(regularization, own.context)
-    if regularization.directions and not problem.hypothesis.can_be_monotone:
-        raise ValueError(
-            "Monotone needs a linear model, 'mlp', or an MLP whose activation never falls: any "
-            "but silu."
-        )
+            context = own.context if piece.acts_on_weights else own.input_context
+            regularization = piece.add_to(regularization, context)
     _require_feasible_bounds(setup, regularization)
     shape = leading.shape(setup.context) if leading else None
     return problem.with_regularization(regularization, shape)
@@ -168,6 +174,8 @@ def _require_feasible_bounds(setup: Setup, regularization: Regularization) -> No
     for low, high in limits:
         lower, upper = np.maximum(lower, low), np.minimum(upper, high)
     if len(limits) > 1 and np.any(lower > upper):
+        if not setup.is_linear:
+            raise ValueError("The regularizers' bounds contradict each other.")
         sources = np.unique(setup.features.sources[np.ravel(lower > upper)])
         names = listing(setup.encoding.source_labels[j] for j in sources)
         raise ValueError(f"The regularizers' bounds contradict each other for {names}.")

@@ -53,8 +53,7 @@ def fit_selected(setup: Setup, controls: Controls) -> Fit:
 
 
 def used_inputs(setup: Setup, parameters: Parameters) -> Array:
-    is_layered = setup.problem.hypothesis.has_input_layer
-    used = parameters.input_weights.any(axis=1) if is_layered else ...
+    used = setup.problem.hypothesis.used_inputs(parameters, len(setup.features.sources))
     return np.flatnonzero(setup.encoding.by_input(setup.features.sources[used]))
 
 

@@ -37,7 +37,7 @@ class Setup:
     problem: Problem
     regularizers: list[Regularizer]
     encoding: Encoding
-    # With an entry for each row of the first layer.
+    # With an entry for each input of the hypothesis's graph.
     features: Features
     # Only of the default network: what solver="auto" stands for, and the size of its ensemble.
     default_solver: Solver | None
@@ -63,6 +63,14 @@ class Setup:
 
     @property
     def context(self) -> FitContext:
+        """For a regularizer of the weights, with an entry for each row of the first layer."""
+        hypothesis, context = self.problem.hypothesis, self.input_context
+        if hypothesis.has_column_weights:
+            return context
+        return context.for_units(hypothesis.weight_groups(len(context.sources)))
+
+    @property
+    def input_context(self) -> FitContext:
         """It may go to other processes, so it must not refer to the setup and its rows."""
         features, encoding, target = self.features, self.encoding, self.task.target
 

@@ -12,14 +12,15 @@ import numpy as np
 from minrisk import autodiff as ad
 from minrisk.autodiff.graph import Leaf
 from minrisk.hypotheses.checks import check_graph
+from minrisk.hypotheses.cost import RowCost
 from minrisk.hypotheses.expansion import BasisExpansion, Trend
 from minrisk.layers.mode import PREDICTION, Blocks, Mode
 from minrisk.piece import Piece
 from minrisk.runtime.arrays import Array, Matrix, Shape
 from minrisk.runtime.errors import counted
 
-# Rows are scored this many at a time, which bounds the memory that hidden layers take.
-SCORING_ROWS = 2048
+# So few rows are scored together without a look at the memory that they take.
+FEW_ROWS = 16
 
 
 @dataclass
@@ -29,8 +30,8 @@ class Parameters:
     Parameters
     ----------
     weights : list of ndarray of shape (n_inputs, n_units)
-        The layers that regularizers act on, named "weights_0", "weights_1" and so on. The first
-        has a row for each encoded column.
+        The layers that regularizers act on, named "weights_0", "weights_1" and so on. In a
+        hypothesis of your own, the first has a row for each encoded column.
     biases : list of ndarray of shape (n_units,)
         Named "biases_0", "biases_1" and so on. They are never regularized.
     free : dict of str to ndarray
@@ -110,25 +111,34 @@ class Parameters:
         free = {name: next(rest) for name in self.free}
         return Parameters(weights, biases, free, dict(zip(self.statistics, rest, strict=True)))
 
+    @property
+    def trained(self) -> list[Array]:
+        """The blocks that gradients train, which are all but the statistics."""
+        return [*self.weights, *self.biases, *self.free.values()]
+
     def flattened(self) -> Array:
-        """All blocks as one float64 vector."""
-        return np.concatenate(list(map(np.ravel, self.blocks.values())), dtype=np.float64)
+        """The `trained` blocks as one float64 vector."""
+        return np.concatenate(list(map(np.ravel, self.trained)), dtype=np.float64)
 
     def viewing(self, flat: Array) -> Parameters:
-        """Parameters of these names and shapes, which are views of a `flattened` vector."""
-        shapes = self.shapes.values()
-        parts = np.split(flat, np.cumsum([np.prod(shape, dtype=int) for shape in shapes])[:-1])
-        return self.with_blocks(map(np.reshape, parts, shapes))
+        """The same statistics, with `trained` blocks that are views of a `flattened` vector."""
+        parts = np.split(flat, np.cumsum(list(map(np.size, self.trained)))[:-1])
+        views = map(np.reshape, parts, map(np.shape, self.trained))
+        return self.with_blocks([*views, *self.statistics.values()])
 
     def leaves(self, flat: Array) -> list[ad.Node]:
-        """A variable for each block, which follows a `flattened` vector as that changes."""
-        return list(map(ad.variable, self.viewing(flat).blocks.values()))
+        """A variable for each `trained` block, which follows a `flattened` vector as it changes."""
+        return list(map(ad.variable, self.viewing(flat).trained))
+
+    def named(self, leaves: Sequence[ad.Node]) -> Blocks:
+        """The blocks of a graph: these `leaves`, and the statistics."""
+        nodes = *leaves, *(ad.variable(np.asarray(one, float)) for one in self.statistics.values())
+        return dict(zip(self.blocks, nodes, strict=True))
 
     def describe(self) -> str:
         """The number of parameters, in words."""
         if self.free:
-            trained = *self.weights, *self.biases, *self.free.values()
-            return counted(sum(map(np.size, trained)), "parameter")
+            return counted(sum(map(np.size, self.trained)), "parameter")
         return counted(sum(map(np.size, self.weights)), "weight")
 
 
@@ -158,6 +168,7 @@ class Hypothesis(Piece, ABC):
     is_linear: ClassVar[bool] = False
     # Whether it ends in a dense output layer, into which a scale and an offset can be folded.
     has_output_layer: ClassVar[bool] = False
+    is_neural: ClassVar[bool] = False
     intercept = True
     # If given, the graph takes these basis functions in place of the encoded columns.
     expansion: BasisExpansion | None = None
@@ -219,7 +230,8 @@ class Hypothesis(Piece, ABC):
             raise ValueError(f"A free block of {name} has the name of its weights or biases.")
         start = start.with_blocks(np.array(b, float, ndmin=1) for b in start.blocks.values())
         are_matrices = all(layer.ndim == 2 for layer in start.weights)
-        if not are_matrices or (start.weights and len(start.input_weights) != inputs):
+        by_column = start.weights and self.has_column_weights
+        if not are_matrices or (by_column and len(start.input_weights) != inputs):
             raise ValueError(
                 f"The weights of {name} must be matrices, and the first must have a row for each "
                 f"of the {inputs} encoded columns. Give other arrays as free blocks."
@@ -236,6 +248,21 @@ class Hypothesis(Piece, ABC):
     def image_shape(self) -> Shape | None:
         """(height, width, channels), if it takes each row for an image."""
         return None
+
+    @property
+    def has_column_weights(self) -> bool:
+        """Whether `weights_0` has a row for each encoded column, so that options can name them."""
+        return True
+
+    def weight_groups(self, inputs: int) -> Array:
+        """The unit or channel that each row of `weights_0` multiplies."""
+        return np.arange(inputs)
+
+    def used_inputs(self, member: Parameters, inputs: int) -> Array:
+        """A mask that leaves out the inputs whose weights are known to remove them."""
+        if self.has_input_layer:
+            return np.asarray(member.input_weights.any(axis=1))
+        return np.ones(inputs, bool)
 
     def for_images(self, shape: Shape) -> Hypothesis:
         """For rows that are flattened images of this shape."""
@@ -273,11 +300,18 @@ class Hypothesis(Piece, ABC):
 
     def graph_scores(self, X: Matrix, *members: Parameters) -> Array:
         """Evaluate the graph in float64. An ensemble's scores are the mean of its members'."""
-        scores = []
-        for start in range(0, X.shape[0], SCORING_ROWS):
-            x = Leaf(self.inputs(X[start : start + SCORING_ROWS]), is_variable=False)
+        scores, (count, columns) = [], X.shape
+        size = FEW_ROWS if count <= FEW_ROWS else self.row_cost(members[0], columns).chunk_rows
+        for start in range(0, count, size):
+            x = Leaf(self.inputs(X[start : start + size]), is_variable=False)
             scores.append(sum(self.graph_at(member, x).value for member in members))
         return np.asarray(np.vstack(scores) / len(members))
+
+    def row_cost(self, member: Parameters, columns: int) -> RowCost:
+        """What it takes to score a row with this many encoded columns."""
+        width = columns if self.expansion is None else len(self.sources(columns))
+        x = Leaf(np.broadcast_to(1.0, (2, width)), is_variable=False)
+        return RowCost.of(x, self.graph_at(member, x))
 
     def graph_at(self, parameters: Parameters, x: ad.Node) -> ad.Node:
         """The graph with these parameters as its leaves."""

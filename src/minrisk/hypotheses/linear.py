@@ -9,6 +9,7 @@ import numpy as np
 
 from minrisk import autodiff as ad
 from minrisk.hypotheses.base import Hypothesis, Parameters
+from minrisk.hypotheses.cost import RowCost
 from minrisk.layers.mode import Blocks, Mode
 from minrisk.piece import require_choice, stores_arguments
 
@@ -41,6 +42,9 @@ class Linear(Hypothesis):
     def graph(self, x: ad.Node, blocks: Blocks, dropout: Mode) -> ad.Node:
         product = x @ blocks["weights_0"]
         return product + blocks["biases_0"] if self.intercept else product
+
+    def row_cost(self, member: Parameters, columns: int) -> RowCost:
+        return RowCost(len(member.output_biases), member.input_weights.size)
 
     def describe(self, members: Sequence[Parameters]) -> str:
         return f"linear, with {members[0].describe()}" + " and no intercept" * (not self.intercept)

@@ -11,7 +11,8 @@ from numbers import Integral
 import numpy as np
 
 from minrisk.autodiff.graph import Leaf
-from minrisk.hypotheses.base import SCORING_ROWS, Parameters
+from minrisk.hypotheses.base import Parameters
+from minrisk.hypotheses.cost import SCORING_ROWS
 from minrisk.hypotheses.expansion import BasisExpansion, Trend
 from minrisk.hypotheses.network import Network
 from minrisk.layers import Dense, Layer

@@ -13,14 +13,37 @@ import numpy as np
 
 from minrisk import autodiff as ad
 from minrisk.hypotheses.base import Hypothesis, Parameters
-from minrisk.layers import Dense, Flatten, Layer, Scope
-from minrisk.layers.activations import Nonlinearity
+from minrisk.layers import (
+    Activation,
+    AveragePool,
+    BatchNorm,
+    Conv2D,
+    Dense,
+    Dropout,
+    Flatten,
+    Layer,
+    MaxPool,
+    Scope,
+)
+from minrisk.layers.activations import ACTIVATIONS, Nonlinearity
 from minrisk.layers.base import InitialScope, require_layers
 from minrisk.layers.initialization import Init, require_init
 from minrisk.layers.mode import Blocks, Mode
 from minrisk.piece import is_number
-from minrisk.runtime.arrays import Shape
+from minrisk.runtime.arrays import Array, Shape
 from minrisk.runtime.errors import counted
+
+# Kinds of layers, by their exact types, since a subclass may do anything.
+NONLINEARITIES = tuple(map(type, ACTIVATIONS.values()))
+# Each output of these depends on the input in its place alone, or on that input's channel.
+UNITWISE = (*NONLINEARITIES, Flatten, Dropout, BatchNorm)
+CHANNELWISE = (*NONLINEARITIES, Dropout, BatchNorm, MaxPool, AveragePool)
+MONOTONE = (
+    *(type(one) for one in ACTIVATIONS.values() if one.is_monotone),
+    Dense,
+    Flatten,
+    Dropout,
+)
 
 
 class Network(Hypothesis):
@@ -45,7 +68,7 @@ class Network(Hypothesis):
     Network(init='glorot', layers=[Dense(units=64), BatchNorm(), ReLU()])
     """
 
-    name, training_dtype, has_output_layer = "network", np.float32, True
+    name, training_dtype, has_output_layer, is_neural = "network", np.float32, True, True
     input_shape: Sequence[int] | None = None
 
     def __init__(
@@ -83,13 +106,7 @@ class Network(Hypothesis):
         return network
 
     def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
-        if self.image_shape and math.prod(self.image_shape) != inputs:
-            raise ValueError(
-                f"Images of shape {self.input_shape} have {math.prod(self.image_shape):,} values, "
-                f"but a row has {inputs:,} encoded columns."
-            )
-        scope = InitialScope(self.init)
-        self._forward(ad.variable(np.zeros((2, inputs))), scope, self.layers, outputs)
+        scope = self._requests(inputs, outputs)
         weights = [request.draw(rng) for request in scope.requests]
         biases = [np.zeros(length, np.float32) for length in scope.bias_lengths]
         return Parameters(weights, biases, scope.free, scope.statistics)
@@ -97,6 +114,17 @@ class Network(Hypothesis):
     def graph(self, x: ad.Node, blocks: Blocks, dropout: Mode) -> ad.Node:
         widths = [block.shape[1] for name, block in blocks.items() if name.startswith("weights_")]
         return self._forward(x, Scope(blocks, dropout), self._layers_for(widths[:-1]), widths[-1])
+
+    def _requests(self, inputs: int, outputs: int) -> InitialScope:
+        """What the layers ask for in a first pass."""
+        if self.image_shape and math.prod(self.image_shape) != inputs:
+            raise ValueError(
+                f"Images of shape {self.input_shape} have {math.prod(self.image_shape):,} values, "
+                f"but a row has {inputs:,} encoded columns."
+            )
+        scope = InitialScope(self.init)
+        self._forward(ad.variable(np.zeros((2, inputs))), scope, self.layers, outputs)
+        return scope
 
     def _layers_for(self, widths: Sequence[int]) -> Sequence[Layer]:
         """The layers of a member whose hidden weights have these widths."""
@@ -106,15 +134,36 @@ class Network(Hypothesis):
         x = ad.reshape(x, (x.shape[0], *self.image_shape)) if self.image_shape else x
         return scope.apply([*layers, Dense(outputs)], x)
 
+    def _first_layer(self, skipped: Sequence[type[Layer]]) -> Layer:
+        return next((layer for layer in self.layers if type(layer) not in skipped), Dense(1))
+
     @property
     def has_input_layer(self) -> bool:
-        first = next((layer for layer in self.layers if type(layer) is not Flatten), Dense(1))
+        first = self._first_layer([Flatten])
         return self.has_output_layer and type(first) is Dense and first.bias
 
+    @property
+    def has_column_weights(self) -> bool:
+        return type(self._first_layer(UNITWISE)) is Dense
+
+    def weight_groups(self, inputs: int) -> Array:
+        first = self._requests(inputs, 1).requests[0]
+        return np.arange(first.shape[0]) % (first.shape[0] // first.window)
+
+    def used_inputs(self, member: Parameters, inputs: int) -> Array:
+        starts_with_kernels = type(self._first_layer(CHANNELWISE)) is Conv2D
+        if not (self.has_output_layer and (self.has_column_weights or starts_with_kernels)):
+            return np.ones(inputs, bool)
+        used = np.asarray(member.input_weights.any(axis=1))
+        if starts_with_kernels and self.image_shape:
+            return np.resize(used.reshape(-1, self.image_shape[2]).any(axis=0), inputs)
+        return used
+
     def hidden_layers(self) -> tuple[list[int], Callable[[ad.Node], ad.Node]] | None:
-        layers = [layer for layer in self.layers if type(layer) is not Flatten]
+        layers = [layer for layer in self.layers if type(layer) not in (Flatten, Dropout)]
         widths = [one.units for one in layers[::2] if type(one) is Dense and one.bias]
-        functions = [one.function for one in layers[1::2] if isinstance(one, Nonlinearity)]
+        plain = (one for one in layers[1::2] if type(one) in (*NONLINEARITIES, Activation))
+        functions = [one.function for one in plain if isinstance(one, Nonlinearity)]
         is_stack = self.has_output_layer and len(widths) == len(functions) == len(layers) / 2
         if not is_stack or len(set(functions)) > 1:
             return None
@@ -122,10 +171,7 @@ class Network(Hypothesis):
 
     @property
     def can_be_monotone(self) -> bool:
-        return self.has_input_layer and all(
-            type(layer) in (Dense, Flatten) or getattr(layer, "is_monotone", False)
-            for layer in self.layers
-        )
+        return self.has_output_layer and all(type(layer) in MONOTONE for layer in self.layers)
 
     def describe(self, members: Sequence[Parameters]) -> str:
         subject = f"{len(members)} networks, each" if len(members) > 1 else "a network"

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from minrisk import autodiff as ad
 from minrisk.autodiff.graph import Leaf
 from minrisk.layers.initialization import Init, WeightRequest
-from minrisk.layers.mode import PREDICTION, Blocks, Mode
+from minrisk.layers.mode import PREDICTION, Blocks, Mode, OwnDropout
 from minrisk.piece import Piece
 from minrisk.runtime.arrays import Array, Shape
 
@@ -89,7 +89,9 @@ class Scope:
     """
 
     def __init__(self, blocks: Blocks, mode: Mode = PREDICTION) -> None:
-        self._blocks, self._mode, self.training = blocks, mode, mode.training
+        # A subclass of a network may pass its parent any function in place of the dropout.
+        self._blocks, self._mode = blocks, mode if isinstance(mode, Mode) else OwnDropout(mode)
+        self.training = self._mode.training
         self._counts = Counter[str]()
 
     def weights(

@@ -46,4 +46,14 @@ class Mode:
         """Replace one of the graph's `statistics` after the step."""
 
 
+class OwnDropout(Mode):
+    """Passes hidden units through a user's function."""
+
+    def __init__(self, function: Callable[[ad.Node], ad.Node]) -> None:
+        self.function = function
+
+    def __call__(self, units: ad.Node) -> ad.Node:
+        return self.function(units)
+
+
 PREDICTION = Mode()

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from minrisk.analysis.loss_surface import LayerStatistics
+from minrisk.analysis.gradient_flow import LayerStatistics
 from minrisk.analysis.path import RegularizationPath
 from minrisk.analysis.shrinkage import Shrinkage
 from minrisk.losses import LOSSES, resolve_loss
@@ -199,20 +199,21 @@ def layer_gradients(statistics: Layers, ax: Axes | None = None) -> Axes:
 
 @figure_docs
 def saturation(statistics: Layers, ax: Axes | None = None) -> Axes:
-    """Each hidden layer's saturated activations and dead units.
+    """Each hidden layer's saturated activations, any inactive ones, and its dead units.
 
     {layer_parameters}
 
     {network_example}
     >>> ax = mr.plots.saturation(mr.layer_statistics(model, X, y))
     """
-    ax = axes(ax)
-    fractions = {
-        f"{name} {kind}".strip(): getattr(one, kind)
-        for name, one in canvas.by_name(statistics).items()
-        for kind in ("saturated", "dead")
-    }
-    canvas.plot_series(ax, fractions, marker="o")
+    ax, named, lines = axes(ax), canvas.by_name(statistics), {}
+    for (name, one), colour in zip(named.items(), colours(len(named)), strict=True):
+        for kind, style in {"saturated": "o-", "inactive": ".:", "dead": "x--"}.items():
+            if (shares := getattr(one, kind)).any() or kind != "inactive":
+                layers = np.arange(1, len(shares) + 1)
+                (lines[f"{name} {kind}".strip()],) = ax.plot(layers, shares, style, color=colour)
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    legend(ax, list(lines.values()), lines)
     ax.set_ylim(-0.03, 1.03)
     return label(ax, "hidden layer", "share")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -51,6 +51,29 @@ class FitContext:
     rising: Callable[[str | int], tuple[Array, Array]]
     # (height, width) or (height, width, channels), if the rows are known to be images.
     image_shape: Shape | None = None
+
+    def for_units(self, groups: Array) -> FitContext:
+        """For first weights whose rows belong to these units or channels, and not to columns."""
+        zeros, none = np.zeros(len(groups)), np.zeros(len(groups), bool)
+
+        def select(columns: Columns) -> Array:
+            if self.select(columns).any():
+                raise ValueError(
+                    f"A regularizer names the columns {columns!r}, but this network has no weights "
+                    "that belong to one column, since it does not start with a Dense layer. Leave "
+                    "out exclude, factors and groups."
+                )
+            return none
+
+        return replace(
+            self,
+            select=select,
+            sources=groups,
+            centers=zeros,
+            scales=zeros + 1,
+            is_real=~none,
+            is_gap=none,
+        )
 
     def by_column(self, values: Mapping[Any, float], default: float) -> Array:
         """A number for each encoded column, from a number for each input column."""

@@ -115,7 +115,7 @@ def _subtitle(whole: Partition, model: Scored, source: str | None) -> str:
     rows = counted(whole.count, "row") + (f" of {source}" if source else "")
     if isinstance(model, ExternalModel):
         return f"A {type(model.estimator).__name__}, fitted to {rows}."
-    form = "neural" if model.hypothesis.hidden_layers() else "nonlinear"
+    form = "neural" if model.hypothesis.is_neural else "nonlinear"
     noun = "classifier" if model.target.has_labels else "regression"
     kind = f"A {'linear' if model.hypothesis.is_linear else form} {noun}"
     return f"{kind} on {counted(int(model.support.sum()), 'column')}, fitted to {rows}."

@@ -7,6 +7,8 @@ from minrisk.solvers.descent import Adam
 from minrisk.solvers.local_search import LocalSearch
 
 CHOICES = "'auto', 'normal', GD(...), SGD(...), Adam(...) or an instance of your own UpdateRule"
+# The multiplications of all forward passes in the automatic training of a costly network.
+MAX_OPERATIONS, MIN_EPOCHS = 2e12, 5
 
 
 def choose_solver(choice: object, problem: Problem, epochs: int | None = None) -> Solver:
@@ -38,5 +40,14 @@ def _automatic(problem: Problem, epochs: int | None = None) -> Solver:
         batch_size = min(rows, 1024)
         epochs = epochs or max(20, 3000 * batch_size // rows)
         return Adam(0.05, batch_size, epochs, schedule="cosine")
-    epochs = epochs or min(200, max(20, 1_000_000 // rows))
+    epochs = epochs or _default_epochs(problem)
     return Adam(0.005, min(128, max(16, rows // 16)), epochs, schedule="warmup_cosine")
+
+
+def _default_epochs(problem: Problem) -> int:
+    rows, hypothesis = problem.rows, problem.hypothesis
+    epochs = min(200, max(20, 1_000_000 // rows.count))
+    if not hypothesis.is_neural or hypothesis.hidden_layers():
+        return epochs
+    operations = rows.count * hypothesis.row_cost(problem.start(), rows.columns).operations
+    return min(epochs, max(MIN_EPOCHS, int(MAX_OPERATIONS / operations)))

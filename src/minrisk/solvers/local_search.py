@@ -40,8 +40,11 @@ class LocalSearch(Solver):
 
     def unmet_requirement(self, problem: Problem) -> str | None:
         is_plain = not (problem.has_weights or problem.regularization or problem.rows.is_streamed)
-        if is_plain and problem.loss.smooth and problem.start().flattened().size <= MAX_PARAMETERS:
-            return None
+        if is_plain and problem.loss.smooth:
+            start = problem.start()
+            # Only the steps of a descent update statistics.
+            if start.flattened().size <= MAX_PARAMETERS and not start.statistics:
+                return None
         return "a few free parameters, a smooth loss, rows in memory, and no regularizer"
 
     @np.errstate(all="ignore")  # A step into overflow is only shortened.
@@ -79,7 +82,7 @@ class _ScaledLoss:
         rows, self.floor, self.unit = problem.rows, problem.floor, problem.null or 1.0
         self.theta, self.direction = like.flattened(), like.flattened()
         leaves = like.leaves(self.theta)
-        blocks = dict(zip(like.blocks, leaves, strict=True))
+        blocks = like.named(leaves)
         scores = problem.hypothesis.graph(Leaf(rows.X, is_variable=False), blocks, PREDICTION)
         losses = problem.loss.graph(ad.variable(rows.y), scores)
         mean = ad.sum(losses * rows.normalised_weights[:, None])

@@ -210,7 +210,7 @@ class _Search:
 def _mlp_range(problem: Problem) -> StrengthRange:
     """That of a linear model of the encoded columns, as far as it holds for hidden layers."""
     shape, rows = problem.penalty.outline, problem.rows
-    if problem.hypothesis.expansion is not None:
+    if problem.hypothesis.expansion is not None or not problem.hypothesis.has_column_weights:
         shape = Penalty(np.zeros(rows.columns, dtype=bool), shape.l1, shape.l2)
     span = strength_range(problem, shape)
     if (degree := problem.loss.degree) is None or not problem.null:

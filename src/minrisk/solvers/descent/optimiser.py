@@ -269,7 +269,7 @@ class Optimiser:
         l2, l1 = np.zeros((2, rows))
         unit = self.problem.output_unit if position == self.layout.layers - 1 else 1.0
         for penalty in self.problem.kernel_penalties if position < self.layout.layers else ():
-            penalized = ~penalty.excluded if position == 0 and penalty.excluded.any() else 1.0
+            penalized = ~penalty.excluded if position == 0 else 1.0
             l2 += penalty.l2 * unit**2 * penalized
             l1 += (0.0 if penalty.is_grouped else penalty.l1 * unit) * penalized
         return l2, l1
