@@ -24,6 +24,7 @@ from .hypotheses import Hypothesis as Hypothesis
 from .hypotheses import Linear as Linear
 from .hypotheses import Network as Network
 from .hypotheses import Parameters as Parameters
+from .io.images.read_images import read_images as read_images
 from .io.model_file import save as save
 from .io.onnx import to_onnx as to_onnx
 from .io.tables.read_table import read_table as read_table

@@ -16,7 +16,10 @@ from minrisk.cli.console import notice, plain_errors, print_result, progress_bar
 from minrisk.cli.options import Names, arguments, option, repeated, switch
 
 Task = StrEnum("Task", "auto regression classification")
-HYPOTHESIS = "auto tries linear and mlp. Or one network: mlp:64,64,activation=tanh."
+HYPOTHESIS = (
+    "auto tries linear and mlp, and takes cnn for images. "
+    "Or one network: mlp:64,64,activation=tanh."
+)
 LOSS = (
     "squared (the default), absolute, quantile:0.9, quantile:0.1,0.5,0.9, huber:1.5, poisson, "
     "negative_binomial, gamma, tweedie:1.5 or shares. For classes, logistic (the default), "
@@ -25,7 +28,8 @@ LOSS = (
 )
 REGULARIZER = (
     "auto, none, l2, l1, elastic_net, group_lasso, bounds, monotone, dropout, max_norm, "
-    "input_noise or label_smoothing, as in l2:0.01, l1:radius=5, l1:rule=1se, "
+    "input_noise, label_smoothing, image_shift or image_flip, as in image_shift:pixels=2, "
+    "l2:0.01, l1:radius=5, l1:rule=1se, "
     "l2:factors.age=0.5,center.age=2, bounds:lower=0, 'bounds:age>=0,0<=dose<=2' or "
     "monotone:increasing=age,decreasing=dose. A norm with no number is tuned. Repeat it to combine "
     "them."
@@ -36,7 +40,7 @@ THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "
 
 
 class Columns(NamedTuple):
-    target: Names = repeated("The column to predict. Only an svmlight file needs none.")
+    target: Names = repeated("The column to predict. Images and svmlight files need none.")
     drop: Names = repeated("Leave a column out.")
     nominal: Names = repeated("Read a column as categories.")
     date: Names = repeated("Read a column as dates.")
@@ -48,6 +52,9 @@ class Columns(NamedTuple):
     holidays: str | None = option("COUNTRY", "Mark public holidays among dates, as in US or DE-BY.")
     max_levels: int | None = option("N", "Pool rarer levels. 500 if there is a regularizer.", min=1)
     max_words: int | None = option("N", "A bag of words keeps this many. 10,000 by default.", min=1)
+    image_size: str | None = option(
+        "SIZE", "Resize images, as in 32, or 48x64 with the height first."
+    )
 
 
 class Pieces(NamedTuple):
@@ -55,7 +62,7 @@ class Pieces(NamedTuple):
     loss: str | None = option("SPEC", LOSS)
     regularizer: Names = option("PIECE", REGULARIZER)
     solver: str = option("SPEC", SOLVER, default="auto")
-    effort: float = option("NUMBER", "The work that mlp may spend, as a multiple.", default=1)
+    effort: float = option("NUMBER", "The work that mlp or cnn may spend.", default=1)
     max_columns: int | None = option("N", "A linear model on at most this many columns.", min=1)
     refit: bool = switch("--refit", "Fit the selected columns again, without their penalty.")
     task: Task = Option(Task.auto, help="auto goes by the target's type.")
@@ -67,7 +74,7 @@ class Pieces(NamedTuple):
 class Scoring(NamedTuple):
     holdout: float | None = option("SIZE", "Rows to score on: a share (0.2), a count or 0.", min=0)
     folds: int | None = option("N", "Cross-validate or, with --time, back-test N windows.", min=2)
-    test: Path | None = option("FILE", "Score on this table, which is never trained on.")
+    test: Path | None = option("FILE", "Score on these rows, which are never trained on.")
     time: str | None = option("COLUMN", "Score and validate on the latest rows.")
     no_time: bool = switch("--no-time", "Never take the rows for a series.")
     interval: float = option("COVERAGE", "Of the intervals to measure. 0 saves none.", default=0.9)
@@ -138,7 +145,8 @@ def _check_conflicts(scoring: Scoring, roles: options.RowRoles, outputs: Outputs
 def _default_output(files: list[Path]) -> Path:
     """Standard input, several files and a pattern have no one name to lend."""
     is_named = len(files) == 1 and str(files[0]) != "-" and files[0].exists()
-    stem = Path(re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", files[0].name)).stem if is_named else "model"
+    name = files[0].resolve().name if files[0].name in ("", "..") else files[0].name
+    stem = Path(re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", name)).stem if is_named else "model"
     return Path(f"{stem}.minrisk")
 
 

@@ -64,7 +64,7 @@ def arguments(*groups: NamedTuple) -> dict[str, Any]:
 
 FORMATS = (
     "A table, such as CSV, xlsx, Parquet or JSON; - for standard input. Several files, a "
-    "pattern or a folder are read as one table."
+    "pattern or a folder are read as one table. Or images, in a subfolder for each class."
 )
 TableFiles = Annotated[list[Path], Argument(metavar="FILE", help=FORMATS)]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that fit saved.")]
@@ -106,3 +106,4 @@ class Reading(NamedTuple):
     missing: Names = repeated("Marks a missing value.", metavar="WORD")
     real: Names = repeated("Read a column as numbers.")
     first_index: int | None = option("0|1", "An svmlight file's first index.", min=0, max=1)
+    skip_unreadable: bool = switch("--skip-unreadable", "Leave out damaged and oversized images.")

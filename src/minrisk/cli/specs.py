@@ -12,7 +12,6 @@ import minrisk as mr
 from minrisk.io.tables.options import as_list
 from minrisk.losses import LOSSES
 from minrisk.regularizers import REGULARIZERS
-from minrisk.regularizers.noise import ImageAugmentation
 
 Builders = Mapping[str, Callable[..., Any]]
 CONSTANTS = {"true": True, "false": False, "none": None}
@@ -50,7 +49,7 @@ def parse_hypothesis(text: str) -> Any:
         return mr.MLP(hidden or mr.MLP().hidden, activation)
 
     builders: Builders = {"linear": mr.Linear, "mlp": mlp}
-    return _parse("--hypothesis", text, builders, ("auto", "linear", "mlp"))
+    return _parse("--hypothesis", text, builders, ("auto", "linear", "mlp", "cnn"))
 
 
 def parse_loss(text: str) -> Any:
@@ -64,12 +63,16 @@ def parse_loss(text: str) -> Any:
 
 
 def parse_regularizers(texts: list[str]) -> Any:
-    """One piece, or a list of several. Images and functions have no short form."""
-    kinds = {
-        name: kind
-        for name, kind in sorted(REGULARIZERS.items())
-        if not issubclass(kind, ImageAugmentation | mr.Augment)
-    }
+    """One piece, or a list of several. Functions have no short form."""
+
+    def image_shift(pixels: int = 1, share: float = 0.5, fill: Any = 0.0) -> Any:
+        return mr.ImageShift(pixels=pixels, share=share, fill=fill)
+
+    def image_flip(direction: str = "horizontal") -> Any:
+        return mr.ImageFlip(direction=direction)
+
+    kinds: dict[str, Any] = {n: k for n, k in sorted(REGULARIZERS.items()) if k is not mr.Augment}
+    kinds |= {"image_shift": image_shift, "image_flip": image_flip}
     pieces = []
     for text in texts:
         name = text.partition(":")[0].strip().lower()
@@ -167,6 +170,14 @@ def _value(text: str) -> Any:
     return CONSTANTS.get(text.lower(), text.lower())
 
 
+def parse_size(text: str) -> list[int]:
+    if not re.fullmatch(r"\s*[1-9][0-9]*\s*([x×,]\s*[1-9][0-9]*\s*)?", text.lower()):
+        raise ValueError(
+            f"--image-size {text}: give pixels, as in 32, or 48x64 with the height first."
+        )
+    return list(map(int, re.findall("[0-9]+", text)))
+
+
 def parse_orders(texts: list[str]) -> dict[str, list[str]]:
     pairs = _assignments("--ordinal", texts, "levels, as in size=small,medium,large")
     return {column: split_list(levels) for column, levels in pairs.items()}
@@ -193,6 +204,7 @@ def parse_options(options: dict[str, Any], decision: dict[str, Any]) -> dict[str
         "regularizer": parse_regularizers,
         "solver": parse_solver,
         "ordinal": parse_orders,
+        "image_size": parse_size,
         "interactions": lambda texts: list(map(parse_pair, texts)),
         "reference": lambda texts: _assignments("--reference", texts, "level, as in arm=placebo"),
     }

@@ -8,6 +8,7 @@ import numpy as np
 from minrisk.model.model import Model
 from minrisk.runtime.errors import counted
 from minrisk.tables.dataset.sampling import INDEX
+from minrisk.tables.frames.images import describe_images
 
 STATUSES = {
     "optimal": "is optimal: the objective is proven to be within {gap:.1g} of its minimum",
@@ -35,6 +36,9 @@ def facts(model: Model) -> dict[str, str]:
         "Status": describe_status(model).removeprefix("is "),
         "Columns": f"{int(model.support.sum()):,} of {len(model.support):,} in use",
     }
+    if shape := model.encoding.inputs.image_shape:
+        found["Images"] = describe_images(shape)
+        del found["Columns"]
     if model.validation is not None and spec.max_columns is None and not spec.refit:
         found["Regularizer"] += "; chosen by validation"
     return found | _rows(model) | model.target.facts()

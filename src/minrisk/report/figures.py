@@ -33,6 +33,8 @@ def lead_figure(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
 def column_figures(
     renderer: Renderer, holdout_fit: HoldoutFit, model: Scored, whole: Partition
 ) -> Iterator[SvgFigure]:
+    if model.encoding.pixels:
+        return
     if isinstance(holdout_fit.model, ExternalModel) and whole.table.shape[1] > MAX_EXTERNAL_COLUMNS:
         return
     if not (rises := effects.permutation_importance(holdout_fit.model, holdout_fit.held_out)):

@@ -12,11 +12,12 @@ from minrisk.analysis.evaluation.external import Estimator, ExternalModel, Score
 from minrisk.io.atomic import atomic_write
 from minrisk.model import Fitted, Model, as_model, summary
 from minrisk.regularizers import Norm
-from minrisk.report import figures, tables
+from minrisk.report import figures, images, tables
 from minrisk.report.svg import Renderer
 from minrisk.runtime.errors import counted
 from minrisk.runtime.warning import silenced
 from minrisk.tables.dataset import Partition
+from minrisk.tables.frames.images import describe_images
 from minrisk.targets import as_binary
 from minrisk.version import __version__
 
@@ -28,10 +29,11 @@ def write_report(
     model: Fitted | Estimator | None = None,
     source: str | None = None,
     notes: Sequence[str] = (),
+    files: Sequence[str] | None = None,
 ) -> None:
     """Write one HTML page about the result of `evaluate`. It needs no network and runs no script.
 
-    The page shows some of the scored rows as points.
+    The page shows some of the scored rows as points, and of images those that it got most wrong.
 
     Parameters
     ----------
@@ -45,6 +47,8 @@ def write_report(
         The name of the data.
     notes : sequence of str, default=()
         Further remarks on the data.
+    files : sequence of str, optional
+        The name of each image in X, or in the test set if there is one.
 
     Examples
     --------
@@ -62,8 +66,9 @@ def write_report(
             final = external.with_positive(final, evaluation.positive)
         # How a scikit-learn estimator reads its columns, and what it minimises, is not known.
         ours = final if isinstance(final, Model) else None
-        columns = ours and tables.column_table(ours, whole)
-        weights = ours and tables.weight_table(ours, whole)
+        has_columns = final.encoding.pixels is None
+        columns = ours and has_columns and tables.column_table(ours, whole)
+        weights = ours and has_columns and tables.weight_table(ours, whole)
     checks = [*evaluation.checks, _solver_check(ours)] if ours else evaluation.checks
     messages, renderer = dict.fromkeys([*notes, *caught]), Renderer()
     with silenced():
@@ -97,6 +102,8 @@ def write_report(
         facts=_facts(final),
         columns=columns,
         weights=weights,
+        has_columns=has_columns,
+        mistakes=list(images.worst_mistakes(evaluation, files)),
         steps=ours and ours.result.iterations,
         version=__version__,
         **galleries,
@@ -118,6 +125,8 @@ def _subtitle(whole: Partition, model: Scored, source: str | None) -> str:
     form = "neural" if model.hypothesis.is_neural else "nonlinear"
     noun = "classifier" if model.target.has_labels else "regression"
     kind = f"A {'linear' if model.hypothesis.is_linear else form} {noun}"
+    if shape := model.encoding.inputs.image_shape:
+        return f"{kind} on images of {describe_images(shape)}, fitted to {rows}."
     return f"{kind} on {counted(int(model.support.sum()), 'column')}, fitted to {rows}."
 
 

@@ -9,6 +9,7 @@ from minrisk.model.summary import facts
 from minrisk.runtime.errors import aligned, counted, listing
 from minrisk.tables.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, SparseColumns
 from minrisk.tables.encoding.description import describe_column, format_value
+from minrisk.tables.frames.images import describe_images
 from minrisk.tables.parsing.categories import label_of
 from minrisk.targets import as_binary, as_labels, threshold_of
 from minrisk.workflow.files import File, resolve_model
@@ -41,6 +42,7 @@ class Description:
             "roles": dict(model.roles),
             "column_count": model.encoding.inputs.count,
             "columns": self._columns(),
+            **self._images(),
         }
 
     def __repr__(self) -> str:
@@ -51,6 +53,9 @@ class Description:
         noun = "classifier" if target.has_labels else "regression"
         text = f"A {noun} for {listing(target.names or []) or 'an unnamed target'}:"
         text += aligned(list(summary.items()))
+        if (pixels := model.encoding.pixels) and (shape := model.encoding.inputs.image_shape):
+            images = f"images of {describe_images(shape)}, with values from {pixels.span}"
+            return f"{text}\nIt takes {images}."
         if not (columns := self._columns()):
             return f"{text}\nIt takes {counted(model.encoding.inputs.count, 'sparse column')}."
         rows = [
@@ -61,10 +66,16 @@ class Description:
         rest = len(columns) - len(rows)
         return text + f"\n  and {counted(rest, 'more column')}" * bool(rest)
 
+    def _images(self) -> dict[str, Any]:
+        pixels, shape = self.model.encoding.pixels, self.model.encoding.inputs.image_shape
+        if not (pixels and shape):
+            return {}
+        return {"image_shape": list(shape), "pixel_range": [pixels.low, pixels.high]}
+
     def _columns(self) -> list[dict[str, Any]]:
-        """Sparse ones are not listed, since there may be millions."""
+        """Sparse ones and pixels are not listed, since there may be millions."""
         model, unused = self.model, set(self.model.unused_columns())
-        if isinstance(model.encoding.columns, SparseColumns):
+        if isinstance(model.encoding.columns, SparseColumns) or model.encoding.pixels:
             return []
         entries = []
         for column, is_used in zip(model.encoding.described, model.support.tolist(), strict=True):

@@ -11,6 +11,7 @@ from minrisk.model import Fitted
 from minrisk.runtime.errors import listing, named
 from minrisk.runtime.warning import warn
 from minrisk.tables.frames.matching import by_name
+from minrisk.workflow import images
 from minrisk.workflow.files import File, Files, as_source, naming_file, resolve_model
 from minrisk.workflow.streaming import Streamer
 from minrisk.workflow.targets import LabelledRows, check_target
@@ -40,7 +41,8 @@ def evaluate_file(
     model : Regressor, Classifier, Model, str or path
         A fitted model, or its file.
     file : str, path or list of them
-        A table as `read_table` takes it, in one file or several, or "-" for standard input.
+        A table as `read_table` takes it, in one file or several, or "-" for standard input. Or
+        a folder of images, with a subfolder for each class.
     target : str or list of str, optional
         The columns of true values, if they are not named as in training.
     group : str, optional
@@ -57,7 +59,7 @@ def evaluate_file(
     scheduler : str, optional
         The address of a Dask cluster to work on, whose workers can read the Parquet.
     **reading
-        The options of `read_table`, such as `decimal` or `missing`.
+        The options of `read_table`, such as `decimal` or `missing`. For images, `skip_unreadable`.
 
     Returns
     -------
@@ -72,6 +74,14 @@ def evaluate_file(
     True
     """
     fitted, file = resolve_model(model), as_source(file)
+    with naming_file(file):
+        if images.are_images_for(fitted, file):
+            stated = {"target": target, "group": group, "weight": weight, "exposure": exposure}
+            images.refuse_options(**stated, offset=offset, scheduler=scheduler)
+            rows = images.read_for_scoring(fitted, file, reading)
+            if fitted.spec.task == "regression":
+                check_target(rows.y, "regression")
+            return score_model(fitted, *rows.pair, positive=positive, coverage=interval or None)
     names = _columns_to_score(fitted.target.names, as_list(target))
     fitted = replace(fitted, target=replace(fitted.target, names=names))
     given = {"sample_weight": weight, "exposure": exposure, "offset": offset}

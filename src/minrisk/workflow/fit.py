@@ -22,10 +22,11 @@ from minrisk.io.tables.writing import write_table
 from minrisk.model import Model, Spec, as_model
 from minrisk.model.spec import Reporter
 from minrisk.model.summary import facts
-from minrisk.runtime.errors import counted, named
+from minrisk.runtime.errors import named
 from minrisk.runtime.warning import recorded_warnings, silenced
 from minrisk.tables.encoding.categorical import TruncationWarning
 from minrisk.targets import Threshold, threshold_of
+from minrisk.workflow import images
 from minrisk.workflow.files import File, Files, as_source, check_outputs, naming_file, paths_in
 from minrisk.workflow.streaming import Streamer
 from minrisk.workflow.targets import stated_task
@@ -106,13 +107,17 @@ class Training:
             "rows": file.summary.rows,
             "skipped_rows": file.summary.skipped,
             "columns": file.summary.columns(),
+            **({"image_shape": list(file.image_shape)} if file.image_shape else {}),
         }
 
     def predictions(self) -> pl.DataFrame:
-        """The scored rows, each with its `row` counted from 1 among all those of its file."""
+        """The scored rows, each with its `row` counted from 1 in its file, or an image's `file`."""
         if self.scored is None or self.scored.holdout_fit is None:
             raise ValueError("Predictions need rows in memory that were held out.")
-        rows = (self.file.test or self.file.rows).positions[self.scored.rows] + 1
+        if files := (source := self.file.test or self.file.rows).files:
+            names = pl.Series("file", files)[self.scored.rows]
+            return self.scored.predictions.drop("row").insert_column(0, names)
+        rows = source.positions[self.scored.rows] + 1
         return self.scored.predictions.with_columns(row=rows)
 
     def coefficients(self) -> pl.DataFrame:
@@ -128,7 +133,10 @@ class Training:
         if (path := paths.get("report")) and self.scored:
             from minrisk.report import write_report
 
-            write_report(self.scored, path, model=self.fitted, source=source, notes=self.notes)
+            files = (self.file.test or self.file.rows).files
+            write_report(
+                self.scored, path, model=self.fitted, source=source, notes=self.notes, files=files
+            )
         for path, table in tables.items():
             write_table([table], path)
         if "output" in paths:
@@ -144,7 +152,7 @@ class Training:
         if model.estimates_its_loss:
             lines.append(f"Loss: {facts(model)['Loss']}.")
         saved = f"Saved {self.paths['output']}: " if "output" in self.paths else "Model: "
-        gap, rows = model.result.gap, counted(self.file.summary.rows, "row")
+        gap, rows = model.result.gap, self.file.describe_rows()
         proof = "" if gap is None else f", within {gap:.1g} of the optimum"
         status = model.result.status + proof
         lines.append(f"{saved}{self.hypothesis}, fitted on all {rows} ({status}).")
@@ -187,6 +195,7 @@ def fit_file(
     offset: str | None = None,
     max_levels: int | None = None,
     max_words: int | None = None,
+    image_size: int | Sequence[int] | None = None,
     holdout: float = 0.2,
     folds: int | None = None,
     test: Files | None = None,
@@ -212,11 +221,13 @@ def fit_file(
     Parameters
     ----------
     file : str, path or list of them
-        A table as `read_table` takes it, in one file or several, or "-" for standard input.
+        A table as `read_table` takes it, in one file or several, or "-" for standard input. Or
+        a folder of images, as `read_images` takes it.
     target : str or list of str
-        The columns to predict. Only an svmlight file needs none.
-    hypothesis : "auto", "linear", "mlp" or a hypothesis, default="auto"
-        "auto" tries the other two, and keeps the one that validates better on the training rows.
+        The columns to predict. Images and an svmlight file need none.
+    hypothesis : "auto", "linear", "mlp", "cnn" or a hypothesis, default="auto"
+        "auto" tries "linear" and "mlp", and keeps the one that validates better on the training
+        rows. For images it is "cnn".
     loss, regularizer, solver, effort, max_columns, refit : optional
         As in `Regressor` and `Classifier`.
     task : "auto", "regression" or "classification", default="auto"
@@ -229,6 +240,8 @@ def fit_file(
         Columns to leave out, or to read as categories, numbers, dates or bags of words.
     ordinal, splines, interactions, reference, holidays, max_levels, max_words : optional
         As in `TableEncoder`.
+    image_size : int or (height, width), optional
+        The `size` of `read_images`.
     weight, exposure, offset : str, optional
         Columns that hold what `fit` takes as `sample_weight`, `exposure` and `offset`. They are no
         inputs, and the model remembers them.
@@ -261,7 +274,7 @@ def fit_file(
     scheduler : str, optional
         The address of a Dask cluster to work on, whose workers can read the Parquet.
     **reading
-        The options of `read_table`, such as `decimal` or `missing`.
+        The options of `read_table`, such as `decimal` or `missing`. For images, `skip_unreadable`.
 
     Returns
     -------
@@ -291,23 +304,37 @@ def fit_file(
     scoring = {"holdout": holdout, "folds": folds, "coverage": interval or None}
     reports = _given(report=report, predictions=predictions, coefficients=coefficients)
     paths = {name: Path(path) for name, path in _given(output=output, **reports).items()}
-    _check_paths(paths, file, test)
+    with naming_file(file):
+        are_images = images.are_images(file, are_expected=not roles.targets)
+    _check_paths(paths, *(([], None) if are_images else (file, test)))
     if (report or predictions) and not (holdout or folds or test):
         raise ValueError("A report and predictions need rows to score on, and holdout is 0.")
     if group is not None and time:
         raise ValueError("Hold out whole groups or the latest rows, not both.")
 
     with Streamer(memory, scheduler) as opener, naming_file(file), recorded_warnings() as notes:
-        streamer = opener if opener.is_needed(file) else None
-        if streamer and (refused := " and ".join(map(named, _given(time=time or None, **reports)))):
-            raise ValueError(
-                f"This table is streamed, and {refused} would need all its rows in memory. Leave "
-                f"that out, or raise {named('memory')}."
+        if are_images:
+            stated = {
+                "target": target,
+                "date": date,
+                "group": group,
+                "time": time,
+                "weight": weight,
+            }
+            images.refuse_options(
+                **stated, **encoder, exposure=exposure, offset=offset, scheduler=scheduler
             )
-        reader = TableReader(file, Options(**reading, **roles.for_reading()))
-        data = TrainingFile.read(reader, roles, task, arguments, streamer, log)
-        if test is not None:
-            data = data.with_test(test, reading, streamer)
+            rows = images.read_for_fitting(file, reading, image_size, memory)
+            data = TrainingFile.of_images(rows, roles, task, loss, log)
+            data = data if test is None else data.with_test_images(test, reading, memory)
+        else:
+            if image_size is not None:
+                raise ValueError(f"{named('image_size')} is for images, and this is a table.")
+            streamer = opener if opener.is_needed(file) else None
+            _refuse_for_streams(streamer, _given(time=time or None, **reports))
+            reader = TableReader(file, Options(**reading, **roles.for_reading()))
+            data = TrainingFile.read(reader, roles, task, arguments, streamer, log)
+            data = data if test is None else data.with_test(test, reading, streamer)
         if data.task == "regression" and not interval:
             arguments["intervals"] = False
         wants_terms = bool(splines or interactions or coefficients)
@@ -322,6 +349,14 @@ def fit_file(
 
 def _given(**arguments: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _refuse_for_streams(streamer: Streamer | None, options: dict[str, Any]) -> None:
+    if streamer and (refused := " and ".join(map(named, options))):
+        raise ValueError(
+            f"This table is streamed, and {refused} would need all its rows in memory. Leave "
+            f"that out, or raise {named('memory')}."
+        )
 
 
 def _check_paths(paths: dict[str, Path], file: Files, test: Files | None) -> None:
@@ -342,22 +377,25 @@ def _candidates(
         return any(getattr(piece, what, False) for piece in as_list(arguments["regularizer"]))
 
     is_linear = arguments["max_columns"] or arguments["refit"] or arguments["solver"] == "normal"
+    network = "cnn" if data.image_shape else "mlp"
     if choice != "auto" or any_piece("needs_network"):
-        hypotheses = ["mlp" if choice == "auto" else choice]
+        hypotheses = [network if choice == "auto" else choice]
     else:
         is_linear = is_linear or wants_terms or any_piece("needs_linear_model")
-        hypotheses = ["linear"] if is_linear else ["linear", "mlp"]
+        hypotheses = (
+            ["linear"] if is_linear else [network] if data.image_shape else ["linear", "mlp"]
+        )
     task: Any = data.task
     arguments = {"loss": "squared" if task == "regression" else "logistic"} | arguments
-    images, candidates = any_piece("needs_shared_scale"), {}
+    shared, candidates = any_piece("needs_shared_scale"), {}
     for hypothesis in hypotheses:
         spec = Spec(task, hypothesis, **arguments)
         if hypothesis != "mlp" and "mlp" in hypotheses:
             spec = replace(spec, effort=1)
         resolved, regularized = resolve_hypothesis(spec), is_regularized(spec)
-        encoder = resolve_encoder(spec, resolved, regularized=regularized, images=images)
+        encoder = resolve_encoder(spec, resolved, regularized=regularized, images=shared)
         # Sparse rows have no encoding.
-        encoder = encoder if data.summary.encoding else None
+        encoder = encoder if data.summary.encoding or data.image_shape else None
         encoder = encoder and replace(encoder, **data.roles.encoder)
         name = getattr(hypothesis, "name", str(hypothesis))
         candidates[name] = Candidate(replace(spec, encoder=encoder))
@@ -367,7 +405,7 @@ def _candidates(
 def _train(
     candidates: dict[str, Candidate], data: TrainingFile, scoring: dict[str, Any], log: Announcer
 ) -> tuple[str, Model, Evaluation | None]:
-    start, result, rows = perf_counter(), None, counted(data.summary.rows, "row")
+    start, result, rows = perf_counter(), None, data.describe_rows()
     seed: Any = next(iter(candidates.values())).spec.random_state
     conventions = data.trained.conventions
     # Each fold goes through the same stages, which are logged once.

@@ -1,6 +1,6 @@
 """Runs a model over a file's rows in batches. This imports neither scikit-learn nor Numba."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from minrisk.tables.encoding.input_warnings import (
 )
 from minrisk.tables.frames.matching import by_name, find_columns
 from minrisk.tables.frames.wrapping import entry_columns
+from minrisk.workflow import images
 from minrisk.workflow.files import File, Files, as_source, check_outputs, naming_file, resolve_model
 from minrisk.workflow.streaming import Streamer
 
@@ -59,7 +60,8 @@ def predict_file(
     model : Regressor, Classifier, Model, str or path
         A fitted model, or its file.
     file : str, path or list of them
-        A table as `read_table` takes it, in one file or several, or "-" for standard input.
+        A table as `read_table` takes it, in one file or several, or "-" for standard input. Or
+        image files, or a folder of them, which are brought to the model's size and colours.
     output : str or path, optional
         A CSV, TSV, xlsx or Parquet file, or "-" for standard output. It is written in batches, so
         the table need not fit in memory.
@@ -80,12 +82,13 @@ def predict_file(
     scheduler : str, optional
         The address of a Dask cluster to work on, whose workers can read the Parquet.
     **reading
-        The options of `read_table`, such as `decimal` or `missing`.
+        The options of `read_table`, such as `decimal` or `missing`. For images, `skip_unreadable`.
 
     Returns
     -------
     polars.DataFrame of shape (n_rows, n_columns), or None if there is an `output`
-        The `ids`, the `prediction`, and any probabilities, bounds or reasons.
+        The `ids` or each image's `file`, the `prediction`, and any probabilities, bounds or
+        reasons.
 
     Examples
     --------
@@ -94,12 +97,24 @@ def predict_file(
     >>> predict_file(model, "examples/penguins.csv", ids="island").row(0)[:2]
     ('Torgersen', 'Adelie')
     """
-    check_outputs([Path(output)] if output and str(output) != "-" else [], file, model, background)
+    outputs = [Path(output)] if output and str(output) != "-" else []
+    check_outputs(outputs, model, background)
     fitted, file = resolve_model(model), as_source(file)
     if interval is not None and not fitted.target.has_intervals:
         raise ValueError(
             f"{named('interval')} is for regression. A classifier gives probabilities."
         )
+    with naming_file(file), combined_warnings():
+        if images.are_images_for(fitted, file):
+            stated = {"id": ids, "weight": weight, "reasons": reasons, "background": background}
+            images.refuse_options(**stated, scheduler=scheduler)
+            batches = images.batches_for(fitted, file, reading)
+            found = (
+                (b.files, fitted.outcomes(b.X, None, exposure, interval, offset)) for b in batches
+            )
+            columns = ({"file": files, **fitted.target.columns(own)} for files, own in found)
+            return _deliver(map(pl.DataFrame, columns), output)
+    check_outputs(outputs, file)
     # The true values are not needed, so nothing in their column may stop a prediction.
     extras = {"exposure": exposure, "offset": offset}
     numbers = (fitted.roles.get(role) if one is None else one for role, one in extras.items())
@@ -116,9 +131,13 @@ def predict_file(
         tables = (_predictions(fitted, batch, request) for batch in reader.batches())
         if scheduler:
             tables = _on_the_cluster(fitted, streamer.frames(reader), request)
-        if output is None:
-            return pl.concat(tables, how="vertical_relaxed")
-        write_table(tables, Path(output))
+        return _deliver(tables, output)
+
+
+def _deliver(tables: Iterable[pl.DataFrame], output: File | None) -> pl.DataFrame | None:
+    if output is None:
+        return pl.concat(tables, how="vertical_relaxed")
+    write_table(tables, Path(output))
     return None
 
 
@@ -206,9 +225,10 @@ def drift_file(model: Fitted | File, file: Files, **reading: Any) -> pl.DataFram
     model : Regressor, Classifier, Model, str or path
         A fitted model, or its file.
     file : str, path or list of them
-        A table as `read_table` takes it, in one file or several, or "-" for standard input.
+        A table as `read_table` takes it, in one file or several, or "-" for standard input. Or
+        image files, or a folder of them, which are brought to the model's size and colours.
     **reading
-        The options of `read_table`, such as `decimal` or `missing`.
+        The options of `read_table`, such as `decimal` or `missing`. For images, `skip_unreadable`.
 
     Returns
     -------
@@ -225,6 +245,10 @@ def drift_file(model: Fitted | File, file: Files, **reading: Any) -> pl.DataFram
     from minrisk.analysis.drift import drift_of_batches  # predicting does without it
 
     fitted, file = resolve_model(model), as_source(file)
+    with naming_file(file):
+        if images.are_images_for(fitted, file):
+            batches = images.batches_for(fitted, file, reading)
+            return drift_of_batches(fitted, (batch.X for batch in batches))
     weights = filter(None, [fitted.roles.get("sample_weight")])
     reader = TableReader(file, Options(**reading), Trained.of(fitted, weights), with_targets=False)
     with naming_file(file):

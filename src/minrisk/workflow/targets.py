@@ -36,13 +36,15 @@ TASK_OF_INTEGER_TARGET = {"squared": "regression", "logistic": "classification"}
 class LabelledRows:
     """The rows of a table that have a target, with their `positions` in it.
 
-    If they are streamed, `frames` has them all, and `X` and `y` only a sample.
+    If they are streamed, `frames` has them all, and `X` and `y` only a sample. If they are
+    images, `X` is their array, and they have `files`.
     """
 
-    X: pl.DataFrame
+    X: Any
     y: pl.DataFrame
     positions: Array
     frames: Partitions | None = None
+    files: list[str] | None = None
 
     @classmethod
     def of(cls, table: pl.DataFrame, targets: list[str]) -> Self:

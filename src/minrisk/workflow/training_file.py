@@ -17,14 +17,17 @@ from minrisk.io.tables.options import as_list
 from minrisk.losses import resolve_loss
 from minrisk.losses.base import check_support
 from minrisk.model.spec import declared_inputs
-from minrisk.runtime.errors import MissingTargetError, counted
+from minrisk.runtime.arrays import Shape
+from minrisk.runtime.errors import MissingTargetError, counted, listing
 from minrisk.runtime.threads import ThreadPool
 from minrisk.runtime.warning import warn
 from minrisk.tables.dataset import Dataset
 from minrisk.tables.encoding import EncoderOptions, Encoding, as_table
 from minrisk.tables.encoding.columns import LEFT_OUT
+from minrisk.tables.frames.images import describe_images
 from minrisk.tables.frames.matching import Inputs, by_name, find_columns
 from minrisk.tables.frames.wrapping import entry_columns
+from minrisk.workflow import images
 from minrisk.workflow.files import Files, as_source, naming_file
 from minrisk.workflow.streaming import Streamer
 from minrisk.workflow.summary import FileSummary
@@ -139,6 +142,40 @@ class TrainingFile:
         numbers = tuple(roles.extras.values())
         trained = Trained(encoding, roles.targets, labels, reader.to_remember(), numbers)
         return cls(rows, summary, task, roles, trained)
+
+    @classmethod
+    def of_images(
+        cls, rows: LabelledRows, roles: Roles, task: str, loss: Any, log: Announcer
+    ) -> Self:
+        """Subfolders are classes, whatever their names, unless the task says otherwise."""
+        task = "classification" if task == "auto" else task
+        rows = images.with_numbers(rows) if task == "regression" else rows
+        check_target(rows.y, task)
+        if task == "regression":
+            _check_loss(loss, rows, is_weighted=False)
+        shape, labels = rows.X.shape[1:], rows.y.to_series().unique(maintain_order=True)
+        log(f"Read {counted(rows.y.height, 'image')} for {task}, as {describe_images(shape)}.")
+        log(f"  {counted(len(labels), 'folder')}: {listing(labels, 10)}")
+        summary, encoding = (
+            FileSummary(rows.y.height, 0, None, ()),
+            Encoding(Inputs.of(as_table(rows.X))),
+        )
+        trained = Trained(encoding, rows.y.columns, None, dict(images.FROM_FILES), ())
+        return cls(rows, summary, task, roles, trained)
+
+    @property
+    def image_shape(self) -> Shape | None:
+        return self.trained.encoding.inputs.image_shape
+
+    def describe_rows(self) -> str:
+        return counted(self.summary.rows, "image" if self.image_shape else "row")
+
+    def with_test_images(self, file: Files, reading: dict[str, Any], memory: Any) -> Self:
+        with naming_file(file):
+            test = images.read_for_fitting(file, reading, None, memory, self.image_shape)
+            if self.task == "regression":
+                check_target((test := images.with_numbers(test)).y, self.task)
+        return replace(self, test=test)
 
     def dataset(self, seed: int = 0) -> Dataset:
         inputs = declared_inputs(EncoderOptions(**self.roles.encoder))

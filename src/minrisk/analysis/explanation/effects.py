@@ -295,7 +295,8 @@ class RawRows:
     def scores_with(self, donors: Rows, column: int, *, seasonal: bool = True) -> Array:
         if is_frame(self.X):
             return self.external.scores(_with_column(self.X, donors.X, column))
-        mask = np.arange(self.X.shape[1]) == column
+        mask = np.zeros(self.X.shape[1:], bool)
+        mask.flat[column] = True
         return self.external.scores(_substitute(self.X, donors.X, mask))
 
     def candidate_columns(self) -> list[int]:

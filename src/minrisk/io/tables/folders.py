@@ -49,7 +49,7 @@ def list_files(source: Source) -> list[TableFile]:
         # Brackets are no wildcards, or a missing data[1].csv would be taken for data1.csv.
         pattern = os.fspath(source).replace("[", "[[]")
         names = [] if os.path.lexists(source) else glob.glob(pattern, recursive=True)  # noqa: PTH207
-        files = list_files(sorted(names, key=_natural_order)) if names else []
+        files = list_files(sorted(names, key=natural_order)) if names else []
         for folder in {file.path.parent for file in files}:
             _refuse_logged_tables_around(folder)
     seen: dict[Path, TableFile] = {}
@@ -76,7 +76,7 @@ def align_columns(cells: Cells, keys: list[pl.Series], names: list[str], first: 
 
 def _files_in(folder: Path) -> list[TableFile]:
     _refuse_logged_tables_around(folder)
-    paths = sorted((path.relative_to(folder) for path in _walk(folder, {})), key=_natural_order)
+    paths = sorted((path.relative_to(folder) for path in _walk(folder, {})), key=natural_order)
     if not paths:
         raise ValueError("This folder has no file to read.")
     texts = list(map(_partition_keys, paths))
@@ -90,7 +90,7 @@ def _files_in(folder: Path) -> list[TableFile]:
     ]
 
 
-def _natural_order(path: str | Path) -> tuple[str, str]:
+def natural_order(path: str | Path) -> tuple[str, str]:
     """Dask writes part.2 before part.10."""
     return re.sub("[0-9]+", lambda number: number[0].zfill(40), str(path)), str(path)
 

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from minrisk.piece import require_choice, require_number
+from minrisk.runtime.errors import named
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -31,8 +32,11 @@ class Options:
     text: Collection[str] = ()
     # Columns that may hold classes, whose labels are to come back as the file has them.
     targets: Collection[str] = ()
+    skip_unreadable: bool = False
 
     def __post_init__(self) -> None:
+        if self.skip_unreadable:
+            raise ValueError(f"{named('skip_unreadable')} is for images, and this is a table.")
         require_choice(self, "quotes", (None, True, False))
         require_choice(self, "ragged", (None, "fill", "drop"))
         require_choice(self, "decimal", (None, "point", "comma"))
