@@ -4,12 +4,22 @@ Sums over a batch are taken for each row first, so a task needs only its own row
 variances are then pooled by the formula of Chan, Golub and LeVeque (1983), which does not cancel.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from minrisk.autodiff.replay.call import Call, Pointer, allocate, image_call, kernel_address, unpack
+from minrisk.autodiff.replay.call import (
+    CACHE_LINE,
+    Call,
+    Pointer,
+    allocate,
+    image_call,
+    kernel_address,
+    pointer_to,
+    unpack,
+)
 from minrisk.autodiff.replay.microkernel import GATE, RELU, Epilogue
 from minrisk.autodiff.replay.simd import (
     SIMD_WIDTH,
@@ -27,54 +37,78 @@ def _pixels_and_channels(x: Array) -> tuple[int, int]:
     return x[0].size // x.shape[-1], x.shape[-1]
 
 
+def _period(channels: int) -> int:
+    """After this many entries, both the channels and the lanes of a vector repeat."""
+    return math.lcm(channels, SIMD_WIDTH)
+
+
 def _affine(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-    out, x, y, key, a, b, bias = unpack(buffers, 0, 7)
-    pixels, channels, terms, epilogue = unpack(sizes, 0, 4)
-    zero = splat(0)
-    for pixel in range(start * pixels, stop * pixels):
-        for c in range(0, channels, SIMD_WIDTH):
-            place, count = pixel * channels + c, channels - c
-            total = load(x, place, count) * load(a, c, count) + load(bias, c, count)
-            if terms == 2:
-                total = load(y, place, count) * load(b, c, count) + total
-            if epilogue == RELU:
-                total = where_greater(zero, total, zero, total)
-            elif epilogue == GATE:
-                total = where_greater(load(key, place, count), zero, total, zero)
-            store(out, place, count, total)
+    out, x, y, key = unpack(buffers, 0, 4)
+    size, channels, period, terms, epilogue = unpack(sizes, 0, 5)
+    # With `a`, `b` and the bias repeated for a period, every vector is full.
+    memory = np.empty(3 * period + CACHE_LINE, np.float32)
+    repeated, zero, at, end = pointer_to(memory), splat(0), 0, stop * size
+    for vector in range(3):
+        for first in range(vector * period, (vector + 1) * period, channels):
+            for c in range(channels):
+                repeated[first + c] = buffers[4 + vector][c]
+    for k in range(start * size, end, SIMD_WIDTH):
+        total = load(x, k, end - k) * load(repeated, at, SIMD_WIDTH)
+        total = total + load(repeated, 2 * period + at, SIMD_WIDTH)
+        if terms == 2:
+            total = total + load(y, k, end - k) * load(repeated, period + at, SIMD_WIDTH)
+        if epilogue == RELU:
+            total = where_greater(zero, total, zero, total)
+        elif epilogue == GATE:
+            total = where_greater(load(key, k, end - k), zero, total, zero)
+        store(out, k, end - k, total)
+        at = at + SIMD_WIDTH if at + SIMD_WIDTH < period else 0
+    memory[0] = 0  # This keeps the array alive until here.
 
 
 def affine(
     result: Array, terms: Sequence[Array], factors: Sequence[Array], epilogue: Epilogue
 ) -> Call:
     """The sum of one or two terms, each times a factor for each channel. It may work in place."""
+    channels = result.shape[-1]
     return image_call(
         kernel_address(_affine, np.float32),
         result.size / 4,
         (result,),
         (terms[0], terms[-1], epilogue.key),
         (factors[0], factors[-1], epilogue.bias),
-        (*_pixels_and_channels(result), len(terms), epilogue.kind),
+        (result[0].size, channels, _period(channels), len(terms), epilogue.kind),
     )
 
 
 def _sum_pixels(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-    (out, x, y), (pixels, channels, factors) = unpack(buffers, 0, 3), unpack(sizes, 0, 3)
+    (out, x, y), (size, channels, period, factors) = unpack(buffers, 0, 3), unpack(sizes, 0, 4)
+    memory = np.empty(period + CACHE_LINE, np.float32)
+    sums = pointer_to(memory)
     for row in range(start, stop):
-        for c in range(0, channels, SIMD_WIDTH):
-            total, count = splat(0), channels - c
-            for pixel in range(row * pixels, (row + 1) * pixels):
-                term = load(x, pixel * channels + c, count)
+        end = (row + 1) * size
+        for k in range(period):
+            sums[k] = 0
+        for first in range(row * size, end, period):
+            for k in range(first, min(first + period, end), SIMD_WIDTH):
+                term = load(x, k, end - k)
                 if factors == 2:
-                    term = term * load(y, pixel * channels + c, count)
-                total = total + term
-            store(out, row * channels + c, count, total)
+                    term = term * load(y, k, end - k)
+                store(sums, k - first, SIMD_WIDTH, load(sums, k - first, SIMD_WIDTH) + term)
+        for c in range(0, channels, SIMD_WIDTH):
+            total = splat(0)
+            for k in range(c, period, channels):
+                total = total + load(sums, k, channels - c)
+            store(out, row * channels + c, channels - c, total)
+    memory[0] = 0  # This keeps the array alive until here.
 
 
 def sum_pixels(result: Array, factors: Sequence[Array]) -> Call:
     """For each row and channel: the sum over the pixels of one factor, or of the product of two."""
     address, (x, y) = kernel_address(_sum_pixels, np.float32), (factors[0], factors[-1])
-    sizes = (*_pixels_and_channels(x), len(factors))
+    # With a longer period, a sum need not wait for the one before it.
+    period = _period(x.shape[-1]) * max(1, 8 * SIMD_WIDTH // _period(x.shape[-1]))
+    sizes = (x[0].size, x.shape[-1], period, len(factors))
     return image_call(address, x.size / 4, (result,), (x, y), (), sizes)
 
 

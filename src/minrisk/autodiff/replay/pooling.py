@@ -57,9 +57,14 @@ def pool(result: Array, images: Array, window: Window, *, is_max: bool) -> Call:
     return image_call(address, images.size / 4, (result,), (images,), tables, sizes)
 
 
-def is_tiling(window: Window, images: Shape) -> bool:
+def _is_tiling(window: Window, images: Shape) -> bool:
     """Whether each pixel is in exactly one window."""
     return window.size == window.stride and not np.any(np.mod(images[1:3], window.size))
+
+
+def works_in_place(window: Window, images: Shape) -> bool:
+    """Partial vectors could too, but each load would wait for the store beside it."""
+    return _is_tiling(window, images) and images[3] % SIMD_WIDTH == 0
 
 
 def unpool(
@@ -99,7 +104,7 @@ def unpool(
                             part = part + load(out, place, count)
                         store(out, place, count, part)
 
-    flags = not is_tiling(window, result.shape), epilogue.kind == GATE
+    flags = not _is_tiling(window, result.shape), epilogue.kind == GATE
     return image_call(
         kernel_address(kernel, np.float32, f"{is_max}_"),
         result.size / 2,

@@ -106,8 +106,8 @@ class _Recorder:
         layout = self._factor if kernel == "matmul" else self._contiguous
         operands = [layout(self.buffers[operand]) for operand in fusion.operands]
         key = None if fusion.key is None else self._contiguous(self.buffers[fusion.key])
-        is_tiling = kernel == "max_unpool" and pooling.is_tiling(_window(core), core.shape)
-        if kernel == "affine" or is_tiling:
+        is_unpool = kernel == "max_unpool"
+        if kernel == "affine" or (is_unpool and pooling.works_in_place(_window(core), core.shape)):
             # These read each entry before they write its place, so they can overwrite an operand.
             self._release(fusion.operands, node)
         result = self._result_for(node)

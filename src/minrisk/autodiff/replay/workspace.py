@@ -4,12 +4,17 @@ A buffer is free again once its last reader has run (liveness analysis). Only ma
 share it, so each image keeps its place, and tasks on different images never meet.
 """
 
+import math
 from collections import defaultdict
 
 import numpy as np
 
 from minrisk.autodiff.replay.call import allocate
 from minrisk.runtime.arrays import Array, Shape
+
+# A load waits for a store whose address agrees with its own modulo 4 KB, as those of large arrays
+# do. So buffers of one shape start this many entries apart.
+STAGGER = 304
 
 
 class Workspace:
@@ -29,7 +34,10 @@ class Workspace:
         if large_enough := [at for at, buffer in enumerate(free) if len(buffer) >= shape[0]]:
             buffer = free.pop(large_enough[-1])
         else:
-            self._buffers[shape[1:], dtype.char].append(buffer := allocate(shape, dtype))
+            own = self._buffers[shape[1:], dtype.char]
+            skipped = len(own) * STAGGER
+            buffer = allocate((skipped + math.prod(shape),), dtype)[skipped:].reshape(shape)
+            own.append(buffer)
         self._taken[buffer.ctypes.data] = buffer
         return buffer[: shape[0]]
 
