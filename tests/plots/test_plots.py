@@ -36,11 +36,18 @@ def test_training_curves_are_the_history(data, ax):
 
 
 def test_the_surrogates_are_drawn_above_the_zero_one_loss(ax):
-    zero_one, *others = plots.margin_losses(
-        ["zero_one", "hinge", "logistic", "exponential"], ax
-    ).lines
+    zero_one, *others = plots.margin_losses(ax=ax).lines
     assert_allclose(others[0].get_ydata(), np.maximum(0, 1 - others[0].get_xdata()))
     assert all((line.get_ydata() >= zero_one.get_ydata() - 1e-12).all() for line in others)
+
+
+def test_slices_with_the_same_levels_give_a_loss_the_same_colour():
+    steps, levels = np.linspace(-1, 1, 9), [0.1, 0.2, 1, 5]
+    bowl = np.add.outer(steps**2, steps**2)
+    flat, sharp = (plots.loss_slice(k * bowl, steps, levels=levels).collections[0] for k in (1, 50))
+    assert flat.levels.tolist() == sharp.levels.tolist() == levels
+    assert_array_equal(flat.get_facecolor(), sharp.get_facecolor())
+    assert len(np.unique(flat.get_facecolor(), axis=0)) == 5
 
 
 def test_a_path_is_drawn_in_standard_units(data, ax):

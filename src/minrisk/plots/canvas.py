@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import LogFormatter
 
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.warning import FILTERS_LOCK
@@ -80,6 +81,15 @@ def plot_series(ax: Axes, series: Mapping[str, Array], **style: Any) -> None:
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     if any(series):
         legend(ax, lines, series)
+
+
+def log_y(ax: Axes) -> None:
+    """A logarithmic axis that reads 2000, and not 2×10³, where its range is short."""
+    ax.set_yscale("log")
+    low, high = ax.get_ylim()
+    if low >= 1 and high < 100 * low:
+        ax.yaxis.set_major_formatter(LogFormatter())
+        ax.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.4)))
 
 
 def format_dates(ax: Axes, values: Array) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm
 from numpy.typing import ArrayLike
 
 from minrisk.analysis.gradient_flow import LayerStatistics
@@ -19,6 +20,8 @@ from minrisk.runtime.arrays import Array
 
 Layers = LayerStatistics | Mapping[str, LayerStatistics]
 MARGIN_LOSSES = ("zero_one", "hinge", "squared_hinge", "logistic", "exponential", "squared")
+# What brings a loss up to 1 at a margin of 0, and how the legend says so.
+BOUNDING_FACTORS = {"logistic": (1 / np.log(2), " / ln 2"), "squared": (2.0, " × 2")}
 
 
 @figure_docs
@@ -64,7 +67,7 @@ def solvers(models: Mapping[str, Fitted], ax: Axes | None = None) -> Axes:
         else:
             lines += ax.plot(np.arange(1, len(objectives) + 1), objectives, color=colour)
     if all(model.result.objective > 0 for model in fitted):
-        ax.set_yscale("log")
+        canvas.log_y(ax)
     ax.set_xscale("log")
     legend(ax, lines, models)
     return label(ax, "passes over the rows", "objective")
@@ -97,7 +100,9 @@ def validation_curve(model: Fitted, ax: Axes | None = None) -> Axes:
 
 @figure_docs
 def margin_losses(losses: Sequence[Any] = MARGIN_LOSSES, ax: Axes | None = None) -> Axes:
-    """Classification losses against the margin. The logistic is in bits, to bound the 0/1 loss.
+    """Classification losses against the margin. All bound the 0/1 loss from above.
+
+    For that, the logistic loss is drawn in bits, and the squared loss without its half.
 
     Parameters
     ----------
@@ -117,12 +122,14 @@ def margin_losses(losses: Sequence[Any] = MARGIN_LOSSES, ax: Axes | None = None)
         loss = LOSSES[choice]() if is_metric else resolve_loss(choice, "classification")
         if loss.coupled:
             raise ValueError(f"The {loss.name} loss has no single margin. Draw the logistic loss.")
-        in_bits = loss.gives_probabilities
-        values = loss.values(np.ones_like(margins), margins) / (np.log(2) if in_bits else 1)
-        lines += ax.plot(margins, values, color="black" if is_metric else colour)
-        names.append(getattr(choice, "__name__", loss.name) + " / ln 2" * in_bits)
+        factor, suffix = BOUNDING_FACTORS.get(loss.name, (1.0, ""))
+        values = factor * loss.values(np.ones_like(margins), margins)
+        # Dashes let the squared hinge show through, which is the same curve up to a margin of 1.
+        style = "--" if loss.name == "squared" else "-"
+        lines += ax.plot(margins, values, style, color="black" if is_metric else colour)
+        names.append(getattr(choice, "__name__", loss.name) + suffix)
     ax.set_ylim(-0.1, 4)
-    legend(ax, lines, names)
+    legend(ax, lines, names, loc="upper center", bbox_to_anchor=(0.6, 1))
     return label(ax, "margin y·z", "loss")
 
 
@@ -234,12 +241,14 @@ def hessian_eigenvalues(values: Array | Mapping[str, Array], ax: Axes | None = N
     ax = axes(ax)
     canvas.plot_series(ax, canvas.by_name(values), marker="o")
     if all(np.min(some) > 0 for some in canvas.by_name(values).values()):
-        ax.set_yscale("log")
+        canvas.log_y(ax)
     return label(ax, "rank", "eigenvalue of the Hessian")
 
 
 @figure_docs
-def loss_slice(losses: Array, distances: ArrayLike, ax: Axes | None = None) -> Axes:
+def loss_slice(
+    losses: Array, distances: ArrayLike, ax: Axes | None = None, *, levels: ArrayLike | None = None
+) -> Axes:
     """The mean loss on a plane through the weights, as contours around the model.
 
     Parameters
@@ -248,13 +257,23 @@ def loss_slice(losses: Array, distances: ArrayLike, ax: Axes | None = None) -> A
         The result of `minrisk.loss_slice`.
     distances : array-like of shape (n_distances,)
         Those that it was given.
-    {ax_and_returns}
+    {ax}
+    levels : array-like, optional
+        The losses at which to draw contours, in rising order. By default they span this slice, so
+        that a flat minimum looks like a sharp one. Give the same levels to slices that you compare.
+
+    {returns}
 
     {network_example}
     >>> ax = mr.plots.loss_slice(mr.loss_slice(model, X, y, [-1, 0, 1]), [-1, 0, 1])
     """
     ax, steps = axes(ax), np.ravel(distances)
-    filled = ax.contourf(steps, steps, np.transpose(losses), levels=14, cmap="Blues")
-    ax.figure.colorbar(filled, ax=ax, label="mean loss")
+    scale: dict[str, Any] = {"levels": 14}
+    if levels is not None:
+        # Each band is a step darker, however the levels are spaced.
+        norm = BoundaryNorm(levels, 256, extend="both")
+        scale = {"levels": levels, "norm": norm, "extend": "both"}
+    filled = ax.contourf(steps, steps, np.transpose(losses), cmap="Blues", **scale)
+    ax.figure.colorbar(filled, ax=ax, label="mean loss", format="{x:g}")
     ax.plot(0, 0, "+", color=RED, markersize=10)
     return label(ax, "along the sharpest direction", "along the next")
