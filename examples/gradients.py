@@ -8,14 +8,14 @@ from common import run
 from minrisk import autodiff as ad
 
 
-def draw(quick):
+def draw():
     figure, axes = plt.subplot_mosaic("gg;ls", figsize=(9, 6), layout="constrained")
     w, x, b = ad.variable(0.5), ad.variable(2.0), ad.variable(-0.25)
     probability = ad.sigmoid(w * x + b)
     loss = -ad.log(probability)
     mr.plots.graph(loss, {"w": w, "x": x, "b": b, "ŷ": probability, "loss": loss}, axes["g"])
 
-    X, y = make_moons(100 if quick else 500, noise=0.2, random_state=0)
+    X, y = make_moons(500, noise=0.2, random_state=0)
     statistics = {}
     for activation in ("sigmoid", "relu"):
         network = mr.MLP((16,) * 8, activation)

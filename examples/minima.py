@@ -1,23 +1,32 @@
-"""Flat and sharp minima: the same network after plain steps, and after sharpness-aware ones."""
+"""Flat and sharp minima: one network, from one start, after plain and sharpness-aware steps.
+
+Both runs fit the training rows. The data are simulated.
+"""
 
 import numpy as np
-from sklearn.datasets import make_moons
 
 import minrisk as mr
 from common import panels, run
 
 
-def draw(quick):
-    X, y = make_moons(60 if quick else 200, noise=0.3, random_state=0)
-    figure, (spectrum, *slices) = panels(3)
-    distances, eigenvalues = np.linspace(-0.5, 0.5, 5 if quick else 21), {}
-    for (name, sam), ax in zip({"plain": 0.0, "sharpness-aware": 0.1}.items(), slices, strict=True):
-        solver = mr.Adam(0.02, batch_size=200, epochs=200 if quick else 1000, sam=sam)
-        model = mr.Classifier(mr.MLP((16, 16), "tanh"), solver=solver, random_state=0).fit(X, y)
+def draw(seed=0):
+    X = np.random.default_rng(seed).normal(size=(30, 5))
+    y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 2
+    figure, (*slices, spectrum) = panels(3)
+    distances, eigenvalues = np.linspace(-0.4, 0.4, 31), {}
+    levels = [0.02, 0.05, 0.1, 0.2, 0.5, 1, 2]
+    # Large first weights put the start among sharp minima.
+    network = mr.MLP((32, 32), "silu", init=0.6)
+    for ax, (name, sam) in zip(slices, {"plain": 0.0, "sharpness-aware": 0.1}.items(), strict=True):
+        solver = mr.Adam(0.03, batch_size=30, epochs=2000, schedule="cosine", sam=sam)
+        model = mr.Regressor(network, solver=solver, encoder=None, random_state=seed).fit(X, y)
         eigenvalues[name] = mr.hessian_eigenvalues(model, X, y, 5)
-        print(f"{name}: loss {model.result_.objective:.3f}, sharpness {eigenvalues[name][0]:.3g}")
-        mr.plots.loss_slice(mr.loss_slice(model, X, y, distances), distances, ax).set_title(name)
-    mr.plots.hessian_eigenvalues(eigenvalues, spectrum)
+        loss, sharpness = model.result_.objective, eigenvalues[name][0]
+        print(f"{name}: loss {loss:.4f}, sharpness {sharpness:.1f}")
+        mr.plots.loss_slice(mr.loss_slice(model, X, y, distances), distances, ax, levels=levels)
+        ax.set_title(f"{name} steps: loss {loss:.3f}, sharpness {sharpness:.1f}")
+    mr.plots.hessian_eigenvalues(eigenvalues, spectrum).set_title("The five greatest curvatures")
+    figure.suptitle("Both minima fit the rows, but sharpness-aware steps find a far flatter one")
     return figure
 
 

@@ -7,17 +7,19 @@ import minrisk as mr
 from common import panels, run
 
 
-def draw(quick):
-    X, y = load_diabetes(return_X_y=True, scaled=False)
+def draw():
+    data = load_diabetes(scaled=False)
+    X, y = data.data, data.target
     figure, (convergence, views, shrinkage) = panels(3)
 
-    passes, ridge = 30 if quick else 300, mr.L2(0.1)
-    solvers = {"GD": mr.GD(0.1, passes), "SGD": mr.SGD(0.02, 16, passes), "closed form": "normal"}
+    solvers = {"GD": mr.GD(0.1, 300), "SGD": mr.SGD(0.02, 16, 300), "closed form": "normal"}
     models = {
-        name: mr.Regressor(regularizer=ridge, solver=solver, random_state=0).fit(X, y)
+        name: mr.Regressor(regularizer=mr.L2(0.1), solver=solver, random_state=0).fit(X, y)
         for name, solver in solvers.items()
     }
-    mr.plots.solvers(models, convergence)
+    for name, model in models.items():
+        print(f"{name}: objective {model.result_.objective:.1f}")
+    mr.plots.solvers(models, convergence).set_title("SGD nears the optimum in fewer passes than GD")
 
     fitted = models["closed form"].regularizer_
     equivalents = {
@@ -29,13 +31,18 @@ def draw(quick):
         weights = mr.Regressor(regularizer=regularizer).fit(X, y).coef_
         distance = np.abs(weights - models["closed form"].coef_).max()
         print(f"{name}: the weights differ by {distance:.0e}")
-        views.plot(weights * X.std(axis=0), marker, markersize=9, fillstyle="none", label=name)
+        standardised = weights * X.std(axis=0)
+        views.plot(
+            data.feature_names, standardised, marker, markersize=11, fillstyle="none", label=name
+        )
     views.set(xlabel="column", ylabel="weight of the standardised column")
+    views.set_title("Penalty, constraint and prior give one fit")
     views.legend(frameon=False)
 
     mr.plots.l2_shrinkage(mr.l2_shrinkage(models["closed form"], X, y), shrinkage)
+    shrinkage.set_title("L2 shrinks the flat directions most")
     return figure
 
 
 if __name__ == "__main__":
-    run(draw)
+    run(draw, data="diabetes, from scikit-learn")
