@@ -97,6 +97,11 @@ def test_numpy_is_refused_with_what_to_use(function):
         function(ad.variable(1.0))
 
 
+def test_a_node_as_an_exponent_is_explained():
+    with pytest.raises(TypeError, match=r"exp\(n \* log"):
+        2 ** ad.variable(1.0)
+
+
 def test_only_a_variable_can_be_updated():
     w = ad.variable([[1.0, 2.0]])
     total = ad.sum(w)

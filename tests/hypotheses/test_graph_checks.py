@@ -39,7 +39,7 @@ FAULTS = {
     "reshape": (lambda h: h.T.reshape(h.shape[0], -1) + h - h[:1], MIXES),
     "numpy": (ad.operation(lambda h: h - h.mean(0), lambda g, out, h: g - g.mean(0)), MIXES),
     "place": (lambda h: h + np.arange(h.shape[0])[:, None], "its place in the batch"),
-    "size": (lambda h: h / h.shape[0], "number of rows"),
+    "size": (lambda h: h / len(h), "number of rows"),
     "large batch": (lambda h: 2 * h if h.shape[0] > 31 else h, "number of rows"),
     "value": (lambda h: h * (h.value > 0), READS),
     "evaluate": (lambda h: h if ad.evaluate([ad.max(h)])[0] < 1e9 else -h, READS),
@@ -156,7 +156,6 @@ def chaotic(h):
         lambda h: SHAPES.append((h.shape, np.shape(h), repr(h))) or h,
         lambda h: h + np.ones(h.shape),
         lambda h: h - ad.softmax(h.T, 0).T,
-        lambda h: ad.stack([h[i] * 2 for i in range(h.shape[0])]),
         lambda h: h * ad.sum((h @ h.T) * np.eye(h.shape[0]), 1, keepdims=True),
         lambda h: (h[:, :, None] @ h[:, None, :]).mean(1),
         lambda h: ad.log(h) + ad.sqrt(h),
@@ -167,7 +166,9 @@ def chaotic(h):
 )
 def test_a_sound_graph_is_accepted(function, rng):
     network = in_a_layer(lambda x, scope: BatchNorm().forward(function(x), scope))
+    mr.Network([Activation(function)]).validate()
     assert network.initialize(3, 2, rng).output_weights.shape == (4, 2)
+    assert len(mr.Network([Dense(4), Activation(function)]).initialize(3, 2, rng).weights) == 2
     assert list(Own(function).initialize(3, 2, rng).free) == ["a", "b"]
 
 

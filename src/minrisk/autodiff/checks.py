@@ -92,7 +92,8 @@ class Trial:
         count, places = len(self.row_shapes), np.arange(ROWS)
         together = functions[ROWS](*point)
         # Rounding differs with the batch, and a graph may amplify it. A nudge shows by how much.
-        nudged = [np.where(array % 1, array * (1 + 1e-12), array) for array in point]
+        # Whole numbers stay, since a graph may compare them for equality.
+        nudged = [np.where(one == np.rint(one), one, one * (1 + 1e-12)) for one in point]
         errors = np.abs(functions[ROWS](*nudged) - together) + 1e-11 * np.abs(together)
         tolerance = np.max(errors, axis=0, where=np.isfinite(errors), initial=0)
 

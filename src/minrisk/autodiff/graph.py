@@ -138,6 +138,9 @@ class Node:
         is_about_shape = function in (np.shape, np.ndim)
         return getattr(self, function.__name__) if is_about_shape else self.__array__()
 
+    def __len__(self) -> int:
+        return len(np.broadcast_to(False, self.shape))
+
     def __getitem__(self, key: Any) -> Node:
         return Node(Index(key), (self,), np.broadcast_to(False, self.shape)[key].shape)
 
@@ -171,6 +174,9 @@ class Node:
         if exponent in (0, 1):
             return self if exponent else as_node(np.ones(self.shape))
         return self * self if exponent == 2 else POWER(self, float(exponent))
+
+    def __rpow__(self, base: float) -> Node:
+        return as_node(base) ** self  # type: ignore[operator]
 
     def __gt__(self, other: Operand) -> Node:
         return GREATER(self, other)

@@ -6,8 +6,6 @@ Goodfellow, Bengio and Courville (2016), Deep Learning, section 6.3.
 from collections.abc import Callable
 from typing import ClassVar
 
-import numpy as np
-
 from minrisk import autodiff as ad
 from minrisk.layers.base import Layer, Scope
 from minrisk.piece import stores_arguments
@@ -99,12 +97,18 @@ class Activation(Nonlinearity):
     def validate(self) -> None:
         if not callable(self.function):
             raise ValueError(f"Activation needs a function of a node, not {self.function!r}.")
-        result = self.function(ad.variable(np.ones((3, 2))))
-        if not (isinstance(result, ad.Node) and result.shape == (3, 2)):
+
+    def forward(self, x: ad.Node, scope: Scope) -> ad.Node:
+        return scope.activate(self._checked, x, self.is_rectifier)
+
+    def _checked(self, x: ad.Node) -> ad.Node:
+        result = self.function(x)
+        if not (isinstance(result, ad.Node) and result.shape == x.shape):
             raise ValueError(
                 "Activation's function must return a node of the shape that it is given, but for "
-                f"the shape (3, 2) it returns {result!r}. Write it with minrisk.autodiff."
+                f"the shape {x.shape} it returns {result!r}. Write it with minrisk.autodiff."
             )
+        return result
 
 
 ACTIVATIONS: dict[str, Nonlinearity] = {
