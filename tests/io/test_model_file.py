@@ -113,7 +113,7 @@ class Doubled(mr.Loss):
         return 2 * z
 
 
-class OwnNetwork(mr.MLP):
+class OwnLine(mr.Linear):
     pass
 
 
@@ -123,7 +123,7 @@ class OwnEncoder(mr.TableEncoder):
 
 @pytest.mark.parametrize(
     ("place", "piece"),
-    [("loss", Doubled()), ("hypothesis", OwnNetwork(2)), ("encoder", OwnEncoder())],
+    [("loss", Doubled()), ("hypothesis", OwnLine()), ("encoder", OwnEncoder())],
 )
 def test_code_that_prediction_needs_is_refused_by_name_and_the_old_file_stays(place, piece, saved):
     before = saved.read_bytes()

@@ -7,6 +7,7 @@ from typing import Any
 from minrisk.fitting.task import Task
 from minrisk.hypotheses import MLP, Hypothesis, Linear
 from minrisk.model import Spec
+from minrisk.piece import Omitted
 from minrisk.regularizers import L2, REGULARIZERS, GroupLasso, Regularizer
 from minrisk.runtime.limits import MAX_COLUMNS
 from minrisk.solvers.convex.exact import Exact
@@ -18,6 +19,8 @@ def resolve_hypothesis(spec: Spec) -> Hypothesis:
         return Linear()
     if spec.has_default_network:
         return MLP()  # The default network replaces it, once it has seen the rows.
+    if isinstance(spec.hypothesis, Omitted):
+        spec.hypothesis()
     if not isinstance(choice := spec.hypothesis, Hypothesis):
         raise ValueError(
             f"Unknown hypothesis {choice!r}. Choose 'linear', 'mlp', 'cnn', Linear(...), "

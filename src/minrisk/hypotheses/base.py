@@ -145,8 +145,8 @@ class Parameters:
 class Hypothesis(Piece, ABC):
     """A base for your own hypothesis: define `initial_parameters` and `graph`.
 
-    The autodiff gives the gradients, so it trains under any loss. A model of it can be pickled or
-    exported to ONNX, but not saved, since a model file holds no code.
+    The autodiff gives the gradients, so it trains under any loss. A model file and the ONNX
+    export hold its graph, so they predict without the class.
 
     Examples
     --------

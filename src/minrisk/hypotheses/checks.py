@@ -71,7 +71,9 @@ def check_graph(
 
 
 def _own_code(piece: Piece) -> Iterator[Piece]:
-    if isinstance(piece, Activation) or not is_minrisks(type(piece)):
+    # An activation from a model file is a traced graph, and no longer code.
+    is_code = isinstance(piece, Activation) and not hasattr(piece.function, "is_traced")
+    if is_code or not is_minrisks(type(piece)):
         yield piece
     for argument in vars(piece).values():
         for part in argument if isinstance(argument, list | tuple) else [argument]:

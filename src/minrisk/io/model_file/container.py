@@ -16,6 +16,7 @@ import safetensors.numpy
 from minrisk.io.atomic import atomic_write
 from minrisk.io.model_file import migrations
 from minrisk.io.model_file.codec import decode, encode
+from minrisk.io.model_file.own_code import require_complete, without_code
 from minrisk.model import Fitted, Learner, Model, as_model
 from minrisk.model.deferred import for_storage
 from minrisk.runtime.arrays import Array
@@ -34,7 +35,8 @@ def save(model: Fitted, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     model : Regressor, Classifier or Model
-        A fitted one. Of your own code, such as a loss, only the name is kept.
+        A fitted one. Your own activations, layers and hypotheses are kept as graphs of
+        operations. Of other code, such as a loss, only the name is kept.
     path : str or path
         The file to write.
 
@@ -85,7 +87,8 @@ def read_model(path: str | os.PathLike[str]) -> Model:
         document = json.loads(text)
         for older in range(int(version), FORMAT_VERSION):
             document = MIGRATIONS[older](document, tensors)
-        model = decode(document, tensors)
+        if isinstance(model := decode(document, tensors), Model):
+            require_complete(model)
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path} describes a model that cannot be built: {error}.") from None
     if not isinstance(model, Model):
@@ -123,4 +126,4 @@ def _to_store(fitted: Fitted) -> Model:
     )
     intervals = model.calibration and for_storage(model.calibration)
     profile = model.seen and for_storage(model.seen)
-    return replace(model, spec=spec, calibration=intervals, seen=profile)
+    return without_code(replace(model, spec=spec, calibration=intervals, seen=profile))

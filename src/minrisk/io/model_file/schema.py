@@ -2,7 +2,8 @@
 
 The names on the left are the file's, and never change. Those on the right say where a value goes
 today, so renaming a class or a field changes only this table. A key may be left out if its value is
-the default, which is how keys are added.
+the default, which is how keys are added. A step's operations have stable names too, which
+`io/traced/operations.py` lists with their settings.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from typing import Any
 from minrisk import layers
 from minrisk.hypotheses import MLP, BasisExpansion, Linear, Network, Parameters, TableNetwork, Trend
 from minrisk.hypotheses.expansion import Binning, LookupTable, TargetStatistics
+from minrisk.io.traced.graph import Rows, Step, TracedGraph
+from minrisk.io.traced.pieces import TracedHypothesis, TracedLayer
 from minrisk.layers.activations import Identity
 from minrisk.losses import LOSSES
 from minrisk.losses.base import FunctionLoss
@@ -83,6 +86,7 @@ RECORDS = {
         "names image_shape",
         numbered="is_numbered",
         double="is_double",
+        flat="is_flat",
     ),
     "encoder": _record(
         EncoderOptions,
@@ -145,6 +149,13 @@ RECORDS = {
     ),
     "clustering": _record(Clustering, "correlations groups size"),
     "sampling": _record(Sampling, "weights is_tabulated has_groups time series rows"),
+    "graph": _record(TracedGraph, "name arguments steps result", "steps"),
+    "step": _record(Step, "operation inputs settings", "inputs settings"),
+    "rows": _record(Rows, "times plus"),
+    "traced_layer": _record(
+        TracedLayer, "row_shape", "row_shape", graph="traced", trainable="is_trainable"
+    ),
+    "traced_hypothesis": _record(TracedHypothesis, "", graph="traced", parameters="fitted"),
     "own_code": _record(Omitted, "name"),
     "own_loss": _record(FunctionLoss, "function variance_power", link="link_name"),
 }
@@ -169,6 +180,7 @@ PIECES: dict[str, type] = {
     "tanh_layer": layers.Tanh,
     "sigmoid_layer": layers.Sigmoid,
     "identity_layer": Identity,
+    "activation_layer": layers.Activation,
     "gd": GD,
     "sgd": SGD,
     "adam": Adam,

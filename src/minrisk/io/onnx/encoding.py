@@ -12,6 +12,7 @@ from minrisk.io.onnx.graph import Graph
 from minrisk.runtime.errors import listing
 from minrisk.tables.encoding import Encoding, categorical
 from minrisk.tables.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column
+from minrisk.tables.encoding.pixels import PixelColumns
 from minrisk.tables.encoding.splines import Spline
 from minrisk.tables.frames.matching import Inputs
 from minrisk.tables.parsing.categories import GAP_WORDS, TRUTH, is_plain_number
@@ -38,6 +39,14 @@ def columns_of(encoding: Encoding) -> list[Column]:
     if any(not column.name for column in columns if column.kind not in LEFT_OUT):
         raise ValueError("Cannot export a column whose name is empty.")
     return columns
+
+
+def encoded_pixels(graph: Graph, pixels: PixelColumns, trained: Inputs, *, scaled: bool) -> str:
+    """Add the input of images, which are all encoded alike, and return them as flat rows."""
+    shape = trained.image_shape if trained.image_shape and not trained.is_flat else (pixels.width,)
+    images = graph.input(MATRIX, np.float64 if trained.is_double else np.float32, *shape)
+    rows = graph.float64(graph("Flatten", images))
+    return graph("Div", graph("Sub", rows, pixels.center), pixels.scale) if scaled else rows
 
 
 def encoded(

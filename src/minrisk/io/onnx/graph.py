@@ -1,6 +1,7 @@
 """Collects the nodes of an ONNX graph. Each value is known by its name."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -27,9 +28,17 @@ class Graph:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self.opsets, self.ir_version = OPSETS, IR_VERSION
+        self.precision: type[np.floating] = np.float64
 
-    def input(self, name: str, dtype: type, width: int) -> str:
-        self.inputs.append(self._value_info(name, dtype, [width]))
+    @contextmanager
+    def in_float32(self) -> Iterator[None]:
+        """Meanwhile, constants and `real` are of that type."""
+        self.precision = np.float32
+        yield
+        self.precision = np.float64
+
+    def input(self, name: str, dtype: type, *row_shape: int) -> str:
+        self.inputs.append(self._value_info(name, dtype, list(row_shape)))
         return name
 
     def spare_input(self, name: str, dtype: type) -> None:
@@ -58,6 +67,9 @@ class Graph:
 
     def float32(self, value: str) -> str:
         return self("Cast", value, to=self.onnx.TensorProto.FLOAT)
+
+    def real(self, value: str) -> str:
+        return self.float64(value) if self.precision is np.float64 else self.float32(value)
 
     def normalised(self, text: str) -> str:
         """A column in lower case, without spaces at either end."""
@@ -94,7 +106,7 @@ class Graph:
 
     def constant(self, array: Any) -> str:
         name = self.unique(f"constant_{len(self.constants)}")
-        array = array.astype(np.float64) if array.dtype.kind == "f" else array
+        array = array.astype(self.precision) if array.dtype.kind == "f" else array
         self.constants.append(self.onnx.numpy_helper.from_array(array, name))
         return name
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from minrisk.hypotheses import BasisExpansion
 from minrisk.hypotheses.expansion import PAIR_BASE, TargetStatistics
-from minrisk.io.onnx.encoding import columns_of, encoded
+from minrisk.io.onnx.encoding import columns_of, encoded, encoded_pixels
 from minrisk.io.onnx.graph import Graph
-from minrisk.io.onnx.operations import softplus, trace
+from minrisk.io.onnx.operations import softplus, translate
 from minrisk.losses import Loss
 from minrisk.model import Fitted, Model, as_model
 from minrisk.runtime.arrays import Array
@@ -25,8 +25,9 @@ def to_onnx(model: Fitted) -> Any:
 
     A model of a table has an input of shape (rows, 1) for each column that it uses: float64 with
     NaN for a missing number, or text with "" for a missing category. A date is a float64 too, in
-    Unix time. A model of an array of numbers has one matrix, of float32 if it was fitted to that,
-    and else of float64. The outputs are "prediction", and "probabilities" if the model has them.
+    Unix time. A model of an array of numbers or images has one input of that shape, of float32 if
+    it was fitted to that, and else of float64. The outputs are "prediction", and "probabilities"
+    if the model has them.
 
     Parameters
     ----------
@@ -45,13 +46,19 @@ def to_onnx(model: Fitted) -> Any:
     ['X', 'prediction']
     """
     model = as_model(model)
-    columns, inputs = columns_of(model.encoding), model.encoding.inputs
+    inputs = model.encoding.inputs
+    # Pixels that came as named columns stay an input each, like any table's.
+    pixels = model.encoding.pixels if inputs.names is None else None
+    columns = [] if pixels else columns_of(model.encoding)
     extras = filter(None, map(model.roles.get, ("offset", "exposure")))
     graph = Graph([*(column.name for column in columns), *extras])
     # Even a constant model needs an input, to tell the number of rows.
-    spare = set(model.unused_columns() if model.support.any() else ())
+    spare = set(model.unused_columns() if columns and model.support.any() else ())
     scaled = not model.hypothesis.is_linear
-    matrix = encoded(graph, columns, model.encoding.numbered, spare, inputs, scaled=scaled)
+    if pixels:
+        matrix = encoded_pixels(graph, pixels, inputs, scaled=scaled)
+    else:
+        matrix = encoded(graph, columns, model.encoding.numbered, spare, inputs, scaled=scaled)
     if products := model.encoding.products:
         terms = graph("Mul", *(graph.columns(matrix, side) for side in products.factors))
         places = np.arange(products.width + len(model.encoding.numbered))
@@ -81,7 +88,8 @@ def _scores(graph: Graph, matrix: str, model: Model) -> str:
     inputs = _expand_inputs(graph, matrix, hypothesis.expansion) if hypothesis.expansion else matrix
     width, total = len(hypothesis.sources(len(model.encoding.features.sources))), ""
     for member in members:
-        own = trace(graph, partial(hypothesis.graph_at, member), inputs, width)
+        function = partial(hypothesis.graph_at, member)
+        own = translate(graph, function, inputs, width, hypothesis.training_dtype)
         total = graph("Add", total, own) if total else own
     scores = graph("Div", total, float(len(members))) if len(members) > 1 else total
     if trend := hypothesis.trend:
@@ -136,7 +144,7 @@ def _add_outputs(target: Target, graph: Graph, scores: str) -> dict[str, str]:
             f"Cannot export the loss {type(target.loss).__name__}: it has its own predict. State "
             "its link_name instead."
         )
-    predictions = trace(graph, target.loss.link.inverse, scores, target.outputs)
+    predictions = translate(graph, target.loss.link.inverse, scores, target.outputs)
     shaped = graph.columns(predictions, 0) if target.is_flat else predictions
     graph.output("prediction", shaped, np.float64, [] if target.is_flat else [target.outputs])
     return {}

@@ -350,7 +350,7 @@ class EncoderOptions(ColumnOptions):
             raise ValueError("Pixels are all encoded alike: they cannot take roles or terms.")
         values = _pixel_values(table, range(math.prod(shape)))
         pixels = PixelColumns.learn(values, weights, center=self.center, scale=bool(self.scale))
-        inputs = replace(Inputs.of(table), image_shape=shape)
+        inputs = replace(Inputs.of(table), image_shape=shape, is_flat=not table.image_shape)
         return Encoding(inputs, replace(pixels, names=inputs.names), self)
 
     def from_summary(self, table: Table, summary: TableSummary | None) -> Encoding:

@@ -73,6 +73,8 @@ class Inputs:
     is_numbered: bool = False
     is_double: bool = field(default=False, compare=False)
     image_shape: Shape | None = None
+    # Whether training gave those images as flat rows.
+    is_flat: bool = False
 
     @classmethod
     def of(cls, table: Table) -> "Inputs":
