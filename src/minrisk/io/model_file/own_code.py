@@ -80,8 +80,6 @@ def _has_code(piece: Any) -> bool:
     return type(piece) not in LISTED
 
 
-def _is_stack
-
 def _is_stack(hypothesis: Hypothesis) -> bool:
     """Whether it is a network that its layers describe, as a subclass that only lists them is."""
     kind, methods = type(hypothesis), ("graph", "initial_parameters")
