@@ -15,6 +15,7 @@ from partitioned import lazily
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 DRAWS, STEPS = np.random.default_rng(0), itertools.count()
+SHIFT = ad.operation(lambda h, by: h + by, lambda g, out, h, by: g)
 
 
 class Counting:
@@ -46,6 +47,7 @@ FAULTS = {
     "global": (lambda h: h * np.random.rand(*h.shape), CHANGES),  # noqa: NPY002
     "generator": (lambda h: h + DRAWS.normal(), CHANGES),
     "rarely": (lambda h: h if random.random() > 0.03 else 2 * h, CHANGES),
+    "keyword": (lambda h: SHIFT(h, by=DRAWS.normal()), CHANGES),
     "iterator": (lambda h: h * min(next(STEPS) / 1e9, 1), CHANGES),
     "counter": (Counting(), CHANGES),
 }
@@ -166,9 +168,10 @@ def chaotic(h):
 )
 def test_a_sound_graph_is_accepted(function, rng):
     network = in_a_layer(lambda x, scope: BatchNorm().forward(function(x), scope))
-    mr.Network([Activation(function)]).validate()
     assert network.initialize(3, 2, rng).output_weights.shape == (4, 2)
-    assert len(mr.Network([Dense(4), Activation(function)]).initialize(3, 2, rng).weights) == 2
+    network = mr.Network([Dense(4), Activation(function)])
+    network.validate()
+    assert len(network.initialize(3, 2, rng).weights) == 2
     assert list(Own(function).initialize(3, 2, rng).free) == ["a", "b"]
 
 

@@ -16,6 +16,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from minrisk.autodiff.custom import Custom, trial_values
 from minrisk.autodiff.graph import Leaf, Node, Operation, as_function, topological_order
 from minrisk.runtime.arrays import Array, Shape
 
@@ -165,7 +166,11 @@ class Trial:
         ]
 
 
-def _settings(node: Node) -> list[str]:
+@np.errstate(all="ignore")
+def _settings(node: Node) -> object:
+    if isinstance(node.operation, Custom):  # Its code may hold settings that only a result shows.
+        with suppress(Exception):
+            return node.operation.forward(*trial_values(node.inputs, 0)).tobytes()
     settings = (value for name, value in vars(node.operation).items() if name != "vjps")
     return [repr(value) for value in settings if not callable(value)]
 

@@ -81,14 +81,14 @@ class _Definition:
         if self.shape is not None:
             custom.shape = tuple(self.shape(*custom.input_shapes, **settings))
         else:
-            custom.shape = custom.trial_shape(_trial_values(inputs, 0))
+            custom.shape = custom.trial_shape(trial_values(inputs, 0))
             if not self.is_known_pure:
-                custom.require_purity(_trial_values(inputs, 0), _trial_values(inputs, 1))
+                custom.require_purity(trial_values(inputs, 0), trial_values(inputs, 1))
                 self.is_known_pure = True
         return Node(custom, inputs, custom.shape)
 
 
-def _trial_values(inputs: Sequence[Node], seed: int) -> list[Array]:
+def trial_values(inputs: Sequence[Node], seed: int) -> list[Array]:
     """Constants keep their values, since they may be settings or indices."""
     rng = np.random.default_rng(seed)
     return [
