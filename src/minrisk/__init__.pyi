@@ -49,6 +49,8 @@ from .regularizers import InputNoise as InputNoise
 from .regularizers import LabelSmoothing as LabelSmoothing
 from .regularizers import MaxNorm as MaxNorm
 from .regularizers import Monotone as Monotone
+from .regularizers import Penalize as Penalize
+from .regularizers import Separable as Separable
 from .report import write_report as write_report
 from .runtime.errors import DataWarning as DataWarning
 from .runtime.errors import DivergenceError as DivergenceError

@@ -15,7 +15,7 @@ from minrisk.linalg.rows import Rows
 from minrisk.losses import ConvexLoss, Loss
 from minrisk.losses.estimable import Estimable
 from minrisk.losses.shifted import Shifted
-from minrisk.regularizers import Constraint, ConvexPenalty, Penalty, Regularization
+from minrisk.regularizers import Constraint, ConvexPenalty, GraphPenalty, Penalty, Regularization
 from minrisk.runtime.arrays import Array
 
 Status: TypeAlias = Literal["optimal", "no_minimizer", "max_iter", "completed", "early_stopped"]
@@ -49,6 +49,10 @@ class Problem:
     @property
     def kernel_penalties(self) -> list[Penalty]:
         return [penalty for penalty in self.penalties if isinstance(penalty, Penalty)]
+
+    @property
+    def graph_penalties(self) -> list[GraphPenalty]:
+        return [penalty for penalty in self.penalties if isinstance(penalty, GraphPenalty)]
 
     @property
     def convex_loss(self) -> ConvexLoss:

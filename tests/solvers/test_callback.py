@@ -21,12 +21,13 @@ def linear(solver, regularizer=None, **arguments):
     return mr.Regressor(regularizer=regularizer, solver=solver, **arguments)
 
 
-class Recorder:
-    def __init__(self):
-        self.numbers = []
-
+class Recorder(list):
     def __call__(self, step):
-        self.numbers.append(step.number)
+        self.append(step)
+
+    @property
+    def numbers(self):
+        return [step.number for step in self]
 
 
 def test_a_step_shows_the_point_that_its_update_starts_from(data):
@@ -95,9 +96,9 @@ def test_only_the_fit_that_gives_the_model_is_seen(arguments, data, tmp_path):
 
 
 def test_streamed_rows_are_watched_too(rng):
-    frame, seen = pl.DataFrame(rng.normal(size=(6000, 3)), ["a", "b", "y"]).lazy(), []
-    solver = mr.SGD(0.01, 100, 3, callback=lambda step: seen.append(step) or step.epoch == 2)
-    model = mr.Regressor(solver=solver, memory=50_000, random_state=0).fit(frame, "y")
+    frame, seen = pl.DataFrame(rng.normal(size=(600, 3)), ["a", "b", "y"]).lazy(), []
+    solver = mr.SGD(0.01, 10, 3, callback=lambda step: seen.append(step) or step.epoch == 2)
+    model = mr.Regressor(solver=solver, memory=40_000, random_state=0).fit(frame, "y")
     assert [step.number for step in seen] == list(range(1, model.progress_.steps[0] + 2))
     assert len(seen) > 60
     assert [step.epoch for step in seen[-2:]] == [1, 2]

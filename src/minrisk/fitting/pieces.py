@@ -32,7 +32,7 @@ def resolve_hypothesis(spec: Spec) -> Hypothesis:
 
 def may_be_exact(spec: Spec, hypothesis: Hypothesis, task: Task) -> bool:
     """Whether an exact solver fits it, unless a regularizer needs a descent."""
-    return isinstance(spec.solver, str) and Exact.accepts(hypothesis, task.target.loss)
+    return spec.allows_exact and Exact.accepts(hypothesis, task.target.loss)
 
 
 def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list[Regularizer]:
@@ -43,11 +43,13 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
         return [L2(1 / task.sample_size)] if hypothesis.is_linear else []
     pieces = []
     for piece in spec.regularizers:
+        if isinstance(piece, Omitted):
+            piece()
         if not isinstance(piece, Regularizer):
             names = ", ".join(kind.__name__ for kind in REGULARIZERS.values())
             raise ValueError(
                 f"Unknown regularizer {piece!r}. Choose 'auto', None, or one or a list of these "
-                f"objects: {names}."
+                f"objects: {names}. A function of the weights goes in Penalize(function, strength)."
             )
         piece.validate()
         piece.check_model(is_linear=hypothesis.is_linear, has_labels=task.target.has_labels)

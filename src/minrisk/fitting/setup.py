@@ -59,7 +59,7 @@ class Setup:
 
     @cached_property
     def is_exact(self) -> bool:
-        return isinstance(self.spec.solver, str) and not Exact().unmet_requirement(self.problem)
+        return self.spec.allows_exact and not Exact().unmet_requirement(self.problem)
 
     @property
     def context(self) -> FitContext:
@@ -78,11 +78,14 @@ class Setup:
             return np.isin(features.sources, encoding.find(columns))
 
         arrays = features.sources, features.centers, features.scales, features.is_real
-        size, has_noise_scale = self.task.sample_size, target.loss.quadratic
+        size, loss = self.task.sample_size, target.loss
+        is_dispersed = loss.is_likelihood and loss.family.has_dispersion
+        is_own_residual = not loss.is_built_in and target.has_residual_loss
+        noise_power = loss.degree or (2 if is_dispersed or is_own_residual else None)
         has_ordered_scores = not target.is_single_label or target.outputs == 1
         order = self.is_linear, has_ordered_scores, encoding.monotone_terms
         shape = encoding.inputs.image_shape or self.problem.hypothesis.image_shape
-        return FitContext(select, *arrays, size, has_noise_scale, features.is_gap, *order, shape)
+        return FitContext(select, *arrays, size, noise_power, features.is_gap, *order, shape)
 
     def select_columns(self, columns: Array) -> Setup:
         problem, features = self.problem.select_columns(columns), self.features.subset(columns)

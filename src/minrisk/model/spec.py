@@ -102,6 +102,12 @@ class Spec:
         return is_tuned or self.names("regularizer", "auto")
 
     @property
+    def allows_exact(self) -> bool:
+        """Whether neither the solver nor a penalty asks for a descent."""
+        needs_descent = any(getattr(piece, "needs_descent", False) for piece in self.regularizers)
+        return isinstance(self.solver, str) and not needs_descent
+
+    @property
     def has_callback(self) -> bool:
         return getattr(self.solver, "callback", None) is not None
 

@@ -20,6 +20,8 @@ from minrisk.regularizers.norms import L2 as L2
 from minrisk.regularizers.norms import ElasticNet as ElasticNet
 from minrisk.regularizers.norms import GroupLasso as GroupLasso
 from minrisk.regularizers.norms import Norm as Norm
+from minrisk.regularizers.penalize import GraphPenalty as GraphPenalty
+from minrisk.regularizers.penalize import Penalize as Penalize
 from minrisk.regularizers.penalty import Constraint as Constraint
 from minrisk.regularizers.penalty import ConvexPenalty as ConvexPenalty
 from minrisk.regularizers.penalty import Penalty as Penalty

@@ -39,8 +39,8 @@ class FitContext:
     scales: Array
     is_real: Array
     total_weight: float
-    # Whether the loss is a Gaussian likelihood, whose noise has a scale.
-    has_noise_scale: bool
+    # If the loss's likelihood has a noise scale: the power of it that divides the loss.
+    noise_power: int | None
     # Which encoded columns are indicators of missing values.
     is_gap: Array
     is_linear: bool
@@ -119,6 +119,8 @@ class Regularizer(Piece, ABC):
     allows_trend = False
     # Which hypotheses it suits. Numbers in the units of `coef_` need a linear model.
     needs_network = needs_linear_model = False
+    # Whether it is a norm that no exact solver takes.
+    needs_descent = False
 
     @property
     def monotone_columns(self) -> list[str | int]:

@@ -89,6 +89,8 @@ class Norm(Regularizer):
 
     def describe(self) -> str:
         numbers = {name: getattr(self, name, None) for name in (*FORMS, "l1_ratio")}
+        if (noise_scale := getattr(self, "noise_scale", 1)) != 1:
+            numbers["noise_scale"] = noise_scale
         terms = (f"{k.replace('_', ' ')} {at:.4g}" for k, at in numbers.items() if at is not None)
         by_column = (f", {k} {v}" for k in ("factors", "center") if (v := getattr(self, k, None)))
         return f"{type(self).__name__} with {', '.join(terms)}{''.join(by_column)}"
@@ -103,14 +105,28 @@ class Norm(Regularizer):
         return None if self.radius is None else Constraint(self.shape(context), self.radius)
 
     def as_fitted(
-        self, context: FitContext, strength: float | None, weights: Sequence[Array]
+        self, context: FitContext, strength: float | None, weights: Sequence[Array], excess: float
     ) -> Self:
-        """A copy that has every form filled in. `strength` is None if it is not known."""
+        """A copy that has every form filled in. `strength` is None if it is not known.
+
+        `excess` is how far the penalized objective is above its floor, for each output.
+        """
         fitted = copy(self)
         fitted.strength = strength
         if self.radius is None and "radius" in vars(self):
             fitted.radius = Constraint(self.shape(context), 0.0).norm(weights)
         return fitted
+
+
+class ReportedScale(float):
+    """A fit's prior scale. It holds only with the fit's noise scale, which it therefore carries."""
+
+    noise_scale: float
+
+    def __new__(cls, scale: float, noise_scale: float = 1.0) -> Self:
+        reported = super().__new__(cls, scale)
+        reported.noise_scale = noise_scale
+        return reported
 
 
 @stores_arguments
@@ -128,6 +144,14 @@ class PriorNorm(Norm):
     factors: Mapping[str | int, float] | None = None
     rule: str = "min"
 
+    def __post_init__(self) -> None:
+        """The two scales go together, also through a model file, which keeps plain numbers."""
+        if self._noise_scale != self.noise_scale:
+            self.noise_scale = self._noise_scale
+        is_fitted = self.strength is not None and self.noise_scale != 1
+        if is_fitted and type(self.prior_scale) is float:
+            self.prior_scale = ReportedScale(self.prior_scale, self.noise_scale)
+
     def validate(self) -> None:
         super().validate()
         require_number(self, "noise_scale", above=0)
@@ -139,22 +163,39 @@ class PriorNorm(Norm):
         return self.strength if self.prior_scale is None else unit / self.prior_scale**self.power
 
     def as_fitted(
-        self, context: FitContext, strength: float | None, weights: Sequence[Array]
+        self, context: FitContext, strength: float | None, weights: Sequence[Array], excess: float
     ) -> Self:
-        fitted = super().as_fitted(context, strength, weights)
+        """A strength fixes only the ratio of the noise to the prior, so the noise is estimated.
+
+        For ridge regression, `2·excess` is the variance of greatest marginal likelihood.
+        """
+        fitted = super().as_fitted(context, strength, weights, excess)
+        fitted.noise_scale = self._noise_scale
         is_given = self.prior_scale is not None and strength == self.given_strength(context)
-        if strength is not None and not is_given:
-            unit = self._unit_strength(context)
-            fitted.prior_scale = (unit / strength) ** (1 / self.power) if strength else math.inf
+        if strength is None or is_given:
+            return fitted
+        if (power := context.noise_power) and fitted.noise_scale == 1 and excess > 0:
+            fitted.noise_scale = float((power * excess) ** (1 / power))
+        fitted.prior_scale = None
+        unit = fitted._unit_strength(context)
+        scale = (unit / strength) ** (1 / self.power) if strength else math.inf
+        fitted.prior_scale = ReportedScale(scale, fitted.noise_scale)
         return fitted
+
+    @property
+    def _noise_scale(self) -> float:
+        if self.noise_scale == 1 and isinstance(self.prior_scale, ReportedScale):
+            return self.prior_scale.noise_scale
+        return self.noise_scale
 
     def _unit_strength(self, context: FitContext) -> float:
         """The strength of a prior of scale 1."""
-        if self.noise_scale != 1 and not context.has_noise_scale:
+        if self._noise_scale != 1 and not context.noise_power:
             raise ValueError(
-                "noise_scale is for the squared loss. Other losses have no such scale."
+                "noise_scale is for a loss whose noise has a scale, such as the squared loss. "
+                "This one has none."
             )
-        return self.noise_scale**2 / context.total_weight
+        return float(self._noise_scale ** (context.noise_power or 1) / context.total_weight)
 
 
 @register
@@ -175,7 +216,8 @@ class L2(PriorNorm):
         The standard deviation of a Gaussian prior on each weight:
         `strength = noise_scale² / (prior_scale² · sum of the rows' weights)`.
     noise_scale : float, default=1.0
-        The standard deviation of the noise, for the squared loss only.
+        The standard deviation of the noise, under the squared loss. Under the absolute and
+        quantile losses it is not squared in that formula.
     {options}
     center : dict, optional
         Maps input columns to what their weights shrink towards, in the units of `coef_`: the mean
@@ -233,7 +275,8 @@ class L1(PriorNorm):
         The scale of a Laplace prior on each weight:
         `strength = noise_scale² / (prior_scale · sum of the rows' weights)`.
     noise_scale : float, default=1.0
-        The standard deviation of the noise, for the squared loss only.
+        The standard deviation of the noise, under the squared loss. Under the absolute and
+        quantile losses it is not squared in that formula.
     {options}
 
     Examples

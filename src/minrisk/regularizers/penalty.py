@@ -33,6 +33,8 @@ class ConvexPenalty(ABC):
     excluded: Array
     # Whether it is a mix of L1, L2 and group norms, for which solvers have faster methods.
     has_kernels = False
+    # Without one, it is a `GraphPenalty`, which only descent takes.
+    has_proximal = True
     # Whether all weights may be 0.
     allows_zero = True
     # Each column's penalty factor, and the minimiser of the `outline`. Each is a number, or has one

@@ -8,11 +8,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from minrisk.piece import stores_arguments
+from minrisk.piece import declare_arguments, stores_arguments
 from minrisk.regularizers.base import Columns, FitContext
 from minrisk.regularizers.norms import Norm
 from minrisk.regularizers.penalty import ConvexPenalty, Penalty
@@ -21,38 +21,140 @@ from minrisk.runtime.arrays import Array
 
 @stores_arguments
 class Separable(Norm):
-    """The penalty `strength · Σ f(θ)`, for an even, convex `f` that is 0 only at 0.
+    """A base for your own convex penalty `strength · Σ f(θ)`, which the exact solver takes.
 
-    A subclass states `f` by three functions, which act on each entry of an array.
+    `f` must be even, convex, and 0 only at 0. State it by `value`, `proximal` and `conjugate`,
+    which act on each entry of an array. Annotated attributes of the subclass become arguments.
+
+    Parameters
+    ----------
+    strength : float, optional
+        The factor on the penalty. By default it is chosen by validation.
+    exclude : str, int or list of them, default=()
+        Input columns to leave unpenalized. Intercepts and biases always are.
+    rule : {"min", "1se"}, default="min"
+        Tuning takes the strength of the least held-out loss, or the greatest strength within one
+        standard error of that.
+
+    Examples
+    --------
+    >>> class Ridge(Separable):
+    ...     def value(self, weights):
+    ...         return weights**2 / 2
+    ...
+    ...     def proximal(self, weights, steps):
+    ...         return weights / (1 + steps)
+    ...
+    ...     def conjugate(self, slopes):
+    ...         return slopes**2 / 2
     """
 
-    # Whether `f` has no derivative at 0, so that it sets weights to exactly 0.
-    is_sparse = False
+    name = "separable"
+    formula = "Σ f(θ)"
 
     strength: float | None = None
     _: KW_ONLY
     exclude: Columns = ()
     rule: str = "min"
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        declare_arguments(cls)
+
     @abstractmethod
     def value(self, weights: Array) -> Array:
-        """`f(weights)`."""
+        """The function `f` itself.
+
+        Parameters
+        ----------
+        weights : ndarray
+            Of any shape.
+
+        Returns
+        -------
+        ndarray
+        """
 
     @abstractmethod
     def proximal(self, weights: Array, steps: Array) -> Array:
-        """The proximal operator: the `x` that minimises `steps · f(x) + (x − weights)² / 2`."""
+        """The proximal operator: the `x` that minimises `steps · f(x) + (x − weights)² / 2`.
+
+        Parameters
+        ----------
+        weights, steps : ndarray
+            Of shapes that broadcast.
+
+        Returns
+        -------
+        ndarray
+        """
 
     @abstractmethod
     def conjugate(self, slopes: Array) -> Array:
-        """The convex conjugate, `max_x slopes · x − f(x)`, for slopes from 0 to `steepest`."""
+        """The convex conjugate, `max_x slopes · x − f(x)`.
+
+        Parameters
+        ----------
+        slopes : ndarray
+            From 0 to `steepest`.
+
+        Returns
+        -------
+        ndarray
+        """
 
     @property
     def steepest(self) -> float:
-        """The Lipschitz constant of `f`: its greatest slope."""
+        """The greatest slope of `f`. Set it in the subclass if it is finite."""
         return np.inf
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether `f` has a kink at 0, so that it sets weights to exactly 0."""
+        return not self.proximal(np.array([1e-12]), np.ones(1)).any()
+
+    @np.errstate(all="ignore")
+    def validate(self) -> None:
+        """The proof of a fit rests on the three functions, so they are checked on a grid."""
+        super().validate()
+        x = np.geomspace(1e-4, 1e4, 49)
+        values, name = self.value(x), type(self).__name__
+        is_even = np.shape(values) == x.shape and np.allclose(self.value(-x), values, 1e-9, 0)
+        if not (is_even and (values > 0).all()) or self.value(np.zeros(1)).any():
+            raise ValueError(
+                f"{name}.value must give each weight's penalty: even, and 0 only at 0. "
+                "Penalize takes any other function."
+            )
+        starts, steps = np.tile(x, 3), np.repeat([0.1, 1.0, 10.0], len(x))
+        points = self.proximal(starts.copy(), steps)
+        slopes = (starts - points) / steps
+        # Those slopes are subgradients, so their tangents lie below a convex function.
+        heights, products = self.value(points), slopes * points
+        is_odd = np.allclose(self.proximal(-starts, steps), -points)
+        is_convex = _is_below(np.outer(slopes, x) + heights[:, None], values + products[:, None])
+        if not (is_odd and is_convex):
+            raise ValueError(
+                f"{name}.proximal is not the proximal operator of its value, or that is not "
+                "convex. Penalize takes any function."
+            )
+        # Fenchel's inequality holds at all slopes, and is an equality at a tangent.
+        sums = heights + self.conjugate(np.clip(slopes, 0, self.steepest))
+        others = np.minimum(x, self.steepest)
+        is_tight = _is_below(sums, products) and _is_below(products, sums)
+        is_bound = _is_below(np.outer(others, x), values + self.conjugate(others)[:, None])
+        if not (is_tight and is_bound):
+            raise ValueError(
+                f"{name}.conjugate is not the convex conjugate of its value. If the value's slope "
+                "has a limit, set `steepest` to it."
+            )
 
     def shape(self, context: FitContext) -> ConvexPenalty:
         return _SeparableSum(self, context.select(self.exclude))
+
+
+def _is_below(lower: Array, upper: Array) -> bool:
+    """Up to the error of a numerical proximal operator."""
+    return bool(np.all(lower <= upper + 1e-6 * (np.abs(lower) + 1e-3)))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Picks a solver by what the pieces can do, and refuses one that does not apply."""
 
+from minrisk.piece import Omitted
 from minrisk.problem import Problem
 from minrisk.solvers.base import Solver
 from minrisk.solvers.convex.exact import ClosedForm, Exact
@@ -17,6 +18,8 @@ def choose_solver(choice: object, problem: Problem, epochs: int | None = None) -
         solver = choice
     elif isinstance(choice, str) and choice in ("auto", "normal"):
         solver = ClosedForm() if choice == "normal" else _automatic(problem, epochs)
+    elif isinstance(choice, Omitted):
+        choice()
     else:
         raise ValueError(f"Unknown solver {choice!r}. Choose {CHOICES}.")
     solver.validate()

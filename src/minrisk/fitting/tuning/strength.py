@@ -63,7 +63,9 @@ def fit_regularized(setup: Setup, regularizer: Norm | None, controls: Controls) 
     if constraint := regularizer.constraint(context):
         solution = setup.solve(replace(setup.problem, constraint=constraint), controls)
         weights = solution.parameters.weights
-        return Fit(solution, regularizer.as_fitted(context, solution.strength, weights))
+        penalty = (solution.strength or 0.0) * constraint.shape.value(weights)
+        excess = _excess(setup.problem, solution.result.objective + penalty)
+        return Fit(solution, regularizer.as_fitted(context, solution.strength, weights, excess))
     if strength is not None:
         return fit_at(setup, regularizer, strength, controls)
     tuning = _Search(setup, controls, regularizer.rule == "1se").run(regularizer.shape(context))
@@ -77,7 +79,13 @@ def fit_at(setup: Setup, regularizer: Norm, strength: float, controls: Controls)
     context = setup.context
     penalty = regularizer.shape(context).scaled(float(strength))
     solution = setup.solve(setup.problem.penalized(penalty), controls)
-    return Fit(solution, regularizer.as_fitted(context, strength, solution.parameters.weights))
+    weights, excess = solution.parameters.weights, _excess(setup.problem, solution.result.objective)
+    return Fit(solution, regularizer.as_fitted(context, strength, weights, excess))
+
+
+def _excess(problem: Problem, objective: float) -> float:
+    """How far a penalized objective is above the loss's floor, for each output."""
+    return (objective - problem.floor) / problem.rows.outputs
 
 
 @dataclass(frozen=True)
@@ -113,7 +121,7 @@ class _Search:
     def _on_all_rows(self, problem: Problem) -> Tuning | None:
         setup, task, cv = self.setup, self.setup.task, self.setup.spec.cv
         problem = without_empty_columns(problem)[0] if setup.is_exact else problem
-        span = strength_range(problem, problem.penalty) if setup.is_linear else _mlp_range(problem)
+        span = self._range(problem)
         if setup.is_exact and is_wide(problem) and not problem.rows.design.is_sparse:
             problem = RowSpace(problem).reduced
         by_rows = cv is None and task.coded.are_exchangeable and problem.rows.count > 2
@@ -139,6 +147,18 @@ class _Search:
                 "the rows are sorted by class, give cv as a number, or shuffle them."
             )
         return None
+
+    def _range(self, problem: Problem) -> StrengthRange:
+        setup, shape, stated = self.setup, problem.penalty, self.controls
+        if shape.has_proximal:
+            return strength_range(problem, shape) if setup.is_linear else _mlp_range(problem)
+        # A user's function has any scale. So a fit without it shows at what strength the penalty
+        # on those weights would outweigh all that they can gain.
+        controls = Controls(stated.tol, stated.max_iter, stated.seed)
+        weights = setup.solve(problem.penalized(shape.scaled(0.0)), controls).parameters.weights
+        rise = abs(shape.value(weights) - shape.value([0 * layer for layer in weights]))
+        balance = problem.null / rise if 0 < rise < np.inf and problem.null else 1.0
+        return StrengthRange(100 * balance, 0.01 * balance)
 
     def _in_batches(self, problem: Problem, folds: list[InMemoryFold]) -> list[Fold | FoldBatch]:
         """Folds that know every class are solved together, a few at a time."""

@@ -33,7 +33,9 @@ def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
     def named(items: Mapping[str, Any]) -> dict[str, Any]:
         return {name: encode(item, f"{place}.{name}", tensors) for name, item in items.items()}
 
-    if isinstance(value, np.generic):
+    if isinstance(value, list | dict) and callable(value):
+        value = _placeholder(value)  # such as a callback that collects steps in itself
+    elif isinstance(value, np.generic):
         value = value.item()
     elif not isinstance(value, np.ndarray) and hasattr(value, "to_list"):
         value = value.to_list()

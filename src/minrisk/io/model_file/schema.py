@@ -23,7 +23,7 @@ from minrisk.model.intervals import Intervals, Later, Noise
 from minrisk.model.validation import Validation
 from minrisk.piece import Omitted
 from minrisk.problem import Progress, Result
-from minrisk.regularizers import REGULARIZERS
+from minrisk.regularizers import REGULARIZERS, Penalize
 from minrisk.solvers.descent import GD, SGD, Adam, EarlyStopping
 from minrisk.tables.dataset.sampling import Sampling
 from minrisk.tables.drift.clustering import Clustering
@@ -188,4 +188,5 @@ PIECES: dict[str, type] = {
     "threshold": Threshold,
     **{f"{name}_loss": loss for name, loss in LOSSES.items()},
     **REGULARIZERS,
+    "penalize": Penalize,
 }

@@ -39,6 +39,8 @@ class Exact(Solver):
         return hypothesis.is_linear and (loss.smooth or loss.piecewise_linear)
 
     def unmet_requirement(self, problem: Problem) -> str | None:
+        if problem.graph_penalties:
+            return "a penalty that is known to be convex, which that of Penalize is not"
         if problem.regularization:
             return "one norm as its regularizer, with or without Bounds"
         takes = self.accepts(problem.hypothesis, problem.loss)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from minrisk.solvers.descent.layout import Layout
 from minrisk.solvers.descent.training_mode import TrainingMode
 
 SCORING_ROWS = 256
+# Rounding absorbs it in any score but 0.
+TIE_BREAK = 1e-30
+Values = TypeVar("Values", Array, ad.Node)
 
 
 class CompiledGraph:
@@ -124,9 +128,15 @@ class CompiledGraph:
         scores = self.problem.hypothesis.graph(
             mode.drop(x, regularization.input_dropout), blocks, mode
         )
+        scores = scores if self.problem.loss.is_built_in else break_ties(y, scores)
         losses = self.problem.loss.label_smoothed(y, scores, regularization.smoothing)
         total = ad.sum(losses * row_weights)
-        gradients, value = ad.gradients(total * (1 / batch_size), leaves), allocate((1, 1), dtype)
+        objective = total * (1 / batch_size)
+        for penalty in self.problem.graph_penalties:
+            *earlier, last = leaves[: self.layout.layers]
+            term = penalty.graph([*earlier, last * self.problem.output_unit])
+            objective = objective + term * (rows / batch_size)
+        gradients, value = ad.gradients(objective, leaves), allocate((1, 1), dtype)
         outputs = [(total, value), *zip(gradients, self.layout.split(out), strict=True)]
         prepare = [*gather_x, *gather_y, *gather_weights, *mode.mask_calls]
         passes = record([*outputs, *mode.new_statistics], dtype, self._workspace)
@@ -145,6 +155,14 @@ class CompiledGraph:
         leaves: list[ad.Node] = [ad.variable(array) for array in self.layout.split(flat)]
         first = leaves[0] * leaves[-1] if self.layout.has_gains else leaves[0]
         return leaves, dict(zip(self.layout.names, [first, *leaves[1:]], strict=False))
+
+
+def break_ties(y: Values, scores: Values) -> Values:
+    """Count a score of exactly 0 as wrong, as the perceptron does.
+
+    At that kink its loss then has the subgradient −y, and not 0, with which it would never start.
+    """
+    return scores - TIE_BREAK * y if y.shape == scores.shape else scores
 
 
 def _collect_call(out: Array, batch: Array, stride: int) -> Call:

@@ -66,7 +66,7 @@ class DivergenceMonitor:
         if exploded and objective - floor > 0.99 * null > 0:
             self._fail(self.highest, "on the way, and the model ended no better than a constant")
         best = self.lowest if self.lowest <= self.sampled_start else min(self.lowest, self.start)
-        if comparable and objective > best and objective - best > MAX_FINAL_RISE * self.scale:
+        if comparable and objective - best > MAX_FINAL_RISE * self.scale > 0:
             return (
                 f"Training ended at an objective of {objective:.4g}, having been at "
                 f"{best:.4g}. It is noisy, or beginning to diverge. {self._remedy()}"
@@ -95,6 +95,29 @@ class DivergenceMonitor:
             "it has not settled. Start nearer, or give Adam a higher learning_rate or more epochs."
         )
 
+    def check_movement(self, layers: list[Array], is_flat: bool) -> str | None:
+        """`layers` are the weights' displacements, and `is_flat` says that no row had a slope."""
+        problem, config = self.problem, self.config
+        if is_flat:
+            return (
+                "No weight was learnt, since the loss had a slope of 0 at the start for every row. "
+                "Descent needs a loss that has a slope where a prediction is wrong, such as the "
+                "hinge in place of the 0/1 loss."
+            )
+        # Where a penalty holds the weights, or the problem is convex, the start may be the optimum.
+        is_held = problem.constraints or any(
+            one.is_sparse or not one.has_kernels for one in problem.penalties
+        )
+        is_convex = problem.hypothesis.is_linear and problem.loss.is_built_in
+        is_standard = config.kernel and not callable(config.schedule)
+        if any(map(np.any, layers)) or is_held or (is_convex and is_standard) or not problem.null:
+            return None
+        others = "" if is_standard else ", or the update rule or the schedule gives steps of 0"
+        return (
+            f"No weight moved in training. Their gradients are 0 at the start{others}. Weights "
+            "that multiply each other, as a network's do, must not all start at 0."
+        )
+
     def _within(self, objective: float, multiple: float) -> bool:
         return math.isfinite(objective) and (
             objective <= self.sampled_start
@@ -111,6 +134,8 @@ class DivergenceMonitor:
     def _fail(self, objective: float, when: str) -> NoReturn:
         is_custom_loss = not (self.problem.loss.is_built_in or math.isfinite(objective))
         hint = " Check too that the loss has a finite slope at every score." * is_custom_loss
+        if self.problem.graph_penalties and not math.isfinite(objective):
+            hint += " Check too that the penalty has a finite slope at all weights."
         if not (self.config.kernel or math.isfinite(objective)):
             hint += f" Check too that {self.config.name}.update never divides by 0."
         raise DivergenceError(

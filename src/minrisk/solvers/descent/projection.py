@@ -33,7 +33,9 @@ class Projector:
         self.units = [1.0] * (layout.layers - 1) + [problem.output_unit]
         self.grouped = [one for one in problem.kernel_penalties if one.is_grouped]
         self.sparse = [one for one in problem.kernel_penalties if one.l1 and proximal]
-        self.general = [one for one in problem.penalties if not one.has_kernels]
+        self.general = [
+            one for one in problem.penalties if one.has_proximal and not one.has_kernels
+        ]
         self.sign_bounds: list[tuple[Array, Array]] = []
         if directions := problem.regularization.directions:
             inputs = np.array(directions)[problem.hypothesis.sources(len(directions))]

@@ -9,6 +9,7 @@ from minrisk.hypotheses import Parameters
 from minrisk.linalg.streamed_rows import StreamedRows
 from minrisk.problem import Controls, Problem, Progress, Result, Solution, Status
 from minrisk.runtime.arrays import Array
+from minrisk.solvers.descent.compiled_graph import break_ties
 from minrisk.solvers.descent.config import TrainingConfig
 from minrisk.solvers.descent.divergence import DivergenceMonitor
 from minrisk.solvers.descent.loaders import SAMPLE_ROWS, Loader, StreamLoader
@@ -74,6 +75,10 @@ class TrainingRun:
         """Train. `like` is another run's best checkpoint, whose epochs and calibration to take."""
         config, optimisers, stop = self.config, self.optimisers, self.config.stop
         sample = np.linspace(0, self.count - 1, min(SAMPLE_ROWS, self.count)).round().astype(int)
+        for penalty in self.problem.graph_penalties:
+            penalty.check_at(optimisers[0].layout.weights(optimisers[0].theta))
+        is_cold = self.controls.warm_start.first is None
+        is_flat = is_cold and not self.problem.loss.is_built_in and self._has_no_slope(sample)
         initial_loss = self.loader.loss_at(sample, optimisers, UNCALIBRATED)
         monitor = DivergenceMonitor(
             self.problem, config, initial_loss + self._penalty(), self._history
@@ -104,7 +109,11 @@ class TrainingRun:
         # The epochs' objectives cannot be compared with this if their weights or rows differ.
         comparable = not (self.best or config.average or self.splits or is_augmented)
         warning = monitor.check_end(objective if finite else np.inf, comparable=comparable)
-        warning = warning or monitor.check_distance(optimisers[0].theta - start)
+        moved = optimisers[0].theta - start
+        warning = warning or monitor.check_distance(moved)
+        if is_cold:
+            layers = optimisers[0].layout.weights(moved) or [moved]
+            warning = monitor.check_movement(layers, is_flat) or warning
         members = [optimiser.layout.unpack(optimiser.averaged) for optimiser in optimisers]
         members = list(map(calibration.folded, members)) if config.calibrated else members
         steps, vectors = [one.steps for one in optimisers], [one.to_save() for one in optimisers]
@@ -120,6 +129,16 @@ class TrainingRun:
     def checkpoint(self) -> Checkpoint:
         """The best checkpoint, or else the present one, which has no states to restore."""
         return self.best or Checkpoint(self.epochs, self.calibration, [])
+
+    def _has_no_slope(self, sample: Array) -> bool:
+        """Whether the targets vary, and yet the loss is flat: on a sample, and then on all rows."""
+        graph, y = self.optimisers[0].graph, self.loader.resident.rows.y
+
+        def is_flat(indices: Array) -> bool:
+            scores = break_ties(y[indices], graph.scores(indices))
+            return not self.problem.loss.slopes(y[indices], scores)[1].any()
+
+        return bool(np.ptp(y, axis=0).any()) and is_flat(sample) and is_flat(np.arange(self.count))
 
     def _history(self) -> dict[str, Array]:
         return {name: np.array(values) for name, values in self.history.items()}
