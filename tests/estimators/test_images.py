@@ -80,6 +80,7 @@ def test_a_flat_table_with_an_input_shape_is_encoded_as_images(is_frame):
         (lambda X: X > 100, "Scale the images"),
         (lambda X: X.astype(np.uint16) * 257, "Scale the images"),
         (lambda X: np.where(X == 7, np.nan, X), "NaN or infinite"),
+        (lambda X: ["a.png"], "read_images"),
         (lambda X: [X[0], X[1, 1:]], "differ in shape"),
         (lambda X: X.reshape(len(X), -1)[:, 1:], "48 columns"),
     ],
@@ -93,8 +94,8 @@ def test_bytes_are_refused_after_fractions_but_dark_images_pass(fitted):
     X, y = bars()
     with pytest.raises(ValueError, match="from 0 to 255, and those of training from 0 to 1"):
         linear().fit(X / 255, y).predict(X[:1])
-    for dark in (0 * X[:1], 0.0 * X[:1], X[:1] // 255, X[:1] / 20):
-        assert fitted.predict(dark).shape == (1,)
+    for dark in (0 * X[:1], 0.0 * X[:1], X[:1] // 255, X[:1] / 20, X[:20] // 60):
+        assert len(fitted.predict(dark)) == len(dark)
 
 
 def test_large_images_cost_no_json_and_no_double_copy(tmp_path):

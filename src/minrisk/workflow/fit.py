@@ -1,169 +1,34 @@
 """From a file to a model: choose and score one, then refit it on all rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Literal, Self
-
-import polars as pl
+from typing import Any, Literal
 
 from minrisk.analysis.evaluation import Evaluation, evaluate
 from minrisk.analysis.evaluation.model_selection import Announcer, announcer, choose
-from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.fitting.pieces import is_regularized, resolve_encoder, resolve_hypothesis
 from minrisk.hypotheses import Hypothesis
 from minrisk.io.file_kinds import Kind, check_kind
-from minrisk.io.model_file import save
 from minrisk.io.tables import Options, TableReader
 from minrisk.io.tables.options import as_list
-from minrisk.io.tables.writing import write_table
 from minrisk.model import Model, Spec, as_model
 from minrisk.model.spec import Reporter
-from minrisk.model.summary import facts
 from minrisk.runtime.errors import named
 from minrisk.runtime.warning import recorded_warnings, silenced
 from minrisk.tables.encoding.categorical import TruncationWarning
-from minrisk.targets import Threshold, threshold_of
+from minrisk.targets import Threshold
 from minrisk.workflow import images
 from minrisk.workflow.files import File, Files, as_source, check_outputs, naming_file, paths_in
 from minrisk.workflow.streaming import Streamer
 from minrisk.workflow.targets import stated_task
+from minrisk.workflow.training import Candidate, Training
 from minrisk.workflow.training_file import Roles, TrainingFile
 
-if TYPE_CHECKING:
-    from minrisk.estimators.base import Estimator
-
-TABLES = ("predictions", "coefficients")
 OUTPUT_KINDS: dict[str, Kind] = {"output": "model", "report": "report"}
 Names = Sequence[str] | str | None
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """Takes an estimator's place, since importing scikit-learn takes longer than a small fit."""
-
-    spec: Spec
-    model_: Model | None = None
-
-    def to_spec(self) -> Spec:
-        return self.spec
-
-    def with_model(self, model: Model) -> Self:
-        return replace(self, model_=model)
-
-
-@dataclass(frozen=True, repr=False)
-class Training:
-    """What `fit_file` gives. Printing it shows the scores, and any cautions about them.
-
-    Attributes
-    ----------
-    model : Regressor or Classifier
-        Fitted on all rows. It remembers how the file was spelt, and is ready for `save`.
-    hypothesis : str
-        The name of the one that was chosen.
-    evaluation : Evaluation or None
-        The scores on held-out rows, as `evaluate` gives them.
-    """
-
-    fitted: Model
-    hypothesis: str
-    # Its model is a `Candidate`.
-    scored: Evaluation | None
-    file: TrainingFile
-    # The files that were written, and the warnings that were given.
-    paths: dict[str, Path]
-    notes: list[str]
-
-    @cached_property
-    def model(self) -> "Estimator":
-        return _as_estimator(self.fitted)
-
-    @cached_property
-    def evaluation(self) -> Evaluation | None:
-        return self.scored and replace(self.scored, model=_as_estimator(self.scored.model))
-
-    def summary(self) -> dict[str, Any]:
-        """What `minrisk fit --json` prints, but for the model's path and the warnings."""
-        model, result, file = self.fitted, self.scored, self.file
-        scores = result.summary() if result else {"rows": 0, "scores": None, "confidence": None}
-        threshold = threshold_of(model.target)
-        return {
-            "target": model.target.names,
-            "split": result and result.split,
-            "held_out_rows": scores["rows"],
-            "held_out": scores["scores"],
-            "confidence": scores["confidence"],
-            **{k: scores[k] for k in ("differences", "positive", "per_class") if k in scores},
-            "checks": [vars(check) for check in result.checks] if result else [],
-            "hypothesis": self.hypothesis,
-            "loss": model.loss.name,
-            **({"estimated": model.loss.get_params()} if model.estimates_its_loss else {}),
-            **{key: getattr(model.result, key) for key in ("solver", "status", "objective", "gap")},
-            "threshold": None if abs(threshold or 0) == float("inf") else threshold,
-            "task": file.task,
-            "rows": file.summary.rows,
-            "skipped_rows": file.summary.skipped,
-            "columns": file.summary.columns(),
-            **({"image_shape": list(file.image_shape)} if file.image_shape else {}),
-        }
-
-    def predictions(self) -> pl.DataFrame:
-        """The scored rows, each with its `row` counted from 1 in its file, or an image's `file`."""
-        if self.scored is None or self.scored.holdout_fit is None:
-            raise ValueError("Predictions need rows in memory that were held out.")
-        if files := (source := self.file.test or self.file.rows).files:
-            names = pl.Series("file", files)[self.scored.rows]
-            return self.scored.predictions.drop("row").insert_column(0, names)
-        rows = source.positions[self.scored.rows] + 1
-        return self.scored.predictions.with_columns(row=rows)
-
-    def coefficients(self) -> pl.DataFrame:
-        """A linear model's `coefficient_table`, for rows that fit in memory."""
-        if (part := self.file.dataset().whole) is None:
-            raise ValueError("The coefficient table needs all rows in memory.")
-        return coefficient_frame(self.fitted, part)
-
-    def _write(self, source: str | None) -> None:
-        """Everything that can be refused comes before the first file is replaced."""
-        paths = self.paths
-        tables = {paths[name]: getattr(self, name)() for name in TABLES if name in paths}
-        if (path := paths.get("report")) and self.scored:
-            from minrisk.report import write_report
-
-            files = (self.file.test or self.file.rows).files
-            write_report(
-                self.scored, path, model=self.fitted, source=source, notes=self.notes, files=files
-            )
-        for path, table in tables.items():
-            write_table([table], path)
-        if "output" in paths:
-            save(self.fitted, paths["output"])
-
-    def __repr__(self) -> str:
-        model, result = self.fitted, self.scored
-        lines = [repr(result)] if result else []
-        cautions = [check.text for check in result.checks if not check.passed] if result else []
-        lines += [f"Caution: {text}" for text in cautions if text not in self.notes]
-        if threshold := model.target.facts().get("Threshold"):
-            lines.append(f"Threshold: {threshold}.")
-        if model.estimates_its_loss:
-            lines.append(f"Loss: {facts(model)['Loss']}.")
-        saved = f"Saved {self.paths['output']}: " if "output" in self.paths else "Model: "
-        gap, rows = model.result.gap, self.file.describe_rows()
-        proof = "" if gap is None else f", within {gap:.1g} of the optimum"
-        status = model.result.status + proof
-        lines.append(f"{saved}{self.hypothesis}, fitted on all {rows} ({status}).")
-        lines += [f"Saved {path}." for name, path in self.paths.items() if name != "output"]
-        return "\n".join(lines)
-
-
-def _as_estimator(fitted: object) -> "Estimator":
-    from minrisk.estimators.loading import as_estimator  # slow to import
-
-    return as_estimator(as_model(fitted))
 
 
 def fit_file(

@@ -31,6 +31,8 @@ def is_lazy(X: Any) -> bool:
 def require_names(X: Any, given: dict[str, Any]) -> None:
     """Besides names and single numbers, Dask takes its own series, and an array any array."""
     is_array = hasattr(type(X), "chunks")
+    if is_array and X.ndim > 2:
+        raise ValueError("Images are not streamed. Bring them into memory with X.compute().")
     for role, values in given.items():
         is_aligned = (is_dask(X) and is_dask(values)) or (is_array and not is_lazy_frame(values))
         if is_per_row(values) and not is_aligned:

@@ -32,6 +32,7 @@ from minrisk.tables.encoding.pixels import PixelColumns
 from minrisk.tables.encoding.records import MAX_COLUMNS, RecordEncoder
 from minrisk.tables.encoding.splines import learn_spline
 from minrisk.tables.encoding.summary import TableSummary
+from minrisk.tables.frames.images import refuse_paths
 from minrisk.tables.frames.matching import Inputs, find_columns
 from minrisk.tables.frames.table import Table, is_sparse
 from minrisk.tables.frames.values import factorize, finite_numbers, read_numbers, stored_numbers
@@ -80,6 +81,8 @@ class Encoding:
         return self.columns if isinstance(self.columns, PixelColumns) else None
 
     def table(self, X: Any) -> Table:
+        if self.inputs.image_shape:
+            refuse_paths(X)
         return as_table(X, self.inputs.count)
 
     def matrix(

@@ -25,7 +25,7 @@ FAINT_SHARE = 0.02
 SCALE_RATIO = 4
 # An image is too bright if this share of its values is, which no single hot pixel makes it.
 BRIGHT_SHARE = 0.01
-# Fewer images of bytes than this may all be nearly black by chance.
+# Fewer images of bytes than this may hold only 0 and 1 by chance, and be no masks.
 MANY_IMAGES = 10
 
 
@@ -97,7 +97,8 @@ class PixelColumns(Sequence[Column]):
         lows, highs = _extremes(values)
         peaks, trained = np.maximum(-lows, highs), max(-self.low, self.high)
         peak, limit = float(peaks.max()), SCALE_RATIO * trained
-        may_be_dark = values.dtype.kind in "iu" and trained < 256 and len(values) < MANY_IMAGES
+        are_bytes = values.dtype.kind in "iu" and trained < 256
+        may_be_dark = are_bytes and (peak > 1 or len(values) < MANY_IMAGES)
         is_small = 0 < peak <= max(1, trained / 50) and SCALE_RATIO * peak < self.faint
         far = np.flatnonzero((peaks > limit) & (trained > 0))
         bright = sum(np.mean(np.abs(values[k] * 1.0) > limit) > BRIGHT_SHARE for k in far)

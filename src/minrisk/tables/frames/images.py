@@ -1,6 +1,7 @@
 """An array of images as a table, with a row for each image and a column for each pixel value."""
 
 import math
+import os
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,11 @@ def _checked(images: Array) -> ImageTable:
                 "them as flat rows to a Network with an input_shape."
             )
     return ImageTable(images)
+
+
+def refuse_paths(X: Any) -> None:
+    if isinstance(X[0] if isinstance(X, list | tuple) and X else X, str | os.PathLike):
+        raise ValueError("X names files. Read them with read_images(X, like=model).X.")
 
 
 def require_shape(table: Table, shape: Shape) -> None:
