@@ -238,6 +238,17 @@ def test_convolutions_are_onnxs_own_and_pixels_are_encoded_together():
     assert "Gather" not in [node.op_type for node in graph.node[:-2]]
 
 
+def test_a_constant_that_is_used_again_is_exported_once():
+    mix = np.arange(9.0).reshape(3, 3) / 9
+
+    def recurrent(x, scope):
+        weights = ad.variable(mix)
+        return ad.tanh(ad.tanh(x @ weights) @ weights)
+
+    constants = mr.to_onnx(with_layer(recurrent)).graph.initializer
+    assert [list(one.dims) for one in constants].count([3, 3]) == 1
+
+
 @pytest.mark.parametrize("hypothesis", ["linear", mr.MLP(3)])
 def test_images_keep_their_shape_and_type_under_any_hypothesis(hypothesis):
     X = (100 + 100 * IMAGES[..., 0]).astype(np.float32)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,7 @@ def translate(
     return graph.float64(scores)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Value:
     """A constant has no name, since what uses it may first rearrange its `array`."""
 
@@ -93,6 +94,8 @@ class Translation:
 
     def __init__(self, graph: Graph, rows: str, width: int) -> None:
         self.graph, self.rows = graph, Value((Rows(1, 0), width), rows)
+        # Weights that several steps use, as a recurrent layer's do, are written once.
+        self._name = cache(self._named)
 
     def run(self, traced: TracedGraph) -> str:
         values = [self.rows]
@@ -115,7 +118,7 @@ class Translation:
             "treat each row alike."
         )
 
-    def _name(self, value: Value) -> str:
+    def _named(self, value: Value) -> str:
         if value.name:
             return value.name
         if value.row_axes:
