@@ -71,7 +71,7 @@ class Projector:
         for depth, (unit, layer, slopes) in enumerate(layers):
             at, steps = layer * np.float64(unit), np.full(layer.shape, SMALL_STEP)
             # Bounds come last, since they act on the sum of all else.
-            for penalty in sorted(penalties, key=lambda one: not one.has_kernels):
+            for penalty in sorted(penalties, key=lambda one: (one.is_flat, not one.has_kernels)):
                 point = penalty.proximal(at - steps * slopes / unit, steps, depth)
                 slopes[:] = (at - point) / steps * unit
 
