@@ -39,8 +39,9 @@ def contributions(
     X : frame, array, sparse matrix or dicts, of shape (n_rows, n_columns)
         The rows to explain.
     background : frame, array or sparse matrix, optional
-        The rows to compare with, of which a network takes up to 200. By default, a summary of the
-        training columns stands in for them, or for sparse rows one of zeros.
+        The rows to compare with, of which a network takes up to 200, and a large convolutional one
+        as few as 8. By default, a summary of the training columns stands in for them, or for sparse
+        rows one of zeros.
     output : label, optional
         The class, target or quantile whose score is split. Of two classes, the default is the
         higher in a declared order, or else `classes_[1]`. Of more, it is the one predicted for
@@ -82,15 +83,18 @@ class Explainer:
 
     @classmethod
     def of(cls, model: Model, given: Any, *, is_sparse: bool) -> Self:
+        # Each background row takes a pair of permutations, and a costly network affords few.
+        affordable = shapley.affordable_permutations(model)
+        limit = MAX_BACKGROUND if affordable == shapley.PERMUTATIONS else affordable // 2
         if given is not None:
             rows = model.encode(given)
             if model.hypothesis.is_linear:
                 return cls(model, np.asarray(rows.mean(axis=0, dtype=np.float64))[None])
-            sample = np.random.default_rng(0).permutation(rows.shape[0])[:MAX_BACKGROUND]
+            sample = np.random.default_rng(0).permutation(rows.shape[0])[:limit]
             return cls(model, rows[sample])
         if (profile := model.profile) is not None:
             if profile.means is None:
-                return cls(model, synthetic_background(model, profile))
+                return cls(model, synthetic_background(model, profile)[:limit])
             return cls(model, profile.means[None])
         if is_sparse:
             return cls(model, np.zeros((1, len(model.encoding.features.sources))))

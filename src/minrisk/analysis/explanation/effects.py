@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from minrisk.analysis.evaluation.external import Estimator, ExternalModel, Scored, is_external
+from minrisk.analysis.explanation.sensitivity import graph_operations, squared_slopes
 from minrisk.analysis.metrics import scorer_of
 from minrisk.analysis.metrics.base import units_of
 from minrisk.analysis.metrics.uncertainty import Mean, Scores
@@ -37,6 +38,8 @@ from minrisk.tables.frames.values import factorize
 MAX_CANDIDATES, MAX_EXTERNAL_COLUMNS = 100, 1000
 # As many rows are scored, within these limits, as take about this many multiplications in all.
 MIN_ROWS, MAX_ROWS, BUDGET = 2000, 100_000, 2e10
+# A network of any layers takes fewer rows, if those would take over so many times the budget.
+OVERRUN, FEWEST_ROWS = 10, 100
 # The cost of handling one encoded cell, and of one row for a scikit-learn estimator.
 CELL_COST, EXTERNAL_COST = 100, 200_000
 # Few rows are shuffled several times, up to this many rows in all.
@@ -69,8 +72,8 @@ def column_importance(
     """Permutation importance: the rise in the mean loss when each column is shuffled.
 
     Give rows that the model was not fitted to. Columns that can stand in for each other may each
-    seem unimportant. Of over 100 columns, those with the largest weights are tried. Of a
-    scikit-learn estimator all are, and it can have 1,000.
+    seem unimportant. Of over 100 columns, those with the largest weights or gradients are tried.
+    Of a scikit-learn estimator all are, and it can have 1,000.
 
     Parameters
     ----------
@@ -137,6 +140,10 @@ def _affordable_rows(model: Scored, passes: int) -> int:
     if isinstance(model, Model):
         cost = sum(one.flattened().size for one in model.members)
         cost += CELL_COST * (len(model.encoding.features.sources) + CELL_COST // 10)
+        if operations := graph_operations(model):
+            affordable = BUDGET / (passes * (cost + operations))
+            fewest = np.clip(OVERRUN * affordable, FEWEST_ROWS, MIN_ROWS)
+            return int(np.clip(affordable, fewest, MAX_ROWS))
     return int(np.clip(BUDGET / (cost * passes), MIN_ROWS, MAX_ROWS))
 
 
@@ -267,12 +274,15 @@ class EncodedRows:
         return self.model.scores_of(encoding.products.recompute(X) if encoding.products else X)
 
     def candidate_columns(self) -> list[int]:
-        """Of too many, those whose first-layer weights add the most variance."""
+        """Of too many, those that add the most variance, by their weights or gradients."""
         model, used = self.model, np.flatnonzero(self.model.support)
         if len(used) > MAX_CANDIDATES and model.members[0].weights:
             inputs = model.hypothesis.inputs(self.X)
             variances = (inputs * inputs).mean(axis=0) - inputs.mean(axis=0) ** 2
-            squares = sum(np.square(one.input_weights).sum(axis=1) for one in model.members)
+            if model.hypothesis.has_input_layer:
+                squares = sum(np.square(one.input_weights).sum(axis=1) for one in model.members)
+            else:
+                squares = squared_slopes(model, inputs)
             sources = model.encoding.features.sources[model.hypothesis.sources(self.X.shape[1])]
             sizes = np.bincount(sources, squares * variances, model.encoding.inputs.count)
             used = used[np.argsort(-sizes[used])[:MAX_CANDIDATES]]

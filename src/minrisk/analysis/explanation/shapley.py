@@ -12,12 +12,17 @@ Each function takes encoded rows, and `directions`: the weights of the outputs i
 import numpy as np
 from scipy import sparse
 
+from minrisk.analysis.explanation.sensitivity import graph_operations
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array, Matrix, as_dense
 from minrisk.runtime.threads import thread_pool
 
 # All rows get the same permutations: at least this many, over all background rows and members.
 PERMUTATIONS = 384
+# A costly network gets as few as this, so that a row takes about this many multiplications.
+MIN_PERMUTATIONS, BUDGET = 16, 2e10
+# So many cells of mixed rows are scored at a time.
+BLOCK_CELLS = 2**20
 
 
 def linear_shapley(model: Model, X: Matrix, means: Array, directions: Array) -> Array:
@@ -35,20 +40,28 @@ def linear_shapley(model: Model, X: Matrix, means: Array, directions: Array) -> 
     return np.asarray(np.hstack([parts[:, : tail.start], *halves]) @ _membership(model, owners))
 
 
+def affordable_permutations(model: Model) -> int:
+    cost = graph_operations(model) * model.encoding.inputs.count
+    return int(np.clip(BUDGET / max(cost, 1), MIN_PERMUTATIONS, PERMUTATIONS))
+
+
 def sampled_shapley(model: Model, X: Matrix, background: Matrix, directions: Array) -> Array:
     """Permutation sampling, with a whole prediction for each column of each permutation."""
     encoding, X = model.encoding, as_dense(X)
     count, products = encoding.inputs.count, encoding.products
     sources, total = np.minimum(encoding.features.sources, count - 1), np.zeros((len(X), count))
-    (orders,) = _permutations(1, background.shape[0], count)
-    starts = np.tile(as_dense(background), (len(orders), 1))
+    (orders,) = _permutations(1, background.shape[0], count, affordable_permutations(model))
+    starts, size = np.tile(as_dense(background), (len(orders), 1)), max(1, BLOCK_CELLS // X.size)
     for start, order in zip(starts, orders.reshape(-1, count), strict=True):
-        positions, scores = np.argsort(order)[sources], []
-        for position in range(count + 1):
-            mixed = np.where(positions < position, X, start)
-            mixed = products.recompute(mixed) if products else mixed
-            scores.append(np.sum(model.scores_of(mixed) * directions, axis=1))
-        total[:, order] += np.diff(scores, axis=0).T
+        # A column that is the same in all these rows, such as an image's border, changes nothing.
+        moves = np.flatnonzero(np.isin(order, sources[(start != X).any(axis=0)]))
+        positions, steps, scores = np.argsort(order)[sources], np.append(-1, moves), []
+        for first in range(0, len(steps), size):
+            is_switched = positions <= steps[first : first + size, None, None]
+            mixed = np.where(is_switched, X, start).reshape(-1, X.shape[1])
+            found = model.scores_of(products.recompute(mixed) if products else mixed)
+            scores.extend(np.sum(found.reshape(-1, *directions.shape) * directions, axis=2))
+        total[:, order[moves]] += np.diff(scores, axis=0).T
     return total / len(starts)
 
 
@@ -76,9 +89,9 @@ def network_shapley(model: Model, X: Matrix, background: Matrix, directions: Arr
     return np.asarray(total + sizes * (change - total.sum(axis=1))[:, None])
 
 
-def _permutations(members: int, rows: int, columns: int) -> Array:
+def _permutations(members: int, rows: int, columns: int, count: int = PERMUTATIONS) -> Array:
     """By member, repeat, background row and position. Odd repeats reverse the one before."""
-    pairs = -(-PERMUTATIONS // (2 * rows * members))
+    pairs = -(-count // (2 * rows * members))
     drawn = np.random.default_rng(0).random((members, pairs, rows, columns)).argsort()
     return np.stack([drawn, drawn[..., ::-1]], axis=2).reshape(members, -1, rows, columns)
 
