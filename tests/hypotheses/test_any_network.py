@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 
 import minrisk as mr
+from minrisk.analysis.explanation import effects, shapley
 from minrisk.layers import BatchNorm, Conv2D, Dense, LayerNorm, MaxPool, ReLU, Residual, Tanh
 from minrisk.regularizers import REGULARIZERS
 from problems import FORMULAS, TRAINABLE, estimator_for, sample
@@ -138,3 +139,19 @@ def test_a_search_can_set_a_networks_arguments():
     model = mr.Regressor(mr.Network([]), solver=mr.GD(0.1, 50), random_state=0)
     grid = {"hypothesis__layers": [[Dense(2), ReLU(), Dense(2)]], "hypothesis__init": [0, "he"]}
     assert GridSearchCV(model, grid, cv=2).fit(X, y).best_estimator_.hypothesis_.init == "he"
+
+
+def test_dropout_is_refused_where_it_would_do_nothing():
+    with pytest.raises(ValueError, match="has no activation"):
+        fitted(mr.Network([Dense(3), LayerNorm()]), mr.Dropout(0.5))
+
+
+def test_explanations_of_a_convolution_are_those_of_the_same_linear_model(monkeypatch):
+    model = fitted(mr.Network([Conv2D(1, 1)], input_shape=SHAPE), None, steps=40)
+    slopes = model.predict(np.eye(12)) - model.predict(np.zeros((1, 12)))
+    parts = mr.contributions(model, X[:3], X[2:4]).to_numpy()[:, 1:]
+    assert_allclose(parts, slopes * (X[:3] - X[2:4].mean(axis=0)), atol=1e-6)
+    monkeypatch.setattr(effects, "MAX_CANDIDATES", 4)
+    assert set(mr.column_importance(model, X, y)) == {"x0", "x3", "x6", "x9"}
+    monkeypatch.setattr(shapley, "BUDGET", 1)
+    assert_allclose(mr.contributions(model, X[:3], X).to_numpy().sum(axis=1), model.predict(X[:3]))

@@ -161,6 +161,12 @@ def _add_regularizers(setup: Setup, columns: Features) -> Problem:
             own = setup if isinstance(piece, Norm) else replace(setup, features=columns)
             context = own.context if piece.acts_on_weights else own.input_context
             regularization = piece.add_to(regularization, context)
+    if regularization.dropout and problem.hypothesis.ignores_dropout(len(setup.features.sources)):
+        raise ValueError(
+            "The Dropout regularizer acts after each activation, and this network has no "
+            "activation. Put layers.Dropout(rate) among its layers, or have a layer of your own "
+            "call scope.activate."
+        )
     _require_feasible_bounds(setup, regularization)
     shape = leading.shape(setup.context) if leading else None
     return problem.with_regularization(regularization, shape)

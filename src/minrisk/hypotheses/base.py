@@ -264,6 +264,10 @@ class Hypothesis(Piece, ABC):
             return np.asarray(member.input_weights.any(axis=1))
         return np.ones(inputs, bool)
 
+    def ignores_dropout(self, inputs: int) -> bool:
+        """Whether it is known to have hidden layers, and none that `Dropout` would act on."""
+        return False
+
     def for_images(self, shape: Shape) -> Hypothesis:
         """For rows that are flattened images of this shape."""
         return self

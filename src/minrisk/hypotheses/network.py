@@ -159,6 +159,10 @@ class Network(Hypothesis):
             return np.resize(used.reshape(-1, self.image_shape[2]).any(axis=0), inputs)
         return used
 
+    def ignores_dropout(self, inputs: int) -> bool:
+        has_layers = self.has_output_layer and bool(self.layers)
+        return has_layers and not self._requests(inputs, 1).has_activation
+
     def hidden_layers(self) -> tuple[list[int], Callable[[ad.Node], ad.Node]] | None:
         layers = [layer for layer in self.layers if type(layer) not in (Flatten, Dropout)]
         widths = [one.units for one in layers[::2] if type(one) is Dense and one.bias]

@@ -31,7 +31,7 @@ class Layer(Piece, ABC):
     >>> class PReLU(Layer):
     ...     def forward(self, x, scope):
     ...         slope = scope.parameter("slope", np.full(x.shape[-1], 0.25))
-    ...         return ad.relu(x) - slope * ad.relu(-x)
+    ...         return scope.activate(lambda x: ad.relu(x) - slope * ad.relu(-x), x)
     """
 
     name: ClassVar[str] = "custom"
@@ -145,7 +145,7 @@ class Scope:
         return self._blocks[self._next(name)]
 
     def statistic(self, name: str, start: ArrayLike) -> ad.Node:
-        """An array that `update` changes, and gradients do not, such as a running mean.
+        """An array that `update` or `average` changes, and not gradients, such as a running mean.
 
         Parameters
         ----------
@@ -170,11 +170,24 @@ class Scope:
         value : Node of the same shape
             Its next value.
         """
-        if value.shape != statistic.shape:
-            raise ValueError(
-                f"A statistic of shape {statistic.shape} cannot take a value of {value.shape}."
-            )
-        self._mode.update(statistic, value)
+        self._mode.update(statistic, _checked(statistic, value))
+
+    def average(self, statistic: ad.Node, value: ad.Node, weight: ad.Node | float = 0.1) -> None:
+        """In training, keep a statistic as the running average of a value of each batch.
+
+        Such an average lags behind the weights, so training ends by replacing it with the value's
+        mean over new passes at the final weights.
+
+        Parameters
+        ----------
+        statistic : Node
+            What `statistic` returned.
+        value : Node of the same shape
+            Its value for this batch, such as the batch's mean.
+        weight : float or Node, default=0.1
+            The batch's weight in the average.
+        """
+        self._mode.average(statistic, _checked(statistic, value), weight)
 
     def dropout(self, x: ad.Node, rate: float) -> ad.Node:
         """In training, set entries to 0 at random, and scale the others up.
@@ -268,6 +281,12 @@ class Scope:
         return f"{name}_{self._counts[name] - 1}"
 
 
+def _checked(statistic: ad.Node, value: ad.Node) -> ad.Node:
+    if not isinstance(value, ad.Node) or value.shape != statistic.shape:
+        raise ValueError(f"A statistic of shape {statistic.shape} cannot take the value {value!r}.")
+    return value
+
+
 class InitialScope(Scope):
     """Notes what the layers ask for. Weights are drawn later, when their activations are known."""
 
@@ -278,6 +297,7 @@ class InitialScope(Scope):
         self.bias_lengths: list[int] = []
         self.free: dict[str, Array] = {}
         self.statistics: dict[str, Array] = {}
+        self.has_activation = False
 
     def weights(
         self, inputs: int, units: int, init: Init | None = None, window: int = 1
@@ -299,6 +319,7 @@ class InitialScope(Scope):
     def activate(
         self, function: Callable[[ad.Node], ad.Node], x: ad.Node, is_rectifier: bool = False
     ) -> ad.Node:
+        self.has_activation = True
         if self.requests and self.requests[-1].is_rectified is None:
             self.requests[-1].is_rectified = is_rectifier
         return function(x)

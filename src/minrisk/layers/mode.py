@@ -45,6 +45,10 @@ class Mode:
     def update(self, statistic: ad.Node, value: ad.Node) -> None:
         """Replace one of the graph's `statistics` after the step."""
 
+    def average(self, statistic: ad.Node, value: ad.Node, weight: ad.Node | float) -> None:
+        """Move a running average towards a batch's value."""
+        self.update(statistic, statistic + weight * (value - statistic))
+
 
 class OwnDropout(Mode):
     """Passes hidden units through a user's function."""

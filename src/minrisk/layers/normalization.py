@@ -2,6 +2,7 @@
 
 Training standardises by a batch's own mean and variance. Prediction must not depend on other rows,
 so it uses their running averages, `r ← r + w·(batch − r)`. Ioffe and Szegedy (2015), algorithm 2.
+The variance has no Bessel's correction, so that a model predicts just as a full batch trained it.
 """
 
 import math
@@ -24,7 +25,7 @@ class BatchNorm(Layer):
     """Standardises each unit or channel over a batch, then scales and shifts it.
 
     Prediction uses running averages of the batches' means and variances, so a row's prediction
-    never depends on other rows.
+    never depends on other rows. They are recomputed for the weights that training ends with.
 
     Parameters
     ----------
@@ -54,14 +55,14 @@ class BatchNorm(Layer):
         running_mean = scope.statistic("running_mean", np.zeros(x.shape[-1]))
         running_variance = scope.statistic("running_variance", np.ones(x.shape[-1]))
         batches, count = scope.statistic("batches", [0.0]), math.prod(x.shape[:-1])
-        # One value has no variance, and an epoch may well end with a batch of one row.
+        # One value has no variance, and `partial_fit` may well be given one row.
         if not scope.training or count == 1:
             return normalize(x, running_mean, running_variance, scale, shift, self.epsilon)
         mean, variance = channel_moments(x)
-        weight, unbiased = ad.maximum(1 / (batches + 1), self.momentum), count / (count - 1)
+        weight = ad.maximum(1 / (batches + 1), self.momentum)
         scope.update(batches, batches + 1)
-        for running, batch in (running_mean, mean), (running_variance, variance * unbiased):
-            scope.update(running, running + weight * (batch - running))
+        scope.average(running_mean, mean, weight)
+        scope.average(running_variance, variance, weight)
         return normalize(x, mean, variance, scale, shift, self.epsilon)
 
 

@@ -1,5 +1,6 @@
 """The forward and backward passes, recorded once for each batch shape and then replayed."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
@@ -17,6 +18,7 @@ from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import ThreadPool
 from minrisk.solvers.descent.batches import BatchReader, TrainingData
 from minrisk.solvers.descent.layout import Layout
+from minrisk.solvers.descent.running_statistics import BatchMeans
 from minrisk.solvers.descent.training_mode import TrainingMode
 
 SCORING_ROWS = 256
@@ -40,7 +42,7 @@ class CompiledGraph:
         self._losses = np.zeros((data.count, 1), dtype=layout.dtype)
         self._scores = np.zeros((data.count + SCORING_ROWS, data.problem.rows.outputs), data.dtype)
         self._tapes: dict[tuple[object, ...], Tape] = {}
-        self._workspace = Workspace()
+        self._workspace, self._batch_means = Workspace(), BatchMeans()
 
     def run_epoch(self, indices: Array, size: int, seed: int, update: Sequence[Call]) -> float:
         """Backpropagate and `update` for each batch. Returns the sum of the losses."""
@@ -66,6 +68,9 @@ class CompiledGraph:
     def backward(self, batch: Array, seed: int) -> float:
         """Set `gradient` to that of a batch's mean loss. Returns the sum of the losses."""
         size = min(len(batch), self.data.microbatch_size)
+        if self.layout.statistics:
+            # Each microbatch is normalised by itself, so the last must not be a few rows.
+            size = math.ceil(len(batch) / math.ceil(len(batch) / size))
 
         def calls(rows: int) -> list[Call]:
             if size == len(batch):
@@ -84,6 +89,19 @@ class CompiledGraph:
         padded = np.append(indices, np.zeros(-len(indices) % size, np.int64))
         self._replay(padded, size, None, "score", partial(self._scoring_calls, stride=size))
         return self._scores[: len(indices)].astype(np.float64)
+
+    def recompute_statistics(self, batches: Array, share: float) -> None:
+        """Those of the `averaged` parameters. `batches` has a batch in each row, of one size."""
+
+        def calls(rows: int) -> list[Call]:
+            x, gathers = self.reader.inputs(rows, rows, training=False)
+            self.problem.hypothesis.graph(x, self._variables(self.averaged)[1], mode)
+            forward = record(mode.outputs, self.layout.dtype, self._workspace)
+            return [*gathers, *forward, *mode.summing_calls()]
+
+        mode = self._batch_means
+        self._replay(batches.ravel(), batches.shape[1], None, "statistics", calls)
+        mode.apply(len(batches), share)
 
     def _replay(
         self,
@@ -137,7 +155,11 @@ class CompiledGraph:
             term = penalty.graph([*earlier, last * self.problem.output_unit])
             objective = objective + term * (rows / batch_size)
         gradients, value = ad.gradients(objective, leaves), allocate((1, 1), dtype)
-        outputs = [(total, value), *zip(gradients, self.layout.split(out), strict=True)]
+        pairs = enumerate(zip(gradients, self.layout.split(out), strict=True))
+        outputs = [
+            (total, value),
+            *(pair for at, pair in pairs if at not in self.layout.statistics),
+        ]
         prepare = [*gather_x, *gather_y, *gather_weights, *mode.mask_calls]
         passes = record([*outputs, *mode.new_statistics], dtype, self._workspace)
         return [*prepare, *passes, *mode.update_calls, _collect_call(self._losses, value, 1)]

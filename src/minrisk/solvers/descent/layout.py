@@ -41,6 +41,10 @@ class Layout:
         """The blocks by name, without the statistics."""
         return dict(zip(self.names[: self.statistics.start], self.split(flat), strict=False))
 
+    def statistics_of(self, flat: Array) -> Array:
+        """The part of a flat vector that holds the statistics."""
+        return flat[self.starts[self.statistics.start] : self.starts[self.statistics.stop]]
+
     def pack(self, parameters: Parameters, flat: Array) -> None:
         values = (*parameters.blocks.values(), 1.0)
         for array, value in zip(self.split(flat), values, strict=False):

@@ -103,7 +103,9 @@ class StreamLoader(Loader):
             return position, sizes
 
         self.is_full_batch, blocks = config.batch_size >= rows.count, rows.shards
-        self.blocks = blocks if self.is_full_batch else blocks.shuffle(Shard.piece, Shard.joined)
+        # Batch normalisation needs each block to be like the others, even in a full batch.
+        keeps_order = self.is_full_batch and not problem.start().statistics
+        self.blocks = blocks if keeps_order else blocks.shuffle(Shard.piece, Shard.joined)
         counts = list(self.blocks.map(count).each(lambda counted: counted, pool))
         # For each member, how many rows it learns from in each block that has any.
         self.sizes = [{at: own[m] for at, own in counts if own[m]} for m in range(members)]
@@ -151,18 +153,22 @@ class StreamLoader(Loader):
         """Set the full-batch gradient, as a sum over the blocks."""
         state, width = State(0, {"parameters": optimiser.theta.copy()}), self.width
 
-        def part(shard: Shard) -> tuple[float, Array] | tuple[()]:
+        def part(shard: Shard) -> tuple[float, Array, Array] | tuple[()]:
             if not len(indices := _training_rows(shard, member, width)):
                 return ()
             graph = build(shard, state).graph
-            loss = graph.backward(indices, seed)
-            return loss, graph.gradient.astype(np.float64) * len(indices)
+            if graph.layout.statistics:
+                indices = np.random.default_rng(seed).permutation(indices)
+            loss, weight = graph.backward(indices, seed), np.float64(len(indices))
+            return loss, graph.gradient * weight, graph.layout.statistics_of(graph.theta) * weight
 
         # Several members already share the threads.
         pool = self.rows.pool if len(self.sizes) == 1 else ThreadPool()
-        (loss, gradient), sizes = self.blocks.reduce(part, pool), self.sizes[member]
-        optimiser.graph.gradient[:] = gradient / sum(sizes.values())
-        return float(loss / sum(sizes.values()))
+        loss, gradient, statistics = self.blocks.reduce(part, pool)
+        count = sum(self.sizes[member].values())
+        optimiser.graph.gradient[:] = gradient / count
+        optimiser.layout.statistics_of(optimiser.theta)[:] = statistics / count
+        return float(loss / count)
 
     def _builder(self, optimiser: Optimiser, member: int) -> Builder:
         """Builds the member's optimiser on a block. It holds no rows, so it can go to a cluster."""

@@ -24,6 +24,7 @@ from minrisk.solvers.descent.config import TrainingConfig
 from minrisk.solvers.descent.layout import Layout
 from minrisk.solvers.descent.plain_rule import PlainRule
 from minrisk.solvers.descent.projection import Projector
+from minrisk.solvers.descent.running_statistics import BATCH_ROWS
 from minrisk.solvers.descent.update_kernels import ParameterGroup, averaging_call
 
 
@@ -119,6 +120,10 @@ class Optimiser:
         """Use every row once. Returns the mean loss that the rows had when they were used."""
         graph, size, count = self.graph, self.batch_size, len(self.coefficients)
         order = self.rows if count == 1 else rng.permutation(self.rows)
+        if self.layout.statistics:
+            # A few rows, or sorted ones, would be normalised unlike the others. So the last batch
+            # is filled up with the first rows, and microbatches are drawn at random too.
+            order = np.resize(rng.permutation(order), count * size)
         self.schedule(epoch, count, within)
         passes: Iterable[Callable[[], float]]
         if size <= graph.data.microbatch_size and not (self.config.sam or self.projector):
@@ -137,6 +142,16 @@ class Optimiser:
             if self.is_stopped:
                 break
         return total / used
+
+    def recompute_statistics(self, limit: int, share: float = 1.0) -> None:
+        """From about `limit` of its rows. See `running_statistics`."""
+        if not self.layout.statistics:
+            return
+        largest = min(max(self.batch_size, BATCH_ROWS), self.graph.data.microbatch_size)
+        count = -(-len(self.rows) // largest)
+        size = len(self.rows) // count
+        rows = np.random.default_rng(0).permutation(self.rows)[: count * size]
+        self.graph.recompute_statistics(rows.reshape(count, size)[: -(-limit // size)], share)
 
     def schedule(self, epoch: int, count: int, within: tuple[int, int] | None = None) -> None:
         """Set the coefficients for the next `count` steps. For `within`, see `learning_rates`."""

@@ -9,6 +9,7 @@ from minrisk.hypotheses import Parameters
 from minrisk.linalg.streamed_rows import StreamedRows
 from minrisk.problem import Controls, Problem, Progress, Result, Solution, Status
 from minrisk.runtime.arrays import Array
+from minrisk.solvers.descent import running_statistics
 from minrisk.solvers.descent.compiled_graph import break_ties
 from minrisk.solvers.descent.config import TrainingConfig
 from minrisk.solvers.descent.divergence import DivergenceMonitor
@@ -104,12 +105,14 @@ class TrainingRun:
         is_noisy = is_stochastic or not config.has_step_sizes
         if config.proximal and is_noisy and not (self.controls.one_epoch or is_stopped):
             self._prune()
+        self._finish_statistics()
         objective = self._objective(calibration)
         is_augmented = self.problem.regularization.augmentations
         # The epochs' objectives cannot be compared with this if their weights or rows differ.
         comparable = not (self.best or config.average or self.splits or is_augmented)
         warning = monitor.check_end(objective if finite else np.inf, comparable=comparable)
         moved = optimisers[0].theta - start
+        optimisers[0].layout.statistics_of(moved)[:] = 0
         warning = warning or monitor.check_distance(moved)
         if is_cold:
             layers = optimisers[0].layout.weights(moved) or [moved]
@@ -146,6 +149,8 @@ class TrainingRun:
     def _optimiser(self, member: int) -> Optimiser:
         data = self.loader.data(member)
         start = self._initial_parameters(member, data.width)
+        if self.config.batch_size == 1 < self.problem.rows.count:
+            running_statistics.require_batches(self.problem.hypothesis, start, data.width)
         training = self.splits[member][0] if self.splits else np.arange(self.count)
         pool = self.loader.resident.rows.pool.share(self.controls.members)
         optimiser = Optimiser(self.config, data, start, training, pool)
@@ -190,6 +195,8 @@ class TrainingRun:
             rng = np.random.default_rng([self.controls.seed, member, self.epochs])
             self.optimisers[member].epochs = self.epochs
             loss = self.loader.run_epoch(self.optimisers[member], member, epoch, rng)
+            if self.splits or self.config.stop:
+                self.optimisers[member].recompute_statistics(running_statistics.SAMPLE_ROWS)
             return loss, self._held_out_scores(member) if self.splits else None
 
         losses, scores = zip(*self.loader.map_members(run, len(self.optimisers)), strict=True)
@@ -212,6 +219,14 @@ class TrainingRun:
             states = [optimiser.state() for optimiser in self.optimisers]
             self.best = Checkpoint(self.epochs, self.calibration, states)
         self.monitored_losses.append(loss)
+
+    def _finish_statistics(self) -> None:
+        rows, share = self.problem.rows, 1.0
+        if self.controls.one_epoch and self.prior_epochs:
+            share = min(1.0, rows.count / running_statistics.ENOUGH_ROWS)
+        affordable = running_statistics.SAMPLE_ENTRIES // rows.columns
+        for optimiser in self.optimisers:
+            optimiser.recompute_statistics(max(running_statistics.SAMPLE_ROWS, affordable), share)
 
     def _prune(self) -> None:
         def objective() -> float:
