@@ -137,7 +137,7 @@ def test_a_row_has_one_prediction_alone_together_sparse_and_pickled(network):
 
 def test_a_search_can_set_a_networks_arguments():
     model = mr.Regressor(mr.Network([]), solver=mr.GD(0.1, 50), random_state=0)
-    grid = {"hypothesis__layers": [[Dense(2), ReLU(), Dense(2)]], "hypothesis__init": [0, "he"]}
+    grid = {"hypothesis__layers": [[Dense(2), ReLU(), Dense(2)]], "hypothesis__init": [0.001, "he"]}
     assert GridSearchCV(model, grid, cv=2).fit(X, y).best_estimator_.hypothesis_.init == "he"
 
 

@@ -335,6 +335,8 @@ def reduce(
 def matmul(left: Operand, right: Operand) -> Node:
     """As NumPy's. With one matrix on the right, a whole stack takes a single product."""
     a, b = as_node(left), as_node(right)
+    if len(a.shape) == len(b.shape) == 2 and a.shape[1] == b.shape[0]:
+        return Node(MATMUL, (a, b), (a.shape[0], b.shape[1]))
     stacks = zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)
     do_stacks_differ = any(m != n and 1 not in (m, n) for m, n in stacks)
     if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-2:][0] or do_stacks_differ:

@@ -112,7 +112,9 @@ class Network(Hypothesis):
         return Parameters(weights, biases, scope.free, scope.statistics)
 
     def graph(self, x: ad.Node, blocks: Blocks, dropout: Mode) -> ad.Node:
-        widths = [block.shape[1] for name, block in blocks.items() if name.startswith("weights_")]
+        widths: list[int] = []
+        while (weights := blocks.get(f"weights_{len(widths)}")) is not None:
+            widths.append(weights.shape[1])
         return self._forward(x, Scope(blocks, dropout), self._layers_for(widths[:-1]), widths[-1])
 
     def _requests(self, inputs: int, outputs: int) -> InitialScope:

@@ -7,7 +7,6 @@ its input. A first pass creates them, and later passes find them again in the sa
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
@@ -92,7 +91,7 @@ class Scope:
         # A subclass of a network may pass its parent any function in place of the dropout.
         self._blocks, self._mode = blocks, mode if isinstance(mode, Mode) else OwnDropout(mode)
         self.training = self._mode.training
-        self._counts = Counter[str]()
+        self._counts = dict[str, int]()
 
     def weights(
         self, inputs: int, units: int, init: Init | None = None, window: int = 1
@@ -277,8 +276,8 @@ class Scope:
         return x
 
     def _next(self, name: str) -> str:
-        self._counts[name] += 1
-        return f"{name}_{self._counts[name] - 1}"
+        number = self._counts[name] = self._counts.get(name, -1) + 1
+        return f"{name}_{number}"
 
 
 def _checked(statistic: ad.Node, value: ad.Node) -> ad.Node:

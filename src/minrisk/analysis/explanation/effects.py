@@ -39,7 +39,7 @@ MAX_CANDIDATES, MAX_EXTERNAL_COLUMNS = 100, 1000
 # As many rows are scored, within these limits, as take about this many multiplications in all.
 MIN_ROWS, MAX_ROWS, BUDGET = 2000, 100_000, 2e10
 # A network of any layers takes fewer rows, if those would take over so many times the budget.
-OVERRUN, FEWEST_ROWS = 10, 100
+OVERRUN, FEWEST_ROWS = 3, 100
 # The cost of handling one encoded cell, and of one row for a scikit-learn estimator.
 CELL_COST, EXTERNAL_COST = 100, 200_000
 # Few rows are shuffled several times, up to this many rows in all.
