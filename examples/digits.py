@@ -9,8 +9,8 @@ from common import panels, run
 def draw(seed=0):
     digits = load_digits()
     X, y, train, test = digits.images, digits.target, slice(1000), slice(1000, None)
-    solver = mr.Adam(0.005, batch_size=32, epochs=150, schedule="cosine")
-    network = {"hypothesis": mr.MLP(128), "solver": solver, "random_state": seed}
+    solver = mr.Adam(0.01, batch_size=50, epochs=200, schedule="cosine")
+    network = {"hypothesis": mr.MLP(256), "solver": solver, "random_state": seed}
     models = {
         "one-vs-all": {"multiclass": "ova", "regularizer": mr.L2(1e-3)},
         "softmax": {"regularizer": mr.L2(1e-3)},

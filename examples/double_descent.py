@@ -1,4 +1,4 @@
-"""Double descent: the test error falls, peaks where the model first fits all rows, and falls.
+"""Double descent: the test error peaks where the model first fits every row, and falls again.
 
 The model is a network whose hidden layer is random and fixed, so its output layer is least
 squares. With more units than rows, minrisk returns the shortest of the weights that fit exactly.
@@ -12,7 +12,7 @@ import numpy as np
 import minrisk as mr
 from common import run
 
-ROWS, COLUMNS, DRAWS = 40, 8, 11
+ROWS, COLUMNS, DRAWS = 40, 8, 9
 WIDTHS = [1, 2, 4, 8, 12, 16, 22, 28, 34, 40, 46, 56, 80, 140, 300, 800]
 
 

@@ -13,7 +13,7 @@ def draw(seed=0):
     X = np.random.default_rng(seed).normal(size=(30, 5))
     y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 2
     figure, (*slices, spectrum) = panels(3)
-    distances, eigenvalues = np.linspace(-0.4, 0.4, 31), {}
+    distances, eigenvalues = np.linspace(-0.4, 0.4, 25), {}
     levels = [0.02, 0.05, 0.1, 0.2, 0.5, 1, 2]
     # Large first weights put the start among sharp minima.
     network = mr.MLP((32, 32), "silu", init=0.6)

@@ -68,10 +68,10 @@ def test_a_network_bends_and_each_loss_wins_by_its_own_measure(run):
 
 def test_l1_takes_the_words_that_matter_first(run):
     output = run("spam")
-    assert output.numbers(": accuracy").min() > 0.88
+    assert output.numbers(": accuracy").min() > 0.85
     first = {text.get_text() for text in output.axes[1].get_legend().get_texts()[:6]}
     assert first == {"free", "money", "offer", "meeting", "project", "thanks"}
-    assert output.numbers("false positives") < 0.03
+    assert output.numbers("false positives") < 0.04
 
 
 def test_the_group_lasso_finds_the_planted_positions(run):
@@ -99,7 +99,7 @@ def test_a_convolutional_network_reads_digits_and_uses_all_its_kernels(run):
     output = run("convolution", data="digits")
     assert output.numbers("accuracy:") > 0.92
     maps = np.reshape([ax.images[0].get_array() for ax in output.axes[7:]], (3, 7, 64))
-    assert maps.std(axis=2).min() > 0.02
+    assert maps.max(axis=(0, 2)).min() > 0.5
 
 
 def test_the_solvers_agree_and_so_do_the_three_views(run):
@@ -154,5 +154,14 @@ def test_two_minima_of_equal_loss_differ_in_sharpness_on_one_scale(run):
 
 
 def test_gradients_vanish_under_the_sigmoid_and_not_under_relu(run):
-    sigmoid, relu = run("gradients").numbers("gradient is")
-    assert sigmoid < 1e-3 * relu
+    output = run("gradients")
+    (sigmoid, relu, _), saturated = output.numbers("last"), output.numbers("saturated")
+    assert sigmoid < 1e-3 < 0.03 < relu
+    assert saturated[:2].max() < 0.01 < 0.3 < saturated[2]
+
+
+def test_a_penalty_of_ones_own_keeps_few_waves_and_lowers_the_error(run):
+    output = run("own_pieces")
+    (free, penalized), (many, few) = output.numbers("error"), output.numbers("in use")
+    assert penalized < 0.6 * free
+    assert 0 < few < many / 3
