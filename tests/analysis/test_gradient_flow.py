@@ -8,6 +8,7 @@ from minrisk import autodiff as ad
 from minrisk import layers
 from minrisk.hypotheses import cost
 
+pytestmark = pytest.mark.filterwarnings("ignore:No weight moved")
 X, y = np.array([[-20.0], [-0.5], [0.5], [20]]), [0, 1, 2, 3]
 
 
