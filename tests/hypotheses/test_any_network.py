@@ -155,3 +155,12 @@ def test_explanations_of_a_convolution_are_those_of_the_same_linear_model(monkey
     assert set(mr.column_importance(model, X, y)) == {"x0", "x3", "x6", "x9"}
     monkeypatch.setattr(shapley, "BUDGET", 1)
     assert_allclose(mr.contributions(model, X[:3], X).to_numpy().sum(axis=1), model.predict(X[:3]))
+
+
+def test_a_subclass_of_the_perceptron_may_have_an_argument_called_layers():
+    class Deep(mr.MLP):
+        def __init__(self, layers=2):
+            super().__init__([3] * layers)
+            self.layers = layers
+
+    assert [layer.shape for layer in fitted(Deep(), None).coefs_] == [(12, 3), (3, 3), (3, 1)]

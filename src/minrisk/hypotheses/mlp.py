@@ -61,7 +61,7 @@ class MLP(Network):
             )
 
     @property
-    def layers(self) -> Sequence[Layer]:  # type: ignore[override]
+    def stack(self) -> Sequence[Layer]:
         return self._layers_for(self.widths)
 
     def _layers_for(self, widths: Sequence[int]) -> Sequence[Layer]:

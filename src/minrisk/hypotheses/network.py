@@ -91,6 +91,11 @@ class Network(Hypothesis):
             )
 
     @property
+    def stack(self) -> Sequence[Layer]:
+        """The hidden layers. A subclass of `MLP` may have another use for the name `layers`."""
+        return self.layers
+
+    @property
     def image_shape(self) -> Shape | None:
         """(height, width, channels), if the rows are images."""
         return None if self.input_shape is None else (*map(int, self.input_shape), 1)[:3]
@@ -125,19 +130,19 @@ class Network(Hypothesis):
                 f"but a row has {inputs:,} encoded columns."
             )
         scope = InitialScope(self.init)
-        self._forward(ad.variable(np.zeros((2, inputs))), scope, self.layers, outputs)
+        self._forward(ad.variable(np.zeros((2, inputs))), scope, self.stack, outputs)
         return scope
 
     def _layers_for(self, widths: Sequence[int]) -> Sequence[Layer]:
         """The layers of a member whose hidden weights have these widths."""
-        return self.layers
+        return self.stack
 
     def _forward(self, x: ad.Node, scope: Scope, layers: Sequence[Layer], outputs: int) -> ad.Node:
         x = ad.reshape(x, (x.shape[0], *self.image_shape)) if self.image_shape else x
         return scope.apply([*layers, Dense(outputs)], x)
 
     def _first_layer(self, skipped: Sequence[type[Layer]]) -> Layer:
-        return next((layer for layer in self.layers if type(layer) not in skipped), Dense(1))
+        return next((layer for layer in self.stack if type(layer) not in skipped), Dense(1))
 
     @property
     def has_input_layer(self) -> bool:
@@ -162,11 +167,11 @@ class Network(Hypothesis):
         return used
 
     def ignores_dropout(self, inputs: int) -> bool:
-        has_layers = self.has_output_layer and bool(self.layers)
+        has_layers = self.has_output_layer and bool(self.stack)
         return has_layers and not self._requests(inputs, 1).has_activation
 
     def hidden_layers(self) -> tuple[list[int], Callable[[ad.Node], ad.Node]] | None:
-        layers = [layer for layer in self.layers if type(layer) not in (Flatten, Dropout)]
+        layers = [layer for layer in self.stack if type(layer) not in (Flatten, Dropout)]
         widths = [one.units for one in layers[::2] if type(one) is Dense and one.bias]
         plain = (one for one in layers[1::2] if type(one) in (*NONLINEARITIES, Activation))
         functions = [one.function for one in plain if isinstance(one, Nonlinearity)]
@@ -177,8 +182,8 @@ class Network(Hypothesis):
 
     @property
     def can_be_monotone(self) -> bool:
-        return self.has_output_layer and all(type(layer) in MONOTONE for layer in self.layers)
+        return self.has_output_layer and all(type(layer) in MONOTONE for layer in self.stack)
 
     def describe(self, members: Sequence[Parameters]) -> str:
         subject = f"{len(members)} networks, each" if len(members) > 1 else "a network"
-        return f"{subject} with {counted(len(self.layers), 'layer')} and {members[0].describe()}"
+        return f"{subject} with {counted(len(self.stack), 'layer')} and {members[0].describe()}"

@@ -89,7 +89,7 @@ def _is_stack(hypothesis: Hypothesis) -> bool:
 
 def _network(network: Any, model: Model) -> Network:
     shape = network.image_shape or getattr(model.hypothesis, "image_shape", None)
-    layers = _layers(network.layers, shape or (_width(model),))
+    layers = _layers(network.stack, shape or (_width(model),))
     return Network(layers, init=network.init, input_shape=network.input_shape)
 
 
