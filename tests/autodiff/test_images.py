@@ -7,10 +7,7 @@ from scipy.signal import correlate
 from test_replay import assert_replay_equals_numpy, recorded
 
 from minrisk import autodiff as ad
-from minrisk.autodiff.replay.call import allocate
-from minrisk.autodiff.replay.record import record
-from minrisk.autodiff.replay.tape import Tape
-from minrisk.autodiff.replay.workspace import Workspace
+from minrisk.autodiff.replay import winograd
 from minrisk.runtime.threads import ThreadPool, thread_pool
 
 CHANNELS = [1, 2, 3, 7, 8, 16, 17, 32, 33, 50]
@@ -106,9 +103,14 @@ def test_the_first_of_equal_maxima_gets_the_gradient():
         assert_array_equal(gradient.ravel(), [0, 1, 1, 0, 0, 0, 0, 0])
 
 
-def test_convolutions_of_any_shape_replay(rng):
-    for _ in range(60):
+@pytest.mark.parametrize("by_winograd", [False, True])
+def test_convolutions_of_any_shape_replay(by_winograd, monkeypatch, rng):
+    monkeypatch.setattr(winograd, "TRANSFORM_COST", -1e9 if by_winograd else 1e9)
+    for _ in range(40):
         size, stride, padding, sides = draw_convolution(rng)
+        if by_winograd:
+            size, stride = [((3, 3), 1), ((3, 3), 1), ((5, 5), 1), ((5, 5), 2)][rng.integers(4)]
+            sides = pair(rng, size[0], 40 if rng.random() < 0.1 else 11)
         rows, (inputs, outputs) = rng.choice([1, 2, 5, 9, 35]), rng.choice(CHANNELS, 2).tolist()
 
         def function(x, w, bias, stride=stride, padding=padding):
@@ -170,18 +172,24 @@ def test_networks_need_no_python_and_give_the_same_bits_on_any_threads(rng):
         assert len(outcomes) == 1
 
 
-def test_a_chain_of_maps_shares_two_buffers_with_a_shorter_batch(rng):
-    workspace, addresses = Workspace(), set()
-    for rows in (8, 5):
-        h = ad.variable(rng.normal(size=(rows, 4, 4, 3)).astype(np.float32))
-        for _ in range(6):
-            h = ad.tanh(h)
-        result = allocate(h.shape, np.float32)
-        calls = record([(h, result)], np.float32, workspace)
-        Tape(calls).run(ThreadPool())
-        assert_allclose(result, h.value, rtol=1e-5)
-        addresses |= {call.writes[0].ctypes.data for call in calls[:-1]}
-    assert len(addresses) == 2
+def test_a_chain_of_maps_needs_room_for_two_blocks(rng):
+    h = x = ad.variable(rng.normal(size=(40, 32, 32, 32)).astype(np.float32))
+    for _ in range(6):
+        h = ad.tanh(h)
+    tape, (result,) = recorded([h], np.float32)
+    with thread_pool(2) as pool:
+        tape.run(pool)
+    assert_allclose(result, h.value, rtol=1e-5)
+    assert tape.plan.shared_bytes == 0
+    assert tape.plan.local_bytes < 2.1 * x.data[0].nbytes
+
+
+def test_maps_that_numpy_reads_or_that_cross_stages_keep_their_values(rng):
+    def function(x, w):
+        h = ad.batch_norm(ad.conv2d(x, w))
+        return ad.conv2d(ad.concatenate([h[..., :3], ad.tanh(h)[..., 3:]], 3), w) + h * h
+
+    assert_replay_equals_numpy(function, [(21, 6, 6, 8), (3, 3, 8, 8)], np.float32, rng)
 
 
 @pytest.mark.parametrize(

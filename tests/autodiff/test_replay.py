@@ -17,12 +17,14 @@ from minrisk.autodiff.replay.call import allocate
 from minrisk.autodiff.replay.elementwise import FORMULAS
 from minrisk.autodiff.replay.record import record
 from minrisk.autodiff.replay.tape import Tape
+from minrisk.autodiff.replay.workspace import Workspace
 from minrisk.runtime.threads import ThreadPool, thread_pool
 
 
 def recorded(nodes, dtype):
     results = [allocate(node.shape, dtype) for node in nodes]
-    return Tape(record(list(zip(nodes, results, strict=True)), dtype)), results
+    calls = record(list(zip(nodes, results, strict=True)), dtype, workspace := Workspace())
+    return Tape(calls, workspace), results
 
 
 def assert_replay_equals_numpy(function, shapes, dtype, rng):

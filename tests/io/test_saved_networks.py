@@ -23,6 +23,7 @@ from model_files.networks import HERE, IMAGES, ROWS, Y, fitted, hypotheses, mish
 
 # No prediction uses these: they serve gradients, or statistics of a whole batch.
 TRAINING_ONLY = {
+    "argmax_pool",
     "at_maxima",
     "average_unpool",
     "conv2d_input_gradient",

@@ -5,7 +5,6 @@ evenly. Goodfellow, Bengio and Courville (2016), Deep Learning, section 9.3.
 """
 
 import math
-from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
@@ -53,43 +52,48 @@ def max_pool(x: Operand, size: Sides = 2, stride: Sides | None = None) -> Node:
         "max_pool",
         window,
         lambda x: np.array(reduce(np.maximum, window.taps(x))),
-        lambda g, out, x: _max_unpool(window, g, x),
+        lambda g, out, x: _max_unpool(window, g, _argmax_pool(window, x, out), x.shape),
     )
     return Node(operation, (images,), _pooled_shape(window, images.shape))
 
 
-def _max_unpool(window: Window, g: Node, x: Node) -> Node:
-    """Put each value of `g` where `x` has its window's maximum."""
+def _argmax_pool(window: Window, x: Node, maxima: Node) -> Node:
+    """The first tap of each window that has its maximum. Backpropagation then needs no `x`."""
 
-    def forward(g: Array, x: Array) -> Array:
-        taps = (np.where(is_first, g, 0) for is_first in _first_maxima(window, x))
-        return window.overlap_add(taps, x.shape, g.dtype)
+    def forward(x: Array, maxima: Array) -> Array:
+        return np.asarray(np.argmax([tap >= maxima for tap in window.taps(x)], axis=0), x.dtype)
 
-    operation = Windowed(
-        "max_unpool", window, forward, lambda h, out, g, x: _at_maxima(window, h, x), None
-    )
-    return Node(operation, (g, x), x.shape)
+    return Node(Windowed("argmax_pool", window, forward, None, None), (x, maxima), maxima.shape)
 
 
-def _at_maxima(window: Window, h: Node, x: Node) -> Node:
-    """The values of `h` where `x` has each window's maximum."""
+def _max_unpool(window: Window, g: Node, argmax: Node, images: Shape) -> Node:
+    """Put each value of `g` at its window's maximum."""
 
-    def forward(h: Array, x: Array) -> Array:
-        return np.select(list(_first_maxima(window, x)), list(window.taps(h)))
+    def forward(g: Array, argmax: Array) -> Array:
+        taps = (np.where(argmax == tap, g, 0) for tap in range(math.prod(window.size)))
+        return window.overlap_add(taps, images, g.dtype)
 
     operation = Windowed(
-        "at_maxima", window, forward, lambda g, out, h, x: _max_unpool(window, g, x), None
+        "max_unpool", window, forward, lambda h, out, g, at: _at_maxima(window, h, at), None
     )
-    return Node(operation, (h, x), _pooled_shape(window, x.shape))
+    return Node(operation, (g, argmax), images)
 
 
-def _first_maxima(window: Window, x: Array) -> Iterator[Array]:
-    largest = reduce(np.maximum, window.taps(x))
-    is_open = np.ones(largest.shape, bool)
-    for values in window.taps(x):
-        is_first = is_open & (values == largest)
-        is_open &= ~is_first
-        yield is_first
+def _at_maxima(window: Window, h: Node, argmax: Node) -> Node:
+    """The values of `h` at each window's maximum."""
+
+    def forward(h: Array, argmax: Array) -> Array:
+        taps = list(window.taps(h))
+        return np.select([argmax == tap for tap in range(len(taps))], taps)
+
+    operation = Windowed(
+        "at_maxima",
+        window,
+        forward,
+        lambda g, out, h, at: _max_unpool(window, g, at, h.shape),
+        None,
+    )
+    return Node(operation, (h, argmax), argmax.shape)
 
 
 @_documented

@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numpy.typing import DTypeLike
 
 from minrisk.runtime.arrays import Array, Shape
@@ -25,8 +24,9 @@ Pointer: TypeAlias = Any
 Kernel: TypeAlias = Callable[[Pointer, Pointer, int, int, int], None]
 
 CACHE_LINE = 64
-# Fewer images would not fill a dense layer's tile. Each block keeps a copy of some gradients.
-IMAGE_BLOCK, MAX_IMAGE_BLOCKS = 8, 16
+# A block of images has at least this many entries, and this many pixels for each channel, which
+# repays loading a convolution's weights. A batch is still cut into this range of tasks.
+BLOCK_ENTRIES, PIXELS_PER_CHANNEL, MIN_TASKS, MAX_TASKS = 2**15, 8, 4, 16
 
 
 @dataclass
@@ -34,8 +34,9 @@ class Call:
     """`buffers` lists `writes`, `reads` and `reads_whole`, in that order.
 
     Row i of the result depends on row i of `reads` only, but on any part of `reads_whole`.
-    `cycles` estimates the cost, for dividing the work among threads. With a `block`, a task's rows
-    start at a multiple of it.
+    `cycles` estimates the cost, for dividing the work among threads. A call on images is given a
+    `block` of rows at a time. After its `buffers`, the kernel finds `scratch` buffers with so many
+    float32 entries.
     """
 
     address: int
@@ -47,10 +48,22 @@ class Call:
     sizes: tuple[int, ...] = ()
     callback: "Callback | None" = None
     block: int = 0
+    scratch: tuple[int, ...] = ()
 
     @property
     def buffers(self) -> tuple[Array, ...]:
         return self.writes + self.reads + self.reads_whole
+
+    def is_by_rows(self, position: int) -> bool:
+        """Whether a task keeps to its own rows of one of the `buffers`."""
+        is_whole = position >= len(self.writes) + len(self.reads)
+        return not is_whole and has_rows(self.buffers[position], self.rows)
+
+
+def has_rows(buffer: Array, rows: int) -> bool:
+    if 0 in buffer.strides[1:]:
+        buffer = buffer[:, *(slice(None if stride else 1) for stride in buffer.strides[1:])]
+    return buffer.shape[:1] == (rows,) and buffer.flags.c_contiguous
 
 
 class Callback:
@@ -124,23 +137,29 @@ def unpack(typing_context: Any, pointer: Any, start: Any, count: Any) -> Any:
 
 
 @intrinsic
-def pointer_to(typing_context: Any, array: Any) -> Any:
-    """In a kernel, an array's first whole cache line. The array lives only until its last use."""
-    result = numba.types.CPointer(array.dtype)
+def advanced(typing_context: Any, pointer: Any, offset: Any) -> Any:
+    """In a kernel, `pointer[offset:]`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data, word = context.make_array(array)(context, builder, values[0]).data, ir.IntType(64)
-        end_of_line = builder.add(builder.ptrtoint(data, word), word(CACHE_LINE - 1))
-        return builder.inttoptr(builder.and_(end_of_line, word(-CACHE_LINE)), data.type)
+        return builder.gep(values[0], [values[1]])
 
-    return result(array), generate
+    return pointer(pointer, numba.int64), generate
 
 
-def image_block(rows: int) -> int:
-    """How many images of a batch a task takes: few, so that their feature maps stay in cache."""
-    if rows < 4 * IMAGE_BLOCK:
-        return -(-rows // 4)
-    return -(-rows // (MAX_IMAGE_BLOCKS * IMAGE_BLOCK)) * IMAGE_BLOCK
+def image_block(*maps: Array) -> int:
+    """How many images a kernel takes at a time: few, so that their maps stay in cache.
+
+    Calls are chained only if their blocks agree, so it goes by the largest map alone.
+    """
+    largest = max(maps, key=lambda one: one.size)
+    rows, size, channels = len(largest), largest[0].size, largest.shape[-1]
+    wanted = max(BLOCK_ENTRIES, PIXELS_PER_CHANNEL * channels**2) / size
+    return min(1 << max(0, math.ceil(math.log2(wanted))), -(-rows // MIN_TASKS))
+
+
+def task_rows(rows: int, block: int) -> int:
+    """How many images a task takes, one block after another."""
+    return -(-rows // (MAX_TASKS * block)) * block
 
 
 def image_call(
@@ -150,10 +169,12 @@ def image_call(
     reads: tuple[Array, ...],
     reads_whole: tuple[Array, ...] = (),
     sizes: tuple[int, ...] = (),
+    scratch: tuple[int, ...] = (),
 ) -> Call:
-    """A call whose rows are the images of `reads`."""
-    rows = len(reads[0])
-    return Call(address, rows, cycles, writes, reads, reads_whole, sizes, block=image_block(rows))
+    """A call whose rows are those of `reads`."""
+    maps = [buffer for buffer in (*writes, *reads) if buffer.ndim > 2]
+    block, rows = image_block(*maps) if maps else 0, len(reads[0])
+    return Call(address, rows, cycles, writes, reads, reads_whole, sizes, None, block, scratch)
 
 
 def allocate(shape: Shape, dtype: DTypeLike) -> Array:

@@ -6,18 +6,15 @@ variances are then pooled by the formula of Chan, Golub and LeVeque (1983), whic
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from minrisk.autodiff.replay.call import (
-    CACHE_LINE,
     Call,
     Pointer,
     allocate,
     image_call,
     kernel_address,
-    pointer_to,
     unpack,
 )
 from minrisk.autodiff.replay.microkernel import GATE, RELU, Epilogue
@@ -46,8 +43,7 @@ def _affine(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) 
     out, x, y, key = unpack(buffers, 0, 4)
     size, channels, period, terms, epilogue = unpack(sizes, 0, 5)
     # With `a`, `b` and the bias repeated for a period, every vector is full.
-    memory = np.empty(3 * period + CACHE_LINE, np.float32)
-    repeated, zero, at, end = pointer_to(memory), splat(0), 0, stop * size
+    repeated, zero, at, end = buffers[7], splat(0), 0, stop * size
     for vector in range(3):
         for first in range(vector * period, (vector + 1) * period, channels):
             for c in range(channels):
@@ -63,13 +59,12 @@ def _affine(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) 
             total = where_greater(load(key, k, end - k), zero, total, zero)
         store(out, k, end - k, total)
         at = at + SIMD_WIDTH if at + SIMD_WIDTH < period else 0
-    memory[0] = 0  # This keeps the array alive until here.
 
 
 def affine(
     result: Array, terms: Sequence[Array], factors: Sequence[Array], epilogue: Epilogue
 ) -> Call:
-    """The sum of one or two terms, each times a factor for each channel. It may work in place."""
+    """The sum of one or two terms, each times a factor for each channel."""
     channels = result.shape[-1]
     return image_call(
         kernel_address(_affine, np.float32),
@@ -78,13 +73,13 @@ def affine(
         (terms[0], terms[-1], epilogue.key),
         (factors[0], factors[-1], epilogue.bias),
         (result[0].size, channels, _period(channels), len(terms), epilogue.kind),
+        scratch=(3 * _period(channels),),
     )
 
 
 def _sum_pixels(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
     (out, x, y), (size, channels, period, factors) = unpack(buffers, 0, 3), unpack(sizes, 0, 4)
-    memory = np.empty(period + CACHE_LINE, np.float32)
-    sums = pointer_to(memory)
+    sums = buffers[3]
     for row in range(start, stop):
         end = (row + 1) * size
         for k in range(period):
@@ -100,7 +95,6 @@ def _sum_pixels(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: i
             for k in range(c, period, channels):
                 total = total + load(sums, k, channels - c)
             store(out, row * channels + c, channels - c, total)
-    memory[0] = 0  # This keeps the array alive until here.
 
 
 def sum_pixels(result: Array, factors: Sequence[Array]) -> Call:
@@ -109,7 +103,7 @@ def sum_pixels(result: Array, factors: Sequence[Array]) -> Call:
     # With a longer period, a sum need not wait for the one before it.
     period = _period(x.shape[-1]) * max(1, 8 * SIMD_WIDTH // _period(x.shape[-1]))
     sizes = (x[0].size, x.shape[-1], period, len(factors))
-    return image_call(address, x.size / 4, (result,), (x, y), (), sizes)
+    return image_call(address, x.size / 4, (result,), (x, y), (), sizes, scratch=(period,))
 
 
 def _row_moments(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
@@ -179,5 +173,4 @@ def standardize(result: Array, x: Array, epsilon: Array, gradient: Array | None 
 
     address = kernel_address(kernel, np.float32, f"{is_backward}_")
     reads = x, x if gradient is None else gradient
-    call = image_call(address, x.size, (result,), reads, (epsilon,), _pixels_and_channels(x))
-    return call if x.ndim > 2 else replace(call, block=0)
+    return image_call(address, x.size, (result,), reads, (epsilon,), _pixels_and_channels(x))

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from minrisk.autodiff.replay.call import Call, Pointer, allocate, kernel_address, strides_of, unpack
+from minrisk.autodiff.replay.call import Call, Pointer, kernel_address, strides_of, unpack
 from minrisk.autodiff.replay.microkernel import (
     PANEL,
     TILE_ROWS,
     Epilogue,
     address_of,
+    allocate_panels,
     copy_panel_row,
     multiply_tile,
 )
@@ -85,10 +86,6 @@ def _product(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int)
 def is_worth_packing(left_shape: Shape) -> bool:
     """Whether a product fills enough of a tile to repay the packing."""
     return min(left_shape) >= 4
-
-
-def allocate_panels(depth: int, width: int) -> Array:
-    return allocate((-(-width // PANEL) * PANEL * depth,), np.float32)
 
 
 def pack(matrix: Array) -> Call:

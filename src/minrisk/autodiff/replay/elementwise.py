@@ -132,7 +132,7 @@ def map_call(name: str, result: Array, first: Array, second: Array) -> Call:
 
     address = kernel_address(kernel, result.dtype, f"{name}_{a_stride}{b_stride}_")
     rows, sizes = len(result), (*row_strides, *middle, *inner)
-    block = image_block(rows) if result.ndim > 2 else 0
+    block = image_block(result) if result.ndim > 2 else 0
     return Call(address, rows, result.size / 2, (result,), (first, second), (), sizes, block=block)
 
 

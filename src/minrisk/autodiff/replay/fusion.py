@@ -64,6 +64,10 @@ class _Matcher:
         fusion = self._linear(source) if self._absorbs(node, source) else None
         if fusion is None or key.shape != node.shape:
             return None
+        if name == "gate" and fusion.kernel == "max_unpool":
+            # Only a window's maximum gets a gradient, so the maxima can stand in as the key.
+            images, maxima = fusion.operands[1].inputs
+            return replace(fusion, epilogue=GATE, key=maxima) if key is images else None
         if name == "gate":
             return replace(fusion, epilogue=GATE, key=key)
         return None if fusion.kernel.endswith("unpool") else replace(fusion, epilogue=RELU)

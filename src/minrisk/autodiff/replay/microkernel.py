@@ -10,9 +10,11 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 
+from minrisk.autodiff.replay.call import allocate
 from minrisk.autodiff.replay.simd import INDEX, SIMD_WIDTH, VECTOR, ZEROS, SimdBuilder
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.native import intrinsic
@@ -32,6 +34,10 @@ class Epilogue(NamedTuple):
     key: Array
 
 
+def allocate_panels(depth: int, width: int) -> Array:
+    return allocate((-(-width // PANEL) * PANEL * depth,), np.float32)
+
+
 def address_of(builder: Any, pair: Any) -> Any:
     """The address that a `(pointer, offset)` pair stands for."""
     return builder.gep(builder.extract_value(pair, 0), [builder.extract_value(pair, 1)])
@@ -44,7 +50,7 @@ def multiply_tile(
     """Compute up to TILE_ROWS x PANEL entries.
 
     `addresses` has the pairs of C, A, the panel and the key, and `sizes` is (rows, columns,
-    epilogue). With a `bias` of None, the product is added to C. `row_steps` says where the rows of
+    epilogue). The `bias` is a pair, or 0, or None to add to C. `row_steps` says where the rows of
     C and of A are: each by a stride, or by the pair of a table of offsets. The index `k` runs
     through nested `loops`, each a (count, stride in A).
     """
@@ -54,7 +60,8 @@ def multiply_tile(
             return cgutils.unpack_tuple(builder, value)
 
         pointers = [address_of(builder, pair) for pair in unpacked(values[0])]
-        start = None if bias == types.none else address_of(builder, values[1])
+        is_pair = isinstance(bias, types.BaseTuple)
+        start = address_of(builder, values[1]) if is_pair else None if bias == types.none else ZEROS
         rows, columns, epilogue = unpacked(values[4])
         offsets = [_row_offsets(builder, rows, step) for step in unpacked(values[2])]
         nest = list(map(unpacked, unpacked(values[3])))
@@ -99,7 +106,7 @@ class _Tile:
         if bias is None:
             starts = [load(builder.gep(self.out, [offset])) for offset in self.out_offsets]
         else:
-            starts = [load(bias)] * TILE_ROWS
+            starts = [[ZEROS] * len(self.masks) if bias is ZEROS else load(bias)] * TILE_ROWS
         sums = [[cgutils.alloca_once_value(builder, start) for start in row] for row in starts]
         a_rows = [builder.gep(self.a, [offset]) for offset in self.a_offsets]
         with ExitStack() as nest:

@@ -24,92 +24,87 @@ def _sizes(window: Window, images: Shape) -> tuple[int, ...]:
     return *map(math.prod, (images[1:], window.positions(images), window.size)), images[3]
 
 
-def pool(result: Array, images: Array, window: Window, *, is_max: bool) -> Call:
+def pool(name: str, result: Array, window: Window, images: Array, *maxima: Array) -> Call:
+    """ "max_pool", "average_pool", or "argmax_pool", which takes the `maxima` too."""
+    is_max, is_argmax = name == "max_pool", name == "argmax_pool"
+
     def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-        out, x, corners, offsets = (
-            buffers[0],
-            buffers[1],
-            integers(buffers[2]),
+        (out, x, maxima), corners, offsets = (
+            unpack(buffers, 0, 3),
             integers(buffers[3]),
+            integers(buffers[4]),
         )
         size, positions, taps, channels = unpack(sizes, 0, 4)
-        share = splat(1 / taps)
+        share, one = splat(1 / taps), splat(1)
         for row in range(start, stop):
             for position in range(positions):
-                corner = row * size + corners[position]
                 for c in range(0, channels, SIMD_WIDTH):
-                    count = channels - c
-                    pooled = load(x, corner + c, count)
-                    for tap in range(1, taps):
-                        value = load(x, corner + offsets[tap] + c, count)
-                        if is_max:
-                            pooled = where_greater(pooled, value, pooled, value)
-                        else:
-                            pooled = pooled + value
+                    corner, count = row * size + corners[position] + c, channels - c
                     place = (row * positions + position) * channels + c
-                    store(out, place, count, pooled if is_max else pooled * share)
+                    if is_argmax:
+                        largest, index = load(maxima, place, count), splat(taps - 1)
+                        pooled = index
+                        for tap in range(taps - 2, -1, -1):
+                            value, index = load(x, corner + offsets[tap], count), index - one
+                            pooled = where_greater(largest, value, pooled, index)
+                    else:
+                        pooled = load(x, corner, count)
+                        for tap in range(1, taps):
+                            value = load(x, corner + offsets[tap], count)
+                            if is_max:
+                                pooled = where_greater(pooled, value, pooled, value)
+                            else:
+                                pooled = pooled + value
+                    store(out, place, count, pooled if is_max or is_argmax else pooled * share)
 
-    address, tables = (
-        kernel_address(kernel, np.float32, f"{is_max}_"),
-        _tables(window, images.shape),
-    )
-    sizes = _sizes(window, images.shape)
-    return image_call(address, images.size / 4, (result,), (images,), tables, sizes)
-
-
-def _is_tiling(window: Window, images: Shape) -> bool:
-    """Whether each pixel is in exactly one window."""
-    return window.size == window.stride and not np.any(np.mod(images[1:3], window.size))
-
-
-def works_in_place(window: Window, images: Shape) -> bool:
-    """Partial vectors could too, but each load would wait for the store beside it."""
-    return _is_tiling(window, images) and images[3] % SIMD_WIDTH == 0
+    address, reads = kernel_address(kernel, np.float32, f"{name}_"), (images, *(maxima or [result]))
+    tables, sizes = _tables(window, images.shape), _sizes(window, images.shape)
+    return image_call(address, images.size / 4, (result,), reads, tables, sizes)
 
 
 def unpool(
-    result: Array, gradient: Array, images: Array | None, window: Window, epilogue: Epilogue
+    result: Array, window: Window, epilogue: Epilogue, gradient: Array, argmax: Array | None = None
 ) -> Call:
-    """The gradient of max pooling of these `images`, or else of average pooling."""
-    is_max = images is not None
+    """The gradient of max pooling, whose key is the maxima, or without `argmax` of averaging."""
+    is_max = argmax is not None
 
     def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-        out, g, x, key = unpack(buffers, 0, 4)
+        out, g, argmax, key = unpack(buffers, 0, 4)
         corners, offsets = integers(buffers[4]), integers(buffers[5])
-        size, positions, taps, channels, accumulates, is_gated = unpack(sizes, 0, 6)
-        zero, share = splat(0), splat(1 / taps)
+        size, positions, taps, channels, has_gaps, overlaps, is_gated = unpack(sizes, 0, 7)
+        zero, one, share = splat(0), splat(1), splat(1 if is_max else 1 / taps)
         for row in range(start, stop):
-            for k in range(row * size, (row + accumulates) * size):
+            for k in range(row * size, (row + (has_gaps | overlaps)) * size):
                 out[k] = 0
             for position in range(positions):
                 for c in range(0, channels, SIMD_WIDTH):
                     corner, count = row * size + corners[position] + c, channels - c
-                    left = load(g, (row * positions + position) * channels + c, count)
-                    largest = load(x, corner, count) if is_max else zero
-                    for tap in range(1, taps if is_max else 0):
-                        value = load(x, corner + offsets[tap], count)
-                        largest = where_greater(largest, value, largest, value)
+                    source = (row * positions + position) * channels + c
+                    value, distance = load(g, source, count) * share, load(argmax, source, count)
+                    if is_max and is_gated:
+                        value = where_greater(load(key, source, count), zero, value, zero)
                     for tap in range(taps):
-                        place = corner + offsets[tap]
+                        place, part = corner + offsets[tap], value
                         if is_max:
-                            # The first maximum takes all of the gradient, and leaves none.
-                            value = load(x, place, count)
-                            part = where_greater(largest, value, zero, left)
-                            left = where_greater(largest, value, left, zero)
-                        else:
-                            part = left * share
-                        if is_gated:
-                            part = where_greater(load(key, place, count), zero, part, zero)
-                        if accumulates:
-                            part = part + load(out, place, count)
-                        store(out, place, count, part)
+                            part = where_greater(distance * distance, zero, zero, value)
+                            distance = distance - one
+                        elif is_gated:
+                            part = where_greater(load(key, place, count), zero, value, zero)
+                        store(
+                            out, place, count, part + load(out, place, count) if overlaps else part
+                        )
 
-    flags = not _is_tiling(window, result.shape), epilogue.kind == GATE
+    has_gaps = window.size != window.stride or np.mod(result.shape[1:3], window.size).any()
+    flags = (
+        bool(has_gaps),
+        bool(np.greater(window.size, window.stride).any()),
+        epilogue.kind == GATE,
+    )
     return image_call(
         kernel_address(kernel, np.float32, f"{is_max}_"),
-        result.size / 2,
+        result.size / 4,
         (result,),
-        (gradient, result if images is None else images, epilogue.key),
+        (gradient, gradient if argmax is None else argmax, epilogue.key),
         _tables(window, result.shape),
         (*_sizes(window, result.shape), *flags),
     )

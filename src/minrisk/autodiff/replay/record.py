@@ -1,6 +1,6 @@
 """Compiles a graph to calls of kernels on preallocated buffers."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -27,6 +27,7 @@ VIEWS = ("reshape", "transpose", "broadcast")
 FLOAT32_KERNELS = (
     "conv2d_kernel_gradient",
     "max_pool",
+    "argmax_pool",
     "average_pool",
     "variance",
     "standardize",
@@ -37,7 +38,10 @@ FLOAT32_KERNELS = (
 def record(
     outputs: Sequence[tuple[Node, Array]], dtype: DTypeLike, workspace: Workspace | None = None
 ) -> list[Call]:
-    """Calls that compute each node into its contiguous array, from the variables' own arrays."""
+    """Calls that compute each node into its contiguous array, from the variables' own arrays.
+
+    A `Tape` that is given the same `workspace` saves memory.
+    """
     return _Recorder(outputs, np.dtype(dtype), workspace or Workspace()).calls
 
 
@@ -48,23 +52,17 @@ class _Recorder:
         self.dtype, self.workspace, self.targets = dtype, space, dict(outputs)
         self.calls: list[Call] = []
         self.buffers: dict[Node, Array] = {}
-        # The nodes whose buffers are taken from the workspace.
-        self.borrowers: set[Node] = set()
-        space.start_tape()
         order = topological_order(list(self.targets))
         plan = (
             fuse(order, list(self.targets)) if dtype == np.float32 else dict.fromkeys(order[::-1])
         )
-        reads = _earliest_first(plan)
-        self.last_readers = _last_readers(reads, self.targets)
         for node in plan:
             if node in self.targets and name_of(node) == "reshape":
                 self.targets.setdefault(node.inputs[0], self.targets[node])
-        for node, sources in reads.items():
+        for node in _by_depth(plan):
             if not sparse_rows.is_sparse(node):
                 fusion = plan[node]
                 self.buffers[node] = self._fused(node, fusion) if fusion else self._compile(node)
-                self._release(map(_viewed, sources), node)
         for node, target in outputs:
             if not np.may_share_memory(self.buffers[node], target):
                 self._copy(target.reshape(node.shape), self.buffers[node])
@@ -106,10 +104,6 @@ class _Recorder:
         layout = self._factor if kernel == "matmul" else self._contiguous
         operands = [layout(self.buffers[operand]) for operand in fusion.operands]
         key = None if fusion.key is None else self._contiguous(self.buffers[fusion.key])
-        is_unpool = kernel == "max_unpool"
-        if kernel == "affine" or (is_unpool and pooling.works_in_place(_window(core), core.shape)):
-            # These read each entry before they write its place, so they can overwrite an operand.
-            self._release(fusion.operands, node)
         result = self._result_for(node)
         bias = self._sum_of_vectors(fusion.biases, node.shape[-1])
         epilogue = Epilogue(fusion.epilogue, bias, result if key is None else key)
@@ -121,8 +115,7 @@ class _Recorder:
         elif kernel == "conv2d_input_gradient":
             self.calls += convolution.input_gradient(result, first, last, _window(core), epilogue)
         elif kernel in ("max_unpool", "average_unpool"):
-            images = last if kernel == "max_unpool" else None
-            self.calls.append(pooling.unpool(result, first, images, _window(core), epilogue))
+            self.calls.append(pooling.unpool(result, _window(core), epilogue, *operands))
         elif kernel == "affine":
             ones = np.ones(node.shape[-1], self.dtype)
             factors = [ones if one is None else self._vector(one) for one in fusion.factors]
@@ -147,14 +140,7 @@ class _Recorder:
             return self.targets[node].reshape(node.shape)
         if node.ndim <= 2 or not all(node.shape):
             return allocate(node.shape, self.dtype)
-        self.borrowers.add(node)
-        return self.workspace.take(node.shape, self.dtype)
-
-    def _release(self, sources: Iterable[Node], reader: Node) -> None:
-        for source in sources:
-            if source in self.borrowers and self.last_readers.get(source) is reader:
-                self.borrowers.remove(source)
-                self.workspace.release(self.buffers[source])
+        return self.workspace.temporary(node.shape, self.dtype)
 
     def _vector(self, node: Node) -> Array:
         return self._contiguous(self.buffers[node]).reshape(-1)
@@ -208,7 +194,7 @@ def _float32_calls(node: Node, result: Array, *inputs: Array) -> list[Call]:
             return [channels.standardize(result, x, epsilon)]
         case "standardize_vjp", (gradient, x, epsilon):
             return [channels.standardize(result, x, epsilon, gradient)]
-    return [pooling.pool(result, inputs[0], _window(node), is_max=name_of(node) == "max_pool")]
+    return [pooling.pool(str(name_of(node)), result, _window(node), *inputs)]
 
 
 def _window(node: Node) -> Window:
@@ -216,24 +202,12 @@ def _window(node: Node) -> Window:
     return node.operation.window
 
 
-def _earliest_first(plan: dict[Node, Fusion | None]) -> dict[Node, Sequence[Node]]:
-    """What each node reads. Sorted by depth, a gradient is used up soon after it is made."""
-    reads = {node: fusion.inputs if fusion else node.inputs for node, fusion in plan.items()}
+def _by_depth(plan: dict[Node, Fusion | None]) -> list[Node]:
+    """In this order a gradient is used up soon after it is made, which frees its memory."""
     depths: dict[Node, int] = {}
-    for node in reversed(plan):
-        depths[node] = 1 + max(map(depths.__getitem__, reads[node]), default=0)
-    return {node: reads[node] for node in sorted(depths, key=depths.__getitem__)}
-
-
-def _viewed(node: Node) -> Node:
-    return _viewed(node.inputs[0]) if name_of(node) in VIEWS else node
-
-
-def _last_readers(reads: dict[Node, Sequence[Node]], outputs: Iterable[Node]) -> dict[Node, Node]:
-    """A transposed buffer is read across its rows, so to reuse it would make tasks wait."""
-    kept = {*outputs, *(node for node in reads if name_of(node) == "transpose")}
-    readers = {_viewed(source): node for node, sources in reads.items() for source in sources}
-    return {source: readers[source] for source in readers.keys() - map(_viewed, kept)}
+    for node, fusion in reversed(plan.items()):
+        depths[node] = 1 + max(map(depths.__getitem__, (fusion or node).inputs), default=0)
+    return sorted(depths, key=depths.__getitem__)
 
 
 def _reduces_rows(before: Shape, after: Shape) -> bool:

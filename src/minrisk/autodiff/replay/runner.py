@@ -8,10 +8,12 @@ import ctypes
 import sys
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from minrisk.autodiff.replay.workspace import LOCAL, ORIGINS, SHARED
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.native import compiled, helper, intrinsic
 
@@ -53,10 +55,20 @@ def _atomic(typing_context: Any, action: Any, counters: Any, slot: Any, value: A
 
 
 @helper
-def _run_task(calls: Array, tasks: Array, task: int, step: int) -> None:
-    for call in range(tasks[task, 0], tasks[task, 1]):
-        kernel, buffers, sizes = calls[call, 0], calls[call, 1], calls[call, 2]
-        _call(kernel, (buffers, sizes, tasks[task, 2], tasks[task, 3], step))
+def _run_task(calls: Array, task: Array, arguments: Array, own: Array, step: int) -> None:
+    """`own` has the thread's three origins of addresses, and then room for a call's buffers."""
+    for start in range(task[2], task[3], task[4]):
+        for call in range(task[0], task[1]):
+            kernel, first, count = calls[call, 0], calls[call, 1], calls[call, 2]
+            buffers = np.int64(arguments.ctypes.data) + 8 * (arguments.shape[1] + first)
+            sizes = buffers + 8 * count
+            if calls[call, 3]:
+                buffers = np.int64(own.ctypes.data) + 8 * ORIGINS
+                for at in range(first, first + count):
+                    # A local buffer holds only this block, so its row 0 lies before it.
+                    address = own[arguments[0, at]] + arguments[1, at] - start * arguments[2, at]
+                    own[ORIGINS + at - first] = address
+            _call(kernel, (buffers, sizes, start, min(start + task[4], task[3]), step))
 
 
 @compiled
@@ -64,18 +76,26 @@ def run(
     calls: Array,
     tasks: Array,
     stages: Array,
+    arguments: Array,
+    memory: Array,
     first_step: int,
     last_step: int,
     counters: Array,
+    yield_address: int,
     thread: int,
     threads: int,
-    yield_address: int,
+    local_start: int,
 ) -> None:
     """Run as the main thread if `thread` is 0, and otherwise as a worker.
 
-    A row of `calls` is (kernel, buffers, sizes), one of `tasks` is (first call, last call, first
-    row, last row), and `stages` holds the boundaries between the stages' tasks.
+    A row of `calls` is (kernel, first argument, number of buffers, whether any is in `memory`).
+    One of `tasks` is (first call, last call, first row, last row, rows at a time), and `stages`
+    holds the boundaries between the stages' tasks. A column of `arguments` is a size, or a buffer
+    as `MemoryPlan.locate` gives it.
     """
+    own = np.zeros(ORIGINS + calls[:, 2].max(), np.int64)
+    own[SHARED] = memory.ctypes.data
+    own[LOCAL] = own[SHARED] + local_start
     stage_count = len(stages) - 1
     ticket = first_step * stage_count
     while True:
@@ -98,7 +118,7 @@ def run(
         first, count = stages[stage], stages[stage + 1] - stages[stage]
         if threads == 1 or count == 1:
             for task in range(first, first + count):
-                _run_task(calls, tasks, task, step)
+                _run_task(calls, tasks[task], arguments, own, step)
             continue
 
         if thread == 0:
@@ -108,7 +128,7 @@ def run(
         for turn in range(count):
             task = (turn + thread * count // threads) % count
             if _atomic("max", counters, CLAIMS + task * SLOT, ticket) < ticket:
-                _run_task(calls, tasks, first + task, step)
+                _run_task(calls, tasks[first + task], arguments, own, step)
                 _atomic("add", counters, FINISHED, 1)
         spins = 0
         while thread == 0 and _atomic("load", counters, FINISHED, 0) < count:

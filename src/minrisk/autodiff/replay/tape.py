@@ -2,6 +2,7 @@
 
 Calls that only hand each other rows are chained, and a task takes one block of rows through a
 whole chain while it is in cache. So a network's forward and backward pass need no synchronisation.
+Images go through a chain a few at a time, with their maps in the places that a `MemoryPlan` gives.
 The blocks depend on shapes alone, which is why the number of threads cannot change a result.
 """
 
@@ -13,9 +14,16 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from minrisk.autodiff.replay import runner
-from minrisk.autodiff.replay.call import Call
+from minrisk.autodiff.replay.call import Call, task_rows
 from minrisk.autodiff.replay.microkernel import TILE_ROWS
-from minrisk.runtime.arrays import Array
+from minrisk.autodiff.replay.workspace import (
+    ABSOLUTE,
+    LOCAL,
+    MemoryPlan,
+    Workspace,
+    scratch_offsets,
+)
+from minrisk.runtime.arrays import Shape
 from minrisk.runtime.threads import ThreadPool
 
 # With less work in a task, or for each thread in a step, handing it over costs more than it saves.
@@ -28,29 +36,28 @@ MAX_NATIVE_CYCLES = 5e8
 class Tape:
     """Runs calls as if in the given order. It keeps their buffers alive."""
 
-    def __init__(self, calls: Sequence[Call]) -> None:
-        self.calls = list(calls)
+    def __init__(self, calls: Sequence[Call], workspace: Workspace | None = None) -> None:
+        self.calls, self.workspace = list(calls), workspace or Workspace()
         self.cycles = sum(call.cycles for call in calls)
-        self._arguments: list[Array] = []
-        table: list[tuple[int, int, int]] = []
+        schedule = _schedule(calls)
+        self.plan = MemoryPlan(self.workspace, schedule)
+        arguments: list[tuple[int, int, int]] = []
+        table: list[tuple[int, int, int, bool]] = []
         tasks: list[tuple[int, ...]] = []
         stages = [0]
-        for stage in _schedule(calls):
-            for chain in stage.values():
-                first = len(table)
-                table += map(self._addresses, chain)
-                tasks += [(first, len(table), *block) for block in _row_blocks(chain)]
+        for stage in schedule:
+            for chain in stage:
+                for call in chain:
+                    buffers = list(map(self.plan.locate, call.buffers))
+                    buffers += [(LOCAL, offset, 0) for offset in scratch_offsets(call)[:-1]]
+                    moves = any(origin != ABSOLUTE for origin, _, _ in buffers)
+                    table.append((call.address, len(arguments), len(buffers), moves))
+                    arguments += [*buffers, *((ABSOLUTE, size, 0) for size in call.sizes)]
+                tasks += [(len(table) - len(chain), len(table), *rows) for rows in _tasks(chain)]
             stages.append(len(tasks))
         self._tables = [np.array(rows, dtype=np.int64) for rows in (table, tasks, stages)]
+        self._arguments = np.array(np.transpose(arguments), dtype=np.int64, order="C")
         self._max_tasks = int(np.diff(stages).max())
-
-    def _addresses(self, call: Call) -> tuple[int, int, int]:
-        """Those of a call's kernel, its buffers and its sizes."""
-        addresses = [buffer.ctypes.data for buffer in call.buffers]
-        arguments = np.array([*addresses, *call.sizes], dtype=np.int64)
-        self._arguments.append(arguments)
-        start = arguments.ctypes.data
-        return call.address, start, start + len(addresses) * arguments.itemsize
 
     def run(self, pool: ThreadPool, first_step: int = 0, last_step: int = 1) -> None:
         """Replay once for each step in the range."""
@@ -64,53 +71,54 @@ class Tape:
 
     def _run_natively(self, first_step: int, last_step: int, pool: ThreadPool) -> None:
         counters = np.zeros(runner.CLAIMS + self._max_tasks * runner.SLOT, dtype=np.int64)
-        calls, tasks, stages = self._tables
-        run = partial(runner.run, calls, tasks, stages, first_step, last_step, counters)
         threads = max(1, min(pool.size, self._max_tasks, int(self.cycles // MIN_THREAD_CYCLES)))
+        shared, local = self.plan.shared_bytes, self.plan.local_bytes
+        memory = self.workspace.memory(shared + threads * local)
+        calls, tasks, stages = self._tables
+        tables = calls, tasks, stages, self._arguments, memory
+        run = partial(runner.run, *tables, first_step, last_step, counters, runner.YIELD_ADDRESS)
         try:
             for thread in range(1, threads):
-                pool.executor.submit(run, thread, threads, runner.YIELD_ADDRESS)
-            run(0, threads, runner.YIELD_ADDRESS)
+                pool.executor.submit(run, thread, threads, shared + thread * local)
+            run(0, threads, shared)
         finally:
             counters[runner.TICKET] = runner.ENDED
 
 
-def _row_blocks(chain: list[Call]) -> list[tuple[int, int]]:
-    rows, cycles = chain[0].rows, sum(call.cycles for call in chain)
-    count = max(1, min(int(cycles // MIN_TASK_CYCLES), MAX_BLOCKS))
-    block = max(call.block for call in chain) or BLOCK_ROWS
-    size = -(-rows // (count * block)) * block
-    return [(start, min(start + size, rows)) for start in range(0, rows, size)]
+def _tasks(chain: list[Call]) -> list[tuple[int, int, int]]:
+    """The first and last row of each, and how many it takes through the chain at a time."""
+    rows, block, cycles = chain[0].rows, chain[0].block, sum(call.cycles for call in chain)
+    if block:
+        size = task_rows(rows, block)
+    else:
+        count = max(1, min(int(cycles // MIN_TASK_CYCLES), MAX_BLOCKS))
+        unit = BLOCK_ROWS if rows > BLOCK_ROWS else BLOCK_ROWS // 2
+        size = -(-rows // (count * unit)) * unit
+    return [(start, min(start + size, rows), block or size) for start in range(0, rows, size)]
 
 
-def _schedule(calls: Sequence[Call]) -> list[dict[int, list[Call]]]:
+def _schedule(calls: Sequence[Call]) -> list[list[list[Call]]]:
     """Put each call in the earliest stage that its data dependencies allow, chained by its rows."""
     accesses = [(i, *access) for i, call in enumerate(calls) for access in _accesses(call)]
-    call_of, low, high, writes, own_rows = np.array(accesses, dtype=np.int64).T
+    call_of, low, high, writes, own_rows, blocks = np.array(accesses, dtype=np.int64).T
     overlaps = (call_of < call_of[:, None]) & (low < high[:, None]) & (low[:, None] < high)
     current, earlier = np.nonzero(overlaps & ((writes | writes[:, None]) > 0))
     chained = own_rows[current] > 0
-    for column in (low, high, own_rows):
+    for column in (low, high, own_rows, blocks):
         chained &= column[current] == column[earlier]
     stage_of = [0] * len(calls)
     dependencies = np.column_stack([call_of[current], call_of[earlier], ~chained])
     for later, before, gap in dependencies.tolist():
         stage_of[later] = max(stage_of[later], stage_of[before] + gap)
 
-    stages: list[dict[int, list[Call]]] = [defaultdict(list) for _ in range(max(stage_of) + 1)]
+    stages = [defaultdict[Shape, list[Call]](list) for _ in range(max(stage_of) + 1)]
     for call, stage in zip(calls, stage_of, strict=True):
-        stages[stage][call.rows].append(call)
-    return stages
+        stages[stage][call.rows, call.block].append(call)
+    return [list(chains.values()) for chains in stages]
 
 
-def _accesses(call: Call) -> Iterator[tuple[int, int, bool, int]]:
+def _accesses(call: Call) -> Iterator[tuple[int, int, bool, int, int]]:
     """Per buffer: its bytes, whether it is written, and its rows if a task keeps to its own."""
     for position, buffer in enumerate(call.buffers):
-        by_row = position < len(call.writes) + len(call.reads) and _has_rows(buffer, call.rows)
-        yield *byte_bounds(buffer), position < len(call.writes), call.rows if by_row else 0
-
-
-def _has_rows(buffer: Array, rows: int) -> bool:
-    if 0 in buffer.strides[1:]:
-        buffer = buffer[:, *(slice(None if stride else 1) for stride in buffer.strides[1:])]
-    return buffer.shape[:1] == (rows,) and buffer.flags.c_contiguous
+        rows = call.rows if call.is_by_rows(position) else 0
+        yield *byte_bounds(buffer), position < len(call.writes), rows, call.block

@@ -131,7 +131,7 @@ class CompiledGraph:
             if not (rows and steps):
                 continue
             if (tape_name, rows) not in self._tapes:
-                self._tapes[tape_name, rows] = Tape(calls(rows))
+                self._tapes[tape_name, rows] = Tape(calls(rows), self._workspace)
             for steps_ready in self.reader.prepare(steps, rows, stride, seed):
                 yield self._tapes[tape_name, rows], steps_ready
 
