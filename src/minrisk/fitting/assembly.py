@@ -61,7 +61,9 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
     unscaled = exact and loss.quadratic and is_plain
     # Descent, which some regularizers need, takes no codes.
     coded = exact and not task.data.is_streamed and all(p.acts_on_weights for p in regularizers)
-    layout = {"scaled": not unscaled, "coded": coded}
+    # Descent standardises images a batch at a time, but "mlp" studies all pixels first.
+    lazy = not (task.data.is_streamed or spec.names("hypothesis", "mlp"))
+    layout = {"scaled": not unscaled, "coded": coded, "lazy": lazy}
     dtype, is_resumed = hypothesis.training_dtype, earlier is not None
 
     def encode(table: Table) -> Matrix:

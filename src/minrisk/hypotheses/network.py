@@ -28,9 +28,9 @@ from minrisk.layers import (
 from minrisk.layers.activations import ACTIVATIONS, Nonlinearity
 from minrisk.layers.base import InitialScope, require_layers
 from minrisk.layers.initialization import Init, require_init
-from minrisk.layers.mode import Blocks, Mode
+from minrisk.layers.mode import PREDICTION, Blocks, Mode
 from minrisk.piece import is_number
-from minrisk.runtime.arrays import Array, Shape
+from minrisk.runtime.arrays import Array, Matrix, Shape
 from minrisk.runtime.errors import counted
 
 # Kinds of layers, by their exact types, since a subclass may do anything.
@@ -121,6 +121,20 @@ class Network(Hypothesis):
         while (weights := blocks.get(f"weights_{len(widths)}")) is not None:
             widths.append(weights.shape[1])
         return self._forward(x, Scope(blocks, dropout), self._layers_for(widths[:-1]), widths[-1])
+
+    def graph_scores(self, X: Matrix, *members: Parameters) -> Array:
+        if self.image_shape is None or self.has_column_weights:
+            return super().graph_scores(X, *members)
+        from minrisk.hypotheses.native_scores import native_scores  # imports Numba
+
+        def scores_of(member: Parameters) -> Array:
+            blocks = member.blocks.items()
+            leaves = {
+                name: ad.variable(np.ascontiguousarray(at, np.float32)) for name, at in blocks
+            }
+            return native_scores(lambda x: self.graph(x, leaves, PREDICTION), X)
+
+        return np.asarray(np.mean(list(map(scores_of, members)), axis=0))
 
     def _requests(self, inputs: int, outputs: int) -> InitialScope:
         """What the layers ask for in a first pass."""

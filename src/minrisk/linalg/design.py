@@ -12,7 +12,7 @@ from scipy import sparse
 
 from minrisk.linalg.blocks import CACHED_ENTRIES, Block, DenseBlock
 from minrisk.linalg.coded import CodedMatrix
-from minrisk.runtime.arrays import Array, Matrix
+from minrisk.runtime.arrays import Array, Matrix, Standardised
 from minrisk.runtime.partitions.base import sum_results
 from minrisk.runtime.threads import ThreadPool
 
@@ -45,7 +45,9 @@ class Design:
 
     @cached_property
     def X(self) -> Matrix:
-        """With any codes written out as a sparse matrix."""
+        """With any codes written out as a sparse matrix, and any standardisation carried out."""
+        if isinstance(self.stored, Standardised):
+            return np.asarray(self.stored)
         return self.stored.tocsr() if self.is_coded else self.stored
 
     def sum(self, function: Callable[[Block, Array], Array]) -> Array:

@@ -1,6 +1,7 @@
 """The kinds of array that the package passes around."""
 
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,6 +11,28 @@ Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 # A 2-D NumPy array or a SciPy CSR array. They share no base class.
 Matrix: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """`(values − center) / scale` in float32, computed only for the rows that are asked for."""
+
+    values: Array
+    center: float
+    scale: float
+
+    @property
+    def shape(self) -> Shape:
+        return self.values.shape
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, values=self.values[rows])
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        out = np.empty(self.shape, dtype or np.float32)
+        np.subtract(self.values, np.float64(self.center), out=out, casting="same_kind")
+        out /= self.scale
+        return out
 
 
 def as_dense(matrix: Matrix, dtype: DTypeLike | None = None) -> Array:

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import polars as pl
 
 from minrisk.analysis.evaluation.checks import Check, run_checks
 from minrisk.analysis.evaluation.external import Estimator, ExternalModel
@@ -14,6 +13,9 @@ from minrisk.analysis.evaluation.scorecard import HeldOutScorecard
 from minrisk.model import Learner, as_model
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import counted, option
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 def series_notice() -> str:
@@ -91,8 +93,10 @@ class Evaluation(HeldOutScorecard):
         return run_checks(self)
 
     @property
-    def predictions(self) -> pl.DataFrame:
+    def predictions(self) -> "pl.DataFrame":
         """As a scorecard's, after each `row`'s position in X, if the rows are in memory."""
+        import polars as pl  # slow to import
+
         frame = super().predictions
         return frame.insert_column(0, pl.Series("row", self.rows)) if self.holdout_fit else frame
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import polars as pl
 
 from minrisk.analysis.evaluation.external import Estimator, ExternalModel, Scored
 from minrisk.analysis.metrics import label_scorer_of, scorer_of
@@ -22,6 +21,9 @@ from minrisk.tables.dataset.splits import DataSplit
 from minrisk.tables.parsing.categories import label_of
 from minrisk.targets import Outcomes, Target, as_binary, as_labels
 from minrisk.targets.threshold import COMMON_SHARE
+
+if TYPE_CHECKING:
+    import polars as pl
 
 BY_CLASS = ("precision", "recall", "f1", "average_precision")
 # Two models are summed up by the first of these scores that both have.
@@ -130,6 +132,8 @@ class Scorecard:
     @property
     def per_class(self) -> pl.DataFrame:
         """Each class's or label's `rows`, `precision`, `recall`, `f1` and `average_precision`."""
+        import polars as pl  # slow to import
+
         cells = [(name, name, "value") for name in BY_CLASS]
         cells += [(f"{name}_{end}", name, end) for name in BY_CLASS for end in ("low", "high")]
         rows = [
@@ -156,6 +160,8 @@ class Scorecard:
     @property
     def predictions(self) -> pl.DataFrame:
         """A polars frame of each row's `actual` target and `prediction`, and any bounds or odds."""
+        import polars as pl  # slow to import
+
         columns = {}
         if (time := self.sample.time) is not None:
             whole_days = time.dtype.kind == "M" and (time == time.astype("datetime64[D]")).all()

@@ -113,15 +113,17 @@ def kernel_address(
         return int(_compiled[name].address)
 
 
-@intrinsic
-def integers(typing_context: Any, pointer: Any) -> Any:
-    """In a kernel, read a buffer as int64."""
-    result = numba.types.CPointer(numba.int64)
+def _reinterpretation(kind: Any) -> Callable[[Pointer], Pointer]:
+    """For a kernel to read a buffer as numbers of another kind."""
+    result = numba.types.CPointer(kind)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.bitcast(values[0], context.get_value_type(result))
 
-    return result(pointer), generate
+    return intrinsic(lambda typing_context, pointer: (result(pointer), generate))
+
+
+integers, unsigned_bytes = map(_reinterpretation, (numba.int64, numba.uint8))
 
 
 @intrinsic

@@ -71,11 +71,11 @@ def _correlation(
     pixels: list[Array],
 ) -> list[Call]:
     """The patches of a `size` at the grid of `corners` give the result's grid of `pixels`."""
-    block, inputs, width = image_block(images, result), images.shape[3], result.shape[3]
-    if winograd.is_faster(corners, size, inputs, width, block):
+    inputs, width = images.shape[3], result.shape[3]
+    if winograd.is_faster(corners, size, inputs, width):
         return winograd.correlate(result, images, panels, epilogue, size[0], corners, pixels)
     padded, positions = Padded.around(images.shape, corners, size), len(pixels[0]) * len(pixels[1])
-    group = min(block, max(1, GROUP_POSITIONS // positions))
+    group = min(image_block(images, result), max(1, GROUP_POSITIONS // positions))
     tables = Padded(result.shape).offsets(group, *pixels), padded.offsets(group, *corners)
     sizes = group, positions, result[0].size, width, size[0], size[1] * inputs, epilogue.kind
     call = image_call(
@@ -172,7 +172,7 @@ def kernel_gradient(result: Array, images: Array, gradient: Array, window: Windo
     task, taps = task_rows(rows, block), result.size // width
     sums = allocate((-(-rows // task), result.size), np.float32)
     total = sum_columns(result, sums, taps)
-    if winograd.is_faster(corners, window.size, inputs, width, block):
+    if winograd.is_faster(corners, window.size, inputs, width):
         return [winograd.kernel_gradient(sums, images, gradient, window.size[0], corners), total]
     padded = Padded.around(images.shape, corners, window.size)
     patch = (along[0] + np.arange(side) for along, side in zip(corners, window.size, strict=True))

@@ -55,10 +55,11 @@ from minrisk.runtime.native import helper, intrinsic
 POINTS = (0, 1, -1, 2, -2)
 SIDE = len(POINTS) + 1
 PRODUCTS = SIDE**2
+PANEL_ROW = PRODUCTS * PANEL + SIMD_WIDTH
 # The most tiles that are transformed at a time. More would spill from the L2 cache.
 MAX_TILES = 64
-# In vector multiplications: a patch's transform, and moving a vector that is not in cache.
-TRANSFORM_COST, TRANSFER_COST = 250, 25
+# A patch's transform costs as much as this many vector multiplications.
+TRANSFORM_COST = 400
 
 
 @cache
@@ -106,15 +107,14 @@ def _transform(typing_context: Any, name: Any, size: Any, target: Any, source: A
     return types.void(name, size, target, source), generate
 
 
-def is_faster(corners: list[Array], size: Shape, inputs: int, outputs: int, block: int) -> bool:
+def is_faster(corners: list[Array], size: Shape, inputs: int, outputs: int) -> bool:
     """Whether it applies to patches at a grid of `corners`, and costs less than direct sums."""
     if size not in ((3, 3), (5, 5)) or any((np.diff(along) != 1).any() for along in corners):
         return False
     (height, width), step = map(len, corners), SIDE + 1 - size[0]
     tiles, vectors = -(-height // step) * -(-width // step), -(-outputs // SIMD_WIDTH)
     transforms = TRANSFORM_COST * (vectors + -(-inputs // SIMD_WIDTH))
-    reloading = TRANSFER_COST / min(MAX_TILES, tiles * block)
-    cost = tiles * (PRODUCTS * inputs * vectors * (1 + reloading) + transforms)
+    cost = tiles * (PRODUCTS * inputs * vectors + transforms)
     return cost < height * width * size[0] * size[1] * inputs * vectors
 
 
@@ -134,10 +134,6 @@ class _Tiling:
     @property
     def sizes(self) -> tuple[int, ...]:
         return self.group, self.per_image, self.chunk
-
-    def stride(self, width: int) -> int:
-        """Between the 36 matrices. A power of 2 would put them all in one set of the cache."""
-        return (self.chunk * width // SIMD_WIDTH | 1) * SIMD_WIDTH
 
 
 @helper
@@ -181,8 +177,8 @@ def _tile_kernel(size: int) -> Kernel:
         out, images, key, weights, bias, _, _, padded, v, m, y = unpack(buffers, 0, 11)
         patch_offsets, out_offsets = integers(buffers[5]), integers(buffers[6])
         group, per_image, chunk, out_size, inputs, width, epilogue = unpack(sizes, 5, 7)
-        v_row, v_stride, m_stride = unpack(sizes, 12, 3)
-        steps, loops = (np.int64(PANEL), v_row), ((inputs, np.int64(1)),)
+        v_row, v_stride = unpack(sizes, 12, 2)
+        steps, loops = (np.int64(PANEL_ROW), v_row), ((inputs, np.int64(1)),)
         for first in range(start, stop, group):
             count = min(group, stop - first)
             pad(padded, images, first, count, sizes)
@@ -195,22 +191,23 @@ def _tile_kernel(size: int) -> Kernel:
                         _transform("B.T", size, square, patch)
                 for column in range(0, width, PANEL):
                     columns = min(PANEL, width - column)
-                    for k in range(PRODUCTS):
-                        panel = weights, (column * PRODUCTS + k * PANEL) * inputs
-                        for tile in range(0, tiles, TILE_ROWS):
-                            sums = m, k * m_stride + tile * PANEL
-                            addresses = sums, (v, k * v_stride + tile * v_row), panel, sums
-                            shape = tiles - tile, _whole_vectors(columns), np.int64(IDENTITY)
-                            multiply_tile(addresses, 0, steps, loops, shape)
-                    for tile in range(tiles):
-                        offsets = advanced(out_offsets, (done + tile) * side * side)
-                        for c in range(0, columns, SIMD_WIDTH):
-                            square = m, tile * PANEL + c, SIDE * m_stride, m_stride
-                            _transform("A.T", size, (y, 0, side * SIMD_WIDTH, SIMD_WIDTH), square)
-                            corner = first * out_size + column + c
-                            targets = advanced(out, corner), advanced(key, corner), offsets
-                            shift = load(bias, column + c, columns - c)
-                            _store_tile(y, side * side, targets, columns - c, shift, epilogue)
+                    for top in range(0, tiles, TILE_ROWS):
+                        shape = tiles - top, _whole_vectors(columns), np.int64(IDENTITY)
+                        for k in range(PRODUCTS):
+                            sums, left = (m, k * PANEL), (v, top * v_row + k * v_stride)
+                            panel = weights, (column * PRODUCTS + k * PANEL) * inputs
+                            multiply_tile((sums, left, panel, sums), 0, steps, loops, shape)
+                        for tile in range(min(TILE_ROWS, tiles - top)):
+                            offsets = advanced(out_offsets, (done + top + tile) * side * side)
+                            for c in range(0, columns, SIMD_WIDTH):
+                                square = m, tile * PANEL_ROW + c, SIDE * PANEL, PANEL
+                                _transform(
+                                    "A.T", size, (y, 0, side * SIMD_WIDTH, SIMD_WIDTH), square
+                                )
+                                corner = first * out_size + column + c
+                                targets = advanced(out, corner), advanced(key, corner), offsets
+                                shift = load(bias, column + c, columns - c)
+                                _store_tile(y, side * side, targets, columns - c, shift, epilogue)
 
     return kernel
 
@@ -227,9 +224,9 @@ def correlate(
     """The patches at the grid of `corners` give the result's grid of `pixels`."""
     inputs, width = images.shape[3], result.shape[3]
     tiling = _Tiling(images.shape, corners, size, image_block(images, result))
-    weights, v_row = _transform_kernel(panels, size, inputs), _whole_vectors(inputs)
-    strides = tiling.stride(v_row), tiling.stride(PANEL)
-    matrices = (PRODUCTS * stride for stride in strides)
+    weights, v_stride = _transform_kernel(panels, size, inputs), _whole_vectors(inputs)
+    strides = PRODUCTS * v_stride + SIMD_WIDTH, v_stride
+    matrices = tiling.chunk * strides[0], TILE_ROWS * PANEL_ROW
     tiles = image_call(
         kernel_address(_tile_kernel(size), np.float32, f"{size}_"),
         len(result) * tiling.per_image * weights.writes[0].size / SIMD_WIDTH,
@@ -243,7 +240,6 @@ def correlate(
             inputs,
             width,
             epilogue.kind,
-            v_row,
             *strides,
         ),
         scratch=(tiling.padded.entries(tiling.group), *matrices, PRODUCTS * SIMD_WIDTH),
@@ -322,10 +318,13 @@ def kernel_gradient(
     starts = [np.arange(0, side, tiling.step) for side in gradient.shape[1:3]]
     outputs = Padded.around(gradient.shape, starts, (tiling.step, tiling.step))
     # Each vector of channels has its own 36 matrices, so that a product reads them in order.
-    strides = tiling.stride(SIMD_WIDTH), tiling.stride(PANEL), TILE_ROWS * PANEL + SIMD_WIDTH
+    # An odd number of vectors between them keeps them out of each other's cache sets.
+    strides = np.add(
+        [tiling.chunk * SIMD_WIDTH, tiling.chunk * PANEL, TILE_ROWS * PANEL], SIMD_WIDTH
+    )
     vectors, lanes = np.divmod(np.arange(inputs), SIMD_WIDTH)
     v_rows = vectors * PRODUCTS * strides[0] + lanes
-    matrices = np.multiply(strides, PRODUCTS) * [vectors[-1] + 1, 1, 1]
+    matrices = PRODUCTS * strides * [vectors[-1] + 1, 1, 1]
     entries = tiling.padded.entries(tiling.group), outputs.entries(tiling.group)
     return image_call(
         kernel_address(_gradient_kernel(size), np.float32, f"{size}_"),

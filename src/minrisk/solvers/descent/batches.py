@@ -1,18 +1,28 @@
 """Gathers the rows of each minibatch: as they are, or augmented and expanded a block at a time."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from minrisk import autodiff as ad
 from minrisk.autodiff.graph import can_be_sparse
-from minrisk.autodiff.replay.call import Call, Pointer, allocate, integers, kernel_address
+from minrisk.autodiff.replay.call import (
+    Call,
+    Kernel,
+    Pointer,
+    allocate,
+    integers,
+    kernel_address,
+    unpack,
+    unsigned_bytes,
+)
 from minrisk.autodiff.replay.sparse_rows import SparseRows
 from minrisk.hypotheses import BasisExpansion
 from minrisk.problem import Problem
-from minrisk.runtime.arrays import Array, Matrix, as_dense
-from minrisk.runtime.native import compiled_exactly
+from minrisk.runtime.arrays import Array, Matrix, Standardised, as_dense
+from minrisk.runtime.native import compiled_exactly, helper
 
 # Gradient accumulation: a larger batch is split into microbatches, which bounds the buffers.
 MAX_MICROBATCH_ROWS, MAX_MICROBATCH_ENTRIES = 1024, 4_000_000
@@ -28,8 +38,18 @@ class RowSource:
 
     def __init__(self, matrix: Matrix, dtype: type[np.floating]) -> None:
         self.width = matrix.shape[1]
-        self.kernel = _gather_sparse if sparse.issparse(matrix) else _gather_dense
-        if sparse.issparse(matrix):
+        self.kernel: Kernel = _gather_sparse if sparse.issparse(matrix) else _gather_dense
+        if isinstance(matrix, Standardised) and matrix.values.dtype in (np.uint8, dtype):
+            # The centre is in two parts, since its rounding may be large beside the scale.
+            terms = np.array(
+                [matrix.center, matrix.center - float(dtype(matrix.center)), matrix.scale]
+            )
+            self.kernel = _gather_bytes if matrix.values.dtype == np.uint8 else _gather_standardised
+            self.arrays: tuple[Array, ...] = (
+                np.ascontiguousarray(matrix.values),
+                terms.astype(dtype),
+            )
+        elif sparse.issparse(matrix):
             structure = (np.asarray(part, np.int64) for part in (matrix.indices, matrix.indptr))
             self.arrays = (np.ascontiguousarray(matrix.data, dtype), *structure)
         else:
@@ -54,6 +74,26 @@ def _gather_dense(buffers: Pointer, sizes: Pointer, start: int, stop: int, step:
             out[row * width + k] = source[first + k]
 
 
+@helper
+def _standardise(source: Pointer, buffers: Pointer, sizes: Pointer, span: Any) -> None:
+    (start, stop, step), (center, remainder, scale) = span, unpack(buffers[3], 0, 3)
+    out, order, width = buffers[0], integers(buffers[1]), sizes[0]
+    for row in range(start, stop):
+        first = order[step * sizes[1] + row] * width
+        for k in range(width):
+            out[row * width + k] = (np.float32(source[first + k]) - center - remainder) / scale
+
+
+def _gather_standardised(
+    buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int
+) -> None:
+    _standardise(buffers[2], buffers, sizes, (start, stop, step))
+
+
+def _gather_bytes(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+    _standardise(unsigned_bytes(buffers[2]), buffers, sizes, (start, stop, step))
+
+
 def _gather_sparse(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
     out, order, values = buffers[0], integers(buffers[1]), buffers[2]
     columns, indptr = integers(buffers[3]), integers(buffers[4])
@@ -72,6 +112,7 @@ class TrainingData:
     def __init__(self, problem: Problem, *, is_reused: bool = True) -> None:
         rows, expansion = problem.rows, problem.hypothesis.expansion
         self.problem, self.count = problem, rows.count
+        self.stored = rows.X if rows.design.is_sparse else rows.design.stored
         self.augmentations = problem.regularization.augmentations
         self.dtype = problem.hypothesis.training_dtype
         self.width = len(problem.hypothesis.sources(rows.columns))
@@ -80,7 +121,7 @@ class TrainingData:
         self.inputs: RowSource | None = None
         self.stays_sparse = False
         if expansion is None or (expand_once and not self.augmentations):
-            inputs: Matrix = rows.X
+            inputs: Matrix = self.stored if expansion is None else rows.X
             if expansion and not is_sparse and size > BLOCK_ENTRIES:
                 expand(expansion, rows.X, inputs := np.empty((rows.count, self.width), self.dtype))
             elif expansion:
@@ -97,7 +138,7 @@ class TrainingData:
 
     def prepare(self, rows: Array, rng: np.random.Generator | None, out: Array) -> None:
         """Write the inputs of some rows, which are augmented if there is a generator."""
-        block, expansion = as_dense(self.problem.rows.X[rows]), self.problem.hypothesis.expansion
+        block, expansion = as_dense(self.stored[rows]), self.problem.hypothesis.expansion
         if rng is not None:
             for augment in self.augmentations:
                 block = augment(block, rng)

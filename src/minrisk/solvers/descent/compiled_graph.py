@@ -21,7 +21,7 @@ from minrisk.solvers.descent.layout import Layout
 from minrisk.solvers.descent.running_statistics import BatchMeans
 from minrisk.solvers.descent.training_mode import TrainingMode
 
-SCORING_ROWS = 256
+SCORING_ROWS, SCORING_IMAGES = 256, 64
 # Rounding absorbs it in any score but 0.
 TIE_BREAK = 1e-30
 Values = TypeVar("Values", Array, ad.Node)
@@ -86,6 +86,7 @@ class CompiledGraph:
     def scores(self, indices: Array) -> Array:
         """The last batch is padded with row 0, which costs less than a tape of its own."""
         size = min(self.data.microbatch_size, SCORING_ROWS, 16 * (1 + self.data.count // 256))
+        size = min(size, SCORING_IMAGES) if self.problem.hypothesis.image_shape else size
         padded = np.append(indices, np.zeros(-len(indices) % size, np.int64))
         self._replay(padded, size, None, "score", partial(self._scoring_calls, stride=size))
         return self._scores[: len(indices)].astype(np.float64)

@@ -20,8 +20,8 @@ Outcome = TypeVar("Outcome")
 Builder: TypeAlias = Callable[[Shard, State], Optimiser]
 # From block to block: the state, the sum of the losses so far, and their number.
 Carry: TypeAlias = tuple[State, float, int]
-# The objective at the start is measured on this many rows.
-SAMPLE_ROWS = 1024
+# The objective at the start is measured on this many rows, or on fewer of those that cost more.
+SAMPLE_ROWS, SAMPLE_IMAGES = 1024, 64
 # Of streamed rows, the members together hold out this share, within these bounds.
 VALIDATION_SHARE, MIN_VALIDATION_ROWS, MAX_VALIDATION_ENTRIES = 0.03, 3200, 2**21
 

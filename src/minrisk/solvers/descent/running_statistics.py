@@ -14,14 +14,24 @@ from minrisk.autodiff.replay.call import Call, allocate
 from minrisk.autodiff.replay.elementwise import map_call
 from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.layers.mode import Mode
+from minrisk.problem import Problem
 from minrisk.runtime.arrays import Array, Shape
 
 # The batches have about this many rows, or those of training if that is more.
 BATCH_ROWS = 128
 # Validation takes this many rows. The final model takes more, up to this many cells.
 SAMPLE_ROWS, SAMPLE_ENTRIES = 2048, 2**23
+# Images cost more, and have many pixels. They take this share of those trained on, or this many.
+IMAGE_SHARE, MIN_IMAGES = 0.1, 256
 # A `partial_fit` on fewer rows than this replaces only a share of what earlier rows gave.
 ENOUGH_ROWS = 256
+
+
+def sample_size(problem: Problem, epochs: int, *, is_final: bool) -> int:
+    """How many rows to recompute from, after so many epochs."""
+    size = max(SAMPLE_ROWS, is_final * SAMPLE_ENTRIES // problem.rows.columns)
+    affordable = max(MIN_IMAGES, int(IMAGE_SHARE * epochs * problem.rows.count))
+    return min(size, affordable) if problem.hypothesis.image_shape else size
 
 
 class BatchMeans(Mode):

@@ -13,9 +13,10 @@ from minrisk.solvers.descent import running_statistics
 from minrisk.solvers.descent.compiled_graph import break_ties
 from minrisk.solvers.descent.config import TrainingConfig
 from minrisk.solvers.descent.divergence import DivergenceMonitor
-from minrisk.solvers.descent.loaders import SAMPLE_ROWS, Loader, StreamLoader
+from minrisk.solvers.descent.loaders import SAMPLE_IMAGES, SAMPLE_ROWS, Loader, StreamLoader
 from minrisk.solvers.descent.optimiser import Optimiser, State
 from minrisk.solvers.descent.pruning import prune
+from minrisk.solvers.descent.running_statistics import sample_size
 from minrisk.solvers.descent.schedules import has_an_end
 from minrisk.solvers.descent.validation import UNCALIBRATED, Calibration, ValidationSet
 
@@ -75,7 +76,8 @@ class TrainingRun:
     def train(self, like: Checkpoint | None = None) -> Solution:
         """Train. `like` is another run's best checkpoint, whose epochs and calibration to take."""
         config, optimisers, stop = self.config, self.optimisers, self.config.stop
-        sample = np.linspace(0, self.count - 1, min(SAMPLE_ROWS, self.count)).round().astype(int)
+        size = SAMPLE_IMAGES if self.problem.hypothesis.image_shape else SAMPLE_ROWS
+        sample = np.linspace(0, self.count - 1, min(size, self.count)).round().astype(int)
         for penalty in self.problem.graph_penalties:
             penalty.check_at(optimisers[0].layout.weights(optimisers[0].theta))
         is_cold = self.controls.warm_start.first is None
@@ -196,7 +198,9 @@ class TrainingRun:
             self.optimisers[member].epochs = self.epochs
             loss = self.loader.run_epoch(self.optimisers[member], member, epoch, rng)
             if self.splits or self.config.stop:
-                self.optimisers[member].recompute_statistics(running_statistics.SAMPLE_ROWS)
+                self.optimisers[member].recompute_statistics(
+                    sample_size(self.problem, 1, is_final=False)
+                )
             return loss, self._held_out_scores(member) if self.splits else None
 
         losses, scores = zip(*self.loader.map_members(run, len(self.optimisers)), strict=True)
@@ -224,9 +228,9 @@ class TrainingRun:
         rows, share = self.problem.rows, 1.0
         if self.controls.one_epoch and self.prior_epochs:
             share = min(1.0, rows.count / running_statistics.ENOUGH_ROWS)
-        affordable = running_statistics.SAMPLE_ENTRIES // rows.columns
+        size = sample_size(self.problem, self.epochs - self.prior_epochs, is_final=True)
         for optimiser in self.optimisers:
-            optimiser.recompute_statistics(max(running_statistics.SAMPLE_ROWS, affordable), share)
+            optimiser.recompute_statistics(size, share)
 
     def _prune(self) -> None:
         def objective() -> float:

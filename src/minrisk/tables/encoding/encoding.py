@@ -93,13 +93,16 @@ class Encoding:
         dtype: DTypeLike = np.float64,
         compact: bool = False,
         coded: bool = False,
+        lazy: bool = False,
     ) -> Matrix:
-        """Warns of values that training did not prepare for. The options are those of `encode`."""
+        """Warns of values that training did not prepare for. The options go to `encode`."""
         table, input_warnings = self.table(X), InputWarnings()
         places = self.locate(table)
         if self.pixels:
             values = _pixel_values(table, places)
-            return self.pixels.encode(values, scaled=scaled, dtype=dtype, may_share=compact)
+            return self.pixels.encode(
+                values, scaled=scaled, dtype=dtype, may_share=compact, lazy=lazy
+            )
         if self.columns is None or (is_sparse(table) and self._takes_sparse):
             return finite_numbers(table, places)
         if is_sparse(table):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minrisk.runtime.arrays import Array
+from minrisk.runtime.arrays import Array, Matrix, Standardised
 from minrisk.runtime.errors import InputWarning, counted
 from minrisk.runtime.warning import warn
 from minrisk.tables.encoding.columns import Column, ColumnArrays
@@ -52,10 +52,10 @@ class PixelColumns(Sequence[Column]):
         lows, highs, shares = lows[weights > 0], highs[weights > 0], weights / weights.sum()
         low, high = float(lows.min()), float(highs.max())
         # Values about the middle of their range lose few digits in single precision.
-        middle, half = np.float64(low / 2 + high / 2), (high / 2 - low / 2) or 1.0
+        middle, half = low / 2 + high / 2, (high / 2 - low / 2) or 1.0
         first = second = 0.0
         for rows in _blocks(values):
-            block = _standardised(values[rows], middle, half)
+            block = np.asarray(Standardised(values[rows], middle, half))
             first += float(shares[rows] @ block.sum(axis=1)) / values.shape[1]
             second += float(shares[rows] @ np.vecdot(block, block)) / values.shape[1]
         mean, deviation = float(middle + half * first), half * max(second - first**2, 0) ** 0.5
@@ -82,15 +82,15 @@ class PixelColumns(Sequence[Column]):
     def span(self) -> str:
         return f"{self.low:.4g} to {self.high:.4g}"
 
-    def encode(self, values: Array, *, scaled: bool, dtype: DTypeLike, may_share: bool) -> Array:
-        """Flat images as the hypothesis takes them, with at most one copy."""
+    def encode(
+        self, values: Array, *, scaled: bool, dtype: DTypeLike, may_share: bool, lazy: bool
+    ) -> Matrix:
+        """Flat images as the hypothesis takes them. With `lazy`, float32 ones need no copy."""
         self._check_scale(values)
         if not scaled or (self.center, self.scale) == (0, 1):
             return values.astype(dtype, order="C", copy=not may_share)
-        out = np.empty(values.shape, dtype)
-        for rows in _blocks(values):
-            _standardised(values[rows], np.float64(self.center), self.scale, out[rows])
-        return out
+        pixels = Standardised(values, self.center, self.scale)
+        return pixels if lazy and dtype == np.float32 else np.asarray(pixels, dtype)
 
     def _check_scale(self, values: Array) -> None:
         """Images from 0 to 1, for a model of 0 to 255, would all pass for black."""
@@ -119,15 +119,6 @@ class PixelColumns(Sequence[Column]):
 def _blocks(values: Array) -> Iterator[slice]:
     step = max(1, BLOCK_VALUES // values.shape[1])
     return (slice(start, start + step) for start in range(0, len(values), step))
-
-
-def _standardised(
-    block: Array, center: np.float64, scale: float, out: Array | None = None
-) -> Array:
-    out = np.empty(block.shape, np.float32) if out is None else out
-    np.subtract(block, center, out=out, casting="same_kind")
-    out /= scale
-    return out
 
 
 def _extremes(values: Array) -> tuple[Array, Array]:
