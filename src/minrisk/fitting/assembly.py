@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from minrisk.fitting import pieces
-from minrisk.fitting.default_cnn import default_cnn
 from minrisk.fitting.default_network.build import DefaultNetwork, can_blend
+from minrisk.fitting.default_network.cnn import default_cnn
 from minrisk.fitting.default_network.columns import target_encoded_columns
 from minrisk.fitting.default_network.preprocessing import centre_robustly
 from minrisk.fitting.setup import Setup
@@ -76,12 +76,12 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
     units = encoding.features.scales if unscaled else None
     columns = encoding.features.unscaled() if unscaled else encoding.features
 
-    solver, members = None, 1
+    solver, members, trials = None, 1, list[Regularizer]()
     if spec.has_default_network:
         build = DefaultNetwork.of if spec.names("hypothesis", "mlp") else default_cnn
         default = build(spec, task, rows, encoding, regularizers, earlier)
         hypothesis, regularizers = default.network, default.regularizers
-        solver, members = default.solver, default.members
+        solver, members, trials = default.solver, default.members, [*default.trial_augmentations]
     elif spec.effort != 1 and not earlier:
         given = option("effort", spec.effort)
         warn(f"Only the default networks, 'mlp' and 'cnn', take an effort, so {given} is ignored.")
@@ -89,7 +89,7 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
     no_penalty = Penalty.none(_first_layer_rows(hypothesis, len(inputs.sources)))
     problem = Problem(hypothesis, loss, no_penalty, rows, units, estimate=estimate)
     setup = Setup(spec, task, problem, regularizers, encoding, inputs, solver, members, sample)
-    return replace(setup, problem=_add_regularizers(setup, columns))
+    return replace(setup, problem=_add_regularizers(setup, columns), trial_augmentations=trials)
 
 
 def _first_layer_rows(hypothesis: Hypothesis, inputs: int) -> int:

@@ -9,6 +9,7 @@ from minrisk.fitting import pieces, reporting, warm_start
 from minrisk.fitting.assembly import with_hypothesis
 from minrisk.fitting.autocorrelation import detect_series
 from minrisk.fitting.calibration import calibrate
+from minrisk.fitting.invariance import with_invariances
 from minrisk.fitting.selection import fit_selected, used_inputs
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
@@ -51,6 +52,7 @@ def fit(
         else:
             task = Task.of(spec, data, pool, classes)
         setup, controls = _prepare(spec, task, pool, controls, start, validates=validates)
+        setup = with_invariances(setup, controls)
         fitted = setup.interruptibly(lambda: fit_selected(setup, controls))
         if message := reporting.convergence_message(fitted.solution, setup.encoding):
             from sklearn.exceptions import ConvergenceWarning  # slow to import

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -44,6 +44,8 @@ class Setup:
     members: int
     # Some of the rows, if they are streamed.
     sample: Partition | None
+    # Augmentations to add if the targets prove invariant to them.
+    trial_augmentations: Sequence[Regularizer] = ()
 
     @property
     def regularizer(self) -> Norm | None:

@@ -1,1 +1,1 @@
-"""The default network, `hypothesis="mlp"`: a hyperparameter search, and an ensemble of its best."""
+"""The default networks: "mlp", a hyperparameter search with an ensemble of its best, and "cnn"."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,6 +53,14 @@ def can_blend(spec: Spec, task: Task) -> bool:
     return bool(task.coded.counted.sum() > max(FEW_ROWS, MIN_SEARCH_ROWS / max(spec.effort, 1)))
 
 
+def label_smoothing(task: Task, share: float) -> list[Regularizer]:
+    """For classes only. More smoothing than there are rows of a rare class would drown them out."""
+    if not task.target.has_labels or task.target.loss.is_ordinal:
+        return []
+    minority = 1 - task.target.weights_of_labels(task.summary).max() / task.total_weight
+    return [LabelSmoothing(min(share, float(minority) / 2))]
+
+
 def can_have_trend(target: Target, given: list[Regularizer]) -> bool:
     """A trend would escape a norm, and would not follow an augmentation."""
     return all(piece.allows_trend for piece in given) and target.has_residual_loss
@@ -88,6 +97,7 @@ class DefaultNetwork:
     regularizers: list[Regularizer]
     solver: Solver
     members: int
+    trial_augmentations: Sequence[Regularizer] = ()
 
     @classmethod
     def of(
@@ -105,10 +115,8 @@ class DefaultNetwork:
         network = resumed or _network(spec, task, rows, sample, encoding, given)
         assert isinstance(network, TableNetwork)
         # Only the default optimiser calibrates the smoothing out of the probabilities again.
-        if _is_automatic(spec) and task.target.has_labels and not task.target.loss.is_ordinal:
-            # More smoothing than there are rows of a rare class would drown them out.
-            minority = 1 - task.target.weights_of_labels(task.summary).max() / task.total_weight
-            regularizers = [*given, LabelSmoothing(min(LABEL_SMOOTHING, float(minority) / 2))]
+        if _is_automatic(spec):
+            regularizers = [*given, *label_smoothing(task, LABEL_SMOOTHING)]
         weights = sample.normalised_weights
         if rows.count > FEW_ROWS and weights.max() > weights.sum() / 2:
             warn(

@@ -54,7 +54,7 @@ DISCRETE = {
 }
 
 
-class _TunedAdam(Adam):
+class TunedAdam(Adam):
     """Adam, with the training options that only the default network sets."""
 
     options: dict[str, Any]
@@ -142,7 +142,7 @@ class Config:
         tol = 1e-4 if target.loss.quadratic or target.has_labels else 0.0
         stops = self.early_stopping and not is_sparse
         patience = max(MIN_PATIENCE, int(PATIENCE_SHARE * epochs)) if stops else None
-        adam = _TunedAdam(
+        adam = TunedAdam(
             LEARNING_RATE * self.rate,
             _batch_size(rows),
             epochs,
