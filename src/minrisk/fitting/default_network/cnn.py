@@ -24,6 +24,8 @@ from minrisk.tables.encoding import Encoding
 
 # The channels of each stage's convolutions, and the sides from which it pools.
 STAGES, MIN_POOLED_SIDES, UNITS = ((32,), (64, 64), (128,)), (12, 6, 6), 128
+# Images with fewer pixels get narrower layers.
+FULL_WIDTH_PIXELS = 28 * 28
 # A longer side is halved by narrow layers first: by pooling, or beyond twice this by a stride.
 MAX_SIDE, STEM_CHANNELS = 40, 16
 # In `RowCost.operations`, over all epochs and members. It is 8 epochs of 60,000 images of 28 x 28.
@@ -93,6 +95,7 @@ def _shifts(shape: Shape) -> list[Regularizer]:
 def _layers(shape: Shape, growth: float) -> list[Layer]:
     """`growth` multiplies the widths, in whole vectors."""
     sides, layers = np.array(shape[:2]), list[Layer]()
+    growth *= min(1, (sides.prod() / FULL_WIDTH_PIXELS) ** 0.25)
 
     def widened(channels: int) -> int:
         return 16 * max(1, round(growth * channels / 16))
