@@ -56,7 +56,9 @@ FORMULAS = [
 ]
 
 
-@pytest.mark.parametrize(("layer", "formula"), FORMULAS, ids=[repr(pair[0]) for pair in FORMULAS])
+@pytest.mark.parametrize(
+    ("layer", "formula"), FORMULAS, ids=[type(pair[0]).__name__ for pair in FORMULAS]
+)
 def test_a_layer_follows_its_formula(layer, formula, rng):
     network, x = mr.Network([layer], input_shape=(4, 5, 2)), rng.normal(size=(6, 4, 5, 2))
     start = network.initialize(40, 2, rng)

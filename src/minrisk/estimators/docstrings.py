@@ -17,7 +17,7 @@ regularizer : "auto", None, a regularizer or a list of them, default="auto"
     `L2`, `L1`, `ElasticNet`, `GroupLasso`, `Bounds`, `Monotone`, `Dropout`, `MaxNorm`,
     `LabelSmoothing`, `InputNoise`, `ImageShift`, `ImageFlip` or `Augment`. For a linear model,
     "auto" is `L2` with its strength chosen by validation.
-solver : "auto", "normal", GD, SGD or Adam, default="auto"
+solver : "auto", "normal", GD, SGD, Adam or UpdateRule, default="auto"
     "auto" solves a linear model exactly, with a proof, and trains a network by Adam. "normal"
     is the closed form of least squares.
 encoder : "auto", TableEncoder or None, default="auto"
