@@ -207,3 +207,24 @@ def test_maps_that_numpy_reads_or_that_cross_stages_keep_their_values(rng):
 def test_bad_shapes_are_named(function, message):
     with pytest.raises(ValueError, match=message):
         function(np.ones((1, 4, 4, 2)))
+
+
+@pytest.mark.parametrize("function", [ad.max_pool, lambda x: ad.max(x, (1, 2, 3))])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_maximum_does_not_hide_nan_or_infinity(function, value, rng):
+    x = ad.variable(rng.normal(size=(5, 2, 2, 1)).astype(np.float32))
+    x.data.reshape(5, 4)[range(4), range(4)] = value
+    tape, (result,) = recorded([function(x)], np.float32)
+    tape.run(ThreadPool())
+    assert_array_equal(result.ravel(), [*[value] * 4, x.data[4].max()])
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 2, 3), (4, 1, 2, 3), (4, 2, 2, 1)])
+def test_an_empty_slice_sums_to_zero(shape, rng):
+    def function(x, w):
+        empty = x[1:, 1:, :, 1:]
+        return (
+            ad.conv2d(x, w) + ad.sum(ad.sum(empty * empty, (0, 1, 2))) + ad.sum(ad.conv2d(x[:0], w))
+        )
+
+    assert_replay_equals_numpy(function, [shape, (1, 1, shape[3], 2)], np.float32, rng)

@@ -150,7 +150,8 @@ def _max_rows(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int
     for row in range(start, stop):
         largest = x[row * width]
         for k in range(1, width):
-            largest = x[row * width + k] if x[row * width + k] > largest else largest
+            value = x[row * width + k]
+            largest = value if (value > largest) | (value != value) else largest
         out[row] = largest
 
 
@@ -173,8 +174,6 @@ def reduce_rows(name: str, result: Array, matrix: Array) -> Call:
 
 def sum_columns(result: Array, matrix: Array, rows: int = 1) -> Call:
     """The result is shared among tasks as this many `rows`."""
-    address, sizes = (
-        kernel_address(_sum_columns, result.dtype),
-        (*matrix.shape, result.size // rows),
-    )
+    address = kernel_address(_sum_columns, result.dtype)
+    sizes = *matrix.shape, result.size // rows
     return Call(address, rows, matrix.size / 4, (result.reshape(rows, -1),), (), (matrix,), sizes)

@@ -45,7 +45,10 @@ def fuse(order: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, Fusion | 
     plan: dict[Node, Fusion | None] = {}
     for node in reversed(order):
         if node in needed:
-            plan[node] = fusion = matcher.match(node) if all(node.shape) else None
+            fusion = matcher.match(node)
+            if fusion and not all(all(one.shape) for one in (node, *fusion.inputs)):
+                fusion = None  # Kernels take no empty arrays.
+            plan[node] = fusion
             needed.update(fusion.inputs if fusion else node.inputs)
     return plan
 

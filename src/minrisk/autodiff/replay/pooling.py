@@ -6,7 +6,7 @@ import numpy as np
 
 from minrisk.autodiff.replay.call import Call, Pointer, image_call, integers, kernel_address, unpack
 from minrisk.autodiff.replay.microkernel import GATE, Epilogue
-from minrisk.autodiff.replay.simd import SIMD_WIDTH, load, splat, store, where_greater
+from minrisk.autodiff.replay.simd import SIMD_WIDTH, load, maximum, splat, store, where_greater
 from minrisk.autodiff.windows import Window
 from minrisk.runtime.arrays import Array, Shape
 
@@ -25,15 +25,12 @@ def _sizes(window: Window, images: Shape) -> tuple[int, ...]:
 
 
 def pool(name: str, result: Array, window: Window, images: Array, *maxima: Array) -> Call:
-    """ "max_pool", "average_pool", or "argmax_pool", which takes the `maxima` too."""
+    """The `name` is "max_pool", "average_pool", or "argmax_pool", which needs the `maxima`."""
     is_max, is_argmax = name == "max_pool", name == "argmax_pool"
 
     def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-        (out, x, maxima), corners, offsets = (
-            unpack(buffers, 0, 3),
-            integers(buffers[3]),
-            integers(buffers[4]),
-        )
+        out, x, maxima = unpack(buffers, 0, 3)
+        corners, offsets = integers(buffers[3]), integers(buffers[4])
         size, positions, taps, channels = unpack(sizes, 0, 4)
         share, one = splat(1 / taps), splat(1)
         for row in range(start, stop):
@@ -51,10 +48,7 @@ def pool(name: str, result: Array, window: Window, images: Array, *maxima: Array
                         pooled = load(x, corner, count)
                         for tap in range(1, taps):
                             value = load(x, corner + offsets[tap], count)
-                            if is_max:
-                                pooled = where_greater(pooled, value, pooled, value)
-                            else:
-                                pooled = pooled + value
+                            pooled = maximum(pooled, value) if is_max else pooled + value
                     store(out, place, count, pooled if is_max or is_argmax else pooled * share)
 
     address, reads = kernel_address(kernel, np.float32, f"{name}_"), (images, *(maxima or [result]))
@@ -74,8 +68,9 @@ def unpool(
         size, positions, taps, channels, has_gaps, overlaps, is_gated = unpack(sizes, 0, 7)
         zero, one, share = splat(0), splat(1), splat(1 if is_max else 1 / taps)
         for row in range(start, stop):
-            for k in range(row * size, (row + (has_gaps | overlaps)) * size):
-                out[k] = 0
+            if has_gaps | overlaps:
+                for k in range(row * size, (row + 1) * size):
+                    out[k] = 0
             for position in range(positions):
                 for c in range(0, channels, SIMD_WIDTH):
                     corner, count = row * size + corners[position] + c, channels - c
@@ -85,21 +80,18 @@ def unpool(
                         value = where_greater(load(key, source, count), zero, value, zero)
                     for tap in range(taps):
                         place, part = corner + offsets[tap], value
-                        if is_max:
+                        if is_max:  # The distance from the argmax is 0 at just one tap.
                             part = where_greater(distance * distance, zero, zero, value)
                             distance = distance - one
                         elif is_gated:
                             part = where_greater(load(key, place, count), zero, value, zero)
-                        store(
-                            out, place, count, part + load(out, place, count) if overlaps else part
-                        )
+                        if overlaps:
+                            part = part + load(out, place, count)
+                        store(out, place, count, part)
 
     has_gaps = window.size != window.stride or np.mod(result.shape[1:3], window.size).any()
-    flags = (
-        bool(has_gaps),
-        bool(np.greater(window.size, window.stride).any()),
-        epilogue.kind == GATE,
-    )
+    overlaps = np.greater(window.size, window.stride).any()
+    flags = bool(has_gaps), bool(overlaps), epilogue.kind == GATE
     return image_call(
         kernel_address(kernel, np.float32, f"{is_max}_"),
         result.size / 4,

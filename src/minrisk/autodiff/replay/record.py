@@ -53,9 +53,9 @@ class _Recorder:
         self.calls: list[Call] = []
         self.buffers: dict[Node, Array] = {}
         order = topological_order(list(self.targets))
-        plan = (
-            fuse(order, list(self.targets)) if dtype == np.float32 else dict.fromkeys(order[::-1])
-        )
+        can_fuse = dtype == np.float32
+        plan = fuse(order, list(self.targets)) if can_fuse else dict.fromkeys(reversed(order))
+        # What an output is a reshape of is computed straight into the output's array.
         for node in plan:
             if node in self.targets and name_of(node) == "reshape":
                 self.targets.setdefault(node.inputs[0], self.targets[node])
@@ -64,7 +64,7 @@ class _Recorder:
                 fusion = plan[node]
                 self.buffers[node] = self._fused(node, fusion) if fusion else self._compile(node)
         for node, target in outputs:
-            if not np.may_share_memory(self.buffers[node], target):
+            if target.size and not np.may_share_memory(self.buffers[node], target):
                 self._copy(target.reshape(node.shape), self.buffers[node])
 
     def _compile(self, node: Node) -> Array:
@@ -83,7 +83,9 @@ class _Recorder:
         result = self._result_for(node)
         if not result.size:
             return result
-        if name == "matmul":
+        if not all(one.size for one in inputs):
+            self._call_numpy(forward, result, inputs)
+        elif name == "matmul":
             self.calls.append(blas.multiply(result, *map(self._factor, inputs)))
         elif name in elementwise.FORMULAS:
             self._map(name, forward, result, *inputs)

@@ -26,7 +26,7 @@ ZEROS = ir.Constant(VECTOR, None)
 
 
 class SimdBuilder:
-    """Writes SIMD instructions, which Numba has no syntax for."""
+    """Writes LLVM instructions on vectors."""
 
     def __init__(self, builder: Any) -> None:
         self.builder = builder
@@ -148,6 +148,17 @@ def where_greater(typing_context: Any, a: Any, b: Any, chosen: Any, other: Any) 
         return builder.select(builder.fcmp_ordered(">", *values[:2]), *values[2:])
 
     return _NUMBA_VECTOR(a, b, chosen, other), generate
+
+
+@intrinsic
+def maximum(typing_context: Any, a: Any, b: Any) -> Any:
+    """As in NumPy, it is NaN wherever either is."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        is_nan = builder.fcmp_unordered("!=", values[0], values[0])
+        return builder.select(builder.or_(builder.fcmp_ordered(">", *values), is_nan), *values)
+
+    return _NUMBA_VECTOR(a, b), generate
 
 
 @intrinsic
