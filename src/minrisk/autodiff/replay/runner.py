@@ -56,7 +56,6 @@ def _atomic(typing_context: Any, action: Any, counters: Any, slot: Any, value: A
 
 @helper
 def _run_task(calls: Array, task: Array, arguments: Array, own: Array, step: int) -> None:
-    """`own` has the thread's three origins of addresses, and then room for a call's buffers."""
     for start in range(task[2], task[3], task[4]):
         for call in range(task[0], task[1]):
             kernel, first, count = calls[call, 0], calls[call, 1], calls[call, 2]
@@ -85,15 +84,16 @@ def run(
     thread: int,
     threads: int,
     local_start: int,
+    own: Array,
 ) -> None:
     """Run as the main thread if `thread` is 0, and otherwise as a worker.
 
     A row of `calls` is (kernel, first argument, number of buffers, whether any is in `memory`).
     One of `tasks` is (first call, last call, first row, last row, rows at a time), and `stages`
     holds the boundaries between the stages' tasks. A column of `arguments` is a size, or a buffer
-    as `MemoryPlan.locate` gives it.
+    as `MemoryPlan.locate` gives it. `own` is room for the thread's origins of addresses, and then
+    for a call's buffers. Allocating it here would double the time to compile.
     """
-    own = np.zeros(ORIGINS + calls[:, 2].max(), np.int64)
     own[SHARED] = memory.ctypes.data
     own[LOCAL] = own[SHARED] + local_start
     stage_count = len(stages) - 1

@@ -19,6 +19,7 @@ from minrisk.autodiff.replay.microkernel import TILE_ROWS
 from minrisk.autodiff.replay.workspace import (
     ABSOLUTE,
     LOCAL,
+    ORIGINS,
     MemoryPlan,
     Workspace,
     scratch_offsets,
@@ -58,6 +59,8 @@ class Tape:
         self._tables = [np.array(rows, dtype=np.int64) for rows in (table, tasks, stages)]
         self._arguments = np.array(np.transpose(arguments), dtype=np.int64, order="C")
         self._max_tasks = int(np.diff(stages).max())
+        # With a cache line to spare, so that no two threads write to the same one.
+        self._own_size = ORIGINS + max(count for _, _, count, _ in table) + runner.SLOT
 
     def run(self, pool: ThreadPool, first_step: int = 0, last_step: int = 1) -> None:
         """Replay once for each step in the range."""
@@ -77,10 +80,11 @@ class Tape:
         calls, tasks, stages = self._tables
         tables = calls, tasks, stages, self._arguments, memory
         run = partial(runner.run, *tables, first_step, last_step, counters, runner.YIELD_ADDRESS)
+        own = np.zeros((threads, self._own_size), dtype=np.int64)
         try:
             for thread in range(1, threads):
-                pool.executor.submit(run, thread, threads, shared + thread * local)
-            run(0, threads, shared)
+                pool.executor.submit(run, thread, threads, shared + thread * local, own[thread])
+            run(0, threads, shared, own[0])
         finally:
             counters[runner.TICKET] = runner.ENDED
 
