@@ -127,14 +127,10 @@ class Network(Hypothesis):
             return super().graph_scores(X, *members)
         from minrisk.hypotheses.native_scores import native_scores  # imports Numba
 
-        def scores_of(member: Parameters) -> Array:
-            blocks = member.blocks.items()
-            leaves = {
-                name: ad.variable(np.ascontiguousarray(at, np.float32)) for name, at in blocks
-            }
-            return native_scores(lambda x: self.graph(x, leaves, PREDICTION), X)
+        def graph(x: ad.Node, blocks: Blocks) -> ad.Node:
+            return self.graph(x, blocks, PREDICTION)
 
-        return np.asarray(np.mean(list(map(scores_of, members)), axis=0))
+        return np.asarray(np.mean([native_scores(graph, X, one.blocks) for one in members], axis=0))
 
     def _requests(self, inputs: int, outputs: int) -> InitialScope:
         """What the layers ask for in a first pass."""
