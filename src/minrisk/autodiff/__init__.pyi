@@ -5,6 +5,7 @@ from .backpropagation import value_and_gradients as value_and_gradients
 from .backpropagation import variable as variable
 from .convolution import conv2d as conv2d
 from .custom import operation as operation
+from .forward import topological_order as topological_order
 from .functions import abs as abs
 from .functions import clip as clip
 from .functions import cross_entropy as cross_entropy
@@ -26,7 +27,6 @@ from .functions import tanh as tanh
 from .functions import where as where
 from .graph import Node as Node
 from .graph import reshape as reshape
-from .graph import topological_order as topological_order
 from .normalization import batch_norm as batch_norm
 from .normalization import layer_norm as layer_norm
 from .pooling import average_pool as average_pool

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from minrisk.autodiff import functions
-from minrisk.autodiff.graph import Leaf, Node, as_function, as_node, reshape, topological_order
+from minrisk.autodiff.forward import as_function, topological_order
+from minrisk.autodiff.graph import Leaf, Node, as_node, reshape
 from minrisk.runtime.arrays import Array, Shape
 
 

@@ -17,7 +17,8 @@ from typing import NoReturn
 import numpy as np
 
 from minrisk.autodiff.custom import Custom, trial_values
-from minrisk.autodiff.graph import Leaf, Node, Operation, as_function, topological_order
+from minrisk.autodiff.forward import as_function, topological_order
+from minrisk.autodiff.graph import Leaf, Node, Operation
 from minrisk.runtime.arrays import Array, Shape
 
 ROWS = 8

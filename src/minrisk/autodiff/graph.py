@@ -1,4 +1,4 @@
-"""The computation graph: nodes, the operations behind their operators, and the forward pass.
+"""The computation graph: nodes, and the operations behind their operators.
 
 Each operation stands beside its derivative, which is a vector-Jacobian product (VJP): it turns the
 gradient `g` at the operation's result into the gradient at one input. VJPs are written with nodes,
@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 import operator
-from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
@@ -17,9 +16,9 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike
-from scipy import sparse
 
-from minrisk.runtime.arrays import Array, Shape, as_dense
+from minrisk.autodiff.forward import as_function
+from minrisk.runtime.arrays import Array, Shape
 
 Operand: TypeAlias = "Node | ArrayLike"
 # `(g, result, *inputs) -> gradient`, or None for an input that no gradient flows to.
@@ -375,86 +374,3 @@ def reshape(x: Operand, shape: Shape | int) -> Node:
     if -1 in shape or math.prod(shape) != math.prod(node.shape):
         shape = np.broadcast_to(False, node.shape).reshape(shape).shape
     return node if shape == node.shape else Node(Reshape(shape), (node,), shape)
-
-
-def topological_order(outputs: Sequence[Node]) -> list[Node]:
-    """List the outputs and all that they depend on, each node after its inputs.
-
-    Parameters
-    ----------
-    outputs : sequence of Node
-        The nodes to start from.
-
-    Returns
-    -------
-    list of Node
-        Each node once.
-
-    Examples
-    --------
-    >>> from minrisk import autodiff as ad
-    >>> topological_order([-ad.variable(1.0)])
-    [Node(leaf, shape=()), Node(negative, shape=())]
-    """
-    order: list[Node] = []
-    visited: set[Node] = set()
-    stack = [(node, False) for node in reversed(outputs)]
-    while stack:
-        node, is_expanded = stack.pop()
-        if is_expanded:
-            order.append(node)
-        elif node not in visited:
-            visited.add(node)
-            stack.append((node, True))
-            stack.extend((source, False) for source in reversed(node.inputs))
-    return order
-
-
-def count_uses(order: Sequence[Node], outputs: Sequence[Node]) -> Counter[Node]:
-    """How often each node's value is needed, by other nodes or as an output."""
-    return Counter([*outputs, *(source for node in order for source in node.inputs)])
-
-
-def can_be_sparse(source: Node, nodes: list[Node]) -> bool:
-    """Whether a node is used only as the left factor of products, transposed or not."""
-    return all(
-        can_be_sparse(user, nodes)
-        if user.operation is TRANSPOSE
-        else user.operation is MATMUL and user.inputs[1] is not source
-        for user in nodes
-        if source in set(user.inputs)
-    )
-
-
-def as_function(
-    outputs: Sequence[Node], leaves: Sequence[Node], kernels: dict[str, Any] | None = None
-) -> Callable[..., list[Array]]:
-    """The forward pass, as a thread-safe function of arrays that stand in for the `leaves`.
-
-    `kernels` replace the operations that they are named for.
-    """
-    order = topological_order(outputs)
-    uses = count_uses(order, outputs)
-    constants: dict[Node, Array] = {node: node.data for node in order if isinstance(node, Leaf)}
-    for leaf, data in constants.items():
-        if sparse.issparse(data) and not can_be_sparse(leaf, order):
-            constants[leaf] = as_dense(data)
-    steps = []
-    for node in order:
-        if node.operation is not None:
-            for source in node.inputs:
-                uses[source] -= 1
-            last_used = {source for source in node.inputs if not uses[source]}
-            forward = (kernels or {}).get(node.operation.name, node.operation.forward)
-            steps.append((node, forward, last_used))
-
-    def function(*arrays: Array) -> list[Array]:
-        values = constants | dict(zip(leaves, arrays, strict=True))
-        for node, forward, last_used in steps:
-            values[node] = forward(*map(values.__getitem__, node.inputs))
-            for source in last_used:
-                del values[source]
-        # NumPy gives a scalar in place of an array of shape ().
-        return [values[node] if node.shape else np.asarray(values[node]) for node in outputs]
-
-    return function

@@ -15,7 +15,8 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from minrisk import autodiff as ad
-from minrisk.autodiff.graph import Leaf, as_function
+from minrisk.autodiff.forward import as_function
+from minrisk.autodiff.graph import Leaf
 from minrisk.losses.families import Family, Support
 from minrisk.losses.links import LINKS, Link
 from minrisk.piece import Omitted, Piece, require_choice, stores_arguments

@@ -9,6 +9,7 @@ from minrisk.regularizers.box import Box as Box
 from minrisk.regularizers.constraints import Bounds as Bounds
 from minrisk.regularizers.constraints import MaxNorm as MaxNorm
 from minrisk.regularizers.constraints import Monotone as Monotone
+from minrisk.regularizers.forms import Norm as Norm
 from minrisk.regularizers.noise import Augment as Augment
 from minrisk.regularizers.noise import Dropout as Dropout
 from minrisk.regularizers.noise import ImageFlip as ImageFlip
@@ -19,7 +20,6 @@ from minrisk.regularizers.norms import L1 as L1
 from minrisk.regularizers.norms import L2 as L2
 from minrisk.regularizers.norms import ElasticNet as ElasticNet
 from minrisk.regularizers.norms import GroupLasso as GroupLasso
-from minrisk.regularizers.norms import Norm as Norm
 from minrisk.regularizers.penalize import GraphPenalty as GraphPenalty
 from minrisk.regularizers.penalize import Penalize as Penalize
 from minrisk.regularizers.penalty import Constraint as Constraint

@@ -16,7 +16,7 @@ from minrisk import autodiff as ad
 from minrisk.autodiff.checks import Trial
 from minrisk.piece import stores_arguments
 from minrisk.regularizers.base import Columns, FitContext
-from minrisk.regularizers.norms import Norm
+from minrisk.regularizers.forms import Norm
 from minrisk.regularizers.penalty import ConvexPenalty, Penalty
 from minrisk.runtime.arrays import Array
 

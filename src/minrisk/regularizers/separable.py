@@ -14,7 +14,7 @@ import numpy as np
 
 from minrisk.piece import declare_arguments, stores_arguments
 from minrisk.regularizers.base import Columns, FitContext
-from minrisk.regularizers.norms import Norm
+from minrisk.regularizers.forms import Norm
 from minrisk.regularizers.penalty import ConvexPenalty, Penalty
 from minrisk.runtime.arrays import Array
 

@@ -11,7 +11,8 @@ A node is absorbed only if nothing else reads it.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from minrisk.autodiff.graph import Node, count_uses
+from minrisk.autodiff.forward import count_uses
+from minrisk.autodiff.graph import Node
 from minrisk.autodiff.replay import dense, sparse_rows
 from minrisk.autodiff.replay.microkernel import GATE, IDENTITY, RELU
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minrisk.autodiff.graph import Leaf, Node, topological_order
+from minrisk.autodiff.forward import topological_order
+from minrisk.autodiff.graph import Leaf, Node
 from minrisk.autodiff.replay import (
     blas,
     channels,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from minrisk import autodiff as ad
-from minrisk.autodiff.graph import can_be_sparse
+from minrisk.autodiff.forward import can_be_sparse
 from minrisk.autodiff.replay.call import (
     Call,
     Kernel,
