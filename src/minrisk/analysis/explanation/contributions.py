@@ -29,8 +29,8 @@ def contributions(
     """Split each row's score among the input columns.
 
     A linear model gets the exact Shapley values. A network's are estimated from sampled orders of
-    the columns (Štrumbelj and Kononenko, 2014). They say what the model does with a column, not
-    what the column causes.
+    the columns (Štrumbelj and Kononenko, 2014), and a large convolutional one gets integrated
+    gradients. They say what the model does with a column, not what the column causes.
 
     Parameters
     ----------
@@ -109,6 +109,8 @@ class Explainer:
             method, background = shapley.linear_shapley, background[0]
         elif is_stack and not model.encoding.products:
             method = shapley.network_shapley
+        elif shapley.has_too_many_pixels(model):
+            method = shapley.aumann_shapley
         else:
             method = shapley.sampled_shapley
         size = self.block_rows

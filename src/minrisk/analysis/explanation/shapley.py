@@ -4,7 +4,7 @@ A column's value is its mean marginal contribution, `f(S ∪ {j}) − f(S)`, ove
 the columns (Shapley, 1953). Those outside `S` come from a background row (interventional SHAP).
 For a linear model that is `θⱼ (xⱼ − mean xⱼ)`. Otherwise permutations are sampled (Štrumbelj and
 Kononenko, 2014), in antithetic pairs (Mitchell and others, 2022, "Sampling permutations for Shapley
-value estimation").
+value estimation"). Images with too many pixels for that get their Aumann-Shapley values.
 
 Each function takes encoded rows, and `directions`: the weights of the outputs in each row's score.
 """
@@ -12,7 +12,7 @@ Each function takes encoded rows, and `directions`: the weights of the outputs i
 import numpy as np
 from scipy import sparse
 
-from minrisk.analysis.explanation.sensitivity import graph_operations
+from minrisk.analysis.explanation.sensitivity import graph_operations, integrated_gradients
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array, Matrix, as_dense
 from minrisk.runtime.threads import thread_pool
@@ -41,8 +41,18 @@ def linear_shapley(model: Model, X: Matrix, means: Array, directions: Array) -> 
 
 
 def affordable_permutations(model: Model) -> int:
-    cost = graph_operations(model) * model.encoding.inputs.count
-    return int(np.clip(BUDGET / max(cost, 1), MIN_PERMUTATIONS, PERMUTATIONS))
+    return int(np.clip(BUDGET / _permutation_cost(model), MIN_PERMUTATIONS, PERMUTATIONS))
+
+
+def has_too_many_pixels(model: Model) -> bool:
+    """Whether even the fewest permutations would exceed the budget."""
+    return bool(model.encoding.pixels) and MIN_PERMUTATIONS * _permutation_cost(model) > BUDGET
+
+
+def aumann_shapley(model: Model, X: Matrix, background: Matrix, directions: Array) -> Array:
+    """All pixels move at once, so the work does not grow with their number squared."""
+    parts = integrated_gradients(model, X, background, directions)
+    return _summing_to_scores(parts, model, X, background, directions)
 
 
 def sampled_shapley(model: Model, X: Matrix, background: Matrix, directions: Array) -> Array:
@@ -83,7 +93,17 @@ def network_shapley(model: Model, X: Matrix, background: Matrix, directions: Arr
         clipped, reference = (np.clip(rows, trend.lows, trend.highs) for rows in inputs)
         parts = (clipped - reference.mean(axis=0)) * (directions @ trend.slopes.T)
         total += parts @ _membership(model, sources[trend.columns])
-    # The values must sum to the change in the score, so the rounding of float32 is shared out.
+    return _summing_to_scores(total, model, X, background, directions)
+
+
+def _permutation_cost(model: Model) -> int:
+    return max(1, graph_operations(model) * model.encoding.inputs.count)
+
+
+def _summing_to_scores(
+    total: Array, model: Model, X: Matrix, background: Matrix, directions: Array
+) -> Array:
+    """The values must sum to the change in the score, so their numerical error is shared out."""
     change = np.sum((model.scores_of(X) - model.scores_of(background).mean(axis=0)) * directions, 1)
     sizes = np.abs(total) / np.maximum(np.abs(total).sum(axis=1, keepdims=True), 1e-300)
     return np.asarray(total + sizes * (change - total.sum(axis=1))[:, None])
