@@ -74,6 +74,9 @@ class CrossValidation:
             spec = replace(spec, random_state=0)
         if isinstance(spec.solver, Descent) and spec.has_callback:
             spec = replace(spec, solver=_unwatched(spec.solver, model))
+        if spec.names("hypothesis", "cnn") and spec.names("regularizer", "auto"):
+            # Each fold would train a pilot, and might choose other augmentations than the model's.
+            spec = replace(spec, regularizer=list(model.regularizers))
         if model.validation is not None:
             # Tuning again would take many times longer, and give each fold its own scale.
             stated = pieces.resolve_regularizers(spec, model.hypothesis, task)

@@ -57,20 +57,27 @@ def default_cnn(
 
     members = 1 if passes < 2 * ENOUGH_EPOCHS else 2
     members *= max(1, int(min(growth**2, passes / (3 * wanted))))
+    is_automatic = spec.names("solver", "auto") and spec.names("regularizer", "auto")
+    is_long = passes >= 3 * ENOUGH_EPOCHS and (spec.max_iter or wanted) >= ENOUGH_EPOCHS
+    has_pilot = is_automatic and is_long and not earlier
+    epochs = spec.max_iter or max(MIN_EPOCHS, round(min(wanted, passes / (members + has_pilot))))
+
     regularizers, trials = given, list[Regularizer]()
-    if spec.names("solver", "auto") and spec.names("regularizer", "auto"):
-        regularizers = label_smoothing(task, SMOOTHING)
-        shifts = _shifts(shape) if passes >= ENOUGH_EPOCHS else []
-        # A small move seldom changes a class, but a quantity may well be a position.
-        regularizers += shifts if task.target.has_labels else []
-        if passes >= 3 * ENOUGH_EPOCHS and not (earlier or spec.warm_start):
-            trials = [ImageFlip(), *([] if task.target.has_labels else shifts)]
-    epochs = max(MIN_EPOCHS, round(min(wanted, passes / (members + bool(trials)))))
+    if is_automatic:
+        regularizers, trials = label_smoothing(task, SMOOTHING), [ImageFlip()]
+        if earlier:
+            used = {piece.name for piece in earlier.regularizers}
+            regularizers += [piece for piece in _shifts(shape) + trials if piece.name in used]
+        elif not task.target.has_labels:
+            # A small move seldom changes a class, but a quantity may well be a position.
+            trials += _shifts(shape)
+        elif epochs >= ENOUGH_EPOCHS:
+            regularizers += _shifts(shape)
 
     adam = TunedAdam(
         LEARNING_RATE,
         batch_size,
-        spec.max_iter or epochs,
+        epochs,
         beta2=BETA2,
         weight_decay=WEIGHT_DECAY,
         schedule="warmup_cosine",
@@ -84,7 +91,7 @@ def default_cnn(
         "calibrated": task.target.loss.gives_probabilities and not has_norm,
         "zero_last_layer": not has_norm,
     }
-    return DefaultNetwork(network, regularizers, adam, members, trials)
+    return DefaultNetwork(network, regularizers, adam, members, trials if has_pilot else ())
 
 
 def _shifts(shape: Shape) -> list[Regularizer]:
