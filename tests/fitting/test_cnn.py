@@ -130,6 +130,13 @@ def test_a_few_held_out_images_are_no_evidence_for_mirroring():
     assert "image_flip" not in names(model.model_.regularizers)
 
 
+def test_targets_far_from_zero_keep_their_digits():
+    X, column, _ = bars(20)
+    model = mr.Regressor(mr.Network([mr.layers.Conv2D(2, 3)]), max_iter=3, random_state=0)
+    near, far = (model.fit(X, column + origin).predict(X) for origin in (0, 1.7e9))
+    np.testing.assert_allclose(far - 1.7e9, near, atol=1e-4)
+
+
 def test_pixels_too_many_to_permute_get_their_integrated_gradients(monkeypatch):
     """Without an activation the network is linear, so a pixel's part is what it adds alone."""
     monkeypatch.setattr("minrisk.analysis.explanation.shapley.BUDGET", 1)

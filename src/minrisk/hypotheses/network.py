@@ -130,7 +130,13 @@ class Network(Hypothesis):
         def graph(x: ad.Node, blocks: Blocks) -> ad.Node:
             return self.graph(x, blocks, PREDICTION)
 
-        return np.asarray(np.mean([native_scores(graph, X, one.blocks) for one in members], axis=0))
+        def scores_of(member: Parameters) -> Array:
+            # The last biases hold the targets' mean, beside which float32 would lose the rest.
+            biases = member.output_biases
+            centred = member.with_output_layer(member.output_weights, np.zeros_like(biases))
+            return np.asarray(native_scores(graph, X, centred.blocks) + biases)
+
+        return np.asarray(np.mean(list(map(scores_of, members)), axis=0))
 
     def _requests(self, inputs: int, outputs: int) -> InitialScope:
         """What the layers ask for in a first pass."""
