@@ -65,7 +65,9 @@ class Piece:
         return self
 
     def __repr__(self) -> str:
-        given, defaults = self.get_params(deep=False), _defaults(self)
+        defaults = _defaults(self)
+        # A user's constructor need not store its arguments.
+        given = {name: getattr(self, name) for name in defaults if hasattr(self, name)}
         changed = (f"{k}={v!r}" for k, v in given.items() if repr(v) != repr(defaults[k]))
         return f"{type(self).__name__}({', '.join(changed)})"
 

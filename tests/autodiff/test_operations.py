@@ -99,7 +99,14 @@ def test_numpy_is_refused_with_what_to_use(function):
 
 def test_a_node_as_an_exponent_is_explained():
     with pytest.raises(TypeError, match=r"exp\(n \* log"):
-        2 ** ad.variable(1.0)
+        ad.variable(2.0) ** ad.variable(1.0)
+
+
+def test_a_positive_number_can_be_raised_to_a_node():
+    value, (slope,) = ad.value_and_gradients(lambda x: 2**x, 3.0)
+    assert (value, slope) == pytest.approx((8, 8 * np.log(2)))
+    with pytest.raises(ValueError, match="positive"):
+        (-2) ** ad.variable(1.0)
 
 
 def test_only_a_variable_can_be_updated():

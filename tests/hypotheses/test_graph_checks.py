@@ -10,6 +10,7 @@ from scipy import stats
 
 import minrisk as mr
 from minrisk import autodiff as ad
+from minrisk.hypotheses.checks import check_graph
 from minrisk.layers import Activation, BatchNorm, Dense, Layer, Residual
 from partitioned import lazily
 
@@ -166,13 +167,13 @@ def chaotic(h):
         chaotic,
     ],
 )
+@np.errstate(all="ignore")
 def test_a_sound_graph_is_accepted(function, rng):
     network = in_a_layer(lambda x, scope: BatchNorm().forward(function(x), scope))
-    assert network.initialize(3, 2, rng).output_weights.shape == (4, 2)
-    network = mr.Network([Dense(4), Activation(function)])
-    network.validate()
-    assert len(network.initialize(3, 2, rng).weights) == 2
-    assert list(Own(function).initialize(3, 2, rng).free) == ["a", "b"]
+    for hypothesis in network, mr.Network([Dense(4), Activation(function)]), Own(function):
+        hypothesis.validate()
+        check_graph(hypothesis, 3, 2)
+        assert hypothesis.scores(X, hypothesis.initialize(3, 2, rng)).shape == (40, 2)
 
 
 def test_noise_is_new_at_each_step_and_absent_from_prediction():

@@ -82,7 +82,7 @@ class Trial:
     def require_separate_rows(self, points: Iterable[Sequence[Array]]) -> None:
         """Each point has an array for each argument, with `ROWS` rows where it has rows."""
         functions = {ROWS: self._function(ROWS)}
-        entries = sum(np.prod(node.shape) for node in topological_order([self._build(ROWS)[0]]))
+        entries = sum(np.prod(node.shape) for node in topological_order([self.build(ROWS)[0]]))
         many = int(np.clip(MAX_ENTRIES * ROWS / entries, ROWS + 3, MAX_ROWS))
         for point in points:
             if cause := self._dependence(point, functions, many):
@@ -123,7 +123,8 @@ class Trial:
             )
         return None
 
-    def _build(self, rows: int) -> tuple[Node, list[Node]]:
+    def build(self, rows: int) -> tuple[Node, list[Node]]:
+        """The graph for this many rows, and the leaf behind each of its arguments."""
         refusal = (
             f"{self.subject} reads a value that depends on the rows or the parameters, as x.value, "
             "y.value or evaluate does. A graph is built once and then replayed, so that value "
@@ -143,7 +144,7 @@ class Trial:
             ) from error
 
     def _function(self, rows: int) -> Callable[..., Array]:
-        output, leaves = self._build(rows)
+        output, leaves = self.build(rows)
         function = as_function([output], leaves, {"placeholder": np.asarray})
 
         def evaluate(*arrays: Array) -> Array:
@@ -156,7 +157,7 @@ class Trial:
 
     def _describe(self) -> list[object]:
         """The graph's operations, their settings and its constants, in a form that compares."""
-        output, leaves = self._build(ROWS)
+        output, leaves = self.build(ROWS)
         arguments = set(leaves)
         places = {node: i for i, node in enumerate([*leaves, *topological_order([output])])}
         return [

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from minrisk.autodiff.graph import ABS, Elementwise, Node, Operand, Operation, as_node, reduce
+from minrisk.autodiff.graph import ABS, EXP, Elementwise, Node, Operand, Operation, as_node, reduce
 from minrisk.runtime.arrays import Array, Shape
 from minrisk.runtime.docstrings import shared_docs
 
@@ -88,7 +88,7 @@ def exp(x: Operand) -> Node:
     >>> exp([0, 1]).value.round(3)
     array([1.   , 2.718])
     """
-    return Elementwise("exp", np.exp, lambda g, out, x: g * out)(x)
+    return EXP(x)
 
 
 @documented

@@ -175,7 +175,9 @@ class Node:
         return self * self if exponent == 2 else POWER(self, float(exponent))
 
     def __rpow__(self, base: float) -> Node:
-        return as_node(base) ** self  # type: ignore[operator]
+        if not np.all(np.greater(base, 0)):
+            raise ValueError(f"Only a positive number can be raised to a node, not {base}.")
+        return EXP(self * np.log(base))
 
     def __gt__(self, other: Operand) -> Node:
         return GREATER(self, other)
@@ -245,6 +247,7 @@ DIVIDE = Elementwise(
 )
 NEGATIVE = Elementwise("negative", np.negative, lambda g, out, x: -g)
 POWER = Elementwise("power", np.power, lambda g, out, x, n: g * n * x ** (float(n.value) - 1), None)
+EXP = Elementwise("exp", np.exp, lambda g, out, x: g * out)
 SIGN = Elementwise("sign", np.sign, None)
 ABS = Elementwise("abs", np.abs, lambda g, out, x: g * SIGN(x))
 GREATER = Elementwise("greater", lambda a, b: (a > b).astype(np.float64), None, None)

@@ -15,6 +15,7 @@ from minrisk.fitting.default_network.preprocessing import centre_robustly
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
 from minrisk.hypotheses import Hypothesis, Linear
+from minrisk.hypotheses.checks import check_graph
 from minrisk.model import Model, Spec
 from minrisk.problem import Problem
 from minrisk.regularizers import Norm, Penalty, Regularization, Regularizer
@@ -86,6 +87,7 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
         given = option("effort", spec.effort)
         warn(f"Only the default networks, 'mlp' and 'cnn', take an effort, so {given} is ignored.")
     inputs = columns.subset(hypothesis.sources(rows.columns)) if hypothesis.expansion else columns
+    check_graph(hypothesis, len(inputs.sources), rows.outputs)
     no_penalty = Penalty.none(_first_layer_rows(hypothesis, len(inputs.sources)))
     problem = Problem(hypothesis, loss, no_penalty, rows, units, estimate=estimate)
     setup = Setup(spec, task, problem, regularizers, encoding, inputs, solver, members, sample)

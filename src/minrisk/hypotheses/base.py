@@ -11,7 +11,6 @@ import numpy as np
 
 from minrisk import autodiff as ad
 from minrisk.autodiff.graph import Leaf
-from minrisk.hypotheses.checks import check_graph
 from minrisk.hypotheses.cost import RowCost
 from minrisk.hypotheses.expansion import BasisExpansion, Trend
 from minrisk.layers.mode import PREDICTION, Blocks, Mode
@@ -217,10 +216,9 @@ class Hypothesis(Piece, ABC):
         """
 
     def initialize(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
-        """The `initial_parameters`, checked against the graph and the shape of the rows."""
+        """The `initial_parameters`, checked against the shape of the rows."""
         name, start = type(self).__name__, self.initial_parameters(inputs, outputs, rng)
         if self.has_output_layer:
-            check_graph(self, self.graph, start.blocks, inputs, outputs)
             return start
         if not (isinstance(start, Parameters) and start.blocks):
             raise TypeError(f"{name}.initial_parameters must return Parameters, with some blocks.")
@@ -236,7 +234,6 @@ class Hypothesis(Piece, ABC):
                 f"The weights of {name} must be matrices, and the first must have a row for each "
                 f"of the {inputs} encoded columns. Give other arrays as free blocks."
             )
-        check_graph(self, self.graph, start.blocks, inputs, outputs)
         return start
 
     @property

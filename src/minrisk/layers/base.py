@@ -2,13 +2,15 @@
 
 A layer asks its `Scope` for parameters while it writes its graph, so their sizes can follow from
 its input. A first pass creates them, and later passes find them again in the same order.
+A layer that one `forward` applies again gets those of its first use, which shares its weights.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from copy import deepcopy
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -51,6 +53,21 @@ class Layer(Piece, ABC):
         Node of shape (n_rows, ...)
         """
 
+    def __sklearn_clone__(self) -> Self:
+        """A layer holds nothing fitted, so its constructor need not store its arguments."""
+        return deepcopy(self)
+
+
+class Request(NamedTuple):
+    """A block that a layer asks for. `kind` is the scope's method."""
+
+    kind: Literal["weights", "biases", "parameter", "statistic"]
+    name: str
+    shape: Shape
+    start: ArrayLike = 0.0
+    init: Init | None = None
+    window: int = 1
+
 
 def require_layers(owner: object, layers: object) -> None:
     name = type(owner).__name__
@@ -91,7 +108,12 @@ class Scope:
         # A subclass of a network may pass its parent any function in place of the dropout.
         self._blocks, self._mode = blocks, mode if isinstance(mode, Mode) else OwnDropout(mode)
         self.training = self._mode.training
-        self._counts = dict[str, int]()
+        self._counts: dict[str, int] = {}
+        # The blocks in the order of their first requests, and the place of the next request.
+        self._given: list[ad.Node] = []
+        self._place = 0
+        # The layers that the present `forward` has applied, each with its places in `_given`.
+        self._applied: dict[tuple[int, int], tuple[Layer, int, int]] = {}
 
     def weights(
         self, inputs: int, units: int, init: Init | None = None, window: int = 1
@@ -111,7 +133,7 @@ class Scope:
         -------
         Node of shape (inputs, units)
         """
-        return self._blocks[self._next("weights")]
+        return self._block(Request("weights", "weights", (inputs, units), 0.0, init, window))
 
     def biases(self, units: int) -> ad.Node:
         """A vector that starts at 0, and is not regularized.
@@ -125,7 +147,7 @@ class Scope:
         -------
         Node of shape (units,)
         """
-        return self._blocks[self._next("biases")]
+        return self._block(Request("biases", "biases", (units,)))
 
     def parameter(self, name: str, start: ArrayLike) -> ad.Node:
         """Any other array to train. It is not regularized.
@@ -141,7 +163,7 @@ class Scope:
         -------
         Node of the shape of start
         """
-        return self._blocks[self._next(name)]
+        return self._block(Request("parameter", name, np.shape(start) or (1,), start))
 
     def statistic(self, name: str, start: ArrayLike) -> ad.Node:
         """An array that `update` or `average` changes, and not gradients, such as a running mean.
@@ -157,7 +179,7 @@ class Scope:
         -------
         Node of the shape of start
         """
-        return self._blocks[self._next(name)]
+        return self._block(Request("statistic", name, np.shape(start) or (1,), start))
 
     def update(self, statistic: ad.Node, value: ad.Node) -> None:
         """In training, give a statistic a new value after each step.
@@ -255,6 +277,9 @@ class Scope:
     def apply(self, layers: Sequence[Layer], x: ad.Node) -> ad.Node:
         """Pass rows through some layers in turn.
 
+        Each place in the list has its own parameters. Applying a layer again within one `forward`
+        uses the same parameters again, as the cell of a recurrent network needs.
+
         Parameters
         ----------
         layers : sequence of Layer
@@ -266,14 +291,53 @@ class Scope:
         -------
         Node of shape (n_rows, ...)
         """
+        repeats: dict[int, int] = {}
         for layer in layers:
-            rows, x = x.shape[0], layer.forward(x, self)
+            repeat = repeats[id(layer)] = repeats.get(id(layer), -1) + 1
+            rows, x = x.shape[0], self._forward(layer, (id(layer), repeat), x)
             if not (isinstance(x, ad.Node) and x.ndim > 1 and x.shape[0] == rows):
                 raise ValueError(
                     f"{type(layer).__name__}.forward must return a node of shape (n_rows, ...), "
                     f"but for {rows} rows it returns {x!r}."
                 )
         return x
+
+    def _forward(self, layer: Layer, key: tuple[int, int], x: ad.Node) -> ad.Node:
+        applied, place = self._applied, self._place
+        _, start, end = applied.get(key) or (layer, place, None)
+        self._applied, self._place = {}, start
+        x, self._applied = layer.forward(x, self), applied
+        if end is None:
+            applied[key] = layer, start, self._place
+        elif self._place == end:
+            self._place = place
+        else:
+            raise ValueError(f"{type(layer).__name__} asks for other parameters in its second use.")
+        return x
+
+    def _block(self, request: Request) -> ad.Node:
+        if self._place == len(self._given):
+            self._given.append(self._first_use(request))
+        elif (shape := self._given[self._place].shape) != request.shape:
+            raise ValueError(
+                f"A layer that one forward applies again shares its parameters, but its "
+                f"{request.name} would have the shapes {shape} and {request.shape}. Keep its "
+                "input's shape the same, or make a new layer for each use."
+            )
+        self._place += 1
+        return self._given[self._place - 1]
+
+    def _first_use(self, request: Request) -> ad.Node:
+        block = self._blocks.get(name := self._next(request.name))
+        if block is None or block.shape != request.shape:
+            found = "none" if block is None else f"one of shape {block.shape}"
+            raise ValueError(
+                f"A layer asks for {name} of shape {request.shape}, but the network has {found}. "
+                "Each forward must ask for the same parameters in the same order in every call: "
+                "in training and in prediction, for any number of rows, and without keeping them "
+                "in self."
+            )
+        return block
 
     def _next(self, name: str) -> str:
         number = self._counts[name] = self._counts.get(name, -1) + 1
@@ -298,23 +362,6 @@ class InitialScope(Scope):
         self.statistics: dict[str, Array] = {}
         self.has_activation = False
 
-    def weights(
-        self, inputs: int, units: int, init: Init | None = None, window: int = 1
-    ) -> ad.Node:
-        chosen = self.init if init is None else init
-        self.requests.append(WeightRequest((int(inputs), int(units)), chosen, window))
-        return Leaf(np.broadcast_to(0.0, (inputs, units)), is_variable=True)
-
-    def biases(self, units: int) -> ad.Node:
-        self.bias_lengths.append(units)
-        return ad.variable(np.zeros(units))
-
-    def parameter(self, name: str, start: ArrayLike) -> ad.Node:
-        return self._create(self.free, name, start)
-
-    def statistic(self, name: str, start: ArrayLike) -> ad.Node:
-        return self._create(self.statistics, name, start)
-
     def activate(
         self, function: Callable[[ad.Node], ad.Node], x: ad.Node, is_rectifier: bool = False
     ) -> ad.Node:
@@ -323,8 +370,17 @@ class InitialScope(Scope):
             self.requests[-1].is_rectified = is_rectifier
         return function(x)
 
-    def _create(self, blocks: dict[str, Array], name: str, start: ArrayLike) -> ad.Node:
-        if name in ("weights", "biases"):
+    def _first_use(self, request: Request) -> ad.Node:
+        if request.kind == "weights":
+            inputs, units = map(int, request.shape)
+            init = self.init if request.init is None else request.init
+            self.requests.append(WeightRequest((inputs, units), init, request.window))
+        elif request.kind == "biases":
+            self.bias_lengths.extend(request.shape)
+        elif (name := request.name) in ("weights", "biases"):
             raise ValueError(f"The name {name!r} is taken. Call scope.{name}, or choose another.")
-        blocks[self._next(name)] = block = np.array(start, np.float32, ndmin=1)
-        return ad.variable(block)
+        else:
+            blocks = self.free if request.kind == "parameter" else self.statistics
+            blocks[self._next(name)] = block = np.array(request.start, np.float32, ndmin=1)
+            return ad.variable(block)
+        return Leaf(np.broadcast_to(0.0, request.shape), is_variable=True)

@@ -6,6 +6,7 @@ He, Zhang, Ren and Sun (2016), Deep residual learning for image recognition.
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import KW_ONLY
 
 from minrisk import autodiff as ad
@@ -125,7 +126,9 @@ class Residual(Layer):
         require_layers(self, self.shortcut)
 
     def forward(self, x: ad.Node, scope: Scope) -> ad.Node:
-        branch, kept = scope.apply(self.layers, x), scope.apply(self.shortcut, x)
+        # Copies, so that a layer in both lists has its own parameters in each.
+        shortcut = list(map(copy, self.shortcut))
+        branch, kept = scope.apply(self.layers, x), scope.apply(shortcut, x)
         if branch.shape != kept.shape:
             raise ValueError(
                 f"A Residual adds its input, of shape {kept.shape[1:]}, to its layers' output, of "

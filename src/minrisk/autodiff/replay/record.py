@@ -135,7 +135,10 @@ class _Recorder:
         if not leaf.is_variable:
             return np.array(leaf.data, dtype=self.dtype, order="C")
         if leaf.data.dtype != self.dtype:
-            raise TypeError(f"A {self.dtype} replay cannot read a {leaf.data.dtype} variable.")
+            raise TypeError(
+                f"A {self.dtype} replay cannot read a {leaf.data.dtype} variable. A fit never "
+                "trains what autodiff.variable makes, so write a constant as a plain array."
+            )
         return leaf.data
 
     def _result_for(self, node: Node) -> Array:

@@ -16,8 +16,7 @@ from minrisk.io.traced.graph import TracedGraph
 from minrisk.io.traced.pieces import TracedHypothesis, TracedLayer
 from minrisk.io.traced.tracing import NotTraceableError, Recording, require_same, trace
 from minrisk.layers import Activation, Layer, Residual, Scope
-from minrisk.layers.base import InitialScope
-from minrisk.layers.initialization import Init
+from minrisk.layers.base import InitialScope, Request
 from minrisk.layers.mode import Mode
 from minrisk.model import Model
 from minrisk.piece import Omitted
@@ -177,41 +176,37 @@ class _Scope(Scope):
         super().__init__({})
         self.recording, self.starts, self.training = recording, starts, training
 
-    def weights(
-        self, inputs: int, units: int, init: Init | None = None, window: int = 1
-    ) -> ad.Node:
-        init = Omitted(getattr(init, "__name__", type(init).__name__)) if callable(init) else init
-        shape = int(inputs), int(units)
-        return self._block("weights", shape, *shape, init, int(window))
-
-    def biases(self, units: int) -> ad.Node:
-        return self._block("biases", (units,), int(units))
-
-    def parameter(self, name: str, start: ArrayLike) -> ad.Node:
+    def _first_use(self, request: Request) -> ad.Node:
+        kind, name, shape, start, init, window = request
+        if kind == "weights":
+            if callable(init):
+                init = Omitted(getattr(init, "__name__", type(init).__name__))
+            return self._step(kind, shape, *map(int, shape), init, int(window))
+        if kind == "biases":
+            return self._step(kind, shape, int(shape[0]))
         block = self.starts.steady((name, len(self.recording.calls)), start)
-        return self._block("parameter", block.shape, name, block)
-
-    def statistic(self, name: str, start: ArrayLike) -> ad.Node:
-        block = self.starts.steady((name, len(self.recording.calls)), start)
-        return self._block("statistic", block.shape, name, block)
+        return self._step(kind, block.shape, name, block)
 
     def update(self, statistic: ad.Node, value: ad.Node) -> None:
         if self.training:
             raise NotTraceableError("it updates a statistic")
 
+    def average(self, statistic: ad.Node, value: ad.Node, weight: ad.Node | float = 0.1) -> None:
+        self.update(statistic, value)
+
     def dropout(self, x: ad.Node, rate: float) -> ad.Node:
         return self.recording.call("dropout", x, [x], float(rate))
 
     def normal(self, shape: Shape) -> ad.Node:
-        return self._block("normal", shape := np.broadcast_shapes(shape), shape)
+        return self._step("normal", shape := np.broadcast_shapes(shape), shape)
 
     def uniform(self, shape: Shape) -> ad.Node:
-        return self._block("uniform", shape := np.broadcast_shapes(shape), shape)
+        return self._step("uniform", shape := np.broadcast_shapes(shape), shape)
 
     def activate(
         self, function: Callable[[ad.Node], ad.Node], x: ad.Node, is_rectifier: bool = False
     ) -> ad.Node:
         return self.recording.activate(function, x, is_rectifier)
 
-    def _block(self, request: str, shape: Shape, *settings: Any) -> ad.Node:
+    def _step(self, request: str, shape: Shape, *settings: Any) -> ad.Node:
         return self.recording.call(request, self.recording.filled(shape), (), *settings)

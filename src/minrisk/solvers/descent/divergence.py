@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from minrisk.hypotheses.checks import own_code
 from minrisk.problem import Problem
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import DivergenceError
@@ -32,10 +33,14 @@ class DivergenceMonitor:
     ) -> None:
         self.problem, self.config, self.history = problem, config, history
         if not math.isfinite(start):
+            hint = (
+                " Weights that start too large do this too: see init."
+                * problem.hypothesis.is_neural
+            )
             raise DivergenceError(
                 f"Training cannot start: the objective is {start} before the first step. Bring the "
                 "columns (encoder='auto' does) and the target to a moderate scale, and check that "
-                "the loss is defined for every score.",
+                f"the loss is defined for every score.{hint}",
                 {"objective": np.empty(0), "training_loss": np.empty(0)},
             )
         self.sampled_start = self.highest = start
@@ -95,7 +100,9 @@ class DivergenceMonitor:
             "it has not settled. Start nearer, or give Adam a higher learning_rate or more epochs."
         )
 
-    def check_movement(self, layers: list[Array], is_flat: bool) -> str | None:
+    def check_movement(
+        self, layers: list[Array], is_flat: bool, has_gradient: Callable[[], bool]
+    ) -> str | None:
         """`layers` are the weights' displacements, and `is_flat` says that no row had a slope."""
         problem, config = self.problem, self.config
         if is_flat:
@@ -112,10 +119,17 @@ class DivergenceMonitor:
         is_standard = config.kernel and not callable(config.schedule)
         if any(map(np.any, layers)) or is_held or (is_convex and is_standard) or not problem.null:
             return None
-        others = "" if is_standard else ", or the update rule or the schedule gives steps of 0"
+        if not has_gradient():
+            return (
+                "No weight moved in training, since their gradients are 0 at the start. Weights "
+                "that multiply each other, as a network's do, must not all start at 0, nor so "
+                "large that every unit is saturated."
+            )
+        others = "" if is_standard else ", and check that the rule and the schedule give a step"
         return (
-            f"No weight moved in training. Their gradients are 0 at the start{others}. Weights "
-            "that multiply each other, as a network's do, must not all start at 0."
+            "No weight moved in training, although their gradients are not 0. A step is lost if it "
+            f"is below the weight's rounding error. Raise learning_rate from "
+            f"{config.learning_rate:g}{others}."
         )
 
     def _within(self, objective: float, multiple: float) -> bool:
@@ -136,6 +150,11 @@ class DivergenceMonitor:
         hint = " Check too that the loss has a finite slope at every score." * is_custom_loss
         if self.problem.graph_penalties and not math.isfinite(objective):
             hint += " Check too that the penalty has a finite slope at all weights."
+        if any(own_code(self.problem.hypothesis)) and not math.isfinite(objective):
+            hint += (
+                " Check too that your graph has a finite slope everywhere, also in the branch that "
+                "a `where` does not choose."
+            )
         if not (self.config.kernel or math.isfinite(objective)):
             hint += f" Check too that {self.config.name}.update never divides by 0."
         raise DivergenceError(

@@ -106,6 +106,9 @@ class StreamLoader(Loader):
         # Batch normalisation needs each block to be like the others, even in a full batch.
         keeps_order = self.is_full_batch and not problem.start().statistics
         self.blocks = blocks if keeps_order else blocks.shuffle(Shard.piece, Shard.joined)
+        if self.is_full_batch and not keeps_order:
+            # Every step reads all the blocks, and would otherwise shuffle them again.
+            self.blocks = self.blocks.materialize(pool)
         counts = list(self.blocks.map(count).each(lambda counted: counted, pool))
         # For each member, how many rows it learns from in each block that has any.
         self.sizes = [{at: own[m] for at, own in counts if own[m]} for m in range(members)]

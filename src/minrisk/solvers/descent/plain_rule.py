@@ -69,15 +69,14 @@ class PlainRule:
                     f"{self.name}.{method} sets self.{name}, which all blocks of parameters would "
                     "share. Keep it in `state`. The argument `step` counts the steps."
                 )
-        is_valid = isinstance(state, dict) and all(
-            isinstance(name, str) and np.asarray(value).dtype.kind in "bfiu"
-            for name, value in state.items()
+        wanted = (
+            f"{self.name}.{method} must give its state as a dict from names to arrays or numbers"
         )
-        if not is_valid:
-            raise ValueError(
-                f"{self.name}.{method} must give its state as a dict from names to arrays or "
-                f"numbers, not {_described(state)}."
-            )
+        if not isinstance(state, dict):
+            raise ValueError(f"{wanted}, not {_described(state)}.")
+        for name, value in state.items():
+            if not (isinstance(name, str) and np.asarray(value).dtype.kind in "bfiu"):
+                raise ValueError(f"{wanted}, but it maps {name!r} to {_described(value)}.")
         # Two names must not share an array, since the next update may change one in place.
         return {name: copy(value) for name, value in state.items()}
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -118,7 +119,8 @@ class TrainingRun:
         warning = warning or monitor.check_distance(moved)
         if is_cold:
             layers = optimisers[0].layout.weights(moved) or [moved]
-            warning = monitor.check_movement(layers, is_flat) or warning
+            has_gradient = partial(self._has_gradient, sample)
+            warning = monitor.check_movement(layers, is_flat, has_gradient) or warning
         members = [optimiser.layout.unpack(optimiser.averaged) for optimiser in optimisers]
         members = list(map(calibration.folded, members)) if config.calibrated else members
         steps, vectors = [one.steps for one in optimisers], [one.to_save() for one in optimisers]
@@ -144,6 +146,15 @@ class TrainingRun:
             return not self.problem.loss.slopes(y[indices], scores)[1].any()
 
         return bool(np.ptp(y, axis=0).any()) and is_flat(sample) and is_flat(np.arange(self.count))
+
+    def _has_gradient(self, sample: Array) -> bool:
+        """Whether the loss on these rows has a gradient by any weight."""
+        optimiser = self.optimisers[0]
+        # The pass changes any running statistics.
+        theta, gradient = optimiser.theta.copy(), optimiser.graph.gradient
+        optimiser.graph.backward(sample, 0)
+        optimiser.theta[:] = theta
+        return any(map(np.any, optimiser.layout.weights(gradient) or [gradient]))
 
     def _history(self) -> dict[str, Array]:
         return {name: np.array(values) for name, values in self.history.items()}
