@@ -64,7 +64,8 @@ def test_a_layer_follows_its_formula(layer, formula, rng):
     start = network.initialize(40, 2, rng)
     p = start.with_blocks(rng.random(shape) for shape in start.shapes.values())
     expected = formula(x, p).reshape(6, -1) @ p.output_weights + p.output_biases
-    assert_allclose(network.scores(x.reshape(6, -1), p), expected)
+    # Networks of images predict in float32.
+    assert_allclose(network.scores(x.reshape(6, -1), p), expected, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize(
