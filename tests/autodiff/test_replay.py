@@ -3,6 +3,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,20 @@ def test_layers_of_any_shape(dtype, rng):
     for rows, inputs, hidden, outputs in rng.choice(lengths, size=(80, 4)).tolist():
         shapes = [(rows, inputs), (inputs, hidden), (hidden,), (hidden, outputs)]
         assert_replay_equals_numpy(two_layers, shapes, dtype, rng)
+
+
+def test_a_long_tape_is_scheduled_in_little_memory():
+    h = ad.variable(np.zeros((2, 3), np.float32))
+    for _ in range(1000):
+        h = h + 1
+    result = allocate(h.shape, np.float32)
+    calls = record([(h, result)], np.float32)
+    tracemalloc.start()
+    tape, peak = Tape(calls), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    tape.run(ThreadPool())
+    assert_array_equal(result, 1000)
+    assert peak < 5e6
 
 
 def test_bias_and_relu_are_fused_into_the_product():

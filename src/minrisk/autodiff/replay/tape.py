@@ -24,7 +24,7 @@ from minrisk.autodiff.replay.workspace import (
     Workspace,
     scratch_offsets,
 )
-from minrisk.runtime.arrays import Shape
+from minrisk.runtime.arrays import Array, Shape
 from minrisk.runtime.threads import ThreadPool
 
 # With less work in a task, or for each thread in a step, handing it over costs more than it saves.
@@ -105,8 +105,9 @@ def _schedule(calls: Sequence[Call]) -> list[list[list[Call]]]:
     """Put each call in the earliest stage that its data dependencies allow, chained by its rows."""
     accesses = [(i, *access) for i, call in enumerate(calls) for access in _accesses(call)]
     call_of, low, high, writes, own_rows, blocks = np.array(accesses, dtype=np.int64).T
-    overlaps = (call_of < call_of[:, None]) & (low < high[:, None]) & (low[:, None] < high)
-    current, earlier = np.nonzero(overlaps & ((writes | writes[:, None]) > 0))
+    earlier, current = _overlapping_pairs(low, high)
+    conflicts = (call_of[earlier] < call_of[current]) & ((writes[earlier] | writes[current]) > 0)
+    earlier, current = earlier[conflicts], current[conflicts]
     chained = own_rows[current] > 0
     for column in (low, high, own_rows, blocks):
         chained &= column[current] == column[earlier]
@@ -119,6 +120,21 @@ def _schedule(calls: Sequence[Call]) -> list[list[list[Call]]]:
     for call, stage in zip(calls, stage_of, strict=True):
         stages[stage][call.rows, call.block].append(call)
     return [list(chains.values()) for chains in stages]
+
+
+def _overlapping_pairs(low: Array, high: Array) -> tuple[Array, Array]:
+    """The indices `i < j` of the intervals that overlap, in the order of `j`.
+
+    By a sweep, since a deep network has too many for a table of all pairs. Sorted by their starts,
+    an interval overlaps those after it that start before its end.
+    """
+    order, places = np.argsort(low), np.arange(len(low))
+    counts = np.maximum(np.searchsorted(low[order], high[order]) - places - 1, 0)
+    first = np.repeat(places, counts)
+    second = np.arange(len(first)) + np.repeat(places + 1 + counts - np.cumsum(counts), counts)
+    i, j = np.sort([order[first], order[second]], axis=0)
+    by_later = np.argsort(j)
+    return i[by_later], j[by_later]
 
 
 def _accesses(call: Call) -> Iterator[tuple[int, int, bool, int, int]]:
