@@ -1,5 +1,6 @@
 """The replay's values and gradients, and a few steps of training, against PyTorch in float64."""
 
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
@@ -72,7 +73,11 @@ def assert_adam_agrees(torch, rng):
     F, start = torch.nn.functional, trained(seen[0].parameters)
     theirs, tensors = pytorch_operations(F), [torch.tensor(np.float64(one)) for one in start]
     w0, w1, w2, b1, b2, *norms = (tensor.requires_grad_() for tensor in tensors)
-    optimiser = torch.optim.Adam(tensors, 0.01)
+    # Adam's functional form, since the class imports PyTorch's compiler, which takes seconds.
+    adam = import_module("torch.optim.adam").adam
+    means, squares = ([torch.zeros_like(tensor) for tensor in tensors] for _ in range(2))
+    state = means, squares, [], [torch.tensor(0.0) for _ in tensors]
+    settings = {"lr": 0.01, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0}
     assert len(seen) == 6
     for step in seen:
         for block, tensor in zip(trained(step.parameters), tensors, strict=True):
@@ -85,9 +90,9 @@ def assert_adam_agrees(torch, rng):
         )
         loss = F.cross_entropy(theirs.average_pool(h, 2).flatten(1) @ w2 + b2, torch.tensor(y))
         assert step.loss == pytest.approx(loss.item(), rel=1e-4)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
+        gradients = list(torch.autograd.grad(loss, tensors))
+        with torch.no_grad():
+            adam(tensors, gradients, *state, amsgrad=False, maximize=False, **settings)
 
 
 def test_operations_and_adam_agree_with_pytorch(rng):
