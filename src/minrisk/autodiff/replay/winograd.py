@@ -171,6 +171,7 @@ def _store_tile(y: Pointer, count: int, targets: Any, lanes: int, shift: Any, ki
 
 
 def _tile_kernel(size: int) -> Kernel:
+    """In scratch, `v` holds the patches' transforms `Bᵀ·d·B`, `m` the products, and `y` a tile."""
     side = SIDE + 1 - size
 
     def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
@@ -201,9 +202,8 @@ def _tile_kernel(size: int) -> Kernel:
                             offsets = advanced(out_offsets, (done + top + tile) * side * side)
                             for c in range(0, columns, SIMD_WIDTH):
                                 square = m, tile * PANEL_ROW + c, SIDE * PANEL, PANEL
-                                _transform(
-                                    "A.T", size, (y, 0, side * SIMD_WIDTH, SIMD_WIDTH), square
-                                )
+                                pixels = y, 0, side * SIMD_WIDTH, SIMD_WIDTH
+                                _transform("A.T", size, pixels, square)
                                 corner = first * out_size + column + c
                                 targets = advanced(out, corner), advanced(key, corner), offsets
                                 shift = load(bias, column + c, columns - c)
@@ -227,21 +227,14 @@ def correlate(
     weights, v_stride = _transform_kernel(panels, size, inputs), _whole_vectors(inputs)
     strides = PRODUCTS * v_stride + SIMD_WIDTH, v_stride
     matrices = tiling.chunk * strides[0], TILE_ROWS * PANEL_ROW
+    sizes = result[0].size, inputs, width, epilogue.kind, *strides
     tiles = image_call(
         kernel_address(_tile_kernel(size), np.float32, f"{size}_"),
         len(result) * tiling.per_image * weights.writes[0].size / SIMD_WIDTH,
         (result,),
         (images, epilogue.key),
         (*weights.writes, epilogue.bias, tiling.offsets, _tile_pixels(result, pixels, tiling)),
-        (
-            *tiling.padded.sizes,
-            *tiling.sizes,
-            result[0].size,
-            inputs,
-            width,
-            epilogue.kind,
-            *strides,
-        ),
+        (*tiling.padded.sizes, *tiling.sizes, *sizes),
         scratch=(tiling.padded.entries(tiling.group), *matrices, PRODUCTS * SIMD_WIDTH),
     )
     return [weights, tiles]
@@ -256,6 +249,11 @@ def _tile_pixels(result: Array, pixels: list[Array], tiling: _Tiling) -> Array:
 
 
 def _gradient_kernel(size: int) -> Kernel:
+    """In scratch, `v` holds `Bᵀ·d·B`, `z` holds `A·∂Y·Aᵀ`, `u` their products, and `w` the taps.
+
+    The padded images are in `x`, and their gradients in `g`.
+    """
+
     def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
         sums, images, gradient, _, _, _, x, g, v, z, u, w = unpack(buffers, 0, 12)
         x_offsets, g_offsets = integers(buffers[3]), integers(buffers[4])
@@ -293,9 +291,8 @@ def _gradient_kernel(size: int) -> Kernel:
                         for r in range(min(TILE_ROWS, inputs - row)):
                             for c in range(0, columns, SIMD_WIDTH):
                                 square = u, r * PANEL + c, SIDE * u_stride, u_stride
-                                _transform(
-                                    "G.T", size, (w, 0, size * SIMD_WIDTH, SIMD_WIDTH), square
-                                )
+                                taps = w, 0, size * SIMD_WIDTH, SIMD_WIDTH
+                                _transform("G.T", size, taps, square)
                                 target = advanced(own, (row + r) * width + column + c)
                                 _add_taps(target, inputs * width, columns - c, w, size * size)
 
