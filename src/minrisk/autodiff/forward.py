@@ -47,15 +47,22 @@ def topological_order(outputs: Sequence[N]) -> list[N]:
     """
     order: list[N] = []
     visited: set[N] = set()
-    stack = [(node, False) for node in reversed(outputs)]
-    while stack:
-        node, is_expanded = stack.pop()
-        if is_expanded:
-            order.append(node)
-        elif node not in visited:
-            visited.add(node)
-            stack.append((node, True))
-            stack.extend((source, False) for source in reversed(node.inputs))
+    # A depth-first search. Each node on the path has an iterator over its inputs.
+    path: list[N] = []
+    pending = [iter(outputs)]
+    while pending:
+        for node in pending[-1]:
+            if node not in visited:
+                visited.add(node)
+                if node.inputs:
+                    path.append(node)
+                    pending.append(iter(node.inputs))
+                    break
+                order.append(node)
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 
@@ -83,19 +90,18 @@ def as_function(
     `kernels` replace the operations that they are named for.
     """
     order = topological_order(outputs)
-    uses = count_uses(order, outputs)
-    constants: dict[N, Array] = {node: cast(Any, node).data for node in order if not node.operation}
-    for leaf, data in constants.items():
-        if sparse.issparse(data) and not can_be_sparse(leaf, order):
-            constants[leaf] = as_dense(data)
-    steps = []
-    for node in order:
-        if node.operation is not None:
-            for source in node.inputs:
-                uses[source] -= 1
-            last_used = {source for source in node.inputs if not uses[source]}
-            forward = (kernels or {}).get(node.operation.name, node.operation.forward)
-            steps.append((node, forward, last_used))
+    constants: dict[N, Array] = {}
+    steps, needed, kernels = [], set(outputs), kernels or {}
+    for node in reversed(order):
+        if operation := node.operation:
+            last_used = set(node.inputs) - needed
+            needed |= last_used
+            steps.append((node, kernels.get(operation.name, operation.forward), last_used))
+        else:
+            data = cast(Any, node).data
+            is_kept = isinstance(data, np.ndarray) or can_be_sparse(node, order)
+            constants[node] = data if is_kept or not sparse.issparse(data) else as_dense(data)
+    steps.reverse()
 
     def function(*arrays: Array) -> list[Array]:
         values = constants | dict(zip(leaves, arrays, strict=True))

@@ -40,8 +40,11 @@ class Elementwise(Operation):
 
     def __call__(self, *operands: Operand) -> Node:
         inputs = tuple(map(as_node, operands))
-        shapes = {node.shape for node in inputs if node.shape} or {()}
-        shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        shape = inputs[0].shape
+        for node in inputs[1:]:
+            # NumPy's rule is slow, and most operands match the last axes of the first.
+            if node.shape and node.shape != shape[-len(node.shape) :]:
+                shape = np.broadcast_shapes(shape, node.shape) if shape else node.shape
         return Node(self, inputs, shape)
 
 

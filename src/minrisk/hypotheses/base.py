@@ -306,7 +306,7 @@ class Hypothesis(Piece, ABC):
         for start in range(0, count, size):
             x = Leaf(self.inputs(X[start : start + size]), is_variable=False)
             scores.append(sum(self.graph_at(member, x).value for member in members))
-        return np.asarray(np.vstack(scores) / len(members))
+        return np.asarray(np.concatenate(scores) / len(members))
 
     def row_cost(self, member: Parameters, columns: int) -> RowCost:
         """What it takes to score a row with this many encoded columns."""
