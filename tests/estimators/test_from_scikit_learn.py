@@ -9,6 +9,7 @@ import sklearn
 from numpy.testing import assert_allclose
 from sklearn import linear_model, neural_network, svm
 from sklearn.base import BaseEstimator, is_classifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import ShuffleSplit
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import has_fit_parameter
@@ -283,7 +284,8 @@ def test_a_network_that_makes_no_progress_stops_at_the_same_epoch():
     X, y, _ = sample("MLPRegressor", theirs)
     ours = network("MLPRegressor", theirs, 8).set_params(**argument("validation_fraction", theirs))
     ours.solver.set_params(**argument("early_stopping", theirs))
-    assert ours.fit(X, y).result_.status == "early_stopped"
+    with pytest.warns(ConvergenceWarning, match="No weight moved"):
+        assert ours.fit(X, y).result_.status == "early_stopped"
     assert len(ours.result_.history["validation_loss"]) == theirs.fit(X, y).n_iter_
 
 

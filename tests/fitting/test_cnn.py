@@ -1,6 +1,7 @@
 """The default network for images: its size, and the augmentations that its pilot chooses."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import minrisk as mr
@@ -135,6 +136,9 @@ def test_targets_far_from_zero_keep_their_digits():
     model = mr.Regressor(mr.Network([mr.layers.Conv2D(2, 3)]), max_iter=3, random_state=0)
     near, far = (model.fit(X, column + origin).predict(X) for origin in (0, 1.7e9))
     np.testing.assert_allclose(far - 1.7e9, near, atol=1e-4)
+    session = onnxruntime.InferenceSession(mr.to_onnx(model).SerializeToString())
+    exported = session.run(None, {session.get_inputs()[0].name: X})[0]
+    np.testing.assert_allclose(exported.ravel() - 1.7e9, near, atol=1e-4)
 
 
 def test_pixels_too_many_to_permute_get_their_integrated_gradients(monkeypatch):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
 import minrisk as mr
@@ -170,7 +171,8 @@ def test_dropout_adds_the_variance_that_independent_masks_would(rng):
     X = rng.normal(size=(4000, 3))
     solver, network = mr.SGD(1e-12, 100, 20), mr.MLP(30, "tanh")
     model = mr.Regressor(network, "squared", mr.Dropout(0.25), solver, encoder=None, random_state=0)
-    model.fit(X, 3 * X[:, 0])
+    with pytest.warns(ConvergenceWarning, match="No weight moved"):
+        model.fit(X, 3 * X[:, 0])
     parts = np.tanh(X @ model.coefs_[0]) * model.coefs_[1].T
     added = np.square(parts).sum(axis=1).mean() / 3 / 2
     losses = model.result_.history["training_loss"]

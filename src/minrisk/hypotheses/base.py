@@ -308,6 +308,16 @@ class Hypothesis(Piece, ABC):
             scores.append(sum(self.graph_at(member, x).value for member in members))
         return np.asarray(np.concatenate(scores) / len(members))
 
+    def without_intercepts(self, member: Parameters) -> tuple[Parameters, Array | float]:
+        """And what to add to its scores, for a graph in float32.
+
+        The output biases hold the targets' mean, beside which float32 would lose all the rest.
+        """
+        if not self.has_output_layer:
+            return member, 0.0
+        biases = member.output_biases
+        return member.with_output_layer(member.output_weights, np.zeros_like(biases)), biases
+
     def row_cost(self, member: Parameters, columns: int) -> RowCost:
         """What it takes to score a row with this many encoded columns."""
         width = columns if self.expansion is None else len(self.sources(columns))

@@ -131,9 +131,7 @@ class Network(Hypothesis):
             return self.graph(x, blocks, PREDICTION)
 
         def scores_of(member: Parameters) -> Array:
-            # The last biases hold the targets' mean, beside which float32 would lose the rest.
-            biases = member.output_biases
-            centred = member.with_output_layer(member.output_weights, np.zeros_like(biases))
+            centred, biases = self.without_intercepts(member)
             return np.asarray(native_scores(graph, X, centred.blocks) + biases)
 
         return np.asarray(np.mean(list(map(scores_of, members)), axis=0))

@@ -88,8 +88,10 @@ def _scores(graph: Graph, matrix: str, model: Model) -> str:
     inputs = _expand_inputs(graph, matrix, hypothesis.expansion) if hypothesis.expansion else matrix
     width, total = len(hypothesis.sources(len(model.encoding.features.sources))), ""
     for member in members:
-        function = partial(hypothesis.graph_at, member)
+        centred, biases = hypothesis.without_intercepts(member)
+        function = partial(hypothesis.graph_at, centred if hypothesis.image_shape else member)
         own = translate(graph, function, inputs, width, hypothesis.training_dtype)
+        own = graph("Add", own, np.asarray(biases, np.float64)) if hypothesis.image_shape else own
         total = graph("Add", total, own) if total else own
     scores = graph("Div", total, float(len(members))) if len(members) > 1 else total
     if trend := hypothesis.trend:
