@@ -49,7 +49,7 @@ def arguments_from_flags(offer):
     """As `minrisk fit` parses them."""
     given = FIT.make_context("fit", ["t", *shlex.split(" ".join(offer))]).params
     reading = arguments(Reading(*map(given.get, Reading._fields)))
-    del reading["skip_unreadable"]  # It is for images.
+    del reading["skip_unreadable"], reading["label_depth"]  # They are for images.
     return reading | {role: given[role] for role in ("real", "date", "nominal", "text")}
 
 

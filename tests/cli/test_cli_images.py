@@ -40,6 +40,11 @@ def summary(home):
     )
 
 
+def test_the_inner_folders_can_be_the_classes(summary):
+    scores = json.loads(run("evaluate m.minrisk data --label-depth 2 --json").stdout)
+    assert scores["rows"] == 102
+
+
 def test_fit_takes_subfolders_for_classes_and_shows_its_mistakes(summary, home):
     assert (summary["hypothesis"], summary["task"]) == ("cnn", "classification")
     assert (summary["rows"], summary["image_shape"]) == (90, [6, 6])

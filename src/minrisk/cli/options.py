@@ -107,3 +107,4 @@ class Reading(NamedTuple):
     real: Names = repeated("Read a column as numbers.")
     first_index: int | None = option("0|1", "An svmlight file's first index.", min=0, max=1)
     skip_unreadable: bool = switch("--skip-unreadable", "Leave out damaged and oversized images.")
+    label_depth: int | None = option("N", "Which subfolder of images is their label.", min=1)

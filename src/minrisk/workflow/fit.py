@@ -139,7 +139,8 @@ def fit_file(
     scheduler : str, optional
         The address of a Dask cluster to work on, whose workers can read the Parquet.
     **reading
-        The options of `read_table`, such as `decimal` or `missing`. For images, `skip_unreadable`.
+        The options of `read_table`, such as `decimal` or `missing`. For images,
+        `skip_unreadable` and `label_depth`.
 
     Returns
     -------

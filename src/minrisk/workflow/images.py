@@ -11,7 +11,7 @@ import polars as pl
 
 from minrisk.io.images.folders import count_images
 from minrisk.io.images.read_images import ImageReader, Images, Size, shape_for
-from minrisk.io.tables.options import as_list
+from minrisk.io.tables.options import IMAGE_OPTIONS, as_list
 from minrisk.model import Model
 from minrisk.runtime.arrays import Shape
 from minrisk.runtime.errors import counted, named
@@ -43,7 +43,7 @@ def are_images_for(model: Model, file: Files) -> bool:
 
 def refuse_options(**options: Any) -> None:
     """Those that are for the columns or the text of a table."""
-    given = [name for name, value in options.items() if value and name != "skip_unreadable"]
+    given = [name for name, value in options.items() if value and name not in IMAGE_OPTIONS]
     if given:
         raise ValueError(
             f"{named(given[0])} is for tables. Images have no columns, and the names of their "
@@ -88,7 +88,7 @@ def _reader(
 ) -> ImageReader:
     refuse_options(**reading)
     skips = bool(reading.get("skip_unreadable"))
-    reader = ImageReader.of(file, model, labels=labels, skip_unreadable=skips)
+    reader = ImageReader.of(file, model, labels, reading.get("label_depth"), skips)
     if labels and reader.labels is None:
         raise ValueError(
             "These images have no labels. Put them in a subfolder for each class, and give the "

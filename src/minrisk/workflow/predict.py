@@ -82,7 +82,8 @@ def predict_file(
     scheduler : str, optional
         The address of a Dask cluster to work on, whose workers can read the Parquet.
     **reading
-        The options of `read_table`, such as `decimal` or `missing`. For images, `skip_unreadable`.
+        The options of `read_table`, such as `decimal` or `missing`. For images,
+        `skip_unreadable` and `label_depth`.
 
     Returns
     -------
@@ -228,7 +229,8 @@ def drift_file(model: Fitted | File, file: Files, **reading: Any) -> pl.DataFram
         A table as `read_table` takes it, in one file or several, or "-" for standard input. Or
         image files, or a folder of them, which are brought to the model's size and colours.
     **reading
-        The options of `read_table`, such as `decimal` or `missing`. For images, `skip_unreadable`.
+        The options of `read_table`, such as `decimal` or `missing`. For images,
+        `skip_unreadable` and `label_depth`.
 
     Returns
     -------

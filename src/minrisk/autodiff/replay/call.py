@@ -8,11 +8,13 @@ import ctypes
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numba
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import DTypeLike
 
 from minrisk.runtime.arrays import Array, Shape
@@ -27,6 +29,16 @@ CACHE_LINE = 64
 # A block of images has at least this many entries, and this many pixels for each channel, which
 # repays loading a convolution's weights. A batch is still cut into this range of tasks.
 BLOCK_ENTRIES, PIXELS_PER_CHANNEL, MIN_TASKS, MAX_TASKS = 2**15, 8, 4, 16
+
+
+class Access(NamedTuple):
+    """How a call uses a buffer: its bytes, and its `rows` if a task keeps to its own, or else 0."""
+
+    address: int
+    low: int
+    high: int
+    writes: bool
+    rows: int
 
 
 @dataclass
@@ -54,10 +66,16 @@ class Call:
     def buffers(self) -> tuple[Array, ...]:
         return self.writes + self.reads + self.reads_whole
 
-    def is_by_rows(self, position: int) -> bool:
-        """Whether a task keeps to its own rows of one of the `buffers`."""
-        is_whole = position >= len(self.writes) + len(self.reads)
-        return not is_whole and has_rows(self.buffers[position], self.rows)
+    @cached_property
+    def accesses(self) -> list[Access]:
+        """Of each of its `buffers`. The tapes of all batch sizes share some calls."""
+        accesses, writes, by_rows = [], len(self.writes), len(self.writes) + len(self.reads)
+        for position, buffer in enumerate(self.buffers):
+            address = buffer.ctypes.data
+            span = (address, address + buffer.nbytes) if buffer.flags.forc else byte_bounds(buffer)
+            is_by_rows = position < by_rows and has_rows(buffer, self.rows)
+            accesses.append(Access(address, *span, position < writes, self.rows * is_by_rows))
+        return accesses
 
 
 def has_rows(buffer: Array, rows: int) -> bool:

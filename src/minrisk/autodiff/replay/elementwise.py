@@ -90,8 +90,7 @@ def merged_axes(result: Shape, *operands: Array) -> list[tuple[int, ...]]:
     Each is (length, the stride of each operand). `map_call` takes up to two.
     """
     axes: list[tuple[int, ...]] = []
-    strides = (_broadcast_strides(operand, len(result))[1:] for operand in operands)
-    for length, *steps in zip(result[1:], *strides, strict=True):
+    for length, *steps in zip(result[1:], *[_strides(one)[1:] for one in operands], strict=True):
         if axes and axes[-1][1:] == tuple(step * length for step in steps):
             axes[-1] = (axes[-1][0] * length, *steps)
         elif length > 1:
@@ -99,16 +98,16 @@ def merged_axes(result: Shape, *operands: Array) -> list[tuple[int, ...]]:
     return axes
 
 
-def _broadcast_strides(operand: Array, ndim: int) -> list[int]:
-    axes = zip(operand.strides, operand.shape, strict=True)
-    strides = [stride // operand.itemsize if length > 1 else 0 for stride, length in axes]
-    return [0] * (ndim - operand.ndim) + strides
+def _strides(operand: Array) -> list[int]:
+    """In entries, and 0 along an axis that is broadcast."""
+    axes, size = zip(operand.strides, operand.shape, strict=True), operand.itemsize
+    return [stride // size if length > 1 else 0 for stride, length in axes]
 
 
 def map_call(name: str, result: Array, first: Array, second: Array) -> Call:
     """Apply a formula to two arrays of any strides, which have the result's number of axes."""
     formula, axes = FORMULAS[name], merged_axes(result.shape, first, second)
-    row_strides = [_broadcast_strides(operand, result.ndim)[0] for operand in (first, second)]
+    row_strides = _strides(first)[0], _strides(second)[0]
     middle, inner = [(1, 0, 0), (1, 0, 0), *(axes or [(1, *row_strides)])][-2:]
     # Strides of 0 and 1 are constants to Numba, so that the loop vectorises. A few short rows,
     # as in a loss, are not worth compiling a kernel for each pair of them.

@@ -161,10 +161,12 @@ class _Recorder:
     def _map(self, name: str, forward: Callable[..., Array], result: Array, *inputs: Array) -> None:
         def aligned(x: Array) -> Array:
             """A vector counts as a column, which keeps per-row quantities with their rows."""
-            return np.atleast_2d(x).T if result.ndim < 2 else x[(None,) * (result.ndim - x.ndim)]
+            if result.ndim < 2:
+                return x[:, None] if x.ndim else x[None, None]
+            return x if x.ndim == result.ndim else x[(None,) * (result.ndim - x.ndim)]
 
-        out, first, second = map(aligned, map(np.asarray, (result, inputs[0], inputs[-1])))
-        if len(elementwise.merged_axes(out.shape, first, second)) <= 2:
+        out, first, second = aligned(result), aligned(inputs[0]), aligned(inputs[-1])
+        if out.ndim <= 3 or len(elementwise.merged_axes(out.shape, first, second)) <= 2:
             self.calls.append(elementwise.map_call(name, out, first, second))
         else:
             self._call_numpy(forward, result, list(inputs))

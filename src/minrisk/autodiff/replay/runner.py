@@ -88,7 +88,7 @@ def run(
 ) -> None:
     """Run as the main thread if `thread` is 0, and otherwise as a worker.
 
-    A row of `calls` is (kernel, first argument, number of buffers, whether any is in `memory`).
+    A row of `calls` is (kernel, first argument, number of buffers, whether any may be in `memory`).
     One of `tasks` is (first call, last call, first row, last row, rows at a time), and `stages`
     holds the boundaries between the stages' tasks. A column of `arguments` is a size, or a buffer
     as `MemoryPlan.locate` gives it. `own` is room for the thread's origins of addresses, and then

@@ -7,11 +7,10 @@ The blocks depend on shapes alone, which is why the number of threads cannot cha
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from minrisk.autodiff.replay import runner
 from minrisk.autodiff.replay.call import Call, task_rows
@@ -49,11 +48,12 @@ class Tape:
         for stage in schedule:
             for chain in stage:
                 for call in chain:
-                    buffers = list(map(self.plan.locate, call.buffers))
-                    buffers += [(LOCAL, offset, 0) for offset in scratch_offsets(call)[:-1]]
-                    moves = any(origin != ABSOLUTE for origin, _, _ in buffers)
+                    buffers = [self.plan.locate(access.address) for access in call.accesses]
+                    if call.scratch:
+                        buffers += [(LOCAL, offset, 0) for offset in scratch_offsets(call)[:-1]]
+                    moves = bool(call.scratch or self.workspace.temporaries)
                     table.append((call.address, len(arguments), len(buffers), moves))
-                    arguments += [*buffers, *((ABSOLUTE, size, 0) for size in call.sizes)]
+                    arguments += [*buffers, *[(ABSOLUTE, size, 0) for size in call.sizes]]
                 tasks += [(len(table) - len(chain), len(table), *rows) for rows in _tasks(chain)]
             stages.append(len(tasks))
         self._tables = [np.array(rows, dtype=np.int64) for rows in (table, tasks, stages)]
@@ -103,8 +103,8 @@ def _tasks(chain: list[Call]) -> list[tuple[int, int, int]]:
 
 def _schedule(calls: Sequence[Call]) -> list[list[list[Call]]]:
     """Put each call in the earliest stage that its data dependencies allow, chained by its rows."""
-    accesses = [(i, *access) for i, call in enumerate(calls) for access in _accesses(call)]
-    call_of, low, high, writes, own_rows, blocks = np.array(accesses, dtype=np.int64).T
+    accesses = [(i, call.block, *one) for i, call in enumerate(calls) for one in call.accesses]
+    call_of, blocks, _, low, high, writes, own_rows = np.array(accesses, dtype=np.int64).T
     earlier, current = _overlapping_pairs(low, high)
     conflicts = (call_of[earlier] < call_of[current]) & ((writes[earlier] | writes[current]) > 0)
     earlier, current = earlier[conflicts], current[conflicts]
@@ -135,10 +135,3 @@ def _overlapping_pairs(low: Array, high: Array) -> tuple[Array, Array]:
     i, j = np.sort([order[first], order[second]], axis=0)
     by_later = np.argsort(j)
     return i[by_later], j[by_later]
-
-
-def _accesses(call: Call) -> Iterator[tuple[int, int, bool, int, int]]:
-    """Per buffer: its bytes, whether it is written, and its rows if a task keeps to its own."""
-    for position, buffer in enumerate(call.buffers):
-        rows = call.rows if call.is_by_rows(position) else 0
-        yield *byte_bounds(buffer), position < len(call.writes), rows, call.block

@@ -83,7 +83,7 @@ class MemoryPlan:
             for chain, calls in enumerate(chains):
                 for position, call in enumerate(calls):
                     self._note(call, (stage, chain, position))
-                    scratch = max(scratch, scratch_offsets(call)[-1])
+                    scratch = max(scratch, scratch_offsets(call)[-1] if call.scratch else 0)
         movable = defaultdict[bool, list[_Lifetime]](list)
         for lifetime in self._lifetimes.values():
             if lifetime.can_move:
@@ -91,9 +91,8 @@ class MemoryPlan:
         self.shared_bytes = _first_fit(movable[False], 0)
         self.local_bytes = _first_fit(movable[True], scratch)
 
-    def locate(self, buffer: Array) -> tuple[int, int, int]:
+    def locate(self, address: int) -> tuple[int, int, int]:
         """A buffer's origin, its offset from that, and the bytes in a row if it is local."""
-        address = buffer.ctypes.data
         start = self._temporary_at(address)
         if start is None or not (lifetime := self._lifetimes[start]).can_move:
             return ABSOLUTE, address, 0
@@ -108,12 +107,12 @@ class MemoryPlan:
         return start if address < start + self._temporaries[start].nbytes else None
 
     def _note(self, call: Call, use: tuple[int, int, int]) -> None:
-        for position, buffer in enumerate(call.buffers if self._starts else ()):
-            if (start := self._temporary_at(buffer.ctypes.data)) is not None:
+        for access in call.accesses if self._starts else ():
+            if (start := self._temporary_at(access.address)) is not None:
                 array = self._temporaries[start]
                 lifetime = self._lifetimes.setdefault(start, _Lifetime(array, use, use, call.block))
                 lifetime.last = use
-                lifetime.by_rows &= call.is_by_rows(position) and has_rows(array, call.rows)
+                lifetime.by_rows &= access.rows > 0 and has_rows(array, call.rows)
                 # NumPy reads the array itself.
                 lifetime.can_move &= call.callback is None
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from minrisk.io.tables.folders import natural_order
-from minrisk.runtime.errors import ON_COMMAND_LINE, counted, listing
+from minrisk.runtime.errors import ON_COMMAND_LINE, counted, listing, option
 from minrisk.runtime.warning import warn
 
 # Pillow cannot open the last two lines' formats. They are listed so as to be named, not skipped.
@@ -75,25 +75,29 @@ def list_images(paths: Sequence[Path]) -> Listing:
 
 
 def with_labels(
-    found: Listing, classes: Collection[str]
+    found: Listing, classes: Collection[str], label_depth: int | None
 ) -> tuple[list[ImageFile], list[str] | None]:
     """The files that have a label, and theirs. If none has, all files, and None.
 
     A label is the name of the topmost subfolder. A lone folder around the others, as unpacking an
-    archive leaves, does not count unless it is one of a model's `classes`.
+    archive leaves, does not count unless it is one of a model's `classes`. A `label_depth`
+    says which subfolder it is, counted from 1.
     """
-    files, root, depth = found.files, found.root, 0
+    files, root, depth = found.files, found.root, (label_depth or 1) - 1
     while True:
         inside = [file for file in files if len(file.folders) > depth]
         labels = list(dict.fromkeys(file.folders[depth] for file in inside))
         is_wrapped = len(labels) == 1 and all(len(file.folders) > depth + 1 for file in inside)
-        if not is_wrapped or labels[0] in classes:
+        if label_depth or not is_wrapped or labels[0] in classes:
             break
         root, depth = root / labels[0], depth + 1
     loose = [file.name for file in files if len(file.folders) <= depth]
+    if label_depth and not inside:
+        raise ValueError(f"No image lies as deep as {option('label_depth', label_depth)} says.")
     if not inside or (loose and found.is_explicit):
         return files, None
-    _refuse_splits(root, [label for label in labels if label not in classes], inside, depth)
+    if not label_depth:
+        _refuse_ambiguous(root, [label for label in labels if label not in classes], inside, depth)
     if loose:
         fault = (
             f"No subfolder gives a label to {counted(len(loose), 'image')}: {listing(loose, 3)}."
@@ -101,13 +105,13 @@ def with_labels(
         if len(labels) < 2 or len(loose) >= len(inside):
             raise ValueError(f"{fault} Move each into its class's folder.{_without_labels()}")
         warn(f"{fault} Those are left out.")
-    if root == found.root and not found.is_explicit:
+    if not depth and not found.is_explicit:
         _warn_of_empty_classes(root)
     return inside, [file.folders[depth] for file in inside]
 
 
-def _refuse_splits(root: Path, labels: list[str], files: list[ImageFile], depth: int) -> None:
-    """One such name alone may be a class, as "train" is beside "bus"."""
+def _refuse_ambiguous(root: Path, labels: list[str], files: list[ImageFile], depth: int) -> None:
+    """A split's name alone may be a class, as "train" is beside "bus"."""
     splits = [label for label in labels if SPLIT.search(label.lower())]
     inner = {label: set[str]() for label in labels}
     for file in files:
@@ -124,9 +128,10 @@ def _refuse_splits(root: Path, labels: list[str], files: list[ImageFile], depth:
             f"{remedy}.{_without_labels()}"
         )
     if len(labels) > 1 and len(shared := set.intersection(*inner.values())) > 1:
-        warn(
-            f"The classes are taken to be {listing(labels)}, though each holds the folders "
-            f"{listing(sorted(shared))}. If those are the classes, give the folder just above them."
+        raise ValueError(
+            f"Each of the folders {listing(labels)} holds the folders {listing(sorted(shared))}. "
+            f"Give {option('label_depth', depth + 1)} if the outer ones are the classes, or "
+            f"{option('label_depth', depth + 2)} if the inner ones are."
         )
 
 

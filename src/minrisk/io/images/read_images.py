@@ -66,6 +66,7 @@ def read_images(
     mode: str | None = None,
     like: Fitted | None = None,
     labels: bool = True,
+    label_depth: int | None = None,
     skip_unreadable: bool = False,
 ) -> Images:
     """Read a folder of images into one array, with the names of its subfolders as labels.
@@ -86,6 +87,9 @@ def read_images(
         A model that was fitted to images, whose size and mode they are to have.
     labels : bool, default=True
         False reads all images, in whatever folders they lie, and gives None for `y`.
+    label_depth : int, optional
+        Which subfolder on an image's path is its label, counted from 1. By default it is the
+        topmost, and folders that all hold the same subfolders are refused as ambiguous.
     skip_unreadable : bool, default=False
         Name damaged and oversized images in a warning and leave them out, in place of an error.
 
@@ -103,7 +107,7 @@ def read_images(
     model = None if like is None else as_model(like)
     if model and (size is not None or mode is not None):
         raise ValueError("like gives the size and the mode, so give neither beside it.")
-    reader = ImageReader.of(source, model, labels=labels, skip_unreadable=skip_unreadable)
+    reader = ImageReader.of(source, model, labels, label_depth, skip_unreadable)
     return reader.read(shape_for(model) if model else reader.usual_shape(size, mode))
 
 
@@ -125,7 +129,16 @@ class ImageReader:
     faults: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: Any, model: Model | None, *, labels: bool, skip_unreadable: bool) -> Self:
+    def of(
+        cls,
+        source: Any,
+        model: Model | None,
+        labels: bool,
+        label_depth: int | None,
+        skip_unreadable: bool,
+    ) -> Self:
+        if not (label_depth is None or (is_number(label_depth, whole=True) and label_depth > 0)):
+            raise ValueError(f"label_depth must be a whole number from 1 on, not {label_depth!r}.")
         if not (given := _as_items(source)):
             raise ValueError("The list of images is empty.")
         if not all(isinstance(one, Path) for one in given):
@@ -136,7 +149,10 @@ class ImageReader:
         has_classes = model and model.target.is_single_label
         classes = as_labels(model.target).classes.tolist() if model and has_classes else []
         found = list_images(given)
-        files, texts = with_labels(found, set(map(str, classes))) if labels else (found.files, None)
+        names_of_classes = set(map(str, classes))
+        files, texts = (
+            with_labels(found, names_of_classes, label_depth) if labels else (found.files, None)
+        )
         is_text = any(isinstance(label, str) for label in classes)
         are_numbers = not is_text and all(
             re.fullmatch("0|-?[1-9][0-9]{0,17}", t) for t in texts or ()

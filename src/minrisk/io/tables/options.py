@@ -10,6 +10,8 @@ from minrisk.runtime.errors import named
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
+IMAGE_OPTIONS = ("skip_unreadable", "label_depth")
+
 
 @dataclass
 class Options:
@@ -33,10 +35,11 @@ class Options:
     # Columns that may hold classes, whose labels are to come back as the file has them.
     targets: Collection[str] = ()
     skip_unreadable: bool = False
+    label_depth: int | None = None
 
     def __post_init__(self) -> None:
-        if self.skip_unreadable:
-            raise ValueError(f"{named('skip_unreadable')} is for images, and this is a table.")
+        if given := [name for name in IMAGE_OPTIONS if getattr(self, name)]:
+            raise ValueError(f"{named(given[0])} is for images, and this is a table.")
         require_choice(self, "quotes", (None, True, False))
         require_choice(self, "ragged", (None, "fill", "drop"))
         require_choice(self, "decimal", (None, "point", "comma"))
