@@ -65,7 +65,7 @@ def test_folders_that_are_no_classes_are_refused(tmp_path, names, message):
 
 def test_two_levels_that_could_each_be_the_classes_are_asked_about(tmp_path):
     write(tmp_path, *(f"all/{site}/{pet}/1.png" for site in "ns" for pet in ("cat", "dog")))
-    with pytest.raises(ValueError, match="label_depth=2 if the outer.*label_depth=3 if the inner"):
+    with pytest.raises(ValueError, match=r"label_depth=2 if the outer.*label_depth=3 if the inner"):
         mr.read_images(tmp_path)
     assert mr.read_images(tmp_path, label_depth=2).y.tolist() == list("nnss")
     assert mr.read_images(tmp_path, label_depth=3).y.tolist() == ["cat", "dog"] * 2

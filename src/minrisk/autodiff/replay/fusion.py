@@ -59,7 +59,8 @@ class _Matcher:
         self.uses = count_uses(order, outputs)
 
     def match(self, node: Node) -> Fusion | None:
-        name = name_of(node)
+        if (name := name_of(node)) is None:
+            return None
         if name == "sum":
             return self._sum_over_pixels(node)
         if name not in ("relu", "gate"):

@@ -39,6 +39,7 @@ class Tape:
     def __init__(self, calls: Sequence[Call], workspace: Workspace | None = None) -> None:
         self.calls, self.workspace = list(calls), workspace or Workspace()
         self.cycles = sum(call.cycles for call in calls)
+        self._callbacks = [call.callback for call in calls if call.callback]
         schedule = _schedule(calls)
         self.plan = MemoryPlan(self.workspace, schedule)
         arguments: list[tuple[int, int, int]] = []
@@ -68,9 +69,9 @@ class Tape:
         for step in range(first_step, last_step, max_steps):
             pool.raise_if_cancelled()
             self._run_natively(step, min(step + max_steps, last_step), pool)
-            for call in self.calls:
-                if call.callback and call.callback.error:
-                    raise call.callback.error
+            for callback in self._callbacks:
+                if callback.error:
+                    raise callback.error
 
     def _run_natively(self, first_step: int, last_step: int, pool: ThreadPool) -> None:
         counters = np.zeros(runner.CLAIMS + self._max_tasks * runner.SLOT, dtype=np.int64)
@@ -96,7 +97,8 @@ def _tasks(chain: list[Call]) -> list[tuple[int, int, int]]:
         size = task_rows(rows, block)
     else:
         count = max(1, min(int(cycles // MIN_TASK_CYCLES), MAX_BLOCKS))
-        unit = BLOCK_ROWS if rows > BLOCK_ROWS else BLOCK_ROWS // 2
+        # One costly block is halved, so that it need not run on one thread.
+        unit = BLOCK_ROWS // (2 if rows <= BLOCK_ROWS and cycles > MIN_THREAD_CYCLES else 1)
         size = -(-rows // (count * unit)) * unit
     return [(start, min(start + size, rows), block or size) for start in range(0, rows, size)]
 

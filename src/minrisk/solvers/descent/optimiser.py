@@ -85,8 +85,12 @@ class Optimiser:
         if config.average:
             self.averaging = [averaging_call(self.averaged, self.theta, self.average_weights)]
 
-    def state(self) -> State:
-        vectors = {name: flat.copy() for name, flat in self.vectors.items()}
+    def state(self, outdated: State | None = None) -> State:
+        """It overwrites an `outdated` one, since new arrays would each fault their pages in."""
+        spare = outdated.vectors if outdated else {}
+        vectors = {
+            name: np.positive(flat, out=spare.get(name)) for name, flat in self.vectors.items()
+        }
         return State(self.steps, vectors | self._plain_state(), self.is_stopped)
 
     def restore(self, state: State) -> None:

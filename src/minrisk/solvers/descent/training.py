@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import starmap, zip_longest
 
 import numpy as np
 
@@ -231,7 +232,9 @@ class TrainingRun:
         """Record the loss that early stopping monitors, and keep the best checkpoint."""
         is_best = loss < min(self.monitored_losses, default=np.inf)
         if is_best and self.config.stop and self.config.stop.restore:
-            states = [optimiser.state() for optimiser in self.optimisers]
+            states = list(
+                starmap(Optimiser.state, zip_longest(self.optimisers, self.checkpoint.states))
+            )
             self.best = Checkpoint(self.epochs, self.calibration, states)
         self.monitored_losses.append(loss)
 
