@@ -26,6 +26,7 @@ from commands import run
 from minrisk import cli
 from minrisk.cli.options import Reading, arguments
 from minrisk.io.tables import delimited, source
+from minrisk.io.tables.options import IMAGE_OPTIONS
 from minrisk.runtime import errors
 
 QUICK = "--hypothesis linear --regularizer l2:1 --holdout 0 --interval 0 --json -o m"
@@ -49,7 +50,7 @@ def arguments_from_flags(offer):
     """As `minrisk fit` parses them."""
     given = FIT.make_context("fit", ["t", *shlex.split(" ".join(offer))]).params
     reading = arguments(Reading(*map(given.get, Reading._fields)))
-    del reading["skip_unreadable"], reading["label_depth"]  # They are for images.
+    reading = {name: value for name, value in reading.items() if name not in IMAGE_OPTIONS}
     return reading | {role: given[role] for role in ("real", "date", "nominal", "text")}
 
 
