@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from types import FunctionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
@@ -29,16 +29,6 @@ CACHE_LINE = 64
 # A block of images has at least this many entries, and this many pixels for each channel, which
 # repays loading a convolution's weights. A batch is still cut into this range of tasks.
 BLOCK_ENTRIES, PIXELS_PER_CHANNEL, MIN_TASKS, MAX_TASKS = 2**15, 8, 4, 16
-
-
-class Access(NamedTuple):
-    """How a call uses a buffer: its bytes, and its `rows` if a task keeps to its own, or else 0."""
-
-    address: int
-    low: int
-    high: int
-    writes: bool
-    rows: int
 
 
 @dataclass
@@ -67,14 +57,19 @@ class Call:
         return self.writes + self.reads + self.reads_whole
 
     @cached_property
-    def accesses(self) -> list[Access]:
-        """Of each of its `buffers`. The tapes of all batch sizes share some calls."""
+    def accesses(self) -> list[tuple[int, int, int, bool, int]]:
+        """For each buffer: its address, its bytes' bounds, whether it is written, and its rows.
+
+        The rows are 0 unless a task keeps to its own. Plain tuples spare the garbage collector.
+        """
         accesses, writes, by_rows = [], len(self.writes), len(self.writes) + len(self.reads)
         for position, buffer in enumerate(self.buffers):
             address = buffer.ctypes.data
-            span = (address, address + buffer.nbytes) if buffer.flags.forc else byte_bounds(buffer)
+            low, high = (
+                (address, address + buffer.nbytes) if buffer.flags.forc else byte_bounds(buffer)
+            )
             is_by_rows = position < by_rows and has_rows(buffer, self.rows)
-            accesses.append(Access(address, *span, position < writes, self.rows * is_by_rows))
+            accesses.append((address, low, high, position < writes, self.rows * is_by_rows))
         return accesses
 
 

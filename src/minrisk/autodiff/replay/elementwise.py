@@ -90,6 +90,8 @@ def merged_axes(result: Shape, *operands: Array) -> list[tuple[int, ...]]:
     Each is (length, the stride of each operand). `map_call` takes up to two.
     """
     axes: list[tuple[int, ...]] = []
+    if result[1:] == (1,):
+        return axes
     for length, *steps in zip(result[1:], *[_strides(one)[1:] for one in operands], strict=True):
         if axes and axes[-1][1:] == tuple(step * length for step in steps):
             axes[-1] = (axes[-1][0] * length, *steps)

@@ -6,6 +6,7 @@ Images go through a chain a few at a time, with their maps in the places that a 
 The blocks depend on shapes alone, which is why the number of threads cannot change a result.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -42,23 +43,29 @@ class Tape:
         self._callbacks = [call.callback for call in calls if call.callback]
         schedule = _schedule(calls)
         self.plan = MemoryPlan(self.workspace, schedule)
-        arguments: list[tuple[int, int, int]] = []
+        origins, values, row_bytes = arguments = list[int](), list[int](), list[int]()
         table: list[tuple[int, int, int, bool]] = []
         tasks: list[tuple[int, ...]] = []
         stages = [0]
         for stage in schedule:
             for chain in stage:
                 for call in chain:
-                    buffers = [self.plan.locate(access.address) for access in call.accesses]
-                    if call.scratch:
+                    moves, first = bool(call.scratch or self.workspace.temporaries), len(values)
+                    if moves:
+                        buffers = [self.plan.locate(access[0]) for access in call.accesses]
                         buffers += [(LOCAL, offset, 0) for offset in scratch_offsets(call)[:-1]]
-                    moves = bool(call.scratch or self.workspace.temporaries)
-                    table.append((call.address, len(arguments), len(buffers), moves))
-                    arguments += [*buffers, *[(ABSOLUTE, size, 0) for size in call.sizes]]
+                        for row, entries in zip(arguments, zip(*buffers, strict=True), strict=True):
+                            row += entries
+                    else:
+                        values += [access[0] for access in call.accesses]
+                    table.append((call.address, first, len(values) - first, moves))
+                    values += call.sizes
+                    origins += [ABSOLUTE] * (len(values) - len(origins))
+                    row_bytes += [0] * (len(values) - len(row_bytes))
                 tasks += [(len(table) - len(chain), len(table), *rows) for rows in _tasks(chain)]
             stages.append(len(tasks))
         self._tables = [np.array(rows, dtype=np.int64) for rows in (table, tasks, stages)]
-        self._arguments = np.array(np.transpose(arguments), dtype=np.int64, order="C")
+        self._arguments = np.array(arguments, dtype=np.int64)
         self._max_tasks = int(np.diff(stages).max())
         # With a cache line to spare, so that no two threads write to the same one.
         self._own_size = ORIGINS + max(count for _, _, count, _ in table) + runner.SLOT
@@ -105,8 +112,10 @@ def _tasks(chain: list[Call]) -> list[tuple[int, int, int]]:
 
 def _schedule(calls: Sequence[Call]) -> list[list[list[Call]]]:
     """Put each call in the earliest stage that its data dependencies allow, chained by its rows."""
-    accesses = [(i, call.block, *one) for i, call in enumerate(calls) for one in call.accesses]
-    call_of, blocks, _, low, high, writes, own_rows = np.array(accesses, dtype=np.int64).T
+    accesses = itertools.chain.from_iterable(access for call in calls for access in call.accesses)
+    _, low, high, writes, own_rows = np.fromiter(accesses, np.int64).reshape(-1, 5).T
+    call_of = np.repeat(np.arange(len(calls)), [len(call.accesses) for call in calls])
+    blocks = np.array([call.block for call in calls])[call_of]
     earlier, current = _overlapping_pairs(low, high)
     conflicts = (call_of[earlier] < call_of[current]) & ((writes[earlier] | writes[current]) > 0)
     earlier, current = earlier[conflicts], current[conflicts]
@@ -114,8 +123,8 @@ def _schedule(calls: Sequence[Call]) -> list[list[list[Call]]]:
     for column in (low, high, own_rows, blocks):
         chained &= column[current] == column[earlier]
     stage_of = [0] * len(calls)
-    dependencies = np.column_stack([call_of[current], call_of[earlier], ~chained])
-    for later, before, gap in dependencies.tolist():
+    dependencies = call_of[current].tolist(), call_of[earlier].tolist(), (~chained).tolist()
+    for later, before, gap in zip(*dependencies, strict=True):
         stage_of[later] = max(stage_of[later], stage_of[before] + gap)
 
     stages = [defaultdict[Shape, list[Call]](list) for _ in range(max(stage_of) + 1)]

@@ -107,12 +107,12 @@ class MemoryPlan:
         return start if address < start + self._temporaries[start].nbytes else None
 
     def _note(self, call: Call, use: tuple[int, int, int]) -> None:
-        for access in call.accesses if self._starts else ():
-            if (start := self._temporary_at(access.address)) is not None:
+        for address, *_, rows in call.accesses if self._starts else ():
+            if (start := self._temporary_at(address)) is not None:
                 array = self._temporaries[start]
                 lifetime = self._lifetimes.setdefault(start, _Lifetime(array, use, use, call.block))
                 lifetime.last = use
-                lifetime.by_rows &= access.rows > 0 and has_rows(array, call.rows)
+                lifetime.by_rows &= rows > 0 and has_rows(array, call.rows)
                 # NumPy reads the array itself.
                 lifetime.can_move &= call.callback is None
 
