@@ -43,25 +43,13 @@ class Tape:
         self._callbacks = [call.callback for call in calls if call.callback]
         schedule = _schedule(calls)
         self.plan = MemoryPlan(self.workspace, schedule)
-        origins, values, row_bytes = arguments = list[int](), list[int](), list[int]()
+        arguments: list[list[int]] = [[], [], []]
         table: list[tuple[int, int, int, bool]] = []
         tasks: list[tuple[int, ...]] = []
         stages = [0]
         for stage in schedule:
             for chain in stage:
-                for call in chain:
-                    moves, first = bool(call.scratch or self.workspace.temporaries), len(values)
-                    if moves:
-                        buffers = [self.plan.locate(access[0]) for access in call.accesses]
-                        buffers += [(LOCAL, offset, 0) for offset in scratch_offsets(call)[:-1]]
-                        for row, entries in zip(arguments, zip(*buffers, strict=True), strict=True):
-                            row += entries
-                    else:
-                        values += [access[0] for access in call.accesses]
-                    table.append((call.address, first, len(values) - first, moves))
-                    values += call.sizes
-                    origins += [ABSOLUTE] * (len(values) - len(origins))
-                    row_bytes += [0] * (len(values) - len(row_bytes))
+                table += [self._add_arguments(call, arguments) for call in chain]
                 tasks += [(len(table) - len(chain), len(table), *rows) for rows in _tasks(chain)]
             stages.append(len(tasks))
         self._tables = [np.array(rows, dtype=np.int64) for rows in (table, tasks, stages)]
@@ -69,6 +57,23 @@ class Tape:
         self._max_tasks = int(np.diff(stages).max())
         # With a cache line to spare, so that no two threads write to the same one.
         self._own_size = ORIGINS + max(count for _, _, count, _ in table) + runner.SLOT
+
+    def _add_arguments(self, call: Call, arguments: list[list[int]]) -> tuple[int, int, int, bool]:
+        """Append a call's buffers and sizes, and return its row in the runner's table of calls."""
+        origins, values, row_bytes = arguments
+        moves, first = bool(call.scratch or self.workspace.temporaries), len(values)
+        if moves:
+            buffers = [self.plan.locate(access[0]) for access in call.accesses]
+            buffers += [(LOCAL, offset, 0) for offset in scratch_offsets(call)[:-1]]
+            for row, entries in zip(arguments, zip(*buffers, strict=True), strict=True):
+                row += entries
+        else:
+            values += [access[0] for access in call.accesses]
+        count = len(values) - first
+        values += call.sizes
+        origins += [ABSOLUTE] * (len(values) - len(origins))
+        row_bytes += [0] * (len(values) - len(row_bytes))
+        return call.address, first, count, moves
 
     def run(self, pool: ThreadPool, first_step: int = 0, last_step: int = 1) -> None:
         """Replay once for each step in the range."""

@@ -32,8 +32,7 @@ MAX_SIDE, STEM_CHANNELS = 40, 16
 BUDGET = 8.5e12
 # Fewer epochs than this are not run, whatever they cost. More than `EPOCHS` need few steps in each.
 MIN_EPOCHS, EPOCHS, MAX_EPOCHS, MIN_STEPS = 3, 30, 100, 400
-# Two members beat one that trains twice as long once each has this many epochs. Augmentation needs
-# about as many to pay.
+# Augmentation, a second member and a pilot are added only where each run gets this many epochs.
 ENOUGH_EPOCHS = 12
 LEARNING_RATE, BIAS_RATE, WEIGHT_DECAY, BETA2, SMOOTHING = 0.07, 0.3, 0.1, 0.99, 0.1
 
