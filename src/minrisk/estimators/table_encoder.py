@@ -26,15 +26,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     Real columns are standardised. Columns of 0 and 1 and sparse matrices keep their scale. A date
     becomes a trend, with indicators for its month, weekday and hour in its local time. Numbers and
     dates in text are parsed as in a file. Categories are one-hot encoded, and ordered ones get a
-    thermometer code. A column with missing values gains an indicator. Identifiers and free text are
-    left out, unless they are given a role.
+    thermometer code. A column with missing values gains an indicator. Text becomes the TF-IDF
+    weights of its terms, in a sparse matrix. A category with many levels that share words serves as
+    text too. Identifiers are left out, unless they are given a role.
 
     Parameters
     ----------
     real, nominal, drop : str, int or list of them, optional
         Columns, by name or position, to read as numbers, to read as categories, or to leave out.
     text : str, int or list of them, optional
-        Columns to encode as a bag of words. The encoded matrix is then sparse.
+        Columns to encode by their terms: words, pairs of words, and character 3- and 4-grams.
+        One that is also named as `nominal` is both.
     ordinal : dict, optional
         Maps a column to its levels, lowest first.
     splines : bool, str, int or list of str or int, optional
@@ -53,8 +55,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         A nominal column's levels beyond this many, the rarest, share one indicator, with a warning.
         Its levels of one row, and new ones, then share that too. The default is 500, but a
         linear model without a regularizer pools none.
-    max_words : int, default=10000
-        A bag of words has at most this many, the commonest, and warns of the rest.
+    max_words : int, optional
+        A text keeps this many words, the commonest, and warns of the rest. It keeps as many pairs,
+        and as many n-grams. The default is 10,000 without a warning, or fewer if the table would
+        have over 100,000 terms.
     calendar : bool, default=True
         False leaves a date its trend alone.
     interactions : list of pairs of str or int, optional
@@ -72,6 +76,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         The decimal mark of numbers that are given as text, which settles how to read 1.234.
     date_order : {"dmy", "mdy", "ymd"}, optional
         How to read dates that are given as text, such as 01/02/2024.
+    auto_text : bool, optional
+        Whether columns without a role may serve as text. If not, free text is left out. By default
+        they may, except in a linear model without a regularizer.
+    tfidf : bool, optional
+        False makes each text a bag of words: an indicator for each word, and no other terms. That
+        is the default only in a linear model without a regularizer.
 
     Attributes
     ----------
@@ -98,7 +108,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     center: bool = True
     drop_reference: bool = False
     max_levels: int | None = None
-    max_words: int = 10_000
+    max_words: int | None = None
     calendar: bool = True
     interactions: Sequence[tuple[Any, Any]] | None = None
     reference: Mapping[Any, Any] | None = None
@@ -106,6 +116,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     holidays: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    auto_text: bool | None = None
+    tfidf: bool | None = None
 
     @classmethod
     def from_encoding(cls, encoding: Encoding) -> Any:

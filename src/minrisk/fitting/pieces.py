@@ -98,9 +98,14 @@ def resolve_encoder(
             "Centring the columns would give the model an intercept. With "
             "Linear(intercept=False), use TableEncoder(center=False)."
         )
-    return deepcopy(without_pooling(choice) if is_unpenalized else choice)
+    return deepcopy(for_inference(choice) if is_unpenalized else choice)
 
 
-def without_pooling(options: EncoderOptions) -> EncoderOptions:
-    """Levels that share a weight no longer control for their column, which biases the others."""
+def for_inference(options: EncoderOptions) -> EncoderOptions:
+    """The defaults of a linear model without a penalty.
+
+    Levels that share a weight no longer control for their column, which biases the others. And
+    thousands of overlapping terms of a text would leave no weight identified.
+    """
+    options = replace(options, auto_text=options.auto_text or False, tfidf=options.tfidf or False)
     return replace(options, max_levels=MAX_COLUMNS) if options.max_levels is None else options

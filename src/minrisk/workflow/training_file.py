@@ -11,7 +11,7 @@ import polars as pl
 from minrisk.analysis.evaluation.leakage import leakage_notices
 from minrisk.analysis.evaluation.model_selection import Announcer
 from minrisk.analysis.evaluation.skewness import loss_notice
-from minrisk.fitting.pieces import without_pooling
+from minrisk.fitting.pieces import for_inference
 from minrisk.io.tables import Options, TableReader, Trained
 from minrisk.io.tables.options import as_list
 from minrisk.losses import resolve_loss
@@ -116,7 +116,7 @@ class TrainingFile:
             raise ValueError("Sparse rows are used as they are: their columns take no roles.")
         options, weight = EncoderOptions(**roles.encoder), roles.extras.get("sample_weight")
         if arguments["regularizer"] is None:
-            options = without_pooling(options)
+            options = for_inference(options)
         y, summary = rows.y, None
         if frames and streamer:
             log("The table is streamed in parts.")

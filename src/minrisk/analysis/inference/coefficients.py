@@ -23,7 +23,7 @@ from minrisk.analysis.inference.covariance import (
 from minrisk.analysis.inference.terms import Terms, cut_names
 from minrisk.analysis.objective import labelled_rows, row_docs
 from minrisk.fitting import fit
-from minrisk.fitting.pieces import without_pooling
+from minrisk.fitting.pieces import for_inference
 from minrisk.model import Fitted, Model, as_model
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import thread_pool
@@ -188,7 +188,7 @@ def _refit_unpenalized(model: Model, part: Partition) -> tuple[Model, Partition]
     width, has_intercept = part.table.shape[1], bool(model.hypothesis.intercept)
     with silenced():
         if (options := model.encoding.options) is not None:
-            options = without_pooling(replace(options, drop_reference=has_intercept))
+            options = for_inference(replace(options, drop_reference=has_intercept))
             # Unpooled levels can be very many, so they are counted before a costly fit.
             width = len(options.learn(part.table, part.weights).features.sources)
         require_few_weights(width * model.target.outputs)

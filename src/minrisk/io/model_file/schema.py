@@ -34,6 +34,7 @@ from minrisk.tables.encoding.holidays import Holidays, Period
 from minrisk.tables.encoding.pixels import PixelColumns
 from minrisk.tables.encoding.splines import Spline
 from minrisk.tables.frames.matching import Inputs
+from minrisk.tables.text.vocabulary import Vocabulary
 from minrisk.targets import (
     Classes,
     Cutoff,
@@ -91,12 +92,13 @@ RECORDS = {
     "encoder": _record(
         EncoderOptions,
         "real nominal ordinal text drop splines knots scale center drop_reference max_levels "
-        "max_words calendar interactions reference yearly holidays decimal date_order",
+        "max_words calendar interactions reference yearly holidays decimal date_order "
+        "auto_text tfidf",
     ),
     "column": _record(
         Column,
         "name kind center scale levels calendar spline zone offsets in_seconds order by_value "
-        "year_end harmonics holidays convention unit",
+        "year_end harmonics holidays convention unit vocabulary",
         "levels pooled_levels calendar offsets order",
         fill_value="fill",
         minimum="low",
@@ -107,6 +109,7 @@ RECORDS = {
         lenient="is_lenient",
         marks_missing="has_missing",
     ),
+    "vocabulary": _record(Vocabulary, "terms idf lengths", "terms lengths", basic="is_basic"),
     "holidays": _record(
         Holidays, "terms days places first last period ending", "terms days places"
     ),

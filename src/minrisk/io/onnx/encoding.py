@@ -31,7 +31,7 @@ def columns_of(encoding: Encoding) -> list[Column]:
     if encoding.columns is None:
         return [Column(name, "real", fill=np.nan) for name in encoding.inputs.labels]
     columns = list(encoding.columns)
-    if names := [column.name for column in columns if column.kind == "text"]:
+    if names := [column.name for column in columns if column.vocabulary]:
         raise ValueError(
             f"Cannot export {listing(names)}: ONNX models encode numbers, dates and categories, "
             "and not a bag of words. Fit without such columns, or derive numbers from them first."

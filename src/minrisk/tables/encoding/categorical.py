@@ -39,11 +39,18 @@ class PooledWarning(TruncationWarning):
 
 
 def learn_nominal(
-    name: str, labels: LabelCounts, order: list[str], *, limit: int, reference: bool
+    name: str,
+    labels: LabelCounts,
+    order: list[str],
+    *,
+    limit: int,
+    reference: bool,
+    is_text: bool = False,
 ) -> Column:
     """The levels follow the `order` that the column declares, if it has one.
 
     If some must be pooled, so are all that one row has. Those may be people, and are not listed.
+    Nor are they in a column that also serves as text.
     """
     ranked = [label_of(labels.keys[i]) for i in labels.by_frequency()]
     places = {label: place for place, label in enumerate(order)}
@@ -55,7 +62,7 @@ def learn_nominal(
         # The reference is never pooled, however rare it is.
         ranked.insert(0, ranked.pop(ranked.index(min(ranked, key=key))))
     singletons: set[str] = set()
-    if len(ranked) > limit:
+    if len(ranked) > limit or is_text:
         singletons = {label_of(labels.keys[i]) for i in np.flatnonzero(labels.frequencies == 1)}
         # Unlisted, a word such as "none" would be read as a gap.
         singletons = {label for label in singletons if normalize_label(label) not in GAP_WORDS}
@@ -109,7 +116,7 @@ def write_levels(column: Column, positions: Array, out: Array) -> None:
 
 
 def one_hot(column: Column, positions: Array, dtype: DTypeLike) -> Matrix:
-    rows, shape = np.flatnonzero(positions >= 0), (len(positions), len(column.outputs))
+    rows, shape = np.flatnonzero(positions >= 0), (len(positions), column.first_term)
     return sparse.csr_array((np.ones(len(rows), dtype), (rows, positions[rows])), shape)
 
 
@@ -127,8 +134,9 @@ def locate_levels(
         found[ranks] = np.maximum(np.cumsum(is_used) - 1, 0)[found[ranks]]
     positions = np.minimum(found, len(column.levels)) - column.reference
     if column.has_missing:
-        positions[is_gap] = len(column.outputs) - 1
-    is_unexpected = is_new | (is_gap & (not column.has_missing))
+        positions[is_gap] = column.first_term - 1
+    # A new level is usual where its terms speak for it.
+    is_unexpected = (is_new & (column.vocabulary is None)) | (is_gap & (not column.has_missing))
     # The last entry is for gaps, and is nearly always unexpected.
     has_unexpected = is_unexpected[:-1].any() or (is_unexpected[-1] and codes.min(initial=0) < 0)
     unexpected = codes[is_unexpected[codes]].tolist() if has_unexpected else []

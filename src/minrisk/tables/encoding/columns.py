@@ -16,6 +16,7 @@ from minrisk.tables.encoding.holidays import Holidays
 from minrisk.tables.encoding.splines import Spline
 from minrisk.tables.parsing.dates import years_of
 from minrisk.tables.parsing.inference import Role, Want
+from minrisk.tables.text.vocabulary import Vocabulary
 
 LeftOut: TypeAlias = Literal["dropped", "identifier", "free text", "empty"]
 Kind: TypeAlias = Literal["real", "indicator", "date", "nominal", "ordinal", "text"] | LeftOut
@@ -33,11 +34,13 @@ class Column:
 
     A numeric column becomes `(value − center) / scale`, with `fill` for a missing value. In
     training it ran from `low` to `high`. A nominal or ordinal one becomes an indicator for each of
-    its `levels`, less the first if it is the `reference`, and a text has its words as levels. The
+    its `levels`, less the first if it is the `reference`. The
     `rare` levels share one indicator, with those of one row, of which just the number is kept as
     `unlisted`. Another marks missing values, if training had any. Last come the terms of a
     `spline`, and for a date the sines and cosines of so many yearly `harmonics`, the terms of any
     `holidays`, and the `calendar` columns, which are nominal.
+
+    A text has the terms of its `vocabulary`. A nominal column may have those too, after all else.
 
     Dates are in the local time of a named `zone`. Without one each keeps its own, and `offsets` has
     the pairs of a month and minutes ahead of UTC that training saw.
@@ -74,6 +77,7 @@ class Column:
     unit: str = ""
     # Whether times with and without a zone, or durations and numbers, are taken alike in silence.
     is_lenient: bool = False
+    vocabulary: Vocabulary | None = None
 
     @property
     def role(self) -> Role:
@@ -101,10 +105,25 @@ class Column:
     @property
     def outputs(self) -> list[str]:
         """The names of the encoded columns."""
+        terms = self.vocabulary.terms if self.vocabulary else ()
+        return self._before_terms + [f"{self.name} has {term}" for term in terms]
+
+    @cached_property
+    def first_term(self) -> int:
+        """How many encoded columns are no terms of the `vocabulary`."""
+        return len(self._before_terms)
+
+    @property
+    def width(self) -> int:
+        """The number of `outputs`."""
+        return self.first_term + (len(self.vocabulary.terms) if self.vocabulary else 0)
+
+    @property
+    def _before_terms(self) -> list[str]:
         if self.kind in NUMERIC:
             names = [self.name]
         else:
-            sign = {"ordinal": ">=", "text": " has "}.get(self.kind, "=")
+            sign = ">=" if self.kind == "ordinal" else "="
             names = [f"{self.name}{sign}{level}" for level in self.levels[self.reference :]]
         if self.pooled:
             names.append(f"{self.name} is rare")
@@ -205,12 +224,17 @@ class ColumnArrays(Sequence[Column]):
         return sorted(found)
 
     @cached_property
+    def with_terms(self) -> list[int]:
+        """The positions of those that have a vocabulary."""
+        return sorted(j for j, column in self.others.items() if column.vocabulary)
+
+    @cached_property
     def widths(self) -> Array:
         """How many encoded columns each has."""
         widths = np.ones(len(self), np.int64)
         widths[self.numeric] += self.has_missing
         for j, column in self.others.items():
-            widths[j] = len(column.outputs)
+            widths[j] = column.width
         return widths
 
     @cached_property

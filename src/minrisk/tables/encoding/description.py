@@ -10,8 +10,10 @@ from minrisk.tables.encoding.columns import CATEGORICAL, LEFT_OUT, Column
 def describe_column(column: Column) -> str:
     if column.kind in LEFT_OUT:
         return "left out"
-    if column.kind == "text":
-        return counted(len(column.levels), "word")
+    if vocabulary := column.vocabulary:
+        terms = counted(len(vocabulary.terms), "word" if vocabulary.idf is None else "term")
+        levels = counted(len(column.levels) + column.pooled, "level")
+        return terms if column.kind == "text" else f"{levels}, and as text {terms}"
     if column.kind == "indicator":
         return "1 for yes or true, else 0"
     if column.kind in CATEGORICAL:

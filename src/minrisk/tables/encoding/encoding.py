@@ -44,7 +44,7 @@ class Features:
     """For each encoded column: its input column, and how it was standardised.
 
     `is_real` marks those that measure something, as opposed to marking a level or a gap. `is_gap`
-    marks the indicators of missing values.
+    marks the indicators of missing values, and `is_term` the terms of texts.
     """
 
     sources: Array
@@ -52,6 +52,7 @@ class Features:
     scales: Array
     is_real: Array
     is_gap: Array
+    is_term: Array
 
     def subset(self, columns: Array) -> Features:
         return Features(*(array[columns] for array in vars(self).values()))
@@ -284,25 +285,28 @@ class Encoding:
         if self._is_plain:
             count = self.inputs.count
             real = np.ones(count, bool)
-            return Features(np.arange(count), np.zeros(count), np.ones(count), real, ~real)
+            return Features(np.arange(count), np.zeros(count), np.ones(count), real, ~real, ~real)
         columns = self._arrays
         sources, ends = np.repeat(np.arange(len(columns)), columns.widths), columns.widths.cumsum()
         pairs = len(columns) + np.arange(len(self.interactions))
         pairs = np.repeat(pairs, self.products.counts) if self.products else pairs
         sources = np.concatenate([sources, pairs, np.array(self.numbered, sources.dtype)])
         centers, scales = np.zeros(len(sources)), np.ones(len(sources))
-        is_real, is_gap = np.zeros((2, len(sources)), bool)
+        is_real, is_gap, is_term = np.zeros((3, len(sources)), bool)
         own = (ends - columns.widths)[columns.numeric]
         centers[own], scales[own] = columns.center, columns.scale
         is_real[own] = ~columns.is_indicator
         is_gap[own[columns.has_missing] + 1] = True
-        is_gap[[ends[j] - 1 for j in self.of_kinds(*CATEGORICAL) if columns[j].has_missing]] = True
+        for j in self.of_kinds(*CATEGORICAL, "text"):
+            first_term = ends[j] - columns.widths[j] + columns[j].first_term
+            is_gap[first_term - 1] |= columns[j].has_missing
+            is_term[first_term : ends[j]] = True
         if self.products:
             (first, second), own = self.products.factors, ends[-1] + np.arange(len(pairs))
             centers[own] = -centers[first] * centers[second]
             scales[own] = scales[first] * scales[second]
             is_real[own] = is_real[first] | is_real[second]
-        return Features(sources, centers, scales, is_real, is_gap)
+        return Features(sources, centers, scales, is_real, is_gap, is_term)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_record_encoders"}

@@ -15,7 +15,7 @@ from minrisk.tables.parsing.categories import (
     GAP_WORDS,
     MIN_DISTINCT,
     NEW_VALUE_SHARE,
-    describe_near_duplicates,
+    ValueLabel,
     is_plain_number,
     normalize_label,
 )
@@ -23,11 +23,12 @@ from minrisk.tables.parsing.dates import parse_dates
 from minrisk.tables.parsing.inference import SAMPLE_SIZE, Role, infer
 from minrisk.tables.parsing.numbers import MAX_NUMERIC_LEVELS
 from minrisk.tables.parsing.shapes import Shapes
+from minrisk.tables.text import detection
 
 # An identifier is new in at least this share of the rows.
 UNIQUE = 0.9
-# Free text has this many words in a cell.
-SENTENCE_WORDS = 4
+# A category with more levels than this may serve as text too. This few sentences are free text.
+MANY_LEVELS, MIN_SENTENCES = 30, 6
 # Independent draws repeat too often for an identifier if they fill more than a fifth of their
 # range, so numbers that fill this share are serial. So are those that all have these many digits.
 SERIAL_DENSITY, SERIAL_DIGITS = 0.25, 8
@@ -116,8 +117,30 @@ def mistyped_text(name: str, labels: LabelCounts) -> str | None:
     return "dates. Turn them into numbers" if content == "dates" else None
 
 
-def kind_of_text(name: str, texts: LabelCounts) -> Kind:
-    labels, counts = texts.keys, texts.frequencies
+def are_words(texts: LabelCounts) -> bool:
+    """Whether a column's strings are many, and have enough in common to serve as text."""
+    labels = texts.keys
+    is_many, is_unique = len(labels) > MANY_LEVELS, len(labels) >= UNIQUE * texts.frequencies.sum()
+    if not (is_many or len(labels) >= MIN_SENTENCES) or isinstance(labels[0], ValueLabel):
+        return False
+    if len(labels) < MIN_DISTINCT and not is_unique:
+        return False
+    sample = detection.sample_of(labels)
+    is_open = kind_of_strings(texts) != "nominal" or (is_unique and detection.are_sentences(sample))
+    return (is_many or is_open) and detection.share_terms(sample)
+
+
+def kind_of_strings(texts: LabelCounts) -> Kind:
+    """Free text, an identifier or nominal, by how long they are and how often they repeat."""
+    distinct, rows = np.count_nonzero(texts.frequencies), texts.frequencies.sum()
+    if distinct < max(MIN_DISTINCT, NEW_VALUE_SHARE * rows) and texts.is_whole:
+        return "nominal"
+    if detection.are_sentences(detection.sample_of(texts.keys)):
+        return "free text"
+    return "identifier" if distinct >= UNIQUE * rows else "nominal"
+
+
+def refuse_dates_with_text(name: str, labels: list[str]) -> None:
     sample = labels[:: 1 + len(labels) // 1000]
     # Dates in an unknown form would pass for identifiers or categories.
     starts = [label.split()[0] for label in sample if label[:1].isdigit() and " " in label]
@@ -128,15 +151,6 @@ def kind_of_text(name: str, texts: LabelCounts) -> Kind:
                 f"Column {name!r} holds dates with other text after them. Remove that, or declare "
                 f"it nominal: {option('nominal', [name])}."
             )
-    if (distinct := np.count_nonzero(counts)) >= MIN_DISTINCT:
-        words = np.mean([len(label.split()) for label in sample])
-        if words >= SENTENCE_WORDS and distinct >= NEW_VALUE_SHARE * counts.sum():
-            return "free text"
-        if distinct >= UNIQUE * counts.sum():
-            return "identifier"
-    if notice := describe_near_duplicates(name, labels):
-        warn(notice)
-    return "nominal"
 
 
 def left_out_notice(name: str, kind: Kind, *, is_number: bool) -> str:

@@ -87,8 +87,11 @@ class Products:
 
 
 def _factors(column: Column) -> Array:
-    """All its encoded columns, but for the mark of a missing number. It has no first level's."""
-    places = np.arange(len(column.outputs))
+    """All its encoded columns, but for the mark of a missing number. It has no first level's.
+
+    A category that also serves as text interacts as a category.
+    """
+    places = np.arange(column.width if column.kind == "text" else column.first_term)
     return np.delete(places, 1) if column.kind in NUMERIC and column.has_missing else places
 
 

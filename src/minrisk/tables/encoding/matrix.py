@@ -15,7 +15,6 @@ from minrisk.tables.encoding.columns import CATEGORICAL, Column, ColumnArrays
 from minrisk.tables.encoding.input_warnings import InputWarnings
 from minrisk.tables.encoding.moments import tiles
 from minrisk.tables.encoding.time_zones import days_as_trained
-from minrisk.tables.encoding.words import bag_of_words
 from minrisk.tables.frames.table import Table
 from minrisk.tables.frames.values import factorize, read_column, read_times, stored_numbers
 from minrisk.tables.parsing.categories import GAP_WORDS, TRUTH, is_plain_number, normalize_label
@@ -39,7 +38,7 @@ def encode(
 ) -> Matrix:
     """The matrix of the columns that lie at these places in a dense table.
 
-    A matrix with a bag of words is sparse. If `compact`, so is a large one that is mostly one-hot
+    A matrix with terms of text is sparse. If `compact`, so is a large one that is mostly one-hot
     zeros, and one that would equal the table may be the table's own. If `coded`, it is a
     `CodedMatrix` where that pays.
     """
@@ -50,7 +49,7 @@ def encode(
     if is_identity and all(numeric.is_in_range(columns, at, tile) for _, at, tile in tiles(values)):
         return values
 
-    nominal, texts = columns.of_kinds("nominal"), columns.of_kinds("text")
+    nominal, texts = columns.of_kinds("nominal"), columns.with_terms
     stored = width - sum(widths.item(j) - 1 for j in nominal)
     coded &= not texts and width >= max(CODED_ENTRIES / count, ENTRIES_PER_CODE * stored)
     compact &= width >= max(LARGE_ENTRIES / count, ENTRIES_PER_CELL * len(columns))
@@ -61,15 +60,21 @@ def encode(
     if values.size:
         numeric.encode_numeric(columns, values, out, starts, input_warnings, scaled=scaled)
 
-    blocks = {}
+    blocks = dict[int, Matrix]()
     codes = np.empty((count, len(nominal) * coded), np.uint32)
     slots, firsts = iter(codes.T), np.cumsum(widths) - widths
     for j, column in sorted(columns.others.items()):
         own = out[:, starts[j] : ends[j]]
         if column.spline or column.kind == "date":
             write_derived(column, values[:, columns.numeric.searchsorted(j)], own, input_warnings)
-        elif column.kind == "text":
-            blocks[j] = bag_of_words(column, *factorize(table, places[j]), dtype)
+        elif column.vocabulary:
+            # Each distinct cell is encoded once. A missing one, which comes last, has no terms.
+            labels, cells = factorize(table, places[j])
+            blocks[j] = column.vocabulary.matrix([*labels, ""], dtype)[cells]
+            if column.kind == "nominal":
+                positions = categorical.locate_levels(column, labels, cells, input_warnings)
+                levels = categorical.one_hot(column, positions, dtype)
+                blocks[j] = sparse.hstack([levels, blocks[j]], format="csr")
         elif column.kind in CATEGORICAL:
             positions = _read_levels(table, column, places[j], input_warnings)
             if is_dense[j]:

@@ -13,7 +13,7 @@ from minrisk.regularizers import Columns
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import listing, option
 from minrisk.runtime.warning import warn
-from minrisk.tables.encoding import categorical, guessing, numeric
+from minrisk.tables.encoding import categorical, guessing, numeric, terms
 from minrisk.tables.encoding.calendar import harmonics_for, learn_calendar
 from minrisk.tables.encoding.columns import LEFT_OUT, NUMERIC, Column, ColumnArrays, Kind
 from minrisk.tables.encoding.holidays import Holidays
@@ -21,10 +21,9 @@ from minrisk.tables.encoding.interactions import find_pairs
 from minrisk.tables.encoding.label_counts import LabelCounts, as_counts
 from minrisk.tables.encoding.summary import ColumnSummary, TableSummary, mixed_parts_error
 from minrisk.tables.encoding.time_zones import with_zones
-from minrisk.tables.encoding.words import learn_words
 from minrisk.tables.frames.matching import Inputs, find_columns
 from minrisk.tables.frames.table import Table, is_sparse
-from minrisk.tables.parsing.categories import label_of
+from minrisk.tables.parsing.categories import describe_near_duplicates, label_of
 from minrisk.tables.parsing.dates import ORDERS
 from minrisk.tables.parsing.numbers import MARKS
 from minrisk.tables.parsing.parser import Parser
@@ -48,7 +47,7 @@ class ColumnOptions:
     center: bool = True
     drop_reference: bool = False
     max_levels: int | None = None
-    max_words: int = 10_000
+    max_words: int | None = None
     calendar: bool = True
     interactions: Sequence[tuple[Any, Any]] | None = None
     reference: Mapping[Any, Any] | None = None
@@ -56,6 +55,8 @@ class ColumnOptions:
     holidays: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    auto_text: bool | None = None
+    tfidf: bool | None = None
 
     def _stated_kinds(self, labels: Sequence[str]) -> tuple[dict[int, Kind], dict[int, list[Any]]]:
         ordinal = self.ordinal or {}
@@ -72,7 +73,8 @@ class ColumnOptions:
         kinds: dict[int, Kind] = {}
         for kind, wanted in roles.items():
             for j in find_columns(wanted, labels):
-                if kinds.setdefault(j, kind) != kind:
+                is_both = (kinds.get(j), kind) == ("nominal", "text")
+                if kinds.setdefault(j, kind) != kind and not is_both:
                     raise ValueError(f"Column {labels[j]!r} cannot be {kinds[j]} and {kind}.")
         for j in self._references(labels):
             if (kind := kinds.setdefault(j, "nominal")) != "nominal":
@@ -87,11 +89,13 @@ class ColumnOptions:
         return dict(zip(find_columns(list(reference), labels), levels, strict=True))
 
     def validate(self) -> None:
-        for name in ("max_words",) if self.max_levels is None else ("max_levels", "max_words"):
-            require_number(self, name, at_least=1, whole=True, owner_name="TableEncoder")
+        for name in ("max_levels", "max_words"):
+            if getattr(self, name) is not None:
+                require_number(self, name, at_least=1, whole=True, owner_name="TableEncoder")
         require_number(self, "knots", at_least=3, at_most=20, whole=True, owner_name="TableEncoder")
         require_choice(self, "calendar", (True, False), "TableEncoder")
-        require_choice(self, "yearly", (None, True, False), "TableEncoder")
+        for name in ("yearly", "auto_text", "tfidf"):
+            require_choice(self, name, (None, True, False), "TableEncoder")
         require_choice(self, "scale", (True, False, "shared"), "TableEncoder")
         require_choice(self, "decimal", (None, *MARKS), "TableEncoder")
         require_choice(self, "date_order", (None, *ORDERS), "TableEncoder")
@@ -127,12 +131,17 @@ class ColumnOptions:
         # Without its first level, what a column has in common with an interaction is identified.
         reduced = {*references, *(j for pair in find_pairs(self.interactions, names) for j in pair)}
         options = {j: replace(self, drop_reference=True) for j in reduced}
-        is_real = np.zeros(len(names), bool)
+        is_real, texts = np.zeros(len(names), bool), set(find_columns(self.text, names))
         for j in sorted(summary.others):
             name, own, kind = names[j], summary.column(j), summary.stated.get(j)
             kind, labels = (kind, own.labels) if kind else self._guess_kind(name, own)
+            if j not in summary.stated and own.content in ("text", "category") and kind:
+                kind, is_text = self._guess_text(name, own, labels)
+                texts |= {j} if is_text else set()
             if kind is None or kind in NUMERIC:
                 is_real[j] = kind is not None
+            elif kind == "text":
+                others[j] = Column(name, kind)
             elif kind in LEFT_OUT:
                 others[j] = Column(name, kind)
                 if kind != "dropped":
@@ -141,7 +150,10 @@ class ColumnOptions:
                 order, is_stated = orders.get(j, own.order), j in summary.stated
                 if j in references:
                     order = _reference_first(references[j], order, name, labels.keys)
-                others[j] = options.get(j, self)._learn_labels(name, labels, kind, order, is_stated)
+                others[j] = options.get(j, self)._learn_labels(
+                    name, labels, kind, order, is_stated, is_text=j in texts
+                )
+        others |= self._learn_terms(summary, {j: others[j] for j in sorted(texts)})
         places = np.delete(np.arange(len(names)), list(others))
         known = names, places, is_real[places], summary.moments.only(places)
         columns = numeric.learn_numeric(*known, center=self.center, scale=self.scale)
@@ -167,7 +179,7 @@ class ColumnOptions:
         if content == "text":
             if labels.is_whole and (content := guessing.content_of(name, labels)):
                 raise mixed_parts_error(name, content, "text")
-            return guessing.kind_of_text(name, labels := labels.as_categories(name)), labels
+            return "nominal", labels.as_categories(name)
         kind = guessing.kind_of_numbers(name, labels) if content == "numbers" else None
         # Whoever states the convention that some cells need means them to be parsed.
         is_open = summary.is_text and summary.convention not in (self.decimal, self.date_order)
@@ -176,6 +188,38 @@ class ColumnOptions:
         if kind:
             return kind, labels.as_categories(name) if summary.is_text else labels
         return KINDS.get(content) if content else "empty", labels
+
+    def _guess_text(
+        self, name: str, summary: ColumnSummary, labels: LabelCounts
+    ) -> tuple[Kind, bool]:
+        """The kind of a column of strings, and whether it gets terms."""
+        is_auto, kind = self.auto_text is not False, guessing.kind_of_strings(labels)
+        if is_auto and (summary.terms or (labels.is_whole and guessing.are_words(labels))):
+            repeats = labels.is_whole and labels.frequencies.sum() * guessing.UNIQUE > len(
+                labels.keys
+            )
+            return "nominal" if kind == "nominal" and repeats else "text", True
+        if summary.content == "category":
+            return "nominal", False
+        guessing.refuse_dates_with_text(name, labels.keys)
+        if kind == "nominal" and (notice := describe_near_duplicates(name, labels.keys)):
+            warn(notice)
+        return kind, False
+
+    def _learn_terms(self, summary: TableSummary, columns: dict[int, Column]) -> dict[int, Column]:
+        stated, tfidf, found = summary.stated, self.tfidf is not False, {}
+        counts = {
+            j: summary.column(j).count_terms(is_whole=True).shared(digits=j in stated)
+            for j in columns
+        }
+        limit = self.max_words or terms.default_limit(counts)
+        for j, column in columns.items():
+            if self.max_words or not tfidf:
+                terms.warn_of_lost_words(column.name, counts[j].words, limit)
+            found[j] = terms.with_terms(
+                column, counts[j], limit, tfidf=tfidf, is_stated=j in stated
+            )
+        return found
 
     def _learn_dates(self, column: Column, summary: ColumnSummary) -> Column:
         days, order = summary.days, self.date_order or summary.convention
@@ -191,7 +235,14 @@ class ColumnOptions:
         return with_zones(column, summary.zones)
 
     def _learn_labels(
-        self, name: str, labels: LabelCounts, kind: Kind, order: list[Any], is_stated: bool
+        self,
+        name: str,
+        labels: LabelCounts,
+        kind: Kind,
+        order: list[Any],
+        is_stated: bool,
+        *,
+        is_text: bool,
     ) -> Column:
         reference = self.drop_reference
         if not labels.is_whole:
@@ -199,8 +250,6 @@ class ColumnOptions:
                 f"Column {name!r} has too many categories to stream. Group them, or leave it out "
                 f"with {option('drop', [name])}."
             )
-        if kind == "text":
-            return learn_words(name, labels, self.max_words)
         levels = list(map(label_of, order))
         if kind == "ordinal":
             # An order that is given fixes the layout, unless the columns must be independent.
@@ -209,9 +258,15 @@ class ColumnOptions:
                 name, labels, levels, reference=reference, keep_unused=keep_unused
             )
         column = categorical.learn_nominal(
-            name, labels, levels, limit=self.max_levels or MAX_LEVELS, reference=reference
+            name,
+            labels,
+            levels,
+            limit=self.max_levels or MAX_LEVELS,
+            reference=reference,
+            is_text=is_text,
         )
-        categorical.warn_of_pooled_levels(column, labels)
+        if not is_text:
+            categorical.warn_of_pooled_levels(column, labels)
         return column
 
 

@@ -10,10 +10,11 @@ import numpy as np
 from minrisk.runtime.arrays import Array
 from minrisk.tables.encoding import categorical
 from minrisk.tables.encoding.calendar import cycle_of
-from minrisk.tables.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column, ColumnArrays
+from minrisk.tables.encoding.columns import LEFT_OUT, NUMERIC, Column, ColumnArrays
 from minrisk.tables.encoding.input_warnings import InputWarnings
 from minrisk.tables.encoding.matrix import write_derived
 from minrisk.tables.parsing.categories import TRUTH, label_of
+from minrisk.tables.text.vocabulary import Vocabulary
 
 # Writes a cell into a row, and says whether it could.
 Writer: TypeAlias = Callable[[Any, Array], bool]
@@ -36,6 +37,8 @@ class RecordEncoder:
         for j, (column, start) in enumerate(zip(columns, starts, strict=True)):
             if column.kind in NUMERIC:
                 self.writers[column.name] = _for_numbers(column, start, limits[j], scaled=scaled)
+            elif column.vocabulary:
+                self.writers[column.name] = _for_text(column, column.vocabulary, start)
             elif column.kind not in LEFT_OUT:
                 self.writers[column.name] = _for_levels(column, start)
 
@@ -102,11 +105,30 @@ def _days(column: Column, cell: Any) -> float | None:
     return (cell - EPOCH.date()).days
 
 
+def _for_text(column: Column, vocabulary: Vocabulary, start: int) -> Writer:
+    write_level = _for_levels(column, start)
+
+    def write(cell: Any, row: Array) -> bool:
+        if type(cell) is not str:
+            return _is_gap(cell) and (column.kind == "text" or write_level(cell, row))
+        places, weights = vocabulary.row(cell)
+        row[start + column.first_term + places] = weights
+        if column.kind == "text" or write_level(cell, row):
+            return True
+        unexpected = InputWarnings()
+        (place,) = categorical.locate_levels(column, [cell], np.zeros(1, int), unexpected)
+        if place >= 0:
+            row[start + place] = 1
+        return not unexpected.gaps
+
+    return write
+
+
 def _for_levels(column: Column, start: int) -> Writer:
-    """A bag of words knows no cell, and neither does a column whose order has unused levels."""
-    labels = list(column.levels) if column.kind in CATEGORICAL and not column.order else []
+    """A column whose order has unused levels knows no cell."""
+    labels = [] if column.order else list(column.levels)
     places = dict(zip(labels, categorical.places_of(column, labels).tolist(), strict=True))
-    is_ordinal, gap = column.kind == "ordinal", start + len(column.outputs) - 1
+    is_ordinal, gap = column.kind == "ordinal", start + column.first_term - 1
 
     def write(cell: Any, row: Array) -> bool:
         if _is_gap(cell) and column.has_missing and labels:

@@ -18,7 +18,6 @@ from minrisk.tables.encoding.label_counts import LabelCounts
 from minrisk.tables.encoding.moments import Moments
 from minrisk.tables.encoding.numeric import refuse_infinite
 from minrisk.tables.encoding.time_zones import zones_of
-from minrisk.tables.encoding.words import count_words
 from minrisk.tables.frames.levels import merged_order
 from minrisk.tables.frames.table import Table, Times
 from minrisk.tables.frames.values import as_text, factorize, read_times, stored_numbers, times_of
@@ -27,6 +26,7 @@ from minrisk.tables.parsing.dates import require_one_century
 from minrisk.tables.parsing.inference import SAMPLE_SIZE, Parsed, Role
 from minrisk.tables.parsing.numbers import CURRENCY
 from minrisk.tables.parsing.parser import Parser
+from minrisk.tables.text.frequencies import TermCounts
 
 # Of a streamed column, only a sample is kept if it has this many labels in all, or this many in a
 # part in which they hardly repeat.
@@ -40,6 +40,7 @@ class ColumnSummary:
     """What the moments do not say of a column.
 
     Its `content` is the parser's, or "text", "category" or "ordered", or None if it has no value.
+    Text whose `labels` were too many to keep has the counts of its `terms`.
     """
 
     content: str | None = None
@@ -53,6 +54,25 @@ class ColumnSummary:
     convention: str = ""
     unit: str = ""
     short_years: frozenset[int] = frozenset()
+    terms: TermCounts | None = None
+
+    def count_terms(self, *, is_whole: bool = False) -> TermCounts:
+        labels = self.labels
+        return self.terms or TermCounts.of(labels.keys, labels.frequencies, is_whole=is_whole)
+
+    def bounded(self, kind: Kind | None) -> ColumnSummary:
+        """In a size that does not grow with the rows."""
+        labels, distinct = self.labels, len(self.labels.keys)
+        are_unique = distinct >= max(MAX_UNIQUE, guessing.UNIQUE * labels.frequencies.sum())
+        if distinct <= MAX_LABELS and (kind not in (None, "text") or not are_unique):
+            return self
+        is_guessed = (
+            not kind and self.content in ("text", "category") and guessing.are_words(labels)
+        )
+        kept = np.linspace(0, distinct - 1, SAMPLED_LABELS).astype(np.int64).tolist()
+        sample = replace(labels.grouped([labels.keys[k] for k in kept], kept), is_whole=False)
+        terms = self.count_terms() if kind == "text" or is_guessed else None
+        return replace(self, labels=sample, terms=terms)
 
     def joined(self, later: ColumnSummary, name: str, *, is_stated: bool) -> ColumnSummary:
         labels, content = self.labels + later.labels, self.content or later.content
@@ -81,6 +101,7 @@ class ColumnSummary:
             self.convention or later.convention,
             self.unit or later.unit,
             self.short_years | later.short_years,
+            self.count_terms() + later.count_terms() if self.terms or later.terms else None,
         )
 
     def _require_same_style(self, later: ColumnSummary, name: str) -> None:
@@ -163,10 +184,7 @@ class TableSummary:
 
     def bounded(self) -> TableSummary:
         """In a size that does not grow with the rows."""
-        others = {
-            j: replace(own, labels=_bounded(own.labels, self.stated.get(j)))
-            for j, own in self.others.items()
-        }
+        others = {j: own.bounded(self.stated.get(j)) for j, own in self.others.items()}
         return replace(self, others=others)
 
 
@@ -186,7 +204,6 @@ def _parse(
         return ColumnSummary(), read_times(table, j)
     keys, codes = factorize(table, j)
     labels, is_text = count_labels(keys, codes), storage == "text" or kind == "real"
-    labels = count_words(labels) if kind == "text" else labels
     summary = ColumnSummary(storage, labels, table.order(j), is_text=is_text)
     if not is_text:
         return summary, None
@@ -212,15 +229,3 @@ def _settle(
     days = values.local / 1e6 / 86_400
     summary = replace(summary, content="dates", days=calendar_sample(days))
     return replace(summary, zones=zones_of(values), year_end=values.year_end), days
-
-
-def _bounded(labels: LabelCounts, kind: Kind | None) -> LabelCounts:
-    distinct = len(labels.keys)
-    are_unique = distinct >= max(MAX_UNIQUE, guessing.UNIQUE * labels.frequencies.sum())
-    if distinct <= MAX_LABELS and (kind or not are_unique):
-        return labels
-    if kind == "text":
-        kept = labels.by_frequency()[:MAX_LABELS]
-    else:
-        kept = np.linspace(0, distinct - 1, SAMPLED_LABELS).astype(np.int64).tolist()
-    return replace(labels.grouped([labels.keys[k] for k in kept], kept), is_whole=kind == "text")

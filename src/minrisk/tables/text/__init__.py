@@ -1,0 +1,1 @@
+"""From strings to words, and from words to weighted terms."""

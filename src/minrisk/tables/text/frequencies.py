@@ -1,0 +1,111 @@
+"""Document frequencies: how many rows have each term. Those of parts add up."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import compress
+from operator import add
+
+import numpy as np
+
+from minrisk.runtime.arrays import Array, Matrix
+from minrisk.tables.text.tokens import Tokens, batches, count_matrix, numbered
+from minrisk.tables.text.vocabulary import Vocabulary
+
+# Text is counted in batches of this size, and a sum keeps this many of each kind of term.
+BATCH_CHARACTERS, MAX_COUNTED = 2**24, 200_000
+# The Euclidean length of a text's words and pairs, and that of its n-grams.
+LENGTHS = (1.0, 1.0)
+DIGIT = re.compile(r"\d")
+
+
+@dataclass(frozen=True)
+class Frequencies:
+    """Terms of one kind, and how many rows have each."""
+
+    terms: list[str]
+    rows: Array
+
+    def only(self, kept: Array) -> Frequencies:
+        return Frequencies(list(compress(self.terms, kept.tolist())), self.rows[kept])
+
+    def commonest(self, limit: int) -> Frequencies:
+        """Ties go by the alphabet, so that the order of the rows does not matter."""
+        if len(self.terms) <= limit:
+            return self
+        least = np.partition(self.rows, -limit - 1)[-limit - 1]
+        kept, tied = self.rows > least, np.flatnonzero(self.rows == least).tolist()
+        kept[sorted(tied, key=self.terms.__getitem__)[: limit - kept.sum()]] = True
+        return self.only(kept)
+
+    def __add__(self, other: Frequencies) -> Frequencies:
+        terms, codes = numbered(self.terms + other.terms)
+        rows = np.bincount(codes, np.append(self.rows, other.rows))
+        return Frequencies(terms, rows).commonest(MAX_COUNTED)
+
+
+@dataclass(frozen=True)
+class TermCounts:
+    """The frequencies of words, of pairs and of n-grams, among so many `rows` of text."""
+
+    words: Frequencies
+    pairs: Frequencies
+    ngrams: Frequencies
+    rows: float
+
+    @classmethod
+    def of(cls, texts: Sequence[str], rows: Array, *, is_whole: bool = False) -> TermCounts:
+        """Each text stands for so many rows. Unless they are the whole, more may be added."""
+        runs = batches(texts, BATCH_CHARACTERS)
+        least = 2 if is_whole and len(runs) == 1 else 1
+        return reduce(add, (cls._of_batch(Tokens.of(texts[run]), rows[run], least) for run in runs))
+
+    @classmethod
+    def _of_batch(cls, tokens: Tokens, rows: Array, least: int) -> TermCounts:
+        """Pairs are many, so those of fewer rows than the `least` are never spelt out."""
+
+        def frequencies(counts: Matrix) -> Array:
+            counts.data[:] = 1
+            return np.asarray(rows @ counts)
+
+        counts = tokens.word_counts()
+        words = Frequencies(tokens.words, frequencies(counts))
+        pairs, *held = tokens.pairs(words.rows >= least)
+        found = frequencies(count_matrix(held[0], held[1], (tokens.count, pairs.shape[1])))
+        paired = Frequencies(tokens.pair_names(pairs[:, found >= least]), found[found >= least])
+        names, holders, codes = tokens.ngrams()
+        brought = count_matrix(holders, codes, (len(tokens.words), len(names)))
+        return cls(words, paired, Frequencies(names, frequencies(counts @ brought)), rows.sum())
+
+    @property
+    def kinds(self) -> tuple[Frequencies, Frequencies, Frequencies]:
+        return self.words, self.pairs, self.ngrams
+
+    def __add__(self, other: TermCounts) -> TermCounts:
+        words, pairs, ngrams = map(add, self.kinds, other.kinds)
+        return TermCounts(words, pairs, ngrams, self.rows + other.rows)
+
+    def shared(self, *, digits: bool) -> TermCounts:
+        """Without the terms of one row, which teach nothing and may name a person.
+
+        Without `digits` no n-gram has one, since the start of a serial number tells the row order.
+        """
+        words, pairs, ngrams = (kind.only(kind.rows > 1) for kind in self.kinds)
+        if not digits:
+            ngrams = ngrams.only(np.array([not DIGIT.search(one) for one in ngrams.terms], bool))
+        return TermCounts(words, pairs, ngrams, self.rows)
+
+    def vocabulary(self, limit: int, *, tfidf: bool) -> Vocabulary:
+        """The commonest terms of each kind, or without `tfidf` a bag of the commonest words."""
+        words = self.words.commonest(limit)
+        if not tfidf:
+            return Vocabulary(tuple(sorted(words.terms)))
+        known = set(words.terms)
+        pairs = self.pairs.only(np.array([known >= {*p.split()} for p in self.pairs.terms], bool))
+        kinds = words, pairs.commonest(limit), self.ngrams.commonest(limit)
+        found = [one for k in kinds for one in sorted(zip(k.terms, k.rows.tolist(), strict=True))]
+        idf = 1 + np.log((1 + self.rows) / (1 + np.array([rows for _, rows in found])))
+        return Vocabulary(tuple(term for term, _ in found), idf, LENGTHS)

@@ -1,0 +1,132 @@
+"""Text as TF-IDF weights of its terms: words, pairs of words, and character n-grams.
+
+A term that a text has c times weighs (1 + ln c) · idf, where idf = 1 + ln((1 + n) / (1 + d)) if d
+of n training texts have it. Each text's weights are then scaled to a fixed Euclidean length
+(Manning, Raghavan and Schütze, 2008, Introduction to Information Retrieval, chapter 6).
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, pairwise, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from minrisk.runtime.arrays import Array, Matrix
+from minrisk.tables.text.tokens import BREAK, Tokens, batches, count_matrix, ngrams, split_words
+
+BATCH_CHARACTERS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """The `terms` are words ("good"), then pairs ("not good"), then n-grams ("goo*", "*ood*").
+
+    In each text the words and pairs together get the first of the `lengths`, and the n-grams the
+    second. Without `idf` it is a bag of words: a term is 1 if the text has it. `is_basic` says how
+    words are split.
+    """
+
+    terms: tuple[str, ...]
+    idf: Array | None = None
+    lengths: tuple[float, float] = (1.0, 1.0)
+    is_basic: bool = False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return len(self.terms)
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({len(self.terms):,} terms)"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def is_ngram(self) -> Array:
+        return np.array(["*" in term for term in self.terms], bool)
+
+    @cached_property
+    def is_pair(self) -> Array:
+        return np.array([" " in term for term in self.terms], bool)
+
+    def words(self, text: str) -> list[str]:
+        """All those of a text, in order, whether they are terms or not."""
+        return split_words(text.replace(BREAK, " "), basic=self.is_basic)
+
+    def terms_by_word(self, text: str) -> list[tuple[str, list[int]]]:
+        """Each word of a text, with the positions of the terms that it brings: itself and its
+        n-grams. Then each pair that is a term, with its own position. Both repeat as in the text.
+        """
+        words, known = self.words(text), self._positions
+        found = [(w, [known[term] for term in (w, *ngrams(w)) if term in known]) for w in words]
+        pairs = map(" ".join, pairwise(words))
+        return found + [(pair, [known[pair]]) for pair in pairs if pair in known]
+
+    def row(self, text: str) -> tuple[Array, Array]:
+        """The positions and weights of one text's terms. `matrix` is quicker for many."""
+        words = self.words(text)
+        terms = chain(words, map(" ".join, pairwise(words)), *map(ngrams, words))
+        counts = Counter(map(self._positions.get, terms))
+        counts.pop(None, None)
+        places = np.fromiter(counts, np.int32, len(counts))
+        values = np.fromiter(counts.values(), float, len(counts))
+        return places, self._weights(values, places, np.array([len(counts)]))
+
+    def matrix(self, texts: Sequence[str], dtype: DTypeLike = np.float64) -> Matrix:
+        """A sparse row for each text."""
+        blocks = []
+        for run in batches(texts, BATCH_CHARACTERS):
+            block = self._counts(Tokens.of(texts[run], basic=self.is_basic))
+            weights = self._weights(block.data, block.indices, np.diff(block.indptr))
+            block.data = weights.astype(dtype, copy=False)
+            blocks.append(block)
+        return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+
+    def _counts(self, tokens: Tokens) -> Matrix:
+        """The counts of words and pairs in each text, times the terms that each of those brings."""
+        words, own = len(tokens.words), self._find(tokens.words)
+        # A pair is never commoner than its words, so they are terms if it is.
+        pairs, rows, codes = tokens.pairs((own >= 0) & self.is_pair.any())
+        own = np.append(own, self._find(tokens.pair_names(pairs)))
+        units = np.arange(len(own), dtype=np.int32)
+        held = np.append(tokens.rows, rows), np.append(tokens.codes, words + codes)
+        counts = count_matrix(*held, (tokens.count, len(own)))
+        if self.is_ngram.any():
+            names, holders, codes = tokens.ngrams()
+            units, own = np.append(units, holders), np.append(own, self._find(names)[codes])
+        brought = count_matrix(units, own, (counts.shape[1], len(self.terms)))
+        # Transposing sorts each row's terms in linear time.
+        return (counts @ brought).tocsc().tocsr()
+
+    def _weights(self, counts: Array, places: Array, sizes: Array) -> Array:
+        """From the counts of the terms at these places, of which each text has so many."""
+        if self.idf is None:
+            return np.ones(len(counts))
+        weights = np.log(counts, dtype=np.float64)
+        weights += 1
+        weights *= self.idf[places]
+        parts = np.repeat(2 * np.arange(len(sizes)), sizes) + self.is_ngram[places]
+        norms = np.sqrt(np.bincount(parts, weights * weights, 2 * len(sizes)))
+        # No weight is below 1, so only the norm of a part without terms is.
+        weights *= (self.lengths / np.maximum(norms, 1).reshape(-1, 2)).ravel()[parts]
+        return weights
+
+    def _find(self, terms: list[str]) -> Array:
+        return np.fromiter(map(self._positions.get, terms, repeat(-1)), np.int32, len(terms))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {term: position for position, term in enumerate(self.terms)}
+
+    def _key(self) -> tuple[object, ...]:
+        idf = None if self.idf is None else self.idf.tobytes()
+        return self.terms, idf, self.lengths, self.is_basic
