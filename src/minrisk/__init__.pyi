@@ -21,6 +21,7 @@ from .estimators import TableEncoder as TableEncoder
 from .estimators.loading import load as load
 from .hypotheses import MLP as MLP
 from .hypotheses import Hypothesis as Hypothesis
+from .hypotheses import Kernel as Kernel
 from .hypotheses import Linear as Linear
 from .hypotheses import Network as Network
 from .hypotheses import Parameters as Parameters

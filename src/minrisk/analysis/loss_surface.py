@@ -98,6 +98,8 @@ class LossSurface:
         part = labelled_rows(model, X, y, fit_arguments)
         setup, parameters = empirical_risk(model, part, ThreadPool())
         self.rows, self.loss, self.hypothesis = setup.problem.rows, model.loss, model.hypothesis
+        if setup.nystroem:
+            self.hypothesis = setup.problem.hypothesis
         self.start, self.theta = parameters, parameters.flattened()
         self.leaves = parameters.leaves(self.theta)
 

@@ -82,7 +82,7 @@ def regularization_path(
     controls, data = controls_of(spec), Dataset.in_memory(part)
     with thread_pool(spec.n_jobs) as pool:
         setup = build_setup(spec, Task.of(spec, data, pool), pool)
-        if not setup.is_exact or setup.regularizer is None:
+        if setup.nystroem or not setup.is_exact or setup.regularizer is None:
             raise ValueError("A path needs a linear model, a regularizer and an exact solver.")
         problem = setup.problem.penalized(penalty := setup.regularizer.shape(setup.context))
         grid = setup.interruptibly(lambda: _grid(setup.problem, penalty, strengths))

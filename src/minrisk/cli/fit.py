@@ -18,7 +18,7 @@ from minrisk.cli.options import Names, arguments, option, repeated, switch
 Task = StrEnum("Task", "auto regression classification")
 HYPOTHESIS = (
     "auto tries linear and mlp, and takes cnn for images. "
-    "Or one network: mlp:64,64,activation=tanh."
+    "kernel is a tuned kernel machine. Or one model: mlp:64,64,activation=tanh or kernel:rbf,1.5."
 )
 LOSS = (
     "squared (the default), absolute, quantile:0.9, quantile:0.1,0.5,0.9, huber:1.5, poisson, "

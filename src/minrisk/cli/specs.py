@@ -48,8 +48,8 @@ def parse_hypothesis(text: str) -> Any:
     def mlp(*hidden: int, activation: str = "relu") -> Any:
         return mr.MLP(hidden or mr.MLP().hidden, activation)
 
-    builders: Builders = {"linear": mr.Linear, "mlp": mlp}
-    return _parse("--hypothesis", text, builders, ("auto", "linear", "mlp", "cnn"))
+    builders: Builders = {"linear": mr.Linear, "mlp": mlp, "kernel": mr.Kernel}
+    return _parse("--hypothesis", text, builders, ("auto", "linear", "mlp", "cnn", "kernel"))
 
 
 def parse_loss(text: str) -> Any:

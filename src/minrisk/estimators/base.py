@@ -31,6 +31,8 @@ Output = TypeVar("Output")
 
 def trains_by_descent(estimator: "Estimator") -> bool:
     hypothesis, solver = estimator.hypothesis, estimator.solver
+    if getattr(hypothesis, "is_kernel", False) or hypothesis == "kernel":
+        raise AttributeError("A kernel has no partial_fit, since its centres come from all rows.")
     is_network = isinstance(hypothesis, Hypothesis) and not hypothesis.is_linear
     if not (isinstance(solver, Descent) or (is_network and solver == "auto")):
         raise AttributeError("partial_fit needs MLP(...), or GD, SGD or Adam as the solver.")
@@ -318,7 +320,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self.model_.members[0]
 
     def _network(self) -> Parameters:
-        if self.model_.hypothesis.is_linear or self.model_.is_ensemble:
+        hypothesis = self.model_.hypothesis
+        if hypothesis.is_linear or hypothesis.is_kernel or self.model_.is_ensemble:
             raise AttributeError("Only a single network has coefs_ and intercepts_.")
         return self.model_.members[0]
 

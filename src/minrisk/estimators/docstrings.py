@@ -10,9 +10,10 @@ from minrisk.runtime.docstrings import shared_docs
 Documented = TypeVar("Documented", bound=Callable[..., Any])
 
 PARAMETERS = """
-hypothesis : "linear", "mlp", "cnn", Linear, MLP, Network or Hypothesis, default="linear"
+hypothesis : "linear", "mlp", "cnn", "kernel" or Hypothesis, default="linear"
     "mlp" is an ensemble of networks that is tuned for tables, and "cnn" a convolutional network
     that is tuned for images. `MLP(...)` or `Network(...)` is one plain network.
+    "kernel" is a tuned kernel machine, and `Kernel(...)` one as it is stated.
 regularizer : "auto", None, a regularizer or a list of them, default="auto"
     `L2`, `L1`, `ElasticNet`, `GroupLasso`, `Bounds`, `Monotone`, `Dropout`, `MaxNorm`,
     `LabelSmoothing`, `InputNoise`, `ImageShift`, `ImageFlip` or `Augment`. For a linear model,

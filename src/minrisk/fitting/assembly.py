@@ -12,6 +12,7 @@ from minrisk.fitting.default_network.build import DefaultNetwork, can_blend
 from minrisk.fitting.default_network.cnn import default_cnn
 from minrisk.fitting.default_network.columns import target_encoded_columns
 from minrisk.fitting.default_network.preprocessing import centre_robustly
+from minrisk.fitting.kernel.build import kernel_features
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
 from minrisk.hypotheses import Hypothesis, Linear
@@ -24,6 +25,7 @@ from minrisk.runtime.errors import InputWarning, listing, option
 from minrisk.runtime.threads import ThreadPool
 from minrisk.runtime.warning import silenced, warn
 from minrisk.tables.dataset import Partition
+from minrisk.tables.dataset.budget import cells_per_part
 from minrisk.tables.encoding import EncoderOptions, Encoding, Features, Table
 from minrisk.tables.encoding.categorical import PooledWarning
 from minrisk.tables.frames.images import LAYOUTS
@@ -59,12 +61,13 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
 
     # Least squares does not depend on units, and standardising would round its data.
     is_plain = not (regularizers or pieces.is_regularized(spec) or earlier)
-    unscaled = exact and loss.quadratic and is_plain
+    unscaled = exact and loss.quadratic and is_plain and hypothesis.is_linear
     # Descent, which some regularizers need, takes no codes.
     coded = exact and not task.data.is_streamed and all(p.acts_on_weights for p in regularizers)
     # Descent standardises images a batch at a time, but "mlp" studies all pixels first.
     lazy = not (task.data.is_streamed or spec.names("hypothesis", "mlp"))
     layout = {"scaled": not unscaled, "coded": coded, "lazy": lazy}
+    layout = {"scaled": True} if hypothesis.is_kernel else layout
     dtype, is_resumed = hypothesis.training_dtype, earlier is not None
 
     def encode(table: Table) -> Matrix:
@@ -76,6 +79,12 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
     loss, estimate = task.loss_for(rows)
     units = encoding.features.scales if unscaled else None
     columns = encoding.features.unscaled() if unscaled else encoding.features
+
+    nystroem = None
+    if hypothesis.is_kernel:
+        nystroem = kernel_features(spec, task, hypothesis, rows, loss, earlier)
+        rows, columns = nystroem.rows(rows, cells_per_part(spec.memory)), nystroem.features
+        hypothesis = pieces.as_solved(hypothesis)
 
     solver, members, trials = None, 1, list[Regularizer]()
     if spec.has_default_network:
@@ -91,7 +100,8 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
     no_penalty = Penalty.none(_first_layer_rows(hypothesis, len(inputs.sources)))
     problem = Problem(hypothesis, loss, no_penalty, rows, units, estimate=estimate)
     setup = Setup(spec, task, problem, regularizers, encoding, inputs, solver, members, sample)
-    return replace(setup, problem=_add_regularizers(setup, columns), trial_augmentations=trials)
+    problem = _add_regularizers(setup, columns)
+    return replace(setup, problem=problem, trial_augmentations=trials, nystroem=nystroem)
 
 
 def _first_layer_rows(hypothesis: Hypothesis, inputs: int) -> int:
@@ -104,7 +114,8 @@ def with_hypothesis(setup: Setup, hypothesis: Hypothesis) -> Setup:
     if hypothesis.expansion and hypothesis.expansion.statistics:
         numbered = target_encoded_columns(encoding, problem.regularization.directions)
         encoding = replace(encoding, numbered=numbered)
-    features = encoding.features.subset(hypothesis.sources(problem.rows.columns))
+    columns = len(encoding.features.sources) if hypothesis.is_kernel else problem.rows.columns
+    features = encoding.features.subset(hypothesis.sources(columns))
     return replace(setup, problem=problem, encoding=encoding, features=features)
 
 

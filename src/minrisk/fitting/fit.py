@@ -54,7 +54,9 @@ def fit(
         setup, controls = _prepare(spec, task, pool, controls, start, validates=validates)
         setup = with_invariances(setup, controls)
         fitted = setup.interruptibly(lambda: fit_selected(setup, controls))
-        if message := reporting.convergence_message(fitted.solution, setup.encoding):
+        if message := reporting.convergence_message(
+            fitted.solution, setup.encoding, bool(setup.nystroem)
+        ):
             from sklearn.exceptions import ConvergenceWarning  # slow to import
 
             warn(message, ConvergenceWarning)
@@ -64,7 +66,10 @@ def fit(
         model = replace(model, seen=(None if one_epoch else _profile(model, setup)) or inherited)
         # Fits on some of the rows could not repeat a descent that went on from earlier weights.
         is_repeatable = not one_epoch and (setup.is_exact or not controls.warm_start.members)
-        return calibrate(model, setup, fitted.out_of_fold, fit if is_repeatable else None)
+        # Column scales were learnt from all targets, so the folds of the tuning would flatter them.
+        has_scales = setup.nystroem and setup.nystroem.kernel.column_scales is not None
+        out_of_fold = None if has_scales else fitted.out_of_fold
+        return calibrate(model, setup, out_of_fold, fit if is_repeatable else None)
 
 
 def _prepare(
@@ -131,6 +136,8 @@ def _model(setup: Setup, fitted: Fit) -> Model:
     if fitted.solution.hypothesis is not None:
         setup = with_hypothesis(setup, fitted.solution.hypothesis)
     solution = setup.in_original_units(fitted.solution)
+    if setup.nystroem:
+        setup = with_hypothesis(setup, setup.nystroem.kernel)
     target, summary = setup.task.target, setup.task.summary
     regularizers = [fitted.regularizer if p is setup.regularizer else p for p in setup.regularizers]
     support = np.zeros(setup.encoding.inputs.count, bool)

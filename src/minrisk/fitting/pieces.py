@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from minrisk.fitting.task import Task
-from minrisk.hypotheses import MLP, Hypothesis, Linear
+from minrisk.hypotheses import MLP, Hypothesis, Kernel, Linear
 from minrisk.model import Spec
 from minrisk.piece import Omitted
 from minrisk.regularizers import L2, REGULARIZERS, GroupLasso, Regularizer
@@ -17,30 +17,42 @@ from minrisk.tables.encoding import EncoderOptions
 def resolve_hypothesis(spec: Spec) -> Hypothesis:
     if spec.names("hypothesis", "linear"):
         return Linear()
+    if spec.names("hypothesis", "kernel"):
+        return Kernel()  # A search replaces it.
     if spec.has_default_network:
         return MLP()  # The default network replaces it, once it has seen the rows.
     if isinstance(spec.hypothesis, Omitted):
         spec.hypothesis()
     if not isinstance(choice := spec.hypothesis, Hypothesis):
         raise ValueError(
-            f"Unknown hypothesis {choice!r}. Choose 'linear', 'mlp', 'cnn', Linear(...), "
-            "MLP(...), Network(...) or a Hypothesis of your own."
+            f"Unknown hypothesis {choice!r}. Choose 'linear', 'mlp', 'cnn', 'kernel', "
+            "Linear(...), Kernel(...), MLP(...), Network(...) or a Hypothesis of your own."
         )
     choice.validate()
     return deepcopy(choice)
 
 
+def as_solved(hypothesis: Hypothesis) -> Hypothesis:
+    """What a solver sees of it."""
+    return Linear() if hypothesis.is_kernel else hypothesis
+
+
 def may_be_exact(spec: Spec, hypothesis: Hypothesis, task: Task) -> bool:
     """Whether an exact solver fits it, unless a regularizer needs a descent."""
-    return spec.allows_exact and Exact.accepts(hypothesis, task.target.loss)
+    return spec.allows_exact and Exact.accepts(as_solved(hypothesis), task.target.loss)
 
 
 def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list[Regularizer]:
+    if hypothesis.is_kernel and (spec.max_columns or spec.refit):
+        raise ValueError(
+            "max_columns and refit need a linear model. A kernel has no weight for each column: "
+            "all of them enter its distances."
+        )
     if spec.names("regularizer", "auto"):
         if may_be_exact(spec, hypothesis, task):
             return [GroupLasso() if spec.refit and spec.max_columns else L2()]
         # Tuning would repeat a descent many times. This is a prior of scale 1.
-        return [L2(1 / task.sample_size)] if hypothesis.is_linear else []
+        return [L2(1 / task.sample_size)] if as_solved(hypothesis).is_linear else []
     pieces = []
     for piece in spec.regularizers:
         if isinstance(piece, Omitted):
@@ -52,6 +64,11 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
                 f"objects: {names}. A function of the weights goes in Penalize(function, strength)."
             )
         piece.validate()
+        if hypothesis.is_kernel and not piece.suits_kernels:
+            raise ValueError(
+                f"{piece!r} has no meaning for a kernel, whose features are not the columns. It "
+                "takes LabelSmoothing, and L2 without exclude, factors or center."
+            )
         piece.check_model(is_linear=hypothesis.is_linear, has_labels=task.target.has_labels)
         if piece.needs_linear_model and spec.has_default_network:
             raise ValueError(
@@ -74,6 +91,7 @@ def validates(spec: Spec) -> bool:
     # With a stated solver, "auto" is a fixed prior.
     tunes = spec.chooses_a_strength and (isinstance(spec.solver, str) or bool(spec.regularizers))
     stops = spec.has_default_network or getattr(spec.solver, "stop", None) is not None
+    tunes = tunes or spec.names("hypothesis", "kernel")
     return not spec.has_own_splits and (tunes or stops or spec.threshold is not None)
 
 

@@ -28,13 +28,20 @@ def progress_reporter(verbose: bool | Reporter) -> Reporter:
     return report
 
 
-def convergence_message(solution: Solution, encoding: Encoding) -> str | None:
+def convergence_message(
+    solution: Solution, encoding: Encoding, is_kernel: bool = False
+) -> str | None:
     result = solution.result
     if result.status == "no_minimizer":
         if not solution.diverging_columns:
             return (
                 "No minimiser exists: a target is always 0, or a label is the same in all rows, "
                 "so its intercept runs off and the model never predicts anything else."
+            )
+        if is_kernel:
+            return (
+                "No minimiser exists: the kernel fits some rows ever better as its weights grow "
+                "without bound (separation). Penalize them with L2."
             )
         return _separation(solution.diverging_columns, encoding)
     if result.status == "max_iter":

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from minrisk.fitting.nuisance_parameters import solve_with_estimate
+from minrisk.fitting.nystroem import Nystroem
 from minrisk.fitting.target_scaling import solve_standardised
 from minrisk.fitting.task import Task
 from minrisk.hypotheses import Parameters
@@ -46,6 +47,8 @@ class Setup:
     sample: Partition | None
     # Augmentations to add if the targets prove invariant to them.
     trial_augmentations: Sequence[Regularizer] = ()
+    # Of a kernel: its features, of which `problem` is a linear model.
+    nystroem: Nystroem | None = None
 
     @property
     def regularizer(self) -> Norm | None:
@@ -116,14 +119,17 @@ class Setup:
         return solver.solve(problem, controls)
 
     def in_original_units(self, solution: Solution) -> Solution:
-        """With a linear model's weights in the columns' own units, and the exposure's constant."""
+        """With the exposure's constant, and weights on unscaled columns or a kernel's centres."""
         result, constant, features = solution.result, self._exposure_constant, self.features
         if self.is_linear:
             weights, bias = solution.parameters.input_weights, solution.parameters.output_biases
             (weights,) = self._clipped([weights / features.scales[:, None]])
             intercept = bias - features.centers @ weights
-            # Its transpose is `coef_`.
-            weights = np.asfortranarray(self.encoding.uncentred(weights, features.centers))
+            if self.nystroem:
+                weights = self.nystroem.on_centers(weights)
+            else:
+                # Its transpose is `coef_`.
+                weights = np.asfortranarray(self.encoding.uncentred(weights, features.centers))
             if solution.estimate:
                 estimate, intercept = solution.estimate.without_intercept(intercept)
                 solution = replace(solution, estimate=estimate)
@@ -141,6 +147,11 @@ class Setup:
 
     def in_solver_units(self, parameters: Parameters) -> Parameters | None:
         """A fitted model's weights as a solver holds them, or None if they do not fit."""
+        if self.nystroem:
+            is_alike = (
+                self.nystroem.earlier and len(parameters.output_biases) == self.problem.rows.outputs
+            )
+            return self.nystroem.on_features(parameters) if is_alike else None
         features, outputs = self.features, self.problem.rows.outputs
         rng = np.random.default_rng(0)
         hypothesis = self.problem.hypothesis.of_member(parameters)

@@ -10,7 +10,7 @@ from minrisk.fitting.setup import Setup
 from minrisk.fitting.target_scaling import has_scale_changed
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
-from minrisk.hypotheses import Network, TableNetwork
+from minrisk.hypotheses import Kernel, KernelExpansion, Network, TableNetwork
 from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Progress, Split, WarmStart
 from minrisk.regularizers import L2, Regularizer
@@ -51,7 +51,9 @@ def prepare(
     if start is None:
         return setup, controls
     starts = tuple(filter(None, map(setup.in_solver_units, start.members)))
-    is_compatible = bool(starts) and (bool(resumed) or setup.is_linear)
+    is_compatible = bool(starts) and (
+        bool(resumed) or (setup.is_linear and not start.hypothesis.is_kernel)
+    )
     is_compatible = is_compatible and task.target.can_start_from(start.target)
     units = start.progress.units if start.progress else None
     if is_compatible and resumed and units and not controls.one_epoch:
@@ -92,7 +94,10 @@ def _can_resume(start: Model, spec: Spec, task: Task) -> bool:
     """Whether a descent can keep the columns as they were encoded, and its own state."""
     hypothesis = pieces.resolve_hypothesis(spec)
     table, inputs = task.summary.schema, start.encoding.inputs
-    if hypothesis.is_linear and (isinstance(spec.solver, str) or not start.progress):
+    is_convex = pieces.as_solved(hypothesis).is_linear
+    if is_convex and (isinstance(spec.solver, str) or not start.progress):
+        return False
+    if hypothesis.is_kernel and not _has_same_kernel(start, spec):
         return False
     # On the rows that they were made from, target statistics would give the targets away.
     if start.hypothesis.expansion and start.hypothesis.expansion.statistics:
@@ -101,6 +106,7 @@ def _can_resume(start: Model, spec: Spec, task: Task) -> bool:
     is_default_encoder = isinstance(spec.encoder, str) and options is not None
     kind = TableNetwork if spec.names("hypothesis", "mlp") else type(hypothesis)
     kind = Network if spec.names("hypothesis", "cnn") else kind
+    kind = KernelExpansion if hypothesis.is_kernel else kind
     return (
         table.shape[1] == inputs.count
         and (table.image_shape or ())[:2] in ((), (inputs.image_shape or ())[:2])
@@ -110,6 +116,14 @@ def _can_resume(start: Model, spec: Spec, task: Task) -> bool:
         and _directions(stated) == _directions(start.regularizers)
         and (start.hypothesis.trend is None or can_have_trend(task.target, stated))
     )
+
+
+def _has_same_kernel(start: Model, spec: Spec) -> bool:
+    """The arguments are also read off the fitted kernel, since `set_params` changes the stated."""
+    if repr(spec.hypothesis) != repr(start.spec.hypothesis):
+        return False
+    stated = {name: getattr(spec.hypothesis, name, None) for name in Kernel().get_params()}
+    return all(at in (None, getattr(start.hypothesis, name, None)) for name, at in stated.items())
 
 
 def _directions(regularizers: Sequence[Regularizer]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from minrisk.hypotheses.base import Hypothesis, Parameters
 from minrisk.hypotheses.expansion import BasisExpansion, Trend
+from minrisk.hypotheses.kernel import Kernel, KernelExpansion
 from minrisk.hypotheses.linear import Linear
 from minrisk.hypotheses.mlp import MLP, TableNetwork
 from minrisk.hypotheses.network import Network
@@ -10,6 +11,8 @@ __all__ = [
     "MLP",
     "BasisExpansion",
     "Hypothesis",
+    "Kernel",
+    "KernelExpansion",
     "Linear",
     "Network",
     "Parameters",

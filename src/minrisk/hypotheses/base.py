@@ -168,6 +168,8 @@ class Hypothesis(Piece, ABC):
     # Whether it ends in a dense output layer, into which a scale and an offset can be folded.
     has_output_layer: ClassVar[bool] = False
     is_neural: ClassVar[bool] = False
+    # Whether it is a kernel machine, which solvers see as a linear model of the kernel's features.
+    is_kernel: ClassVar[bool] = False
     intercept = True
     # If given, the graph takes these basis functions in place of the encoded columns.
     expansion: BasisExpansion | None = None
@@ -178,7 +180,7 @@ class Hypothesis(Piece, ABC):
         """A subclass with a graph of its own does not inherit what held of its parent's."""
         super().__init_subclass__(**options)
         owner = next(kind for kind in cls.__mro__ if "graph" in vars(kind))
-        for flag in ("is_linear", "has_output_layer"):
+        for flag in ("is_linear", "has_output_layer", "is_kernel"):
             setattr(cls, flag, vars(owner).get(flag, False))
 
     @abstractmethod
@@ -307,6 +309,11 @@ class Hypothesis(Piece, ABC):
             x = Leaf(self.inputs(X[start : start + size]), is_variable=False)
             scores.append(sum(self.graph_at(member, x).value for member in members))
         return np.asarray(np.concatenate(scores) / len(members))
+
+    def slopes(self, X: Array, member: Parameters, directions: Array) -> Array:
+        """Each row's gradient of the sum of the graph's scores, weighted by its `directions`."""
+        scores = self.graph_at(member, x := ad.variable(X))
+        return ad.gradients(ad.sum(scores * directions), [x])[0].value
 
     def without_intercepts(self, member: Parameters) -> tuple[Parameters, Array | float]:
         """And what to add to its scores, for a graph in float32.

@@ -127,6 +127,11 @@ class Regularizer(Piece, ABC):
         """The input columns in which it keeps the scores monotone, and does nothing else."""
         return []
 
+    @property
+    def suits_kernels(self) -> bool:
+        """Whether it has a meaning on a kernel's features, which any rotation could replace."""
+        return False
+
     def check_model(self, *, is_linear: bool, has_labels: bool) -> None:
         """Raise a ValueError if it does not apply to this kind of model."""
 

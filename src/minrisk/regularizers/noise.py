@@ -96,6 +96,10 @@ class LabelSmoothing(Regularizer):
     def validate(self) -> None:
         require_number(self, "share", at_least=0, below=1)
 
+    @property
+    def suits_kernels(self) -> bool:
+        return True
+
     def check_model(self, *, is_linear: bool, has_labels: bool) -> None:
         if not has_labels:
             raise ValueError("LabelSmoothing is for classifiers.")

@@ -76,6 +76,10 @@ class L2(PriorNorm):
     def needs_linear_model(self) -> bool:  # type: ignore[override]
         return bool(self.center)
 
+    @property
+    def suits_kernels(self) -> bool:
+        return not (np.size(self.exclude) or self.factors or self.center)
+
     def shape(self, context: FitContext) -> ConvexPenalty:
         norms = Penalty(context.select(self.exclude), l2=1.0)
         if not self.center:

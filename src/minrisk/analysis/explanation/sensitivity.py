@@ -13,7 +13,6 @@ from itertools import product
 
 import numpy as np
 
-from minrisk import autodiff as ad
 from minrisk.hypotheses import Parameters
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array, Matrix, Shape, as_dense
@@ -26,7 +25,7 @@ POINTS, MIN_POINTS = 32, 8
 def graph_operations(model: Model) -> int:
     """A network's multiplications for a row, or 0 if its number of weights says as much."""
     hypothesis, columns = model.hypothesis, len(model.encoding.features.sources)
-    if not hypothesis.is_neural or hypothesis.hidden_layers():
+    if not (hypothesis.is_neural or hypothesis.is_kernel) or hypothesis.hidden_layers():
         return 0
     return sum(hypothesis.row_cost(member, columns).operations for member in model.members)
 
@@ -61,6 +60,7 @@ def _slopes(
     hypothesis, found = model.hypothesis, []
     size = hypothesis.row_cost(member, rows.shape[1]).chunk_rows
     for start in range(0, len(rows), size):
-        scores = hypothesis.graph_at(member, x := ad.variable(rows[start : start + size]))
-        found.append(ad.gradients(ad.sum(scores * weights(scores.shape)), [x])[0].value)
+        block = rows[start : start + size]
+        directions = weights((len(block), model.target.outputs))
+        found.append(hypothesis.slopes(block, member, directions))
     return np.vstack(found)

@@ -170,7 +170,8 @@ class Covariance:
 
 def require_smooth_linear_fit(model: Model) -> None:
     if not model.hypothesis.is_linear:
-        reason = "a network's weights have no meaning one by one. See the effect of each column."
+        owner = "kernel" if model.hypothesis.is_kernel else "network"
+        reason = f"a {owner}'s weights have no meaning one by one. See the effect of each column."
     elif not model.loss.smooth:
         reason = f"the {model.loss.name} loss is not smooth, so the objective has no curvature."
     elif model.spec.max_columns is not None or model.spec.refit:

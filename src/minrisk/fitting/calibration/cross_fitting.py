@@ -77,7 +77,8 @@ class CrossValidation:
         if spec.names("hypothesis", "cnn") and spec.names("regularizer", "auto"):
             # Each fold would train a pilot, and might choose other augmentations than the model's.
             spec = replace(spec, regularizer=list(model.regularizers))
-        if model.validation is not None:
+        # Each fold chooses its own length scale, for which the model's strength would not hold.
+        if model.validation is not None and not spec.names("hypothesis", "kernel"):
             # Tuning again would take many times longer, and give each fold its own scale.
             stated = pieces.resolve_regularizers(spec, model.hypothesis, task)
             for piece in stated:
@@ -85,7 +86,7 @@ class CrossValidation:
                     piece.strength = model.validation.chosen
             spec = replace(spec, regularizer=stated)
         folds = EXACT_FOLDS * (2 if task.summary.count < FEW_ROWS else 1)
-        folds = DEFAULT_FOLDS if model.result.gap is None else folds
+        folds = DEFAULT_FOLDS if model.result.gap is None or model.hypothesis.is_kernel else folds
         return cls(spec, task, fit, model.spec.cv, folds, model.target.origin)
 
     def run(self, enough: float = ENOUGH_UNITS) -> HeldOut:

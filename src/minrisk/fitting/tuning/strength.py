@@ -43,6 +43,8 @@ ENOUGH_FOR_NETWORKS = 500
 SAMPLE_ENTRIES, HELD_OUT_SHARE = 2**22, 0.25
 # With fewer rows for each column, a sample could not show effects that all rows do.
 ROWS_PER_COLUMN = 50
+# A kernel's features fade into rounding, so its range of strengths is cut off at this ratio.
+KERNEL_RANGE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -126,8 +128,10 @@ class _Search:
             problem = RowSpace(problem).reduced
         by_rows = cv is None and task.coded.are_exchangeable and problem.rows.count > 2
         is_ridge = setup.is_exact and problem.loss.quadratic and problem.is_ridge
+        # A kernel's features are so ill-conditioned that folds would take far longer than usual.
+        is_quick = by_rows and is_ridge and (setup.nystroem or is_affordable(problem))
         # One factorization cannot resolve columns whose units lie too far apart.
-        if by_rows and is_ridge and span.largest < 1e10 * span.smallest and is_affordable(problem):
+        if is_quick and span.largest < 1e10 * span.smallest:
             formula = LeaveOneOut(problem)
             curve = Validation(*formula.losses(span.largest), self.one_se)
             return curve, formula.scores(curve.chosen) if task.target.has_intervals else None
@@ -150,6 +154,9 @@ class _Search:
 
     def _range(self, problem: Problem) -> StrengthRange:
         setup, shape, stated = self.setup, problem.penalty, self.controls
+        if setup.nystroem:
+            span = strength_range(problem, shape)
+            return replace(span, smallest=max(span.smallest, KERNEL_RANGE * span.largest))
         if shape.has_proximal:
             return strength_range(problem, shape) if setup.is_linear else _mlp_range(problem)
         # A user's function has any scale. So a fit without it shows at what strength the penalty
@@ -189,7 +196,7 @@ class _Search:
             return None
         # The sample may lack a rare class, and then has no best constant.
         problem = problem if np.isfinite(problem.best_intercept).all() else whole
-        curve = self._follow_path(problem, folds, strength_range(problem, problem.penalty))
+        curve = self._follow_path(problem, folds, self._range(problem))
         factor = (sample.count / rows.count) ** (0.5 if problem.penalty.is_sparse else 1.0)
         return replace(curve, strengths=curve.strengths * factor), None
 

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from minrisk.io.model_file.schema import PIECES, RECORDS, Record
 from minrisk.losses import Loss
@@ -56,6 +57,11 @@ def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
         case np.ndarray() if value.dtype.kind in "biuf":
             tensors[place] = np.ascontiguousarray(value)
             return {"tensor": place}
+        case sparse.csr_array():
+            return {
+                "csr": each([value.data, value.indices, value.indptr]),
+                "shape": each(value.shape),
+            }
         case np.ndarray() if value.ndim == 1:
             stored = {"m": np.int64, "M": str, "S": str}.get(value.dtype.kind, object)
             dtype = "|O" if value.dtype.kind == "T" else value.dtype.str
@@ -98,6 +104,10 @@ def decode(value: Any, tensors: Mapping[str, Array]) -> Any:
             return datetime.datetime.fromisoformat(text)
         case {"tensor": name}:
             return np.array(tensors[name])
+        case {"csr": arrays, "shape": shape}:
+            matrix = sparse.csr_array(tuple(each(arrays)), tuple(shape))
+            matrix.check_format()  # A product would follow an index out of bounds.
+            return matrix
         case {"array": items, "dtype": dtype}:
             return np.fromiter(each(items), object, len(items)).astype(dtype)
         case dict():

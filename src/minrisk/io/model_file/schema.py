@@ -13,6 +13,7 @@ from typing import Any
 from minrisk import layers
 from minrisk.hypotheses import MLP, BasisExpansion, Linear, Network, Parameters, TableNetwork, Trend
 from minrisk.hypotheses.expansion import Binning, LookupTable, TargetStatistics
+from minrisk.hypotheses.kernel import Kernel, KernelExpansion
 from minrisk.io.traced.graph import Rows, Step, TracedGraph
 from minrisk.io.traced.pieces import TracedHypothesis, TracedLayer
 from minrisk.layers.activations import Identity
@@ -132,6 +133,9 @@ RECORDS = {
     "cutoff": _record(Cutoff, "positive score"),
     "parameters": _record(Parameters, "weights biases free statistics"),
     "table_network": _record(TableNetwork, "hidden activation expansion trend"),
+    "kernel_expansion": _record(
+        KernelExpansion, "kind length_scale centers column_scales max_centers"
+    ),
     "expansion": _record(
         BasisExpansion, "sources lows highs origins slopes limit statistics", smooth_inputs="smooth"
     ),
@@ -166,6 +170,7 @@ RECORDS = {
 # Public pieces are kept by their public arguments.
 PIECES: dict[str, type] = {
     "linear": Linear,
+    "kernel": Kernel,
     "mlp": MLP,
     "network": Network,
     "dense_layer": layers.Dense,

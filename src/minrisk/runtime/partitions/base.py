@@ -45,6 +45,10 @@ class Partitions(ABC):
         return self.materialize(pool)
 
     @abstractmethod
+    def divide(self, cut: Cut, pieces: int) -> Partitions:
+        """Cut each stored part into this many."""
+
+    @abstractmethod
     def shuffle(self, cut: Cut, join: Join) -> Partitions:
         """Shuffle stored parts: each new one is joined from pieces of parts all over the data."""
 

@@ -80,6 +80,13 @@ class ClusterPartitions(Partitions):
         wait(parts := self._submit())
         return ClusterPartitions(self.client, parts)
 
+    def divide(self, cut: Cut, pieces: int) -> Partitions:
+        def piece_of(piece: int, part: Any, position: int) -> Any:
+            return cut(part, piece, pieces)
+
+        divided = [self.map(partial(piece_of, piece))._submit() for piece in range(pieces)]
+        return ClusterPartitions(self.client, list(chain.from_iterable(zip(*divided, strict=True))))
+
     def shuffle(self, cut: Cut, join: Join) -> Partitions:
         def piece_of(piece: int, pieces: int, part: Any, position: int) -> Any:
             return cut(part, piece, pieces)

@@ -74,6 +74,15 @@ class LocalPartitions(Partitions):
         whole = join_present(join, self._all(pool))
         return LocalPartitions.of(lambda: [whole])
 
+    def divide(self, cut: Cut, pieces: int) -> Partitions:
+        def piece_of(load: Loader, position: int, piece: int) -> Any:
+            steps = (*self.steps, lambda part, _: cut(part, piece, pieces))
+            return apply_steps(steps, load(), position)
+
+        stored = enumerate(self.loaders())
+        divided = [partial(piece_of, load, i, k) for i, load in stored for k in range(pieces)]
+        return LocalPartitions(lambda: divided)
+
     def shuffle(self, cut: Cut, join: Join) -> Partitions:
         loaders = list(self.loaders())
 

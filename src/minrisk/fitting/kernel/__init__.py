@@ -1,0 +1,1 @@
+"""Chooses a kernel's centres and, for "kernel", its kind and its scales."""
