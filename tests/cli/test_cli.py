@@ -308,11 +308,11 @@ def test_classes_keep_the_files_own_words():
 
 
 @pytest.mark.usefixtures("brief_training")
-def test_text_can_be_a_bag_of_words():
+def test_text_is_used_unless_that_is_turned_off():
     rows = [f"message number {i} says {'win' if i % 2 else 'hello'},{i % 2}" for i in range(60)]
     Path("mail.csv").write_text("\n".join(["body,spam", *rows]))
-    assert "--text body" in run("fit mail.csv --target spam", 1).stderr
-    summary = json.loads(run("fit mail.csv --target spam --text body --json").stdout)
+    assert "--text body" in run("fit mail.csv --target spam --no-auto-text", 1).stderr
+    summary = json.loads(run("fit mail.csv --target spam --hypothesis linear --json").stdout)
     assert summary["held_out"]["linear"]["accuracy"] == 1
 
 

@@ -112,7 +112,7 @@ def test_a_table_of_identifiers_alone_is_refused():
 
 def test_a_bag_of_words_marks_the_words_that_rows_share():
     frame = pl.DataFrame({"t": ["WIN cash!", "win win, Café", "cafe\u0301 東京", "東 cash!", None]})
-    encoder = mr.TableEncoder(text="t")
+    encoder = mr.TableEncoder(text="t", tfidf=False)
     matrix = encoder.fit_transform(frame)
     assert encoder.get_feature_names_out().tolist() == [
         f"t has {w}" for w in ("!", "café", "cash", "win", "東")
@@ -123,7 +123,7 @@ def test_a_bag_of_words_marks_the_words_that_rows_share():
         [[1, 0, 1, 1, 0], [0, 1, 0, 1, 0], [0, 1, 0, 0, 1], [1, 0, 1, 0, 1], [0] * 5],
     )
     with pytest.warns(mr.DataWarning, match="The rarest 3, with 55% of all uses, are left out"):
-        assert mr.TableEncoder(text="t", max_words=2).fit_transform(frame).shape == (5, 2)
+        assert encoder.set_params(max_words=2).fit_transform(frame).shape == (5, 2)
 
 
 @pytest.mark.parametrize("hypothesis", ["linear", "mlp"])

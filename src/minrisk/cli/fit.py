@@ -44,14 +44,16 @@ class Columns(NamedTuple):
     drop: Names = repeated("Leave a column out.")
     nominal: Names = repeated("Read a column as categories.")
     date: Names = repeated("Read a column as dates.")
-    text: Names = repeated("Read a column as a bag of words.")
+    text: Names = repeated("Use a column's words, and their pairs and pieces.")
+    no_auto_text: bool = switch("--no-auto-text", "Use no column as text but those of --text.")
+    sequence: Names = repeated("Read a column as strings of one length, such as DNA.")
     ordinal: Names = repeated("Order a column's levels, as in size=small,medium,large.")
     splines: Names = repeated("Let a column's linear effect curve.", "--spline")
     interactions: Names = repeated("Add two columns' product.", "--interaction", metavar="A:B")
     reference: Names = repeated("The level that others are compared with, as in arm=placebo.")
     holidays: str | None = option("COUNTRY", "Mark public holidays among dates, as in US or DE-BY.")
     max_levels: int | None = option("N", "Pool rarer levels. 500 if there is a regularizer.", min=1)
-    max_words: int | None = option("N", "A bag of words keeps this many. 10,000 by default.", min=1)
+    max_words: int | None = option("N", "A text keeps this many. Up to 10,000 by default.", min=1)
     image_size: str | None = option(
         "SIZE", "Resize images, as in 32, or 48x64 with the height first."
     )
@@ -111,6 +113,8 @@ def fit(
     """Score a model on held-out rows, refit it on all rows, and save it."""
     _check_conflicts(scoring, roles, outputs)
     given = arguments(columns, pieces, roles, scoring, outputs, resources, reading)
+    if given.pop("no_auto_text"):
+        given["auto_text"] = False
     if given.pop("no_time"):
         given["time"] = False
     output = given.setdefault("output", _default_output(file))

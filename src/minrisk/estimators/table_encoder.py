@@ -82,6 +82,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     tfidf : bool, optional
         False makes each text a bag of words: an indicator for each word, and no other terms. That
         is the default only in a linear model without a regularizer.
+    sequence : str, int or list of them, optional
+        Columns of strings of one length, such as DNA. Each letter at each position gets an
+        indicator. Letter case does not count.
 
     Attributes
     ----------
@@ -118,6 +121,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     date_order: str | None = None
     auto_text: bool | None = None
     tfidf: bool | None = None
+    sequence: Columns | None = None
 
     @classmethod
     def from_encoding(cls, encoding: Encoding) -> Any:

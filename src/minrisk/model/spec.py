@@ -119,7 +119,7 @@ class Spec:
 
 def declared_inputs(encoder: EncoderOptions | str | None) -> list[str]:
     """The columns that an encoder names, which stay inputs even if they hold the groups."""
-    roles = "real", "nominal", "ordinal", "text", "splines", "reference", "interactions"
+    roles = "real", "nominal", "ordinal", "text", "sequence", "splines", "reference", "interactions"
     return list(_names([getattr(encoder, role, None) for role in roles]))
 
 

@@ -50,6 +50,8 @@ def fit_file(
     real: Names = None,
     date: Names = None,
     text: Names = None,
+    auto_text: bool | None = None,
+    sequence: Names = None,
     ordinal: Mapping[str, Sequence[Any]] | None = None,
     splines: Names = None,
     interactions: Sequence[tuple[str, str]] | None = None,
@@ -101,9 +103,9 @@ def fit_file(
         Give each class the same total weight.
     threshold : float or Threshold, optional
         As in `Classifier`.
-    drop, nominal, real, date, text : str or list of str, optional
-        Columns to leave out, or to read as categories, numbers, dates or bags of words.
-    ordinal, splines, interactions, reference, holidays, max_levels, max_words : optional
+    drop, nominal, real, date, text, sequence : str or list of str, optional
+        Columns to leave out, or to read as categories, numbers, dates, text or sequences.
+    ordinal, splines, interactions, reference, holidays, max_levels, max_words, auto_text : optional
         As in `TableEncoder`.
     image_size : int or (height, width), optional
         The `size` of `read_images`.
@@ -161,9 +163,11 @@ def fit_file(
     task, log, file = stated_task(task, arguments), announcer(verbose), as_source(file)
 
     columns = {"drop": drop, "nominal": nominal, "real": real, "text": text, "splines": splines}
+    columns |= {"sequence": sequence}
     encoder = {role: as_list(names) for role, names in columns.items()}
     encoder |= _given(ordinal=dict(ordinal or {}), max_levels=max_levels, max_words=max_words)
     encoder |= _given(interactions=interactions, reference=reference, holidays=holidays)
+    encoder |= _given(auto_text=auto_text)
     extras = _given(sample_weight=weight, exposure=exposure, offset=offset)
     roles = Roles(as_list(target), as_list(date), encoder, group, time, extras)
 
@@ -199,7 +203,7 @@ def fit_file(
             streamer = opener if opener.is_needed(file) else None
             _refuse_for_streams(streamer, _given(time=time or None, **reports))
             reader = TableReader(file, Options(**reading, **roles.for_reading()))
-            data = TrainingFile.read(reader, roles, task, arguments, streamer, log)
+            data = TrainingFile.read(reader, roles, task, hypothesis, arguments, streamer, log)
             data = data if test is None else data.with_test(test, reading, streamer)
         if data.task == "regression" and not interval:
             arguments["intervals"] = False

@@ -34,7 +34,7 @@ from minrisk.workflow.summary import FileSummary
 from minrisk.workflow.targets import LabelledRows, check_target, drop_columns, guess_task
 
 # The encoder's arguments that are lists of columns.
-COLUMN_ROLES = ("drop", "nominal", "real", "text", "splines")
+COLUMN_ROLES = ("drop", "nominal", "real", "text", "sequence", "splines")
 # Once these kinds are fixed as roles, a fit on any subset of the rows encodes the columns alike.
 KINDS_OF_ROLES = {"drop": LEFT_OUT, "nominal": ("nominal",), "real": ("real",)}
 
@@ -59,7 +59,12 @@ class Roles:
             "date": self.dates,
             "nominal": self.encoder["nominal"],
             "real": [*self.encoder["real"], *self.extras.values()],
-            "text": [*unread, *self.encoder["text"], *self.encoder["ordinal"]],
+            "text": [
+                *unread,
+                *self.encoder["text"],
+                *self.encoder["sequence"],
+                *self.encoder["ordinal"],
+            ],
         }
 
     def for_fitting(self) -> dict[str, Any]:
@@ -99,6 +104,7 @@ class TrainingFile:
         reader: TableReader,
         roles: Roles,
         task: str,
+        hypothesis: Any,
         arguments: dict[str, Any],
         streamer: Streamer | None,
         log: Announcer,
@@ -115,7 +121,7 @@ class TrainingFile:
         if is_sparse and any(roles.encoder.values()):
             raise ValueError("Sparse rows are used as they are: their columns take no roles.")
         options, weight = EncoderOptions(**roles.encoder), roles.extras.get("sample_weight")
-        if arguments["regularizer"] is None:
+        if arguments["regularizer"] is None and hypothesis in ("auto", "linear"):
             options = for_inference(options)
         y, summary = rows.y, None
         if frames and streamer:
@@ -132,9 +138,11 @@ class TrainingFile:
         if not is_sparse:
             log(str(summary))
             _warn_of_leakage(encoding, X, rows.y, task)
+            # A category that also serves as text would be only a category if that were stated.
+            stated = roles.encoder["nominal"]
+            plain = [one for one in encoding.described if not one.vocabulary or one.name in stated]
             for role, kinds in KINDS_OF_ROLES.items():
-                columns = (column for column in encoding.described if column.kind in kinds)
-                roles.encoder[role] = [column.name for column in columns]
+                roles.encoder[role] = [column.name for column in plain if column.kind in kinds]
         if task == "regression" and not streamer:
             _check_loss(arguments.get("loss"), rows, is_weighted=weight is not None)
         has_classes = task == "classification" and y.width == 1

@@ -183,6 +183,10 @@ def test_pooled_levels_are_counted_and_the_advice_keeps_them():
 @pytest.mark.usefixtures("folder")
 @pytest.mark.parametrize("more", ["", "--memory 20kB"])
 def test_the_command_line_says_once_what_it_cuts_and_its_advice_works(more):
+    def kept():
+        town, note = mr.load("m").encoder_.columns_
+        return len(town.levels), sum(term.isalnum() for term in note.vocabulary.terms)
+
     rows = range(300)
     towns, notes = [f"town{k % 30}" for k in rows], [f"w{k % 7} v{k % 5}" for k in rows]
     pl.DataFrame({"town": towns, "note": notes, "y": np.sin(rows)}).write_csv("t.csv")
@@ -192,6 +196,6 @@ def test_the_command_line_says_once_what_it_cuts_and_its_advice_works(more):
     assert ("streamed" in done.stderr) == bool(more)
     advice = re.findall(r"give (--max-\w+ \d+)", " ".join(json.loads(done.stdout)["warnings"]))
     assert advice == ["--max-levels 30", "--max-words 12"]
-    assert [len(column.levels) for column in mr.load("m").encoder_.columns_] == [10, 4]
+    assert kept() == (10, 4)
     assert "--max-" not in run(f"{command} {' '.join(advice)}").stderr
-    assert [len(column.levels) for column in mr.load("m").encoder_.columns_] == [30, 12]
+    assert kept() == (30, 12)

@@ -126,12 +126,19 @@ def _row_hashes(model: Scored, part: Partition) -> Array:
     # In single precision, so that rounding does not tell.
     blocks = (X[start : start + 4096] @ spread for start in range(0, X.shape[0], 4096))
     columns = [*np.vstack(list(blocks), dtype=np.float32).T]
+    # Texts that differ only in terms that the model does not know are no copies.
+    for j in (j for j in encoding.of_kinds("text", "nominal") if encoding.column(j).vocabulary):
+        own = sets[encoding.features.sources.searchsorted(j)]
+        columns[own] = columns[own] + _checksums(part, encoding.locate(part.table)[j])
     # Text that the model leaves out still tells two cases apart. An identifier does not.
     for j in encoding.of_kinds("free text"):
-        cells = part.table.cells(encoding.locate(part.table)[j])
-        columns.append(np.array([crc32(str(cell).encode(errors="replace")) for cell in cells]))
+        columns.append(_checksums(part, encoding.locate(part.table)[j]))
     targets = _hashes(model.target.truth(part, quiet=True), 1).sum(axis=0)
     return np.vstack([_hashes(np.column_stack(columns), 0), targets])
+
+
+def _checksums(part: Partition, place: int) -> Array:
+    return np.array([crc32(str(cell).encode(errors="replace")) for cell in part.table.cells(place)])
 
 
 def _hashes(values: Array, seed: int) -> Array:

@@ -87,7 +87,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
         document = json.loads(text)
         for older in range(int(version), FORMAT_VERSION):
             document = MIGRATIONS[older](document, tensors)
-        if isinstance(model := decode(document, tensors), Model):
+        if isinstance(model := decode(migrations.with_vocabularies(document), tensors), Model):
             require_complete(model)
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path} describes a model that cannot be built: {error}.") from None

@@ -75,13 +75,19 @@ def from_format_2(document: dict[str, Any], tensors: dict[str, Array]) -> dict[s
         elif column["kind"] in ("real", "indicator") and column.get("in_seconds") is None:
             # The columns of a sparse matrix have no range, and hold only numbers.
             column["lenient"] = not isinstance(column["minimum"], dict)
-        elif column["kind"] == "text":
-            words = column.pop("levels")
-            words = words["tuple"] if isinstance(words, dict) else words
-            column["vocabulary"] = {"record": "vocabulary", "terms": words, "basic": True}
     # Format 2 shows groups only through the intervals that were set from them.
     if (document.get("intervals") or {}).get("groups"):
         return document | {"sampling": {"record": "sampling", "has_groups": True}}
+    return document
+
+
+def with_vocabularies(document: dict[str, Any]) -> dict[str, Any]:
+    """In any format, a text may list the words of its bag as `levels`."""
+    columns = document.get("encoding", {}).get("columns")
+    for column in columns if isinstance(columns, list) else ():
+        if column["kind"] == "text" and (words := column.pop("levels", None)):
+            words = words["tuple"] if isinstance(words, dict) else words
+            column["vocabulary"] = {"record": "vocabulary", "terms": words, "basic": True}
     return document
 
 

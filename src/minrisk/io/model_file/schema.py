@@ -94,13 +94,13 @@ RECORDS = {
         EncoderOptions,
         "real nominal ordinal text drop splines knots scale center drop_reference max_levels "
         "max_words calendar interactions reference yearly holidays decimal date_order "
-        "auto_text tfidf",
+        "auto_text tfidf sequence",
     ),
     "column": _record(
         Column,
         "name kind center scale levels calendar spline zone offsets in_seconds order by_value "
-        "year_end harmonics holidays convention unit vocabulary",
-        "levels pooled_levels calendar offsets order",
+        "year_end harmonics holidays convention unit vocabulary positions",
+        "levels pooled_levels calendar offsets order positions",
         fill_value="fill",
         minimum="low",
         maximum="high",

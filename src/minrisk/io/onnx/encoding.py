@@ -9,12 +9,14 @@ import numpy as np
 
 from minrisk.io.onnx.dates import days_of, seasonal_terms
 from minrisk.io.onnx.graph import Graph
-from minrisk.runtime.errors import listing
+from minrisk.io.onnx.sequences import letter_indicators
+from minrisk.runtime.errors import listing, option
 from minrisk.tables.encoding import Encoding, categorical
 from minrisk.tables.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, Column
+from minrisk.tables.encoding.description import encoder_option
 from minrisk.tables.encoding.pixels import PixelColumns
 from minrisk.tables.encoding.splines import Spline
-from minrisk.tables.frames.matching import Inputs
+from minrisk.tables.frames.matching import Inputs, find_columns
 from minrisk.tables.parsing.categories import GAP_WORDS, TRUTH, is_plain_number
 from minrisk.tables.parsing.equivalence import value_key
 
@@ -26,19 +28,28 @@ ABSENT = -100
 Numbering: TypeAlias = Callable[[Column, list[str]], list[int]]
 
 
-def columns_of(encoding: Encoding) -> list[Column]:
-    """Refuses those that ONNX has no operators for."""
+def columns_of(encoding: Encoding, spare: Collection[str]) -> list[Column]:
+    """Refuses those that ONNX has no operators for, unless they are `spare`, and have no weight."""
     if encoding.columns is None:
         return [Column(name, "real", fill=np.nan) for name in encoding.inputs.labels]
     columns = list(encoding.columns)
-    if names := [column.name for column in columns if column.vocabulary]:
-        raise ValueError(
-            f"Cannot export {listing(names)}: ONNX models encode numbers, dates and categories, "
-            "and not a bag of words. Fit without such columns, or derive numbers from them first."
-        )
+    if texts := [column for column in columns if column.vocabulary and column.name not in spare]:
+        raise ValueError(_why_no_text(texts, encoding))
     if any(not column.name for column in columns if column.kind not in LEFT_OUT):
         raise ValueError("Cannot export a column whose name is empty.")
     return columns
+
+
+def _why_no_text(texts: list[Column], encoding: Encoding) -> str:
+    stated = find_columns(encoding.options and encoding.options.text, encoding.inputs.labels)
+    named = [one.name for one in texts if encoding.inputs.labels.index(one.name) in stated]
+    steps = [f"without {option('text', named)}"] * bool(named)
+    return (
+        f"Cannot export {listing(one.name for one in texts)}: ONNX has no standard operators that "
+        "split text into terms as minrisk does. For a model that it can carry, fit "
+        f"{' and '.join([*steps, 'with ' + encoder_option('auto_text', False)])}. That keeps "
+        "categories, and leaves out free text."
+    )
 
 
 def encoded_pixels(graph: Graph, pixels: PixelColumns, trained: Inputs, *, scaled: bool) -> str:
@@ -68,8 +79,11 @@ def encoded(
     labelled = [j for j in types if columns[j].kind in CATEGORICAL and columns[j].name not in spare]
     levels = (level for j in labelled for level in columns[j].known)
     dates = [j for j in numeric if columns[j].kind == "date"]
-    if trained.names is not None or dates or not all(map(is_plain_number, levels)):
-        inputs = {j: graph.input(columns[j].name, types[j], 1) for j in sorted(numeric + labelled)}
+    strings = [j for j in types if columns[j].positions and columns[j].name not in spare]
+    has_strings = any(column.positions or column.vocabulary for column in columns)
+    if trained.names is not None or dates or has_strings or not all(map(is_plain_number, levels)):
+        needed = sorted(numeric + labelled + strings)
+        inputs = {j: graph.input(columns[j].name, types[j], 1) for j in needed}
         for j in sorted(types.keys() - inputs.keys()):
             graph.spare_input(columns[j].name, types[j])
         inputs |= {j: days_of(graph, inputs[j], columns[j]) for j in dates}
@@ -84,7 +98,7 @@ def encoded(
         read = partial(_read_codes, is_double=trained.is_double)
 
     # Like columns are encoded together, and each block's place is noted to restore the order.
-    starts = np.cumsum([0, *(len(column.outputs) for column in columns)])
+    starts = np.cumsum([0, *(column.width for column in columns)])
     blocks, places = [], []
     if numeric:
         blocks.append(_standardised(graph, numbers, [columns[j] for j in numeric], scaled))
@@ -104,6 +118,9 @@ def encoded(
             position = read(graph, inputs[j], columns[j], _located)
             blocks.append(_indicators(graph, position, columns[j]))
             places += range(starts[j], starts[j + 1])
+    for j in strings:
+        blocks.append(letter_indicators(graph, inputs[j], columns[j]))
+        places += range(starts[j], starts[j + 1])
     blocks += [graph.float64(read(graph, inputs[j], columns[j], _numbered)) for j in numbered]
     places += range(starts[-1], starts[-1] + len(numbered))
     if len(blocks) == 1 and not spare:

@@ -81,6 +81,11 @@ class Graph:
         stripped = self("StringSplit", lowered, maxsplit=0)
         return self("Slice", stripped, *np.array([[0], [-1], [0]], np.int64))
 
+    def matches(self, text: str, pattern: str) -> str:
+        """Whether each whole cell matches a pattern of RE2."""
+        self.opsets, self.ir_version = TEXT_OPSETS, TEXT_IR_VERSION
+        return self("RegexFullMatch", text, pattern=pattern)
+
     def int64(self, value: str) -> str:
         return self("Cast", value, to=self.onnx.TensorProto.INT64)
 

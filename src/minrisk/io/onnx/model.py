@@ -49,11 +49,11 @@ def to_onnx(model: Fitted) -> Any:
     inputs = model.encoding.inputs
     # Pixels that came as named columns stay an input each, like any table's.
     pixels = model.encoding.pixels if inputs.names is None else None
-    columns = [] if pixels else columns_of(model.encoding)
+    # Even a constant model needs an input, to tell the number of rows.
+    spare = set(model.unused_columns() if not pixels and model.support.any() else ())
+    columns = [] if pixels else columns_of(model.encoding, spare)
     extras = filter(None, map(model.roles.get, ("offset", "exposure")))
     graph = Graph([*(column.name for column in columns), *extras])
-    # Even a constant model needs an input, to tell the number of rows.
-    spare = set(model.unused_columns() if columns and model.support.any() else ())
     scaled = not model.hypothesis.is_linear
     if pixels:
         matrix = encoded_pixels(graph, pixels, inputs, scaled=scaled)

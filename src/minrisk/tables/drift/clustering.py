@@ -38,7 +38,7 @@ class Clustering:
             cuts = np.quantile(ranks, [0.1, 0.3, 0.5, 0.7, 0.9], method="lower")
             sides = np.isnan(values), *(ranks > cut for cut in np.unique(cuts))
             found[j] = max(_kappa(1 * side, groups) for side in sides)
-        for j in encoding.of_kinds(*CATEGORICAL, "text"):
+        for j in encoding.of_kinds(*CATEGORICAL, "text", "sequence"):
             found[j] = _kappa(factorize(table, encoding.locate(table)[j])[1] + 1, groups)
         count, share = len(groups) ** 2 / pairs_within(groups), len(groups) / rows
         return cls(np.clip(found, 0, 1), count, 1 + (len(groups) / count - 1) / share)

@@ -105,7 +105,7 @@ class Profile:
             places = FIRST_BIN + (found[:, None] == levels) @ np.arange(1, LEVELS + 1)
             places[found == UNSEEN], places[found == MISSING] = SPECIAL_BIN, GAPS
             counts[j] = np.bincount(places, minlength=WIDTH)
-        for j in encoding.of_kinds("text"):
+        for j in encoding.of_kinds("text", "sequence"):
             gaps = np.sum(factorize(table, encoding.locate(table)[j])[1] < 0)
             counts[j, [GAPS, FIRST_BIN]] = gaps, table.shape[0] - gaps
         return counts

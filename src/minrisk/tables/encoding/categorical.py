@@ -4,8 +4,9 @@ Level k of a one-hot code is 1 where x = k, and of a thermometer code where x â‰
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,6 +29,7 @@ from minrisk.tables.parsing.categories import (
 from minrisk.tables.parsing.equivalence import level_key, value_key
 
 MISSING, UNSEEN = -1, -2
+MAX_CACHED = 20_000
 
 
 class TruncationWarning(DataWarning):
@@ -117,7 +119,9 @@ def write_levels(column: Column, positions: Array, out: Array) -> None:
 
 def one_hot(column: Column, positions: Array, dtype: DTypeLike) -> Matrix:
     rows, shape = np.flatnonzero(positions >= 0), (len(positions), column.first_term)
-    return sparse.csr_array((np.ones(len(rows), dtype), (rows, positions[rows])), shape)
+    # With indices of 32 bits, so has any matrix that this becomes a part of.
+    places = rows.astype(np.int32), positions[rows].astype(np.int32)
+    return sparse.csr_array((np.ones(len(rows), dtype), places), shape)
 
 
 def locate_levels(
@@ -179,13 +183,21 @@ def match(labels: Sequence[str], known: Sequence[str], *, by_value: bool = False
             open_ones = [i for i in open_ones if isinstance(labels[i], ValueLabel)]
         if not open_ones:
             break
-        spellings = Counter(map(key, known))
-        loose = dict.fromkeys(GAP_WORDS, MISSING) | {
-            key(label): position if spellings[key(label)] == 1 else UNSEEN
-            for label, position in exact.items()
-        }
+        loose = (_loose_places if len(known) > MAX_CACHED else _cached_places)(tuple(known), key)
         positions[open_ones] = [loose.get(key(labels[i]), UNSEEN) for i in open_ones]
     return positions
+
+
+def _loose_places(known: tuple[str, ...], key: Callable[[str], str]) -> dict[str, int]:
+    """A key that several of the known labels have matches none."""
+    places: dict[str, int] = {}
+    for position, spelling in enumerate(map(key, known)):
+        places[spelling] = UNSEEN if spelling in places else position
+    return dict.fromkeys(GAP_WORDS, MISSING) | places
+
+
+# In a column of typed text most rows to predict for have a new level, so this would be most work.
+_cached_places = lru_cache(maxsize=32)(_loose_places)
 
 
 def _column_of(name: str, kind: Kind, labels: LabelCounts, reference: bool) -> Column:

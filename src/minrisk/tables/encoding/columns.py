@@ -19,7 +19,9 @@ from minrisk.tables.parsing.inference import Role, Want
 from minrisk.tables.text.vocabulary import Vocabulary
 
 LeftOut: TypeAlias = Literal["dropped", "identifier", "free text", "empty"]
-Kind: TypeAlias = Literal["real", "indicator", "date", "nominal", "ordinal", "text"] | LeftOut
+Kind: TypeAlias = (
+    Literal["real", "indicator", "date", "nominal", "ordinal", "text", "sequence"] | LeftOut
+)
 NUMERIC: tuple[Kind, ...] = ("real", "indicator", "date")
 CATEGORICAL: tuple[Kind, ...] = ("nominal", "ordinal")
 LEFT_OUT: tuple[Kind, ...] = get_args(LeftOut)
@@ -41,6 +43,7 @@ class Column:
     `holidays`, and the `calendar` columns, which are nominal.
 
     A text has the terms of its `vocabulary`. A nominal column may have those too, after all else.
+    A sequence has an indicator for each letter of each of its `positions`.
 
     Dates are in the local time of a named `zone`. Without one each keeps its own, and `offsets` has
     the pairs of a month and minutes ahead of UTC that training saw.
@@ -78,12 +81,15 @@ class Column:
     # Whether times with and without a zone, or durations and numbers, are taken alike in silence.
     is_lenient: bool = False
     vocabulary: Vocabulary | None = None
+    positions: tuple[str, ...] = ()
 
     @property
     def role(self) -> Role:
         """How the parser is to read the column's text."""
         if self.kind in CATEGORICAL:
             return Role("text", self.name, self.levels + self.rare)
+        if self.kind == "sequence":
+            return Role("text", self.name)
         first_year = None
         if self.kind == "date":
             # Years of two digits are those nearest to training's, whose first is rounded down.
@@ -122,6 +128,9 @@ class Column:
     def _before_terms(self) -> list[str]:
         if self.kind in NUMERIC:
             names = [self.name]
+        elif self.kind == "sequence":
+            encoded = enumerate((letters[self.reference :] for letters in self.positions), 1)
+            names = [f"{self.name}[{k}]={letter}" for k, letters in encoded for letter in letters]
         else:
             sign = ">=" if self.kind == "ordinal" else "="
             names = [f"{self.name}{sign}{level}" for level in self.levels[self.reference :]]

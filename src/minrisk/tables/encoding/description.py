@@ -14,6 +14,9 @@ def describe_column(column: Column) -> str:
         terms = counted(len(vocabulary.terms), "word" if vocabulary.idf is None else "term")
         levels = counted(len(column.levels) + column.pooled, "level")
         return terms if column.kind == "text" else f"{levels}, and as text {terms}"
+    if column.kind == "sequence":
+        letters = sorted(set("".join(column.positions)))
+        return f"{counted(len(column.positions), 'position')} of {listing(letters, 6)}"
     if column.kind == "indicator":
         return "1 for yes or true, else 0"
     if column.kind in CATEGORICAL:
@@ -36,6 +39,6 @@ def share(part: int, whole: int) -> str:
     return f"{part / whole:.0%}" if part >= whole / 100 else "under 1%"
 
 
-def encoder_option(name: str, value: int) -> str:
+def encoder_option(name: str, value: object) -> str:
     given = option(name, value)
     return given if ON_COMMAND_LINE.get() else f"encoder=TableEncoder({given})"

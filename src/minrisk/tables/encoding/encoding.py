@@ -297,7 +297,7 @@ class Encoding:
         centers[own], scales[own] = columns.center, columns.scale
         is_real[own] = ~columns.is_indicator
         is_gap[own[columns.has_missing] + 1] = True
-        for j in self.of_kinds(*CATEGORICAL, "text"):
+        for j in self.of_kinds(*CATEGORICAL, "text", "sequence"):
             first_term = ends[j] - columns.widths[j] + columns[j].first_term
             is_gap[first_term - 1] |= columns[j].has_missing
             is_term[first_term : ends[j]] = True

@@ -9,15 +9,17 @@ import numpy as np
 from minrisk.runtime.errors import option
 from minrisk.runtime.warning import warn
 from minrisk.tables.encoding.columns import Kind
+from minrisk.tables.encoding.description import encoder_option
 from minrisk.tables.encoding.label_counts import LabelCounts
 from minrisk.tables.frames.values import as_text
 from minrisk.tables.parsing.categories import (
     GAP_WORDS,
     MIN_DISTINCT,
     NEW_VALUE_SHARE,
-    ValueLabel,
+    describe_near_duplicates,
     is_plain_number,
     normalize_label,
+    warn_of_variants,
 )
 from minrisk.tables.parsing.dates import parse_dates
 from minrisk.tables.parsing.inference import SAMPLE_SIZE, Role, infer
@@ -117,21 +119,58 @@ def mistyped_text(name: str, labels: LabelCounts) -> str | None:
     return "dates. Turn them into numbers" if content == "dates" else None
 
 
+def kind_of_strings(
+    name: str,
+    labels: LabelCounts,
+    variants: dict[str, str],
+    *,
+    is_category: bool,
+    may_be_text: bool,
+) -> tuple[Kind, bool]:
+    """Also whether the column gets terms. `is_category` says that it is stored as one.
+
+    A column that is left out gets its notice here, and so do any `variants` of its spellings.
+    """
+    kind = _by_repeats(labels)
+    if may_be_text and are_words(labels):
+        return "nominal" if kind == "nominal" and not _are_unique(labels) else "text", True
+    warn_of_variants(name, variants)
+    if not is_category:
+        _refuse_dates_with_text(name, labels.keys)
+    sample = detection.sample_of(labels.keys) if len(labels.keys) >= MIN_DISTINCT else []
+    if is_category and not (kind == "identifier" and may_be_text and detection.are_codes(sample)):
+        kind = "nominal"
+    if sample and detection.are_sequences(sample):
+        now = "read as categories" if kind == "nominal" else "left out"
+        warn(
+            f"Column {name!r} looks like sequences of one length, and is {now}. "
+            f"To use the letter at each position, give {encoder_option('sequence', [name])}."
+        )
+    elif kind != "nominal":
+        warn(left_out_notice(name, kind, is_number=False))
+    elif not is_category and (notice := describe_near_duplicates(name, labels.keys)):
+        warn(notice)
+    return kind, False
+
+
 def are_words(texts: LabelCounts) -> bool:
     """Whether a column's strings are many, and have enough in common to serve as text."""
-    labels = texts.keys
-    is_many, is_unique = len(labels) > MANY_LEVELS, len(labels) >= UNIQUE * texts.frequencies.sum()
-    if not (is_many or len(labels) >= MIN_SENTENCES) or isinstance(labels[0], ValueLabel):
+    count, is_unique = len(texts.keys), _are_unique(texts)
+    if count < (MIN_SENTENCES if is_unique else MIN_DISTINCT):
         return False
-    if len(labels) < MIN_DISTINCT and not is_unique:
-        return False
-    sample = detection.sample_of(labels)
-    is_open = kind_of_strings(texts) != "nominal" or (is_unique and detection.are_sentences(sample))
-    return (is_many or is_open) and detection.share_terms(sample)
+    sample = detection.sample_of(texts.keys)
+    is_many = count > MANY_LEVELS or _by_repeats(texts) != "nominal"
+    return (is_many or (is_unique and detection.are_sentences(sample))) and detection.share_terms(
+        sample
+    )
 
 
-def kind_of_strings(texts: LabelCounts) -> Kind:
-    """Free text, an identifier or nominal, by how long they are and how often they repeat."""
+def _are_unique(texts: LabelCounts) -> bool:
+    return not texts.is_whole or len(texts.keys) >= UNIQUE * texts.frequencies.sum()
+
+
+def _by_repeats(texts: LabelCounts) -> Kind:
+    """Free text, an identifier or nominal, by the strings' length and how often they repeat."""
     distinct, rows = np.count_nonzero(texts.frequencies), texts.frequencies.sum()
     if distinct < max(MIN_DISTINCT, NEW_VALUE_SHARE * rows) and texts.is_whole:
         return "nominal"
@@ -140,7 +179,7 @@ def kind_of_strings(texts: LabelCounts) -> Kind:
     return "identifier" if distinct >= UNIQUE * rows else "nominal"
 
 
-def refuse_dates_with_text(name: str, labels: list[str]) -> None:
+def _refuse_dates_with_text(name: str, labels: list[str]) -> None:
     sample = labels[:: 1 + len(labels) // 1000]
     # Dates in an unknown form would pass for identifiers or categories.
     starts = [label.split()[0] for label in sample if label[:1].isdigit() and " " in label]

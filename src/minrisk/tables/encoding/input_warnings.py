@@ -130,6 +130,8 @@ def deferred_warnings() -> Iterator[InputWarnings]:
 def _treatment(column: Column) -> str:
     if column.kind in NUMERIC:
         return f"Its training mean, {format_value(column, column.fill)}, is used there."
+    if column.kind == "sequence":
+        return "It matches no letter there."
     return f"There it {_level_treatment(column)}."
 
 

@@ -89,9 +89,11 @@ class Products:
 def _factors(column: Column) -> Array:
     """All its encoded columns, but for the mark of a missing number. It has no first level's.
 
-    A category that also serves as text interacts as a category.
+    A text interacts by its words, and a category that also serves as text by its levels.
     """
-    places = np.arange(column.width if column.kind == "text" else column.first_term)
+    if column.kind == "text" and (vocabulary := column.vocabulary):
+        return np.flatnonzero(~(vocabulary.is_pair | vocabulary.is_ngram))
+    places = np.arange(column.first_term)
     return np.delete(places, 1) if column.kind in NUMERIC and column.has_missing else places
 
 

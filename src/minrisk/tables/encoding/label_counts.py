@@ -9,7 +9,7 @@ import numpy as np
 
 from minrisk.runtime.arrays import Array
 from minrisk.tables.frames.table import distinct_cells
-from minrisk.tables.parsing.categories import missing_labels, spelling_variants, warn_of_variants
+from minrisk.tables.parsing.categories import missing_labels, spelling_variants
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,17 @@ class LabelCounts:
         firsts = self.firsts[positions][np.unique(codes, return_index=True)[1]]
         return replace(self, keys=keys, totals=totals, firsts=firsts)
 
-    def as_categories(self, name: str) -> LabelCounts:
-        """Without the words for a missing value, and with one spelling for each category."""
+    def as_categories(self) -> tuple[LabelCounts, dict[str, str]]:
+        """Without the words for a missing value, and with one spelling for each category.
+
+        It also gives the other spellings, and what each was taken as.
+        """
         missing = missing_labels(self.keys)
         variants = spelling_variants(self.keys, self.frequencies, missing)
-        warn_of_variants(name, variants)
+        if not (missing or variants):
+            return self, {}
         kept = {k: variants.get(key, key) for k, key in enumerate(self.keys) if key not in missing}
-        return self.grouped(list(kept.values()), list(kept))
+        return self.grouped(list(kept.values()), list(kept)), variants
 
     def __add__(self, later: LabelCounts) -> LabelCounts:
         if not (self.is_whole and later.is_whole):

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from minrisk.linalg.coded import CodedMatrix
 from minrisk.runtime.arrays import Array, Matrix
-from minrisk.tables.encoding import categorical, numeric
+from minrisk.tables.encoding import categorical, numeric, sequences
 from minrisk.tables.encoding.calendar import CYCLES, cycle_of, fourier_terms, phases
 from minrisk.tables.encoding.columns import CATEGORICAL, Column, ColumnArrays
 from minrisk.tables.encoding.input_warnings import InputWarnings
@@ -18,6 +18,7 @@ from minrisk.tables.encoding.time_zones import days_as_trained
 from minrisk.tables.frames.table import Table
 from minrisk.tables.frames.values import factorize, read_column, read_times, stored_numbers
 from minrisk.tables.parsing.categories import GAP_WORDS, TRUTH, is_plain_number, normalize_label
+from minrisk.tables.text.vocabulary import Vocabulary
 
 # A matrix is worth keeping sparse if it has this many entries, and this many for each input cell.
 LARGE_ENTRIES, ENTRIES_PER_CELL = 2**22, 12
@@ -50,11 +51,14 @@ def encode(
         return values
 
     nominal, texts = columns.of_kinds("nominal"), columns.with_terms
+    strings = columns.of_kinds("sequence")
     stored = width - sum(widths.item(j) - 1 for j in nominal)
+    cells = len(columns) + sum(len(columns[j].positions) for j in strings)
     coded &= not texts and width >= max(CODED_ENTRIES / count, ENTRIES_PER_CODE * stored)
-    compact &= width >= max(LARGE_ENTRIES / count, ENTRIES_PER_CELL * len(columns))
+    compact &= width >= max(LARGE_ENTRIES / count, ENTRIES_PER_CELL * cells)
     is_dense = np.ones(len(columns), bool)
-    is_dense[texts + nominal * (coded or compact)] = False
+    is_dense[texts + nominal * (coded or compact or bool(texts))] = False
+    is_dense[strings] = coded or not (compact or texts)
     ends = np.cumsum(widths * is_dense)
     starts, out = ends - widths * is_dense, np.zeros((count, ends[-1]), dtype=dtype)
     if values.size:
@@ -68,13 +72,15 @@ def encode(
         if column.spline or column.kind == "date":
             write_derived(column, values[:, columns.numeric.searchsorted(j)], own, input_warnings)
         elif column.vocabulary:
-            # Each distinct cell is encoded once. A missing one, which comes last, has no terms.
-            labels, cells = factorize(table, places[j])
-            blocks[j] = column.vocabulary.matrix([*labels, ""], dtype)[cells]
-            if column.kind == "nominal":
-                positions = categorical.locate_levels(column, labels, cells, input_warnings)
-                levels = categorical.one_hot(column, positions, dtype)
-                blocks[j] = sparse.hstack([levels, blocks[j]], format="csr")
+            blocks[j] = _with_terms(
+                column, column.vocabulary, *factorize(table, places[j]), input_warnings, dtype
+            )
+        elif column.kind == "sequence":
+            blocks[j] = sequences.one_hot(
+                column, *factorize(table, places[j]), input_warnings, dtype
+            )
+            if is_dense[j]:
+                own[:] = blocks.pop(j).toarray()
         elif column.kind in CATEGORICAL:
             positions = _read_levels(table, column, places[j], input_warnings)
             if is_dense[j]:
@@ -88,9 +94,27 @@ def encode(
         return CodedMatrix(out, np.flatnonzero(np.repeat(is_dense, widths)), codes, width)
     if not blocks:
         return out
-    dense = map(sparse.csr_array, np.split(out, starts[list(blocks)], axis=1))
-    parts = [next(dense), *chain(*zip(blocks.values(), dense, strict=True))]
-    return sparse.hstack(parts, format="csr")
+    dense = np.split(out, starts[list(blocks)], axis=1)
+    parts = [dense[0], *chain(*zip(blocks.values(), dense[1:], strict=True))]
+    parts = [sparse.csr_array(part) for part in parts if part.shape[1]] or parts[1:2]
+    return parts[0] if len(parts) == 1 else sparse.hstack(parts, format="csr")
+
+
+def _with_terms(
+    column: Column,
+    vocabulary: Vocabulary,
+    labels: list[str],
+    codes: Array,
+    input_warnings: InputWarnings,
+    dtype: DTypeLike,
+) -> Matrix:
+    """Each distinct cell is encoded once. A missing one comes last, and has no terms."""
+    rows = vocabulary.matrix([*labels, ""], dtype)
+    if column.kind == "nominal":
+        positions = np.full(len(labels) + 1, categorical.MISSING)
+        positions[codes] = categorical.locate_levels(column, labels, codes, input_warnings)
+        rows = sparse.hstack([categorical.one_hot(column, positions, dtype), rows], format="csr")
+    return rows[codes]
 
 
 def read_as_trained(

@@ -13,7 +13,7 @@ from minrisk.regularizers import Columns
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import listing, option
 from minrisk.runtime.warning import warn
-from minrisk.tables.encoding import categorical, guessing, numeric, terms
+from minrisk.tables.encoding import categorical, guessing, numeric, sequences, terms
 from minrisk.tables.encoding.calendar import harmonics_for, learn_calendar
 from minrisk.tables.encoding.columns import LEFT_OUT, NUMERIC, Column, ColumnArrays, Kind
 from minrisk.tables.encoding.holidays import Holidays
@@ -23,7 +23,7 @@ from minrisk.tables.encoding.summary import ColumnSummary, TableSummary, mixed_p
 from minrisk.tables.encoding.time_zones import with_zones
 from minrisk.tables.frames.matching import Inputs, find_columns
 from minrisk.tables.frames.table import Table, is_sparse
-from minrisk.tables.parsing.categories import describe_near_duplicates, label_of
+from minrisk.tables.parsing.categories import ValueLabel, label_of, warn_of_variants
 from minrisk.tables.parsing.dates import ORDERS
 from minrisk.tables.parsing.numbers import MARKS
 from minrisk.tables.parsing.parser import Parser
@@ -57,6 +57,7 @@ class ColumnOptions:
     date_order: str | None = None
     auto_text: bool | None = None
     tfidf: bool | None = None
+    sequence: Columns | None = None
 
     def _stated_kinds(self, labels: Sequence[str]) -> tuple[dict[int, Kind], dict[int, list[Any]]]:
         ordinal = self.ordinal or {}
@@ -68,6 +69,7 @@ class ColumnOptions:
             "nominal": self.nominal,
             "ordinal": list(ordinal),
             "text": self.text,
+            "sequence": self.sequence,
             "dropped": self.drop,
         }
         kinds: dict[int, Kind] = {}
@@ -117,7 +119,7 @@ class ColumnOptions:
     @property
     def has_roles(self) -> bool:
         """Whether some column is to be more or less than a plain number."""
-        roles = self.nominal, list(self.ordinal or ()), self.text, self.drop
+        roles = self.nominal, list(self.ordinal or ()), self.text, self.sequence, self.drop
         has_terms = self.wants_splines or self.interactions or self.reference or self.holidays
         return any(role is not None and np.size(role) for role in roles) or bool(has_terms)
 
@@ -134,18 +136,17 @@ class ColumnOptions:
         is_real, texts = np.zeros(len(names), bool), set(find_columns(self.text, names))
         for j in sorted(summary.others):
             name, own, kind = names[j], summary.column(j), summary.stated.get(j)
-            kind, labels = (kind, own.labels) if kind else self._guess_kind(name, own)
-            if j not in summary.stated and own.content in ("text", "category") and kind:
-                kind, is_text = self._guess_text(name, own, labels)
-                texts |= {j} if is_text else set()
+            kind, labels, is_text = (
+                (kind, own.labels, False) if kind else self._guess_kind(name, own)
+            )
+            texts |= {j} if is_text else set()
             if kind is None or kind in NUMERIC:
                 is_real[j] = kind is not None
-            elif kind == "text":
+            elif kind == "text" or kind in LEFT_OUT:
                 others[j] = Column(name, kind)
-            elif kind in LEFT_OUT:
-                others[j] = Column(name, kind)
-                if kind != "dropped":
-                    warn(guessing.left_out_notice(name, kind, is_number=own.content == "numbers"))
+            elif kind == "sequence":
+                reference = options.get(j, self).drop_reference
+                others[j] = sequences.learn_sequence(name, labels, own.letters, reference=reference)
             else:
                 order, is_stated = orders.get(j, own.order), j in summary.stated
                 if j in references:
@@ -153,7 +154,10 @@ class ColumnOptions:
                 others[j] = options.get(j, self)._learn_labels(
                     name, labels, kind, order, is_stated, is_text=j in texts
                 )
-        others |= self._learn_terms(summary, {j: others[j] for j in sorted(texts)})
+        with_text = {j: others[j] for j in sorted(texts)}
+        others |= terms.with_terms(
+            with_text, summary, self.max_words, tfidf=self.tfidf is not False
+        )
         places = np.delete(np.arange(len(names)), list(others))
         known = names, places, is_real[places], summary.moments.only(places)
         columns = numeric.learn_numeric(*known, center=self.center, scale=self.scale)
@@ -173,53 +177,42 @@ class ColumnOptions:
             _require_known_years(self.holidays, others.values())
         return replace(columns, others=others)
 
-    def _guess_kind(self, name: str, summary: ColumnSummary) -> tuple[Kind | None, LabelCounts]:
-        """None stands for a number or an indicator. The labels are those to learn levels from."""
+    def _guess_kind(
+        self, name: str, summary: ColumnSummary
+    ) -> tuple[Kind | None, LabelCounts, bool]:
+        """The kind, the labels to learn levels from, and whether it gets terms.
+
+        None stands for a number or an indicator.
+        """
         content, labels = summary.content, summary.labels
-        if content == "text":
-            if labels.is_whole and (content := guessing.content_of(name, labels)):
-                raise mixed_parts_error(name, content, "text")
-            return "nominal", labels.as_categories(name)
+        if content == "text" or (
+            content == "category" and ValueLabel not in map(type, labels.keys)
+        ):
+            return self._guess_strings(name, summary)
         kind = guessing.kind_of_numbers(name, labels) if content == "numbers" else None
         # Whoever states the convention that some cells need means them to be parsed.
         is_open = summary.is_text and summary.convention not in (self.decimal, self.date_order)
         if not kind and is_open and guessing.are_codes(name, labels, content):
             kind = "nominal"
-        if kind:
-            return kind, labels.as_categories(name) if summary.is_text else labels
-        return KINDS.get(content) if content else "empty", labels
+        if kind and summary.is_text:
+            labels, variants = labels.as_categories()
+            warn_of_variants(name, variants)
+        kind = kind or (KINDS.get(content) if content else "empty")
+        if kind and kind in LEFT_OUT:
+            warn(guessing.left_out_notice(name, kind, is_number=content == "numbers"))
+        return kind, labels, False
 
-    def _guess_text(
-        self, name: str, summary: ColumnSummary, labels: LabelCounts
-    ) -> tuple[Kind, bool]:
-        """The kind of a column of strings, and whether it gets terms."""
-        is_auto, kind = self.auto_text is not False, guessing.kind_of_strings(labels)
-        if is_auto and (summary.terms or (labels.is_whole and guessing.are_words(labels))):
-            repeats = labels.is_whole and labels.frequencies.sum() * guessing.UNIQUE > len(
-                labels.keys
-            )
-            return "nominal" if kind == "nominal" and repeats else "text", True
-        if summary.content == "category":
-            return "nominal", False
-        guessing.refuse_dates_with_text(name, labels.keys)
-        if kind == "nominal" and (notice := describe_near_duplicates(name, labels.keys)):
-            warn(notice)
-        return kind, False
-
-    def _learn_terms(self, summary: TableSummary, columns: dict[int, Column]) -> dict[int, Column]:
-        stated, tfidf, found = summary.stated, self.tfidf is not False, {}
-        counts = {
-            j: summary.column(j).count_terms(is_whole=True).shared(digits=j in stated)
-            for j in columns
-        }
-        limit = self.max_words or terms.default_limit(counts)
-        for j, column in columns.items():
-            if self.max_words or not tfidf:
-                terms.warn_of_lost_words(column.name, counts[j].words, limit)
-            found[j] = terms.with_terms(
-                column, counts[j], limit, tfidf=tfidf, is_stated=j in stated
-            )
-        return found
+    def _guess_strings(self, name: str, summary: ColumnSummary) -> tuple[Kind, LabelCounts, bool]:
+        labels, is_category = summary.labels, summary.content == "category"
+        if not is_category and labels.is_whole and (content := guessing.content_of(name, labels)):
+            raise mixed_parts_error(name, content, "text")
+        labels, variants = (labels, {}) if is_category else labels.as_categories()
+        # Streamed strings that were too many to keep can be text only if their terms were counted.
+        may_be_text = self.auto_text is not False and (labels.is_whole or bool(summary.terms))
+        kind, is_text = guessing.kind_of_strings(
+            name, labels, variants, is_category=is_category, may_be_text=may_be_text
+        )
+        return kind, labels, is_text
 
     def _learn_dates(self, column: Column, summary: ColumnSummary) -> Column:
         days, order = summary.days, self.date_order or summary.convention

@@ -125,7 +125,7 @@ def _for_text(column: Column, vocabulary: Vocabulary, start: int) -> Writer:
 
 
 def _for_levels(column: Column, start: int) -> Writer:
-    """A column whose order has unused levels knows no cell."""
+    """A sequence knows no cell, and neither does a column whose order has unused levels."""
     labels = [] if column.order else list(column.levels)
     places = dict(zip(labels, categorical.places_of(column, labels).tolist(), strict=True))
     is_ordinal, gap = column.kind == "ordinal", start + column.first_term - 1

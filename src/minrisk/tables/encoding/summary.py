@@ -17,6 +17,7 @@ from minrisk.tables.encoding.columns import Kind
 from minrisk.tables.encoding.label_counts import LabelCounts
 from minrisk.tables.encoding.moments import Moments
 from minrisk.tables.encoding.numeric import refuse_infinite
+from minrisk.tables.encoding.sequences import count_letters
 from minrisk.tables.encoding.time_zones import zones_of
 from minrisk.tables.frames.levels import merged_order
 from minrisk.tables.frames.table import Table, Times
@@ -40,7 +41,8 @@ class ColumnSummary:
     """What the moments do not say of a column.
 
     Its `content` is the parser's, or "text", "category" or "ordered", or None if it has no value.
-    Text whose `labels` were too many to keep has the counts of its `terms`.
+    Text whose `labels` were too many to keep has the counts of its `terms`. A sequence has its
+    lengths as labels, and its `letters`.
     """
 
     content: str | None = None
@@ -55,6 +57,7 @@ class ColumnSummary:
     unit: str = ""
     short_years: frozenset[int] = frozenset()
     terms: TermCounts | None = None
+    letters: frozenset[int] = frozenset()
 
     def count_terms(self, *, is_whole: bool = False) -> TermCounts:
         labels = self.labels
@@ -102,6 +105,7 @@ class ColumnSummary:
             self.unit or later.unit,
             self.short_years | later.short_years,
             self.count_terms() + later.count_terms() if self.terms or later.terms else None,
+            self.letters | later.letters,
         )
 
     def _require_same_style(self, later: ColumnSummary, name: str) -> None:
@@ -204,6 +208,9 @@ def _parse(
         return ColumnSummary(), read_times(table, j)
     keys, codes = factorize(table, j)
     labels, is_text = count_labels(keys, codes), storage == "text" or kind == "real"
+    if kind == "sequence":
+        lengths, letters = count_letters(labels)
+        return ColumnSummary(None, lengths, letters=letters), None
     summary = ColumnSummary(storage, labels, table.order(j), is_text=is_text)
     if not is_text:
         return summary, None

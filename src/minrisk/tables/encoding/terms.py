@@ -10,36 +10,48 @@ from minrisk.tables.encoding.categorical import TruncationWarning
 from minrisk.tables.encoding.columns import Column
 from minrisk.tables.encoding.description import encoder_option, share
 from minrisk.tables.encoding.guessing import left_out_notice
+from minrisk.tables.encoding.summary import TableSummary
 from minrisk.tables.text.frequencies import Frequencies, TermCounts
 
 # By default, the most terms of each kind in a column, and the most of all kinds in a table.
 MAX_WORDS, MAX_TERMS = 10_000, 100_000
 
 
-def default_limit(counts: Mapping[int, TermCounts]) -> int:
+def with_terms(
+    columns: Mapping[int, Column], summary: TableSummary, max_words: int | None, *, tfidf: bool
+) -> dict[int, Column]:
+    """The columns at these positions, with their vocabularies."""
+    if not columns:
+        return {}
+    totals = {j: summary.column(j).count_terms(is_whole=True) for j in columns}
+    counts = {j: own.shared(digits=j in summary.stated) for j, own in totals.items()}
+    limit, found = max_words or (_default_limit(counts) if tfidf else MAX_WORDS), {}
+    for j, column in columns.items():
+        if max_words or not tfidf:
+            _warn_of_lost_words(column.name, totals[j].words, limit)
+        vocabulary = counts[j].vocabulary(limit, tfidf=tfidf)
+        if vocabulary.terms or column.kind == "nominal":
+            found[j] = replace(column, vocabulary=vocabulary if vocabulary.terms else None)
+        elif j in summary.stated:
+            raise ValueError(
+                f"Column {column.name!r} has no word that occurs in two rows. Drop it."
+            )
+        else:
+            warn(left_out_notice(column.name, "identifier", is_number=False))
+            found[j] = Column(column.name, "identifier")
+    return found
+
+
+def _default_limit(counts: Mapping[int, TermCounts]) -> int:
     """The most terms of each kind that a column may keep. What one does not need goes to others."""
     sizes = np.sort([len(kind.terms) for own in counts.values() for kind in own.kinds])
     even_shares = (MAX_TERMS - np.cumsum(sizes) + sizes) // np.arange(len(sizes), 0, -1)
     return int(even_shares[even_shares < sizes][:1].min(initial=MAX_WORDS))
 
 
-def with_terms(
-    column: Column, counts: TermCounts, limit: int, *, tfidf: bool, is_stated: bool
-) -> Column:
-    vocabulary = counts.vocabulary(limit, tfidf=tfidf)
-    if vocabulary.terms:
-        return replace(column, vocabulary=vocabulary)
-    if column.kind == "nominal":
-        return column
-    if is_stated:
-        raise ValueError(f"Column {column.name!r} has no word that occurs in two rows. Drop it.")
-    warn(left_out_notice(column.name, "identifier", is_number=False))
-    return Column(column.name, "identifier")
-
-
-def warn_of_lost_words(name: str, words: Frequencies, limit: int) -> None:
-    if (count := len(words.terms)) > limit:
-        lost = share(np.sort(words.rows)[: count - limit].sum(), words.rows.sum())
+def _warn_of_lost_words(name: str, words: Frequencies, limit: int) -> None:
+    if (count := int(np.sum(words.rows > 1))) > limit:
+        lost = share(np.sort(words.rows)[-count:-limit].sum(), words.rows.sum())
         warn(
             f"Column {name!r} has {count:,} words that two rows share. The rarest "
             f"{count - limit:,}, with {lost} of all uses, are left out. To keep them, give "

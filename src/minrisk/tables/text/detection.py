@@ -23,8 +23,7 @@ RUN_TOGETHER, WORD_LETTERS = re.compile("[\u0e00-\u109f\u1780-\u17ff]"), 5
 
 
 def sample_of(strings: Sequence[str]) -> list[str]:
-    """The same ones in any order of the rows."""
-    chosen = sorted(strings)[:: 1 + len(strings) // SAMPLE_SIZE]
+    chosen = sorted(strings[:: 1 + len(strings) // SAMPLE_SIZE])
     return [string[:SAMPLE_CHARACTERS].replace(BREAK, " ").strip() for string in chosen]
 
 
@@ -34,9 +33,13 @@ def are_sentences(sample: list[str]) -> bool:
     return len(text.split()) + unspaced >= SENTENCE_WORDS * len(sample)
 
 
+def are_codes(sample: list[str]) -> bool:
+    return 2 * sum(bool(CODE.fullmatch(string)) for string in sample) > len(sample)
+
+
 def share_terms(sample: list[str]) -> bool:
     """Whether the strings have words or pieces of words in common, and are no codes."""
-    if 2 * sum(bool(CODE.fullmatch(string)) for string in sample) > len(sample):
+    if are_codes(sample) or are_sequences(sample):
         return False
     is_long, words = are_sentences(sample), list(map(split_words, sample))
     words = [[w for w in own if (not w.isdigit() if is_long else _is_word(w))] for own in words]
@@ -53,9 +56,11 @@ def share_terms(sample: list[str]) -> bool:
 
 def are_sequences(sample: list[str]) -> bool:
     """Whether they are of one length, and spell DNA, RNA or a protein."""
-    letters = set("".join(sample).upper()) - set("-.*")
-    is_known = letters <= set("ACGTUNRYSWKMBDHV") or letters <= set("ACDEFGHIKLMNPQRSTVWYX")
-    return is_known and len(set(map(len, sample))) == 1 and len(sample[0]) >= 4
+    if len(set(map(len, sample))) > 1:
+        return False
+    letters, length = set("".join(sample).upper()) - set("-.*"), len(sample[0])
+    is_protein = length >= 8 and letters <= set("ACDEFGHIKLMNPQRSTVWYX")
+    return is_protein or (length >= 4 and letters <= set("ACGTUNRYSWKM"))
 
 
 def _is_word(word: str) -> bool:

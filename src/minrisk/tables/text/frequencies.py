@@ -17,8 +17,9 @@ from minrisk.tables.text.vocabulary import Vocabulary
 
 # Text is counted in batches of this size, and a sum keeps this many of each kind of term.
 BATCH_CHARACTERS, MAX_COUNTED = 2**24, 200_000
-# The Euclidean length of a text's words and pairs, and that of its n-grams.
-LENGTHS = (1.0, 1.0)
+# The Euclidean length of a text's words and pairs, and that of its n-grams. Beside standardised
+# numbers and indicators, 2 gave linear models less error than 0.5 or 1, and as little as 3.
+LENGTHS = (2.0, 2.0)
 DIGIT = re.compile(r"\d")
 
 

@@ -18,6 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from minrisk.runtime.arrays import Array, Matrix
+from minrisk.tables.parsing.categories import MISSING_WORDS
 
 # Stands between two texts, so that many are split in one call.
 BREAK = "\0"
@@ -30,6 +31,7 @@ WORD = re.compile(r"l[lmj]*(?:'l[lmj]*)*|ff|[ef]m*(?:jem*)*|sm*|\0")
 # Knows no emoji, and only Latin and Indic marks.
 _CJK, _MARKS = r"\u3040-\u30ff\u3400-\u9fff", r"\u0300-\u036f\u0900-\u0963\u0970-\u0dff"
 BASIC_WORD = re.compile(rf"(?:[^\W{_CJK}]|[{_MARKS}])+|[{_CJK}$€£!%\0]")
+_MISSING = frozenset(MISSING_WORDS)
 
 
 @cache
@@ -55,6 +57,12 @@ def _class_of(code: int) -> str:
 
 
 ASCII_CLASSES = {code: _class_of(code) for code in range(128)}
+
+
+def prepared(text: str, *, basic: bool = False) -> str:
+    """Without a `BREAK`. A cell such as "N/A" is missing, in a frame as it is in a file."""
+    is_missing = len(text) < 20 and not basic and text.strip().lower() in _MISSING
+    return "" if is_missing else text.replace(BREAK, " ")
 
 
 def split_words(text: str, *, basic: bool = False) -> list[str]:
@@ -111,7 +119,7 @@ class Tokens:
     @classmethod
     def of(cls, texts: Sequence[str], *, basic: bool = False) -> Tokens:
         """Splitting at spaces is quick, so it comes first. Each distinct chunk is split further."""
-        joined = f" {BREAK} ".join(text.replace(BREAK, " ") for text in texts)
+        joined = f" {BREAK} ".join([prepared(text, basic=basic) for text in texts])
         chunks, codes = numbered(joined.split(), [BREAK])
         words, inner = numbered(split_words(BREAK.join(chunks[1:]), basic=basic), [BREAK])
         # Each chunk is replaced by its words, and a break has none.

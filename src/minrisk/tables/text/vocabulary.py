@@ -19,9 +19,10 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from minrisk.runtime.arrays import Array, Matrix
-from minrisk.tables.text.tokens import BREAK, Tokens, batches, count_matrix, ngrams, split_words
+from minrisk.tables.text.tokens import Tokens, batches, count_matrix, ngrams, prepared, split_words
 
-BATCH_CHARACTERS = 2**22
+# Texts are encoded in batches of this size, or one by one if there is this little of them.
+BATCH_CHARACTERS, FEW_TEXTS, FEW_CHARACTERS = 2**20, 8, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,7 @@ class Vocabulary:
 
     def words(self, text: str) -> list[str]:
         """All those of a text, in order, whether they are terms or not."""
-        return split_words(text.replace(BREAK, " "), basic=self.is_basic)
+        return split_words(prepared(text, basic=self.is_basic), basic=self.is_basic)
 
     def terms_by_word(self, text: str) -> list[tuple[str, list[int]]]:
         """Each word of a text, with the positions of the terms that it brings: itself and its
@@ -75,14 +76,19 @@ class Vocabulary:
         """The positions and weights of one text's terms. `matrix` is quicker for many."""
         words = self.words(text)
         terms = chain(words, map(" ".join, pairwise(words)), *map(ngrams, words))
-        counts = Counter(map(self._positions.get, terms))
-        counts.pop(None, None)
-        places = np.fromiter(counts, np.int32, len(counts))
-        values = np.fromiter(counts.values(), float, len(counts))
+        counts = Counter(map(self._positions.get, terms, repeat(-1)))
+        del counts[-1]
+        places = np.fromiter(ordered := sorted(counts), np.int32)
+        values = np.fromiter(map(counts.__getitem__, ordered), float)
         return places, self._weights(values, places, np.array([len(counts)]))
 
     def matrix(self, texts: Sequence[str], dtype: DTypeLike = np.float64) -> Matrix:
         """A sparse row for each text."""
+        if 0 < len(texts) <= FEW_TEXTS and sum(map(len, texts)) <= FEW_CHARACTERS:
+            places, values = zip(*map(self.row, texts), strict=True)
+            starts = np.cumsum([0, *map(len, places)], dtype=np.int32)
+            entries = np.concatenate(values, dtype=dtype), np.concatenate(places), starts
+            return sparse.csr_array(entries, (len(texts), len(self.terms)))
         blocks = []
         for run in batches(texts, BATCH_CHARACTERS):
             block = self._counts(Tokens.of(texts[run], basic=self.is_basic))
