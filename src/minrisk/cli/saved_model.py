@@ -23,7 +23,12 @@ class Prediction(NamedTuple):
     exposure: str | None = option("COLUMN", "If not named as in training. 1 gives rates.")
     offset: str | None = option("COLUMN", "If not named as in training, or a number.")
     weight: str | None = option("COLUMN", "Is no input, and changes no prediction.")
-    reasons: int | None = option("N", "Name the columns that add most to each prediction.", min=1)
+    reasons: int | None = option(
+        "N", "Name the columns and words that add most to each row.", min=1
+    )
+    no_terms: bool = options.switch(
+        "--no-terms", "Let reasons name a text's column, not its words."
+    )
     background: Path | None = option("FILE", "Rows for reasons to compare with, if not training's.")
     scheduler: str | None = options.SCHEDULER
     output: Path = option("FILE", "CSV, xlsx or Parquet; - prints.", "--output", "-o", default="-")
@@ -34,6 +39,7 @@ def predict(model_file: ModelFile, file: TableFiles, request: Prediction, readin
     """Write a row of predictions for each row of a table, in order."""
     given = arguments(request, reading)
     given.update(exposure=_or_number(request.exposure), offset=_or_number(request.offset))
+    given["terms"] = not given.pop("no_terms")
     with plain_errors():
         mr.predict_file(model_file, file, **given)
 

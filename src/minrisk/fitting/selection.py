@@ -3,6 +3,9 @@
 The columns are those of the lasso path where it last has few enough. Without a sparse regularizer
 the path is that of the adaptive lasso, with the penalty Σ‖θⱼ‖ / ‖θ̂ⱼ‖ for a ridge fit θ̂ (Zou, 2006).
 A refit without the penalty is the relaxed lasso at its least-squares end (Meinshausen, 2007).
+
+Each term of a text counts as a column. They are too many for the ridge fit to tell apart, so the
+lasso on standardised terms screens them first.
 """
 
 from copy import copy
@@ -18,7 +21,11 @@ from minrisk.regularizers import L2, GroupLasso, Norm
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.strength_range import strength_range
 
-STEP, BISECTIONS, MIN_ADAPTIVE_WEIGHT = 0.5, 12, 1e-3
+STEP, BISECTIONS, SCREENING_BISECTIONS, MIN_ADAPTIVE_WEIGHT = 0.5, 12, 5, 1e-3
+# Screening leaves about this many terms for each that may be kept, and some more.
+SCREENED_PER_TERM, SCREENED_EXTRA = 2, 10
+# A word reads best, so a pair or an n-gram must be this much better to be taken in its place.
+PAIR_HANDICAP, NGRAM_HANDICAP = 1.1, 1.4
 
 
 def fit_selected(setup: Setup, controls: Controls) -> Fit:
@@ -38,18 +45,22 @@ def fit_selected(setup: Setup, controls: Controls) -> Fit:
         if limit is not None and _n_selected(setup, fit) > limit:
             within = _bisect_strength(setup, regularizer, limit, cold)
             fit = replace(within, validation=fit.validation)
-        return _refit_on_support(setup, fit, None, cold) if refit else fit
+        return _refit(setup, fit, _support(fit), None, cold) if refit else fit
     if limit is None:
         raise ValueError(
             "refit=True needs columns to be selected: give max_columns, or a regularizer that "
             "sets weights to 0, such as L1()."
         )
-    if len(np.unique(setup.features.sources)) <= limit:
+    if len(np.unique(setup.selectable)) <= limit:
         return fit_regularized(setup, regularizer, controls)
     selector = GroupLasso(exclude=() if regularizer is None else regularizer.exclude)
-    adaptive = _with_adaptive_weights(setup, selector, cold)
+    candidates, screened, handicaps = np.arange(len(setup.selectable)), setup, _handicaps(setup)
+    if setup.features.is_term.any():
+        candidates = _screen_terms(setup, selector, handicaps, limit, cold)
+        screened = setup.select_columns(candidates)
+    adaptive = _with_adaptive_weights(screened, selector, handicaps[candidates], cold)
     selected = _bisect_strength(adaptive, selector, limit, cold)
-    return _refit_on_support(setup, selected, regularizer, cold)
+    return _refit(setup, selected, candidates[_support(selected)], regularizer, cold)
 
 
 def used_inputs(setup: Setup, parameters: Parameters) -> Array:
@@ -57,36 +68,80 @@ def used_inputs(setup: Setup, parameters: Parameters) -> Array:
     return np.flatnonzero(setup.encoding.by_input(setup.features.sources[used]))
 
 
-def _with_adaptive_weights(setup: Setup, selector: Norm, controls: Controls) -> Setup:
+def _handicaps(setup: Setup) -> Array:
+    """A factor on the penalty of each encoded column."""
+    encoding, handicaps = setup.encoding, np.ones(len(setup.features.sources))
+    for j in encoding.with_terms:
+        vocabulary = encoding.column(j).vocabulary
+        assert vocabulary is not None
+        kinds = [vocabulary.is_pair, vocabulary.is_ngram]
+        handicaps[encoding.terms_of(j)] = np.select(kinds, [PAIR_HANDICAP, NGRAM_HANDICAP], 1.0)
+    return handicaps
+
+
+def _screen_terms(
+    setup: Setup, selector: Norm, handicaps: Array, limit: int, controls: Controls
+) -> Array:
+    """The encoded columns that are no terms, and the terms that come first on the lasso path."""
+    design, is_term = setup.problem.rows.design, setup.features.is_term
+    spreads = np.square(design.scales[:-1]) / design.total - np.square(design.means)
+    factors = np.where(is_term & (spreads > 1e-12), spreads, 1.0) ** -0.5 / handicaps
+    standardised = replace(setup, problem=setup.problem.scale_columns(factors))
+    _require_penalized(setup, selector, limit)
+    wanted = SCREENED_PER_TERM * limit + SCREENED_EXTRA + len(np.unique(setup.selectable[~is_term]))
+    fit = _bisect_strength(standardised, selector, wanted, controls, SCREENING_BISECTIONS)
+    return np.union1d(np.flatnonzero(~is_term), _support(fit))
+
+
+def _with_adaptive_weights(
+    setup: Setup, selector: Norm, handicaps: Array, controls: Controls
+) -> Setup:
     """The adaptive lasso: scale each input column by its effect in a ridge fit.
 
     The plain lasso would take columns that merely go with the target before those that it needs.
     """
-    problem, sources = setup.problem, setup.features.sources
+    problem, sources = setup.problem, setup.selectable
     ridge = L2(exclude=selector.exclude)
     strength = strength_range(problem, ridge.shape(setup.context)).smallest
     pilot = fit_at(setup, ridge, strength, controls).solution.parameters.input_weights
     effects = np.sqrt(np.bincount(sources, np.square(pilot).sum(axis=1)))[sources]
-    factors = np.maximum(effects / (effects.max() or 1.0), MIN_ADAPTIVE_WEIGHT)
+    # Terms are not standardised, so their weights are large and must not set the scale.
+    largest = effects[~setup.features.is_term].max(initial=0) or effects.max(initial=0) or 1.0
+    factors = np.maximum(effects / largest, MIN_ADAPTIVE_WEIGHT) / handicaps
     return replace(setup, problem=problem.scale_columns(factors))
 
 
 def _n_selected(setup: Setup, fit: Fit) -> int:
-    return len(used_inputs(setup, fit.solution.parameters))
+    support, sources = _support(fit), setup.features.sources
+    is_term = setup.features.is_term[support]
+    return int(
+        np.count_nonzero(setup.encoding.by_input(sources[support[~is_term]])) + is_term.sum()
+    )
 
 
-def _bisect_strength(setup: Setup, stated: Norm, limit: int, controls: Controls) -> Fit:
+def _support(fit: Fit) -> Array:
+    """The encoded columns that have a weight."""
+    return np.flatnonzero(fit.solution.parameters.input_weights.any(axis=1))
+
+
+def _require_penalized(setup: Setup, regularizer: Norm, limit: int) -> None:
+    is_excluded = regularizer.shape(setup.context).excluded
+    if (excluded := len(np.unique(setup.selectable[is_excluded]))) > limit:
+        raise ValueError(f"max_columns is {limit}, but {excluded} columns are left unpenalized.")
+
+
+def _bisect_strength(
+    setup: Setup, stated: Norm, limit: int, controls: Controls, steps: int = BISECTIONS
+) -> Fit:
     """The fit at about the weakest strength before the path first takes in too many columns."""
     regularizer = copy(stated)
     if regularizer.radius is not None:
         regularizer.radius = None
-    shape = regularizer.shape(setup.context)
-    if (excluded := len(np.unique(setup.features.sources[shape.excluded]))) > limit:
-        raise ValueError(f"max_columns is {limit}, but {excluded} columns are left unpenalized.")
-    span = strength_range(setup.problem, shape)
+    _require_penalized(setup, regularizer, limit)
+    span = strength_range(setup.problem, regularizer.shape(setup.context))
     high, low, bisections = span.largest, 0.0, 0
     best = fit_at(setup, regularizer, high, controls)
-    while bisections < BISECTIONS and high > 1e-3 * span.smallest:
+    while bisections < steps and high > 1e-3 * span.smallest:
         strength = float(np.sqrt(low * high)) if low else STEP * high
         warm = replace(controls, warm_start=WarmStart(best.solution.members))
         fit = fit_at(setup, regularizer, strength, warm)
@@ -98,12 +153,11 @@ def _bisect_strength(setup: Setup, stated: Norm, limit: int, controls: Controls)
     return best
 
 
-def _refit_on_support(
-    setup: Setup, selected: Fit, regularizer: Norm | None, controls: Controls
+def _refit(
+    setup: Setup, selected: Fit, kept: Array, regularizer: Norm | None, controls: Controls
 ) -> Fit:
-    """Fit the encoded columns that have a weight. All others keep the weight 0."""
-    weights = np.zeros_like(selected.solution.parameters.input_weights)
-    kept = np.flatnonzero(selected.solution.parameters.input_weights.any(axis=1))
+    """Fit the encoded columns that are `kept`. All others get the weight 0."""
+    weights = np.zeros((len(setup.features.sources), setup.problem.rows.outputs))
     fit = fit_regularized(setup.select_columns(kept), regularizer, controls)
     (weights[kept],), biases = fit.solution.parameters.weights, fit.solution.parameters.biases
     separating = tuple(int(kept[j]) for j in fit.solution.diverging_columns)

@@ -82,7 +82,8 @@ class Setup:
         def select(columns: Columns) -> Array:
             return np.isin(features.sources, encoding.find(columns))
 
-        arrays = features.sources, features.centers, features.scales, features.is_real
+        sources = self.selectable if self.spec.max_columns else features.sources
+        arrays = sources, features.centers, features.scales, features.is_real
         size, loss = self.task.sample_size, target.loss
         is_dispersed = loss.is_likelihood and loss.family.has_dispersion
         is_own_residual = not loss.is_built_in and target.has_residual_loss
@@ -91,6 +92,12 @@ class Setup:
         order = self.is_linear, has_ordered_scores, encoding.monotone_terms
         shape = encoding.inputs.image_shape or self.problem.hypothesis.image_shape
         return FitContext(select, *arrays, size, noise_power, features.is_gap, *order, shape)
+
+    @property
+    def selectable(self) -> Array:
+        """Numbers what `max_columns` counts: input columns, but each term of a text by itself."""
+        sources, is_term = self.features.sources, self.features.is_term
+        return np.where(is_term, sources.max(initial=0) + np.cumsum(is_term), sources)
 
     def select_columns(self, columns: Array) -> Setup:
         problem, features = self.problem.select_columns(columns), self.features.subset(columns)

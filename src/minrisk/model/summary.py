@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from minrisk.model.model import Model
+from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import counted
 from minrisk.tables.dataset.sampling import INDEX
 from minrisk.tables.frames.images import describe_images
+from minrisk.tables.text.vocabulary import Vocabulary
 
 STATUSES = {
     "optimal": "is optimal: the objective is proven to be within {gap:.1g} of its minimum",
@@ -17,6 +19,8 @@ STATUSES = {
     "completed": "ran all its steps; descent has no proof of optimality",
     "early_stopped": "met its stopping rule; descent has no proof of optimality",
 }
+# A list of up to so many terms is given whole. Of a longer one, the leading few are.
+MAX_TERMS, LEADING_TERMS = 30, 10
 HEADING = '<th style="text-align:left;padding-right:1em">{}</th>'
 CELL = '<td style="text-align:left">{}</td>'
 
@@ -39,9 +43,44 @@ def facts(model: Model) -> dict[str, str]:
     if shape := model.encoding.inputs.image_shape:
         found["Images"] = describe_images(shape)
         del found["Columns"]
+    if model.encoding.with_terms and model.hypothesis.is_linear:
+        found["Terms"] = _terms(model)
     if model.validation is not None and spec.max_columns is None and not spec.refit:
         found["Regularizer"] += "; chosen by validation"
     return found | _rows(model) | model.target.facts()
+
+
+def _terms(model: Model) -> str:
+    """How many a linear model uses, and which. Of many, the words that matter most are named."""
+    encoding, theta = model.encoding, model.members[0].input_weights
+    used = np.count_nonzero(encoding.features.is_term & theta.any(axis=1))
+    is_short, sizes = used <= MAX_TERMS, dict[str, float]()
+    for j in encoding.with_terms:
+        column = encoding.column(j)
+        assert column.vocabulary is not None
+        name = column.term_name if len(encoding.with_terms) > 1 else str
+        own = _variances(column.vocabulary, theta[encoding.terms_of(j)], by_word=not is_short)
+        leading = np.argsort(-own, kind="stable")[: min(MAX_TERMS, np.count_nonzero(own))]
+        sizes |= {name(column.vocabulary.terms[k]): own[k] for k in leading}
+    names = sorted(sizes, key=lambda name: -sizes[name])[: used if is_short else LEADING_TERMS]
+    count = f"{used:,} of {np.count_nonzero(encoding.features.is_term):,} in use"
+    lead = ": " if is_short else ", led by "
+    return count + (lead + ", ".join(map(repr, names)) if names else "")
+
+
+def _variances(vocabulary: Vocabulary, theta: Array, *, by_word: bool) -> Array:
+    """About what each term adds to the variance of the scores, from its frequency in training."""
+    if (idf := vocabulary.idf) is None:
+        return np.asarray(np.square(theta).sum(axis=1))
+    shares, is_ngram = vocabulary.shares, vocabulary.is_ngram
+    norms = np.sqrt(np.bincount(is_ngram, shares * idf**2))[is_ngram.astype(int)]
+    effects = theta * (idf / norms)[:, None]
+    if by_word:
+        words = np.flatnonzero(~(is_ngram | vocabulary.is_pair))
+        _, counts, brought = vocabulary.by_word([vocabulary.terms[k] for k in words])
+        effects[words], effects[is_ngram] = counts @ (brought @ effects), 0
+    # A term that all rows have still varies a little, with the length of the text.
+    return np.asarray(shares * (1.01 - shares) * np.square(effects).sum(axis=1))
 
 
 def _rows(model: Model) -> dict[str, str]:

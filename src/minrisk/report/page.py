@@ -69,6 +69,7 @@ def write_report(
         has_columns = final.encoding.pixels is None
         columns = ours and has_columns and tables.column_table(ours, whole)
         weights = ours and has_columns and tables.weight_table(ours, whole)
+        terms = list(tables.term_tables(ours, whole)) if ours else []
     checks = [*evaluation.checks, _solver_check(ours)] if ours else evaluation.checks
     messages, renderer = dict.fromkeys([*notes, *caught]), Renderer()
     with silenced():
@@ -101,6 +102,7 @@ def write_report(
         objective=ours and _objective(ours),
         facts=_facts(final),
         columns=columns,
+        terms=terms,
         weights=weights,
         has_columns=has_columns,
         mistakes=list(images.worst_mistakes(evaluation, files)),

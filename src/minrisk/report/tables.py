@@ -1,8 +1,8 @@
 """The words and numbers of each section."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import polars as pl
 
 from minrisk.analysis.evaluation import Evaluation
 from minrisk.analysis.evaluation.scorecard import BY_CLASS, format_score, rounded
+from minrisk.analysis.explanation.leading_terms import TermEffects
 from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.analysis.inference.covariance import NotApplicableError
 from minrisk.analysis.metrics.uncertainty import Score
@@ -22,6 +23,8 @@ from minrisk.tables.frames.table import is_sparse
 from minrisk.targets import as_labels, threshold_of
 
 MAX_ROWS, RARE_PREVALENCE = 200, 0.2
+# So many terms are shown each way. With over a few outputs, a quarter of them are.
+MAX_TERMS, FEW_OUTPUTS, MAX_OUTPUTS = 20, 5, 50
 PROPORTIONS = {"accuracy", "exact_match", "coverage", "precision", "recall"}
 PROPORTIONS |= {"true_positive_rate", "false_positive_rate"}
 # The page's head shows the first four of these metrics that were scored.
@@ -38,17 +41,22 @@ METHODS = {
     "not identified": "A weight with no interval cannot be told apart from others.",
     "separated": "A term with no weight has one that grows without bound (separation).",
     "too few units": "A term that single groups or periods determine has no interval.",
+    "no interval": "The model's own weights for text have no intervals, since none would hold.",
 }
 
 
 @dataclass(frozen=True)
 class Table:
-    """The columns from `first_number` on are numbers."""
+    """The columns from `first_number` on are numbers, but for those of `words`."""
 
     headings: list[str]
     rows: list[list[str]]
     first_number: int
     note: str = ""
+    words: tuple[int, ...] = ()
+
+    def is_number(self, column: int) -> bool:
+        return column >= self.first_number and column not in self.words
 
 
 def headline_scores(result: Evaluation) -> Iterator[dict[str, str]]:
@@ -125,6 +133,40 @@ def column_table(model: Model, sample: Partition) -> Table:
     return Table(headings, rows, 3, _omitted(len(names), "column"))
 
 
+def term_tables(model: Model, sample: Partition) -> Iterator[tuple[str, Table]]:
+    """For each output, a heading, and the words that raise and lower its score most."""
+    if not model.encoding.with_terms:
+        return
+    found, (noun, labels) = TermEffects.of_words(model, sample), model.target.output_labels()
+    if model.loss.coupled:  # Only the differences among the classes' scores count.
+        found = replace(found, effects=found.effects - found.effects.mean(axis=1, keepdims=True))
+    outputs = list(range(model.target.outputs))
+    if len(outputs) == 2 and model.target.is_single_label:
+        outputs = [1]
+    limit = MAX_TERMS if len(outputs) <= FEW_OUTPUTS else MAX_TERMS // 4
+    for k in outputs[:MAX_OUTPUTS]:
+        ranked, effects = found.ranked(k), found.effects[:, k]
+        sides = [
+            [
+                [found.names[at], _share(found.shares[at]), f"{effects[at]:+.3g}"]
+                for at in ranked[sign * effects[ranked] > 0][:limit]
+            ]
+            for sign in (1, -1)
+        ]
+        rows = [up + down for up, down in zip_longest(*sides, fillvalue=[""] * 3)]
+        headings = ["Raises it", "Rows", "Effect", "Lowers it", "Rows", "Effect"]
+        title = model.target.describe_score()
+        title = f"the score of the {noun} {labels[k]!r}" if model.target.outputs > 1 else title
+        note = "" if rows else "No term acts on it."
+        if k == MAX_OUTPUTS - 1 and len(outputs) > MAX_OUTPUTS:
+            note += f" Not shown after this: {counted(len(outputs) - MAX_OUTPUTS, 'more score')}."
+        yield f"On {title}", Table(headings, rows, 1, note, words=(3,))
+
+
+def _share(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else "< 0.1%"
+
+
 def weight_table(model: Model, sample: Partition) -> Table | None:
     if not model.hypothesis.is_linear:
         return None
@@ -132,6 +174,13 @@ def weight_table(model: Model, sample: Partition) -> Table | None:
         frame = coefficient_frame(model, sample)
     except NotApplicableError as error:
         return _weights_without_errors(model, str(error))
+    if "effect" in frame:
+        # A few weights of text fit in, and each output gets its share of them.
+        output = frame.columns[0] if frame.columns[0] != "term" else pl.lit(0)
+        rank = pl.col("effect").is_not_null().cum_sum().over(output)
+        frame = frame.filter(
+            pl.col("effect").is_null() | (rank <= MAX_ROWS // 2 // model.target.outputs)
+        )
     labels = frame.columns[: frame.columns.index("estimate")]
     numbers = {k: title for k, title in WEIGHT_HEADINGS.items() if k in frame and frame[k].count()}
     rows = [
@@ -144,8 +193,12 @@ def weight_table(model: Model, sample: Partition) -> Table | None:
 
 
 def _weight_notes(model: Model, frame: pl.DataFrame) -> Iterator[str]:
-    if "fit" in frame:
-        yield "These are the weights of a fit without the tuned penalty, which would bias them."
+    fits = set(frame["fit"]) if "fit" in frame else set()
+    if "unpenalized" in fits:
+        which = "Those with intervals" if "model" in fits else "These"
+        yield f"{which} are the weights of a fit without the tuned penalty, which would bias them."
+    if "without text" in fits or fits >= {"unpenalized", "model"}:
+        yield "The fit that gives the intervals leaves out the terms of text."
     if "ratio" in frame and frame["ratio"].count():
         yield "A ratio is a weight's exponential: the factor on the mean, or on the odds."
     if "aic" in frame and frame["aic"].count():

@@ -47,6 +47,7 @@ def predict_file(
     offset: str | float | None = None,
     weight: str | None = None,
     reasons: int | None = None,
+    terms: bool = True,
     background: File | None = None,
     scheduler: str | None = None,
     **reading: Any,
@@ -77,6 +78,8 @@ def predict_file(
     reasons : int, optional
         Add the columns that add most to each prediction, as `reason_1` and so on, each with its
         part in the score as `contribution_1` and so on.
+    terms : bool, default=True
+        Whether reasons name the words of a text, such as "review has terrible", or only its column.
     background : str or path, optional
         A table for the reasons to compare with, in place of the model's summary of its training.
     scheduler : str, optional
@@ -127,7 +130,7 @@ def predict_file(
         explainer = _explainer(fitted, background, reading)
     elif background is not None:
         raise ValueError(f"{named('background')} is only for {named('reasons')}.")
-    request = _Request(as_list(ids), interval, extras, weight, reasons or 0, explainer)
+    request = _Request(as_list(ids), interval, extras, weight, reasons or 0, terms, explainer)
     with Streamer(None, scheduler) as streamer, naming_file(file), combined_warnings():
         tables = (_predictions(fitted, batch, request) for batch in reader.batches())
         if scheduler:
@@ -150,6 +153,7 @@ class _Request:
     extras: dict[str, str | float | None]
     weight: str | None
     reasons: int
+    terms: bool
     explainer: Explainer | None
 
 
@@ -181,7 +185,8 @@ def _predictions(model: Model, batch: Batch, request: _Request) -> pl.DataFrame:
         outcomes = model.outcomes(X, None, exposure, request.coverage, offset)
         columns = model.target.columns(outcomes)
         if request.explainer:
-            columns |= reason_codes(request.explainer, X, outcomes.predicted, request.reasons)
+            wanted = request.explainer, X, outcomes.predicted, request.reasons
+            columns |= reason_codes(*wanted, terms=request.terms)
         return pl.DataFrame(columns)
 
     predicted = pl.concat(map(of_rows, batch.table.iter_slices(BATCH_ROWS)))

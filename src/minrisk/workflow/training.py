@@ -133,6 +133,8 @@ class Training:
             lines.append(f"Threshold: {threshold}.")
         if model.estimates_its_loss:
             lines.append(f"Loss: {facts(model)['Loss']}.")
+        if model.encoding.with_terms and (terms := facts(model).get("Terms")):
+            lines.append(f"Terms: {terms}.")
         saved = f"Saved {self.paths['output']}: " if "output" in self.paths else "Model: "
         gap, rows = model.result.gap, self.file.describe_rows()
         proof = "" if gap is None else f", within {gap:.1g} of the optimum"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array, Matrix, as_dense
@@ -16,6 +17,7 @@ from minrisk.tables.drift.profile import FIRST_BIN, GAPS, QUANTILES, SPECIAL_BIN
 from minrisk.tables.encoding.calendar import CYCLES, cycle_of, phases
 from minrisk.tables.encoding.columns import CATEGORICAL, NUMERIC, Column
 from minrisk.tables.encoding.input_warnings import deferred_warnings
+from minrisk.tables.text.vocabulary import Vocabulary
 
 ROWS, CANDIDATES = 2 * QUANTILES, 200
 # Stands for a pooled level whose name the model does not keep.
@@ -50,7 +52,25 @@ def synthetic_background(model: Model, profile: Profile) -> Matrix:
         cells[j] = pl.Series(levels, dtype=pl.String)
     table = pl.DataFrame(dict(zip(encoding.inputs.labels, cells, strict=True)))
     with silenced(), deferred_warnings():
-        return as_dense(model.encode(table))
+        rows = model.encode(table)
+    if not encoding.with_terms:
+        return as_dense(rows)
+    rows = as_dense(rows)
+    for j in encoding.with_terms:
+        column, is_drawn = encoding.column(j), np.array([cell == UNLISTED for cell in cells[j]])
+        if column.kind == "text":
+            is_drawn = _inverse_cdf(profile.counts[j], next(uniforms)) != GAPS
+        assert column.vocabulary is not None
+        rows[np.ix_(is_drawn, encoding.terms_of(j))] = _texts(column.vocabulary, rng)[is_drawn]
+    rows = sparse.csr_array(rows)
+    return encoding.products.recompute(rows) if encoding.products else rows
+
+
+def _texts(vocabulary: Vocabulary, rng: np.random.Generator) -> Array:
+    """The model keeps no text. So each term is put in as many rows as its frequency calls for."""
+    shares = vocabulary.shares
+    uniforms = rng.permuted((np.arange(ROWS)[:, None] + rng.random(len(shares))) / ROWS, axis=0)
+    return as_dense(vocabulary.weighted(sparse.csr_array(1.0 * (uniforms < shares))))
 
 
 def _latin_hypercube(rng: np.random.Generator) -> Iterator[Array]:

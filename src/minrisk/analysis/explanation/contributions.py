@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +11,13 @@ import polars as pl
 from minrisk.analysis.drift import NO_PROFILE
 from minrisk.analysis.explanation import shapley
 from minrisk.analysis.explanation.background import synthetic_background
+from minrisk.analysis.explanation.words import WordParts
 from minrisk.model import Fitted, Model, as_model
 from minrisk.runtime.arrays import Array, Matrix
 from minrisk.runtime.errors import listing, named
 from minrisk.runtime.limits import MAX_COLUMNS
+from minrisk.tables.encoding import Encoding
+from minrisk.tables.encoding.columns import LEFT_OUT
 from minrisk.tables.frames.table import is_sparse
 from minrisk.targets import as_binary, as_labels
 
@@ -21,12 +25,13 @@ from minrisk.targets import as_binary, as_labels
 MAX_BACKGROUND = 200
 # Rows are explained so many at a time that they have about this many encoded cells.
 BLOCK_CELLS, BLOCK_ROWS = 2**22, 2048
+DEFAULT_TERMS = 30
 
 
 def contributions(
-    model: Fitted, X: Any, background: Any = None, *, output: Any = None
+    model: Fitted, X: Any, background: Any = None, *, output: Any = None, terms: int | None = None
 ) -> pl.DataFrame:
-    """Split each row's score among the input columns.
+    """Split each row's score among the input columns, and with `terms` among the words of a text.
 
     A linear model gets the exact Shapley values. A network's are estimated from sampled orders of
     the columns (Štrumbelj and Kononenko, 2014), and a large convolutional one gets integrated
@@ -46,12 +51,16 @@ def contributions(
         The class, target or quantile whose score is split. Of two classes, the default is the
         higher in a declared order, or else `classes_[1]`. Of more, it is the one predicted for
         each row.
+    terms : int, optional
+        How many words and pairs of words get a column of their own, such as "review has terrible":
+        those with the largest parts in these rows. A text's own column keeps the rest of its part.
+        The default is 0, or 30 if the model has nothing but text that it recognised by itself.
 
     Returns
     -------
-    polars.DataFrame of shape (n_rows, 1 + n_columns)
-        `baseline`, the background's mean score, and then each input column. A row sums to its score
-        before any link, offset or exposure, such as its log-odds.
+    polars.DataFrame of shape (n_rows, 1 + n_columns + n_terms)
+        `baseline`, the background's mean score, then each input column, and then any terms, largest
+        first. A row sums to its score before any link, offset or exposure, such as its log-odds.
 
     Examples
     --------
@@ -62,16 +71,48 @@ def contributions(
     [{'baseline': 32.0, 'rooms': -10.0, 'floor': -2.0}]
     """
     fitted = as_model(model)
-    if fitted.encoding.inputs.count > MAX_COLUMNS:
+    terms = _default_terms(fitted.encoding) if terms is None else terms
+    if isinstance(terms, bool) or not (isinstance(terms, Integral) and int(terms) >= 0):
+        raise ValueError(f"terms must be a whole number from 0 on, such as 20, not {terms!r}.")
+    if fitted.encoding.inputs.count + terms > MAX_COLUMNS:
         raise ValueError(f"A frame of contributions can have up to {MAX_COLUMNS:,} columns.")
     encoded, names = fitted.encode(X), list(fitted.encoding.inputs.labels)
     explainer = Explainer.of(fitted, background, is_sparse=is_sparse(fitted.encoding.table(X)))
     directions = _directions(fitted, fitted.scores_of(encoded), output)
     baseline, parts = explainer.explain(encoded, directions)
-    first = "baseline"
-    while first in names:
-        first += "_"
-    return pl.DataFrame(np.column_stack([baseline, parts]), [first, *names], orient="row")
+    if terms and fitted.encoding.with_terms:
+        words = explainer.words(X, encoded)
+        named_terms, parts = _with_terms(parts, words, words.along(directions), terms)
+        names += [_unused_name(name, names) for name in named_terms]
+    names.insert(0, _unused_name("baseline", names))
+    return pl.DataFrame(np.column_stack([baseline, parts]), names, orient="row")
+
+
+def _default_terms(encoding: Encoding) -> int:
+    """Programs count on a column for each input. But of text alone, that would explain nothing."""
+    options, texts = encoding.options, encoding.of_kinds("text")
+    is_all = len(texts) + len(encoding.of_kinds(*LEFT_OUT)) == encoding.inputs.count
+    return DEFAULT_TERMS if is_all and options and not encoding.inputs.find(options.text) else 0
+
+
+def _with_terms(
+    parts: Array, words: WordParts, values: Array, count: int
+) -> tuple[list[str], Array]:
+    """Moves the parts of the leading words out of their texts' columns, into further ones."""
+    sizes = np.bincount(words.codes, np.square(values), len(words.names))
+    leading = np.argsort(-sizes, kind="stable")[: min(count, np.count_nonzero(sizes))]
+    places = np.full(len(sizes), -1)
+    places[leading] = parts.shape[1] + np.arange(len(leading))
+    parts, moved = np.pad(parts, [(0, 0), (0, len(leading))]), places[words.codes] >= 0
+    parts[words.rows[moved], places[words.codes[moved]]] = values[moved]
+    np.subtract.at(parts, (words.rows[moved], words.columns[moved]), values[moved])
+    return [words.names[k] for k in leading], parts
+
+
+def _unused_name(name: str, others: list[str]) -> str:
+    while name in others:
+        name += "_"
+    return name
 
 
 @dataclass(frozen=True)
@@ -118,9 +159,17 @@ class Explainer:
         parts = np.vstack([method(model, X[rows], background, directions[rows]) for rows in blocks])
         return directions @ model.scores_of(self.background).mean(axis=0), parts
 
+    def words(self, X: Any, encoded: Matrix) -> WordParts:
+        """The parts of the words in these rows, which their columns' Shapley values include."""
+        means = np.asarray(self.background.mean(axis=0, dtype=np.float64))
+        return WordParts.of(self.model, self.model.with_unused_columns(X), encoded, means)
+
     @property
     def block_rows(self) -> int:
-        return int(np.clip(BLOCK_CELLS // self.background.shape[1], 1, BLOCK_ROWS))
+        # The terms of a text stay sparse.
+        encoding = self.model.encoding
+        width = np.count_nonzero(~encoding.features.is_term) + len(encoding.with_terms)
+        return int(np.clip(BLOCK_CELLS // width, 1, BLOCK_ROWS))
 
 
 def _directions(model: Model, scores: Array, output: Any) -> Array:

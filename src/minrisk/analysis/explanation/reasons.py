@@ -1,4 +1,4 @@
-"""Reason codes: the columns with the largest Shapley values for each row's prediction."""
+"""Reason codes: the columns and words with the largest Shapley values for each row's prediction."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from minrisk.analysis.explanation.contributions import Explainer, one_hot_directions
+from minrisk.analysis.explanation.words import ranks_in_rows
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import named
@@ -22,8 +23,10 @@ def check_reasons(model: Model, count: Any) -> None:
         )
 
 
-def reason_codes(explainer: Explainer, X: Any, predicted: Array, count: int) -> dict[str, Any]:
-    """The columns `reason_1`, `contribution_1` and so on.
+def reason_codes(
+    explainer: Explainer, X: Any, predicted: Array, count: int, *, terms: bool
+) -> dict[str, Any]:
+    """The columns `reason_1`, `contribution_1` and so on. With `terms`, a text counts word by word.
 
     A class's reasons are those that raise its score most. A number's are the largest either way.
     """
@@ -32,16 +35,35 @@ def reason_codes(explainer: Explainer, X: Any, predicted: Array, count: int) -> 
         encoded = model.encode(X)
     by_class = model.target.is_single_label and not model.loss.is_ordinal
     outputs = predicted if by_class else np.zeros(len(predicted), np.int64)
-    directions = one_hot_directions(model, outputs)
-    used, orders, values = np.flatnonzero(model.support), [], []
+    directions, used = one_hot_directions(model, outputs), np.flatnonzero(model.support)
+    texts = [j for j in model.encoding.with_terms if terms and model.support[j]]
+    labels = list(model.encoding.inputs.labels)
+    for j in set(texts).intersection(model.encoding.of_kinds("text")):
+        labels[j] += " (absent terms)"
+    # Every batch must have the same columns, however many words its rows have.
+    count = count if texts else min(count, len(used))
+    names = np.full((len(predicted), count), None)
+    values = np.full(names.shape, np.nan)
     for start in range(0, len(predicted), size):
-        rows = slice(start, start + size)
-        parts = explainer.explain(encoded[rows], directions[rows])[1][:, used]
-        order = np.argsort(-parts if by_class else -np.abs(parts), axis=1, kind="stable")[:, :count]
-        orders.append(used[order])
-        values.append(np.take_along_axis(parts, order, axis=1))
-    names, columns = model.encoding.inputs.labels, dict[str, Any]()
-    for k, (places, parts) in enumerate(zip(np.vstack(orders).T, np.vstack(values).T, strict=True)):
-        columns[f"reason_{k + 1}"] = pl.Series([names[j] for j in places.tolist()], dtype=pl.String)
-        columns[f"contribution_{k + 1}"] = parts
+        block = np.arange(start, min(start + size, len(predicted)))
+        parts = explainer.explain(encoded[block], directions[block])[1]
+        words = explainer.words(X[block], encoded[block]) if texts else None
+        if words:
+            of_words = words.along(directions[block])
+            np.subtract.at(parts, (words.rows, words.columns), of_words)
+        sizes = parts[:, used] if by_class else np.abs(parts[:, used])
+        codes = used[np.argsort(-sizes, axis=1, kind="stable")[:, :count]]
+        rows, codes = np.repeat(np.arange(len(block)), codes.shape[1]), codes.ravel()
+        found, known = parts[rows, codes], labels
+        if words:
+            rows, codes = np.append(rows, words.rows), np.append(codes, len(labels) + words.codes)
+            found, known = np.append(found, of_words), labels + words.names
+        ranks = ranks_in_rows(rows, found if by_class else np.abs(found))
+        kept = np.flatnonzero(ranks < count)
+        cells = block[rows[kept]], ranks[kept]
+        names[cells], values[cells] = [known[k] for k in codes[kept].tolist()], found[kept]
+    columns = dict[str, Any]()
+    for k in range(count):
+        columns[f"reason_{k + 1}"] = pl.Series(names[:, k].tolist(), dtype=pl.String)
+        columns[f"contribution_{k + 1}"] = pl.Series(values[:, k], nan_to_null=True)
     return columns

@@ -9,6 +9,8 @@ value estimation"). Images with too many pixels for that get their Aumann-Shaple
 Each function takes encoded rows, and `directions`: the weights of the outputs in each row's score.
 """
 
+from collections import Counter
+
 import numpy as np
 from scipy import sparse
 
@@ -27,17 +29,27 @@ BLOCK_CELLS = 2**20
 
 def linear_shapley(model: Model, X: Matrix, means: Array, directions: Array) -> Array:
     """The exact Shapley values, for a background whose encoded columns have these `means`."""
-    encoding, weights = model.encoding, directions @ model.members[0].input_weights.T
-    X = as_dense(X)
-    parts, owners = (X - means) * weights, encoding.features.sources
-    if not (products := encoding.products):
-        return np.asarray(parts @ _membership(model, owners))
-    (first, second), tail = products.factors, slice(products.width, None)
-    # Each factor of a product gets half of its change, and more if that factor has moved further.
-    asymmetry = (X[:, first] * means[second] - means[first] * X[:, second]) * weights[:, tail]
-    halves = (parts[:, tail] + asymmetry) / 2, (parts[:, tail] - asymmetry) / 2
-    owners = np.concatenate([owners[: tail.start], owners[first], owners[second]])
-    return np.asarray(np.hstack([parts[:, : tail.start], *halves]) @ _membership(model, owners))
+    encoding, theta = model.encoding, model.members[0].input_weights
+    owners, products = encoding.features.sources, encoding.products
+    if products:
+        # Each factor of a product gets half of its change, and more if it has moved further.
+        (first, second), tail = products.factors, slice(products.width, None)
+        one, other = (np.append(owners[: tail.start], owners[at]) for at in (first, second))
+        members = (_membership(model, one) + _membership(model, other)) / 2
+    else:
+        members = _membership(model, owners)
+    if encoding.with_terms:  # They are too many to be made dense.
+        total = np.zeros((X.shape[0], members.shape[1]))
+        for weights, direction in zip(theta.T, directions.T, strict=True):
+            sums = sparse.csr_array(members * weights[:, None])
+            total += direction[:, None] * (as_dense(X @ sums) - means @ sums)
+    else:
+        total = np.asarray(((as_dense(X) - means) * (directions @ theta.T)) @ members)
+    if products:
+        moves = as_dense(X[:, first]) * means[second] - means[first] * as_dense(X[:, second])
+        signs = _membership(model, owners[first]) - _membership(model, owners[second])
+        total += (moves * (directions @ theta[tail].T)) @ signs / 2
+    return total
 
 
 def affordable_permutations(model: Model) -> int:
@@ -57,22 +69,34 @@ def aumann_shapley(model: Model, X: Matrix, background: Matrix, directions: Arra
 
 def sampled_shapley(model: Model, X: Matrix, background: Matrix, directions: Array) -> Array:
     """Permutation sampling, with a whole prediction for each column of each permutation."""
-    encoding, X = model.encoding, as_dense(X)
-    count, products = encoding.inputs.count, encoding.products
-    sources, total = np.minimum(encoding.features.sources, count - 1), np.zeros((len(X), count))
-    (orders,) = _permutations(1, background.shape[0], count, affordable_permutations(model))
-    starts, size = np.tile(as_dense(background), (len(orders), 1)), max(1, BLOCK_CELLS // X.size)
-    for start, order in zip(starts, orders.reshape(-1, count), strict=True):
+    encoding, count, products = model.encoding, model.encoding.inputs.count, model.encoding.products
+    X, background = X if encoding.with_terms else as_dense(X), as_dense(background)
+    sources, total = np.minimum(encoding.features.sources, count - 1), np.zeros((X.shape[0], count))
+    (orders,) = _permutations(1, len(background), count, affordable_permutations(model))
+    size, last = max(1, BLOCK_CELLS // max(X.size, 1)), np.sum(model.scores_of(X) * directions, 1)
+    lows, highs = as_dense(X.min(axis=0)).ravel(), as_dense(X.max(axis=0)).ravel()
+    firsts = model.scores_of(background) @ directions.T
+    for start, first, own in zip(background, firsts, orders.swapaxes(0, 1), strict=True):
         # A column that is the same in all these rows, such as an image's border, changes nothing.
-        moves = np.flatnonzero(np.isin(order, sources[(start != X).any(axis=0)]))
-        positions, steps, scores = np.argsort(order)[sources], np.append(-1, moves), []
-        for first in range(0, len(steps), size):
-            is_switched = positions <= steps[first : first + size, None, None]
-            mixed = np.where(is_switched, X, start).reshape(-1, X.shape[1])
-            found = model.scores_of(products.recompute(mixed) if products else mixed)
-            scores.extend(np.sum(found.reshape(-1, *directions.shape) * directions, axis=2))
-        total[:, order[moves]] += np.diff(scores, axis=0).T
-    return total / len(starts)
+        moves = own[np.isin(own, sources[(start != lows) | (start != highs)])].reshape(len(own), -1)
+        # Few columns have few orders, which then repeat.
+        for order, repeats in Counter(map(tuple, moves.tolist())).items() if moves.size else ():
+            positions, steps, scores = np.zeros(count), np.arange(len(order) - 1), [first]
+            positions[list(order)] = range(len(order))
+            for step in range(0, len(steps), size):
+                mixed = _mixed(X, start, positions[sources] <= steps[step : step + size, None])
+                found = model.scores_of(products.recompute(mixed) if products else mixed)
+                scores.extend(np.sum(found.reshape(-1, *directions.shape) * directions, axis=2))
+            total[:, list(order)] += repeats * np.diff([*scores, last], axis=0).T
+    return total / (len(orders) * len(background))
+
+
+def _mixed(X: Matrix, start: Array, masks: Array) -> Matrix:
+    """The rows once for each mask, with the values of `start` outside it."""
+    if not sparse.issparse(X):
+        return np.where(masks[:, None], X, start).reshape(-1, X.shape[1])
+    others = sparse.csr_array(start * ~masks)[np.repeat(np.arange(len(masks)), X.shape[0])]
+    return sparse.vstack([X * mask for mask in masks], format="csr") + others
 
 
 def network_shapley(model: Model, X: Matrix, background: Matrix, directions: Array) -> Array:

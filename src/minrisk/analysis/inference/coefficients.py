@@ -21,6 +21,7 @@ from minrisk.analysis.inference.covariance import (
     require_smooth_linear_fit,
 )
 from minrisk.analysis.inference.terms import Terms, cut_names
+from minrisk.analysis.inference.text_weights import other_weights, term_weights
 from minrisk.analysis.objective import labelled_rows, row_docs
 from minrisk.fitting import fit
 from minrisk.fitting.pieces import for_inference
@@ -29,9 +30,13 @@ from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import thread_pool
 from minrisk.runtime.warning import silenced
 from minrisk.tables.dataset import Dataset, Partition
+from minrisk.tables.encoding import EncoderOptions, Encoding
+from minrisk.tables.encoding.columns import LEFT_OUT
 
 # A strength that was tuned may stand for a prior if it leaves this much of every weight.
 MIN_SHRINKAGE_FACTOR = 0.9
+# The terms of a text get intervals only with this many rows for each, and up to so many weights.
+ROWS_PER_TERM, MAX_TERMS = 20, 1000
 STATE_A_PRIOR = "State a prior, as in L2(0.01), for its posterior."
 
 
@@ -134,6 +139,11 @@ def coefficient_table(
         are exponentials. A likelihood repeats any `dispersion`, its `deviance` and its `aic` in
         each row. The ordinal loss has cut points, such as "low|high", in place of an intercept.
 
+        The many terms of a text get no intervals, and the other columns are fitted again without
+        them. The 100 that matter most come last, with the model's own weights and the `method` "no
+        interval". `share` is that of the rows that have one, and `effect` its mean part in their
+        scores.
+
     Examples
     --------
     >>> from minrisk import Regressor
@@ -168,31 +178,80 @@ def coefficient_frame(
         raise ValueError(f"level must lie between 0 and 1, as 0.95 does, not {level!r}.")
     if robust not in (None, True, False):
         raise ValueError(f"robust must be None, True or False, not {robust!r}.")
-    if is_refitted := model.spec.chooses_a_strength:
-        model, part = _refit_unpenalized(model, part)
+    if model.encoding.with_terms and model.hypothesis.is_linear:
+        return _frame_with_text(model, part, level, robust)
+    return _inference(model, part, level, robust)[0]
+
+
+def _inference(
+    model: Model, part: Partition, level: float, robust: bool | None, *, terms: bool = True
+) -> tuple[pl.DataFrame, Model]:
+    """The Wald table, and the fit that it describes. Without `terms`, that leaves out all text."""
+    is_tuned = model.spec.chooses_a_strength
+    if is_refitted := is_tuned or not terms:
+        model, part = _refit(model, part, terms=terms)
     with thread_pool(model.spec.n_jobs) as pool:
         table = _wald_table(model, Covariance(model, part, pool), level, robust)
-    return table.with_columns(fit=pl.lit("unpenalized")) if is_refitted else table
+    if is_refitted:
+        table = table.with_columns(fit=pl.lit("unpenalized" if is_tuned else "without text"))
+    return table, model
 
 
-def _refit_unpenalized(model: Model, part: Partition) -> tuple[Model, Partition]:
-    """A tuned penalty moves weight among related columns, so that no interval holds its level."""
-    require_smooth_linear_fit(model)
+def _frame_with_text(
+    model: Model, part: Partition, level: float, robust: bool | None
+) -> pl.DataFrame:
+    """Intervals for what can have them, and then the model's own weights for the leading terms."""
+    _require_rows_of_fit(model, part)
+    encoding, is_tuned = model.encoding, model.spec.chooses_a_strength
+    stated = encoding.inputs.find(encoding.options and encoding.options.text)
+    # A fit without the tuned penalty has just the words, of the columns that are stated to be text.
+    vocabularies = [
+        encoding.column(j).vocabulary for j in (stated if is_tuned else encoding.with_terms)
+    ]
+    count = sum(
+        np.sum(~(one.is_pair | one.is_ngram) | (not is_tuned)) for one in vocabularies if one
+    )
+    are_few = (
+        ROWS_PER_TERM * count <= part.copies.sum() and count * model.target.outputs <= MAX_TERMS
+    )
+    try:
+        table, described = _inference(model, part, level, robust, terms=bool(are_few))
+        # A category's levels say all that its terms do.
+        texts = {*encoding.of_kinds("text"), *stated}.difference(described.encoding.with_terms)
+    except NotApplicableError:
+        table, texts = other_weights(model), set(encoding.with_terms)
+    if not texts:
+        return table
+    return pl.concat([table, term_weights(model, part, sorted(texts))], how="diagonal_relaxed")
+
+
+def _require_rows_of_fit(model: Model, part: Partition) -> None:
     if model.sampling.rows not in (None, rows := round(part.copies.sum())):
         raise NotApplicableError(
             f"the model had {model.sampling.rows:,} rows, and these are {rows:,}. Give the rows "
             "and weights of the fit."
         )
+
+
+def _refit(model: Model, part: Partition, *, terms: bool) -> tuple[Model, Partition]:
+    """A tuned penalty moves weight among related columns, so that no interval holds its level."""
+    require_smooth_linear_fit(model)
+    _require_rows_of_fit(model, part)
     kept = [piece for piece in model.spec.regularizers if not getattr(piece, "is_tuned", False)]
-    part = part.with_columns(model.encoding.locate(part.table))
+    part, is_tuned = (
+        part.with_columns(model.encoding.locate(part.table)),
+        model.spec.chooses_a_strength,
+    )
     width, has_intercept = part.table.shape[1], bool(model.hypothesis.intercept)
     with silenced():
         if (options := model.encoding.options) is not None:
-            options = for_inference(replace(options, drop_reference=has_intercept))
+            options = _without_text(model.encoding, options, keep_stated=terms)
+            if is_tuned:
+                options = for_inference(replace(options, drop_reference=has_intercept))
             # Unpooled levels can be very many, so they are counted before a costly fit.
             width = len(options.learn(part.table, part.weights).features.sources)
         require_few_weights(width * model.target.outputs)
-        if width + has_intercept >= part.copies.sum():
+        if is_tuned and width + has_intercept >= part.copies.sum():
             raise NotApplicableError(
                 f"the rows are too few to tell {width:,} weights apart without a penalty. "
                 + STATE_A_PRIOR
@@ -200,6 +259,23 @@ def _refit_unpenalized(model: Model, part: Partition) -> tuple[Model, Partition]
         spec = replace(model.spec, regularizer=kept or None, encoder=options, solver="auto")
         spec = replace(spec, intervals=False, threshold=None, verbose=False, max_iter=None, cv=None)
         return fit(spec, Dataset.in_memory(part)), part
+
+
+def _without_text(
+    encoding: Encoding, options: EncoderOptions, *, keep_stated: bool
+) -> EncoderOptions:
+    """Texts are dropped, and a category is only a category."""
+    if not encoding.with_terms:
+        return options
+    stated = encoding.inputs.find(options.text) if keep_stated else []
+    dropped = {*encoding.of_kinds("text"), *encoding.of_kinds(*LEFT_OUT)}.difference(stated)
+    if len(dropped) == encoding.inputs.count:
+        raise NotApplicableError("the model has nothing but text.")
+    # Names are used, since a position could be mistaken for a name that is a number.
+    labels, pairs = encoding.inputs.labels, filter(dropped.isdisjoint, encoding.interactions)
+    text, drop = ([labels[j] for j in sorted(places)] for places in (stated, dropped))
+    interactions = [(labels[a], labels[b]) for a, b in pairs]
+    return replace(options, text=text, drop=drop, interactions=interactions, auto_text=False)
 
 
 @np.errstate(all="ignore")  # A term without an error has no ratios to it either.

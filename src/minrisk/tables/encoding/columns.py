@@ -112,7 +112,10 @@ class Column:
     def outputs(self) -> list[str]:
         """The names of the encoded columns."""
         terms = self.vocabulary.terms if self.vocabulary else ()
-        return self._before_terms + [f"{self.name} has {term}" for term in terms]
+        return self._before_terms + list(map(self.term_name, terms))
+
+    def term_name(self, term: str) -> str:
+        return f"{self.name} has {term}"
 
     @cached_property
     def first_term(self) -> int:

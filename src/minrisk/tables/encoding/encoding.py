@@ -272,6 +272,15 @@ class Encoding:
         return self._arrays.of_kinds(*kinds)
 
     @property
+    def with_terms(self) -> Sequence[int]:
+        """The positions of the input columns that have a vocabulary."""
+        return () if self._is_plain or self.pixels else self._arrays.with_terms
+
+    def terms_of(self, position: int) -> Array:
+        """Marks the encoded columns that are the terms of one input column."""
+        return np.asarray(self.features.is_term & (self.features.sources == position))
+
+    @property
     def feature_names(self) -> list[str]:
         columns = self._arrays
         if self._is_plain or not (columns.others or columns.has_missing.any() or self.products):

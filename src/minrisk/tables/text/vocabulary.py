@@ -63,14 +63,36 @@ class Vocabulary:
         """All those of a text, in order, whether they are terms or not."""
         return split_words(prepared(text, basic=self.is_basic), basic=self.is_basic)
 
-    def terms_by_word(self, text: str) -> list[tuple[str, list[int]]]:
-        """Each word of a text, with the positions of the terms that it brings: itself and its
-        n-grams. Then each pair that is a term, with its own position. Both repeat as in the text.
+    def by_word(self, texts: Sequence[str]) -> tuple[list[str], Matrix, Matrix]:
+        """The words and pairs of some texts, whether they are terms or not.
+
+        With them come their counts in each text, and the counts of the terms that each brings.
         """
-        words, known = self.words(text), self._positions
-        found = [(w, [known[term] for term in (w, *ngrams(w)) if term in known]) for w in words]
-        pairs = map(" ".join, pairwise(words))
-        return found + [(pair, [known[pair]]) for pair in pairs if pair in known]
+        tokens = Tokens.of(texts, basic=self.is_basic)
+        words, own = len(tokens.words), self._find(tokens.words)
+        # A pair is never commoner than its words, so they are terms if it is.
+        pairs, rows, codes = tokens.pairs((own >= 0) & self.is_pair.any())
+        pair_names = tokens.pair_names(pairs)
+        own = np.append(own, self._find(pair_names))
+        units = np.arange(len(own), dtype=np.int32)
+        held = np.append(tokens.rows, rows), np.append(tokens.codes, words + codes)
+        counts = count_matrix(*held, (tokens.count, len(own)))
+        if self.is_ngram.any():
+            names, holders, codes = tokens.ngrams()
+            units, own = np.append(units, holders), np.append(own, self._find(names)[codes])
+        brought = count_matrix(units, own, (counts.shape[1], len(self.terms)))
+        return tokens.words + pair_names, counts, brought
+
+    @property
+    def shares(self) -> Array:
+        """About what share of the training texts had each term. A bag of words keeps none."""
+        return np.zeros(len(self.terms)) if self.idf is None else np.exp(1 - self.idf)
+
+    def weighted(self, counts: Matrix, dtype: DTypeLike = np.float64) -> Matrix:
+        """The rows of texts that have these counts of the terms."""
+        weights = self._weights(counts.data, counts.indices, np.diff(counts.indptr))
+        entries = weights.astype(dtype, copy=False), counts.indices, counts.indptr
+        return sparse.csr_array(entries, counts.shape)
 
     def row(self, text: str) -> tuple[Array, Array]:
         """The positions and weights of one text's terms. `matrix` is quicker for many."""
@@ -91,27 +113,10 @@ class Vocabulary:
             return sparse.csr_array(entries, (len(texts), len(self.terms)))
         blocks = []
         for run in batches(texts, BATCH_CHARACTERS):
-            block = self._counts(Tokens.of(texts[run], basic=self.is_basic))
-            weights = self._weights(block.data, block.indices, np.diff(block.indptr))
-            block.data = weights.astype(dtype, copy=False)
-            blocks.append(block)
+            _, counts, brought = self.by_word(texts[run])
+            # Transposing sorts each row's terms in linear time.
+            blocks.append(self.weighted((counts @ brought).tocsc().tocsr(), dtype))
         return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
-
-    def _counts(self, tokens: Tokens) -> Matrix:
-        """The counts of words and pairs in each text, times the terms that each of those brings."""
-        words, own = len(tokens.words), self._find(tokens.words)
-        # A pair is never commoner than its words, so they are terms if it is.
-        pairs, rows, codes = tokens.pairs((own >= 0) & self.is_pair.any())
-        own = np.append(own, self._find(tokens.pair_names(pairs)))
-        units = np.arange(len(own), dtype=np.int32)
-        held = np.append(tokens.rows, rows), np.append(tokens.codes, words + codes)
-        counts = count_matrix(*held, (tokens.count, len(own)))
-        if self.is_ngram.any():
-            names, holders, codes = tokens.ngrams()
-            units, own = np.append(units, holders), np.append(own, self._find(names)[codes])
-        brought = count_matrix(units, own, (counts.shape[1], len(self.terms)))
-        # Transposing sorts each row's terms in linear time.
-        return (counts @ brought).tocsc().tocsr()
 
     def _weights(self, counts: Array, places: Array, sizes: Array) -> Array:
         """From the counts of the terms at these places, of which each text has so many."""
