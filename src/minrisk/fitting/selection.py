@@ -21,11 +21,13 @@ from minrisk.regularizers import L2, GroupLasso, Norm
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.strength_range import strength_range
 
-STEP, BISECTIONS, SCREENING_BISECTIONS, MIN_ADAPTIVE_WEIGHT = 0.5, 12, 5, 1e-3
+STEP, BISECTIONS, MIN_ADAPTIVE_WEIGHT = 0.5, 12, 1e-3
 # Screening leaves about this many terms for each that may be kept, and some more.
-SCREENED_PER_TERM, SCREENED_EXTRA = 2, 10
+SCREENED_PER_TERM, SCREENED_EXTRA = 3, 10
+# Fits that only rank terms need no more precision than this.
+SELECTION_TOL = 1e-4
 # A word reads best, so a pair or an n-gram must be this much better to be taken in its place.
-PAIR_HANDICAP, NGRAM_HANDICAP = 1.1, 1.4
+PAIR_HANDICAP, NGRAM_HANDICAP = 1.1, 1.6
 
 
 def fit_selected(setup: Setup, controls: Controls) -> Fit:
@@ -55,11 +57,13 @@ def fit_selected(setup: Setup, controls: Controls) -> Fit:
         return fit_regularized(setup, regularizer, controls)
     selector = GroupLasso(exclude=() if regularizer is None else regularizer.exclude)
     candidates, screened, handicaps = np.arange(len(setup.selectable)), setup, _handicaps(setup)
+    selecting = cold
     if setup.features.is_term.any():
-        candidates = _screen_terms(setup, selector, handicaps, limit, cold)
+        selecting = replace(cold, tol=max(cold.tol, SELECTION_TOL))
+        candidates = _screen_terms(setup, selector, handicaps, limit, selecting)
         screened = setup.select_columns(candidates)
-    adaptive = _with_adaptive_weights(screened, selector, handicaps[candidates], cold)
-    selected = _bisect_strength(adaptive, selector, limit, cold)
+    adaptive = _with_adaptive_weights(screened, selector, handicaps[candidates], selecting)
+    selected = _bisect_strength(adaptive, selector, limit, selecting, enough=limit)
     return _refit(setup, selected, candidates[_support(selected)], regularizer, cold)
 
 
@@ -89,7 +93,7 @@ def _screen_terms(
     standardised = replace(setup, problem=setup.problem.scale_columns(factors))
     _require_penalized(setup, selector, limit)
     wanted = SCREENED_PER_TERM * limit + SCREENED_EXTRA + len(np.unique(setup.selectable[~is_term]))
-    fit = _bisect_strength(standardised, selector, wanted, controls, SCREENING_BISECTIONS)
+    fit = _bisect_strength(standardised, selector, wanted, controls, enough=0.7 * wanted)
     return np.union1d(np.flatnonzero(~is_term), _support(fit))
 
 
@@ -131,9 +135,12 @@ def _require_penalized(setup: Setup, regularizer: Norm, limit: int) -> None:
 
 
 def _bisect_strength(
-    setup: Setup, stated: Norm, limit: int, controls: Controls, steps: int = BISECTIONS
+    setup: Setup, stated: Norm, limit: int, controls: Controls, enough: float = np.inf
 ) -> Fit:
-    """The fit at about the weakest strength before the path first takes in too many columns."""
+    """The fit at about the weakest strength before the path first takes in too many columns.
+
+    If only its columns are wanted, the search can end as soon as it has `enough`.
+    """
     regularizer = copy(stated)
     if regularizer.radius is not None:
         regularizer.radius = None
@@ -141,7 +148,11 @@ def _bisect_strength(
     span = strength_range(setup.problem, regularizer.shape(setup.context))
     high, low, bisections = span.largest, 0.0, 0
     best = fit_at(setup, regularizer, high, controls)
-    while bisections < steps and high > 1e-3 * span.smallest:
+    while (
+        bisections < BISECTIONS
+        and high > 1e-3 * span.smallest
+        and _n_selected(setup, best) < enough
+    ):
         strength = float(np.sqrt(low * high)) if low else STEP * high
         warm = replace(controls, warm_start=WarmStart(best.solution.members))
         fit = fit_at(setup, regularizer, strength, warm)
