@@ -25,6 +25,8 @@ from minrisk.runtime.errors import counted
 KINDS = ("rbf", "laplace")
 # A squared distance below this share of the squared norms is only their rounding.
 ROUNDING = 1e-14
+# A gigabyte, and half of what an ONNX file can hold.
+MAX_GRAPH_ENTRIES = 2**27
 
 
 @stores_arguments
@@ -133,7 +135,12 @@ class KernelExpansion(Kernel):
         return np.asarray((pulls @ distances.moved - own) * distances.scales)
 
     def graph(self, x: ad.Node, blocks: Blocks, dropout: Mode) -> ad.Node:
-        distances = self.distances
+        distances, (count, columns) = self.distances, self.centers.shape
+        if count * columns > MAX_GRAPH_ENTRIES:
+            raise ValueError(
+                f"A graph cannot hold {count:,} centres of {columns:,} columns, since they would "
+                "be dense in it. Lower the Kernel's max_centers."
+            )
         moved = (ad.clip(x, -HUGE, HUGE) - distances.origin) * distances.scales
         sums = ad.sum(moved * moved, axis=1, keepdims=True) + distances.norms
         squares = sums + moved @ (-2 * as_dense(distances.moved).T)

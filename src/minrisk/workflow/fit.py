@@ -92,7 +92,7 @@ def fit_file(
         a folder of images, as `read_images` takes it.
     target : str or list of str
         The columns to predict. Images and an svmlight file need none.
-    hypothesis : "auto", "linear", "mlp", "cnn" or a hypothesis, default="auto"
+    hypothesis : "auto", "linear", "mlp", "cnn", "kernel" or a hypothesis, default="auto"
         "auto" tries "linear" and "mlp", and keeps the one that validates better on the training
         rows. For images it is "cnn".
     loss, regularizer, solver, effort, max_columns, refit : optional

@@ -50,6 +50,11 @@ def kernel_features(
     if isinstance(rows, StreamedRows):
         shard = rows.subsample(max(SAMPLE_ROWS, 2 * count)).collect()
         rows, keys = shard.rows(rows.pool), shard.keys
+    if np.abs(rows.extremes()).max() > HUGE:
+        raise ValueError(
+            f"X has values beyond {HUGE:g}, whose distances a kernel cannot square. Scale X, as "
+            "the default encoder does for a dense table."
+        )
     if spec.names("hypothesis", "kernel"):
         sample = Sample(rows.X, _search_targets(task, rows, loss), rows.normalised_weights)
         kernel = best_kernel(sample, _splits(spec, task, keys, seed), rows.pool)
@@ -83,7 +88,7 @@ def _default_length_scale(X: Matrix, weights: Array) -> float:
         X = X.astype(np.float64)
         variance = weights @ squared_norms(X) - np.square(weights @ X).sum()
     else:
-        X = np.clip(X - X[0], -HUGE, HUGE, dtype=np.float64)
+        X = np.subtract(X, X[0], dtype=np.float64)
         X -= weights @ X
         variance = weights @ squared_norms(X)
     return float(np.sqrt(variance / 2)) if variance > 0 else 1.0

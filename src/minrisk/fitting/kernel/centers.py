@@ -39,7 +39,7 @@ def distinct_rows(X: Matrix, limit: int, rng: np.random.Generator) -> Matrix:
         found.setdefault(key(i), i)
         if len(found) == limit:
             break
-    # In an order of their own, so that neither the rows' order nor their repeats matter.
+    # In an order of their own, so that they do not tell the rows' order.
     return dense_if_narrow(X[[found[one] for one in sorted(found)]])
 
 
