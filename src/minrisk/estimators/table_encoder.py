@@ -173,7 +173,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         -------
         ndarray or sparse matrix of shape (n_rows, n_features)
         """
-        return self.fit(X, y, sample_weight).transform(X)
+        if type(self) is not TableEncoder:
+            return self.fit(X, y, sample_weight).transform(X)
+        # One table serves both steps, so that its text is split once.
+        return self.fit(table := as_table(X), y, sample_weight).encoding_.matrix(table)
 
     def transform(self, X: Any) -> Matrix:
         """Encode rows as in training.

@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import minrisk as mr
 from minrisk.tables.encoding import EncoderOptions, as_table, summary, terms
-from minrisk.tables.text import frequencies, vocabulary
+from minrisk.tables.text import tokens, vocabulary
 from minrisk.tables.text.tokens import ngrams, split_words
 
 WORDS = [
@@ -107,7 +107,8 @@ def test_a_row_is_encoded_alike_alone_in_batches_and_as_a_dict(rng, monkeypatch)
     expected = model.predict(new)
     assert_allclose([model.predict(new[k : k + 1])[0] for k in range(16)], expected)
     assert_allclose([model.predict([row])[0] for row in new.to_dict("records")], expected)
-    monkeypatch.setattr(vocabulary, "BATCH_CHARACTERS", 20)
+    monkeypatch.setattr(tokens, "BATCH_CHARACTERS", 100)
+    monkeypatch.setattr(vocabulary, "BLOCK_WORDS", 5)
     monkeypatch.setattr(vocabulary, "FEW_TEXTS", 0)
     assert_allclose(model.predict(new), expected)
 
@@ -191,7 +192,7 @@ def test_parts_and_batches_give_the_vocabulary_of_the_whole(rng, monkeypatch):
     whole = options.learn(as_table(X), np.ones(200)).described
     monkeypatch.setattr(summary, "MAX_UNIQUE", 60)
     monkeypatch.setattr(summary, "SAMPLED_LABELS", 50)
-    monkeypatch.setattr(frequencies, "BATCH_CHARACTERS", 900)
+    monkeypatch.setattr(tokens, "BATCH_CHARACTERS", 900)
     parts = [options.summarize(as_table(part), np.ones(40)) for part in X.iter_slices(40)]
     total = sum(parts[1:], parts[0])
     assert not total.others[0].labels.is_whole

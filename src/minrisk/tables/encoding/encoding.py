@@ -359,7 +359,10 @@ class EncoderOptions(ColumnOptions):
         """
         if table.image_shape:
             return self.learn_pixels(table, weights, table.image_shape)
-        encoding = self.from_summary(table, self.summarize(table, weights, given))
+        encoding = self.from_summary(table, summary := self.summarize(table, weights, given))
+        for j, own in summary.others.items() if summary else ():
+            if own.texts and encoding.column(j).vocabulary:
+                table.tokenized[j] = own.texts
         return self.with_splines(encoding, table, weights, given)
 
     def learn_pixels(self, table: Table, weights: Array, shape: Shape) -> Encoding:

@@ -18,6 +18,7 @@ from minrisk.tables.encoding.time_zones import days_as_trained
 from minrisk.tables.frames.table import Table
 from minrisk.tables.frames.values import factorize, read_column, read_times, stored_numbers
 from minrisk.tables.parsing.categories import GAP_WORDS, TRUTH, is_plain_number, normalize_label
+from minrisk.tables.text.tokens import Texts
 from minrisk.tables.text.vocabulary import Vocabulary
 
 # A matrix is worth keeping sparse if it has this many entries, and this many for each input cell.
@@ -73,7 +74,7 @@ def encode(
             write_derived(column, values[:, columns.numeric.searchsorted(j)], own, input_warnings)
         elif column.vocabulary:
             blocks[j] = _with_terms(
-                column, column.vocabulary, *factorize(table, places[j]), input_warnings, dtype
+                column, column.vocabulary, table, places[j], input_warnings, dtype
             )
         elif column.kind == "sequence":
             blocks[j] = sequences.one_hot(
@@ -103,13 +104,14 @@ def encode(
 def _with_terms(
     column: Column,
     vocabulary: Vocabulary,
-    labels: list[str],
-    codes: Array,
+    table: Table,
+    place: int,
     input_warnings: InputWarnings,
     dtype: DTypeLike,
 ) -> Matrix:
     """Each distinct cell is encoded once. A missing one comes last, and has no terms."""
-    rows = vocabulary.matrix([*labels, ""], dtype)
+    (labels, codes), texts = factorize(table, place), table.tokenized.pop(place, None)
+    rows = vocabulary.matrix(texts if texts and texts.strings == labels else Texts(labels), dtype)
     if column.kind == "nominal":
         positions = np.full(len(labels) + 1, categorical.MISSING)
         positions[codes] = categorical.locate_levels(column, labels, codes, input_warnings)

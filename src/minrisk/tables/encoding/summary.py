@@ -28,6 +28,7 @@ from minrisk.tables.parsing.inference import SAMPLE_SIZE, Parsed, Role
 from minrisk.tables.parsing.numbers import CURRENCY
 from minrisk.tables.parsing.parser import Parser
 from minrisk.tables.text.frequencies import TermCounts
+from minrisk.tables.text.tokens import Texts
 
 # Of a streamed column, only a sample is kept if it has this many labels in all, or this many in a
 # part in which they hardly repeat.
@@ -58,24 +59,26 @@ class ColumnSummary:
     short_years: frozenset[int] = frozenset()
     terms: TermCounts | None = None
     letters: frozenset[int] = frozenset()
+    # The labels as texts, whose words the encoding of the same table can use again.
+    texts: Texts | None = None
 
     def count_terms(self, *, is_whole: bool = False) -> TermCounts:
-        labels = self.labels
-        return self.terms or TermCounts.of(labels.keys, labels.frequencies, is_whole=is_whole)
+        texts = self.texts or Texts(self.labels.keys)
+        return self.terms or TermCounts.of(texts, self.labels.frequencies, is_whole=is_whole)
 
     def bounded(self, kind: Kind | None) -> ColumnSummary:
         """In a size that does not grow with the rows."""
         labels, distinct = self.labels, len(self.labels.keys)
         are_unique = distinct >= max(MAX_UNIQUE, guessing.UNIQUE * labels.frequencies.sum())
         if distinct <= MAX_LABELS and (kind not in (None, "text") or not are_unique):
-            return self
+            return replace(self, texts=None)
         is_guessed = (
             not kind and self.content in ("text", "category") and guessing.are_words(labels)
         )
         kept = np.linspace(0, distinct - 1, SAMPLED_LABELS).astype(np.int64).tolist()
         sample = replace(labels.grouped([labels.keys[k] for k in kept], kept), is_whole=False)
         terms = self.count_terms() if kind == "text" or is_guessed else None
-        return replace(self, labels=sample, terms=terms)
+        return replace(self, labels=sample, terms=terms, texts=None)
 
     def joined(self, later: ColumnSummary, name: str, *, is_stated: bool) -> ColumnSummary:
         labels, content = self.labels + later.labels, self.content or later.content
@@ -211,7 +214,7 @@ def _parse(
     if kind == "sequence":
         lengths, letters = count_letters(labels)
         return ColumnSummary(None, lengths, letters=letters), None
-    summary = ColumnSummary(storage, labels, table.order(j), is_text=is_text)
+    summary = ColumnSummary(storage, labels, table.order(j), is_text=is_text, texts=Texts(keys))
     if not is_text:
         return summary, None
     if all(normalize_label(key) in GAP_WORDS for key in keys):

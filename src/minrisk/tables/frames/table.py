@@ -19,6 +19,7 @@ from minrisk.runtime.arrays import Array, Matrix, Shape
 from minrisk.runtime.errors import option
 from minrisk.tables.parsing.dates import parse_seconds
 from minrisk.tables.parsing.shapes import Shapes
+from minrisk.tables.text.tokens import Texts
 
 Storage: TypeAlias = Literal["number", "date", "ordered", "category", "text"]
 # The positions of some columns.
@@ -66,6 +67,11 @@ class Table(ABC):
     @cached_property
     def factorized(self) -> dict[int, tuple[list[str], Array]]:
         """What `factorize` has found so far, since a fit needs it to learn and again to encode."""
+        return {}
+
+    @cached_property
+    def tokenized(self) -> dict[int, Texts]:
+        """The texts that were split into words for learning, until they are encoded."""
         return {}
 
     @abstractmethod

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import compress
@@ -12,11 +11,11 @@ from operator import add
 import numpy as np
 
 from minrisk.runtime.arrays import Array, Matrix
-from minrisk.tables.text.tokens import Tokens, batches, count_matrix, numbered
+from minrisk.tables.text.tokens import Texts, Tokens, count_matrix, numbered
 from minrisk.tables.text.vocabulary import Vocabulary
 
-# Text is counted in batches of this size, and a sum keeps this many of each kind of term.
-BATCH_CHARACTERS, MAX_COUNTED = 2**24, 200_000
+# A sum of counts keeps this many terms of each kind, the commonest.
+MAX_COUNTED = 200_000
 # The Euclidean length of a text's words and pairs, and that of its n-grams. Beside standardised
 # numbers and indicators, 2 gave linear models less error than 0.5 or 1, and as little as 3.
 LENGTHS = (2.0, 2.0)
@@ -58,11 +57,10 @@ class TermCounts:
     rows: float
 
     @classmethod
-    def of(cls, texts: Sequence[str], rows: Array, *, is_whole: bool = False) -> TermCounts:
+    def of(cls, texts: Texts, rows: Array, *, is_whole: bool = False) -> TermCounts:
         """Each text stands for so many rows. Unless they are the whole, more may be added."""
-        runs = batches(texts, BATCH_CHARACTERS)
-        least = 2 if is_whole and len(runs) == 1 else 1
-        return reduce(add, (cls._of_batch(Tokens.of(texts[run]), rows[run], least) for run in runs))
+        least = 2 if is_whole and len(texts.batches) == 1 else 1
+        return reduce(add, (cls._of_batch(own, rows[run], least) for run, own in texts.batches))
 
     @classmethod
     def _of_batch(cls, tokens: Tokens, rows: Array, least: int) -> TermCounts:
@@ -72,12 +70,16 @@ class TermCounts:
             counts.data[:] = 1
             return np.asarray(rows @ counts)
 
-        counts = tokens.word_counts()
+        counts = count_matrix(tokens.rows, tokens.codes, (tokens.count, len(tokens.words)))
         words = Frequencies(tokens.words, frequencies(counts))
-        pairs, *held = tokens.pairs(words.rows >= least)
-        found = frequencies(count_matrix(held[0], held[1], (tokens.count, pairs.shape[1])))
-        paired = Frequencies(tokens.pair_names(pairs[:, found >= least]), found[found >= least])
-        names, holders, codes = tokens.ngrams()
+        at, size = tokens.neighbours(words.rows >= least), max(len(tokens.words), 1)
+        keys = tokens.codes[at].astype(np.int64) * size + tokens.codes[at + 1]
+        keys, codes = np.unique(keys, return_inverse=True)
+        found = frequencies(count_matrix(tokens.rows[at], codes, (tokens.count, len(keys))))
+        pairs = zip(*np.array(np.divmod(keys[found >= least], size)).tolist(), strict=True)
+        names = [f"{tokens.words[first]} {tokens.words[second]}" for first, second in pairs]
+        paired = Frequencies(names, found[found >= least])
+        names, holders, codes = tokens.ngrams
         brought = count_matrix(holders, codes, (len(tokens.words), len(names)))
         return cls(words, paired, Frequencies(names, frequencies(counts @ brought)), rows.sum())
 

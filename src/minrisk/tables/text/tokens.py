@@ -11,8 +11,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import accumulate, count, pairwise
+from functools import cache, cached_property
+from itertools import count, pairwise
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +22,8 @@ from minrisk.tables.parsing.categories import MISSING_WORDS
 
 # Stands between two texts, so that many are split in one call.
 BREAK = "\0"
+# This much text is split at a time, which bounds the memory for its strings.
+BATCH_CHARACTERS = 2**24
 # Soft hyphens, direction marks, variation selectors and Arabic's tatweel change only the look.
 INVISIBLE = re.compile("[\xad\u0640\u200c\u200e\u200f\u2060\ufe00-\ufe0f\ufeff]")
 # Hiragana and Chinese characters, which are written without spaces.
@@ -129,24 +131,12 @@ class Tokens:
         rows = np.repeat(np.cumsum(codes == 0, dtype=np.int32), sizes)
         return cls(words[1:], rows, inner[inner > 0][places] - 1, len(texts))
 
-    def word_counts(self) -> Matrix:
-        """A row for each text, and a column for each of the `words`."""
-        return count_matrix(self.rows, self.codes, (self.count, len(self.words)))
+    def neighbours(self, among: Array) -> Array:
+        """The places of the words that start a pair, of which both are `among` those marked."""
+        marked = among[self.codes]
+        return np.flatnonzero((self.rows[1:] == self.rows[:-1]) & marked[1:] & marked[:-1])
 
-    def pairs(self, among: Array) -> tuple[Array, Array, Array]:
-        """Neighbours of which both are `among` the marked words.
-
-        It gives the distinct pairs as two rows of codes, and each occurrence's text and pair.
-        """
-        marked, size = among[self.codes], max(len(self.words), 1)
-        at = np.flatnonzero((self.rows[1:] == self.rows[:-1]) & marked[1:] & marked[:-1])
-        keys = self.codes[at].astype(np.int64) * size + self.codes[at + 1]
-        distinct, codes = np.unique(keys, return_inverse=True)
-        return np.array(np.divmod(distinct, size)), self.rows[at], codes.astype(np.int32)
-
-    def pair_names(self, pairs: Array) -> list[str]:
-        return [f"{self.words[a]} {self.words[b]}" for a, b in zip(*pairs.tolist(), strict=True)]
-
+    @cached_property
     def ngrams(self) -> tuple[list[str], Array, Array]:
         """The distinct n-grams, and for each one of each of the `words`, that word and n-gram."""
         sizes = []
@@ -160,8 +150,21 @@ class Tokens:
         return distinct, np.repeat(np.arange(len(sizes), dtype=np.int32), sizes), codes
 
 
-def batches(texts: Sequence[str], characters: int) -> list[slice]:
-    """Runs of texts of about so many characters, which bound the memory for their tokens."""
-    ends = np.fromiter(accumulate(map(len, texts)), np.int64, len(texts))
-    cuts = np.flatnonzero(np.diff(ends // characters)) + 1
-    return [slice(*run) for run in pairwise([0, *cuts.tolist(), len(texts)])]
+@dataclass(frozen=True, eq=False)
+class Texts:
+    """A column's distinct strings. They are split just once, for both learning and encoding."""
+
+    strings: list[str]
+    is_basic: bool = False
+
+    @cached_property
+    def batches(self) -> list[tuple[slice, Tokens]]:
+        """Runs of the strings, with their tokens."""
+        runs = runs_of(np.fromiter(map(len, self.strings), np.int64), BATCH_CHARACTERS)
+        return [(run, Tokens.of(self.strings[run], basic=self.is_basic)) for run in runs]
+
+
+def runs_of(sizes: Array, total: int) -> list[slice]:
+    """Cuts items of these sizes into runs of about this total. There is at least one."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // total)) + 1
+    return [slice(*run) for run in pairwise([0, *cuts.tolist(), len(sizes)])]

@@ -19,10 +19,18 @@ from numpy.typing import DTypeLike
 from scipy import sparse
 
 from minrisk.runtime.arrays import Array, Matrix
-from minrisk.tables.text.tokens import Tokens, batches, count_matrix, ngrams, prepared, split_words
+from minrisk.tables.text.tokens import (
+    Texts,
+    Tokens,
+    count_matrix,
+    ngrams,
+    prepared,
+    runs_of,
+    split_words,
+)
 
-# Texts are encoded in batches of this size, or one by one if there is this little of them.
-BATCH_CHARACTERS, FEW_TEXTS, FEW_CHARACTERS = 2**20, 8, 2000
+# So little text is encoded sooner row by row. Of more, this many words are weighed at a time.
+FEW_TEXTS, FEW_CHARACTERS, BLOCK_WORDS = 8, 2000, 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,24 +72,13 @@ class Vocabulary:
         return split_words(prepared(text, basic=self.is_basic), basic=self.is_basic)
 
     def by_word(self, texts: Sequence[str]) -> tuple[list[str], Matrix, Matrix]:
-        """The words and pairs of some texts, whether they are terms or not.
+        """The words of some texts, whether they are terms or not, and their pairs that are.
 
         With them come their counts in each text, and the counts of the terms that each brings.
         """
         tokens = Tokens.of(texts, basic=self.is_basic)
-        words, own = len(tokens.words), self._find(tokens.words)
-        # A pair is never commoner than its words, so they are terms if it is.
-        pairs, rows, codes = tokens.pairs((own >= 0) & self.is_pair.any())
-        pair_names = tokens.pair_names(pairs)
-        own = np.append(own, self._find(pair_names))
-        units = np.arange(len(own), dtype=np.int32)
-        held = np.append(tokens.rows, rows), np.append(tokens.codes, words + codes)
-        counts = count_matrix(*held, (tokens.count, len(own)))
-        if self.is_ngram.any():
-            names, holders, codes = tokens.ngrams()
-            units, own = np.append(units, holders), np.append(own, self._find(names)[codes])
-        brought = count_matrix(units, own, (counts.shape[1], len(self.terms)))
-        return tokens.words + pair_names, counts, brought
+        counts, brought, pairs = self._factors(tokens)
+        return tokens.words + [self.terms[k] for k in pairs.tolist()], counts, brought
 
     @property
     def shares(self) -> Array:
@@ -104,19 +101,51 @@ class Vocabulary:
         values = np.fromiter(map(counts.__getitem__, ordered), float)
         return places, self._weights(values, places, np.array([len(counts)]))
 
-    def matrix(self, texts: Sequence[str], dtype: DTypeLike = np.float64) -> Matrix:
-        """A sparse row for each text."""
-        if 0 < len(texts) <= FEW_TEXTS and sum(map(len, texts)) <= FEW_CHARACTERS:
-            places, values = zip(*map(self.row, texts), strict=True)
+    def matrix(self, texts: Texts, dtype: DTypeLike = np.float64) -> Matrix:
+        """A sparse row for each text, and a last one without terms, for the code -1."""
+        strings, width = texts.strings, len(self.terms)
+        if len(strings) <= FEW_TEXTS and sum(map(len, strings)) <= FEW_CHARACTERS:
+            places, values = zip(*map(self.row, [*strings, ""]), strict=True)
             starts = np.cumsum([0, *map(len, places)], dtype=np.int32)
             entries = np.concatenate(values, dtype=dtype), np.concatenate(places), starts
-            return sparse.csr_array(entries, (len(texts), len(self.terms)))
+            return sparse.csr_array(entries, (len(places), width))
         blocks = []
-        for run in batches(texts, BATCH_CHARACTERS):
-            _, counts, brought = self.by_word(texts[run])
-            # Transposing sorts each row's terms in linear time.
-            blocks.append(self.weighted((counts @ brought).tocsc().tocsr(), dtype))
-        return blocks[0] if len(blocks) == 1 else sparse.vstack(blocks, format="csr")
+        for _, tokens in (Texts(strings, True) if self.is_basic else texts).batches:
+            counts, brought, _ = self._factors(tokens)
+            for run in runs_of(np.diff(counts.indptr), BLOCK_WORDS):
+                # Transposing sorts each row's terms in linear time.
+                blocks.append(self.weighted((counts[run] @ brought).tocsc().tocsr(), dtype))
+        return sparse.vstack([*blocks, sparse.csr_array((1, width), dtype=dtype)], format="csr")
+
+    def _factors(self, tokens: Tokens) -> tuple[Matrix, Matrix, Array]:
+        """The matrices of `by_word`, and the positions among the terms of their pairs."""
+        words, (keys, places) = self._find(tokens.words), self._pairs
+        # A pair is a term only if its words are.
+        at = tokens.neighbours((words >= 0) & bool(len(keys)))
+        wanted = self._pair_keys(words[tokens.codes[at]], words[tokens.codes[at + 1]])
+        found = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+        at, found = at[is_term := keys[found] == wanted], found[is_term]
+        occurs = np.bincount(found, minlength=len(keys)) > 0
+        codes = (len(words) - 1 + np.cumsum(occurs, dtype=np.int32))[found]
+        held = np.append(tokens.rows, tokens.rows[at]), np.append(tokens.codes, codes)
+        own = np.append(words, places[occurs])
+        counts = count_matrix(*held, (tokens.count, len(own)))
+        units = np.arange(len(own), dtype=np.int32)
+        if self.is_ngram.any():
+            names, holders, codes = tokens.ngrams
+            units, own = np.append(units, holders), np.append(own, self._find(names)[codes])
+        return counts, count_matrix(units, own, (counts.shape[1], len(self.terms))), places[occurs]
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        """Their keys in order, and their positions among the terms."""
+        places = np.flatnonzero(self.is_pair).astype(np.int32)
+        words = self._find([word for k in places.tolist() for word in self.terms[k].split(" ")])
+        order = np.argsort(keys := self._pair_keys(words[::2], words[1::2]))
+        return keys[order], places[order]
+
+    def _pair_keys(self, firsts: Array, seconds: Array) -> Array:
+        return np.asarray(firsts.astype(np.int64) * len(self.terms) + seconds)
 
     def _weights(self, counts: Array, places: Array, sizes: Array) -> Array:
         """From the counts of the terms at these places, of which each text has so many."""
