@@ -19,7 +19,7 @@ from minrisk.model import Model
 from minrisk.runtime.arrays import Array, Matrix
 from minrisk.tables.encoding import Table
 from minrisk.tables.frames.values import factorize
-from minrisk.tables.text.tokens import batches, numbered
+from minrisk.tables.text.tokens import numbered, runs_of
 from minrisk.tables.text.vocabulary import Vocabulary
 
 BATCH_CHARACTERS = 2**17
@@ -81,7 +81,10 @@ def _texts(model: Model, table: Table) -> Iterator[tuple[int, slice, list[str]]]
         if model.support[j]:
             labels, codes = factorize(table, places[j])
             texts = np.array([*labels, ""], object)[codes].tolist()
-            yield from ((j, run, texts[run]) for run in batches(texts, BATCH_CHARACTERS))
+            yield from (
+                (j, run, texts[run])
+                for run in runs_of(np.fromiter(map(len, texts), np.int64), BATCH_CHARACTERS)
+            )
 
 
 def _changes(
