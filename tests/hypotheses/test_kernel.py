@@ -86,6 +86,8 @@ def test_far_off_rows_keep_their_accuracy(kind):
     expected = gram(kind, rows, model.hypothesis_.centers, 1.0) @ alpha + intercept
     np.testing.assert_allclose(model.predict(rows), expected[:, 0], atol=1e-11)
     np.testing.assert_array_equal(model.predict([[1e300, -1e300, 0]]), intercept)
+    with pytest.raises(ValueError, match="cannot square"):
+        model.fit(X * 1e200, y)
 
 
 def test_without_a_penalty_it_interpolates_or_separates():
@@ -104,10 +106,13 @@ def test_wide_sparse_rows_stay_sparse_and_are_saved(tmp_path):
     np.testing.assert_allclose(mr.load(tmp_path / "model").predict(wide), expected, atol=1e-6)
 
 
-def test_streamed_rows_give_the_same_fit():
+@pytest.mark.parametrize("centers", [None, 8])
+def test_streamed_rows_give_the_same_fit(centers):
     frame = pl.DataFrame(np.c_[X, y], schema=list("abcy"))
-    streamed = ridge(memory=1000, solver="normal").fit(frame.lazy(), "y")
-    expected = ridge(solver="normal").fit(X, y).predict(X)
+    streamed = ridge(memory=1000, solver="normal").set_params(hypothesis__max_centers=centers)
+    kernel = streamed.fit(frame.lazy(), "y").hypothesis_
+    assert len(kernel.centers) == (centers or 60)
+    expected = ridge(solver="normal").set_params(hypothesis=kernel).fit(X, y).predict(X)
     np.testing.assert_allclose(streamed.predict(frame.drop("y")), expected, atol=1e-8)
 
 
