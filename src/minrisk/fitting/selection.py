@@ -5,7 +5,8 @@ the path is that of the adaptive lasso, with the penalty Σ‖θⱼ‖ / ‖θ̂
 A refit without the penalty is the relaxed lasso at its least-squares end (Meinshausen, 2007).
 
 Each term of a text counts as a column. They are too many for the ridge fit to tell apart, so the
-lasso on standardised terms screens them first.
+lasso on standardised terms screens them first. With text, a sparse regularizer takes the adaptive
+path too: on its own it would favour standardised columns, and keep a word's n-grams side by side.
 """
 
 from copy import copy
@@ -42,29 +43,38 @@ def fit_selected(setup: Setup, controls: Controls) -> Fit:
         raise ValueError("max_columns and refit set weights to 0, so L2 cannot have a center.")
     if not setup.problem.allows_zero:
         raise ValueError("max_columns and refit set weights to 0, which the Bounds exclude.")
-    if regularizer is not None and regularizer.shape(setup.context).is_sparse:
+    is_sparse = regularizer is not None and regularizer.shape(setup.context).is_sparse
+    is_within = limit is None or len(np.unique(setup.selectable)) <= limit
+    if regularizer is not None and is_sparse and (is_within or not setup.features.is_term.any()):
         fit = fit_regularized(setup, regularizer, controls)
         if limit is not None and _n_selected(setup, fit) > limit:
             within = _bisect_strength(setup, regularizer, limit, cold)
             fit = replace(within, validation=fit.validation)
-        return _refit(setup, fit, _support(fit), None, cold) if refit else fit
-    if limit is None:
+    elif limit is None:
         raise ValueError(
             "refit=True needs columns to be selected: give max_columns, or a regularizer that "
             "sets weights to 0, such as L1()."
         )
-    if len(np.unique(setup.selectable)) <= limit:
-        return fit_regularized(setup, regularizer, controls)
-    selector = GroupLasso(exclude=() if regularizer is None else regularizer.exclude)
-    candidates, screened, handicaps = np.arange(len(setup.selectable)), setup, _handicaps(setup)
-    selecting = cold
+    elif is_within:
+        fit = fit_regularized(setup, regularizer, controls)
+    else:
+        selector = GroupLasso(exclude=() if regularizer is None else regularizer.exclude)
+        kept = _select(setup, regularizer if regularizer and is_sparse else selector, limit, cold)
+        fit = _fit_columns(setup, kept, regularizer, cold)
+    if not (refit and is_sparse):
+        return fit
+    return replace(_fit_columns(setup, _support(fit), None, cold), validation=fit.validation)
+
+
+def _select(setup: Setup, selector: Norm, limit: int, controls: Controls) -> Array:
+    """The encoded columns that the adaptive lasso keeps."""
+    candidates, handicaps = np.arange(len(setup.selectable)), _handicaps(setup)
     if setup.features.is_term.any():
-        selecting = replace(cold, tol=max(cold.tol, SELECTION_TOL))
-        candidates = _screen_terms(setup, selector, handicaps, limit, selecting)
-        screened = setup.select_columns(candidates)
-    adaptive = _with_adaptive_weights(screened, selector, handicaps[candidates], selecting)
-    selected = _bisect_strength(adaptive, selector, limit, selecting, enough=limit)
-    return _refit(setup, selected, candidates[_support(selected)], regularizer, cold)
+        controls = replace(controls, tol=max(controls.tol, SELECTION_TOL))
+        candidates = _screen_terms(setup, selector, handicaps, limit, controls)
+        setup = setup.select_columns(candidates)
+    adaptive = _with_adaptive_weights(setup, selector, handicaps[candidates], controls)
+    return candidates[_support(_bisect_strength(adaptive, selector, limit, controls, enough=limit))]
 
 
 def used_inputs(setup: Setup, parameters: Parameters) -> Array:
@@ -164,9 +174,7 @@ def _bisect_strength(
     return best
 
 
-def _refit(
-    setup: Setup, selected: Fit, kept: Array, regularizer: Norm | None, controls: Controls
-) -> Fit:
+def _fit_columns(setup: Setup, kept: Array, regularizer: Norm | None, controls: Controls) -> Fit:
     """Fit the encoded columns that are `kept`. All others get the weight 0."""
     weights = np.zeros((len(setup.features.sources), setup.problem.rows.outputs))
     fit = fit_regularized(setup.select_columns(kept), regularizer, controls)
@@ -174,4 +182,4 @@ def _refit(
     separating = tuple(int(kept[j]) for j in fit.solution.diverging_columns)
     parameters = Parameters([weights], biases)
     solution = replace(fit.solution, parameters=parameters, diverging_columns=separating)
-    return Fit(solution, fit.regularizer, fit.validation or selected.validation)
+    return Fit(solution, fit.regularizer, fit.validation)

@@ -50,16 +50,27 @@ def facts(model: Model) -> dict[str, str]:
     return found | _rows(model) | model.target.facts()
 
 
+def lists_its_terms(model: Model) -> bool:
+    """Whether a linear model's own terms read well, or its n-grams had better count for words."""
+    encoding, theta = model.encoding, model.members[0].input_weights
+    vocabularies = (
+        (encoding.column(j).vocabulary, encoding.terms_of(j)) for j in encoding.with_terms
+    )
+    has_ngrams = any(one and theta[own][one.is_ngram].any() for one, own in vocabularies)
+    return bool(model.spec.max_columns) or not has_ngrams
+
+
 def _terms(model: Model) -> str:
     """How many a linear model uses, and which. Of many, the words that matter most are named."""
     encoding, theta = model.encoding, model.members[0].input_weights
     used = np.count_nonzero(encoding.features.is_term & theta.any(axis=1))
-    is_short, sizes = used <= MAX_TERMS, dict[str, float]()
+    is_literal = lists_its_terms(model)
+    is_short, sizes = is_literal and used <= MAX_TERMS, dict[str, float]()
     for j in encoding.with_terms:
         column = encoding.column(j)
         assert column.vocabulary is not None
         name = column.term_name if len(encoding.with_terms) > 1 else str
-        own = _variances(column.vocabulary, theta[encoding.terms_of(j)], by_word=not is_short)
+        own = _variances(column.vocabulary, theta[encoding.terms_of(j)], by_word=not is_literal)
         leading = np.argsort(-own, kind="stable")[: min(MAX_TERMS, np.count_nonzero(own))]
         sizes |= {name(column.vocabulary.terms[k]): own[k] for k in leading}
     names = sorted(sizes, key=lambda name: -sizes[name])[: used if is_short else LEADING_TERMS]

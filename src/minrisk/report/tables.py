@@ -10,11 +10,12 @@ import polars as pl
 
 from minrisk.analysis.evaluation import Evaluation
 from minrisk.analysis.evaluation.scorecard import BY_CLASS, format_score, rounded
-from minrisk.analysis.explanation.leading_terms import TermEffects
+from minrisk.analysis.explanation.leading_terms import Sample, TermEffects
 from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.analysis.inference.covariance import NotApplicableError
 from minrisk.analysis.metrics.uncertainty import Score
 from minrisk.model import Model
+from minrisk.model.summary import lists_its_terms
 from minrisk.runtime.errors import counted
 from minrisk.tables.dataset import Partition
 from minrisk.tables.encoding.columns import LEFT_OUT
@@ -137,7 +138,10 @@ def term_tables(model: Model, sample: Partition) -> Iterator[tuple[str, Table]]:
     """For each output, a heading, and the words that raise and lower its score most."""
     if not model.encoding.with_terms:
         return
-    found, (noun, labels) = TermEffects.of_words(model, sample), model.target.output_labels()
+    found, (noun, labels) = (
+        TermEffects.of_words(model, Sample.of(model, sample)),
+        model.target.output_labels(),
+    )
     if model.loss.coupled:  # Only the differences among the classes' scores count.
         found = replace(found, effects=found.effects - found.effects.mean(axis=1, keepdims=True))
     outputs = list(range(model.target.outputs))
@@ -145,7 +149,7 @@ def term_tables(model: Model, sample: Partition) -> Iterator[tuple[str, Table]]:
         outputs = [1]
     limit = MAX_TERMS if len(outputs) <= FEW_OUTPUTS else MAX_TERMS // 4
     for k in outputs[:MAX_OUTPUTS]:
-        ranked, effects = found.ranked(k), found.effects[:, k]
+        ranked, effects = np.argsort(-found.sizes(k), kind="stable"), found.effects[:, k]
         sides = [
             [
                 [found.names[at], _share(found.shares[at]), f"{effects[at]:+.3g}"]
@@ -197,6 +201,8 @@ def _weight_notes(model: Model, frame: pl.DataFrame) -> Iterator[str]:
     if "unpenalized" in fits:
         which = "Those with intervals" if "model" in fits else "These"
         yield f"{which} are the weights of a fit without the tuned penalty, which would bias them."
+    if "effect" in frame and not lists_its_terms(model):
+        yield "A word's weight includes those of its character n-grams."
     if "without text" in fits or fits >= {"unpenalized", "model"}:
         yield "The fit that gives the intervals leaves out the terms of text."
     if "ratio" in frame and frame["ratio"].count():

@@ -5,6 +5,7 @@ transform from evenly spaced probabilities, in an order that has little correlat
 """
 
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -67,10 +68,16 @@ def synthetic_background(model: Model, profile: Profile) -> Matrix:
 
 
 def _texts(vocabulary: Vocabulary, rng: np.random.Generator) -> Array:
-    """The model keeps no text. So each term is put in as many rows as its frequency calls for."""
-    shares = vocabulary.shares
+    """The model keeps no text. So each word and pair is put in as many rows as its frequency calls
+    for, and the words bring their n-grams.
+    """
+    shares, is_word = vocabulary.shares, ~(vocabulary.is_pair | vocabulary.is_ngram)
     uniforms = rng.permuted((np.arange(ROWS)[:, None] + rng.random(len(shares))) / ROWS, axis=0)
-    return as_dense(vocabulary.weighted(sparse.csr_array(1.0 * (uniforms < shares))))
+    is_drawn = uniforms < shares
+    texts = [" ".join(compress(vocabulary.terms, row)) for row in (is_drawn & is_word).tolist()]
+    _, counts, brought = vocabulary.by_word(texts)
+    drawn = np.where(vocabulary.is_ngram, as_dense(counts @ brought), is_drawn)
+    return as_dense(vocabulary.weighted(sparse.csr_array(drawn)))
 
 
 def _latin_hypercube(rng: np.random.Generator) -> Iterator[Array]:

@@ -25,6 +25,28 @@ MAX_ROWS, MAX_NONLINEAR_ROWS, MAX_NONLINEAR_ENTRIES = 20_000, 2000, 2**20
 
 
 @dataclass(frozen=True)
+class Sample:
+    """Some rows, also encoded, with weights that sum to 1."""
+
+    table: Table
+    X: Matrix
+    weights: Array
+
+    @classmethod
+    def of(cls, model: Model, part: Partition) -> Sample:
+        is_linear = model.hypothesis.is_linear
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(part.weights))
+        rows = rows[: MAX_ROWS if is_linear else MAX_NONLINEAR_ROWS]
+        table = model.with_unused_columns(part.X).take(rows)
+        with silenced(), deferred_warnings():
+            X = model.encode(table.native)
+        if not is_linear and X.size > MAX_NONLINEAR_ENTRIES:
+            first = np.arange(1 + len(rows) * MAX_NONLINEAR_ENTRIES // (X.size + 1))
+            table, X, rows = table.take(first), X[first], rows[first]
+        return cls(table, X, part.weights[rows] / part.weights[rows].sum())
+
+
+@dataclass(frozen=True)
 class TermEffects:
     """For each of the `names`: its input column, the share of the rows that have it, and its
     effect on each output.
@@ -36,11 +58,13 @@ class TermEffects:
     effects: Array
 
     @classmethod
-    def of_words(cls, model: Model, part: Partition) -> TermEffects:
-        """Of words, with their n-grams, and of pairs. One that a single row has is left out."""
-        table, X, weights = _sample(model, part)
-        found = WordParts.of(model, table, X, weights @ X)
-        size, codes, own = len(found.names), found.codes, weights[found.rows]
+    def of_words(cls, model: Model, rows: Sample, *, centred: bool = True) -> TermEffects:
+        """Of words, with their n-grams, and of pairs. One that a single row has is left out.
+
+        The background is the rows' mean, or unless `centred` an empty text.
+        """
+        found = WordParts.of(model, rows.table, rows.X, centred * (rows.weights @ rows.X))
+        size, codes, own = len(found.names), found.codes, rows.weights[found.rows]
         shares, columns = np.bincount(codes, own, size), np.zeros(size, np.int64)
         columns[codes] = found.columns
         sums = np.column_stack([np.bincount(codes, own * one, size) for one in found.parts.T])
@@ -49,33 +73,14 @@ class TermEffects:
         return cls(names, columns[kept], shares[kept], sums[kept] / shares[kept, None])
 
     @classmethod
-    def of_weights(cls, model: Model, part: Partition, places: Array) -> TermEffects:
+    def of_weights(cls, model: Model, rows: Sample, places: Array) -> TermEffects:
         """Of some of a linear model's encoded terms, each by itself."""
-        _, X, weights = _sample(model, part)
-        X, encoding = sparse.csr_array(X[:, places]), model.encoding
-        shares, means = weights @ (X != 0), weights @ X
-        rises = means / np.maximum(shares, 1e-300) - means
-        effects, names = (
-            rises[:, None] * model.members[0].input_weights[places],
-            encoding.feature_names,
-        )
+        X, encoding = sparse.csr_array(rows.X[:, places]), model.encoding
+        shares, means = rows.weights @ (X != 0), rows.weights @ X
+        rises, names = means / np.maximum(shares, 1e-300) - means, encoding.feature_names
+        effects = rises[:, None] * model.members[0].input_weights[places]
         return cls([names[k] for k in places], encoding.features.sources[places], shares, effects)
 
-    def ranked(self, output: int) -> Array:
-        """The positions of those that act on an output, with the most important first."""
-        sizes = self.shares * np.square(self.effects[:, output])
-        return np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-
-
-def _sample(model: Model, part: Partition) -> tuple[Table, Matrix, Array]:
-    """Some of the rows, also encoded, with weights that sum to 1."""
-    is_linear = model.hypothesis.is_linear
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(part.weights))
-    rows = rows[: MAX_ROWS if is_linear else MAX_NONLINEAR_ROWS]
-    table = model.with_unused_columns(part.X).take(rows)
-    with silenced(), deferred_warnings():
-        X = model.encode(table.native)
-    if not is_linear and X.size > MAX_NONLINEAR_ENTRIES:
-        first = np.arange(1 + len(rows) * MAX_NONLINEAR_ENTRIES // X.size)
-        table, X, rows = table.take(first), X[first], rows[first]
-    return table, X, part.weights[rows] / part.weights[rows].sum()
+    def sizes(self, output: int) -> Array:
+        """How much each matters to an output."""
+        return np.asarray(self.shares * np.square(self.effects[:, output]))

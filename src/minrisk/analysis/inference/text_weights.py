@@ -2,20 +2,24 @@
 
 Thousands of terms overlap, share a penalty, and are listed because their weights are large. No Wald
 interval holds its level after that, so none is given.
+
+A word shares its weight with its n-grams, so its own says little. The table gives the one weight on
+the word's column that would add as much to the rows' scores as they all do.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from minrisk.analysis.explanation.leading_terms import TermEffects
+from minrisk.analysis.explanation.leading_terms import Sample, TermEffects
 from minrisk.analysis.inference.terms import INTERCEPT
 from minrisk.model import Model
+from minrisk.model.summary import lists_its_terms
+from minrisk.runtime.arrays import Array
 from minrisk.tables.dataset import Partition
 
-# So many terms are listed for each output. A model with no more has all its own listed.
+# So many terms are listed for each output, unless `max_columns` has bounded them.
 MAX_TERMS = 100
 NO_ERRORS = ("std_error", "robust_std_error", "lower", "upper", "p_value")
 METHOD = "no interval"
@@ -23,26 +27,35 @@ METHOD = "no interval"
 
 def term_weights(model: Model, part: Partition, columns: Sequence[int]) -> pl.DataFrame:
     """The terms of these input columns that matter most, for each output in turn."""
-    features, theta = model.encoding.features, model.members[0].input_weights
-    used = np.flatnonzero(features.is_term & np.isin(features.sources, columns) & theta.any(axis=1))
-    is_short = len(used) <= MAX_TERMS
-    found = (
-        TermEffects.of_weights(model, part, used) if is_short else TermEffects.of_words(model, part)
-    )
-    place = {name: j for j, name in enumerate(model.encoding.feature_names)}
-    is_listed = np.isin(found.columns, columns) & np.array([n in place for n in found.names], bool)
-    frames = []
-    for k in range(model.target.outputs):
-        ranked = found.ranked(k)
-        if is_short:  # A term that the sampled rows lack comes last.
-            ranked = np.append(ranked, np.setdiff1d(np.flatnonzero(theta[used, k]), ranked))
-        chosen = ranked[is_listed[ranked]][:MAX_TERMS]
-        names = [found.names[at] for at in chosen]
-        frame = _frame(model, k, names, theta[[place[name] for name in names], k])
+    rows, is_literal = Sample.of(model, part), lists_its_terms(model)
+    found, weights = (_own_weights if is_literal else _word_weights)(model, rows)
+    limit, frames = model.spec.max_columns or MAX_TERMS, []
+    for k, own in enumerate(weights.T):
+        order = np.argsort(-found.sizes(k), kind="stable")
+        chosen = order[np.isin(found.columns[order], columns) & (own[order] != 0)][:limit]
+        frame = _frame(model, k, [found.names[at] for at in chosen], own[chosen])
         frames.append(
             frame.with_columns(share=found.shares[chosen], effect=found.effects[chosen, k])
         )
     return pl.concat(frames)
+
+
+def _own_weights(model: Model, rows: Sample) -> tuple[TermEffects, Array]:
+    theta = model.members[0].input_weights
+    used = np.flatnonzero(model.encoding.features.is_term & theta.any(axis=1))
+    return TermEffects.of_weights(model, rows, used), theta[used]
+
+
+def _word_weights(model: Model, rows: Sample) -> tuple[TermEffects, Array]:
+    """A word that has no column of its own has no weight either."""
+    found, totals = (TermEffects.of_words(model, rows, centred=flag) for flag in (True, False))
+    means = dict(zip(model.encoding.feature_names, (rows.weights @ rows.X).tolist(), strict=True))
+    sums = dict(zip(totals.names, totals.shares[:, None] * totals.effects, strict=True))
+    weights = np.zeros_like(found.effects)
+    for k, name in enumerate(found.names):
+        if name in sums and means.get(name):
+            weights[k] = sums[name] / means[name]
+    return found, weights
 
 
 def other_weights(model: Model) -> pl.DataFrame:
@@ -56,7 +69,7 @@ def other_weights(model: Model) -> pl.DataFrame:
     return pl.concat(_frame(model, k, names, own) for k, own in enumerate(theta.T))
 
 
-def _frame(model: Model, output: int, names: list[str], estimates: Any) -> pl.DataFrame:
+def _frame(model: Model, output: int, names: list[str], estimates: Array) -> pl.DataFrame:
     """With the columns of a Wald table, in their order."""
     frame = pl.DataFrame({"term": names, "estimate": estimates}, {"term": str, "estimate": float})
     frame = frame.with_columns(
