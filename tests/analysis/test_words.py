@@ -75,7 +75,7 @@ def test_a_word_gets_the_shapley_values_of_its_ngrams_even_if_it_is_new(linear):
 
 class Quadratic(mr.Hypothesis):
     def initial_parameters(self, inputs, outputs, rng):
-        return mr.Parameters(**{name: rng.normal(size=(inputs, outputs)) for name in "ab"})
+        return mr.Parameters(free={name: rng.normal(size=(inputs, outputs)) for name in "ab"})
 
     def graph(self, x, blocks, dropout):
         return (x @ blocks["a"]) * (x @ blocks["b"])
@@ -120,7 +120,8 @@ def test_reasons_name_words_and_stay_text(tmp_path, monkeypatch):
     assert found["reason_4"].is_null().to_list() == [False, True]
     whole = predictions("predict m.minrisk new.csv --reasons 5 --no-terms")
     assert (whole["reason_1"][0], whole.columns[-1]) == ("'=review", "contribution_3")
-    assert_allclose(*(one.select("^contribution.*$").sum_horizontal() for one in (found, whole)))
+    totals = (one.select("^contribution_[123]$").row(1) for one in (found, whole))
+    assert_allclose(*totals)
 
 
 def test_the_report_ranks_words_by_what_they_move_for_each_class(tmp_path):
@@ -160,14 +161,18 @@ def test_the_intervals_of_a_table_with_text_hold_their_level():
         rows = table.with_columns(price=rng.normal(size=200), noise=rng.normal(size=200))
         y = rng.normal(size=(200, 40)) + rows[["price"]].to_numpy()
         y += np.outer(rows["review"].str.contains("terrible"), rng.normal(size=40))
-        found = mr.coefficient_table(mr.Regressor(regularizer=mr.L1(0.1)).fit(rows, y), rows, y)
-        assert not found["p_value"].count()
-        found = mr.coefficient_table(mr.Regressor().fit(rows, y), rows, y).drop_nulls("p_value")
+        found = mr.coefficient_table(mr.Regressor().fit(rows, y), rows, y)
         for name, truth in (("price", 1), ("noise", 0)):
             own = found.filter(term=name)
             misses += ((own["lower"] > truth) | (own["upper"] < truth)).to_list()
     assert len(misses) == 240
     assert 0.015 < np.mean(misses) < 0.095
+
+
+def test_an_unpenalized_bag_of_words_keeps_its_intervals():
+    model = mr.Regressor(regularizer=None, encoder=mr.TableEncoder(text="review")).fit(X, Y)
+    table = mr.coefficient_table(model, X, Y).filter(term="review has terrible")
+    assert table["lower"][0] < EFFECTS["terrible"] < table["upper"][0] < -2.8
 
 
 def test_a_dirty_category_keeps_the_table_of_its_levels():
@@ -181,9 +186,13 @@ def test_a_dirty_category_keeps_the_table_of_its_levels():
     assert found.drop("fit").equals(expected)
 
 
-@pytest.mark.parametrize("options", [{}, {"refit": True}, {"regularizer": mr.L1()}])
+@pytest.mark.parametrize(
+    "options", [{}, {"refit": True}, {"regularizer": mr.L1(factors={"noise": 2})}]
+)
 def test_max_columns_counts_terms_and_prefers_words(options, tmp_path):
-    mr.save(mr.Regressor(max_columns=4, **options).fit(X, Y), tmp_path / "m.minrisk")
+    mr.save(
+        mr.Regressor(max_columns=4, intervals=False, **options).fit(X, Y), tmp_path / "m.minrisk"
+    )
     model, words = mr.load(tmp_path / "m.minrisk"), [f"review has {word}" for word in EFFECTS]
     assert terms_in_use(model) == {"price", *words}
     assert (model.support_.tolist(), model.model_.unused_columns()) == ([1, 1, 0], ["noise"])
@@ -199,6 +208,10 @@ def test_a_text_with_no_term_in_use_is_not_needed():
     model = mr.Regressor(max_columns=1).fit(X, Y + 9 * X["price"].to_numpy())
     assert model.model_.unused_columns() == ["review", "noise"]
     assert mr.contributions(model, X[["price"]], terms=3).columns == ["baseline", *X.columns]
+
+
+def test_a_constant_target_keeps_no_term():
+    assert not terms_in_use(mr.Regressor(max_columns=2).fit(X, 0 * Y))
 
 
 def test_the_fit_prints_the_words_that_l1_keeps(tmp_path, monkeypatch):

@@ -73,6 +73,7 @@ def _select(setup: Setup, selector: Norm, limit: int, controls: Controls) -> Arr
         controls = replace(controls, tol=max(controls.tol, SELECTION_TOL))
         candidates = _screen_terms(setup, selector, handicaps, limit, controls)
         setup = setup.select_columns(candidates)
+        selector = _narrowed(selector, setup)
     adaptive = _with_adaptive_weights(setup, selector, handicaps[candidates], controls)
     return candidates[_support(_bisect_strength(adaptive, selector, limit, controls, enough=limit))]
 
@@ -80,6 +81,10 @@ def _select(setup: Setup, selector: Norm, limit: int, controls: Controls) -> Arr
 def used_inputs(setup: Setup, parameters: Parameters) -> Array:
     used = setup.problem.hypothesis.used_inputs(parameters, len(setup.features.sources))
     return np.flatnonzero(setup.encoding.by_input(setup.features.sources[used]))
+
+
+def _narrowed(regularizer: Norm, setup: Setup) -> Norm:
+    return regularizer.for_columns(lambda column: setup.context.select([column]).any())
 
 
 def _handicaps(setup: Setup) -> Array:
@@ -177,7 +182,8 @@ def _bisect_strength(
 def _fit_columns(setup: Setup, kept: Array, regularizer: Norm | None, controls: Controls) -> Fit:
     """Fit the encoded columns that are `kept`. All others get the weight 0."""
     weights = np.zeros((len(setup.features.sources), setup.problem.rows.outputs))
-    fit = fit_regularized(setup.select_columns(kept), regularizer, controls)
+    narrow = setup.select_columns(kept)
+    fit = fit_regularized(narrow, regularizer and _narrowed(regularizer, narrow), controls)
     (weights[kept],), biases = fit.solution.parameters.weights, fit.solution.parameters.biases
     separating = tuple(int(kept[j]) for j in fit.solution.diverging_columns)
     parameters = Parameters([weights], biases)

@@ -6,7 +6,7 @@ They agree by Lagrangian duality and by MAP estimation. See Hastie, Tibshirani a
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar, Self
@@ -48,6 +48,13 @@ class Norm(Regularizer):
             require_number(self, form, at_least=0)
         require_choice(self, "rule", ("min", "1se"))
         require_by_column(self, "factors", at_least=0)
+
+    def for_columns(self, has_weights: Callable[[str | int], bool]) -> Self:
+        """A copy for a fit that leaves out some columns, and so their `factors`."""
+        narrowed = copy(self)
+        if self.factors:
+            narrowed.factors = {key: one for key, one in self.factors.items() if has_weights(key)}
+        return narrowed
 
     def with_factors(
         self, norms: Penalty, context: FitContext, center: Array | None = None

@@ -26,6 +26,7 @@ from minrisk.analysis.objective import labelled_rows, row_docs
 from minrisk.fitting import fit
 from minrisk.fitting.pieces import for_inference
 from minrisk.model import Fitted, Model, as_model
+from minrisk.regularizers import Norm, Regularizer
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import thread_pool
 from minrisk.runtime.warning import silenced
@@ -140,9 +141,9 @@ def coefficient_table(
         each row. The ordinal loss has cut points, such as "low|high", in place of an intercept.
 
         The many terms of a text get no intervals, and the other columns are fitted again without
-        them. The 100 that matter most come last, with the model's own weights and the `method` "no
-        interval". `share` is that of the rows that have one, and `effect` its mean part in their
-        scores.
+        them. The 100 words that matter most come last, with the `method` "no interval" and the
+        model's own weights, which include their n-grams'. `share` is that of the rows that have
+        one, and `effect` its mean part in their scores.
 
     Examples
     --------
@@ -202,20 +203,10 @@ def _frame_with_text(
 ) -> pl.DataFrame:
     """Intervals for what can have them, and then the model's own weights for the leading terms."""
     _require_rows_of_fit(model, part)
-    encoding, is_tuned = model.encoding, model.spec.chooses_a_strength
+    encoding, terms = model.encoding, _has_intervals_for_terms(model, part)
     stated = encoding.inputs.find(encoding.options and encoding.options.text)
-    # A fit without the tuned penalty has just the words, of the columns that are stated to be text.
-    vocabularies = [
-        encoding.column(j).vocabulary for j in (stated if is_tuned else encoding.with_terms)
-    ]
-    count = sum(
-        np.sum(~(one.is_pair | one.is_ngram) | (not is_tuned)) for one in vocabularies if one
-    )
-    are_few = (
-        ROWS_PER_TERM * count <= part.copies.sum() and count * model.target.outputs <= MAX_TERMS
-    )
     try:
-        table, described = _inference(model, part, level, robust, terms=bool(are_few))
+        table, described = _inference(model, part, level, robust, terms=terms)
         # A category's levels say all that its terms do.
         texts = {*encoding.of_kinds("text"), *stated}.difference(described.encoding.with_terms)
     except NotApplicableError:
@@ -223,6 +214,22 @@ def _frame_with_text(
     if not texts:
         return table
     return pl.concat([table, term_weights(model, part, sorted(texts))], how="diagonal_relaxed")
+
+
+def _has_intervals_for_terms(model: Model, part: Partition) -> bool:
+    """Whether they are few, or are a bag of words under a stated penalty or none."""
+    encoding = model.encoding
+    vocabularies = {j: one for j in encoding.with_terms if (one := encoding.column(j).vocabulary)}
+    if model.spec.chooses_a_strength:
+        # The fit without that penalty has just the words, of the columns stated to be text.
+        stated = encoding.inputs.find(encoding.options and encoding.options.text)
+        own = (one for j, one in vocabularies.items() if j in stated)
+        count = sum(np.count_nonzero(~(one.is_pair | one.is_ngram)) for one in own)
+    elif all(one.idf is None for one in vocabularies.values()):
+        return True
+    else:
+        count = np.count_nonzero(encoding.features.is_term)
+    return bool(count <= min(part.copies.sum() / ROWS_PER_TERM, MAX_TERMS / model.target.outputs))
 
 
 def _require_rows_of_fit(model: Model, part: Partition) -> None:
@@ -248,6 +255,7 @@ def _refit(model: Model, part: Partition, *, terms: bool) -> tuple[Model, Partit
             options = _without_text(model.encoding, options, keep_stated=terms)
             if is_tuned:
                 options = for_inference(replace(options, drop_reference=has_intercept))
+            kept = [_without_columns(one, model.encoding, options.drop) for one in kept]
             # Unpooled levels can be very many, so they are counted before a costly fit.
             width = len(options.learn(part.table, part.weights).features.sources)
         require_few_weights(width * model.target.outputs)
@@ -259,6 +267,13 @@ def _refit(model: Model, part: Partition, *, terms: bool) -> tuple[Model, Partit
         spec = replace(model.spec, regularizer=kept or None, encoder=options, solver="auto")
         spec = replace(spec, intervals=False, threshold=None, verbose=False, max_iter=None, cv=None)
         return fit(spec, Dataset.in_memory(part)), part
+
+
+def _without_columns(piece: Regularizer, encoding: Encoding, dropped: Any) -> Regularizer:
+    if not isinstance(piece, Norm):
+        return piece
+    absent = set(encoding.inputs.find(dropped))
+    return piece.for_columns(lambda key: absent.isdisjoint(encoding.find([key])))
 
 
 def _without_text(

@@ -288,7 +288,7 @@ class ProximalSteps(StepSolver):
         # One sweep gains most of what the step will.
         if self.tol and self.expected_gap(-2 * columns.model_change()) <= allowed:
             # The gap is about the objective, times the slope that is left as a share of l1.
-            share = allowed / max(model.objective - problem.floor, 0.01 * problem.null)
+            share = allowed / (max(model.objective - problem.floor, 0.01 * problem.null) or 1.0)
             target = min(share * problem.norms.l1, 0.3 * largest)
         has_converged = columns.descend(target, 2 * limit)
         self.sweeps = columns.sweeps * (1 if has_converged else 10)
