@@ -1,4 +1,4 @@
-"""Simulated tables, with the columns of the public ones that four of the examples take.
+"""Simulated tables, which stand in for the public ones that four of the examples take.
 
 No number here is a measurement. docs/examples.md says where the real tables are.
 """
@@ -20,13 +20,17 @@ def electricity(seed=0):
 
 
 def spam(seed=0):
-    """The frequencies of 30 words in 1,500 mails. Only the first six differ in spam."""
+    """1,000 e-mails of random words. Only six of those are commoner or rarer in spam."""
     rng = np.random.default_rng(seed)
-    ratios = {"free": 5, "money": 4, "offer": 3, "meeting": 0.15, "project": 0.25, "thanks": 0.4}
-    ratios |= {f"word {k}": 1 for k in range(7, 31)}
-    is_spam = rng.random(1500) < 0.4
-    words = {word: rng.gamma(2, np.where(is_spam, r**0.6, 1) / 10) for word, r in ratios.items()}
-    return pl.DataFrame(words | {"type": np.where(is_spam, "spam", "nonspam")})
+    ratios = {"free": 9, "money": 8, "offer": 7, "meeting": 0.1, "project": 0.12, "thanks": 0.14}
+    others = "a about and at be call can for from have hello here in is it new next now of on our"
+    others += " please see send soon that the this time to today we week will with you your"
+    ratios |= dict.fromkeys(others.split(), 1)
+    is_spam, mails = rng.random(1000) < 0.4, []
+    for power in np.where(is_spam, 0.5, -0.5):
+        odds = np.array(list(ratios.values())) ** power
+        mails.append(" ".join(rng.choice(list(ratios), rng.integers(8, 20), p=odds / odds.sum())))
+    return pl.DataFrame({"mail": mails, "type": np.where(is_spam, "spam", "nonspam")})
 
 
 def vowels(seed=0):
@@ -55,5 +59,4 @@ def dna(seed=0):
     for kind, first, motif in (("ei", 31, "GTAAG"), ("ie", 28, "CAG")):
         for position, letter in enumerate(motif, first):
             letters[(junction == kind) & (rng.random(900) < 0.85), position - 1] = letter
-    columns = {f"p{j + 1:02}": letters[:, j] for j in range(60)}
-    return pl.DataFrame(columns | {"junction": junction})
+    return pl.DataFrame({"dna": ["".join(row) for row in letters], "junction": junction})

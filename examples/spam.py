@@ -1,6 +1,6 @@
 """Spam: the surrogates of the 0/1 loss, an L1 path, and a small filter with few false alarms.
 
-Without a file, the data are simulated.
+It starts from the e-mails as they are. Without a file, they are simulated.
 """
 
 import numpy as np
@@ -19,9 +19,10 @@ def draw(mails):
         model = mr.Classifier(loss=loss, regularizer=mr.L2(1e-3))
         print(f"{loss}: accuracy {mr.evaluate(model, X, y).scores['accuracy'].value:.3f}")
 
-    strengths = np.geomspace(0.3, 0.005, 30)
-    path = mr.regularization_path(mr.Classifier(regularizer=mr.L1()), X, y, strengths)
-    mr.plots.regularization_path(path, weights).set_title("As L1 weakens, columns enter one by one")
+    # The path is easier to read with whole words, and without their pairs and pieces.
+    lasso = mr.Classifier(regularizer=mr.L1(), encoder=mr.TableEncoder(tfidf=False))
+    path = mr.regularization_path(lasso, X, y, np.geomspace(0.3, 0.005, 30))
+    mr.plots.regularization_path(path, weights).set_title("As L1 weakens, weights enter one by one")
 
     small = mr.Classifier(max_columns=15, threshold=mr.Threshold(false_positive_rate=0.01))
     print(mr.evaluate(small, X, y))
@@ -29,4 +30,5 @@ def draw(mails):
 
 
 if __name__ == "__main__":
-    run(draw, table="the Spambase table, with the class in 'type'", simulate=simulated.spam)
+    table = "a table of e-mails, or Spambase's word frequencies, with the class in 'type'"
+    run(draw, table=table, simulate=simulated.spam)

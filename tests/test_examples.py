@@ -69,7 +69,7 @@ def test_a_network_bends_and_each_loss_wins_by_its_own_measure(run):
 def test_l1_takes_the_words_that_matter_first(run):
     output = run("spam")
     assert output.numbers(": accuracy").min() > 0.85
-    first = {text.get_text() for text in output.axes[1].get_legend().get_texts()[:6]}
+    first = {text.get_text().split()[-1] for text in output.axes[1].get_legend().get_texts()[:6]}
     assert first == {"free", "money", "offer", "meeting", "project", "thanks"}
     assert output.numbers("false positives") < 0.04
 

@@ -41,7 +41,8 @@ class Nystroem:
     def features(self) -> Features:
         """They belong to no input column, and are not standardised."""
         zeros, none = np.zeros(len(self.factor)), np.zeros(len(self.factor), bool)
-        return Features(np.full(len(zeros), -1), zeros, zeros + 1, ~none, none, none)
+        marks = ~none, none, none, zeros.astype(np.int32)
+        return Features(np.full(len(zeros), -1), zeros, zeros + 1, *marks)
 
     def transform(self, X: Matrix, pool: ThreadPool) -> Array:
         features = np.empty((X.shape[0], len(self.factor)))

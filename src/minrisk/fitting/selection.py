@@ -131,11 +131,10 @@ def _with_adaptive_weights(
 
 
 def _n_selected(setup: Setup, fit: Fit) -> int:
-    support, sources = _support(fit), setup.features.sources
-    is_term = setup.features.is_term[support]
-    return int(
-        np.count_nonzero(setup.encoding.by_input(sources[support[~is_term]])) + is_term.sum()
-    )
+    kept = setup.features.subset(support := _support(fit))
+    is_part = kept.is_term | (kept.positions > 0)
+    inputs = np.count_nonzero(setup.encoding.by_input(kept.sources[~is_part]))
+    return int(inputs) + len(np.unique(setup.selectable[support[is_part]]))
 
 
 def _support(fit: Fit) -> Array:

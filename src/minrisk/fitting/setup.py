@@ -82,7 +82,7 @@ class Setup:
         def select(columns: Columns) -> Array:
             return np.isin(features.sources, encoding.find(columns))
 
-        sources = self.selectable if self.spec.max_columns else features.sources
+        sources = self.selectable if self.spec.max_columns else features.groups
         arrays = sources, features.centers, features.scales, features.is_real
         size, loss = self.task.sample_size, target.loss
         is_dispersed = loss.is_likelihood and loss.family.has_dispersion
@@ -95,8 +95,8 @@ class Setup:
 
     @property
     def selectable(self) -> Array:
-        """Numbers what `max_columns` counts: input columns, but each term of a text by itself."""
-        sources, is_term = self.features.sources, self.features.is_term
+        """Numbers what `max_columns` counts: inputs, positions of sequences, and terms of texts."""
+        sources, is_term = self.features.groups, self.features.is_term
         return np.where(is_term, sources.max(initial=0) + np.cumsum(is_term), sources)
 
     def select_columns(self, columns: Array) -> Setup:

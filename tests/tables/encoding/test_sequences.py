@@ -41,6 +41,14 @@ def test_gaps_new_letters_and_other_lengths():
         encoder.fit([["ACC"], ["AC"], ["CCA"]])
 
 
+@pytest.mark.parametrize("options", [{"regularizer": mr.GroupLasso(0.1)}, {"max_columns": 2}])
+def test_positions_are_selected_whole(options, rng):
+    X, letters = dna(rng)
+    y = 1.0 * (letters[1] == "A") + (letters[6] == "T") + rng.normal(0, 0.1, 200)
+    model = mr.Regressor(encoder=mr.TableEncoder(sequence="s"), intervals=False, **options)
+    assert np.flatnonzero(model.fit(X, y).coef_).tolist() == [4, 5, 6, 7, 24, 25, 26, 27]
+
+
 def test_a_sequence_without_a_role_is_pointed_out(rng):
     with pytest.warns(mr.DataWarning, match=r"is left out.*sequence=\['s'\]"):
         mr.TableEncoder().fit(dna(rng)[0].assign(x=rng.random(200)))

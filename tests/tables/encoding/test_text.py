@@ -150,6 +150,7 @@ def test_identifiers_stay_out(rng):
         "serial": [f"C{k:05}" for k in range(300)],
         "spaced": [f"Customer number {k}" for k in range(300)],
         "order": [f"{TRADES[k % 7]}-{k:04}" for k in range(300)],
+        "invoice": [f"{RANKS[k % 3][:3]} {k:05}" for k in range(300)],
         "uuid": [str(uuid.UUID(bytes=rng.bytes(16))) for _ in range(300)],
         "mail": [f"{a}.{b}@{c}.org" for a in RANKS for b in TRADES for c in WORDS][:300],
         "token": strings(rng, "abcdefghijklmnopqrstuvwxyzABCDEFGH", 12),
@@ -207,6 +208,16 @@ def test_a_text_interacts_by_its_words_and_a_category_by_its_levels(rng):
     assert sum(name.endswith(":x") for name in names) == len(WORDS) + len(JOBS) - 1
     word, x, both = matrix.toarray().T[[*map(names.index, ["t has soup", "x", "t has soup:x"])]]
     assert_allclose(word * x, both)
+
+
+def test_only_equal_texts_are_taken_for_copies(rng):
+    def has_copies(texts, y):
+        result = mr.evaluate(mr.Classifier(regularizer=mr.L2(0.1)), pl.DataFrame({"t": texts}), y)
+        return "copies" in str(result.checks)
+
+    texts, y = reviews(rng) * 2, np.tile(rng.random(120) < 0.5, 2)
+    assert has_copies(texts, y)
+    assert not has_copies([f"{text} {k + 1000}" for k, text in enumerate(texts)], y)
 
 
 @pytest.mark.usefixtures("folder")

@@ -81,10 +81,8 @@ def _texts(model: Model, table: Table) -> Iterator[tuple[int, slice, list[str]]]
         if model.support[j]:
             labels, codes = factorize(table, places[j])
             texts = np.array([*labels, ""], object)[codes].tolist()
-            yield from (
-                (j, run, texts[run])
-                for run in runs_of(np.fromiter(map(len, texts), np.int64), BATCH_CHARACTERS)
-            )
+            runs = runs_of(np.fromiter(map(len, texts), np.int64), BATCH_CHARACTERS)
+            yield from ((j, run, texts[run]) for run in runs)
 
 
 def _changes(

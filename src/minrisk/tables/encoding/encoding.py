@@ -44,7 +44,8 @@ class Features:
     """For each encoded column: its input column, and how it was standardised.
 
     `is_real` marks those that measure something, as opposed to marking a level or a gap. `is_gap`
-    marks the indicators of missing values, and `is_term` the terms of texts.
+    marks the indicators of missing values, and `is_term` the terms of texts. The letters of a
+    sequence have their `positions`, from 1, and all others have 0.
     """
 
     sources: Array
@@ -53,9 +54,18 @@ class Features:
     is_real: Array
     is_gap: Array
     is_term: Array
+    positions: Array
 
     def subset(self, columns: Array) -> Features:
         return Features(*(array[columns] for array in vars(self).values()))
+
+    @property
+    def groups(self) -> Array:
+        """As `sources`, but each position of a sequence has a number of its own."""
+        if not self.positions.any():
+            return self.sources
+        keys = self.sources * (int(self.positions.max()) + 1) + self.positions
+        return np.asarray(np.unique(keys, return_inverse=True)[1])
 
     def unscaled(self) -> Features:
         return replace(self, centers=np.zeros_like(self.centers), scales=np.ones_like(self.scales))
@@ -294,7 +304,8 @@ class Encoding:
         if self._is_plain:
             count = self.inputs.count
             real = np.ones(count, bool)
-            return Features(np.arange(count), np.zeros(count), np.ones(count), real, ~real, ~real)
+            marks = real, ~real, ~real, np.zeros(count, np.int32)
+            return Features(np.arange(count), np.zeros(count), np.ones(count), *marks)
         columns = self._arrays
         sources, ends = np.repeat(np.arange(len(columns)), columns.widths), columns.widths.cumsum()
         pairs = len(columns) + np.arange(len(self.interactions))
@@ -310,12 +321,17 @@ class Encoding:
             first_term = ends[j] - columns.widths[j] + columns[j].first_term
             is_gap[first_term - 1] |= columns[j].has_missing
             is_term[first_term : ends[j]] = True
+        positions = np.zeros(len(sources), np.int32)
+        for j in self.of_kinds("sequence"):
+            sizes = [len(letters) - columns[j].reference for letters in columns[j].positions]
+            letters = ends[j] - columns.widths[j] + np.arange(sum(sizes))
+            positions[letters] = np.repeat(1 + np.arange(len(sizes)), sizes)
         if self.products:
             (first, second), own = self.products.factors, ends[-1] + np.arange(len(pairs))
             centers[own] = -centers[first] * centers[second]
             scales[own] = scales[first] * scales[second]
             is_real[own] = is_real[first] | is_real[second]
-        return Features(sources, centers, scales, is_real, is_gap, is_term)
+        return Features(sources, centers, scales, is_real, is_gap, is_term, positions)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_record_encoders"}

@@ -155,14 +155,11 @@ def kind_of_strings(
 
 def are_words(texts: LabelCounts) -> bool:
     """Whether a column's strings are many, and have enough in common to serve as text."""
-    count, is_unique = len(texts.keys), _are_unique(texts)
-    if count < (MIN_SENTENCES if is_unique else MIN_DISTINCT):
+    if (count := len(texts.keys)) < (MIN_SENTENCES if _are_unique(texts) else MIN_DISTINCT):
         return False
     sample = detection.sample_of(texts.keys)
     is_many = count > MANY_LEVELS or _by_repeats(texts) != "nominal"
-    return (is_many or (is_unique and detection.are_sentences(sample))) and detection.share_terms(
-        sample
-    )
+    return (is_many or detection.are_sentences(sample)) and detection.share_terms(sample)
 
 
 def _are_unique(texts: LabelCounts) -> bool:

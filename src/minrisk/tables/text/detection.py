@@ -34,7 +34,11 @@ def are_sentences(sample: list[str]) -> bool:
 
 
 def are_codes(sample: list[str]) -> bool:
-    return 2 * sum(bool(CODE.fullmatch(string)) for string in sample) > len(sample)
+    """Most have the form of one, or they are mostly numbers, as accounts and "INV 00123" are."""
+    if 2 * sum(bool(CODE.fullmatch(string)) for string in sample) > len(sample):
+        return True
+    runs = re.findall(r"[^\W_]+", " ".join(sample))
+    return 2 * sum(len(run) for run in runs if run.isdigit()) > sum(map(len, runs))
 
 
 def share_terms(sample: list[str]) -> bool:
