@@ -31,7 +31,7 @@ effort : float, default=1
     The work that "mlp" or "cnn" may spend, as a multiple of the default. More buys more
     networks, and larger ones. It is counted and not timed, so results repeat.
 max_columns : int, optional
-    A linear model uses at most this many input columns.
+    A linear model uses at most this many input columns. Each term of a text counts as one.
 refit : bool, default=False
     Fit the columns that a sparse regularizer keeps again, without it.
 warm_start : bool, default=False

@@ -84,7 +84,7 @@ def used_inputs(setup: Setup, parameters: Parameters) -> Array:
 
 
 def _narrowed(regularizer: Norm, setup: Setup) -> Norm:
-    return regularizer.for_columns(lambda column: setup.context.select([column]).any())
+    return regularizer.for_columns(lambda column: bool(setup.context.select([column]).any()))
 
 
 def _handicaps(setup: Setup) -> Array:
