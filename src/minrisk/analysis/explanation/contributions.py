@@ -167,7 +167,7 @@ class Explainer:
     @property
     def block_rows(self) -> int:
         encoding, hypothesis = self.model.encoding, self.model.hypothesis
-        width = np.count_nonzero(~encoding.features.is_term) + len(encoding.with_terms)
+        width = int(np.sum(~encoding.features.is_term)) + len(encoding.with_terms)
         # The terms of a text stay sparse, but for those that are inputs of a stack of layers.
         if encoding.with_terms and hypothesis.hidden_layers():
             width = max(width, len(hypothesis.sources(self.background.shape[1])))
