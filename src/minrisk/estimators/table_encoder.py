@@ -260,7 +260,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 "kind": column.kind,
                 "center": column.center,
                 "scale": column.scale,
-                "levels": len(column.levels) + column.pooled,
+                "levels": column.width
+                if column.kind == "text"
+                else len(column.levels) + column.pooled,
                 "has_missing": column.has_missing,
                 "outputs": column.outputs,
             }

@@ -46,7 +46,7 @@ def _why_no_text(texts: list[Column], encoding: Encoding) -> str:
     steps = [f"without {option('text', named)}"] * bool(named)
     return (
         f"Cannot export {listing(one.name for one in texts)}: ONNX has no standard operators that "
-        "split text into terms as minrisk does. For a model that it can carry, fit "
+        "make the terms of a text, or a bag of words. For a model that it can carry, fit "
         f"{' and '.join([*steps, 'with ' + encoder_option('auto_text', False)])}. That keeps "
         "categories, and leaves out free text."
     )
