@@ -13,8 +13,9 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import TimeSeriesSplit
 
 import minrisk as mr
-from minrisk.fitting.default_network.blend import SELECTION_ROUNDS, apportion, ensemble_selection
+from minrisk.fitting.default_network.blend import apportion
 from minrisk.fitting.default_network.config import PORTFOLIOS
+from minrisk.fitting.default_network.ensemble_selection import SELECTION_ROUNDS, ensemble_selection
 from minrisk.fitting.default_network.search import Pipeline, Search
 from minrisk.fitting.default_network.target_encoding import TargetEncoder
 from minrisk.linalg.rows import Rows

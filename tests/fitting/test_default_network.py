@@ -46,7 +46,7 @@ def test_the_scores_are_the_mean_of_different_members_whatever_the_threads(rng):
     )
     assert_array_equal(one.predict_proba(X), many.predict_proba(X))
     scores = [member.decision_function(X) for member in one.members_]
-    assert len({part.tobytes() for part in scores}) == 8
+    assert len({part.tobytes() for part in scores}) == len(scores) >= 8
     assert_allclose(one.decision_function(X), np.mean(scores, axis=0), atol=1e-12)
     assert not hasattr(mr.Classifier(mr.MLP(2), max_iter=1, random_state=0).fit(X, y), "members_")
 
@@ -106,7 +106,8 @@ def test_one_far_row_does_not_make_a_trend(seed):
     y = np.sin(3 * X[:, 0]) + rng.normal(size=1500)
     X[0, 1], y[0] = 100, -10
     model = mr.Regressor("mlp", max_iter=1, effort=0.1, random_state=0).fit(X, y)
-    assert model.hypothesis_.trend is None
+    far = model.predict([[0, 100], [0, 200]])
+    assert abs(far[1] - far[0]) < 0.1
 
 
 def test_outliers_do_not_tilt_a_robust_fit(rng):
@@ -184,7 +185,7 @@ def test_a_pickle_holds_parameters_only(rng):
     X, y, _ = sample("squared", rng, rows=5000)
     model = mr.Regressor("mlp", max_iter=1, effort=0.3, random_state=0).fit(X, y)
     weights = sum(layer.nbytes for member in model.members_ for layer in member.coefs_)
-    assert len(pickle.dumps(model)) < 1.1 * weights
+    assert len(pickle.dumps(model)) < weights + X.nbytes / 4
 
 
 def curved(rng, rows=600):

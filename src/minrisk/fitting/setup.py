@@ -14,6 +14,7 @@ from minrisk.fitting.nystroem import Nystroem
 from minrisk.fitting.target_scaling import solve_standardised
 from minrisk.fitting.task import Task
 from minrisk.hypotheses import Parameters
+from minrisk.losses.shifted import Shifted
 from minrisk.model import Spec
 from minrisk.problem import Controls, Problem, Solution
 from minrisk.regularizers import Columns, FitContext, Norm, Regularizer
@@ -123,6 +124,9 @@ class Setup:
             controls = replace(controls, from_best_constant=True)
         if is_default and not self.is_exact and self.task.target.has_residual_loss:
             return solve_standardised(problem, solver, controls)
+        if trend := problem.hypothesis.trend:
+            loss = problem.loss if problem.rows.has_offsets else Shifted(problem.loss)
+            problem = replace(problem, loss=loss, rows=problem.rows.plus_offset(trend))
         return solver.solve(problem, controls)
 
     def in_original_units(self, solution: Solution) -> Solution:

@@ -3,12 +3,13 @@
 One learning rate then suits targets in any unit. The penalties are scaled as the loss is.
 """
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from minrisk import autodiff as ad
-from minrisk.hypotheses import Parameters
+from minrisk.hypotheses import Hypothesis, Parameters
 from minrisk.linalg.rows import Rows
 from minrisk.losses import Loss
 from minrisk.losses.base import FunctionLoss, weighted_mean
@@ -35,6 +36,7 @@ def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> 
     penalties = tuple(penalty.scaled(1 / factor) for penalty in regularization.penalties)
     standardised = replace(
         problem,
+        hypothesis=_with_scaled_trend(problem.hypothesis, 1 / unit),
         loss=loss,
         penalty=problem.penalty.scaled(1 / factor),
         regularization=replace(regularization, penalties=penalties),
@@ -59,7 +61,8 @@ def solve_standardised(problem: Problem, solver: Solver, controls: Controls) -> 
     result = replace(solution.result, objective=solution.result.objective * factor, history=history)
     progress = solution.progress and replace(solution.progress, units=(offset, unit))
     solution = replace(solution, parameters=first, other_members=tuple(rest))
-    return replace(solution, result=result, progress=progress)
+    chosen = solution.hypothesis and _with_scaled_trend(solution.hypothesis, unit)
+    return replace(solution, result=result, progress=progress, hypothesis=chosen)
 
 
 def has_scale_changed(problem: Problem, units: tuple[Array, Array]) -> bool:
@@ -75,14 +78,17 @@ def _detrended(problem: Problem) -> Rows:
     return problem.rows if trend is None else problem.rows.minus(trend)
 
 
+def _with_scaled_trend(hypothesis: Hypothesis, factor: Array) -> Hypothesis:
+    if hypothesis.trend:
+        trend, hypothesis = hypothesis.trend.scaled(factor), copy(hypothesis)
+        hypothesis.trend = trend
+    return hypothesis
+
+
 def _location_and_scale(problem: Problem, rows: Rows) -> tuple[Array, Array]:
     sample = (rows.select_columns(np.arange(0)) if rows.is_streamed else rows).sample(SAMPLE_ROWS)
     y, normalised_weights = sample.y, sample.normalised_weights
-    if not problem.loss.quadratic:
-        # Winsorize, since a few outliers would otherwise shrink all the others to nothing.
-        median = np.median(y, axis=0)
-        limit = WINSOR_LIMIT * np.quantile(np.abs(y - median), 0.75, axis=0)
-        y = np.where(limit > 0, np.clip(y, median - limit, median + limit), y)
+    y = y if problem.loss.quadratic else winsorised(y)
     offset = weighted_mean(y, normalised_weights) * problem.hypothesis.intercept
     variances = normalised_weights @ np.square(y - offset)
     norms = problem.constraints or problem.regularization.max_norm
@@ -90,6 +96,13 @@ def _location_and_scale(problem: Problem, rows: Rows) -> tuple[Array, Array]:
     if norms or not all(one.is_flat and one.has_kernels for one in problem.penalties):
         variances[:] = variances.mean()
     return offset, np.sqrt(variances)
+
+
+def winsorised(y: Array) -> Array:
+    """For a robust loss, under which a few outliers must not shrink all others to nothing."""
+    median = np.median(y, axis=0)
+    limit = WINSOR_LIMIT * np.quantile(np.abs(y - median), 0.75, axis=0)
+    return np.where(limit > 0, np.clip(y, median - limit, median + limit), y)
 
 
 def _in_units(loss: Loss, unit: Array) -> tuple[Loss, float]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from minrisk.fitting import pieces
 from minrisk.fitting.assembly import build_setup
-from minrisk.fitting.default_network.build import can_have_trend
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.target_scaling import has_scale_changed
 from minrisk.fitting.task import Task
@@ -100,7 +99,7 @@ def _can_resume(start: Model, spec: Spec, task: Task) -> bool:
     if hypothesis.is_kernel and not _has_same_kernel(start, spec):
         return False
     # On the rows that they were made from, target statistics would give the targets away.
-    if start.hypothesis.expansion and start.hypothesis.expansion.statistics:
+    if start.hypothesis.expansion and start.hypothesis.expansion.is_supervised:
         return False
     options, stated = start.encoding.options, pieces.resolve_regularizers(spec, hypothesis, task)
     is_default_encoder = isinstance(spec.encoder, str) and options is not None
@@ -114,7 +113,7 @@ def _can_resume(start: Model, spec: Spec, task: Task) -> bool:
         and (is_default_encoder or repr(spec.encoder) == repr(options))
         and type(start.hypothesis) is kind
         and _directions(stated) == _directions(start.regularizers)
-        and (start.hypothesis.trend is None or can_have_trend(task.target, stated))
+        and (start.hypothesis.trend is None or _can_keep_trend(task, stated))
     )
 
 
@@ -124,6 +123,12 @@ def _has_same_kernel(start: Model, spec: Spec) -> bool:
         return False
     stated = {name: getattr(spec.hypothesis, name, None) for name in Kernel().get_params()}
     return all(at in (None, getattr(start.hypothesis, name, None)) for name, at in stated.items())
+
+
+def _can_keep_trend(task: Task, given: list[Regularizer]) -> bool:
+    """Unless it comes off the targets, it is an offset, which only rows in memory can be given."""
+    is_allowed = all(piece.allows_trend for piece in given)
+    return is_allowed and (task.target.has_residual_loss or not task.data.is_streamed)
 
 
 def _directions(regularizers: Sequence[Regularizer]) -> list[str]:

@@ -12,7 +12,8 @@ import numpy as np
 from minrisk import autodiff as ad
 from minrisk.autodiff.graph import Leaf
 from minrisk.hypotheses.cost import RowCost
-from minrisk.hypotheses.expansion import BasisExpansion, Trend
+from minrisk.hypotheses.expansion import BasisExpansion
+from minrisk.hypotheses.trend import Trend
 from minrisk.layers.mode import PREDICTION, Blocks, Mode
 from minrisk.piece import Piece
 from minrisk.runtime.arrays import Array, Matrix, Shape

@@ -3,6 +3,8 @@
     smooth clipping             u / √(1 + (u / limit)²), for a robustly scaled column u
     piecewise linear encoding   a ramp clip(x, low, high) for each quantile bin
     target encoding             a lookup by a category's level, or by a pair of levels
+    contrast                    (a − b) / (|a| + |b|) of two columns, which then counts as a column
+    projection                  linear combinations of the terms of a text
 
 The first is from Holzmüller and others (2024), "Better by Default", and the second from Gorishniy
 and others (2022), "On Embeddings for Numerical Features in Tabular Deep Learning".
@@ -12,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,9 +23,12 @@ from scipy import sparse
 from minrisk.runtime.arrays import Array, Matrix, as_dense, beside
 
 # Rows are expanded in blocks, which bounds the memory that intermediate arrays take.
-BLOCK_ENTRIES, SPARSE_BLOCK_ROWS, TREND_BLOCK_ROWS = 2**16, 2**16, 2048
+BLOCK_ENTRIES, SPARSE_BLOCK_ROWS, CONTRAST_BLOCK_ROWS = 2**16, 2**16, 512
 # The key of a pair of codes is the first times this, plus the second.
 PAIR_BASE = 2**31
+# A contrast's denominator has this added, its terms are cut off here, and 1 has so many steps.
+# Rounding to those keeps the noise of single precision from splitting values that are tied.
+CONTRAST_FLOOR, CONTRAST_LIMIT, CONTRAST_STEPS = 1e-2, 1e12, 2.0**14
 
 
 @dataclass(frozen=True)
@@ -78,11 +84,57 @@ def pair_key(codes: Sequence[Array]) -> Array:
 
 
 @dataclass(frozen=True)
+class Projection:
+    """`x[columns] @ matrix − origins`, for encoded columns that all come from one input column."""
+
+    columns: Array
+    matrix: Array
+    origins: Array
+
+    def __call__(self, X: Matrix) -> Array:
+        return np.asarray(X[:, self.columns] @ self._in_double - self.origins)
+
+    @cached_property
+    def _in_double(self) -> Array:
+        return self.matrix.astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Contrasts:
+    """Normalised differences of pairs of terms `(x[columns] − zeros) · scales`.
+
+    Each array has a row for the first terms of the pairs, and a row for the second.
+    """
+
+    columns: Array
+    zeros: Array
+    scales: Array
+
+    def terms(self, X: Matrix) -> Array:
+        """By row, side and pair."""
+        values = as_dense(X[:, self.columns.ravel()], np.float64).reshape(-1, *self.columns.shape)
+        return np.asarray(
+            np.clip((values - self.zeros) * self.scales, -CONTRAST_LIMIT, CONTRAST_LIMIT)
+        )
+
+    @staticmethod
+    def between(a: Array, b: Array) -> Array:
+        contrasts = (a - b) / (np.abs(a) + np.abs(b) + CONTRAST_FLOOR)
+        return np.asarray(np.rint(contrasts * CONTRAST_STEPS) / CONTRAST_STEPS)
+
+    def appended_to(self, X: Matrix) -> Matrix:
+        starts = range(0, max(X.shape[0], 1), CONTRAST_BLOCK_ROWS)
+        blocks = (self.terms(X[start : start + CONTRAST_BLOCK_ROWS]) for start in starts)
+        return beside(X, np.vstack([self.between(t[:, 0], t[:, 1]) for t in blocks], dtype="f4"))
+
+
+@dataclass(frozen=True)
 class BasisExpansion:
     """Input `k` is `(clip(x[sources[k]], lows[k], highs[k]) − origins[k]) · slopes[k]`.
 
     The first `smooth` inputs are then smoothly clipped to `±limit`. The others are ramps. Any
-    target `statistics` come last.
+    target `statistics` follow, and then any `projections`. Any `contrasts` stand after the last
+    column of `x`, and are the sources below 0.
     """
 
     sources: Array
@@ -93,6 +145,8 @@ class BasisExpansion:
     smooth: int
     limit: float
     statistics: TargetStatistics | None = None
+    projections: tuple[Projection, ...] = ()
+    contrasts: Contrasts | None = None
 
     @property
     def arrays(self) -> tuple[Array, Array, Array, Array, Array]:
@@ -104,13 +158,28 @@ class BasisExpansion:
 
     @property
     def all_sources(self) -> Array:
-        statistics = self.statistics
-        return self.sources if statistics is None else np.append(self.sources, statistics.sources)
+        looked_up = [self.statistics.sources] if self.statistics else []
+        projected = (np.full(len(one.origins), one.columns[-1]) for one in self.projections)
+        own = self.sources.copy()
+        if self.contrasts:
+            own[own < 0] = self.contrasts.columns[0, own[own < 0]]
+        return np.concatenate([own, *looked_up, *projected])
+
+    @property
+    def is_supervised(self) -> bool:
+        """Whether some inputs were made from the training rows' targets."""
+        return bool(self.statistics or self.projections)
 
     def __call__(self, X: Matrix, dtype: DTypeLike) -> Matrix:
         """Sparse rows stay sparse if every ramp is 0 at 0."""
-        ramps = self._ramps(X, dtype)
-        return ramps if self.statistics is None else beside(ramps, self.statistics(X))
+        ramps = self._ramps(self.with_contrasts(X), dtype)
+        return beside(ramps, self.supervised_inputs(X)) if self.is_supervised else ramps
+
+    def with_contrasts(self, X: Matrix) -> Matrix:
+        return self.contrasts.appended_to(X) if self.contrasts else X
+
+    def supervised_inputs(self, X: Matrix) -> Array:
+        return np.hstack([part(X) for part in (self.statistics, *self.projections) if part])
 
     def _ramps(self, X: Matrix, dtype: DTypeLike) -> Matrix:
         if sparse.issparse(X) and np.array_equal(np.clip(0, self.lows, self.highs), self.origins):
@@ -122,9 +191,12 @@ class BasisExpansion:
             array.astype(np.result_type(X.dtype, dtype))
             for array in (self.lows, self.highs, self.origins, self.slopes)
         )
-        size = max(8, BLOCK_ENTRIES // len(self.sources))
+        size, sources = max(8, BLOCK_ENTRIES // max(len(self.sources), 1)), self.sources
+        if sparse.issparse(X):
+            columns, sources = np.unique(sources, return_inverse=True)
+            X = X[:, columns]
         for start in range(0, len(out), size):
-            block = np.take(as_dense(X[start : start + size]), self.sources, axis=1)
+            block = np.take(as_dense(X[start : start + size]), sources, axis=1)
             block = block.astype(origins.dtype, copy=False)
             np.minimum(np.maximum(block, lows, out=block), highs, out=block)
             block -= origins
@@ -145,20 +217,3 @@ class BasisExpansion:
 
     def _smooth_clip(self, values: Array) -> Array:
         return np.asarray(values / np.sqrt(1 + np.square(values / self.limit)))
-
-
-@dataclass(frozen=True)
-class Trend:
-    """A linear trend in some encoded columns, each winsorised, which is added to the scores."""
-
-    columns: Array
-    lows: Array
-    highs: Array
-    slopes: Array
-
-    def __call__(self, X: Matrix) -> Array:
-        blocks = (
-            as_dense(X[start : start + TREND_BLOCK_ROWS][:, self.columns])
-            for start in range(0, X.shape[0], TREND_BLOCK_ROWS)
-        )
-        return np.vstack([np.clip(block, self.lows, self.highs) @ self.slopes for block in blocks])

@@ -13,8 +13,9 @@ import numpy as np
 from minrisk.autodiff.graph import Leaf
 from minrisk.hypotheses.base import Parameters
 from minrisk.hypotheses.cost import SCORING_ROWS
-from minrisk.hypotheses.expansion import BasisExpansion, Trend
+from minrisk.hypotheses.expansion import BasisExpansion
 from minrisk.hypotheses.network import Network
+from minrisk.hypotheses.trend import Trend
 from minrisk.layers import Dense, Layer
 from minrisk.layers.activations import ACTIVATIONS
 from minrisk.layers.initialization import Init, require_init

@@ -79,7 +79,9 @@ class Design:
         stored = self.density * width
         size = max(MIN_CHUNK_ROWS, int(CHUNK_ENTRIES / (stored + 8 * self.outputs)))
         # Each block has a sum for every column, which must not outweigh its own work.
-        return self._split_rows(-(-count // max(size, int(4 * width / (stored + 1)))))
+        least = width / (stored + 1)
+        size = max(size, int(4 * least), int(min(32 * least, count / 2 + 1)))
+        return self._split_rows(-(-count // size))
 
     @property
     def coarse(self) -> Design:

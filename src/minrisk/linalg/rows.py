@@ -146,6 +146,12 @@ class Rows:
         """With a function of each row's columns taken off its targets."""
         return Rows(self.design, self.y - offset(self.X))
 
+    def plus_offset(self, offset: Callable[[Matrix], Array]) -> Rows:
+        """With a function of each row's columns added to its offsets."""
+        y, own = np.hsplit(self.y, [self.outputs])
+        offsets = offset(self.X) + (own if self.has_offsets else 0.0)
+        return Rows(self.design, np.hstack([y, offsets]), True)
+
     def extremes(self) -> Array:
         """Each column's least value, and in a second row its greatest."""
         bounds = self.X.min(axis=0), self.X.max(axis=0)

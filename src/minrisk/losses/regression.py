@@ -164,8 +164,8 @@ class Huber(ConvexLoss):
 
         return np.array(list(map(centre, y.T, np.broadcast_to(self.delta, y.shape[1]))))
 
-    def dual_bounds(self, y: Array) -> tuple[float, float]:
-        return -float(self.delta), float(self.delta)
+    def dual_bounds(self, y: Array) -> tuple[Array | float, Array | float]:
+        return -self.delta, self.delta
 
     def conjugate(self, y: Array, u: Array) -> Array:
         return np.asarray(u * (y + u / 2))

@@ -9,7 +9,7 @@ The estimator is that of Castro, Gómez and Tejada (2009).
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from minrisk.autodiff.replay.call import allocate
 from minrisk.autodiff.replay.record import record
 from minrisk.autodiff.replay.tape import Tape
 from minrisk.hypotheses import Parameters
-from minrisk.hypotheses.expansion import pair_key
+from minrisk.hypotheses.expansion import BasisExpansion, Contrasts, pair_key
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array, Matrix, as_dense
 from minrisk.runtime.native import compiled_fused
 from minrisk.runtime.threads import ThreadPool
+from minrisk.solvers.descent.batches import expand
 
 # So many points are scored at a time, and so many of the columns' pre-activations are cached.
 BATCH_POINTS, CACHED_UNITS = 1024, 2**21
@@ -32,8 +33,8 @@ BATCH_POINTS, CACHED_UNITS = 1024, 2**21
 class PermutationSampler:
     """The first layer's `inputs` in the rows and the background (`reference`), and their `owners`.
 
-    A statistic of a pair has the owner -1, and its two columns in `pairs`. `mixed[a, b]` has its
-    value by background row, row and statistic, where the first column is the row's if `a` is 1, and
+    An input of a pair has the owner -1, and its two columns in `pairs`. `mixed[a, b]` has its
+    value by background row, row and input, where the first column is the row's if `a` is 1, and
     the second if `b` is.
     """
 
@@ -50,7 +51,12 @@ class PermutationSampler:
         owners, layers = sources[hypothesis.sources(X.shape[1])], hypothesis.hidden_layers()
         assert layers is not None
         pairs, mixed = list[Array](), [np.empty((2, 2, background.shape[0], X.shape[0], 0))]
-        if (expansion := hypothesis.expansion) and (statistics := expansion.statistics):
+        if (expansion := hypothesis.expansion) and (contrasts := expansion.contrasts):
+            is_contrast = expansion.sources < 0
+            mixed.append(_mixed_contrasts(expansion, contrasts, X, background))
+            pairs += list(sources[contrasts.columns.T[expansion.sources[is_contrast]]])
+            owners[np.flatnonzero(is_contrast)] = -1
+        if expansion and (statistics := expansion.statistics):
             binnings, stop = statistics.binnings, len(expansion.sources)
             bins = [np.broadcast_arrays(one(background)[:, None], one(X)) for one in binnings]
             for lookup in statistics.lookups:
@@ -79,7 +85,9 @@ class PermutationSampler:
 
         starts = self.reference @ first + member.input_biases.astype(np.float32)
         reference = parts(self.reference)
-        of_pairs = columns.searchsorted(self.pairs), self.mixed, first[self.owners < 0]
+        pair_weights = first[self.owners < 0]
+        used = np.flatnonzero(pair_weights.any(axis=1))
+        of_pairs = used, columns.searchsorted(self.pairs), self.mixed, pair_weights
         batch = max(1, BATCH_POINTS // (len(columns) + 1))
         points, scores, tape = self._record(member, batch * (len(columns) + 1))
         size, serial = max(1, CACHED_UNITS // reference[0].size), ThreadPool()
@@ -114,6 +122,29 @@ class PermutationSampler:
         return points, scores, Tape(record([(units, scores)], np.float32))
 
 
+def pair_inputs(expansion: BasisExpansion | None) -> int:
+    """At most how many of its inputs depend on two columns."""
+    if expansion is None:
+        return 0
+    return len(expansion.all_sources) - int(np.count_nonzero(expansion.sources >= 0))
+
+
+def _mixed_contrasts(
+    expansion: BasisExpansion, contrasts: Contrasts, X: Matrix, background: Matrix
+) -> Array:
+    is_own = expansion.sources < 0
+    ramps = expansion.with_arrays(array[is_own] for array in expansion.arrays)
+    ramps = replace(ramps, smooth=int(is_own[: expansion.smooth].sum()))
+    terms = contrasts.terms(background)[:, None], contrasts.terms(X)[None]
+    mixed = np.empty((2, 2, background.shape[0], X.shape[0], len(ramps.sources)), np.float32)
+    for a, b in np.ndindex(2, 2):
+        values = contrasts.between(terms[a][:, :, 0], terms[b][:, :, 1])
+        inputs = np.empty((values[..., 0].size, len(ramps.sources)), np.float32)
+        expand(ramps, values.reshape(len(inputs), -1).astype(np.float32), inputs)
+        mixed[a, b] = inputs.reshape(*values.shape[:2], -1)
+    return mixed
+
+
 @compiled_fused
 def _fill_points(
     points: Array,
@@ -124,6 +155,7 @@ def _fill_points(
     reference: Array,
     cached: Array,
     offset: int,
+    used: Array,
     pairs: Array,
     mixed: Array,
     pair_weights: Array,
@@ -141,14 +173,16 @@ def _fill_points(
             gained, lost = cached[row, column], reference[donor, column]
             for unit in range(len(now)):
                 now[unit] = before[unit] + (gained[unit] - lost[unit])
-            for k in range(len(pairs)):
+            for k in used:
                 a, b = pairs[k, 0], pairs[k, 1]
                 if column in (a, b):
                     next_a, next_b = switched[a] + (a == column), switched[b] + (b == column)
                     step = mixed[next_a, next_b, donor, offset + row, k]
                     step -= mixed[switched[a], switched[b], donor, offset + row, k]
-                    for unit in range(len(now)):
-                        now[unit] += step * pair_weights[k, unit]
+                    # Most ramps are flat at both points.
+                    if step != 0:
+                        for unit in range(len(now)):
+                            now[unit] += step * pair_weights[k, unit]
             switched[column] = 1
             at += 1
         at += 1

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from minrisk.analysis.explanation.sensitivity import graph_operations, integrated_gradients
+from minrisk.analysis.explanation.trend_shapley import trend_shapley
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array, Matrix, as_dense
 from minrisk.runtime.threads import thread_pool
@@ -25,6 +26,8 @@ PERMUTATIONS = 384
 MIN_PERMUTATIONS, BUDGET = 16, 2e10
 # So many cells of mixed rows are scored at a time.
 BLOCK_CELLS = 2**20
+# And so many inputs that depend on two columns are held, for all background rows.
+PAIR_CELLS = 2**23
 
 
 def linear_shapley(model: Model, X: Matrix, means: Array, directions: Array) -> Array:
@@ -104,19 +107,27 @@ def network_shapley(model: Model, X: Matrix, background: Matrix, directions: Arr
     from minrisk.analysis.explanation import permutation_sampling  # slow to import
 
     hypothesis, sources, members = model.hypothesis, model.encoding.features.sources, model.members
-    sampler = permutation_sampling.PermutationSampler.of(model, X, background)
     orders = _permutations(len(members), background.shape[0], model.encoding.inputs.count)
     # Each task has a member, and an antithetic pair of permutations for every background row.
     pairs = orders.reshape(len(members), -1, 2, *orders.shape[2:])
     tasks = [(member, pair) for k, member in enumerate(members) for pair in pairs[k]]
+    cells = background.shape[0] * permutation_sampling.pair_inputs(hypothesis.expansion)
+    size, total = max(1, PAIR_CELLS // max(cells, 1)), np.zeros((X.shape[0], orders.shape[-1]))
+
+    def add(rows: slice) -> None:
+        sampler = permutation_sampling.PermutationSampler.of(model, X[rows], background)
+        found = pool.map(
+            lambda task: sampler.marginal_contributions(*task, directions[rows]), tasks
+        )
+        total[rows] = sum(found) / len(tasks)
+
     with thread_pool(model.spec.n_jobs) as pool:
-        estimates = pool.map(lambda task: sampler.marginal_contributions(*task, directions), tasks)
-        total = sum(estimates, np.zeros(1)) / len(tasks)
-    if trend := hypothesis.trend:
-        inputs = (as_dense(rows[:, trend.columns]) for rows in (X, background))
-        clipped, reference = (np.clip(rows, trend.lows, trend.highs) for rows in inputs)
-        parts = (clipped - reference.mean(axis=0)) * (directions @ trend.slopes.T)
-        total += parts @ _membership(model, sources[trend.columns])
+        for start in range(0, len(total), size):
+            add(slice(start, start + size))
+        if trend := hypothesis.trend:
+            total += trend_shapley(
+                trend, _membership(model, sources), (X, background), directions, pool
+            )
     return _summing_to_scores(total, model, X, background, directions)
 
 

@@ -1,36 +1,32 @@
-"""Blending: a weighted mean of a search's trials, which is stacking with weights on the simplex.
+"""Blending: a weighted mean of a search's trials, and then of those with other kinds of model.
 
-The weights `w` minimise `out-of-fold loss of Σ w_k·scores_k + c·Σ w_k·log w_k`, by greedy forward
-selection with replacement (Caruana and others, 2004, "Ensemble Selection from Libraries of
-Models"). Each trial then gets members in proportion to its weight, so the ensemble is a plain mean.
+Ensemble selection weighs the trials. Each then gets members in proportion to its weight, so the
+ensemble is a plain mean.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import xlogy
 
+from minrisk.fitting.default_network.ensemble_selection import ensemble_selection
 from minrisk.fitting.default_network.search import Member, Pipeline, Search
+from minrisk.fitting.default_network.stacking import with_other_models
 from minrisk.hypotheses import BasisExpansion, TableNetwork
 from minrisk.hypotheses.expansion import Binning, LookupTable, TargetStatistics
 from minrisk.problem import Progress, Solution
 from minrisk.runtime.arrays import Array
-from minrisk.solvers.descent.validation import Calibration, ValidationSet
+from minrisk.solvers.descent.validation import Calibration
 
 # At the default effort. Each member costs memory, and time to predict.
 MIN_MEMBERS, MAX_MEMBERS = 2, 24
-SELECTION_ROUNDS = 32
-# The `c` above, in nats. With it, a small table needs clear evidence to prefer one trial.
-ENTROPY_PENALTY = 2.0
 
 
 @np.errstate(all="ignore")  # Overflow is divergence, which a run reports as that.
 def blend(search: Search) -> Solution:
     search.run()
     scores, held_out = [trial.out_of_fold for trial in search.trials], search.held_out
-    is_in_nats = held_out.calibrated and search.columns.task.target.has_labels
-    counts, refits = _member_counts(search, ensemble_selection(held_out, scores, is_in_nats))
+    counts, refits = _member_counts(search, ensemble_selection(held_out, scores, search.is_in_nats))
     held_out.calibrated_loss([blended := np.average(scores, axis=0, weights=counts)])
     # Each trial goes on with the next fold, so that all rows are left out equally often.
     total = (counts - refits).sum()
@@ -42,24 +38,10 @@ def blend(search: Search) -> Solution:
     }
     calibration = held_out.calibration([blended])
     rows = np.concatenate([fold for _, fold in search.splits])
-    return replace(_merge(search, members, calibration), out_of_fold=(rows, calibration(blended)))
-
-
-def ensemble_selection(held_out: ValidationSet, scores: Sequence[Array], is_in_nats: bool) -> Array:
-    """The weight of each trial. A loss that is not in nats is read as a Gaussian likelihood."""
-    weights = held_out.weights / held_out.weights.sum()
-    min_loss = min(map(held_out.loss_of, scores)) - held_out.floor
-    to_nats = 1 / (weights @ weights) / (1.0 if is_in_nats else 2 * max(min_loss, 1e-300))
-    counts, total = np.zeros(len(scores)), np.zeros_like(scores[0], np.float64)
-    for size in range(1, SELECTION_ROUNDS + 1):
-        losses = np.array([held_out.loss_of((total + added) / size) for added in scores])
-        options = (counts + np.eye(len(scores))) / size
-        penalties = ENTROPY_PENALTY * xlogy(options, options).sum(axis=1)
-        objectives = to_nats * (losses - np.nanmin(losses)) + penalties
-        best = int(np.argmin(np.nan_to_num(objectives, nan=np.inf)))
-        counts[best] += 1
-        total += scores[best]
-    return counts / SELECTION_ROUNDS
+    networks, fitted = _merge(search, members, calibration)
+    return with_other_models(
+        search, replace(networks, out_of_fold=(rows, calibration(blended))), fitted
+    )
 
 
 def apportion(weights: Array, total: int) -> Array:
@@ -88,8 +70,10 @@ def _member_counts(search: Search, weights: Array) -> tuple[Array, Array]:
     return next(counts for counts in options if (counts <= refits + reusable).all()), refits
 
 
-def _merge(search: Search, members: dict[int, list[Member]], calibration: Calibration) -> Solution:
-    """One `TableNetwork` on the union of all inputs. The first trial gives it its history."""
+def _merge(
+    search: Search, members: dict[int, list[Member]], calibration: Calibration
+) -> tuple[Solution, Array]:
+    """One `TableNetwork` on the union of all inputs, with its scores of all rows."""
     trials, problem, networks = [search.trials[k] for k in members], search.problem, []
     expansion, indices = _union_of_inputs([trial.pipeline for trial in trials])
     scores = np.zeros((problem.rows.count, problem.rows.outputs))
@@ -101,17 +85,15 @@ def _merge(search: Search, members: dict[int, list[Member]], calibration: Calibr
             networks.append(calibration.folded(member.parameters.with_input_layer(padded)))
             scores += member.scores
     count, leader = len(networks), trials[0]
-    losses = problem.loss.values(problem.rows.y, calibration(scores / count))
-    objective = float((problem.rows.normalised_weights @ losses).sum())
     hidden, trend = networks[0].hidden_widths, problem.hypothesis.trend
-    return replace(
+    solution = replace(
         leader.solution,
         parameters=networks[0],
         other_members=tuple(networks[1:]),
-        result=replace(leader.solution.result, objective=objective),
         progress=Progress(search.controls.seed, leader.best.epochs, [0] * count, [{}] * count),
         hypothesis=TableNetwork(hidden, search.columns.activation, expansion, trend),
     )
+    return solution, calibration(scores / count)
 
 
 def _union_of_inputs(pipelines: Sequence[Pipeline]) -> tuple[BasisExpansion, list[Array]]:
@@ -128,6 +110,7 @@ def _union_of_inputs(pipelines: Sequence[Pipeline]) -> tuple[BasisExpansion, lis
     expansion = expansion.with_arrays([sources.astype(np.int64), *terms])
 
     binnings, lookups, width = list[Binning](), list[LookupTable](), len(distinct)
+    ramps = [len(index) for index in indices]
     for encoder in dict.fromkeys(pipeline.encoder for pipeline in pipelines if pipeline.encoder):
         for k, pipeline in enumerate(pipelines):
             if pipeline.encoder is encoder:
@@ -138,4 +121,11 @@ def _union_of_inputs(pipelines: Sequence[Pipeline]) -> tuple[BasisExpansion, lis
         binnings += statistics.binnings
     if lookups:
         expansion = replace(expansion, statistics=TargetStatistics(tuple(binnings), tuple(lookups)))
+    contrasts = next((pipeline.contrasts for pipeline in pipelines if pipeline.contrasts), None)
+    expansion = replace(expansion, contrasts=contrasts)
+    if text := pipelines[0].columns.text:
+        # In training, these came before the statistics.
+        projected = width + np.arange(text.values.shape[1])
+        indices = [np.insert(one, at, projected) for one, at in zip(indices, ramps, strict=True)]
+        expansion = replace(expansion, projections=text.projections)
     return expansion, indices

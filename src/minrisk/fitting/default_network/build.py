@@ -28,10 +28,10 @@ from minrisk.tables.encoding import Encoding
 from minrisk.tables.encoding.categorical import warn_of_pooled_levels
 from minrisk.targets import Target
 
-# With no more rows than this, one of them may well have most of the weight, and there is no search.
+# With no more rows than this, one of them may well have most of the weight.
 FEW_ROWS = 50
-# Up to this many rows, a search gains too little over one configuration to be the default.
-MIN_SEARCH_ROWS = 400
+# Fewer rows cannot tell models apart.
+MIN_BLEND_ROWS = 30
 # Label smoothing keeps the scores of separable classes finite.
 LABEL_SMOOTHING = 0.05
 # On dependent rows, the trend is cross-validated in this many folds, as a tuned strength is.
@@ -50,7 +50,7 @@ def can_blend(spec: Spec, task: Task) -> bool:
     can_search = _is_automatic(spec) and not (spec.warm_start or task.data.is_streamed)
     if not (can_search and spec.names("hypothesis", "mlp")):
         return False
-    return bool(task.coded.counted.sum() > max(FEW_ROWS, MIN_SEARCH_ROWS / max(spec.effort, 1)))
+    return bool(task.coded.counted.sum() >= MIN_BLEND_ROWS)
 
 
 def label_smoothing(task: Task, share: float) -> list[Regularizer]:
@@ -82,7 +82,7 @@ class _BlendSolver(Solver):
         from minrisk.fitting.default_network.search import Search, trial_splits
 
         if splits := trial_splits(problem.rows.count, controls, self.effort):
-            columns = SharedColumns(problem, self.task, self.encoding, splits)
+            columns = SharedColumns(problem, self.task, self.encoding, splits, self.effort)
             return blend(Search(columns, controls, self.effort))
         for j in self.encoding.of_kinds("nominal"):
             warn_of_pooled_levels(self.encoding.described[j])

@@ -48,6 +48,7 @@ DISCRETE = {
     "bins": (0, 6, 16, 48),
     "whitening": (0.0, 0.0003, 0.003, 0.03),
     "target_bins": (0, 0, 32, 1024),
+    "contrasts": (False, True),
     "depth": (2, 3),
     "dropout": (0.0, 0.0, 0.1),
     "early_stopping": (True, False),
@@ -74,6 +75,8 @@ class Config:
     target_bins: int = 0
     # Whether more levels are one-hot encoded, in place of any target encoding.
     one_hot: bool = False
+    # Whether the contrasts of pairs of numeric columns are columns too.
+    contrasts: bool = False
     depth: int = 2
     width: float = 1.0
     length: float = 1.0
@@ -188,18 +191,23 @@ ONE_HOT = Config(one_hot=True, width=0.5, length=0.6)
 PORTFOLIOS = {
     "small": (
         Config(whitening=0.01, width=0.67, length=0.6),
+        Config(contrasts=True, width=0.5, length=0.6, gain_rate=4, decay=2),
+        Config(bins=0, whitening=0.001, width=0.67, length=0.6, decay=3),
         Config(bins=0, target_bins=1024, width=0.5, length=0.5),
         Config(bins=48, width=0.67, length=0.6, decay=0.5, early_stopping=False),
-        Config(bins=0, whitening=0.001, width=0.67, length=0.6, decay=3),
         Config(whitening=0.01, width=0.67, depth=3, length=0.8, early_stopping=False),
+        Config(bins=48, width=0.67, length=0.6, gain_rate=6, decay=2),
         Config(whitening=0.01, width=0.67, length=0.8, gain_rate=3, decay=5),
+        Config(bins=8, contrasts=True, width=0.5, length=0.6, input_rate=0.5, gain_rate=8, decay=4),
         Config(whitening=0.01, length=0.6),
         Config(bins=48, width=0.5, length=0.6, rate=0.5, input_rate=0.5),
         Config(whitening=0.01, target_bins=32, width=0.5, length=0.6),
     ),
     "large": (
         Config(whitening=0.01, width=0.5, length=0.6),
+        Config(whitening=0.01, contrasts=True, width=0.5, length=0.6, gain_rate=4, decay=2),
         Config(whitening=0.01, target_bins=32, width=0.5, length=0.6),
+        Config(bins=48, width=0.67, length=0.6, gain_rate=6, decay=2),
         Config(whitening=0.01, width=0.5, depth=3, length=1.2),
         Config(bins=0, target_bins=1024, width=0.5, length=0.5),
         Config(width=0.5, length=0.6, decay=2, input_dropout=0.2),

@@ -32,18 +32,23 @@ from minrisk.solvers.descent.validation import Calibration, ValidationSet
 MEMBER_COST, EPOCH_COST, STATISTIC_COST = 1.7e8, 3e6, 600
 # The default budget is the geometric mean of this and the cost of the first trial. So a small
 # table, on which a search is cheap and gains the most, has many trials, and a large one has few.
-REFERENCE_COST = 1.5e11
+REFERENCE_COST = 3e11
 # But the budget covers this many such trials, most of which stop early, up to MAX_COST.
-MIN_TRIALS = 1.6
+MIN_TRIALS = 2.0
 # From this many rows on, two folds hold out enough, and their networks need no refit on all rows.
 MANY_ROWS, SMALL_DATA_FOLDS, LARGE_DATA_FOLDS = 12_000, 4, 2
+# On so few rows, validation can hardly tell trials apart, and the budget is that of only so many.
+
+MIN_SEARCH_ROWS, FEW_TRIALS = 400, 6
 # From this effort on, a trial on few rows has twice the folds, and so holds out every row.
 HIGH_EFFORT = 3
 # The share of the budget for trials. The rest refits networks on all rows. On many rows and below
 # a high effort, another trial gains more than refits do.
 TRIAL_SHARE, LARGE_DATA_TRIAL_SHARE = 0.65, 0.95
+# From this many rows on, a fold holds out so few of them that a refit gains less.
+MEDIUM_ROWS, MEDIUM_TRIAL_SHARE = 3000, 0.8
 # After this many trials, the leader is scaled up if its best epoch came after this share of all.
-TRIALS_BEFORE_SCALING, LATE_SHARE = 4, 0.5
+TRIALS_BEFORE_SCALING, LATE_SHARE = 5, 0.5
 # That takes this share of the budget left, if it is between these multiples of the leader's cost.
 SCALING_SHARE, MIN_SCALING, MAX_SCALING = 0.6, 1.8, 8.0
 # One of this many best configurations is mutated, until this many in a row cost too much.
@@ -63,14 +68,21 @@ class Pipeline:
 
     def __init__(self, config: Config, columns: SharedColumns) -> None:
         self.config, self.columns = config, columns
-        subset = columns.with_more_levels if config.one_hot else columns.usual
+        subset = columns.subset_for(config)
+        self.contrasts = subset.contrasts
+        # No contrast is of a monotone column.
+        self.directions = np.where(
+            subset.used < 0, 0, columns.directions[np.maximum(subset.used, 0)]
+        )
         self.used, self.rows, is_shared = subset.used, subset.rows, columns.has_shared_scale
         self.ramps = fit_expansion(self.rows.X, subset.extremes, config.bins, is_shared)
-        ridge, can_mix = 0.0 if is_shared else config.whitening, columns.directions[self.used] == 0
+        ridge, can_mix = 0.0 if is_shared else config.whitening, self.directions == 0
         self.whitening = Whitening.fit(self.ramps, self.rows.X, ridge, can_mix)
         self.encoder = None if config.one_hot else columns.target_encoder(config.target_bins)
         self.statistics = self.encoder.width if self.encoder else 0
-        self.extra_inputs = self.statistics + (self.ramps.smooth if self.whitening else 0)
+        self.projected = columns.text.values.shape[1] if columns.text else 0
+        whitened = self.ramps.smooth if self.whitening else 0
+        self.extra_inputs = whitened + self.projected + self.statistics
         self.inputs = len(self.ramps.sources) + self.extra_inputs
         self.max_members = config.max_members(self.rows, self.inputs)
         self.epoch_cost = config.epoch_cost(self.rows, self.inputs)
@@ -87,13 +99,15 @@ class Pipeline:
         rows, with the length and calibration of the checkpoint that they are `like`."""
         config, rows, columns = self.config, self.rows, self.columns
         plan = config.optimiser(columns.task.target, rows, [], epochs).config(rows.count)
-        # Whitened inputs and target statistics follow the columns, and pass through the expansion.
+        # The extra inputs follow the columns, and pass through the expansion.
         passed = np.outer([-np.inf, np.inf, 0, 1], np.ones(self.extra_inputs))
         extra = rows.columns + np.arange(self.extra_inputs), *passed
         expansion = self.ramps.with_arrays(map(np.append, self.ramps.arrays, extra))
         if self.whitening:
             rows = rows.with_columns(beside(rows.X, self.whitening(rows.X)))
-        directions = np.pad(columns.directions[self.used], (0, self.extra_inputs))
+        if columns.text:
+            rows = rows.with_columns(beside(rows.X, columns.text.values))
+        directions = np.pad(self.directions, (0, self.extra_inputs))
         regularization = columns.problem.regularization
         problem = replace(
             columns.problem,
@@ -108,7 +122,8 @@ class Pipeline:
             ),
         )
         loader = _Loader(problem, splits, self.encoder, controls.seed)
-        run = TrainingRun(problem, plan if splits else replace(plan, stop=None), controls, loader)
+        plan = replace(plan, stop=plan.stop if splits else None, fills_batches=True)
+        run = TrainingRun(problem, plan, controls, loader)
         solution = run.train(like)
         fold = self.whitening.fold if self.whitening else lambda network: network
         members = list(map(Member, map(fold, solution.members), loader.scores))
@@ -169,6 +184,7 @@ class Search:
         self.is_large = self.problem.rows.count >= MANY_ROWS
         parts, calibrated = [rows for _, rows in self.splits], self.problem.loss.gives_probabilities
         self.held_out = ValidationSet(self.problem, parts, calibrated)
+        self.is_in_nats = calibrated and columns.task.target.has_labels
         self.budget = self.spent = 0.0
         self.epochs_done = 0
 
@@ -176,6 +192,8 @@ class Search:
         proposals = self._proposals()
         first = Pipeline(next(proposals), self.columns)
         self._run_trial(first, self._set_budget(first, self._epochs(first.config)))
+        if self.problem.rows.count * max(self.effort, 1) <= MIN_SEARCH_ROWS:
+            self.budget = min(self.budget, FEW_TRIALS * self.spent)
         # No configuration is much cheaper than the first.
         min_cost, rejections = self.spent / 2, 0
         # No other configuration can learn what this one can, so it runs whatever the budget.
@@ -253,7 +271,8 @@ class Search:
     @property
     def _budget_for_trials(self) -> float:
         is_scarce = self.is_large and self.effort < HIGH_EFFORT
-        return (LARGE_DATA_TRIAL_SHARE if is_scarce else TRIAL_SHARE) * self.budget - self.spent
+        share = TRIAL_SHARE if self.problem.rows.count < MEDIUM_ROWS else MEDIUM_TRIAL_SHARE
+        return (LARGE_DATA_TRIAL_SHARE if is_scarce else share) * self.budget - self.spent
 
     def _can_afford(self, pipeline: Pipeline, epochs: int) -> bool:
         """Early stopping is expected after the same share of the epochs as in the trials so far."""

@@ -15,6 +15,7 @@ from itertools import combinations
 
 import numpy as np
 
+from minrisk.fitting.default_network.least_squares import negative_gradients
 from minrisk.fitting.task import Task
 from minrisk.hypotheses.expansion import Binning, LookupTable, TargetStatistics, pair_key
 from minrisk.problem import Problem, Split
@@ -26,6 +27,7 @@ PRIOR_ROWS = 5.0
 MIN_CELL_ROWS = 2
 # A training row's statistics leave out its own fold, or in time also all later ones.
 FOLDS, TIME_FOLDS = 10, 32
+MODEL_FOLDS, MODEL_TIME_FOLDS = 5, 8
 # Pairs are drawn from this many columns, those with the most levels.
 PAIRED_COLUMNS = 9
 # The inputs that statistics may add, and their entries, of which each member has a copy.
@@ -68,6 +70,17 @@ class CrossFitting:
             return rng.permutation(len(rows)) % FOLDS
         _, group_codes = np.unique(self.groups[rows], return_inverse=True)
         return np.asarray((rng.permutation(group_codes.max() + 1) % FOLDS)[group_codes])
+
+    def splits(self, count: int, seed: int) -> list[Split]:
+        """Fewer and larger folds of all rows, for models that cost more than a mean does."""
+        folds = self.folds(np.arange(count), np.random.default_rng(seed))
+        if self.time is None:
+            folds %= MODEL_FOLDS
+            masks = [(folds != k, folds == k) for k in np.unique(folds)]
+        else:
+            folds = folds * MODEL_TIME_FOLDS // TIME_FOLDS
+            masks = [(folds < k, folds == k) for k in np.unique(folds)]
+        return [(np.flatnonzero(a), np.flatnonzero(b)) for a, b in masks if a.any()]
 
     def has_several_folds(self, rows: Array) -> bool:
         return bool(self.folds(np.sort(rows), np.random.default_rng(0)).any())
@@ -198,11 +211,10 @@ class TargetEncoder:
 def _pseudo_residuals(problem: Problem) -> Array:
     """Standardised negative gradients at the best constant, which stand for any kind of target."""
     rows = problem.rows
-    constant = np.nan_to_num(problem.best_intercept, posinf=0, neginf=0)
-    slopes = np.nan_to_num(problem.loss.slopes(rows.y, np.tile(constant, (rows.count, 1)))[1])
+    slopes = negative_gradients(problem)
     weights = rows.normalised_weights / rows.normalised_weights.sum()
     spreads = np.sqrt(weights @ np.square(slopes))
-    standardised = -slopes / np.where(spreads > 0, spreads, 1.0)
+    standardised = slopes / np.where(spreads > 0, spreads, 1.0)
     winsorised = np.clip(standardised, -MAX_DEVIATIONS, MAX_DEVIATIONS)
     return np.asarray(winsorised - weights @ winsorised)
 

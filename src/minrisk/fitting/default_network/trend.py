@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from minrisk.fitting.target_scaling import winsorised
 from minrisk.fitting.tuning.leave_one_out import LeaveOneOut
 from minrisk.hypotheses import Linear, Trend
 from minrisk.linalg.rows import Rows
@@ -33,6 +34,8 @@ HEAVY_TAIL_SHARE, MIN_T_SQUARED, MAX_SLOPE_CHANGE = 0.25, 50.0, 0.4
 LEVERAGE_ROWS = 3
 # On fewer rows than this, a trend that is flat in the tails helps in any case.
 FEW_ROWS = 1000
+# With more rows for each slope, the trend fits its own rows hardly better than new ones.
+ROWS_PER_SLOPE = 200
 
 
 def fit_trend(rows: Rows, is_real: Array, loss: Loss, splits: list[Split]) -> Trend | None:
@@ -73,6 +76,24 @@ def fit_trend(rows: Rows, is_real: Array, loss: Loss, splits: list[Split]) -> Tr
     return Trend(columns, lows, highs, slopes * spread)
 
 
+def out_of_fold_change(
+    trend: Trend, problem: Problem, splits: list[Split], are_related: bool
+) -> Array:
+    """How the trend of the held-out rows changes if each fold fits it to its training rows."""
+    rows, changes = problem.rows, []
+    if rows.count > ROWS_PER_SLOPE * len(trend.columns):
+        return np.zeros((1, rows.outputs))
+    X, is_used = (
+        as_dense(trend.clipped(rows.X), np.float64),
+        trend.slopes.any(axis=1, keepdims=True),
+    )
+    for training, held_out in splits:
+        inner = [(np.isin(training, a), np.isin(training, b)) for a, b in splits] * are_related
+        slopes = _ridge(rows.select_rows(training), X[training], problem.loss, inner)[0]
+        changes.append((X[held_out] - X[training].mean(axis=0)) @ (slopes * is_used - trend.slopes))
+    return np.vstack(changes)
+
+
 def _is_linear_in_tails(column: Array, core: Array, slopes: Array, residuals: Array) -> bool:
     """Whether a column's effect is significant, with the same slope in its core and its tails."""
     parts = np.column_stack([core, column - core])
@@ -90,6 +111,11 @@ def _ridge(rows: Rows, X: Array, loss: Loss, splits: list[Split]) -> tuple[Array
     scales[is_indicator | (scales <= 1e-9 * np.abs(centers))] = 1.0
     shape = Penalty(np.zeros(X.shape[1], dtype=bool), l2=1.0)
     problem = Problem(Linear(), Squared(), shape, rows.with_columns((X - centers) / scales))
+    whole = problem.rows
+    if not loss.quadratic:
+        problem = replace(problem, rows=whole.with_targets(winsorised))
+    # The error is reported for targets that are as spread out as the whole ones.
+    inflation = whole.y.var(axis=0).sum() / (problem.rows.y.var(axis=0).sum() or 1.0)
     strengths, losses, _ = LeaveOneOut(problem).losses(10.0 * X.shape[1])
     if usable := [split for split in splits if all(part.any() for part in split)]:
         by_fold = [_held_out_losses(problem.rows, strengths, *split) for split in usable]
@@ -100,9 +126,9 @@ def _ridge(rows: Rows, X: Array, loss: Loss, splits: list[Split]) -> tuple[Array
     delta = float(np.median(np.abs(problem.rows.matvec(theta) - rows.y)))
     if not loss.quadratic and delta > 0:
         # Whoever chose a robust loss does not want outliers to tilt the trend.
-        theta = minimise(replace(problem, loss=Huber(delta)), Controls(), theta).theta
-    residuals = rows.y - problem.rows.matvec(theta)
-    return theta[:-1] / scales[:, None], 2 * float(losses[best]), residuals
+        theta = minimise(replace(problem, loss=Huber(delta), rows=whole), Controls(), theta).theta
+    residuals = rows.y - whole.matvec(theta)
+    return theta[:-1] / scales[:, None], 2 * float(inflation * losses[best]), residuals
 
 
 def _held_out_losses(rows: Rows, strengths: Array, training: Array, held_out: Array) -> Array:

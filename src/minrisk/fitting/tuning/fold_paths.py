@@ -12,17 +12,15 @@ from functools import cached_property
 import numpy as np
 
 from minrisk.fitting.setup import Setup
+from minrisk.fitting.tuning.batched_paths import BatchedPaths
 from minrisk.fitting.tuning.folds import OutOfFold, member_splits
 from minrisk.hypotheses import Parameters
-from minrisk.linalg import Design
 from minrisk.linalg.rows import Chunk, Rows
 from minrisk.problem import Controls, Problem, Split
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import DivergenceError
-from minrisk.solvers.convex.continuation import Continuation
-from minrisk.solvers.convex.dispatch import is_worth_threads, minimise, separate_outputs
+from minrisk.solvers.convex.dispatch import minimise
 from minrisk.solvers.convex.profile_likelihood import minimise_jointly
-from minrisk.solvers.convex.smooth.proximal_newton import takes_all_columns
 from minrisk.tables.dataset.splits import DEFAULT_FOLDS
 
 # Gives the held-out rows' part of the mean loss, and their scores if those are to be kept.
@@ -162,58 +160,16 @@ class FoldBatch:
     """
 
     def __init__(self, folds: Sequence[InMemoryFold], controls: Controls) -> None:
-        problem = folds[0].problem
-        self.folds, self.rows = folds, (rows := problem.rows)
-        self.weight, weights = [fold.weight for fold in folds], rows.normalised_weights
-        factors = np.array([np.bincount(f.training, minlength=rows.count) for f in folds], float)
-        factors *= rows.design.total / (factors @ weights)[:, None]
-        parts = separate_outputs(problem)
-        # Whether the folds are solved as further outputs of one problem.
-        self.is_stacked = problem.has_kernels and not problem.penalty.is_sparse
-        tasks = len(parts) * (1 if self.is_stacked else len(folds))
-        self.in_threads = is_worth_threads(parts[0], tasks)
-        pool = rows.pool.share(tasks) if self.in_threads else rows.pool
-        if self.is_stacked:
-            design = Design(rows.design.stored, weights, parts[0].rows.outputs * len(folds), pool)
-            self.paths = [Continuation(part.on(design), controls, factors) for part in parts]
-            return
-        designs = [rows.design.reweighted(own * weights, pool) for own in factors]
-        problems = (part.on(design) for part in parts for design in designs)
-        self.paths = [Continuation(one, controls, None) for one in problems]
-        if problem.loss.quadratic and takes_all_columns(parts[0], True):
-            for design, own in zip(designs, factors, strict=True):
-                _downdate_gram(design, rows.design, own)
+        self.folds, self.weight = folds, [fold.weight for fold in folds]
+        self.paths = BatchedPaths(folds[0].problem, [fold.training for fold in folds], controls)
 
     def losses(self, strengths: Array, controls: Controls) -> Array:
-        def follow(path: Continuation) -> Array:
-            """By row of theta, strength, output and fold."""
-            thetas = np.stack([path.solve_inexactly(strength) for strength in strengths], axis=1)
-            return thetas.reshape(*thetas.shape[:2], -1, path.folds)
-
-        solved = list((self.rows.pool.map if self.in_threads else map)(follow, self.paths))
-        losses = np.empty((len(self.folds), len(strengths)))
-        for k, fold in enumerate(self.folds):
-            own, place = (solved, k) if self.is_stacked else (solved[k :: len(self.folds)], 0)
-            thetas = np.concatenate([one[..., place] for one in own], axis=2)
-            losses[k] = fold.losses_of(strengths, thetas)
-        return losses
+        pairs = zip(self.folds, self.paths.solve(strengths), strict=True)
+        return np.array([fold.losses_of(strengths, thetas) for fold, thetas in pairs])
 
     def keep_only(self, best: float) -> None:
         for fold in self.folds:
             fold.keep_only(best)
-
-
-def _downdate_gram(design: Design, whole: Design, factors: Array) -> None:
-    """A fold's Gram matrix is that of all rows, less that of the few that it leaves out."""
-    absent = np.flatnonzero(factors < factors.max())
-    if 0 < 2 * len(absent) < len(factors):
-        weights = ((1 - factors / factors.max()) * whole.normalised_weights)[absent]
-        gram = whole.gram - Design(whole.stored[absent], weights, 1, whole.pool).gram
-        gram *= factors.max()
-        # If the absent rows hold nearly all of a column, the difference is mostly rounding.
-        left = gram.diagonal() / np.maximum(whole.gram.diagonal(), 1e-300)
-        if not ((left > 1e-14) & (left < 1e-4)).any():
-            design.gram = gram * np.outer(left > 1e-14, left > 1e-14)
 
 
 def _losses(problem: Problem, y: Array, scores: Array) -> Array:

@@ -12,8 +12,15 @@ from typing import Any
 
 from minrisk import layers
 from minrisk.hypotheses import MLP, BasisExpansion, Linear, Network, Parameters, TableNetwork, Trend
-from minrisk.hypotheses.expansion import Binning, LookupTable, TargetStatistics
+from minrisk.hypotheses.expansion import (
+    Binning,
+    Contrasts,
+    LookupTable,
+    Projection,
+    TargetStatistics,
+)
 from minrisk.hypotheses.kernel import Kernel, KernelExpansion
+from minrisk.hypotheses.trend import KernelTerm
 from minrisk.io.traced.graph import Rows, Step, TracedGraph
 from minrisk.io.traced.pieces import TracedHypothesis, TracedLayer
 from minrisk.layers.activations import Identity
@@ -137,12 +144,18 @@ RECORDS = {
         KernelExpansion, "kind length_scale centers column_scales max_centers"
     ),
     "expansion": _record(
-        BasisExpansion, "sources lows highs origins slopes limit statistics", smooth_inputs="smooth"
+        BasisExpansion,
+        "sources lows highs origins slopes limit statistics projections contrasts",
+        "projections",
+        smooth_inputs="smooth",
     ),
     "statistics": _record(TargetStatistics, "binnings lookups", "binnings lookups"),
     "binning": _record(Binning, "column edges"),
     "lookup": _record(LookupTable, "keys values", "binnings", binnings="places"),
-    "trend": _record(Trend, "columns lows highs slopes"),
+    "trend": _record(Trend, "columns lows highs slopes kernels", "kernels"),
+    "kernel_term": _record(KernelTerm, "inputs axes frequencies weights slopes"),
+    "contrasts": _record(Contrasts, "columns zeros scales"),
+    "projection": _record(Projection, "columns matrix origins"),
     "result": _record(Result, "objective gap status solver history"),
     "validation": _record(Validation, "strengths losses standard_errors", one_error="one_se"),
     "optimiser": _record(Progress, "seed epochs steps", state="vectors", target_units="units"),

@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 
 from minrisk.hypotheses import BasisExpansion
-from minrisk.hypotheses.expansion import PAIR_BASE, TargetStatistics
+from minrisk.hypotheses.expansion import (
+    CONTRAST_FLOOR,
+    CONTRAST_LIMIT,
+    CONTRAST_STEPS,
+    PAIR_BASE,
+    Contrasts,
+    TargetStatistics,
+)
+from minrisk.hypotheses.trend import KernelTerm
 from minrisk.io.onnx.encoding import columns_of, encoded, encoded_pixels
 from minrisk.io.onnx.graph import Graph
 from minrisk.io.onnx.operations import softplus, translate
@@ -94,14 +102,28 @@ def _scores(graph: Graph, matrix: str, model: Model) -> str:
         own = graph("Add", own, np.asarray(biases, np.float64)) if hypothesis.image_shape else own
         total = graph("Add", total, own) if total else own
     scores = graph("Div", total, float(len(members))) if len(members) > 1 else total
-    if trend := hypothesis.trend:
+    if (trend := hypothesis.trend) and len(trend.columns):
         clipped = _clipped(graph, matrix, trend.columns, trend.lows, trend.highs)
         scores = graph("Gemm", clipped, trend.slopes, scores)
+    for term in trend.kernels if trend else ():
+        scores = _add_kernel_term(graph, matrix, term, scores)
     return scores
 
 
+def _add_kernel_term(graph: Graph, matrix: str, term: KernelTerm, scores: str) -> str:
+    phases = inputs = _expand_inputs(graph, matrix, term.inputs)
+    for factor in (term.axes, term.frequencies):
+        phases = phases if factor is None else graph("MatMul", phases, factor.astype(np.float64))
+    # Only recent versions of onnxruntime have a Cos for float64.
+    waves = graph("Sin", graph("Concat", graph("Add", phases, np.pi / 2), phases, axis=1))
+    return graph("Gemm", waves, term.weights, graph("Gemm", inputs, term.slopes, scores))
+
+
 def _expand_inputs(graph: Graph, matrix: str, expansion: BasisExpansion) -> str:
-    clipped = _clipped(graph, matrix, expansion.sources, expansion.lows, expansion.highs)
+    columns = matrix
+    if expansion.contrasts:
+        columns = graph("Concat", matrix, _contrasts(graph, matrix, expansion.contrasts), axis=1)
+    clipped = _clipped(graph, columns, expansion.sources, expansion.lows, expansion.highs)
     ramps = graph("Mul", graph("Sub", clipped, expansion.origins), expansion.slopes)
     softness = (np.arange(len(expansion.sources)) < expansion.smooth) / expansion.limit**2
     squares = graph("Mul", graph("Mul", ramps, ramps), softness)
@@ -109,6 +131,17 @@ def _expand_inputs(graph: Graph, matrix: str, expansion: BasisExpansion) -> str:
     if expansion.statistics is None:
         return inputs
     return graph("Concat", inputs, *_target_encodings(graph, matrix, expansion.statistics), axis=1)
+
+
+def _contrasts(graph: Graph, matrix: str, contrasts: Contrasts) -> str:
+    def term(columns: Array, zeros: Array, scales: Array) -> str:
+        scaled = graph("Mul", graph("Sub", graph.columns(matrix, columns), zeros), scales)
+        return graph("Min", graph("Max", scaled, -CONTRAST_LIMIT), CONTRAST_LIMIT)
+
+    a, b = map(term, contrasts.columns, contrasts.zeros, contrasts.scales)
+    sizes = graph("Add", graph("Add", graph("Abs", a), graph("Abs", b)), CONTRAST_FLOOR)
+    steps = graph("Mul", graph("Div", graph("Sub", a, b), sizes), CONTRAST_STEPS)
+    return graph("Div", graph("Round", steps), CONTRAST_STEPS)
 
 
 def _target_encodings(graph: Graph, matrix: str, statistics: TargetStatistics) -> Iterator[str]:

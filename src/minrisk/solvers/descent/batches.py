@@ -207,11 +207,12 @@ def expand(expansion: BasisExpansion, X: Array, out: Array) -> None:
     """`expansion(X, out.dtype)` in one compiled pass, since large data repeats it in each epoch."""
     dtype = np.result_type(X.dtype, out.dtype)
     terms = [expansion.lows, expansion.highs, expansion.origins, expansion.slopes]
-    sources, soft_clip = expansion.sources.astype(np.uint32), np.array([1, expansion.limit], dtype)
-    rows = np.ascontiguousarray(X, dtype)
+    rows = np.ascontiguousarray(expansion.with_contrasts(X), dtype)
+    sources = (expansion.sources % rows.shape[1]).astype(np.uint32)
+    soft_clip = np.array([1, expansion.limit], dtype)
     _expand_rows(rows, sources, np.array(terms, dtype), expansion.smooth, soft_clip, out)
-    if expansion.statistics is not None:
-        out[:, len(sources) :] = expansion.statistics(X)
+    if expansion.is_supervised:
+        out[:, len(sources) :] = expansion.supervised_inputs(X)
 
 
 @compiled_exactly

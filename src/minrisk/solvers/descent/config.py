@@ -68,6 +68,8 @@ class TrainingConfig:
     # Whether the rule's `step_sizes` hold, which proximal steps and projections measure in.
     has_step_sizes: bool
     weight_decay: float = 0.0
+    # Whether the last batch is filled up with the first rows, which spares it a tape of its own.
+    fills_batches: bool = False
     multipliers: RateMultipliers = RateMultipliers()
     # Whether the scores get temperature scaling, fitted on the validation rows.
     calibrated: bool = False

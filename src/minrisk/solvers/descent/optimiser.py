@@ -128,6 +128,8 @@ class Optimiser:
             # A few rows, or sorted ones, would be normalised unlike the others. So the last batch
             # is filled up with the first rows, and microbatches are drawn at random too.
             order = np.resize(rng.permutation(order), count * size)
+        elif self.config.fills_batches and count > 1:
+            order = np.resize(order, count * size)
         self.schedule(epoch, count, within)
         passes: Iterable[Callable[[], float]]
         if size <= graph.data.microbatch_size and not (self.config.sam or self.projector):

@@ -78,8 +78,8 @@ def learn_nominal(
 
 def warn_of_pooled_levels(column: Column, labels: LabelCounts | None = None) -> None:
     """With the `labels` that it was learnt from, it says how many rows that concerns."""
-    # One rare level has the shared indicator to itself.
-    if column.pooled > 1:
+    # One rare level has the shared indicator to itself, and terms tell any number apart.
+    if column.pooled > 1 and not column.vocabulary:
         count, where, own = len(column.levels) + column.pooled, "", set(column.levels)
         if labels:
             rows = labels.rows[[label_of(key) not in own for key in labels.keys]].sum()

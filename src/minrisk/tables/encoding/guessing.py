@@ -31,6 +31,8 @@ from minrisk.tables.text import detection
 UNIQUE = 0.9
 # A category with more levels than this may serve as text too. This few sentences are free text.
 MANY_LEVELS, MIN_SENTENCES = 30, 6
+# Up to this many levels, this share of the rows must also be in levels with fewer than so many.
+VERY_MANY_LEVELS, RARE_SHARE, RARE_ROWS = 100, 0.1, 30
 # Independent draws repeat too often for an identifier if they fill more than a fifth of their
 # range, so numbers that fill this share are serial. So are those that all have these many digits.
 SERIAL_DENSITY, SERIAL_DIGITS = 0.25, 8
@@ -138,8 +140,7 @@ def kind_of_strings(
     if not is_category:
         _refuse_dates_with_text(name, labels.keys)
     sample = detection.sample_of(labels.keys) if len(labels.keys) >= MIN_DISTINCT else []
-    if is_category and not (kind == "identifier" and may_be_text and detection.are_codes(sample)):
-        kind = "nominal"
+    kind = "nominal" if is_category else kind
     if sample and detection.are_sequences(sample):
         now = "read as categories" if kind == "nominal" else "left out"
         warn(
@@ -156,6 +157,10 @@ def kind_of_strings(
 def are_words(texts: LabelCounts) -> bool:
     """Whether a column's strings are many, and have enough in common to serve as text."""
     if (count := len(texts.keys)) < (MIN_SENTENCES if _are_unique(texts) else MIN_DISTINCT):
+        return False
+    # Where every level has many rows, it speaks for itself, and new ones are not to be expected.
+    rare_rows = texts.frequencies[texts.frequencies < RARE_ROWS].sum()
+    if count <= VERY_MANY_LEVELS and rare_rows < RARE_SHARE * texts.frequencies.sum():
         return False
     sample = detection.sample_of(texts.keys)
     is_many = count > MANY_LEVELS or _by_repeats(texts) != "nominal"
