@@ -292,7 +292,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def encoder_(self) -> TableEncoder | None:
         """The fitted encoder, or None if X is used as it is."""
         encoding = replace(self.model_.encoding, numbered=())
-        return None if encoding.options is None else TableEncoder.from_encoding(encoding)
+        if encoding.options is None:
+            return None
+        encoder: TableEncoder = TableEncoder.from_encoding(encoding, self.model_.sampling.rows or 0)
+        return encoder
 
     @property
     def validation_(self) -> Validation | None:

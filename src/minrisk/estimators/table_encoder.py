@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,8 +16,10 @@ from minrisk.piece import with_constructor
 from minrisk.regularizers import Columns
 from minrisk.runtime.arrays import Array, Matrix
 from minrisk.tables.encoding import EncoderOptions, Encoding, Table, as_table
-from minrisk.tables.encoding.columns import Column
+from minrisk.tables.encoding.columns import LEFT_OUT, Column
 from minrisk.tables.frames.wrapping import check_weights
+
+MAX_DENSE_ENTRIES = 2**25
 
 
 @with_constructor
@@ -27,7 +30,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     becomes a trend, with indicators for its month, weekday and hour in its local time. Numbers and
     dates in text are parsed as in a file. Categories are one-hot encoded, and ordered ones get a
     thermometer code. A column with missing values gains an indicator. Text becomes the TF-IDF
-    weights of its terms, in a sparse matrix. A category with many levels that share words serves as
+    weights of its terms. A category with many levels that share words serves as
     text too. Identifiers are left out, unless they are given a role.
 
     Parameters
@@ -90,6 +93,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     columns_
         What was decided for each input column. `describe()` gives the same as a table.
+    sparse_output_ : bool
+        Whether terms make the matrix sparse. They do if text was asked for or is all there is, or
+        if the training rows would have over 2**25 entries. A frame from `set_output` is dense.
 
     Examples
     --------
@@ -124,11 +130,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     sequence: Columns | None = None
 
     @classmethod
-    def from_encoding(cls, encoding: Encoding) -> Any:
-        """A fitted encoder."""
+    def from_encoding(cls, encoding: Encoding, rows: int) -> Any:
+        """One that is as if fitted to so many rows."""
         options = encoding.options
         encoder = clone(options.encoder) if isinstance(options, _OwnFit) else cls(**vars(options))
-        encoder.encoding_ = encoding
+        encoder.encoding_, encoder.sparse_output_ = encoding, _is_sparse(encoding, rows)
         return encoder
 
     def to_options(self) -> EncoderOptions:
@@ -157,6 +163,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """
         table, options = as_table(X), EncoderOptions(**self._arguments())
         self.encoding_ = options.learn(table, check_weights(sample_weight, table.shape[0]))
+        self.sparse_output_ = _is_sparse(self.encoding_, table.shape[0])
         return self
 
     def fit_transform(
@@ -176,7 +183,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if type(self) is not TableEncoder:
             return self.fit(X, y, sample_weight).transform(X)
         # One table serves both steps, so that its text is split once.
-        return self.fit(table := as_table(X), y, sample_weight).encoding_.matrix(table)
+        self.fit(table := as_table(X), y, sample_weight)
+        return self._encode(table, scaled=True)
 
     def transform(self, X: Any) -> Matrix:
         """Encode rows as in training.
@@ -190,8 +198,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         -------
         ndarray or sparse matrix of shape (n_rows, n_features)
         """
-        check_is_fitted(self)
-        return self.encoding_.matrix(X)
+        return self._encode(X, scaled=True)
 
     def transform_unscaled(self, X: Any) -> Matrix:
         """As `transform`, but with numbers in their own units: the matrix that `coef_` is for.
@@ -205,8 +212,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         -------
         ndarray or sparse matrix of shape (n_rows, n_features)
         """
+        return self._encode(X, scaled=False)
+
+    def _encode(self, X: Any, *, scaled: bool) -> Matrix:
         check_is_fitted(self)
-        return self.encoding_.matrix(X, scaled=False)
+        matrix = self.encoding_.matrix(X, scaled=scaled)
+        if not self.encoding_.with_terms:
+            return matrix
+        # scikit-learn has no public way to read what `set_output` chose.
+        chosen = getattr(self, "_sklearn_output_config", {})
+        is_frame = chosen.get("transform", get_config()["transform_output"]) != "default"
+        return matrix if self.sparse_output_ and not is_frame else matrix.toarray()
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The name of each encoded column, such as "age", "colour=red" or "size>=medium".
@@ -284,6 +300,16 @@ class _OwnFit(EncoderOptions):
     def learn(self, table: Table, weights: Array, given: Array | None = None) -> Encoding:
         learnt: Encoding = clone(self.encoder).fit(table, sample_weight=weights).encoding_
         return replace(learnt, options=self)
+
+
+def _is_sparse(encoding: Encoding, rows: int) -> bool:
+    """Many steps of a pipeline refuse a sparse matrix, and must not fail over one dirty column."""
+    if not encoding.with_terms or (options := encoding.options) is None:
+        return False
+    is_asked_for = options.auto_text or encoding.inputs.find(options.text)
+    is_all_text = len(encoding.of_kinds("text", *LEFT_OUT)) == encoding.inputs.count
+    is_large = rows * len(encoding.features.sources) > MAX_DENSE_ENTRIES
+    return bool(is_asked_for or is_all_text or is_large)
 
 
 def names_array(encoding: Encoding) -> Array:

@@ -15,6 +15,9 @@ from minrisk.tables.encoding.encoding import Encoding
 from minrisk.tables.encoding.moments import tiles
 from minrisk.tables.frames.table import Table
 from minrisk.tables.frames.values import factorize
+from minrisk.tables.text.detection import SAMPLE_CHARACTERS
+from minrisk.tables.text.tokens import Tokens, count_matrix
+from minrisk.tables.text.vocabulary import Vocabulary
 
 QUANTILES = 12
 LEVELS = 2 * QUANTILES
@@ -27,6 +30,8 @@ MODE_SHARE = 0.3
 ROUNDING = 1e-6
 # A level has a place of its own with this many rows. NO_LEVEL fills the places that are left.
 MIN_LEVEL_ROWS, NO_LEVEL = 5, -3
+# A text is unfamiliar if over this share of its first words are unknown.
+UNKNOWN_SHARE = 0.4
 MIN_ROWS, MAX_ROWS, MAX_CELLS = 100, 4000, 2**18
 
 
@@ -45,6 +50,7 @@ class Profile:
     Each category has a row of its commonest `levels`, as positions among those that it knows. It
     sets apart the levels that occur once, whose share is what new levels can be expected to have
     (the Good-Turing estimate), or twice where those of one row are unlisted.
+    A text sets apart the rows with many unknown words.
     For a linear model or images, `means` are those of the encoded columns.
     """
 
@@ -67,8 +73,8 @@ class Profile:
             others = np.bincount(found - UNSEEN)[found - UNSEEN] - 1
             found[(others <= bool(encoding.column(j).unlisted)) & (found >= 0)] = UNSEEN
         profile = cls(np.empty(0), modes, quantiles, levels)
-        counts = profile._histograms(encoding, table, values, positions).astype(np.uint16)
-        return replace(profile, counts=counts)
+        counts = profile._histograms(encoding, table, values, positions, is_training=True)
+        return replace(profile, counts=counts.astype(np.uint16))
 
     def count(self, encoding: Encoding, table: Table) -> tuple[Array, dict[int, Array]]:
         """The `counts` of other rows, and for each category those of its levels without a place.
@@ -86,7 +92,13 @@ class Profile:
         return max(int(self.counts[j, -1]), MIN_LEVEL_ROWS - 1)
 
     def _histograms(
-        self, encoding: Encoding, table: Table, values: Array, positions: dict[int, Array]
+        self,
+        encoding: Encoding,
+        table: Table,
+        values: Array,
+        positions: dict[int, Array],
+        *,
+        is_training: bool = False,
     ) -> Array:
         counts = np.zeros((encoding.inputs.count, WIDTH), np.int64)
         numeric = np.array(encoding.of_kinds(*NUMERIC), np.int64)
@@ -106,9 +118,23 @@ class Profile:
             places[found == UNSEEN], places[found == MISSING] = SPECIAL_BIN, GAPS
             counts[j] = np.bincount(places, minlength=WIDTH)
         for j in encoding.of_kinds("text", "sequence"):
-            gaps = np.sum(factorize(table, encoding.locate(table)[j])[1] < 0)
-            counts[j, [GAPS, FIRST_BIN]] = gaps, table.shape[0] - gaps
+            labels, codes = factorize(table, encoding.locate(table)[j])
+            places = np.append(np.full(len(labels), FIRST_BIN), GAPS)
+            # The profile of a bag of words may be from a file that has no such counts.
+            if (vocabulary := encoding.column(j).vocabulary) and vocabulary.idf is not None:
+                places[:-1][_are_unfamiliar(vocabulary, labels, is_training)] = SPECIAL_BIN
+            counts[j] = np.bincount(places[codes], minlength=WIDTH)
         return counts
+
+
+def _are_unfamiliar(vocabulary: Vocabulary, texts: list[str], is_training: bool) -> Array:
+    """Marks the texts with many words that are no terms, or would be none without that text."""
+    tokens = Tokens.of([text[:SAMPLE_CHARACTERS] for text in texts])
+    counts = count_matrix(tokens.rows, tokens.codes, (tokens.count, len(tokens.words)))
+    is_unknown = vocabulary.find(tokens.words) < 0
+    if is_training:
+        is_unknown |= np.bincount(counts.indices, minlength=len(is_unknown)) <= 2
+    return np.asarray(counts @ is_unknown > UNKNOWN_SHARE * counts.sum(axis=1))
 
 
 def _are_equal(values: Array, others: Array) -> Array:

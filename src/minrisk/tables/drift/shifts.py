@@ -90,7 +90,7 @@ class Shifts:
         # For each aspect and column: the size of its shift, and a p-value.
         tests = np.tile([[0.0], [1.0]], (4, 1, len(old)))
         tests[OF_GAPS] = _missing_test(old, new)
-        tests[OF_SPECIAL_BIN] = _special_bin_test(old, new, is_category)
+        tests[OF_SPECIAL_BIN] = _special_bin_test(old, new, is_category | self._is_of_kinds("text"))
         tests[OF_OTHER_BINS] = _kuiper_test(old, new)
         for j in self.rare:
             tests[OF_RARE_LEVELS, :, j] = self._concentration(j)[1:]
@@ -128,6 +128,8 @@ class Shifts:
             shares, noun, what = _shares(both)[:, GAPS], "rows", "are missing"
         elif aspect == OF_SPECIAL_BIN and is_category:
             return f"{values[0, 0]:.0%} of the values are levels that training did not have"
+        elif self.encoding.column(j).kind == "text":
+            shares, noun, what = values[:, 0], "texts", "have many unknown words"
         elif aspect == OF_RARE_LEVELS:
             places, size, _ = self._concentration(j)
             share = self.rare[j][places].sum() / both[0, SPECIAL_BIN:].sum()
@@ -189,10 +191,10 @@ def _missing_test(old: Array, new: Array) -> tuple[Array, Array]:
     return np.maximum(now - before, lost), _p_value(old, new)
 
 
-def _special_bin_test(old: Array, new: Array, is_category: Array) -> tuple[Array, Array]:
+def _special_bin_test(old: Array, new: Array, is_one_sided: Array) -> tuple[Array, Array]:
     old, new = (_first_and_rest(counts[:, SPECIAL_BIN:]) for counts in (old, new))
     rise = (_shares(new) - _shares(old))[:, 0] * (old.any(axis=1) & new.any(axis=1))
-    return np.where(is_category, np.maximum(rise, 0), np.abs(rise)), _p_value(old, new)
+    return np.where(is_one_sided, np.maximum(rise, 0), np.abs(rise)), _p_value(old, new)
 
 
 def _kuiper_test(old: Array, new: Array) -> tuple[Array, Array]:

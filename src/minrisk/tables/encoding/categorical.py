@@ -69,7 +69,8 @@ def learn_nominal(
         # Unlisted, a word such as "none" would be read as a gap.
         singletons = {label for label in singletons if normalize_label(label) not in GAP_WORDS}
         # An alphabetical order is pandas's default, and no choice of a first level.
-        singletons -= {ranked[0]} if order and (reference or order != sorted(order)) else set()
+        is_chosen = reference or (order != sorted(order) and not is_text)
+        singletons -= {ranked[0]} if order and is_chosen else set()
         ranked = [label for label in ranked if label not in singletons]
     common, rare = (tuple(sorted(part, key=key)) for part in (ranked[:limit], ranked[limit:]))
     column = _column_of(name, "nominal", labels, reference)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -30,9 +31,14 @@ from minrisk.tables.text import detection
 # An identifier is new in at least this share of the rows.
 UNIQUE = 0.9
 # A category with more levels than this may serve as text too. This few sentences are free text.
-MANY_LEVELS, MIN_SENTENCES = 30, 6
+MANY_LEVELS, MIN_SENTENCES = 30, 4
 # Up to this many levels, this share of the rows must also be in levels with fewer than so many.
 VERY_MANY_LEVELS, RARE_SHARE, RARE_ROWS = 100, 0.1, 30
+# So many strings of one row show that new ones will come, if they are sentences, or are in this
+# share of the rows.
+MIN_SINGLETONS, SINGLETON_SHARE = 10, 0.25
+# Sentences with at most this many rows each, on average, are no categories.
+MAX_COPIES = 4
 # Independent draws repeat too often for an identifier if they fill more than a fifth of their
 # range, so numbers that fill this share are serial. So are those that all have these many digits.
 SERIAL_DENSITY, SERIAL_DIGITS = 0.25, 8
@@ -135,7 +141,7 @@ def kind_of_strings(
     """
     kind = _by_repeats(labels)
     if may_be_text and are_words(labels):
-        return "nominal" if kind == "nominal" and not _are_unique(labels) else "text", True
+        return "nominal" if _are_levels(labels) else "text", True
     warn_of_variants(name, variants)
     if not is_category:
         _refuse_dates_with_text(name, labels.keys)
@@ -156,15 +162,36 @@ def kind_of_strings(
 
 def are_words(texts: LabelCounts) -> bool:
     """Whether a column's strings are many, and have enough in common to serve as text."""
-    if (count := len(texts.keys)) < (MIN_SENTENCES if _are_unique(texts) else MIN_DISTINCT):
+    count, rows = len(texts.keys), texts.frequencies.sum()
+    if len(singletons := list(compress(texts.keys, texts.frequencies == 1))) >= MIN_SINGLETONS:
+        if len(singletons) >= SINGLETON_SHARE * rows:
+            return detection.share_terms(detection.sample_of(texts.keys))
+        # Remarks may stand in just a few rows, among many of "no comment".
+        sample = detection.sample_of(singletons)
+        if detection.are_sentences(sample) and detection.share_terms(sample):
+            return True
+    if count < (MIN_SENTENCES if _are_unique(texts) else MIN_DISTINCT):
         return False
     # Where every level has many rows, it speaks for itself, and new ones are not to be expected.
     rare_rows = texts.frequencies[texts.frequencies < RARE_ROWS].sum()
-    if count <= VERY_MANY_LEVELS and rare_rows < RARE_SHARE * texts.frequencies.sum():
+    if count <= VERY_MANY_LEVELS and rare_rows < RARE_SHARE * rows:
         return False
     sample = detection.sample_of(texts.keys)
     is_many = count > MANY_LEVELS or _by_repeats(texts) != "nominal"
     return (is_many or detection.are_sentences(sample)) and detection.share_terms(sample)
+
+
+def _are_levels(texts: LabelCounts) -> bool:
+    """Whether strings that serve as text are categories too, which a model keeps by name.
+
+    Sentences need more rows for that. Weights alone must not put every review in the model.
+    """
+    if _are_unique(texts):
+        return False
+    if not detection.are_sentences(detection.sample_of(texts.keys)):
+        return True
+    is_listed_once = len(texts.keys) >= UNIQUE * texts.rows.sum()
+    return bool(texts.frequencies.mean() > (RARE_ROWS if is_listed_once else MAX_COPIES))
 
 
 def _are_unique(texts: LabelCounts) -> bool:

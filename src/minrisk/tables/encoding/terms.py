@@ -24,11 +24,15 @@ def with_terms(
     if not columns:
         return {}
     totals = {j: summary.column(j).count_terms(is_whole=True) for j in columns}
-    counts = {j: own.shared(digits=j in summary.stated) for j, own in totals.items()}
+    counts = dict[int, TermCounts]()
+    for j, own in totals.items():
+        # A category keeps its repeated levels by name, so their terms tell nothing more.
+        is_stated, has_levels = j in summary.stated, columns[j].kind == "nominal"
+        counts[j] = own.shared(digits=is_stated, copies=is_stated or has_levels)
     limit, found = max_words or (_default_limit(counts) if tfidf else MAX_WORDS), {}
     for j, column in columns.items():
         if max_words or not tfidf:
-            _warn_of_lost_words(column.name, totals[j].words, limit)
+            _warn_of_lost_words(column.name, counts[j].words, totals[j].words.rows.sum(), limit)
         vocabulary = counts[j].vocabulary(limit, tfidf=tfidf)
         if vocabulary.terms or column.kind == "nominal":
             found[j] = replace(column, vocabulary=vocabulary if vocabulary.terms else None)
@@ -49,9 +53,9 @@ def _default_limit(counts: Mapping[int, TermCounts]) -> int:
     return int(even_shares[even_shares < sizes][:1].min(initial=MAX_WORDS))
 
 
-def _warn_of_lost_words(name: str, words: Frequencies, limit: int) -> None:
-    if (count := int(np.sum(words.rows > 1))) > limit:
-        lost = share(np.sort(words.rows)[-count:-limit].sum(), words.rows.sum())
+def _warn_of_lost_words(name: str, words: Frequencies, uses: int, limit: int) -> None:
+    if (count := len(words.terms)) > limit:
+        lost = share(np.sort(words.rows)[:-limit].sum(), uses)
         warn(
             f"Column {name!r} has {count:,} words that two rows share. The rarest "
             f"{count - limit:,}, with {lost} of all uses, are left out. To keep them, give "

@@ -115,10 +115,11 @@ class Inputs:
                 "as input."
             )
         if names is not None:
-            warn(
-                "X has no column names, though training had. Its columns are taken to be in the "
-                "same order."
-            )
+            if self.count > 1:
+                warn(
+                    "X has no column names, though training had. Its columns are taken to be in "
+                    "the same order."
+                )
         elif any(one.isdecimal() and one != str(j) for j, one in enumerate(_numbers(table))):
             fault = (
                 f"X has the columns {listing(table.names or [])}, and the model knows its columns "

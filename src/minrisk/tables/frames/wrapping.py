@@ -1,5 +1,6 @@
 """Checks what a user gives as X and as its weights, and wraps X as a table."""
 
+from math import isnan
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -20,7 +21,7 @@ ENTRIES = nw.List(nw.Struct({"index": nw.Int32, "value": nw.Float64}))
 
 
 def as_table(X: Any, width: int | None = None) -> Table:
-    """Wrap a frame, array, list of rows, row as a dict, sparse matrix, or images.
+    """Wrap a frame, array, list of rows or of strings, row as a dict, sparse matrix, or images.
 
     Lists of sparse entries do not say how many columns there are, so they take a model's `width`.
     """
@@ -33,6 +34,7 @@ def as_table(X: Any, width: int | None = None) -> Table:
 
 @with_filters_lock
 def _checked_table(X: Any, width: int | None) -> Table:
+    X = _as_column(X) if _are_strings(X) else X
     if nw.dependencies.is_into_dataframe(X):
         return _checked_frame(X, width)
     if hasattr(X, "collect") or hasattr(X, "__dask_graph__"):
@@ -50,6 +52,29 @@ def _checked_table(X: Any, width: int | None) -> Table:
 
     matrix = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
     return MatrixTable(sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix)
+
+
+def _are_strings(X: Any) -> bool:
+    """Whether X is just one column of them, with any gaps."""
+    is_series = nw.dependencies.is_into_series(X)
+    if not (is_series or isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1):
+        return False
+    is_text = False
+    for cell in nw.from_native(X, series_only=True).drop_nulls() if is_series else X:
+        if not (isinstance(cell, str) or cell is None or (isinstance(cell, float) and isnan(cell))):
+            return False
+        is_text = is_text or isinstance(cell, str)
+    return is_text
+
+
+def _as_column(strings: Any) -> Any:
+    """A series keeps its name."""
+    if nw.dependencies.is_into_series(strings):
+        series = nw.from_native(strings, series_only=True)
+        if series.name:
+            return series.to_frame().to_native()
+        strings = series.to_list()
+    return np.array(strings, dtype=object)[:, None]
 
 
 def _checked_frame(X: Any, width: int | None) -> Table:

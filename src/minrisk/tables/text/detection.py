@@ -17,7 +17,7 @@ SAMPLE_SIZE, SAMPLE_CHARACTERS = 1000, 300
 # A word that this share of the strings have is a fixed part, such as "customer" before a number.
 FIXED_SHARE = 0.9
 # ASCII without a space but with a digit or an @, such as a serial, a hash or an e-mail address.
-CODE = re.compile(r"(?=.*[\d@])[!-~]+|\S+@\S+")
+CODE = re.compile(r"(?=.*[\d@])[!-~]+|[\w.+-]+@[\w-]+(?:\.[\w-]+)+")
 # Thai, Lao, Tibetan, Burmese and Khmer put no space between words, which have about this length.
 RUN_TOGETHER, WORD_LETTERS = re.compile("[\u0e00-\u109f\u1780-\u17ff]"), 5
 

@@ -24,13 +24,15 @@ DIGIT = re.compile(r"\d")
 
 @dataclass(frozen=True)
 class Frequencies:
-    """Terms of one kind, and how many rows have each."""
+    """Terms of one kind, and how many rows and how many different texts have each."""
 
     terms: list[str]
     rows: Array
+    texts: Array
 
     def only(self, kept: Array) -> Frequencies:
-        return Frequencies(list(compress(self.terms, kept.tolist())), self.rows[kept])
+        terms = list(compress(self.terms, kept.tolist()))
+        return Frequencies(terms, self.rows[kept], self.texts[kept])
 
     def commonest(self, limit: int) -> Frequencies:
         """Ties go by the alphabet, so that the order of the rows does not matter."""
@@ -44,7 +46,8 @@ class Frequencies:
     def __add__(self, other: Frequencies) -> Frequencies:
         terms, codes = numbered(self.terms + other.terms)
         rows = np.bincount(codes, np.append(self.rows, other.rows))
-        return Frequencies(terms, rows).commonest(MAX_COUNTED)
+        texts = np.bincount(codes, np.append(self.texts, other.texts))
+        return Frequencies(terms, rows, texts).commonest(MAX_COUNTED)
 
 
 @dataclass(frozen=True)
@@ -66,22 +69,22 @@ class TermCounts:
     def _of_batch(cls, tokens: Tokens, rows: Array, least: int) -> TermCounts:
         """Pairs are many, so those of fewer rows than the `least` are never spelt out."""
 
-        def frequencies(counts: Matrix) -> Array:
+        def frequencies(counts: Matrix) -> tuple[Array, Array]:
             counts.data[:] = 1
-            return np.asarray(rows @ counts)
+            return rows @ counts, np.bincount(counts.indices, minlength=counts.shape[1])
 
         counts = count_matrix(tokens.rows, tokens.codes, (tokens.count, len(tokens.words)))
-        words = Frequencies(tokens.words, frequencies(counts))
+        words = Frequencies(tokens.words, *frequencies(counts))
         at, size = tokens.neighbours(words.rows >= least), max(len(tokens.words), 1)
         keys = tokens.codes[at].astype(np.int64) * size + tokens.codes[at + 1]
         keys, codes = np.unique(keys, return_inverse=True)
-        found = frequencies(count_matrix(tokens.rows[at], codes, (tokens.count, len(keys))))
+        found, texts = frequencies(count_matrix(tokens.rows[at], codes, (tokens.count, len(keys))))
         pairs = zip(*np.array(np.divmod(keys[found >= least], size)).tolist(), strict=True)
         names = [f"{tokens.words[first]} {tokens.words[second]}" for first, second in pairs]
-        paired = Frequencies(names, found[found >= least])
+        paired = Frequencies(names, found[found >= least], texts[found >= least])
         names, holders, codes = tokens.ngrams
         brought = count_matrix(holders, codes, (len(tokens.words), len(names)))
-        return cls(words, paired, Frequencies(names, frequencies(counts @ brought)), rows.sum())
+        return cls(words, paired, Frequencies(names, *frequencies(counts @ brought)), rows.sum())
 
     @property
     def kinds(self) -> tuple[Frequencies, Frequencies, Frequencies]:
@@ -91,12 +94,13 @@ class TermCounts:
         words, pairs, ngrams = map(add, self.kinds, other.kinds)
         return TermCounts(words, pairs, ngrams, self.rows + other.rows)
 
-    def shared(self, *, digits: bool) -> TermCounts:
+    def shared(self, *, digits: bool, copies: bool) -> TermCounts:
         """Without the terms of one row, which teach nothing and may name a person.
 
         Without `digits` no n-gram has one, since the start of a serial number tells the row order.
+        Without `copies`, all the rows of one text count as one, and so does a row of any weight.
         """
-        words, pairs, ngrams = (kind.only(kind.rows > 1) for kind in self.kinds)
+        words, pairs, ngrams = (k.only((k.rows if copies else k.texts) > 1) for k in self.kinds)
         if not digits:
             ngrams = ngrams.only(np.array([not DIGIT.search(one) for one in ngrams.terms], bool))
         return TermCounts(words, pairs, ngrams, self.rows)

@@ -31,14 +31,17 @@ from minrisk.tables.text.tokens import (
 
 # So little text is encoded sooner row by row. Of more, this many words are weighed at a time.
 FEW_TEXTS, FEW_CHARACTERS, BLOCK_WORDS = 8, 2000, 2**15
+# N-grams are divided by at least this multiple of the words' norm. If a text has only a few, each
+# would otherwise outweigh its own word, and the lasso would take it in the word's place.
+MIN_NGRAM_NORM = 1.25
 
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
     """The `terms` are words ("good"), then pairs ("not good"), then n-grams ("goo*", "*ood*").
 
-    In each text the words and pairs together get the first of the `lengths`, and the n-grams the
-    second. Without `idf` it is a bag of words: a term is 1 if the text has it. `is_basic` says how
+    In each text the words and pairs together get the first of the `lengths`, and the n-grams at
+    most the second. Without `idf` it is a bag of words: a term is 1 if the text has it. `is_basic` says how
     words are split.
     """
 
@@ -119,7 +122,7 @@ class Vocabulary:
 
     def _factors(self, tokens: Tokens) -> tuple[Matrix, Matrix, Array]:
         """The matrices of `by_word`, and the positions among the terms of their pairs."""
-        words, (keys, places) = self._find(tokens.words), self._pairs
+        words, (keys, places) = self.find(tokens.words), self._pairs
         # A pair is a term only if its words are.
         at = tokens.neighbours((words >= 0) & bool(len(keys)))
         wanted = self._pair_keys(words[tokens.codes[at]], words[tokens.codes[at + 1]])
@@ -133,14 +136,14 @@ class Vocabulary:
         units = np.arange(len(own), dtype=np.int32)
         if self.is_ngram.any():
             names, holders, codes = tokens.ngrams
-            units, own = np.append(units, holders), np.append(own, self._find(names)[codes])
+            units, own = np.append(units, holders), np.append(own, self.find(names)[codes])
         return counts, count_matrix(units, own, (counts.shape[1], len(self.terms))), places[occurs]
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array]:
         """Their keys in order, and their positions among the terms."""
         places = np.flatnonzero(self.is_pair).astype(np.int32)
-        words = self._find([word for k in places.tolist() for word in self.terms[k].split(" ")])
+        words = self.find([word for k in places.tolist() for word in self.terms[k].split(" ")])
         order = np.argsort(keys := self._pair_keys(words[::2], words[1::2]))
         return keys[order], places[order]
 
@@ -157,10 +160,13 @@ class Vocabulary:
         parts = np.repeat(2 * np.arange(len(sizes)), sizes) + self.is_ngram[places]
         norms = np.sqrt(np.bincount(parts, weights * weights, 2 * len(sizes)))
         # No weight is below 1, so only the norm of a part without terms is.
-        weights *= (self.lengths / np.maximum(norms, 1).reshape(-1, 2)).ravel()[parts]
+        norms = np.maximum(norms, 1).reshape(-1, 2)
+        norms[:, 1] = np.maximum(norms[:, 1], MIN_NGRAM_NORM * norms[:, 0])
+        weights *= (self.lengths / norms).ravel()[parts]
         return weights
 
-    def _find(self, terms: list[str]) -> Array:
+    def find(self, terms: list[str]) -> Array:
+        """The position of each, or -1."""
         return np.fromiter(map(self._positions.get, terms, repeat(-1)), np.int32, len(terms))
 
     @cached_property

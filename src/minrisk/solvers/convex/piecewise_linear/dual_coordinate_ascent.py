@@ -95,7 +95,9 @@ class _Ascent:
         squares = rows.concatenate(lambda chunk: chunk.X.squared().matvec(ones))[:, 0]
         typical = float(rows.normalised_weights @ squares) or 1.0
         lower, upper = problem.convex_loss.dual_bounds(rows.y)
-        self.bounds = lower + np.zeros_like(rows.y), upper + np.zeros_like(rows.y)
+        # The kernel needs these of one type, and the targets of a frame may be read-only.
+        self.y = np.array(rows.y, order="C")
+        self.bounds = lower + np.zeros_like(self.y), upper + np.zeros_like(self.y)
 
         # At this strong convexity, one row's dual can move its score by about a residual.
         natural = typical / rows.count / max(problem.null / rows.outputs, 1e-300)
@@ -105,7 +107,7 @@ class _Ascent:
         self.curvatures = self.steps * (squares + self.intercept_step)
         self.has_prox_term = np.append(penalty.free | (not penalty.l2), True)
         self.prox_centre = np.where(self.has_prox_term[:, None], start, 0.0)
-        self.unshrunk, self.dual = self.prox_centre.copy(), np.zeros_like(rows.y)
+        self.unshrunk, self.dual = self.prox_centre.copy(), np.zeros_like(self.y)
         self.loss = 0.0
 
         entries = np.arange(rows.columns * rows.outputs).reshape(rows.columns, -1)
@@ -140,7 +142,7 @@ class _Ascent:
             loss, gap, largest = sweep_rows(
                 self.stored,
                 active,
-                np.ascontiguousarray(rows.y),
+                self.y,
                 *self.bounds,
                 rows.normalised_weights,
                 self.steps,
