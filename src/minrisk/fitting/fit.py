@@ -137,7 +137,10 @@ def _model(setup: Setup, fitted: Fit) -> Model:
         setup = with_hypothesis(setup, fitted.solution.hypothesis)
     solution = setup.in_original_units(fitted.solution)
     if setup.nystroem:
-        setup = with_hypothesis(setup, setup.nystroem.kernel)
+        kernel, parameters = setup.nystroem.kernel, solution.parameters
+        if pieces.selects_centers(setup.spec):
+            kernel, parameters = kernel.pruned(parameters)
+        setup, solution = with_hypothesis(setup, kernel), replace(solution, parameters=parameters)
     target, summary = setup.task.target, setup.task.summary
     regularizers = [fitted.regularizer if p is setup.regularizer else p for p in setup.regularizers]
     support = np.zeros(setup.encoding.inputs.count, bool)

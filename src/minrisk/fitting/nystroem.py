@@ -5,6 +5,9 @@ With the Cholesky factorization `K(C, C) = LLᵀ` of the centres' Gram matrix, a
 function's squared norm in the kernel's Hilbert space (Williams and Seeger, 2001). If all rows are
 centres, that loses nothing, by the representer theorem. Pivoting leaves out each centre that the
 others span, as they do a duplicate (Fine and Scheinberg, 2001).
+
+A sparse penalty is to drop centres, so it must act on α. Its features are `K(C, x)` themselves
+(Roth, 2004, The generalized LASSO).
 """
 
 from dataclasses import dataclass, replace
@@ -24,7 +27,8 @@ from minrisk.tables.encoding import Features
 @dataclass(frozen=True)
 class Nystroem:
     kernel: KernelExpansion
-    factor: Array
+    # L, or None where the features are the kernel's own values.
+    factor: Array | None = None
     # The kernel of a fit that this one goes on from.
     earlier: KernelExpansion | None = None
 
@@ -38,18 +42,21 @@ class Nystroem:
         return cls(kept, np.tril(factor[:rank, :rank]))
 
     @property
+    def count(self) -> int:
+        return int(self.kernel.centers.shape[0])
+
+    @property
     def features(self) -> Features:
-        """They belong to no input column, and are not standardised."""
-        zeros, none = np.zeros(len(self.factor)), np.zeros(len(self.factor), bool)
+        """Each is its own source, and is not standardised."""
+        zeros, none = np.zeros(self.count), np.zeros(self.count, bool)
         marks = ~none, none, none, zeros.astype(np.int32)
-        return Features(np.full(len(zeros), -1), zeros, zeros + 1, *marks)
+        return Features(-1 - np.arange(self.count), zeros, zeros + 1, *marks)
 
     def transform(self, X: Matrix, pool: ThreadPool) -> Array:
-        features = np.empty((X.shape[0], len(self.factor)))
+        features = np.empty((X.shape[0], self.count))
 
         def fill(at: slice) -> None:
-            values = self.kernel.matrix(X[at]).T
-            features[at] = solve_triangular(self.factor, values, lower=True, check_finite=False).T
+            features[at] = self._solve(self.kernel.matrix(X[at]).T, "N").T
 
         list(pool.map(fill, self.kernel.distances.blocks(len(features))))
         return features
@@ -60,7 +67,7 @@ class Nystroem:
         if not isinstance(encoded, StreamedRows):
             return encoded.with_columns(self.transform(encoded.X, pool))
         (longest,) = encoded.shards.reduce(lambda shard: (Maximum(len(shard.y)),), pool)
-        pieces = int(np.ceil(longest / max(len(self.factor), cells_per_part // len(self.factor))))
+        pieces = int(np.ceil(longest / max(self.count, cells_per_part // self.count)))
         shards = encoded.shards.divide(Shard.piece, pieces)
         shards = shards.map(lambda one, _: replace(one, X=self.transform(one.X, ThreadPool())))
         rows = StreamedRows.over(shards.materialize(pool), pool)
@@ -69,8 +76,7 @@ class Nystroem:
 
     def on_centers(self, theta: Array) -> Array:
         """α, from the weights of the features."""
-        alpha = solve_triangular(self.factor, theta, trans="T", lower=True, check_finite=False)
-        return np.ascontiguousarray(alpha)
+        return np.ascontiguousarray(self._solve(theta, "T"))
 
     def on_features(self, fitted: Parameters) -> Parameters | None:
         """θ, from the α of the `earlier` kernel if there is one."""
@@ -78,3 +84,8 @@ class Nystroem:
             return None
         features = self.transform(self.earlier.centers, ThreadPool())
         return fitted.with_input_layer(features.T @ fitted.input_weights)
+
+    def _solve(self, right: Array, trans: str) -> Array:
+        if self.factor is None:
+            return right
+        return np.asarray(solve_triangular(self.factor, right, trans, True, check_finite=False))

@@ -67,7 +67,8 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
         if hypothesis.is_kernel and not piece.suits_kernels:
             raise ValueError(
                 f"{piece!r} has no meaning for a kernel, whose features are not the columns. It "
-                "takes LabelSmoothing, and L2 without exclude, factors or center."
+                "takes LabelSmoothing, and L2, L1, ElasticNet or GroupLasso without options that "
+                "name columns."
             )
         piece.check_model(is_linear=hypothesis.is_linear, has_labels=task.target.has_labels)
         if piece.needs_linear_model and spec.has_default_network:
@@ -77,7 +78,17 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
                 "MLP(...)."
             )
         pieces.append(deepcopy(piece))
+    if hypothesis.is_kernel and selects_centers(spec) and any(one.is_ridge for one in pieces):
+        raise ValueError(
+            "For a kernel, L2 measures the function and a sparse penalty the weights of its "
+            "centres, so they cannot be combined. ElasticNet puts both norms on those weights."
+        )
     return pieces
+
+
+def selects_centers(spec: Spec) -> bool:
+    """Whether a kernel's penalty is on the weights of its centres."""
+    return any(getattr(piece, "selects_centers", False) for piece in spec.regularizers)
 
 
 def is_regularized(spec: Spec) -> bool:

@@ -121,6 +121,9 @@ def _has_same_kernel(start: Model, spec: Spec) -> bool:
     """The arguments are also read off the fitted kernel, since `set_params` changes the stated."""
     if repr(spec.hypothesis) != repr(start.spec.hypothesis):
         return False
+    # The centres that a sparse fit has dropped must be able to come back.
+    if pieces.selects_centers(spec) or pieces.selects_centers(start.spec):
+        return False
     stated = {name: getattr(spec.hypothesis, name, None) for name in Kernel().get_params()}
     return all(at in (None, getattr(start.hypothesis, name, None)) for name, at in stated.items())
 

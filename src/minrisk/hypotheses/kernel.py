@@ -7,9 +7,9 @@ Rasmussen and Williams (2006), Gaussian Processes for Machine Learning, 4.2.
 """
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,7 +35,8 @@ class Kernel(Hypothesis):
 
     It is linear in the kernel's features, so the exact solvers fit it. `L2` penalizes the
     function's norm in the kernel's Hilbert space: with the hinge loss that is the support vector
-    machine, and with the squared loss kernel ridge regression.
+    machine, and with the squared loss kernel ridge regression. `L1`, `ElasticNet` and `GroupLasso`
+    penalize α, and the model then keeps only the centres that have a weight.
 
     Parameters
     ----------
@@ -47,7 +48,8 @@ class Kernel(Hypothesis):
         between the training rows.
     max_centers : int, optional
         If there are more distinct rows, a random sample of this many are the centres (Nyström's
-        method). By default it is 2,000, and falls to 256 as the rows grow from 33,000 to 260,000.
+        method). By default up to 4,000 rows are all centres. Larger tables get 2,000, which falls
+        to 256 as the rows grow from 33,000 to 260,000.
 
     Examples
     --------
@@ -109,6 +111,13 @@ class KernelExpansion(Kernel):
 
     def initial_parameters(self, inputs: int, outputs: int, rng: np.random.Generator) -> Parameters:
         return Parameters([np.zeros((self.centers.shape[0], outputs))], [np.zeros(outputs)])
+
+    def pruned(self, member: Parameters) -> tuple[Self, Parameters]:
+        """Without the centres that have no weight. A constant model keeps one."""
+        kept = np.flatnonzero(member.input_weights.any(axis=1))
+        kept = kept if len(kept) else np.zeros(1, int)
+        kernel = replace(self, centers=self.centers[kept])
+        return kernel, member.with_input_layer(member.input_weights[kept])
 
     def matrix(self, X: Matrix) -> Array:
         """`k(x, c)` for each encoded row and centre."""

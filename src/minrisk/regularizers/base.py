@@ -121,6 +121,8 @@ class Regularizer(Piece, ABC):
     needs_network = needs_linear_model = False
     # Whether it is a norm that no exact solver takes.
     needs_descent = False
+    # Whether, for a kernel, it measures the weights of the centres, and not the function's norm.
+    selects_centers = False
 
     @property
     def monotone_columns(self) -> list[str | int]:
@@ -129,7 +131,7 @@ class Regularizer(Piece, ABC):
 
     @property
     def suits_kernels(self) -> bool:
-        """Whether it has a meaning on a kernel's features, which any rotation could replace."""
+        """Whether it has a meaning for a kernel, which has no weight for each column."""
         return False
 
     def check_model(self, *, is_linear: bool, has_labels: bool) -> None:

@@ -72,6 +72,12 @@ class Norm(Regularizer):
         return Box(-upper, upper, norms, factors=factors[:, None], center=center[:, None])
 
     @property
+    def suits_kernels(self) -> bool:
+        by_column = (getattr(self, name, None) for name in ("factors", "center", "groups"))
+        names_columns = np.size(self.exclude) or any(by_column)
+        return (self.is_ridge or self.selects_centers) and not names_columns
+
+    @property
     def is_tuned(self) -> bool:
         return all(getattr(self, form, None) is None for form in FORMS)
 

@@ -76,10 +76,6 @@ class L2(PriorNorm):
     def needs_linear_model(self) -> bool:  # type: ignore[override]
         return bool(self.center)
 
-    @property
-    def suits_kernels(self) -> bool:
-        return not (np.size(self.exclude) or self.factors or self.center)
-
     def shape(self, context: FitContext) -> ConvexPenalty:
         norms = Penalty(context.select(self.exclude), l2=1.0)
         if not self.center:
@@ -121,6 +117,7 @@ class L1(PriorNorm):
     """
 
     name = "l1"
+    selects_centers = True
     norm_formula = "‖θ‖₁"
     power = 1
 
@@ -151,6 +148,7 @@ class ElasticNet(Norm):
     """
 
     name = "elastic_net"
+    selects_centers = True
     formula = "(l1_ratio · ‖θ‖₁ + (1 − l1_ratio) · ‖θ‖₂² / 2)"
 
     strength: float | None = None
@@ -195,6 +193,7 @@ class GroupLasso(Norm):
     """
 
     name = "group_lasso"
+    selects_centers = True
     norm_formula = "Σ‖θ_g‖₂"
 
     strength: float | None = None

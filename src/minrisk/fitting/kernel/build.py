@@ -9,6 +9,7 @@ from scipy import sparse
 from minrisk.fitting.kernel.centers import SET_SIZE, distinct_rows, synthetic_centers
 from minrisk.fitting.kernel.search import Sample, best_kernel
 from minrisk.fitting.nystroem import Nystroem
+from minrisk.fitting.pieces import selects_centers
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import make_splits
 from minrisk.hypotheses import Hypothesis, Kernel, KernelExpansion
@@ -21,10 +22,15 @@ from minrisk.problem import Split
 from minrisk.runtime.arrays import Array, Matrix
 from minrisk.tables.dataset.splits import DEFAULT_FOLDS
 
-# Many rows get fewer centres, so that their features have about this many entries.
+# Up to so many rows are all centres, so that the fit is the exact kernel machine.
+EXACT_ROWS = 4000
+# More rows get fewer centres, so that their features have about this many entries.
 MAX_CENTERS, MIN_CENTERS, FEATURE_ENTRIES = 2000, 256, 2**26
 # "kernel" draws so many centres for each row, up to a limit.
 DRAWN_PER_ROW, MAX_DRAWN = 3, 1200
+# Under a sparse penalty: the most centres, and the longest "rbf" over the median distance. Beyond
+# those, the centres' columns are so alike that only huge weights of opposite signs fit the rows.
+SPARSE_LIMITS = 600, 1.0
 # Of streamed rows, at least about this many are looked at.
 SAMPLE_ROWS = 6000
 # The tolerance of the pivoting. The first is just above the rounding of a Gram matrix. Without a
@@ -43,9 +49,7 @@ def kernel_features(
         assert isinstance(earlier.hypothesis, KernelExpansion)
         return replace(Nystroem.of(earlier.hypothesis, 0.0), earlier=earlier.hypothesis)
     seed = int(spec.random_state) if isinstance(spec.random_state, Integral) else 0
-    count = stated.max_centers or int(
-        np.clip(FEATURE_ENTRIES // rows.count, MIN_CENTERS, MAX_CENTERS)
-    )
+    count = stated.max_centers or _default_count(rows.count)
     rng, keys = np.random.default_rng(seed), None
     if isinstance(rows, StreamedRows):
         shard = rows.subsample(max(SAMPLE_ROWS, 2 * count)).collect()
@@ -57,8 +61,9 @@ def kernel_features(
         )
     if spec.names("hypothesis", "kernel"):
         sample = Sample(rows.X, _search_targets(task, rows, loss), rows.normalised_weights)
-        kernel = best_kernel(sample, _splits(spec, task, keys, seed), rows.pool)
-        count = min(count, MAX_DRAWN)
+        most, longest = SPARSE_LIMITS if selects_centers(spec) else (MAX_DRAWN, np.inf)
+        kernel = best_kernel(sample, _splits(spec, task, keys, seed), rows.pool, longest)
+        count = min(count, most)
         distinct = distinct_rows(rows.X, SET_SIZE * count, rng)
         count = min(count, DRAWN_PER_ROW * distinct.shape[0])
         kernel.centers = synthetic_centers(distinct, count, kernel.column_scales, rng)
@@ -72,7 +77,15 @@ def kernel_features(
         scale = stated.length_scale or _default_length_scale(rows.X, rows.normalised_weights)
         centers = distinct_rows(rows.X, count, rng)
         kernel = KernelExpansion(stated.kind, float(scale), centers, max_centers=stated.max_centers)
+    if selects_centers(spec):
+        return Nystroem(kernel)
     return Nystroem.of(kernel, TOLERANCE if _is_penalized(spec) else UNPENALIZED_TOLERANCE)
+
+
+def _default_count(rows: int) -> int:
+    if rows <= EXACT_ROWS:
+        return EXACT_ROWS
+    return int(np.clip(FEATURE_ENTRIES // rows, MIN_CENTERS, MAX_CENTERS))
 
 
 def _is_penalized(spec: Spec) -> bool:

@@ -90,15 +90,20 @@ class Candidate:
     multiple: float
 
 
-def best_kernel(rows: Sample, splits: Sequence[Split], pool: ThreadPool) -> KernelExpansion:
-    """It has no centres yet. Without splits, it is "laplace" at the median distance."""
+def best_kernel(
+    rows: Sample, splits: Sequence[Split], pool: ThreadPool, longest: float
+) -> KernelExpansion:
+    """It has no centres yet. Without splits, it is "laplace" at the median distance.
+
+    The length scale of "rbf" is at most `longest` times that distance.
+    """
     whole = rows.take(np.arange(len(rows.y)), MAX_TRAINING_ROWS)
     best, scales = Candidate(np.inf, "laplace", 1.0), None
     if folds := _folds(rows, splits):
-        best = _best_candidate(folds, pool)
+        best = _best_candidate(folds, pool, longest)
         if not sparse.issparse(whole.X) and whole.X.shape[1] > 1:
             folds = list(pool.map(lambda f: replace(f, scales=_column_scales(f.training)), folds))
-            if (scaled := _best_candidate(folds, pool)).loss < (1 - MIN_GAIN) * best.loss:
+            if (scaled := _best_candidate(folds, pool, longest)).loss < (1 - MIN_GAIN) * best.loss:
                 best, scales = scaled, _column_scales(whole)
     median = median_distance(Distances(whole.X, scales).squared(whole.X))
     return KernelExpansion(best.kind, best.multiple * median, column_scales=scales)
@@ -122,9 +127,10 @@ def _folds(rows: Sample, splits: Sequence[Split]) -> list[Fold]:
     ]
 
 
-def _best_candidate(folds: list[Fold], pool: ThreadPool) -> Candidate:
+def _best_candidate(folds: list[Fold], pool: ThreadPool, longest: float) -> Candidate:
     def judged(*pairs: tuple[str, float]) -> list[Candidate]:
-        return list(pool.map(lambda pair: Candidate(_loss(folds, *pair), *pair), pairs))
+        allowed = [pair for pair in pairs if pair[0] != "rbf" or pair[1] <= longest]
+        return list(pool.map(lambda pair: Candidate(_loss(folds, *pair), *pair), allowed))
 
     squares = folds[0].squares[0]
     nearest = np.sqrt(np.median(np.where(squares > 0, squares, np.inf).min(axis=1)))

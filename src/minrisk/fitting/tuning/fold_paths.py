@@ -75,9 +75,15 @@ class Fold(ABC):
         if problem.estimate:
             joint = minimise_jointly(problem, controls, self.theta, minimise)
             self.theta, self.estimate = joint.outcome.theta, joint.problem.estimate
-        else:
+        elif self.theta is None or not self._interpolates(problem, self.theta, controls.tol):
             self.theta = minimise(problem, controls, self.theta).theta
         return Parameters([self.theta[:-1]], [self.theta[-1]])
+
+    def _interpolates(self, problem: Problem, theta: Array, tol: float) -> bool:
+        """A kernel soon leaves no such loss, and its fit is then optimal at all lower strengths."""
+        if not (self.setup.nystroem and problem.loss.piecewise_linear):
+            return False
+        return problem.mean_loss(theta) - problem.floor <= tol * problem.null
 
 
 class InMemoryFold(Fold):
