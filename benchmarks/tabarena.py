@@ -45,14 +45,16 @@ def measure(task, X, y, tested, effort):
     kind = mr.Regressor if task == "regression" else mr.Classifier
     start = time.perf_counter()
     model = kind("mlp", effort=effort, random_state=0).fit(X[~is_tested], y[~is_tested])
-    seconds, X, y = time.perf_counter() - start, X[is_tested], y[is_tested]
+    seconds = time.perf_counter() - start
+    return {"error": error_of(task, model, X[is_tested], y[is_tested]), "seconds": seconds}
+
+
+def error_of(task, model, X, y):
     if task == "regression":
-        error = root_mean_squared_error(y, model.predict(X))
-    elif task == "binary":
-        error = 1 - roc_auc_score(y == model.classes_[1], model.predict_proba(X)[:, 1])
-    else:
-        error = log_loss(y, model.predict_proba(X), labels=model.classes_)
-    return {"error": error, "seconds": seconds}
+        return root_mean_squared_error(y, model.predict(X))
+    if task == "binary":
+        return 1 - roc_auc_score(y == model.classes_[1], model.predict_proba(X)[:, 1])
+    return log_loss(y, model.predict_proba(X), labels=model.classes_)
 
 
 def main():
