@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 import skrub
 from sklearn.model_selection import KFold
-from tabarena import error_of
 
 import minrisk as mr
+from tabarena import error_of
 
 TABLES = pd.read_csv(Path(__file__).with_suffix(".csv"), index_col="name")
 

@@ -41,8 +41,8 @@ class Vocabulary:
     """The `terms` are words ("good"), then pairs ("not good"), then n-grams ("goo*", "*ood*").
 
     In each text the words and pairs together get the first of the `lengths`, and the n-grams at
-    most the second. Without `idf` it is a bag of words: a term is 1 if the text has it. `is_basic` says how
-    words are split.
+    most the second. Without `idf` it is a bag of words: a term is 1 if the text has it.
+    `is_basic` says how words are split.
     """
 
     terms: tuple[str, ...]
