@@ -54,6 +54,45 @@ def test_fresh_rows_seldom_raise_an_alarm(rng):
     assert np.mean(alarms) < 0.02
 
 
+def remarks(rng, count, words=5000, power=1.0, letters="abcdefghij", authors=0):
+    """Words by Zipf's law. Half of the authors write mostly in a few words of their own."""
+    shares = np.arange(1.0, words + 1) ** -power
+    codes = rng.choice(words, (count, 8), p=shares / shares.sum())
+    if authors:
+        own = words + rng.integers(10**6, size=(authors, 5))
+        owners = np.arange(count) % authors
+        has_own = (rng.random(authors) < 0.5)[owners]
+        codes[has_own, :5] = rng.permuted(own[owners], axis=1)[has_own]
+    spelling = str.maketrans("0123456789", letters)
+    return pd.DataFrame({"t": [" ".join(map(str, row)).translate(spelling) for row in codes]})
+
+
+def test_text_in_another_language_is_caught(rng):
+    model = fitted(remarks(rng, 2000), rng)
+    X = pd.concat([remarks(rng, 100), remarks(rng, 100, letters="klmnopqrst")])
+    assert drifted(model, X) == ["t"]
+    with pytest.warns(mr.DataWarning, match="of the texts have many unknown words, against"):
+        model.predict(X)
+
+
+@pytest.mark.filterwarnings("ignore:Column 't' has")
+@pytest.mark.parametrize("case", ["plain", "weights", "groups", "max_words"])
+def test_fresh_texts_seldom_raise_an_alarm(case, rng):
+    style = {"groups": {"authors": 12}, "max_words": {"words": 300, "power": 0.0}}.get(case, {})
+    encoder = mr.TableEncoder(text="t", max_words=150) if case == "max_words" else "auto"
+    model, alarms = mr.Regressor(regularizer=mr.L2(1), encoder=encoder, intervals=False), []
+
+    def rows(count):
+        return {"groups": np.arange(count) % 12} if case == "groups" else {}
+
+    for count in (60, 200, 600) * 2:
+        X, weights = remarks(rng, count, **style), rng.integers(1, 5, count)
+        model.fit(X, rng.normal(size=count), weights if case == "weights" else None, **rows(count))
+        for n in (10, 100, 600) * 3:
+            alarms.append(mr.drift(model, remarks(rng, n, **style), **rows(n))["drifted"][0])
+    assert np.mean(alarms) < 0.02
+
+
 def shops(rng, count, levels, power=0.0):
     shares = np.arange(1.0, levels + 1) ** -power
     return pd.DataFrame(

@@ -122,7 +122,7 @@ def _profile(model: Model, setup: Setup) -> Deferred[Profile] | None:
         clustering = None if groups is None else Clustering.of(*watched, groups, count)
         has_means = is_linear or encoding.pixels
         means = encoded_means(encoding, table, scaled=not is_linear) if has_means else None
-        return replace(Profile.of(*watched), means=means, clustering=clustering)
+        return replace(Profile.of(*watched, groups), means=means, clustering=clustering)
 
     def compute() -> Profile:
         with silenced(), deferred_warnings():

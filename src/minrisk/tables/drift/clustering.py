@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from minrisk.runtime.arrays import Array
+from minrisk.tables.drift.text import unfamiliar_texts
 from minrisk.tables.encoding.columns import CATEGORICAL, NUMERIC
 from minrisk.tables.encoding.encoding import Encoding
 from minrisk.tables.frames.table import Table
@@ -40,6 +41,9 @@ class Clustering:
             found[j] = max(_kappa(1 * side, groups) for side in sides)
         for j in encoding.of_kinds(*CATEGORICAL, "text", "sequence"):
             found[j] = _kappa(factorize(table, encoding.locate(table)[j])[1] + 1, groups)
+        for j in encoding.of_kinds("text"):
+            codes = unfamiliar_texts(encoding, table, j, is_training=True, groups=groups)
+            found[j] = max(found[j], _kappa(codes + 1, groups))
         count, share = len(groups) ** 2 / pairs_within(groups), len(groups) / rows
         return cls(np.clip(found, 0, 1), count, 1 + (len(groups) / count - 1) / share)
 

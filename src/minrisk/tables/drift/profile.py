@@ -8,6 +8,7 @@ import numpy as np
 
 from minrisk.runtime.arrays import Array
 from minrisk.tables.drift.clustering import Clustering
+from minrisk.tables.drift.text import unfamiliar_texts
 from minrisk.tables.encoding.categorical import MISSING, UNSEEN, match
 from minrisk.tables.encoding.columns import CATEGORICAL, NUMERIC
 from minrisk.tables.encoding.disclosure import masked_order_statistics
@@ -15,9 +16,6 @@ from minrisk.tables.encoding.encoding import Encoding
 from minrisk.tables.encoding.moments import tiles
 from minrisk.tables.frames.table import Table
 from minrisk.tables.frames.values import factorize
-from minrisk.tables.text.detection import SAMPLE_CHARACTERS
-from minrisk.tables.text.tokens import Tokens, count_matrix
-from minrisk.tables.text.vocabulary import Vocabulary
 
 QUANTILES = 12
 LEVELS = 2 * QUANTILES
@@ -30,8 +28,6 @@ MODE_SHARE = 0.3
 ROUNDING = 1e-6
 # A level has a place of its own with this many rows. NO_LEVEL fills the places that are left.
 MIN_LEVEL_ROWS, NO_LEVEL = 5, -3
-# A text is unfamiliar if over this share of its first words are unknown.
-UNKNOWN_SHARE = 0.4
 MIN_ROWS, MAX_ROWS, MAX_CELLS = 100, 4000, 2**18
 
 
@@ -64,7 +60,7 @@ class Profile:
     unweighted: Profile | None = None
 
     @classmethod
-    def of(cls, encoding: Encoding, table: Table) -> Profile:
+    def of(cls, encoding: Encoding, table: Table, groups: Array | None = None) -> Profile:
         modes, quantiles = _mode_and_quantiles(values := encoding.numbers(table))
         positions = _positions(encoding, table)
         levels = np.array(list(map(_commonest, positions.values())), np.int32).reshape(-1, LEVELS)
@@ -73,7 +69,7 @@ class Profile:
             others = np.bincount(found - UNSEEN)[found - UNSEEN] - 1
             found[(others <= bool(encoding.column(j).unlisted)) & (found >= 0)] = UNSEEN
         profile = cls(np.empty(0), modes, quantiles, levels)
-        counts = profile._histograms(encoding, table, values, positions, is_training=True)
+        counts = profile._histograms(encoding, table, values, positions, groups, is_training=True)
         return replace(profile, counts=counts.astype(np.uint16))
 
     def count(self, encoding: Encoding, table: Table) -> tuple[Array, dict[int, Array]]:
@@ -97,6 +93,7 @@ class Profile:
         table: Table,
         values: Array,
         positions: dict[int, Array],
+        groups: Array | None = None,
         *,
         is_training: bool = False,
     ) -> Array:
@@ -118,23 +115,9 @@ class Profile:
             places[found == UNSEEN], places[found == MISSING] = SPECIAL_BIN, GAPS
             counts[j] = np.bincount(places, minlength=WIDTH)
         for j in encoding.of_kinds("text", "sequence"):
-            labels, codes = factorize(table, encoding.locate(table)[j])
-            places = np.append(np.full(len(labels), FIRST_BIN), GAPS)
-            # The profile of a bag of words may be from a file that has no such counts.
-            if (vocabulary := encoding.column(j).vocabulary) and vocabulary.idf is not None:
-                places[:-1][_are_unfamiliar(vocabulary, labels, is_training)] = SPECIAL_BIN
-            counts[j] = np.bincount(places[codes], minlength=WIDTH)
+            found = unfamiliar_texts(encoding, table, j, is_training=is_training, groups=groups)
+            counts[j, [GAPS, FIRST_BIN, SPECIAL_BIN]] = np.bincount(found + 1, minlength=3)
         return counts
-
-
-def _are_unfamiliar(vocabulary: Vocabulary, texts: list[str], is_training: bool) -> Array:
-    """Marks the texts with many words that are no terms, or would be none without that text."""
-    tokens = Tokens.of([text[:SAMPLE_CHARACTERS] for text in texts])
-    counts = count_matrix(tokens.rows, tokens.codes, (tokens.count, len(tokens.words)))
-    is_unknown = vocabulary.find(tokens.words) < 0
-    if is_training:
-        is_unknown |= np.bincount(counts.indices, minlength=len(is_unknown)) <= 2
-    return np.asarray(counts @ is_unknown > UNKNOWN_SHARE * counts.sum(axis=1))
 
 
 def _are_equal(values: Array, others: Array) -> Array:
