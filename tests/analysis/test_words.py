@@ -64,7 +64,7 @@ def test_a_model_of_text_alone_names_its_terms_unasked():
 
 def test_a_word_gets_the_shapley_values_of_its_ngrams_even_if_it_is_new(linear):
     rows = X[:4].with_columns(review=pl.Series(["TERRIBLE", "terribly", "", None]))
-    encoded, background = (linear.encoder_.transform_unscaled(one).toarray() for one in (rows, X))
+    encoded, background = (linear.encoder_.transform_unscaled(one) for one in (rows, X))
     values = (encoded - background.mean(axis=0)) * linear.coef_ * (encoded != 0)
     expected = values[:, :-2].sum(axis=1)
     found = mr.contributions(linear, rows, X, terms=5)
@@ -147,7 +147,7 @@ def test_the_table_gives_the_other_columns_their_intervals_and_terms_none():
     assert words.height == 100
     assert not words["std_error", "lower", "upper", "p_value"].count().sum_horizontal()[0]
     # With its n-grams counted in, a word's weight accounts for its whole effect.
-    encoder = mr.TableEncoder().fit(X)
+    encoder = mr.TableEncoder(auto_text=True).fit(X)
     place = encoder.get_feature_names_out().tolist().index("review has terrible")
     values = encoder.transform(X)[:, [place]].data
     assert words["estimate"][0] * values.mean() == pytest.approx(-3, abs=0.4)
@@ -167,6 +167,16 @@ def test_the_intervals_of_a_table_with_text_hold_their_level():
             misses += ((own["lower"] > truth) | (own["upper"] < truth)).to_list()
     assert len(misses) == 240
     assert 0.015 < np.mean(misses) < 0.095
+
+
+def test_a_posterior_of_too_many_terms_names_the_option_that_leaves_them_out():
+    table, y = reviews(1000, fillers=1500)
+    model = mr.Regressor(regularizer=mr.L2(0.1), intervals=False)
+    with pytest.raises(ValueError, match=r"4,000 weights.*auto_text=False"):
+        mr.laplace_posterior(model.fit(table, y), table, y)
+    with pytest.warns(mr.DataWarning, match="free text"):
+        model.set_params(encoder=mr.TableEncoder(auto_text=False)).fit(table, y)
+    assert mr.laplace_posterior(model, table, y).terms == ["(intercept)", "price", "noise"]
 
 
 def test_an_unpenalized_bag_of_words_keeps_its_intervals():

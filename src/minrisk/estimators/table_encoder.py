@@ -30,8 +30,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     becomes a trend, with indicators for its month, weekday and hour in its local time. Numbers and
     dates in text are parsed as in a file. Categories are one-hot encoded, and ordered ones get a
     thermometer code. A column with missing values gains an indicator. Text becomes the TF-IDF
-    weights of its terms. A category with many levels that share words serves as
-    text too. Identifiers are left out, unless they are given a role.
+    weights of its terms. A category with many levels that share words serves as text too.
+    Identifiers are left out, unless they are given a role.
 
     Parameters
     ----------
@@ -94,8 +94,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     columns_
         What was decided for each input column. `describe()` gives the same as a table.
     sparse_output_ : bool
-        Whether terms make the matrix sparse. They do if text was asked for or is all there is, or
-        if the training rows would have over 2**25 entries. A frame from `set_output` is dense.
+        Whether terms make the matrix sparse. They do with `text` or `auto_text=True`, if text is
+        all there is, or if the training rows would have over 2**25 entries. A frame from
+        `set_output` is dense.
 
     Examples
     --------

@@ -1,6 +1,7 @@
 """Text: its terms and weights, and which columns get them."""
 
 import itertools
+import pickle
 import uuid
 from pathlib import Path
 
@@ -11,8 +12,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import minrisk as mr
+from minrisk.estimators import table_encoder
 from minrisk.tables.encoding import EncoderOptions, as_table, summary, terms
 from minrisk.tables.text import tokens, vocabulary
 from minrisk.tables.text.tokens import ngrams, split_words
@@ -124,6 +128,82 @@ def test_nothing_of_one_row_is_kept_and_whole_weights_are_rows(rng):
     assert weighted.columns_ == mr.TableEncoder().fit(X.loc[X.index.repeat(counts)]).columns_
 
 
+@pytest.mark.parametrize("copies", [2, 5])
+def test_a_few_copies_or_a_small_weight_put_no_text_in_the_model(copies, rng):
+    X = pd.DataFrame({"t": [*reviews(rng), "the soup qzxjk was"]})
+    weighted = mr.TableEncoder().fit(X, sample_weight=np.full(121, copies))
+    assert weighted.columns_ == mr.TableEncoder().fit(pd.concat([X] * copies)).columns_
+    assert b"qzx" not in pickle.dumps(weighted)
+    assert "soup" in weighted.columns_[0].vocabulary.terms
+
+
+def test_a_common_text_keeps_its_own_terms(rng):
+    column = learnt([*reviews(rng), *["👍", "👎"] * 30, *["qzxjk"] * 29])
+    assert column.kind == "text"
+    assert {"👍", "👎", "qzxjk"} & set(column.vocabulary.terms) == {"👍", "👎"}
+
+
+def test_the_first_level_of_a_categorical_is_not_kept_if_one_row_has_it():
+    cells = ["lead qzxjk", *JOBS * 3]
+    X = pd.DataFrame({"t": pd.Categorical(cells, cells[:57])})
+    assert set(mr.TableEncoder().fit(X).columns_[0].known) == set(JOBS)
+
+
+def test_a_few_remarks_among_blank_answers_are_text(rng):
+    column = learnt([*reviews(rng, 15), *["no comment"] * 500])
+    assert column.known == ("no comment",)
+    assert "terrible" in column.vocabulary.terms
+
+
+def test_unspaced_messages_that_mention_someone_are_no_addresses(rng):
+    cells = [f"{text}@小王" for text in strings(rng, "好坏吃饭很不我你他慢快贵菜汤冷热", 12)]
+    assert learnt(cells).kind == "text"
+
+
+def test_a_pipeline_gets_a_dense_matrix_unless_text_is_wanted_or_large(rng, monkeypatch):
+    X = pd.DataFrame({"t": reviews(rng), "job": (JOBS * 3)[:120], "x": rng.random(120)})
+    expected = mr.TableEncoder(auto_text=True).fit_transform(X).toarray()
+    found = make_pipeline(mr.TableEncoder(), StandardScaler(with_std=False)).fit_transform(X)
+    assert_allclose(found, expected - expected.mean(axis=0), atol=1e-12)
+    assert sparse.issparse(mr.TableEncoder(text="t").fit_transform(X))
+    assert sparse.issparse(mr.TableEncoder().fit_transform(X[["t"]]))
+    monkeypatch.setattr(table_encoder, "MAX_DENSE_ENTRIES", expected.size - 1)
+    model = mr.Regressor(regularizer=mr.L2(0.1), intervals=False).fit(X, X.x)
+    for encoder in (mr.TableEncoder().fit(X), model.encoder_):
+        assert sparse.issparse(encoder.transform(X[:1]))
+        assert_allclose(encoder.set_output(transform="pandas").transform(X), expected)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        list,
+        lambda cells: np.array(cells, object),
+        lambda cells: [pd.NA if cell is None else cell for cell in cells],
+        lambda cells: pd.Series(cells, dtype="string"),
+        lambda cells: pd.Series(cells, dtype="str", name="t"),
+        lambda cells: pl.Series("t", cells, pl.String),
+    ],
+)
+def test_strings_alone_are_one_column(column, rng):
+    texts, y = [None, *reviews(rng)], rng.random(121)
+    frame, model = pl.DataFrame({"t": texts}), mr.Regressor(regularizer=mr.L2(0.1), intervals=False)
+    expected = model.fit(frame, y).predict(frame)
+    assert_allclose(model.predict(column(texts)), expected)
+    assert_allclose(model.fit(column(texts), y).predict(column(texts)), expected)
+    assert_allclose(model.predict(column([None])), expected[:1])
+    with pytest.raises(ValueError, match="Expected 2D array"):
+        model.fit(y.tolist(), y)
+
+
+def test_a_piecewise_linear_loss_takes_text_with_read_only_targets(rng):
+    X, y = pl.DataFrame({"t": reviews(rng, 300)}), rng.random(300)
+    model = mr.Regressor(loss="absolute", regularizer=mr.L2(0.1), intervals=False)
+    expected = model.fit(X, y).predict(X)
+    y.flags.writeable = False
+    assert_allclose(model.fit(X, y).predict(X), expected)
+
+
 @pytest.mark.parametrize("dtype", ["str", "category"])
 def test_which_strings_serve_as_text(dtype, rng):
     def found(cells, **options):
@@ -202,7 +282,7 @@ def test_parts_and_batches_give_the_vocabulary_of_the_whole(rng, monkeypatch):
 
 def test_a_text_interacts_by_its_words_and_a_category_by_its_levels(rng):
     X = pd.DataFrame({"t": reviews(rng), "job": (JOBS * 3)[:120], "x": rng.random(120)})
-    encoder = mr.TableEncoder(interactions=[("t", "x"), ("job", "x")])
+    encoder = mr.TableEncoder(interactions=[("t", "x"), ("job", "x")], auto_text=True)
     matrix, names = encoder.fit_transform(X), encoder.get_feature_names_out().tolist()
     assert sparse.issparse(matrix)
     assert sum(name.endswith(":x") for name in names) == len(WORDS) + len(JOBS) - 1

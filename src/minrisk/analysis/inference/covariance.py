@@ -24,6 +24,7 @@ from minrisk.runtime.errors import listing, option
 from minrisk.runtime.threads import ThreadPool
 from minrisk.solvers.convex.cholesky import MAX_UNKNOWNS
 from minrisk.tables.dataset import Partition
+from minrisk.tables.encoding.description import encoder_option
 
 # The weights count as the optimum if they are within this many standard errors of it.
 OPTIMUM_TOLERANCE = 0.2
@@ -46,7 +47,8 @@ class Covariance:
 
     def __init__(self, model: Model, part: Partition, pool: ThreadPool) -> None:
         require_smooth_linear_fit(model)
-        require_few_weights(np.size(model.members[0].input_weights))
+        count = np.size(model.members[0].input_weights)
+        require_few_weights(count, has_terms=bool(model.encoding.with_terms))
         setup, parameters = empirical_risk(model, part, pool)
         penalty, loss, outputs = _ridge_penalty(model, setup), model.loss, model.target.outputs
         _require_inactive_bounds(model, setup)
@@ -181,9 +183,15 @@ def require_smooth_linear_fit(model: Model) -> None:
     raise NotApplicableError(reason)
 
 
-def require_few_weights(count: int) -> None:
+def require_few_weights(count: int, *, has_terms: bool = False) -> None:
     if count > MAX_UNKNOWNS:
-        raise NotApplicableError(f"they take up to {MAX_UNKNOWNS:,} weights.")
+        reason = f"they take up to {MAX_UNKNOWNS:,} weights."
+        if has_terms:
+            reason += (
+                f" Each term of a text has one. Fit with {encoder_option('auto_text', False)}, "
+                "or keep fewer with max_words."
+            )
+        raise NotApplicableError(reason)
 
 
 def _ridge_penalty(model: Model, setup: Setup) -> ConvexPenalty:

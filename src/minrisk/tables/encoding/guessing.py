@@ -37,8 +37,6 @@ VERY_MANY_LEVELS, RARE_SHARE, RARE_ROWS = 100, 0.1, 30
 # So many strings of one row show that new ones will come, if they are sentences, or are in this
 # share of the rows.
 MIN_SINGLETONS, SINGLETON_SHARE = 10, 0.25
-# Sentences with at most this many rows each, on average, are no categories.
-MAX_COPIES = 4
 # Independent draws repeat too often for an identifier if they fill more than a fifth of their
 # range, so numbers that fill this share are serial. So are those that all have these many digits.
 SERIAL_DENSITY, SERIAL_DIGITS = 0.25, 8
@@ -184,14 +182,13 @@ def are_words(texts: LabelCounts) -> bool:
 def _are_levels(texts: LabelCounts) -> bool:
     """Whether strings that serve as text are categories too, which a model keeps by name.
 
-    Sentences need more rows for that. Weights alone must not put every review in the model.
+    Sentences need more rows than they have words, so that a few copies or small weights do not put
+    every review in the model.
     """
     if _are_unique(texts):
         return False
-    if not detection.are_sentences(detection.sample_of(texts.keys)):
-        return True
-    is_listed_once = len(texts.keys) >= UNIQUE * texts.rows.sum()
-    return bool(texts.frequencies.mean() > (RARE_ROWS if is_listed_once else MAX_COPIES))
+    words = detection.mean_words(detection.sample_of(texts.keys))
+    return bool(words < detection.SENTENCE_WORDS or texts.frequencies.mean() > words)
 
 
 def _are_unique(texts: LabelCounts) -> bool:

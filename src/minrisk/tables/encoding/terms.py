@@ -9,7 +9,7 @@ from minrisk.runtime.warning import warn
 from minrisk.tables.encoding.categorical import TruncationWarning
 from minrisk.tables.encoding.columns import Column
 from minrisk.tables.encoding.description import encoder_option, share
-from minrisk.tables.encoding.guessing import left_out_notice
+from minrisk.tables.encoding.guessing import RARE_ROWS, left_out_notice
 from minrisk.tables.encoding.summary import TableSummary
 from minrisk.tables.text.frequencies import Frequencies, TermCounts
 
@@ -28,7 +28,8 @@ def with_terms(
     for j, own in totals.items():
         # A category keeps its repeated levels by name, so their terms tell nothing more.
         is_stated, has_levels = j in summary.stated, columns[j].kind == "nominal"
-        counts[j] = own.shared(digits=is_stated, copies=is_stated or has_levels)
+        min_copies = 2 if is_stated or has_levels else RARE_ROWS
+        counts[j] = own.shared(digits=is_stated, min_copies=min_copies)
     limit, found = max_words or (_default_limit(counts) if tfidf else MAX_WORDS), {}
     for j, column in columns.items():
         if max_words or not tfidf:

@@ -55,15 +55,20 @@ def _checked_table(X: Any, width: int | None) -> Table:
 
 
 def _are_strings(X: Any) -> bool:
-    """Whether X is just one column of them, with any gaps."""
-    is_series = nw.dependencies.is_into_series(X)
-    if not (is_series or isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1):
+    """Whether X is just one column of them. NaN is a gap among them, but alone it is a number."""
+    if nw.dependencies.is_into_series(X):
+        series = nw.from_native(X, series_only=True)
+        if series.dtype == nw.String:
+            return True
+        X = series.drop_nulls()
+    elif not (isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1):
         return False
-    is_text = False
-    for cell in nw.from_native(X, series_only=True).drop_nulls() if is_series else X:
-        if not (isinstance(cell, str) or cell is None or (isinstance(cell, float) and isnan(cell))):
+    is_text, pandas_gap = False, getattr(nw.dependencies.get_pandas(), "NA", None)
+    for cell in X:
+        if isinstance(cell, str) or cell is None or cell is pandas_gap:
+            is_text = True
+        elif not (isinstance(cell, float) and isnan(cell)):
             return False
-        is_text = is_text or isinstance(cell, str)
     return is_text
 
 

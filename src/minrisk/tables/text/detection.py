@@ -27,10 +27,14 @@ def sample_of(strings: Sequence[str]) -> list[str]:
     return [string[:SAMPLE_CHARACTERS].replace(BREAK, " ").strip() for string in chosen]
 
 
-def are_sentences(sample: list[str]) -> bool:
+def mean_words(sample: list[str]) -> float:
     text = " ".join(sample)
     unspaced = len(UNSPACED.findall(text)) / 2 + len(RUN_TOGETHER.findall(text)) / WORD_LETTERS
-    return len(text.split()) + unspaced >= SENTENCE_WORDS * len(sample)
+    return (len(text.split()) + unspaced) / max(len(sample), 1)
+
+
+def are_sentences(sample: list[str]) -> bool:
+    return mean_words(sample) >= SENTENCE_WORDS
 
 
 def are_codes(sample: list[str]) -> bool:

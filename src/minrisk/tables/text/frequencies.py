@@ -94,13 +94,13 @@ class TermCounts:
         words, pairs, ngrams = map(add, self.kinds, other.kinds)
         return TermCounts(words, pairs, ngrams, self.rows + other.rows)
 
-    def shared(self, *, digits: bool, copies: bool) -> TermCounts:
-        """Without the terms of one row, which teach nothing and may name a person.
+    def shared(self, *, digits: bool, min_copies: int) -> TermCounts:
+        """Without the terms of one text, which teach nothing and may name a person.
 
-        Without `digits` no n-gram has one, since the start of a serial number tells the row order.
-        Without `copies`, all the rows of one text count as one, and so does a row of any weight.
+        A text keeps those if it has `min_copies` rows. Without `digits` no n-gram has one, since
+        the start of a serial number tells the row order.
         """
-        words, pairs, ngrams = (k.only((k.rows if copies else k.texts) > 1) for k in self.kinds)
+        words, pairs, ngrams = (k.only((k.texts > 1) | (k.rows >= min_copies)) for k in self.kinds)
         if not digits:
             ngrams = ngrams.only(np.array([not DIGIT.search(one) for one in ngrams.terms], bool))
         return TermCounts(words, pairs, ngrams, self.rows)

@@ -31,18 +31,15 @@ from minrisk.tables.text.tokens import (
 
 # So little text is encoded sooner row by row. Of more, this many words are weighed at a time.
 FEW_TEXTS, FEW_CHARACTERS, BLOCK_WORDS = 8, 2000, 2**15
-# N-grams are divided by at least this multiple of the words' norm. If a text has only a few, each
-# would otherwise outweigh its own word, and the lasso would take it in the word's place.
-MIN_NGRAM_NORM = 1.25
 
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
     """The `terms` are words ("good"), then pairs ("not good"), then n-grams ("goo*", "*ood*").
 
-    In each text the words and pairs together get the first of the `lengths`, and the n-grams at
-    most the second. Without `idf` it is a bag of words: a term is 1 if the text has it.
-    `is_basic` says how words are split.
+    In each text the words and pairs together get the first of the `lengths`, and the n-grams the
+    second. Without `idf` it is a bag of words: a term is 1 if the text has it. `is_basic` says how
+    words are split.
     """
 
     terms: tuple[str, ...]
@@ -160,9 +157,7 @@ class Vocabulary:
         parts = np.repeat(2 * np.arange(len(sizes)), sizes) + self.is_ngram[places]
         norms = np.sqrt(np.bincount(parts, weights * weights, 2 * len(sizes)))
         # No weight is below 1, so only the norm of a part without terms is.
-        norms = np.maximum(norms, 1).reshape(-1, 2)
-        norms[:, 1] = np.maximum(norms[:, 1], MIN_NGRAM_NORM * norms[:, 0])
-        weights *= (self.lengths / norms).ravel()[parts]
+        weights *= (self.lengths / np.maximum(norms, 1).reshape(-1, 2)).ravel()[parts]
         return weights
 
     def find(self, terms: list[str]) -> Array:
