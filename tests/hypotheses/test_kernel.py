@@ -18,6 +18,7 @@ from minrisk.cli.specs import parse_hypothesis
 from minrisk.fitting.kernel.centers import _near_sets
 from minrisk.hypotheses import Hypothesis
 from minrisk.hypotheses.distances import Distances
+from minrisk.runtime.arrays import as_dense
 
 rng = np.random.default_rng(0)
 X, NEW = rng.normal(size=(2, 60, 3))
@@ -71,6 +72,76 @@ def test_the_proof_is_for_functions_of_the_centres():
     cp.Problem(cp.Minimize((cp.sum(cp.exp(scores)) - counts @ scores) / 60 + 0.005 * norm)).solve()
     assert model.result_.status == "optimal"
     np.testing.assert_allclose(model.predict(X, exposure=exposure), np.exp(scores.value), rtol=5e-3)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+@pytest.mark.parametrize(
+    ("regularizer", "penalty"),
+    [
+        (mr.L1(0.01), lambda a: 0.01 * cp.sum(cp.abs(a))),
+        (mr.ElasticNet(0.02, l1_ratio=0.5), lambda a: 0.01 * cp.sum(cp.abs(a) + a**2 / 2)),
+        (mr.GroupLasso(0.02), lambda a: 0.02 * cp.sum(cp.norm(a, axis=1))),
+    ],
+)
+def test_a_sparse_penalty_keeps_only_the_centres_with_a_weight(loss, regularizer, penalty):
+    rows, targets = X[:30], np.c_[y, y**2][:30]
+    model = ridge(intervals=False).set_params(loss=loss, regularizer=regularizer)
+    alpha, intercept = cp.Variable((30, 2)), cp.Variable((1, 2))
+    errors = gram("rbf", rows, rows, 1.5) @ alpha + np.ones((30, 1)) @ intercept - targets
+
+    def mean_loss(errors):
+        return cp.sum(cp.square(errors) / 2 if loss == "squared" else cp.abs(errors)) / 30
+
+    best = cp.Problem(cp.Minimize(mean_loss(errors) + penalty(alpha))).solve("CLARABEL")
+    weights = model.fit(rows, targets).parameters_["weights_0"]
+    reached = (mean_loss(model.predict(rows) - targets) + penalty(weights)).value
+    assert model.result_.status == "optimal"
+    assert model.result_.objective == pytest.approx(reached)
+    assert -1e-7 < reached - best < model.result_.gap + 1e-7
+    assert len(model.hypothesis_.centers) == np.sum(np.abs(alpha.value).max(axis=1) > 1e-5) < 30
+
+
+@pytest.mark.parametrize(
+    "regularizer", [mr.L2(radius=2), mr.L2(prior_scale=2), mr.L1(radius=4), None]
+)
+def test_the_gap_holds_in_every_form(regularizer):
+    model = mr.Classifier(mr.Kernel("rbf", 1.5, max_centers=8), "hinge", mr.L2(1), encoder=None)
+    centers = model.fit(X, signs).hypothesis_.centers
+    result = model.set_params(regularizer=regularizer).fit(X, signs).result_
+    alpha, factor = cp.Variable(8), np.linalg.cholesky(gram("rbf", centers, centers, 1.5))
+    scores = gram("rbf", X, centers, 1.5) @ alpha + cp.Variable()
+    objective, limits = cp.sum(cp.pos(1 - cp.multiply(signs, scores))) / 60, []
+    norm = cp.norm1(alpha) if isinstance(regularizer, mr.L1) else cp.norm(factor.T @ alpha)
+    if regularizer and regularizer.radius:
+        limits = [norm <= regularizer.radius]
+    elif regularizer:
+        objective += norm**2 / (2 * 2**2 * 60)
+    best = cp.Problem(cp.Minimize(objective), limits).solve("CLARABEL")
+    assert result.status == "optimal"
+    assert -1e-7 < result.objective - best < result.gap + 1e-7
+
+
+def test_dropped_centres_return_after_a_warm_start():
+    model = ridge(warm_start=True).set_params(regularizer=mr.L1(10)).fit(X, y)
+    np.testing.assert_allclose(model.predict(NEW), y.mean())
+    assert len(model.hypothesis_.centers) == 1
+    fresh = ridge().set_params(regularizer=mr.L1(0.01)).fit(X, y)
+    model.set_params(regularizer=mr.L1(0.01)).fit(X, y)
+    np.testing.assert_allclose(model.predict(NEW), fresh.predict(NEW), atol=1e-4)
+
+
+def test_the_hinge_is_tuned_on_the_true_losses_down_to_the_hard_margin():
+    """At tiny strengths any separating fit has a small gap, whatever its held-out loss."""
+    labels, (early, late) = np.sign(y), np.split(np.arange(60), [45])
+    model = mr.Classifier(mr.Kernel("laplace", 1), "hinge", encoder=None, cv=[(early, late)])
+    curve, K = model.fit(X, labels).validation_, gram("laplace", X, X[early], 1)
+    expected = []
+    for strength in curve.strengths:
+        peer = SVC(kernel="precomputed", C=1 / (45 * strength), tol=1e-8)
+        margins = labels[late] * peer.fit(K[early], labels[early]).decision_function(K[late])
+        expected.append(np.maximum(1 - margins, 0).mean())
+    assert expected[-1] == pytest.approx(expected[-3])
+    np.testing.assert_allclose(curve.losses, expected, rtol=0.01)
 
 
 def test_the_default_length_scale_is_half_the_root_mean_square_distance():
@@ -152,7 +223,9 @@ def test_a_search_sets_the_length_scale():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"regularizer": mr.L1(0.1)}, "no meaning for a kernel"),
+        ({"regularizer": mr.L1(0.1, factors={0: 2})}, "no meaning for a kernel"),
+        ({"regularizer": mr.GroupLasso(0.1, [[0, 1]])}, "no meaning for a kernel"),
+        ({"regularizer": [mr.L1(0.1), mr.L2(0.1)]}, "cannot be combined"),
         ({"regularizer": mr.L2(0.1, exclude=0)}, "no meaning for a kernel"),
         ({"regularizer": mr.Monotone([0])}, "no meaning for a kernel"),
         ({"regularizer": mr.InputNoise()}, "no meaning for a kernel"),
@@ -200,8 +273,33 @@ class TestDefault:
         assert model.score(rows, labels) == 1
         assert cdist(model.hypothesis_.centers, rows).min() > 0
 
+    @pytest.mark.parametrize(("copies", "noise"), [(3, 1e-9), (6, 1e-5)])
+    def test_nor_are_rows_that_repeat_with_noise(self, copies, noise):
+        rows = np.repeat(X[:20], copies, axis=0)
+        rows += noise * np.random.default_rng(1).normal(size=rows.shape)
+        model = mr.Regressor("kernel", encoder=None, intervals=False)
+        model.fit(rows, np.repeat(X[:20].sum(axis=1), copies))
+        assert cdist(model.hypothesis_.centers, rows).min() > 0.02
+
+    @pytest.mark.parametrize("words", [40, 4000])
+    def test_no_text_can_be_read_from_a_centre(self, words):
+        rng = np.random.default_rng(0)
+        vocabulary = ["".join(word) for word in rng.choice(list("abcdefghijklmn"), (words, 5))]
+        texts = [" ".join(rng.choice(vocabulary, 5 + words // 100)) for _ in range(60)]
+        frame = pl.DataFrame({"text": np.where(signs > 0, "good ", "bad ") + np.array(texts)})
+        model = mr.Classifier("kernel", encoder=mr.TableEncoder(text=["text"])).fit(frame, signs)
+        rows, centers = map(as_dense, (model.model_.encode(frame), model.hypothesis_.centers))
+        assert sparse.issparse(model.hypothesis_.centers) == (words == 4000)
+        rare = (rows != 0).mean(axis=0) < 0.25
+        rows, centers = rows[:, rare], centers[:, rare]
+        # In a mean of three, all of a text's terms would stand out, at a third of their values.
+        held = (centers != 0) * 1.0 @ (rows != 0).T / (rows != 0).sum(axis=1)
+        assert held.max() < 0.7
+        assert not np.isin(centers[centers != 0].round(9), (rows / 12 / 0.3).round(9)).any()
+        assert model.score(frame, signs) > 0.9
+
     def test_each_mean_is_of_three_near_rows_or_more(self):
-        sets = _near_sets(Distances(rows := X[:59]))
+        sets = _near_sets(Distances(rows := X[:59]), 3)
         assert sorted(np.bincount(sets)) == [3] * 18 + [5]
         assert np.mean([pdist(rows[sets == k]).mean() for k in range(18)]) < pdist(rows).mean() / 2
 

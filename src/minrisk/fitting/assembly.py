@@ -82,7 +82,8 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
 
     nystroem = None
     if hypothesis.is_kernel:
-        nystroem = kernel_features(spec, task, hypothesis, rows, loss, earlier)
+        has_terms = bool(encoding.with_terms)
+        nystroem = kernel_features(spec, task, hypothesis, rows, loss, earlier, has_terms=has_terms)
         rows, columns = nystroem.rows(rows, cells_per_part(spec.memory)), nystroem.features
         hypothesis = pieces.as_solved(hypothesis)
 

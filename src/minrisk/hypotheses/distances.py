@@ -62,5 +62,11 @@ class Distances:
         return X
 
 
+def median_distance(squares: Array) -> float:
+    """Between rows that differ."""
+    apart = (some := squares[:: -(-len(squares) // 200)])[some > 0]
+    return float(np.sqrt(np.median(apart))) if len(apart) else 1.0
+
+
 def squared_norms(X: Matrix) -> Array:
     return np.asarray((X * X).sum(axis=1) if sparse.issparse(X) else np.einsum("ij,ij->i", X, X))

@@ -19,6 +19,7 @@ from minrisk.hypotheses.cost import ENTRY_COST, RowCost
 from minrisk.hypotheses.distances import HUGE, Distances
 from minrisk.layers.mode import Blocks, Mode
 from minrisk.piece import require_choice, require_number, stores_arguments
+from minrisk.runtime import blas
 from minrisk.runtime.arrays import Array, Matrix, as_dense
 from minrisk.runtime.errors import counted
 
@@ -48,8 +49,8 @@ class Kernel(Hypothesis):
         between the training rows.
     max_centers : int, optional
         If there are more distinct rows, a random sample of this many are the centres (Nyström's
-        method). By default up to 4,000 rows are all centres. Larger tables get 2,000, which falls
-        to 256 as the rows grow from 33,000 to 260,000.
+        method). By default it is 2,000, and falls to 256 as the rows grow from 33,000 to 260,000.
+        If no strength is to be tuned, up to 4,000 rows are all centres.
 
     Examples
     --------
@@ -125,10 +126,11 @@ class KernelExpansion(Kernel):
 
     def graph_scores(self, X: Matrix, *members: Parameters) -> Array:
         (member,) = members
-        blocks = [
-            self.matrix(X[at]) @ member.input_weights for at in self.distances.blocks(X.shape[0])
-        ]
-        return np.asarray(np.concatenate(blocks) + member.output_biases)
+        blocks = self.distances.blocks(X.shape[0])
+        # The products are so thin that threads on a busy machine would mostly wait for each other.
+        with blas.single_threaded():
+            scores = [self.matrix(X[at]) @ member.input_weights for at in blocks]
+        return np.asarray(np.concatenate(scores) + member.output_biases)
 
     def slopes(self, X: Array, member: Parameters, directions: Array) -> Array:
         """By the formula, since the graph would make sparse centres dense."""

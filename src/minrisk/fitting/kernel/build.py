@@ -22,12 +22,12 @@ from minrisk.problem import Split
 from minrisk.runtime.arrays import Array, Matrix
 from minrisk.tables.dataset.splits import DEFAULT_FOLDS
 
-# Up to so many rows are all centres, so that the fit is the exact kernel machine.
+# Up to so many rows are all centres, unless a strength is to be tuned, which would take too long.
 EXACT_ROWS = 4000
-# More rows get fewer centres, so that their features have about this many entries.
+# Otherwise, many rows get fewer centres, so that their features have about this many entries.
 MAX_CENTERS, MIN_CENTERS, FEATURE_ENTRIES = 2000, 256, 2**26
-# "kernel" draws so many centres for each row, up to a limit.
-DRAWN_PER_ROW, MAX_DRAWN = 3, 1200
+# "kernel" draws at most so many centres.
+MAX_DRAWN = 1200
 # Under a sparse penalty: the most centres, and the longest "rbf" over the median distance. Beyond
 # those, the centres' columns are so alike that only huge weights of opposite signs fit the rows.
 SPARSE_LIMITS = 600, 1.0
@@ -41,7 +41,14 @@ CLIPPED_SHARE = 0.05
 
 
 def kernel_features(
-    spec: Spec, task: Task, stated: Hypothesis, rows: Rows, loss: Loss, earlier: Model | None
+    spec: Spec,
+    task: Task,
+    stated: Hypothesis,
+    rows: Rows,
+    loss: Loss,
+    earlier: Model | None,
+    *,
+    has_terms: bool,
 ) -> Nystroem:
     """For encoded `rows`. An `earlier` model keeps its centres, and so does a fitted kernel."""
     assert isinstance(stated, Kernel)
@@ -49,7 +56,7 @@ def kernel_features(
         assert isinstance(earlier.hypothesis, KernelExpansion)
         return replace(Nystroem.of(earlier.hypothesis, 0.0), earlier=earlier.hypothesis)
     seed = int(spec.random_state) if isinstance(spec.random_state, Integral) else 0
-    count = stated.max_centers or _default_count(rows.count)
+    count = stated.max_centers or _default_count(spec, rows.count)
     rng, keys = np.random.default_rng(seed), None
     if isinstance(rows, StreamedRows):
         shard = rows.subsample(max(SAMPLE_ROWS, 2 * count)).collect()
@@ -65,8 +72,8 @@ def kernel_features(
         kernel = best_kernel(sample, _splits(spec, task, keys, seed), rows.pool, longest)
         count = min(count, most)
         distinct = distinct_rows(rows.X, SET_SIZE * count, rng)
-        count = min(count, DRAWN_PER_ROW * distinct.shape[0])
-        kernel.centers = synthetic_centers(distinct, count, kernel.column_scales, rng)
+        scales = kernel.column_scales
+        kernel.centers = synthetic_centers(distinct, count, scales, rng, has_terms=has_terms)
     elif isinstance(stated, KernelExpansion):
         if (width := (kernel := stated).centers.shape[1]) != rows.columns:
             raise ValueError(
@@ -82,8 +89,8 @@ def kernel_features(
     return Nystroem.of(kernel, TOLERANCE if _is_penalized(spec) else UNPENALIZED_TOLERANCE)
 
 
-def _default_count(rows: int) -> int:
-    if rows <= EXACT_ROWS:
+def _default_count(spec: Spec, rows: int) -> int:
+    if rows <= EXACT_ROWS and not spec.chooses_a_strength:
         return EXACT_ROWS
     return int(np.clip(FEATURE_ENTRIES // rows, MIN_CENTERS, MAX_CENTERS))
 

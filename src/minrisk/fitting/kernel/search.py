@@ -18,7 +18,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from minrisk.fitting.kernel.centers import dense_if_narrow
 from minrisk.hypotheses import KernelExpansion, Parameters
-from minrisk.hypotheses.distances import Distances
+from minrisk.hypotheses.distances import Distances, median_distance
 from minrisk.hypotheses.kernel import kernel_values
 from minrisk.problem import Split
 from minrisk.runtime.arrays import Array, Matrix
@@ -107,12 +107,6 @@ def best_kernel(
                 best, scales = scaled, _column_scales(whole)
     median = median_distance(Distances(whole.X, scales).squared(whole.X))
     return KernelExpansion(best.kind, best.multiple * median, column_scales=scales)
-
-
-def median_distance(squares: Array) -> float:
-    """Between rows that differ."""
-    apart = (some := squares[:: -(-len(squares) // 200)])[some > 0]
-    return float(np.sqrt(np.median(apart))) if len(apart) else 1.0
 
 
 def _folds(rows: Sample, splits: Sequence[Split]) -> list[Fold]:

@@ -80,7 +80,11 @@ class Fold(ABC):
         return Parameters([self.theta[:-1]], [self.theta[-1]])
 
     def _interpolates(self, problem: Problem, theta: Array, tol: float) -> bool:
-        """A kernel soon leaves no such loss, and its fit is then optimal at all lower strengths."""
+        """Whether the fit at a higher strength leaves no loss, as a kernel's soon does.
+
+        The objective at a lower strength is a weighted mean of that fit's objective and the loss.
+        The fit minimises both to within the tolerance, and so it minimises their mean.
+        """
         if not (self.setup.nystroem and problem.loss.piecewise_linear):
             return False
         return problem.mean_loss(theta) - problem.floor <= tol * problem.null
