@@ -303,6 +303,13 @@ class TestDefault:
         assert sorted(np.bincount(sets)) == [3] * 18 + [5]
         assert np.mean([pdist(rows[sets == k]).mean() for k in range(18)]) < pdist(rows).mean() / 2
 
+    def test_two_groups_are_enough_for_intervals(self):
+        model = mr.Regressor("kernel").fit(X, y, groups=np.arange(60) % 2)
+        assert model.hypothesis_.column_scales is not None
+        lower, upper = model.predict_interval(NEW, 0.8)
+        assert np.mean((lower < np.sin(2 * NEW[:, 0])) & (np.sin(2 * NEW[:, 0]) < upper)) > 0.8
+        assert np.median(upper - lower) < np.ptp(y)
+
     def test_it_holds_out_whole_groups(self):
         groups = np.repeat(np.arange(30), 3)
         rows = X[groups] + 1e-3 * np.random.default_rng(1).normal(size=(90, 3))

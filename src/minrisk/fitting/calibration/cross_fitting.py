@@ -114,10 +114,13 @@ class CrossValidation:
             # Each fit validates on later rows too.
             sampling = replace(part.sampling, time="stated")
             part = replace(part, time=np.arange(part.count), sampling=sampling)
-        data = Dataset.in_memory(part)
         numbers, folds = np.flatnonzero(self.task.coded.counted), []
         for training, held_out in splits:
-            model = self.fit(self.spec, data.take(numbers[training]))
+            known = part.take(numbers[training])
+            if known.groups is not None and (known.groups == known.groups[0]).all():
+                # A fit that validates can split a single group only by its rows.
+                known = replace(known, groups=None)
+            model = self.fit(self.spec, Dataset.in_memory(known))
             scores = model.scores(part.take(numbers[held_out]).X)
             folds.append(OutOfFold(numbers[held_out], scores + self.origin - model.target.origin))
         pooled = OutOfFold.concatenate(folds)
