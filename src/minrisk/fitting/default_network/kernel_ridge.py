@@ -1,4 +1,4 @@
-"""The kernel machines of a blend: ridge regression on random Fourier features.
+"""The kernel machines of a blend: ridge regression or discriminants on random Fourier features.
 
 The kernel is `−‖u − u′‖`, the limit of the Laplace kernel for long length scales, so it has no
 length scale to tune. It is a mixture of Gaussian kernels, in which frequencies of size `t` have the
@@ -16,15 +16,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from minrisk.fitting.default_network.least_squares import LeastSquares
+from minrisk.fitting.default_network.ridge import Discriminant, Ridge, solve_ridge
 from minrisk.fitting.default_network.svd import singular_vectors
 from minrisk.hypotheses import BasisExpansion
 from minrisk.hypotheses.trend import KernelTerm
 from minrisk.problem import Split
 from minrisk.runtime.arrays import Array, as_dense
-from minrisk.solvers.convex.cholesky import cholesky
 from minrisk.tables.dataset.splits import sample_rows
 
 # A continuous input has this spread, which is that of two one-hot columns together.
@@ -33,8 +32,6 @@ SPREAD = 0.7
 LOWEST, HIGHEST = 0.7, 2.0
 # Of more inputs, the frequencies take only so many principal axes.
 MAX_AXES = 256
-# The ridges to try, for a kernel that falls by 1 over the median distance, and weights of mean 1.
-RIDGES = (0.01, 0.05, 0.25, 1.2, 6.0, 30.0)
 # Scales are learnt in so many rounds, by a Laplace kernel with this length scale and ridge.
 ROUNDS, LENGTH_SCALE, SCALING_RIDGE = 2, 2.0, 0.1
 # So many rows are used for that and for the axes, and distances and slopes are taken at so many.
@@ -54,6 +51,8 @@ class FourierFeatures:
 
     @classmethod
     def draw(cls, sample: Array, scales: Array, count: int, seed: int) -> FourierFeatures:
+        if not count:
+            return cls(scales, None, np.empty((len(scales), 0), "f4"), np.ones(len(scales), "f4"))
         sample = (sample - sample.mean(axis=0)) * scales
         distances = _distances(sample[:PROBE_ROWS], sample)
         median = _median_distance(distances)
@@ -88,25 +87,13 @@ class FourierFeatures:
         return KernelTerm(inputs, axes, frequencies, weights, scales * slopes.astype(np.float64))
 
 
-class Ridge:
-    """Weighted ridge regression with an intercept, in the primal or the dual, whichever is less."""
+@dataclass(frozen=True)
+class Kind:
+    """Without `frequencies`, it is linear in the inputs."""
 
-    def __init__(self, features: Array, y: Array, weights: Array) -> None:
-        shares = weights / weights.sum()
-        self.means, self.level = shares.astype(np.float32) @ features, shares @ y
-        roots = np.sqrt(len(shares) * shares, dtype=np.float32)[:, None]
-        features -= self.means
-        features *= roots
-        self.features, self.is_dual = features, len(features) < len(features.T)
-        self.gram = features @ features.T if self.is_dual else features.T @ features
-        right = (roots * (y - self.level)).astype(np.float32)
-        self.right = right if self.is_dual else features.T @ right
-
-    def solve(self, ridge: float) -> tuple[Array, Array]:
-        """The weights, and the intercept."""
-        solution = _solve(self.gram, ridge, self.right)
-        theta = self.features.T @ solution if self.is_dual else solution
-        return theta, self.level - self.means @ theta
+    frequencies: int
+    is_scaled: bool = False
+    method: type[Ridge] | type[Discriminant] = Ridge
 
 
 @dataclass(frozen=True)
@@ -114,7 +101,7 @@ class KernelMachine:
     """One machine's cross-validation. It is fitted to all rows only if it earns a share."""
 
     data: KernelData
-    is_scaled: bool
+    kind: Kind
     ridge: float
     factor: float
     shift: Array
@@ -122,62 +109,55 @@ class KernelMachine:
 
     def fit(self) -> tuple[KernelTerm, Array]:
         """The term, and its intercept."""
-        features, problem = self.data.problem_of(np.arange(self.data.rows.count), self.is_scaled)
+        features, problem = self.data.problem_of(np.arange(self.data.rows.count), self.kind)
         theta, intercept = problem.solve(self.ridge)
         term = features.term(self.data.inputs, self.factor * theta.astype(np.float64))
         return term, self.factor * intercept + self.shift
 
 
 class KernelData:
-    """The rows as kernels take them. A fit has so many `frequencies`, and at most `max_rows`."""
+    """The rows as kernels take them. A fit has at most `max_rows`."""
 
     def __init__(
-        self,
-        surrogate: LeastSquares,
-        inputs: BasisExpansion,
-        frequencies: int,
-        max_rows: int,
-        seed: int,
+        self, surrogate: LeastSquares, inputs: BasisExpansion, max_rows: int, seed: int
     ) -> None:
         self.surrogate, self.rows, self.seed = surrogate, surrogate.problem.rows, seed
-        self.inputs, self.frequencies, self.max_rows = inputs, frequencies, max_rows
+        self.inputs, self.max_rows = inputs, max_rows
         self.spreads = np.ones(len(inputs.sources), np.float32)
-        deviations = self._inputs_of(sample_rows(self.rows.count, max_rows))[
-            :, : inputs.smooth
-        ].std(axis=0)
-        self.spreads[: inputs.smooth] = SPREAD / np.maximum(deviations, 1e-3)
+        smooth = self._inputs_of(sample_rows(self.rows.count, max_rows))[:, : inputs.smooth]
+        self.spreads[: inputs.smooth] = SPREAD / np.maximum(smooth.std(axis=0), 1e-3)
 
-    def cross_validate(self, splits: list[Split], is_scaled: bool) -> KernelMachine:
+    def cross_validate(self, splits: list[Split], kind: Kind) -> KernelMachine:
+        ridges = kind.method.ridges
+
         def fitted(split: Split) -> Array:
             """By ridge, held-out row and output."""
-            features, problem = self.problem_of(split[0], is_scaled)
-            thetas, intercepts = zip(*map(problem.solve, RIDGES), strict=True)
+            features, problem = self.problem_of(split[0], kind)
+            thetas, intercepts = zip(*map(problem.solve, ridges), strict=True)
             values = features(self._inputs_of(split[1])) @ np.hstack(thetas) + np.hstack(intercepts)
-            return np.array(np.hsplit(values, len(RIDGES)))
+            return np.array(np.hsplit(values, len(ridges)))
 
         problem, held_out = self.surrogate.problem, np.concatenate([fold for _, fold in splits])
         by_ridge = np.concatenate(list(self.rows.pool.map(fitted, splits)), axis=1)
         y, weights, options = self.rows.y[held_out], self.rows.normalised_weights[held_out], []
-        for ridge, values in zip(RIDGES, by_ridge, strict=True):
-            factor, shift = self.surrogate.line_search(held_out, values)
-            options.append(
-                KernelMachine(self, is_scaled, ridge, factor, shift, factor * values + shift)
-            )
+        for ridge, values in zip(ridges, by_ridge, strict=True):
+            # The size of a discriminant's scores depends on its ridge.
+            unit = (float(values.std()) or 1.0) if kind.method is Discriminant else 1.0
+            factor, shift = self.surrogate.line_search(held_out, values / unit)
+            factor /= unit
+            options.append(KernelMachine(self, kind, ridge, factor, shift, factor * values + shift))
         losses = [(weights @ problem.loss.values(y, one.out_of_fold)).sum() for one in options]
         return options[np.argmin(np.nan_to_num(losses, nan=np.inf))]
 
-    def problem_of(self, rows: Array, is_scaled: bool) -> tuple[FourierFeatures, Ridge]:
+    def problem_of(self, rows: Array, kind: Kind) -> tuple[FourierFeatures, Ridge | Discriminant]:
         rows = np.random.default_rng(self.seed).permutation(rows)[: self.max_rows]
-        U, y, weights = (
-            self._inputs_of(rows),
-            self.surrogate.targets[rows],
-            self.rows.normalised_weights,
-        )
+        U, y = self._inputs_of(rows), self.surrogate.targets[rows]
         sample, scales = U[:SAMPLE_ROWS], self.spreads
-        for _ in range(ROUNDS * is_scaled):
+        for _ in range(ROUNDS * kind.is_scaled):
             scales = self.spreads * _relevance(sample, y[:SAMPLE_ROWS], scales, self.spreads)
-        features = FourierFeatures.draw(sample, scales, self.frequencies, self.seed + is_scaled)
-        return features, Ridge(features(U), y, weights[rows])
+        seed = self.seed + kind.is_scaled
+        features = FourierFeatures.draw(sample, scales, kind.frequencies, seed)
+        return features, kind.method(features(U), y, self.rows.normalised_weights[rows])
 
     def _inputs_of(self, rows: Array) -> Array:
         return as_dense(self.inputs(self.rows.X[rows], np.float32))
@@ -190,7 +170,7 @@ def _relevance(inputs: Array, y: Array, scales: Array, spreads: Array) -> Array:
     kernel = np.exp(distances / np.float32(-LENGTH_SCALE * median))
     if y.shape[1] > MAX_OUTPUTS:
         y = y @ np.random.default_rng(0).standard_normal((y.shape[1], MAX_OUTPUTS))
-    duals = _solve(kernel, SCALING_RIDGE, (y - y.mean(axis=0)).astype(np.float32))
+    duals = solve_ridge(kernel, SCALING_RIDGE, (y - y.mean(axis=0)).astype(np.float32))
     # The kernel has no slope where two rows meet.
     near, squares = distances[:PROBE_ROWS], np.zeros(len(scales))
     decay = kernel[:PROBE_ROWS] / np.where(near > 0.01 * median, near, np.inf)
@@ -199,16 +179,6 @@ def _relevance(inputs: Array, y: Array, scales: Array, spreads: Array) -> Array:
         squares += np.square(pulls @ V - pulls.sum(axis=1)[:, None] * V[:PROBE_ROWS]).sum(axis=0)
     squares *= np.square(scales / spreads)
     return np.sqrt(squares / squares.mean() if squares.any() else squares + 1, dtype=np.float32)
-
-
-def _solve(gram: Array, ridge: float, right: Array) -> Array:
-    """Single precision is twice as fast, and nearly always enough beside such a ridge."""
-    shifted = gram.copy().T
-    np.fill_diagonal(shifted, gram.diagonal() + ridge)
-    factor, failed = linalg.lapack.spotrf(shifted, lower=True, clean=False, overwrite_a=True)
-    if failed:
-        return cholesky(gram.astype(np.float64), ridge)(right).astype(np.float32)
-    return np.asarray(linalg.lapack.spotrs(factor, right, lower=True)[0])
 
 
 def _distances(A: Array, B: Array) -> Array:

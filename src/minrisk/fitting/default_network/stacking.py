@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from minrisk.fitting.default_network.ensemble_selection import ensemble_selection
-from minrisk.fitting.default_network.kernel_ridge import KernelData, KernelMachine
+from minrisk.fitting.default_network.kernel_ridge import KernelData, KernelMachine, Kind
 from minrisk.fitting.default_network.preprocessing import fit_expansion
+from minrisk.fitting.default_network.ridge import Discriminant
 from minrisk.fitting.default_network.search import Search
 from minrisk.fitting.default_network.trend import out_of_fold_change
 from minrisk.hypotheses import TableNetwork, Trend
@@ -107,7 +108,7 @@ def _kernels(search: Search) -> list[Candidate]:
     growth = min(effort, 16) ** 0.25
     frequencies = round(growth * (FREQUENCIES if is_small else FEWER_FREQUENCIES))
     limit = round(growth**2 * MAX_ROWS)
-    data = KernelData(columns.surrogate, inputs, frequencies, limit, search.controls.seed)
+    data = KernelData(columns.surrogate, inputs, limit, search.controls.seed)
 
     def candidate(machine: KernelMachine) -> Candidate:
         def fit() -> tuple[Trend, Array]:
@@ -117,5 +118,10 @@ def _kernels(search: Search) -> list[Candidate]:
         return machine.out_of_fold, fit
 
     # Many rows always show which columns matter.
-    scalings = (False, True) if is_small else (True,)
-    return [candidate(data.cross_validate(search.splits, scaled)) for scaled in scalings]
+    kinds = [Kind(frequencies, is_scaled=True)]
+    # For two classes, a discriminant has the direction of least squares.
+    if is_small and search.held_out.has_classes and search.problem.loss.coupled:
+        kinds += [Kind(count, method=Discriminant) for count in (0, frequencies)]
+    elif is_small:
+        kinds.append(Kind(frequencies))
+    return [candidate(data.cross_validate(search.splits, kind)) for kind in kinds]
