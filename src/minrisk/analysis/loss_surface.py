@@ -15,6 +15,7 @@ from minrisk import autodiff as ad
 from minrisk.analysis.objective import empirical_risk, labelled_rows, row_docs
 from minrisk.autodiff.backpropagation import flat_values, hessian_vector_product
 from minrisk.layers.mode import PREDICTION, Mode
+from minrisk.losses.shifted import Shifted
 from minrisk.model import Fitted, as_model
 from minrisk.runtime.arrays import Array, as_dense
 from minrisk.runtime.threads import ThreadPool
@@ -98,6 +99,8 @@ class LossSurface:
         part = labelled_rows(model, X, y, fit_arguments)
         setup, parameters = empirical_risk(model, part, ThreadPool())
         self.rows, self.loss, self.hypothesis = setup.problem.rows, model.loss, model.hypothesis
+        if self.rows.has_offsets:
+            self.loss = Shifted(self.loss)
         if setup.nystroem:
             self.hypothesis = setup.problem.hypothesis
         self.start, self.theta = parameters, parameters.flattened()

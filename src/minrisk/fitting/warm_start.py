@@ -10,6 +10,7 @@ from minrisk.fitting.target_scaling import has_scale_changed
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.folds import member_splits
 from minrisk.hypotheses import Kernel, KernelExpansion, Network, TableNetwork
+from minrisk.losses.shifted import unshifted
 from minrisk.model import Model, Spec
 from minrisk.problem import Controls, Progress, Split, WarmStart
 from minrisk.regularizers import L2, Regularizer
@@ -21,6 +22,9 @@ from minrisk.targets import Classes, as_labels
 
 # A prior that is set by fewer rows than this shrinks the weights by over 5%.
 MIN_ROWS_FOR_PRIOR, WEAK_STRENGTH = 20, 0.001
+# A fit has memorised its rows if its held-out loss is this share above its loss on them. A sample
+# of so many rows is taken for those if its loss is within this share of that gap.
+GAP_SHARE, SAMPLE_ROWS = 0.25, 5000
 
 
 def next_task(
@@ -57,6 +61,8 @@ def prepare(
     units = start.progress.units if start.progress else None
     if is_compatible and resumed and units and not controls.one_epoch:
         is_compatible = not has_scale_changed(setup.problem, units)
+    if is_compatible and resumed and not controls.one_epoch:
+        is_compatible = not _has_memorised(resumed, setup)
     if not is_compatible:
         if controls.one_epoch:
             raise ValueError("The hypothesis or the targets have changed since the last fit.")
@@ -115,6 +121,23 @@ def _can_resume(start: Model, spec: Spec, task: Task) -> bool:
         and _directions(stated) == _directions(start.regularizers)
         and (start.hypothesis.trend is None or _can_keep_trend(task, stated))
     )
+
+
+def _has_memorised(start: Model, setup: Setup) -> bool:
+    """Whether a blend of classifiers does about as well on these rows as on those that it learnt.
+
+    Its members have seen all of those, so calibration on any would make them overconfident.
+    """
+    losses, fitted = start.result.history.get("validation_loss", ()), start.result.objective
+    is_blend = (
+        start.spec.names("hypothesis", "mlp") and start.progress and not start.progress.steps[0]
+    )
+    if not (is_blend and start.target.has_labels and len(losses)):
+        return False
+    rows, gap = setup.problem.rows.sample(SAMPLE_ROWS), min(losses) - fitted
+    values = start.loss.values(*unshifted(rows.y, start.scores_of(rows.X)))
+    loss = (rows.normalised_weights @ values).sum() / rows.normalised_weights.sum()
+    return bool(gap > GAP_SHARE * fitted and abs(loss - fitted) < GAP_SHARE * gap)
 
 
 def _has_same_kernel(start: Model, spec: Spec) -> bool:

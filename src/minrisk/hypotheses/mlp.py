@@ -87,7 +87,7 @@ class MLP(Network):
 
 @stores_arguments
 class TableNetwork(MLP):
-    """The default network: an MLP on a basis `expansion` of the columns, plus a linear `trend`.
+    """The default network: an MLP on a basis `expansion` of the columns, plus a `trend`.
 
     The expansion is bounded, so only the trend extrapolates beyond the training rows. The members
     of an ensemble share both, but each has its own layers, with weights of 0 on inputs it lacks.
@@ -98,6 +98,10 @@ class TableNetwork(MLP):
 
     def __repr__(self) -> str:
         return f"TableNetwork(hidden={self.hidden}, activation={self.activation!r})"
+
+    def describe(self, members: Sequence[Parameters]) -> str:
+        networks = super().describe(members)
+        return f"{networks}, plus {self.trend.describe()}" if self.trend else networks
 
     def of_member(self, member: Parameters) -> "TableNetwork":
         return replace(self, hidden=member.hidden_widths)

@@ -36,6 +36,17 @@ class KernelTerm:
     weights: Array
     slopes: Array
 
+    @property
+    def input_frequencies(self) -> Array:
+        return self.frequencies if self.axes is None else self.axes @ self.frequencies
+
+    @property
+    def squared_slopes(self) -> Array:
+        """The mean squared slope along each input, if the phases are uniform."""
+        powers = np.square(self.weights).sum(axis=1).reshape(2, -1).mean(axis=0)
+        waves = np.square(self.input_frequencies) @ powers
+        return np.asarray(np.square(self.slopes).sum(axis=1) + waves)
+
     def phases(self, inputs: Array) -> Array:
         return np.asarray((inputs if self.axes is None else inputs @ self.axes) @ self.frequencies)
 
@@ -54,7 +65,7 @@ class KernelTerm:
 
 @dataclass(frozen=True)
 class Trend:
-    """It is not trained with the network. An encoded column may be among the `columns` twice."""
+    """It is not trained with the network. An encoded column may recur among the `columns`."""
 
     columns: Array
     lows: Array
@@ -75,6 +86,22 @@ class Trend:
     def scaled(self, factor: Array | float) -> Trend:
         kernels = tuple(term.scaled(factor) for term in self.kernels)
         return replace(self, slopes=factor * self.slopes, kernels=kernels)
+
+    def describe(self) -> str:
+        count = len(self.kernels)
+        kernels = "a kernel machine" if count == 1 else f"{count} kernel machines"
+        return " and ".join(["a linear model"] * bool(len(self.columns)) + [kernels] * bool(count))
+
+    def variances(self, X: Matrix) -> Array:
+        """About how much variance each encoded column gives the scores of these rows."""
+        parts = [(self.columns, self.clipped(X), np.square(self.slopes).sum(axis=1))]
+        for term in self.kernels:
+            parts.append((term.inputs.sources, term.inputs(X, np.float64), term.squared_slopes))
+        total = np.zeros(X.shape[1])
+        for columns, values, squares in parts:
+            variances = (values * values).mean(axis=0) - values.mean(axis=0) ** 2
+            total += np.bincount(columns, squares * variances, len(total))
+        return total
 
     def clipped(self, X: Matrix) -> Matrix:
         """Sparse rows stay sparse, but for the columns that have bounds."""

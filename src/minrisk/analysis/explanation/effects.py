@@ -285,6 +285,10 @@ class EncodedRows:
                 squares = squared_slopes(model, inputs)
             sources = model.encoding.features.sources[model.hypothesis.sources(self.X.shape[1])]
             sizes = np.bincount(sources, squares * variances, model.encoding.inputs.count)
+            if trend := model.hypothesis.trend:
+                # The sizes of a network's weights have no unit, so each part ranks the columns.
+                own = np.bincount(model.encoding.features.sources, trend.variances(self.X))
+                sizes = np.maximum(*(v.argsort().argsort() for v in (sizes[: len(own)], own)))
             used = used[np.argsort(-sizes[used])[:MAX_CANDIDATES]]
         return list(map(int, used))
 

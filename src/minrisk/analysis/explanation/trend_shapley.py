@@ -44,7 +44,7 @@ def _linear(
 def _sinusoids(
     term: KernelTerm, U: Array, B: Array, owners: Matrix, directions: Array, pool: ThreadPool
 ) -> Array:
-    frequencies = term.frequencies if term.axes is None else term.axes @ term.frequencies
+    frequencies = term.input_frequencies
     U, B = U.astype(np.float32), B.astype(np.float32)
     places = np.split(owners.indices, owners.indptr[1:-1])
     differs = (np.vstack([U, B]) != B[0]).any(axis=0)

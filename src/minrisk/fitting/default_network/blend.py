@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from minrisk.fitting.default_network.ensemble_selection import ensemble_selection
+from minrisk.fitting.default_network.marginal_levels import out_of_fold_scores
 from minrisk.fitting.default_network.search import Member, Pipeline, Search
 from minrisk.fitting.default_network.stacking import with_other_models
 from minrisk.hypotheses import BasisExpansion, TableNetwork
@@ -25,7 +26,7 @@ MIN_MEMBERS, MAX_MEMBERS = 2, 24
 @np.errstate(all="ignore")  # Overflow is divergence, which a run reports as that.
 def blend(search: Search) -> Solution:
     search.run()
-    scores, held_out = [trial.out_of_fold for trial in search.trials], search.held_out
+    scores, held_out = list(map(out_of_fold_scores, search.trials)), search.held_out
     counts, refits = _member_counts(search, ensemble_selection(held_out, scores, search.is_in_nats))
     held_out.calibrated_loss([blended := np.average(scores, axis=0, weights=counts)])
     # Each trial goes on with the next fold, so that all rows are left out equally often.

@@ -118,7 +118,7 @@ class SharedColumns:
             splits = fold_assigner(self.task.coded).train_on_all_strata(splits)
         elif linear_cost(rows, len(splits)) > self.effort * limit:
             return None
-        is_bounded = features.is_real & ~features.is_term & (not is_sparse(self.task.part.table))
+        is_bounded = features.is_real & (not is_sparse(self.task.part.table))
         return fit_linear(self.surrogate, np.flatnonzero(is_bounded), splits) if splits else None
 
     @cached_property
@@ -132,7 +132,7 @@ class SharedColumns:
         features, usual, rows = self.encoding.features, self.usual, self.problem.rows
         if usual.rows.design.is_sparse or self.has_shared_scale:
             return usual
-        candidates = np.flatnonzero(features.is_real & ~features.is_term & (self.directions == 0))
+        candidates = np.flatnonzero(features.is_real & (self.directions == 0))
         count = min(CONTRASTED_COLUMNS, int((2 * DENSE_ENTRIES / rows.count) ** 0.5))
         contrasts = choose_contrasts(rows, features, candidates, self.surrogate.targets, count)
         if contrasts is None:

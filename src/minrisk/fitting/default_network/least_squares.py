@@ -5,8 +5,9 @@ then `a·f + b`, for the `a` and `b` that minimise the loss on held-out rows. Se
 "Greedy Function Approximation". For classes that is Platt scaling of a least-squares classifier.
 """
 
+from collections.abc import Callable
+
 import numpy as np
-from scipy.optimize import minimize
 
 from minrisk.fitting.target_scaling import winsorised
 from minrisk.problem import Problem
@@ -14,6 +15,10 @@ from minrisk.runtime.arrays import Array
 
 # The gradients of numeric targets are winsorised at this many deviations.
 MAX_DEVIATIONS = 6.0
+# BFGS ends after so many steps, or when one gains less than this share of what all have gained.
+MAX_STEPS, MIN_GAIN = 100, 1e-7
+# A step is halved up to so many times, until it gains this share of what its slope predicts.
+MAX_HALVINGS, ARMIJO = 30, 1e-4
 
 
 def negative_gradients(problem: Problem) -> Array:
@@ -59,5 +64,33 @@ class LeastSquares:
             value = (weights @ values).sum() + precisions @ np.square(point) / 2
             return float(value), gradient + precisions * point
 
-        found = minimize(objective, np.zeros(len(precisions)), jac=True, method="L-BFGS-B").x
+        found = _bfgs(objective, np.zeros(len(precisions)))
         return float(np.exp(found[0])), constant + found[1:]
+
+
+def _bfgs(objective: Callable[[Array], tuple[float, Array]], point: Array) -> Array:
+    """A minimiser of a function of a few variables, which gives its value and its gradient.
+
+    Nocedal and Wright (2006), Numerical Optimization, algorithm 6.1, with backtracking. It is here
+    since `scipy.optimize` is slow to import.
+    """
+    first, gradient = objective(point)
+    value, inverse = first, np.eye(len(point)) / (np.linalg.norm(gradient) or 1.0)
+    for _ in range(MAX_STEPS):
+        step = -inverse @ gradient
+        for _ in range(MAX_HALVINGS):
+            lower, next_gradient = objective(point + step)
+            if lower < value + ARMIJO * (gradient @ step):
+                break
+            step /= 2
+        else:
+            break
+        gain, change = value - lower, next_gradient - gradient
+        point, value, gradient = point + step, lower, next_gradient
+        if gain < MIN_GAIN * (first - value):
+            break
+        if (curvature := step @ change) > 0:
+            image = inverse @ change / curvature
+            inverse += np.outer(step, step) * (1 + change @ image) / curvature
+            inverse -= np.outer(step, image) + np.outer(image, step)
+    return point

@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from minrisk.fitting.default_network.least_squares import LeastSquares
+from minrisk.fitting.default_network.preprocessing import masked_range
 from minrisk.fitting.tuning.batched_paths import BatchedPaths
 from minrisk.hypotheses import Linear, Trend
 from minrisk.linalg.rows import Rows
 from minrisk.losses.regression import Squared
 from minrisk.problem import Controls, Problem, Split
 from minrisk.regularizers import Penalty
-from minrisk.runtime.arrays import Array, Matrix, as_dense
+from minrisk.runtime.arrays import Array, Matrix
 from minrisk.solvers.convex.exact import Exact
 from minrisk.solvers.convex.strength_range import strength_range
-from minrisk.tables.encoding.disclosure import masked_order_statistics
 
 # Each strength is this share of the one before. The path ends when the held-out loss has come
 # down, and a step gains less than this share of the null model's.
@@ -62,9 +62,7 @@ def fit_linear(surrogate: LeastSquares, bounded: Array, splits: list[Split]) -> 
     """The `bounded` columns count only within their training range. None if nothing varies."""
     stated, rows = surrogate.problem, surrogate.problem.rows
     lows, highs = np.outer([-np.inf, np.inf], np.ones(rows.columns))
-    ordered = np.sort(as_dense(rows.X[:, bounded], np.float64).T)
-    ends = np.array([[0, rows.count - 1]])
-    lows[bounded], highs[bounded] = masked_order_statistics(ordered, ends).T
+    lows[bounded], highs[bounded] = masked_range(rows.X[:, bounded])
     model = Trend(np.arange(rows.columns), lows, highs, np.empty(0))
     rows = rows.with_columns(X := model.clipped(rows.X))
     ridge = Penalty(np.zeros(rows.columns, bool), l2=1.0)

@@ -131,6 +131,13 @@ class Whitening:
         return network.with_input_layer(weights, shift=-(self.means @ moved))
 
 
+def masked_range(X: Matrix, tail_share: float = 0.0) -> Array:
+    """Each column's two ends, within any tails. Neither is a value that only one row has."""
+    ordered = np.sort(as_dense(X, np.float64).T)
+    cut = round(tail_share * (last := X.shape[0] - 1))
+    return masked_order_statistics(ordered, np.array([[cut, last - cut]])).T
+
+
 def _sorted_sample(X: Matrix, columns: Array) -> Array:
     """A sample of each column's values, sorted, as a row."""
     count = min(X.shape[0], sample_size(len(columns)))

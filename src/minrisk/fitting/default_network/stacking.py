@@ -14,7 +14,7 @@ from minrisk.fitting.default_network.kernel_ridge import KernelData, KernelMachi
 from minrisk.fitting.default_network.preprocessing import fit_expansion
 from minrisk.fitting.default_network.ridge import Discriminant
 from minrisk.fitting.default_network.search import Search
-from minrisk.fitting.default_network.trend import out_of_fold_change
+from minrisk.fitting.default_network.trend import extrapolation, out_of_fold_change
 from minrisk.hypotheses import TableNetwork, Trend
 from minrisk.problem import Solution
 from minrisk.runtime.arrays import Array
@@ -64,6 +64,12 @@ def with_other_models(search: Search, networks: Solution, fitted: Array) -> Solu
             model, intercept = fit()
             parts.append(model.scaled(own))
             shift += own * intercept
+            if trend:
+                # Validation cannot see beyond the rows, so no share may dilute the trend there.
+                is_real = search.columns.encoding.features.is_real
+                tails, intercept = extrapolation(trend, model, rows, is_real)
+                parts.append(tails.scaled(own))
+                shift += own * intercept
     total = Trend.total(parts) if parts else None
     first, *rest = map(Calibration(float(share), shift).folded, networks.members)
     fitted = share * fitted + shift + (total(rows.X) - base if total and shares[0] < 1 else 0.0)

@@ -22,6 +22,8 @@ from minrisk.tables.encoding import Features
 COMPONENTS, MAX_COMPONENTS, SAMPLE_ROWS = 64, 192, 10_000
 # As inputs, the singular vectors have this spread, and the scores of all columns together this.
 COMPONENT_SPREAD, SCORE_SPREAD = 0.25, 0.7
+# Texts share few terms, so a sum hides one only among this many.
+POOLED_TEXTS = 12
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,15 @@ class TextInputs:
         count = max(1, min(COMPONENTS, MAX_COMPONENTS // len(sources)))
         owned = [np.flatnonzero(features.sources == j) for j in sources]
         scores = [linear.out_of_fold(columns) for columns in owned] if linear else []
-        unit = SCORE_SPREAD / (np.sqrt(np.sum(scores, axis=0).var(axis=0).mean()) or 1.0)
+        unit = SCORE_SPREAD / _spread(np.sum(scores, axis=0))
 
         def project(k: int) -> tuple[Projection, Array]:
             columns, is_term = owned[k], features.is_term[owned[k]]
             terms = rows.X[:, columns[is_term]]
-            vectors = singular_vectors(terms[sample_rows(rows.count, SAMPLE_ROWS)], count)
+            sample = terms[sample_rows(rows.count, SAMPLE_ROWS)]
+            vectors = singular_vectors(sample, count, POOLED_TEXTS)
             values = terms @ vectors
-            factor = COMPONENT_SPREAD / (np.sqrt(values.var(axis=0).mean()) or 1.0)
+            factor = COMPONENT_SPREAD / _spread(values)
             matrix, values = np.zeros((len(columns), len(vectors.T))), factor * values
             matrix[is_term] = factor * vectors
             if linear:
@@ -55,3 +58,8 @@ class TextInputs:
 
         projections, values = zip(*rows.pool.map(project, range(len(owned))), strict=True)
         return cls(projections, np.hstack(values, dtype=np.float32))
+
+
+def _spread(values: Array) -> float:
+    """The root mean variance of the columns, or 1 if none varies."""
+    return float(np.sqrt(values.var(axis=0).mean()) or 1.0) if values.any() else 1.0

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from minrisk.fitting.default_network.preprocessing import masked_range
 from minrisk.fitting.target_scaling import winsorised
 from minrisk.fitting.tuning.leave_one_out import LeaveOneOut
 from minrisk.hypotheses import Linear, Trend
@@ -36,6 +37,8 @@ LEVERAGE_ROWS = 3
 FEW_ROWS = 1000
 # With more rows for each slope, the trend fits its own rows hardly better than new ones.
 ROWS_PER_SLOPE = 200
+# Outliers would call for a strong ridge, so it is tuned again without them, up to so many times.
+WINSOR_ROUNDS = 2
 
 
 def fit_trend(rows: Rows, is_real: Array, loss: Loss, splits: list[Split]) -> Trend | None:
@@ -50,7 +53,7 @@ def fit_trend(rows: Rows, is_real: Array, loss: Loss, splits: list[Split]) -> Tr
     X = as_dense(sample.X[:, columns], np.float64)
     spread = sample.y.std(axis=0)
     sample = sample.with_targets(lambda y: y / np.where(spread > 0, spread, 1.0))
-    lows, highs = np.quantile(X, [TAIL_SHARE, 1 - TAIL_SHARE], axis=0)
+    lows, highs = masked_range(X, TAIL_SHARE)
     lows[~is_real[columns]], highs[~is_real[columns]] = -np.inf, np.inf
     core = np.clip(X, lows, highs)
 
@@ -94,6 +97,20 @@ def out_of_fold_change(
     return np.vstack(changes)
 
 
+def extrapolation(trend: Trend, model: Trend, rows: Rows, is_real: Array) -> tuple[Trend, Array]:
+    """What the `trend` adds beyond the rows' range where the `model` levels off, and its intercept.
+
+    It is `θ·(x − clip(x, least, greatest))`, for the columns that the trend leaves unbounded.
+    """
+    is_linear = np.isinf(trend.lows) & is_real[trend.columns]
+    is_linear &= ~np.isin(trend.columns, model.columns[np.isinf(model.lows)])
+    columns, slopes = trend.columns[is_linear], trend.slopes[is_linear]
+    lows, highs = masked_range(rows.X[:, columns])
+    far = np.full(len(columns), np.inf)
+    tails = Trend(columns, -far, lows, slopes), Trend(columns, highs, far, slopes)
+    return Trend.total(tails), -(lows + highs) @ slopes
+
+
 def _is_linear_in_tails(column: Array, core: Array, slopes: Array, residuals: Array) -> bool:
     """Whether a column's effect is significant, with the same slope in its core and its tails."""
     parts = np.column_stack([core, column - core])
@@ -112,23 +129,36 @@ def _ridge(rows: Rows, X: Array, loss: Loss, splits: list[Split]) -> tuple[Array
     shape = Penalty(np.zeros(X.shape[1], dtype=bool), l2=1.0)
     problem = Problem(Linear(), Squared(), shape, rows.with_columns((X - centers) / scales))
     whole = problem.rows
-    if not loss.quadratic:
-        problem = replace(problem, rows=whole.with_targets(winsorised))
+    theta, mse = _tuned_ridge(problem, rows.y, loss, splits)
+    for _ in range(0 if loss.quadratic else WINSOR_ROUNDS):
+        # Residuals are cut, and not targets, since a far target that is explained is no outlier.
+        residuals = rows.y - whole.matvec(theta)
+        if not (excess := residuals - winsorised(residuals)).any():
+            break
+        theta, mse = _tuned_ridge(problem, rows.y - excess, loss, splits)
+    return theta[:-1] / scales[:, None], mse, rows.y - whole.matvec(theta)
+
+
+def _tuned_ridge(
+    problem: Problem, y: Array, loss: Loss, splits: list[Split]
+) -> tuple[Array, float]:
+    """The weights and the mean squared error, at the strength that suits the targets `y`."""
+    whole = problem.rows
+    problem = replace(problem, rows=Rows(whole.design, y))
     # The error is reported for targets that are as spread out as the whole ones.
-    inflation = whole.y.var(axis=0).sum() / (problem.rows.y.var(axis=0).sum() or 1.0)
-    strengths, losses, _ = LeaveOneOut(problem).losses(10.0 * X.shape[1])
+    inflation = whole.y.var(axis=0).sum() / (y.var(axis=0).sum() or 1.0)
+    strengths, losses, _ = LeaveOneOut(problem).losses(10.0 * whole.columns)
     if usable := [split for split in splits if all(part.any() for part in split)]:
         by_fold = [_held_out_losses(problem.rows, strengths, *split) for split in usable]
         losses = np.mean(by_fold, axis=0)
     best = int(np.argmin(np.nan_to_num(losses, nan=np.inf)))
-    problem = problem.penalized(shape.scaled(strengths[best]))
+    problem = problem.penalized(problem.penalty.scaled(strengths[best]))
     theta = minimise(problem, Controls()).theta
-    delta = float(np.median(np.abs(problem.rows.matvec(theta) - rows.y)))
+    delta = float(np.median(np.abs(whole.matvec(theta) - whole.y)))
     if not loss.quadratic and delta > 0:
         # Whoever chose a robust loss does not want outliers to tilt the trend.
         theta = minimise(replace(problem, loss=Huber(delta), rows=whole), Controls(), theta).theta
-    residuals = rows.y - whole.matvec(theta)
-    return theta[:-1] / scales[:, None], 2 * float(inflation * losses[best]), residuals
+    return theta, 2 * float(inflation * losses[best])
 
 
 def _held_out_losses(rows: Rows, strengths: Array, training: Array, held_out: Array) -> Array:
