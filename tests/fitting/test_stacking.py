@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import log_loss
 
 import minrisk as mr
@@ -19,6 +20,7 @@ from minrisk.analysis.explanation.effects import perturbable
 from minrisk.fitting.default_network import stacking
 from minrisk.fitting.default_network.config import PORTFOLIOS
 from minrisk.fitting.default_network.least_squares import _bfgs
+from minrisk.fitting.default_network.ridge import Discriminant
 from minrisk.fitting.default_network.svd import singular_vectors
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some values lie far outside")
@@ -279,6 +281,38 @@ def test_singular_vectors_do_not_span_rare_texts(rows, rng):
 def test_singular_vectors_of_many_rows_are_the_leading_ones(rng):
     X = rng.normal(size=(500, 30)) * np.repeat([20, 1], [3, 27])
     assert_allclose(share_in_span(np.linalg.svd(X)[2][:3], singular_vectors(X, 3)), 1, atol=1e-3)
+
+
+def discriminant_scores(X, labels, weights, ridge):
+    problem = Discriminant(X.astype(np.float32), np.eye(labels.max() + 1)[labels], weights)
+    theta, intercept = problem.solve(ridge)
+    return X @ theta + intercept
+
+
+@pytest.mark.parametrize("columns", [5, 100])
+def test_the_discriminant_is_scikit_learns_in_the_primal_and_the_dual(columns, rng):
+    labels = np.arange(60) % 3
+    X = rng.normal(size=(60, columns)) + 0.3 * rng.normal(size=(3, columns))[labels]
+    # Half of the covariance and half of its mean variance is a ridge of 1, at half the size.
+    peer = LinearDiscriminantAnalysis("lsqr", shrinkage=0.5).fit(X, labels).decision_function(X)
+    peer = (peer - peer.mean(axis=1, keepdims=True)) / 2
+    assert_allclose(discriminant_scores(X, labels, np.ones(60), 1.0), peer, atol=5e-3)
+
+
+def test_a_discriminant_takes_weights_as_copies_and_keeps_no_class_of_one_row(rng):
+    labels, counts = np.append(np.arange(40) % 3, 3), np.append(rng.integers(1, 4, 40), 1)
+    X = rng.normal(size=(41, 4)) + labels[:, None]
+    copies = discriminant_scores(
+        X.repeat(counts, 0), labels.repeat(counts), np.ones(sum(counts)), 1
+    )
+    weighted = discriminant_scores(X, labels, 1.0 * counts, 1)
+    assert_allclose(weighted.repeat(counts, 0), copies, atol=1e-4)
+    assert not Discriminant(X.astype(np.float32), np.eye(4)[labels], counts).centroids[3].any()
+
+
+def test_several_classes_get_a_linear_discriminant(blends):
+    terms = blends["classes"][0].hypothesis_.trend.kernels
+    assert sorted(term.frequencies.size > 0 for term in terms) == [False, True, True]
 
 
 def test_bfgs_minimises_rosenbrocks_function():
