@@ -299,7 +299,7 @@ def test_the_discriminant_is_scikit_learns_in_the_primal_and_the_dual(columns, r
     assert_allclose(discriminant_scores(X, labels, np.ones(60), 1.0), peer, atol=5e-3)
 
 
-def test_a_discriminant_takes_weights_as_copies_and_keeps_no_class_of_one_row(rng):
+def test_a_discriminant_takes_weights_as_copies_and_keeps_no_lone_row(rng):
     labels, counts = np.append(np.arange(40) % 3, 3), np.append(rng.integers(1, 4, 40), 1)
     X = rng.normal(size=(41, 4)) + labels[:, None]
     copies = discriminant_scores(
