@@ -1,4 +1,5 @@
 import ctypes
+import operator
 import os
 import pickle
 import subprocess
@@ -54,6 +55,15 @@ def test_layers_of_any_shape(dtype, rng):
     for rows, inputs, hidden, outputs in rng.choice(lengths, size=(80, 4)).tolist():
         shapes = [(rows, inputs), (inputs, hidden), (hidden,), (hidden, outputs)]
         assert_replay_equals_numpy(two_layers, shapes, dtype, rng)
+
+
+@pytest.mark.parametrize("function", [operator.add, operator.sub, operator.mul, operator.truediv])
+def test_arithmetic_on_small_arrays_however_they_broadcast(function, rng):
+    for shapes in [[(9, 1), (9, 1)], [(), (9, 1)], [(9, 3), (9, 1)], [(1, 3), (9, 3)]]:
+        a, b = (np.array(rng.normal(size=shape), np.float32) for shape in shapes)
+        tape, (result,) = recorded([function(ad.variable(a), ad.variable(b))], np.float32)
+        tape.run(ThreadPool())
+        assert_array_equal(result, function(a, b))
 
 
 def test_a_long_tape_is_scheduled_in_little_memory():

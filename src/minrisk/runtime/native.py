@@ -36,7 +36,8 @@ def compiled_exactly(function: Function) -> Function:
 
 
 def _jit(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(function, nogil=True, cache=has_a_cache(function), **options)
+    options |= {"nogil": True, "cache": has_a_cache(function), "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(function, **options)
     dispatcher.compile = with_filters_lock(dispatcher.compile)
     return cast(Function, dispatcher)
 
@@ -44,7 +45,7 @@ def _jit(function: Function, **options: Any) -> Function:
 def helper(function: Function) -> Function:
     """Let compiled code call a function. Keep both in one file: the cache watches no other."""
     options = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
-    numba.extending.register_jitable(**options)(function)
+    numba.extending.register_jitable(no_cfunc_wrapper=True, **options)(function)
     return function
 
 

@@ -24,6 +24,7 @@ from minrisk.runtime.warning import FILTERS_LOCK
 # A raw pointer inside compiled code: indexed like an array, with no bounds.
 Pointer: TypeAlias = Any
 Kernel: TypeAlias = Callable[[Pointer, Pointer, int, int, int], None]
+PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 3)
 
 CACHE_LINE = 64
 # A block of images has at least this many entries, and this many pixels for each channel, which
@@ -82,8 +83,6 @@ def has_rows(buffer: Array, rows: int) -> bool:
 class Callback:
     """A Python function as a kernel. Native code cannot raise, so an error waits in `error`."""
 
-    _PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 3)
-
     def __init__(self, function: Callable[[], None]) -> None:
         self.error: BaseException | None = None
 
@@ -94,7 +93,7 @@ class Callback:
             except BaseException as error:
                 self.error = error
 
-        self._kernel = self._PROTOTYPE(kernel)
+        self._kernel = PROTOTYPE(kernel)
         self.address = ctypes.cast(self._kernel, ctypes.c_void_p).value or 0
 
 
@@ -104,7 +103,7 @@ _compiled: dict[str, Any] = {}
 def kernel_address(
     kernel: Kernel, dtype: DTypeLike, variant: str = "", *, any_sum_order: bool = False
 ) -> int:
-    """Compile a kernel for one float type, or load it from the cache on disk.
+    """Compile a kernel for one type of number, or load it from the cache on disk.
 
     Closures over the same code need a `variant` each.
     """

@@ -5,10 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numpy.typing import DTypeLike
 
 from minrisk.autodiff.replay.call import Call, Pointer, image_block, kernel_address, unpack
 from minrisk.runtime.arrays import Array, Shape
-from minrisk.runtime.native import helper
+from minrisk.runtime.native import helper, intrinsic
 
 # Python's own literals are float64, and would drag float32 arithmetic up with them.
 f32 = np.float32
@@ -16,18 +19,31 @@ ZERO, ONE, TWO = f32(0), f32(1), f32(2)
 SHORT_ROW, SMALL_SIZE = 16, 256
 
 
+@intrinsic
+def _power_of_two(typing_context: Any, exponent: Any) -> Any:
+    """As a float32, written bit by bit."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = ir.IntType(32)
+        bits = builder.shl(builder.add(builder.fptosi(values[0], word), word(127)), word(23))
+        return builder.bitcast(bits, ir.FloatType())
+
+    return types.float32(types.float32), generate
+
+
 @helper
 def _exp(x: Any) -> Any:
     """Range reduction to `2ⁿ · eʳ`, then Taylor's series. Unlike the C library's, it vectorises."""
     if not isinstance(x, np.float32):
         return math.exp(x)
-    clipped = min(max(x, f32(-87.0)), f32(88.0))
+    clipped = x if x > f32(-87.0) else f32(-87.0)
+    clipped = clipped if clipped < f32(88.0) else f32(88.0)
     n = np.rint(clipped * f32(1 / math.log(2)))
     # ln 2 in two parts, of which the first multiplies n without rounding.
     r = clipped - n * f32(0.6875) - n * f32(math.log(2) - 0.6875)
     tail = f32(1 / 24) + r * (f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040)))
     series = ONE + r * (ONE + r * (f32(1 / 2) + r * (f32(1 / 6) + r * tail)))
-    result = series * np.int32((np.int32(n) + 127) << 23).view(np.float32)
+    result = series * _power_of_two(n)
     result = ZERO if x < f32(-87.0) else result
     return result if x <= f32(88.0) else x * f32(np.inf)
 
@@ -84,6 +100,18 @@ for _name, _formula in FORMULAS.items():
     globals()[_formula.__qualname__] = helper(_formula)
 
 
+# On a few short rows these share a kernel, since one for each would take long to compile.
+ARITHMETIC = "add", "subtract", "multiply", "divide"
+
+
+@helper
+def _arithmetic(position: int, a: Any, b: Any) -> Any:
+    """The formula at a position in `ARITHMETIC`."""
+    if position < 2:
+        return a + b if position == 0 else a - b
+    return a * b if position == 2 else a / b
+
+
 def merged_axes(result: Shape, *operands: Array) -> list[tuple[int, ...]]:
     """The axes after the first, joined wherever all operands run on evenly from one to the next.
 
@@ -108,33 +136,56 @@ def _strides(operand: Array) -> list[int]:
 
 def map_call(name: str, result: Array, first: Array, second: Array) -> Call:
     """Apply a formula to two arrays of any strides, which have the result's number of axes."""
-    formula, axes = FORMULAS[name], merged_axes(result.shape, first, second)
+    axes = merged_axes(result.shape, first, second)
     row_strides = _strides(first)[0], _strides(second)[0]
     middle, inner = [(1, 0, 0), (1, 0, 0), *(axes or [(1, *row_strides)])][-2:]
-    # Strides of 0 and 1 are constants to Numba, so that the loop vectorises. A few short rows,
-    # as in a loss, are not worth compiling a kernel for each pair of them.
-    is_small = inner[0] < SHORT_ROW and result.size < SMALL_SIZE
-    is_strided = is_small or not set(inner[1:]) <= {0, 1}
-    a_stride, b_stride = (2, 2) if is_strided else inner[1:]
+    width, *strides = inner
+    is_flat = middle[0] == 1 and row_strides == (width * strides[0], width * strides[1])
+    # A few short rows, as in a loss, are not worth compiling a kernel for each pair of strides.
+    is_small = (width == 1 if is_flat else width < SHORT_ROW) and result.size < SMALL_SIZE
+    is_shared = is_small and name in ARITHMETIC
+    is_strided = is_shared or (is_small and not is_flat) or not set(strides) <= {0, 1}
+    known = None if is_strided else strides
+    address = _map_address(None if is_shared else name, result.dtype, is_flat, known)
+    position = ARITHMETIC.index(name) if is_shared else -1
+    rows, sizes = len(result), (*inner, *row_strides, *middle, position)
+    block = image_block(result) if result.ndim > 2 else 0
+    return Call(address, rows, result.size / 2, (result,), (first, second), (), sizes, block=block)
 
-    def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-        out, a, b = buffers[0], buffers[1], buffers[2]
-        a_row, b_row, height, a_middle, b_middle, width = unpack(sizes, 0, 6)
-        a_column, b_column = (sizes[6], sizes[7]) if is_strided else (a_stride, b_stride)
-        length = width
-        if (height == 1) & (a_row == width * a_column) & (b_row == width * b_column):
-            length, stop = (stop - start) * width, start + 1
+
+def _map_address(
+    name: str | None, dtype: DTypeLike, is_flat: bool, strides: list[int] | None
+) -> int:
+    """Without a `name`, the kernel does any `ARITHMETIC`, and without `strides` it takes any.
+
+    Those that are given are constants to Numba, so that the loop vectorises.
+    """
+    formula, is_shared, is_strided = FORMULAS[name or "copy"], name is None, strides is None
+    a_stride, b_stride = strides or (2, 2)
+
+    def flat(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+        (out, a, b), width = unpack(buffers, 0, 3), sizes[0]
+        a_column, b_column = unpack(sizes, 1, 2) if is_strided else (a_stride, b_stride)
+        for k in range(start * width, stop * width):
+            x, y = a[k * a_column], b[k * b_column]
+            # Were the position read outside the loop, LLVM would copy the loop for each.
+            out[k] = _arithmetic(sizes[8], x, y) if is_shared else formula(x, y)
+
+    def nested(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+        (out, a, b), width = unpack(buffers, 0, 3), sizes[0]
+        a_column, b_column = unpack(sizes, 1, 2) if is_strided else (a_stride, b_stride)
+        a_row, b_row, height, a_middle, b_middle = unpack(sizes, 3, 5)
         for m in range(height):
             for row in range(start, stop):
                 o = (row * height + m) * width
                 i, j = row * a_row + m * a_middle, row * b_row + m * b_middle
-                for k in range(length):
-                    out[o + k] = formula(a[i + k * a_column], b[j + k * b_column])
+                for k in range(width):
+                    x, y = a[i + k * a_column], b[j + k * b_column]
+                    out[o + k] = _arithmetic(sizes[8], x, y) if is_shared else formula(x, y)
 
-    address = kernel_address(kernel, result.dtype, f"{name}_{a_stride}{b_stride}_")
-    rows, sizes = len(result), (*row_strides, *middle, *inner)
-    block = image_block(result) if result.ndim > 2 else 0
-    return Call(address, rows, result.size / 2, (result,), (first, second), (), sizes, block=block)
+    kernel = flat if is_flat else nested
+    variant = f"{kernel.__name__}_{name or 'arithmetic'}_{a_stride}{b_stride}_"
+    return kernel_address(kernel, dtype, variant)
 
 
 def _sum_rows(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:

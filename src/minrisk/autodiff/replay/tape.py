@@ -9,7 +9,6 @@ The blocks depend on shapes alone, which is why the number of threads cannot cha
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from minrisk.autodiff.replay.workspace import (
     ABSOLUTE,
     LOCAL,
     ORIGINS,
+    SHARED,
     MemoryPlan,
     Workspace,
     scratch_offsets,
@@ -52,11 +52,14 @@ class Tape:
                 table += [self._add_arguments(call, arguments) for call in chain]
                 tasks += [(len(table) - len(chain), len(table), *rows) for rows in _tasks(chain)]
             stages.append(len(tasks))
-        self._tables = [np.array(rows, dtype=np.int64) for rows in (table, tasks, stages)]
-        self._arguments = np.array(arguments, dtype=np.int64)
+        self._tables = [np.array(rows, np.int64) for rows in (table, tasks, stages, *arguments)]
+        self._addresses, self._stage_count = (
+            [one.ctypes.data for one in self._tables],
+            len(schedule),
+        )
         self._max_tasks = int(np.diff(stages).max())
         # With a cache line to spare, so that no two threads write to the same one.
-        self._own_size = ORIGINS + max(count for _, _, count, _ in table) + runner.SLOT
+        self._room_size = ORIGINS + max(count for _, _, count, _ in table) + runner.SLOT
 
     def _add_arguments(self, call: Call, arguments: list[list[int]]) -> tuple[int, int, int, bool]:
         """Append a call's buffers and sizes, and return its row in the runner's table of calls."""
@@ -90,14 +93,22 @@ class Tape:
         threads = max(1, min(pool.size, self._max_tasks, int(self.cycles // MIN_THREAD_CYCLES)))
         shared, local = self.plan.shared_bytes, self.plan.local_bytes
         memory = self.workspace.memory(shared + threads * local)
-        calls, tasks, stages = self._tables
-        tables = calls, tasks, stages, self._arguments, memory
-        run = partial(runner.run, *tables, first_step, last_step, counters, runner.YIELD_ADDRESS)
-        own = np.zeros((threads, self._own_size), dtype=np.int64)
+        rooms, origin = np.zeros((threads, self._room_size), np.int64), memory.ctypes.data
+        rooms[:, SHARED] = origin
+        rooms[:, LOCAL] = [origin + shared + thread * local for thread in range(threads)]
+        buffers = *self._addresses, counters.ctypes.data, rooms.ctypes.data
+        sizes = self._stage_count, threads, self._room_size, runner.YIELD_ADDRESS
+        words, loop = np.array(buffers + sizes, np.int64), runner.native_loop()
+
+        def run(thread: int, *kept_alive: object) -> None:
+            first = words.ctypes.data
+            loop(first, first + words.itemsize * len(buffers), first_step, last_step, thread)
+
         try:
             for thread in range(1, threads):
-                pool.executor.submit(run, thread, threads, shared + thread * local, own[thread])
-            run(0, threads, shared, own[0])
+                # A worker may start late, and then still reads these.
+                pool.executor.submit(run, thread, self._tables, counters, rooms)
+            run(0)
         finally:
             counters[runner.TICKET] = runner.ENDED
 

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from minrisk.autodiff.replay.call import Call, Pointer, kernel_address, unpack
+from minrisk.autodiff.replay.call import Call, Kernel, Pointer, kernel_address, unpack
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.native import helper
 
@@ -30,7 +30,7 @@ def polyak_average(average: Any, theta: Any, weight: Any) -> Any:
 @helper
 def _soft_threshold(theta: Any, threshold: Any) -> Any:
     """The proximal operator of the L1 penalty."""
-    return theta - min(max(theta, -threshold), threshold)
+    return theta - (threshold if theta > threshold else -threshold if theta < -threshold else theta)
 
 
 @helper
@@ -67,13 +67,17 @@ class UpdateKernel(ABC):
 
     @staticmethod
     @abstractmethod
-    def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-        """Update some rows of a matrix of parameters, and their state."""
+    def kernel(has_l1: bool) -> Kernel:
+        """It updates some rows of a matrix of parameters, and their state.
+
+        Without L1 it is much faster, both to compile and to run.
+        """
 
     def call(self, arrays: list[Array], group: ParameterGroup, table: Array) -> Call:
         """`arrays` are matrices of one shape: the parameters, their state and their gradient."""
         *updated, gradient = arrays
-        address, (rows, width) = kernel_address(self.kernel, gradient.dtype), gradient.shape
+        has_l1, (rows, width) = bool(group.subgradient_l1 or group.proximal_l1), gradient.shape
+        address = kernel_address(self.kernel(has_l1), gradient.dtype, "l1_" * has_l1)
         settings = np.array(group, gradient.dtype), table
         return Call(address, rows, gradient.size, tuple(updated), (gradient,), settings, (width,))
 
@@ -89,19 +93,25 @@ class MomentumKernel(UpdateKernel):
         return [rates / (1 - self.momentum), rates, self.momentum]
 
     @staticmethod
-    def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-        thetas, velocities, gradients, settings, table = unpack(buffers, 0, 5)
-        group, width = ParameterGroup(*unpack(settings, 0, 5)), sizes[0]
-        step_size, rate, momentum = unpack(table, 3 * step, 3)
-        rate *= group.rate_multiplier
-        threshold = step_size * group.rate_multiplier * group.proximal_l1
-        for i in range(start * width, stop * width):
-            theta = thetas[i]
-            gradient = gradients[i] + group.l2 * theta
-            gradient += _l1_subgradient(theta, group.subgradient_l1)
-            velocity = momentum * velocities[i] + gradient
-            theta = theta - rate * velocity
-            velocities[i], thetas[i] = _flush(velocity), _flush(_soft_threshold(theta, threshold))
+    def kernel(has_l1: bool) -> Kernel:
+        def update(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+            thetas, velocities, gradients, settings, table = unpack(buffers, 0, 5)
+            group, width = ParameterGroup(*unpack(settings, 0, 5)), sizes[0]
+            step_size, rate, momentum = unpack(table, 3 * step, 3)
+            rate *= group.rate_multiplier
+            threshold = step_size * group.rate_multiplier * group.proximal_l1
+            for i in range(start * width, stop * width):
+                theta = thetas[i]
+                gradient = gradients[i] + group.l2 * theta
+                if has_l1:
+                    gradient += _l1_subgradient(theta, group.subgradient_l1)
+                velocity = momentum * velocities[i] + gradient
+                theta = theta - rate * velocity
+                if has_l1:
+                    theta = _soft_threshold(theta, threshold)
+                velocities[i], thetas[i] = _flush(velocity), _flush(theta)
+
+        return update
 
 
 @dataclass(frozen=True)
@@ -122,34 +132,29 @@ class AdamKernel(UpdateKernel):
         return [step_size, epsilon, rate, 1 - self.beta1, 1 - self.beta2, decay]
 
     @staticmethod
-    def kernel(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
-        group, width = ParameterGroup(*unpack(buffers[4], 0, 5)), sizes[0]
-        # A constant flag gives each case a loop of its own, which is much faster without L1.
-        if group.subgradient_l1 or group.proximal_l1:
-            _adam_loop(buffers, group, start * width, stop * width, step, True)
-        else:
-            _adam_loop(buffers, group, start * width, stop * width, step, False)
+    def kernel(has_l1: bool) -> Kernel:
+        def update(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
+            thetas, ms, vs, gradients, settings, table = unpack(buffers, 0, 6)
+            group, width = ParameterGroup(*unpack(settings, 0, 5)), sizes[0]
+            row = unpack(table, 6 * step, 6)
+            step_size, epsilon, rate, one_minus_beta1, one_minus_beta2, decay = row
+            rate, decay = rate * group.rate_multiplier, decay * group.decay_multiplier
+            threshold = step_size * group.rate_multiplier * group.proximal_l1
+            for i in range(start * width, stop * width):
+                theta = thetas[i]
+                gradient = gradients[i] + group.l2 * theta
+                if has_l1:
+                    gradient += _l1_subgradient(theta, group.subgradient_l1)
+                m = ms[i] + one_minus_beta1 * (gradient - ms[i])
+                v = vs[i] + one_minus_beta2 * (gradient * gradient - vs[i])
+                preconditioner = ONE / (np.sqrt(v) + epsilon)
+                theta = (ONE - decay) * theta - rate * m * preconditioner
+                if has_l1:
+                    # It is scaled like the step, so that their balance is the objective's.
+                    theta = _soft_threshold(theta, threshold * preconditioner)
+                ms[i], vs[i], thetas[i] = _flush(m), _flush(v), _flush(theta)
 
-
-@helper
-def _adam_loop(buffers: Pointer, group: Any, start: int, stop: int, step: int, l1: bool) -> None:
-    thetas, ms, vs, gradients, _, table = unpack(buffers, 0, 6)
-    step_size, epsilon, rate, one_minus_beta1, one_minus_beta2, decay = unpack(table, 6 * step, 6)
-    rate, decay = rate * group.rate_multiplier, decay * group.decay_multiplier
-    threshold = step_size * group.rate_multiplier * group.proximal_l1
-    for i in range(start, stop):
-        theta = thetas[i]
-        gradient = gradients[i] + group.l2 * theta
-        if l1:
-            gradient += _l1_subgradient(theta, group.subgradient_l1)
-        m = ms[i] + one_minus_beta1 * (gradient - ms[i])
-        v = vs[i] + one_minus_beta2 * (gradient * gradient - vs[i])
-        preconditioner = ONE / (np.sqrt(v) + epsilon)
-        theta = (ONE - decay) * theta - rate * m * preconditioner
-        if l1:
-            # The threshold is scaled like the step, so that their balance is the objective's.
-            theta = _soft_threshold(theta, threshold * preconditioner)
-        ms[i], vs[i], thetas[i] = _flush(m), _flush(v), _flush(theta)
+        return update
 
 
 def _average(buffers: Pointer, sizes: Pointer, start: int, stop: int, step: int) -> None:
