@@ -81,7 +81,8 @@ class Trend:
     def total(cls, parts: Sequence[Trend]) -> Trend:
         arrays = ((one.columns, one.lows, one.highs, one.slopes) for one in parts)
         columns, lows, highs, slopes = map(np.concatenate, zip(*arrays, strict=True))
-        return cls(columns, lows, highs, slopes, sum((one.kernels for one in parts), ()))
+        used, kernels = slopes.any(axis=1), sum((one.kernels for one in parts), ())
+        return cls(columns[used], lows[used], highs[used], slopes[used], kernels)
 
     def scaled(self, factor: Array | float) -> Trend:
         kernels = tuple(term.scaled(factor) for term in self.kernels)

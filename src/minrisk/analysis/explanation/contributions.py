@@ -1,16 +1,19 @@
 """Explains a row's score by Shapley values: chooses the background, the output and the method."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from minrisk.analysis.drift import NO_PROFILE
 from minrisk.analysis.explanation import shapley
 from minrisk.analysis.explanation.background import synthetic_background
+from minrisk.analysis.explanation.players import Players, has_null_players
 from minrisk.analysis.explanation.words import WordParts
 from minrisk.model import Fitted, Model, as_model
 from minrisk.runtime.arrays import Array, Matrix
@@ -25,6 +28,8 @@ from minrisk.targets import as_binary, as_labels
 MAX_BACKGROUND = 200
 # Rows are explained so many at a time that they have about this many encoded cells.
 BLOCK_CELLS, BLOCK_ROWS = 2**22, 2048
+# A sampled permutation walks through all of a block's players, so wide rows bring about this many.
+SAMPLED_PLAYERS = 256
 DEFAULT_TERMS = 30
 
 
@@ -138,38 +143,58 @@ class Explainer:
                 return cls(model, synthetic_background(model, profile)[:limit])
             return cls(model, profile.means[None])
         if is_sparse:
-            return cls(model, np.zeros((1, len(model.encoding.features.sources))))
+            zeros = np.zeros if model.hypothesis.is_linear else sparse.csr_array
+            return cls(model, zeros((1, len(model.encoding.features.sources))))
         raise ValueError(f"{NO_PROFILE} Give some rows to compare with, as {named('background')}.")
 
     def explain(self, X: Matrix, directions: Array) -> tuple[Array, Array]:
         """Each encoded row's baseline, and the Shapley value of each input column."""
+        parts = np.zeros((X.shape[0], self.model.encoding.inputs.count))
+        for rows, players, values in self.blocks(X, directions):
+            parts[rows, players.columns] = values
+        return directions @ self.model.scores_of(self.background).mean(axis=0), parts
+
+    def blocks(self, X: Matrix, directions: Array) -> Iterator[tuple[slice, Players, Array]]:
+        """Runs of the encoded rows, each with its players and their Shapley values."""
         model, background, hypothesis = self.model, self.background, self.model.hypothesis
         is_stack = hypothesis.has_output_layer and (hypothesis.hidden_layers() or [None])[0]
-        method: Callable[[Model, Matrix, Matrix, Array], Array]
+        method: Callable[[Model, Matrix, Matrix, Array, Players], Array]
         if hypothesis.is_linear:
-            method, background = shapley.linear_shapley, background[0]
+            method = shapley.linear_shapley
         elif is_stack and not model.encoding.products:
             method = shapley.network_shapley
         elif shapley.has_too_many_pixels(model):
             method = shapley.aumann_shapley
         else:
             method = shapley.sampled_shapley
-        size = self.block_rows
-        blocks = (slice(start, start + size) for start in range(0, X.shape[0], size))
-        parts = np.vstack([method(model, X[rows], background, directions[rows]) for rows in blocks])
-        return directions @ model.scores_of(self.background).mean(axis=0), parts
+        size = self._block_rows(X)
+        for start in range(0, X.shape[0], size):
+            rows = slice(start, min(start + size, X.shape[0]))
+            players = Players.of(model, block := X[rows], background)
+            if len(players):
+                yield rows, players, method(model, block, background, directions[rows], players)
+            else:
+                yield rows, players, np.zeros((block.shape[0], 0))
 
     def words(self, X: Any, encoded: Matrix) -> WordParts:
         """The parts of the words in these rows, which their columns' Shapley values include."""
         means = np.asarray(self.background.mean(axis=0, dtype=np.float64))
         return WordParts.of(self.model, self.model.with_unused_columns(X), encoded, means)
 
-    @property
-    def block_rows(self) -> int:
+    def _block_rows(self, X: Matrix) -> int:
         encoding, hypothesis = self.model.encoding, self.model.hypothesis
+        if has_null_players(self.model, X):
+            # The background's players are in every block, and each row brings some of its own.
+            shared = len(Players.of(self.model, X[:0], self.background))
+            each = np.clip(X.nnz / max(X.shape[0], 1), 1, encoding.inputs.count)
+            own = math.sqrt(BLOCK_CELLS * each) if hypothesis.is_linear else SAMPLED_PLAYERS
+            own = max(own, shared)
+            return int(np.clip(min(own / each, BLOCK_CELLS / (own + shared)), 1, BLOCK_ROWS))
         width = int(np.sum(~encoding.features.is_term)) + len(encoding.with_terms)
+        if sparse.issparse(X) and (hypothesis.is_linear or encoding.products):
+            width = max(encoding.inputs.count, X.nnz // max(X.shape[0], 1))
         # The terms of a text stay sparse, but for those that are inputs of a stack of layers.
-        if encoding.with_terms and hypothesis.hidden_layers():
+        if encoding.with_terms and hypothesis.hidden_layers() and not encoding.products:
             width = max(width, len(hypothesis.sources(self.background.shape[1])))
         return int(np.clip(BLOCK_CELLS // width, 1, BLOCK_ROWS))
 

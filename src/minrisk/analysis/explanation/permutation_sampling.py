@@ -12,8 +12,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from minrisk import autodiff as ad
+from minrisk.analysis.explanation.players import Players
 from minrisk.autodiff.replay.call import allocate
 from minrisk.autodiff.replay.record import record
 from minrisk.autodiff.replay.tape import Tape
@@ -27,6 +29,8 @@ from minrisk.solvers.descent.batches import expand
 
 # So many points are scored at a time, and so many of the columns' pre-activations are cached.
 BATCH_POINTS, CACHED_UNITS = 1024, 2**21
+# The owner of an input whose column is no player.
+NULL_PLAYER = -2
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,8 @@ class PermutationSampler:
 
     An input of a pair has the owner -1, and its two columns in `pairs`. `mixed[a, b]` has its
     value by background row, row and input, where the first column is the row's if `a` is 1, and
-    the second if `b` is.
+    the second if `b` is. Columns go by their position among the players, and only the `kept`
+    inputs are held, since the others are 0 throughout.
     """
 
     inputs: Array
@@ -43,12 +48,16 @@ class PermutationSampler:
     owners: Array
     pairs: Array
     mixed: Array
+    kept: Array
     activation: Callable[[ad.Node], ad.Node]
 
     @classmethod
-    def of(cls, model: Model, X: Matrix, background: Matrix) -> PermutationSampler:
-        hypothesis, sources = model.hypothesis, model.encoding.features.sources
+    def of(
+        cls, model: Model, X: Matrix, background: Matrix, players: Players
+    ) -> PermutationSampler:
+        hypothesis, sources = model.hypothesis, players.places(model.encoding.features.sources)
         owners, layers = sources[hypothesis.sources(X.shape[1])], hypothesis.hidden_layers()
+        owners[owners < 0] = NULL_PLAYER
         assert layers is not None
         pairs, mixed = list[Array](), [np.empty((2, 2, background.shape[0], X.shape[0], 0))]
         if (expansion := hypothesis.expansion) and (contrasts := expansion.contrasts):
@@ -67,13 +76,17 @@ class PermutationSampler:
                     mixed.append(np.array(corners))
                     pairs += [sources[[binnings[k].column for k in lookup.places]]] * width
                     owners[stop - width : stop] = -1
-        inputs = [as_dense(hypothesis.inputs(rows)).astype(np.float32) for rows in (X, background)]
+        inputs, is_kept = [hypothesis.inputs(rows) for rows in (X, background)], owners == -1
+        for rows in inputs:
+            is_kept[rows.indices if sparse.issparse(rows) else rows.any(axis=0)] = True
+        kept = np.flatnonzero(is_kept)
+        own, others = (as_dense(rows[:, kept], np.float32) for rows in inputs)
         values, columns = np.concatenate(mixed, 4, dtype=np.float32), np.array(pairs, np.int64)
-        return cls(inputs[0], inputs[1], owners, columns.reshape(-1, 2), values, layers[1])
+        return cls(own, others, owners[kept], columns.reshape(-1, 2), values, kept, layers[1])
 
     def marginal_contributions(self, member: Parameters, orders: Array, directions: Array) -> Array:
         """The mean marginal contributions, by row and column."""
-        first = np.asarray(member.input_weights, np.float32)
+        first = np.asarray(member.input_weights[self.kept], np.float32)
         total = np.zeros((len(self.inputs), orders.shape[2]))
         columns, places = self._active_columns(np.asarray(first.any(axis=1)))
         if not len(columns):
@@ -85,7 +98,7 @@ class PermutationSampler:
 
         starts = self.reference @ first + member.input_biases.astype(np.float32)
         reference = parts(self.reference)
-        pair_weights = first[self.owners < 0]
+        pair_weights = first[self.owners == -1]
         used = np.flatnonzero(pair_weights.any(axis=1))
         of_pairs = used, columns.searchsorted(self.pairs), self.mixed, pair_weights
         batch = max(1, BATCH_POINTS // (len(columns) + 1))

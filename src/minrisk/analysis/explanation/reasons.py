@@ -30,34 +30,41 @@ def reason_codes(
 
     A class's reasons are those that raise its score most. A number's are the largest either way.
     """
-    model, size = explainer.model, explainer.block_rows
+    model = explainer.model
     with deferred_warnings():  # The predictions have already warned of any.
         encoded = model.encode(X)
     by_class = model.target.is_single_label and not model.loss.is_ordinal
     outputs = predicted if by_class else np.zeros(len(predicted), np.int64)
     directions, used = one_hot_directions(model, outputs), np.flatnonzero(model.support)
     texts = [j for j in model.encoding.with_terms if terms and model.support[j]]
-    labels = list(model.encoding.inputs.labels)
-    for j in set(texts).intersection(model.encoding.of_kinds("text")):
-        labels[j] += " (absent terms)"
+    labels, of_text = (
+        model.encoding.inputs.labels,
+        set(texts) & set(model.encoding.of_kinds("text")),
+    )
     # Every batch must have the same columns, however many words its rows have.
     count = count if texts else min(count, len(used))
     names = np.full((len(predicted), count), None)
     values = np.full(names.shape, np.nan)
-    for start in range(0, len(predicted), size):
-        block = np.arange(start, min(start + size, len(predicted)))
-        parts = explainer.explain(encoded[block], directions[block])[1]
+    for run, players, values_of_players in explainer.blocks(encoded, directions):
+        block = np.arange(run.start, run.stop)
+        # Null players have the value 0, which may still be among a row's largest.
+        null = np.setdiff1d(used[: count + len(players)], players.columns)[:count]
+        inputs = np.union1d(players.columns, np.append(null, np.array(texts, np.int64)))
+        parts = np.zeros((len(block), len(inputs)))
+        parts[:, inputs.searchsorted(players.columns)] = values_of_players
         words = explainer.words(X[block], encoded[block]) if texts else None
         if words:
             of_words = words.along(directions[block])
-            np.subtract.at(parts, (words.rows, words.columns), of_words)
-        sizes = parts[:, used] if by_class else np.abs(parts[:, used])
-        codes = used[np.argsort(-sizes, axis=1, kind="stable")[:, :count]]
+            np.subtract.at(parts, (words.rows, inputs.searchsorted(words.columns)), of_words)
+        among = np.flatnonzero(model.support[inputs])
+        sizes = parts[:, among] if by_class else np.abs(parts[:, among])
+        codes = among[np.argsort(-sizes, axis=1, kind="stable")[:, :count]]
         rows, codes = np.repeat(np.arange(len(block)), codes.shape[1]), codes.ravel()
-        found, known = parts[rows, codes], labels
+        found = parts[rows, codes]
+        known = [labels[j] + " (absent terms)" * (j in of_text) for j in inputs.tolist()]
         if words:
-            rows, codes = np.append(rows, words.rows), np.append(codes, len(labels) + words.codes)
-            found, known = np.append(found, of_words), labels + words.names
+            rows, codes = np.append(rows, words.rows), np.append(codes, len(known) + words.codes)
+            found, known = np.append(found, of_words), known + words.names
         ranks = ranks_in_rows(rows, found if by_class else np.abs(found))
         kept = np.flatnonzero(ranks < count)
         cells = block[rows[kept]], ranks[kept]

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
+from minrisk.analysis.explanation.linear_parts import linear_parts
+from minrisk.analysis.explanation.players import Players
 from minrisk.hypotheses.trend import KernelTerm, Trend
 from minrisk.runtime.arrays import Array, Matrix, as_dense
 from minrisk.runtime.threads import ThreadPool
@@ -19,33 +21,35 @@ MAX_PAIRS, STEPS = 16, 320
 
 
 def trend_shapley(
-    trend: Trend, owners: Matrix, rows: tuple[Matrix, Matrix], directions: Array, pool: ThreadPool
+    trend: Trend,
+    players: Players,
+    sources: Array,
+    rows: tuple[Matrix, Matrix],
+    directions: Array,
+    pool: ThreadPool,
 ) -> Array:
-    """`rows` are those to explain and the background. `owners` marks each column's input."""
+    """`rows` are those to explain and the background. `sources` has each column's input."""
     X, background = map(trend.clipped, rows)
-    total = _linear(X, background, trend.slopes, owners[trend.columns], directions)
+    owners = players.membership(sources[trend.columns])
+    total = linear_parts(X, np.ravel(background.mean(axis=0)), trend.slopes, owners, directions)
     for term in trend.kernels:
         U, B = (as_dense(term.inputs(X, np.float64)) for X in rows)
-        total += _linear(U, B, term.slopes, own := owners[term.inputs.sources], directions)
-        total += _sinusoids(term, U, B, sparse.csc_array(own), directions, pool)
-    return total
-
-
-def _linear(
-    X: Matrix, background: Matrix, slopes: Array, owners: Matrix, directions: Array
-) -> Array:
-    means, total = np.ravel(background.mean(axis=0)), np.zeros((X.shape[0], owners.shape[1]))
-    for weights, direction in zip(slopes.T, directions.T, strict=True):
-        by_input = sparse.diags_array(weights) @ owners
-        total += direction[:, None] * (as_dense(X @ by_input) - means @ by_input)
+        owners = players.membership(sources[term.inputs.sources])
+        total += linear_parts(U, B.mean(axis=0), term.slopes, owners, directions)
+        total += _sinusoids(term, (U, B), sparse.csc_array(owners), players, directions, pool)
     return total
 
 
 def _sinusoids(
-    term: KernelTerm, U: Array, B: Array, owners: Matrix, directions: Array, pool: ThreadPool
+    term: KernelTerm,
+    inputs: tuple[Array, Array],
+    owners: Matrix,
+    players: Players,
+    directions: Array,
+    pool: ThreadPool,
 ) -> Array:
     frequencies = term.input_frequencies
-    U, B = U.astype(np.float32), B.astype(np.float32)
+    U, B = (rows.astype(np.float32) for rows in inputs)
     places = np.split(owners.indices, owners.indptr[1:-1])
     differs = (np.vstack([U, B]) != B[0]).any(axis=0)
     columns = [j for j, own in enumerate(places) if differs[own].any()]
@@ -68,8 +72,6 @@ def _sinusoids(
         parts[:, order] = np.diff(list(means(order)), axis=0).T
         return parts
 
-    # The permutations must not depend on the rows, or a row's values would depend on the others.
-    pairs = np.clip(STEPS // len(places), 1, MAX_PAIRS)
-    drawn = np.random.default_rng(0).random((pairs, len(places))).argsort()
+    drawn = players.permutations((int(np.clip(STEPS // players.count, 1, MAX_PAIRS)),))
     orders = [order[np.isin(order, columns)] for order in (*drawn, *drawn[:, ::-1])]
     return np.asarray(sum(pool.map(marginal_contributions, orders)) / len(orders))

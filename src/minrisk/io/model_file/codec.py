@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from minrisk.io.model_file.filled import Filled
 from minrisk.io.model_file.schema import PIECES, RECORDS, Record
 from minrisk.losses import Loss
 from minrisk.losses.base import FunctionLoss, have_one_link
@@ -55,6 +56,8 @@ def encode(value: Any, place: str, tensors: dict[str, Array]) -> Any:
             kind = "datetime" if isinstance(value, datetime.datetime) else "date"
             return {kind: value.isoformat()}
         case np.ndarray() if value.dtype.kind in "biuf":
+            if filled := Filled.of(value):
+                return {"filled": each(filled), "shape": each(value.shape)}
             tensors[place] = np.ascontiguousarray(value)
             return {"tensor": place}
         case sparse.csr_array():
@@ -104,6 +107,8 @@ def decode(value: Any, tensors: Mapping[str, Array]) -> Any:
             return datetime.datetime.fromisoformat(text)
         case {"tensor": name}:
             return np.array(tensors[name])
+        case {"filled": arrays, "shape": shape}:
+            return Filled(*each(arrays)).to_array(shape)
         case {"csr": arrays, "shape": shape}:
             matrix = sparse.csr_array(tuple(each(arrays)), tuple(shape))
             matrix.check_format()  # A product would follow an index out of bounds.

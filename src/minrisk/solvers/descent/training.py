@@ -45,6 +45,18 @@ def train(problem: Problem, config: TrainingConfig, controls: Controls) -> Solut
     return replace(refitted, result=replace(solution.result, objective=refitted.result.objective))
 
 
+def _empty_columns(problem: Problem) -> Array:
+    """The columns of sparse rows that hold no value.
+
+    Training never sees their weights, so a random start would stay as noise in later predictions.
+    """
+    hypothesis, rows = problem.hypothesis, problem.rows
+    has_weights = hypothesis.has_output_layer and hypothesis.has_column_weights
+    if hypothesis.expansion or not (has_weights and rows.design.is_sparse and rows.X.data.any()):
+        return np.empty(0, np.int64)
+    return np.flatnonzero(np.bincount(rows.X.nonzero()[1], minlength=rows.columns) == 0)
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     epochs: int
@@ -67,6 +79,8 @@ class TrainingRun:
         if self.constant is not None and controls.one_epoch:
             # Later batches may well have what this one lacks.
             self.constant = np.where(problem.unbounded_outputs, 0.0, self.constant)
+        is_cold = controls.warm_start.first is None
+        self.empty_columns = _empty_columns(problem) if is_cold else np.empty(0, np.int64)
         self.optimisers: list[Optimiser] = loader.map_members(self._optimiser, controls.members)
         parts = [held_out for _, held_out in self.splits]
         self.held_out = ValidationSet(loader.resident, parts, config.calibrated) if parts else None
@@ -178,6 +192,8 @@ class TrainingRun:
             return self.controls.warm_start.members[member]
         rng = np.random.default_rng([self.controls.seed, member])
         start = self.problem.hypothesis.initialize(inputs, self.problem.rows.outputs, rng)
+        if len(self.empty_columns):
+            start.input_weights[self.empty_columns] = 0
         if self.config.zero_last_layer:
             start.output_weights[:] = 0
         if self.constant is not None:
