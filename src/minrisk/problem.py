@@ -177,8 +177,13 @@ class Problem:
         if not self.loss.asymptotic or self.loss.coupled:
             return np.zeros(self.rows.outputs, dtype=bool)
         y, gain = self.rows.targets[0], self.convex_loss.recession_gain
-        up = np.ones((len(y), self.rows.outputs))
-        return np.asarray((gain(y, up) > 0).all(axis=0) | (gain(y, -up) > 0).all(axis=0))
+
+        def in_all(y: Array) -> Array:
+            up = np.ones((len(y), self.rows.outputs))
+            return np.asarray((gain(y, up) > 0).all(axis=0) | (gain(y, -up) > 0).all(axis=0))
+
+        # A few rows nearly always settle it.
+        return in_all(y) if (few := in_all(y[:1000])).any() else few
 
     @cached_property
     def floor(self) -> float:

@@ -47,3 +47,13 @@ def test_products(kind, numbers, outputs, columns):
     assert_allclose(block.squared_rmatvec(values), (X**2).T @ values, atol=1e-12)
     each, ones = rng.random(ROWS), np.column_stack([X, np.ones(ROWS)])
     assert_allclose(block.gram(each), ones.T @ (each[:, None] * ones), atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [1, 5, 12])
+def test_the_gram_matrix_of_many_short_rows(width, dtype, rng):
+    values, weights = rng.normal(size=(40_000, width)).astype(dtype), rng.random(40_000)
+    with_ones = np.column_stack([values, np.ones(len(values))])
+    gram = DenseBlock(values).gram(weights)
+    assert_allclose(gram, (with_ones.T * weights) @ with_ones, atol=1e-9)
+    assert (gram == gram.T).all()

@@ -13,6 +13,8 @@ from minrisk.runtime.arrays import Array
 CACHED_ENTRIES = 2**16
 # Picking out a column of a dense block costs about as much as multiplying by this many.
 COLUMN_SELECTION_COST = 16
+# With so few columns and so many rows, BLAS's symmetric product is slower than its general one.
+NARROW_COLUMNS, NARROW_ROWS = 12, 4096
 
 
 class Block(ABC):
@@ -83,6 +85,8 @@ class DenseBlock(Block):
             total[-1, :-1] = total[:-1, -1] = weights @ self.values
             total[-1, -1] = weights.sum()
             return total
+        if 0 < width <= NARROW_COLUMNS and self.shape[0] >= NARROW_ROWS:
+            return self._narrow_gram(weights)
         size, roots = max(CACHED_ENTRIES // (width + 1), min(8 * width, 2048)), np.sqrt(weights)
         order: Literal["C", "F"] = "F" if self.values.strides[0] < self.values.strides[1] else "C"
         for start in range(0, self.shape[0], size):
@@ -94,6 +98,17 @@ class DenseBlock(Block):
             np.einsum("ij,i->ij", values, factors, out=scaled[:, :-1])
             total += scaled.T @ scaled
         return total
+
+    def _narrow_gram(self, weights: Array) -> Array:
+        width, total = self.shape[1], np.zeros((self.shape[1] + 1,) * 2)
+        for start in range(0, self.shape[0], size := CACHED_ENTRIES // (width + 1)):
+            values = self.values[start : start + size]
+            weighted = _workspace(len(values) * (width + 1)).reshape(width + 1, -1)
+            weighted[-1] = weights[start : start + size]
+            np.multiply(values.T, weighted[-1], out=weighted[:-1])
+            total[:, :-1] += weighted @ values
+        total[-1, -1] = weights.sum()
+        return np.tril(total) + np.tril(total, -1).T
 
     def _needs_no_copy(self, weights: Array) -> bool:
         """Whether products need no copy, for the weights or for their precision."""

@@ -14,7 +14,7 @@ import numpy as np
 from minrisk.linalg.blocks import Block, DenseBlock
 from minrisk.linalg.coded import CodedMatrix
 from minrisk.linalg.simd import SIMD_WIDTH, fma, load, store, zeros
-from minrisk.linalg.sparse import SparseBlock, symmetrise
+from minrisk.linalg.sparse import SparseBlock
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.native import compiled
 
@@ -47,12 +47,10 @@ class CodedBlock(Block):
         _count_pairs(matrix.numbers, matrix.codes, np.ascontiguousarray(weights), pairs, sums)
         mixed = sums[:, : len(matrix.places) + 1]
         places = np.append(matrix.places, width)
-        pairs[:, places] = mixed
-        pairs[-1] = 0.0
-        result = symmetrise(pairs)
-        np.fill_diagonal(result, result.diagonal() + mixed[:, -1])
-        result[np.ix_(places, places)] = self.numbers.gram(weights)
-        return result
+        np.fill_diagonal(pairs, mixed[:, -1])
+        pairs[:, places], pairs[places] = mixed, mixed.T
+        pairs[np.ix_(places, places)] = self.numbers.gram(weights)
+        return pairs
 
     def select(self, columns: Array) -> Block:
         if not len(columns):
@@ -76,7 +74,10 @@ def _row_starts(rows: int, categories: int) -> Array:
 
 @compiled
 def _count_pairs(numbers: Array, codes: Array, weights: Array, pairs: Array, mixed: Array) -> None:
-    """Each pair of levels is added on one side of the diagonal. `mixed` ends with the intercept."""
+    """`pairs` is for two levels, and `mixed` for a level with each number and with the intercept.
+
+    A pair is counted in the row of its later category, and then copied across the diagonal.
+    """
     ones, width = numbers.shape[1], mixed.shape[1]
     tile = np.zeros((TILE, width))
     tile[:, ones] = 1.0
@@ -93,3 +94,7 @@ def _count_pairs(numbers: Array, codes: Array, weights: Array, pairs: Array, mix
                 for i in range(len(shares)):
                     at = own[i, category] * width + k
                     store(mixed, at, fma(load(mixed, at), shares[i], load(tile, i * width + k)))
+    for level in range(len(pairs) - 1):
+        for other in range(len(pairs) - 1):
+            if pairs[level, other] != 0:
+                pairs[other, level] = pairs[level, other]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,12 @@ class Rows:
     def sum(self, function: Callable[[Chunk], Array]) -> Array:
         """`reduce`, for a function with one result."""
         return np.asarray(self.reduce(lambda chunk: (function(chunk),))[0])
+
+    def accumulate(self, function: Callable[[Chunk], Array]) -> Array:
+        """`sum`, with no further memory, for a function that returns large new arrays."""
+        if self.is_streamed:
+            return self.sum(function)
+        return np.asarray(reduce(iadd, self.pool.map(function, self._chunks)))
 
     @cached_property
     def _chunks(self) -> list[Chunk]:

@@ -78,7 +78,9 @@ class Gamma(ConvexLoss):
         return -np.inf, 1.0
 
     def conjugate(self, y: Array, u: Array) -> Array:
-        return np.asarray(xlogy(1 - u, 1 - u) - (1 - u) * self.floor(y))
+        rest = 1 - u
+        # Several times faster than `xlogy`, and also 0 at 0.
+        return np.asarray(rest * (np.log(rest + (rest == 0)) - self.floor(y)))
 
 
 @register

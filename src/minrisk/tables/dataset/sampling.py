@@ -108,7 +108,7 @@ def _cells(table: Table) -> Array | None:
             values, codes = table.distinct(j)
         except TypeError:  # No model takes cells that cannot be compared.
             continue
-        cells = _cross(cells, codes + 1)
+        cells = _cross(cells, codes + np.int64(1))
         is_continuous = len(values) > max(FEW_VALUES, count / 2) and _has_fractions(values)
         combinations *= np.inf if is_continuous else len(values)
         is_sparsely_filled = MIN_FILLED_SHARE * combinations > count

@@ -129,6 +129,13 @@ def locate_levels(
     column: Column, labels: list[str], codes: Array, input_warnings: InputWarnings
 ) -> Array:
     """Each row's place among the column's outputs, or below 0 for none."""
+    return np.asarray(locate_labels(column, labels, codes, input_warnings)[codes])
+
+
+def locate_labels(
+    column: Column, labels: list[str], codes: Array, input_warnings: InputWarnings
+) -> Array:
+    """As `locate_levels`, for each label and then for a gap. The warnings count rows."""
     found = match(labels, column.known, by_value=column.by_value)
     if column.unlisted:
         found[found == UNSEEN] = len(column.levels)
@@ -150,7 +157,7 @@ def locate_levels(
             input_warnings.gaps[column] += rows
         else:
             input_warnings.unseen[column][labels[code]] += rows
-    return np.asarray(positions[codes])
+    return np.asarray(positions)
 
 
 def places_of(column: Column, labels: list[str]) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minrisk.runtime.arrays import Array
+from minrisk.tables.frames.codes import count_codes, first_rows
 from minrisk.tables.frames.table import distinct_cells
 from minrisk.tables.parsing.categories import missing_labels, spelling_variants
 
@@ -36,15 +37,15 @@ class LabelCounts:
         counts: Array | None = None,
     ) -> LabelCounts:
         """`codes` has each row's position among the keys, or -1."""
-        shifted, firsts = codes + 1, np.zeros(len(keys) + 1, np.int64)
-        totals = np.tile(1.0 * np.bincount(shifted, None, len(keys) + 1), (3, 1))
+        rows = count_codes(codes, size := len(keys) + 1)
+        totals = np.tile(1.0 * rows, (3, 1))
         for total, of in zip(totals[1:], (weights, counts), strict=True):
             if of is not None and (of != 1).any():
-                total[:] = np.bincount(shifted, of, len(total))
+                total[:] = np.roll(np.bincount(np.add(codes, 1, dtype=np.intp), of, size), -1)
         if weights is not None and counts is None:
             totals[2] = np.nan
-        firsts[shifted[::-1]] = np.arange(len(codes))[::-1]
-        return cls(keys, totals[:, 1:], firsts[1:], len(codes))
+        firsts = first_rows(codes, size, int(np.count_nonzero(rows))) * (rows > 0)
+        return cls(keys, totals[:, :-1], firsts[:-1], len(codes))
 
     @property
     def rows(self) -> Array:

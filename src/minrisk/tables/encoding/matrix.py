@@ -15,8 +15,15 @@ from minrisk.tables.encoding.columns import CATEGORICAL, Column, ColumnArrays
 from minrisk.tables.encoding.input_warnings import InputWarnings
 from minrisk.tables.encoding.moments import tiles
 from minrisk.tables.encoding.time_zones import days_as_trained
+from minrisk.tables.frames.codes import look_up
 from minrisk.tables.frames.table import Table
-from minrisk.tables.frames.values import factorize, read_column, read_times, stored_numbers
+from minrisk.tables.frames.values import (
+    factorize,
+    factorize_compactly,
+    read_column,
+    read_times,
+    stored_numbers,
+)
 from minrisk.tables.parsing.categories import GAP_WORDS, TRUTH, is_plain_number, normalize_label
 from minrisk.tables.text.tokens import Texts
 from minrisk.tables.text.vocabulary import Vocabulary
@@ -83,14 +90,14 @@ def encode(
             if is_dense[j]:
                 own[:] = blocks.pop(j).toarray()
         elif column.kind in CATEGORICAL:
-            positions = _read_levels(table, column, places[j], input_warnings)
+            positions, by_row = _read_levels(table, column, places[j], input_warnings)
             if is_dense[j]:
-                categorical.write_levels(column, positions, own)
+                categorical.write_levels(column, look_up(positions, by_row), own)
             elif coded:
-                np.add(positions, firsts[j], out=(slot := next(slots)), casting="unsafe")
-                slot[positions < 0] = width
+                outputs = np.where(positions < 0, width, positions + firsts[j])
+                look_up(outputs.astype(np.uint32), by_row, out=next(slots))
             else:
-                blocks[j] = categorical.one_hot(column, positions, dtype)
+                blocks[j] = categorical.one_hot(column, look_up(positions, by_row), dtype)
     if coded:
         return CodedMatrix(out, np.flatnonzero(np.repeat(is_dense, widths)), codes, width)
     if not blocks:
@@ -150,14 +157,17 @@ def read_numeric_as_trained(
     return np.asarray(stored_numbers(table, own, known))
 
 
-def _read_levels(table: Table, column: Column, place: int, input_warnings: InputWarnings) -> Array:
-    labels, codes = factorize(table, place)
+def _read_levels(
+    table: Table, column: Column, place: int, input_warnings: InputWarnings
+) -> tuple[Array, Array]:
+    """Each label's place among the column's outputs, and each row's label."""
+    labels, codes = factorize_compactly(table, place)
     if table.is_float32(place) and categorical.outgrows_float32(column):
         raise ValueError(
             f"Column {column.name!r} is float32, which cannot tell its codes apart. Store them as "
             "integers."
         )
-    return categorical.locate_levels(column, labels, codes, input_warnings)
+    return categorical.locate_labels(column, labels, codes, input_warnings), codes
 
 
 def _read_truth(

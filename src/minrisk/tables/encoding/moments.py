@@ -28,6 +28,8 @@ def tiles(values: Array) -> Iterator[tuple[slice, slice, Array]]:
     across = max(TILE_COLUMNS, TILE_ENTRIES // count) if by_columns else width or 1
     down = max(16, TILE_ENTRIES // min(across, width or 1))
     order: Any = "F" if width < SHORT_ROW else "K"
+    if by_columns and values.strides[0] == values.itemsize:
+        order = "K"
     for top, left in product(range(0, count, down), range(0, width, across)):
         rows, columns = slice(top, top + down), slice(left, left + across)
         yield rows, columns, np.asarray(values[rows, columns], float, order)

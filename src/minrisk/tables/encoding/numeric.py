@@ -4,6 +4,7 @@ All real columns are done at once, so that wide arrays stay fast.
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from minrisk.runtime.errors import counted, listing
 from minrisk.tables.encoding.columns import ColumnArrays
 from minrisk.tables.encoding.disclosure import round_outward
 from minrisk.tables.encoding.input_warnings import InputWarnings
-from minrisk.tables.encoding.moments import Moments, along_columns, tiles
+from minrisk.tables.encoding.moments import SHORT_ROW, Moments, along_columns, tiles
 from minrisk.tables.frames.table import Table, as_slice
 
 # Variation below this share of a column's size is rounding, as between 0.1 + 0.2 and 0.3.
@@ -84,7 +85,10 @@ def encode_numeric(
         if not scaled:
             out[rows, places] = filled
         elif isinstance(places, slice):
-            np.divide(filled - columns.center[at], columns.scale[at], out=out[rows, places])
+            # Left to itself, NumPy would run along the short rows of `out`.
+            order: Literal["F", "K"] = "F" if tile.shape[1] < SHORT_ROW else "K"
+            centred = filled - columns.center[at]
+            np.divide(centred, columns.scale[at], out=out[rows, places], order=order)
         else:
             out[rows, places] = (filled - columns.center[at]) / columns.scale[at]
     for counts, total in ((gaps * ~marked, input_warnings.gaps), (far, input_warnings.far)):

@@ -21,7 +21,13 @@ from minrisk.tables.encoding.sequences import count_letters
 from minrisk.tables.encoding.time_zones import zones_of
 from minrisk.tables.frames.levels import merged_order
 from minrisk.tables.frames.table import Table, Times
-from minrisk.tables.frames.values import as_text, factorize, read_times, stored_numbers, times_of
+from minrisk.tables.frames.values import (
+    as_text,
+    factorize_compactly,
+    read_times,
+    stored_numbers,
+    times_of,
+)
 from minrisk.tables.parsing.categories import GAP_WORDS, normalize_label
 from minrisk.tables.parsing.dates import require_one_century
 from minrisk.tables.parsing.inference import SAMPLE_SIZE, Parsed, Role
@@ -209,7 +215,7 @@ def _parse(
         return ColumnSummary("times") if table.holds_seconds(j) else NUMBERS, table.as_numbers(j)
     if storage == "date" and not kind:
         return ColumnSummary(), read_times(table, j)
-    keys, codes = factorize(table, j)
+    keys, codes = factorize_compactly(table, j)
     labels, is_text = count_labels(keys, codes), storage == "text" or kind == "real"
     if kind == "sequence":
         lengths, letters = count_letters(labels)
@@ -219,7 +225,9 @@ def _parse(
         return summary, None
     if all(normalize_label(key) in GAP_WORDS for key in keys):
         return summary, np.full(len(codes), np.nan)
-    text = replace(as_text(table.label(j), keys, codes), frequencies=labels.frequencies)
+    text = replace(
+        as_text(table.label(j), keys, codes.astype(np.int64)), frequencies=labels.frequencies
+    )
     parsed = parser.parse(text, Role("real" if kind else "guess"))
     # A frame has a type for truth values, so its yes and no are categories.
     return summary, parsed if parsed and (kind or parsed.content != "truth") else None

@@ -10,6 +10,7 @@ import numpy as np
 
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.warning import methods_with_filters_lock
+from minrisk.tables.frames.codes import first_rows, look_up
 from minrisk.tables.frames.levels import declared_levels
 from minrisk.tables.frames.table import (
     Places,
@@ -23,6 +24,8 @@ from minrisk.tables.frames.table import (
 
 # Python numbers the values of a shorter column sooner than polars starts a query.
 POLARS_ROWS = 2000
+# Deleting a column of a narrow pandas frame takes as long as copying this many cells.
+DELETION_CELLS = 100_000
 NUMPY_NUMBERS = {type(np.dtype(code)) for code in "?bhilqBHILQefdg"}
 
 
@@ -149,14 +152,26 @@ class PandasTable(FrameTable):
 
     def numbers(self, columns: Places) -> Array:
         chosen = as_slice(columns)
-        block = self.native if self._are_all(chosen) else self.native.iloc[:, chosen]
+        if self._are_all(chosen):
+            block = self.native
+        elif isinstance(chosen, slice) and self._is_worth_a_view(len(columns)):
+            # Before pandas 3, selecting some columns copies them, and deleting the others does not.
+            block = self.native.copy(deep=False)
+            block.columns = every = np.arange(self.shape[1])
+            for j in np.delete(every, chosen):
+                del block[j]
+        else:
+            block = self.native.iloc[:, chosen]
         return np.asarray(block.to_numpy(np.result_type(*set(self._dtypes[chosen]))))
 
     def distinct(self, column: int) -> tuple[list[Any], Array]:
         if self._dtypes[column].name == "category":
-            codes, used = nw.dependencies.get_pandas().factorize(self._array(column).codes)
-            levels = [*self.order(column), None]
-            return [levels[code] for code in used.tolist()], codes
+            levels, codes = [*self.order(column), None], self._array(column).codes
+            firsts = first_rows(codes, len(levels), len(levels) - int(codes.min(initial=0) >= 0))
+            used = np.argsort(firsts)[: np.count_nonzero(firsts < len(codes))]
+            renumbered = np.zeros(len(levels), np.int16 if len(levels) < 2**15 else np.int64)
+            renumbered[used] = np.arange(len(used))
+            return [levels[code] for code in used.tolist()], look_up(renumbered, codes)
         if not self._holds_strings(column):
             return super().distinct(column)
         codes, values = self._array(column).factorize()
@@ -169,6 +184,10 @@ class PandasTable(FrameTable):
 
     def is_float32(self, column: int) -> bool:
         return self._dtypes[column].kind == "f" and super().is_float32(column)
+
+    def _is_worth_a_view(self, kept: int) -> bool:
+        rows, width = self.shape
+        return rows * kept > DELETION_CELLS * (width - kept) * (1 + width // 10)
 
     def _array(self, column: int) -> Any:
         if column not in self._arrays:

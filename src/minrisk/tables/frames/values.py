@@ -11,6 +11,7 @@ from scipy import sparse
 
 from minrisk.runtime.arrays import Array, Matrix, as_dense
 from minrisk.runtime.errors import ON_COMMAND_LINE, option
+from minrisk.tables.frames.codes import look_up
 from minrisk.tables.frames.table import Places, Table, Times, distinct_cells, is_period, year_end_of
 from minrisk.tables.parsing.categories import ValueLabel, is_plain_number, label_of
 from minrisk.tables.parsing.inference import MAX_WORDS, Parsed, Role, Text, unparsed_error
@@ -21,8 +22,14 @@ AS_NUMBERS, AS_DATES = Role("real"), Role("date")
 
 def factorize(table: Table, column: int) -> tuple[list[str], Array]:
     """The distinct labels, and each row's position among them, or -1 where it is missing."""
+    labels, codes = factorize_compactly(table, column)
+    return labels, codes.astype(np.int64, copy=False)
+
+
+def factorize_compactly(table: Table, column: int) -> tuple[list[str], Array]:
+    """As `factorize`, but the positions may have 16 bits, and must not be changed."""
     if found := table.factorized.get(column):
-        return found[0], found[1].astype(np.int64)
+        return found
     labels, codes = table.distinct(column)
     if set(map(type, labels)) != {str} or not all(map(str.strip, labels)):
         code_of: dict[str, int] = {}
@@ -31,9 +38,9 @@ def factorize(table: Table, column: int) -> tuple[list[str], Array]:
             if value is not None and (label := label_of(value)).strip():
                 label = label if isinstance(value, str) else ValueLabel(label)
                 renumbered[k] = code_of.setdefault(label, len(code_of))
-        labels, codes = list(code_of), renumbered[codes]
+        labels, codes = list(code_of), look_up(renumbered, codes)
     if len(labels) < 2**15:
-        table.factorized[column] = labels, codes.astype(np.int16)
+        table.factorized[column] = labels, (codes := codes.astype(np.int16, copy=False))
     return labels, codes
 
 

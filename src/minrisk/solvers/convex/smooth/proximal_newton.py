@@ -19,7 +19,7 @@ from minrisk.problem import Controls, Problem
 from minrisk.regularizers import Box
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.cholesky import MAX_UNKNOWNS
-from minrisk.solvers.convex.costs import OVERHEAD, Costs, factor_cost, solve_cost
+from minrisk.solvers.convex.costs import NEGLIGIBLE, OVERHEAD, Costs, factor_cost, solve_cost
 from minrisk.solvers.convex.duality_gap import project_dual
 from minrisk.solvers.convex.hessian import hessian
 from minrisk.solvers.convex.outcome import Outcome, constant_model, embed
@@ -147,7 +147,10 @@ class ProximalSteps(StepSolver):
     def expected_gap(self, decrease: float) -> float:
         # Another step gives digits that the proof does not ask for, and is taken if it is cheap.
         if not (self.uses_sweeps or (self.on_path and self.costs.gradient > 6 * OVERHEAD)):
-            return decrease
+            is_costly = self.costs.gradient > NEGLIGIBLE and not self.problem.loss.quadratic
+            # A proof that fails costs a new Hessian, so the drift counts in full.
+            cautious = newton_gap(self.problem, decrease) + self.drift * decrease
+            return min(decrease, cautious) if is_costly and self.may_drift else decrease
         if self.problem.loss.quadratic and not self.uses_sweeps:
             return 0.0
         return min(decrease, newton_gap(self.problem, decrease) + self.drift**2 * decrease)
@@ -157,7 +160,8 @@ class ProximalSteps(StepSolver):
         is_reusable = cached is not None and self._is_reusable(cached, model)
         self.has_stepped, self.has_proposed = True, False
         if cached is None or not is_reusable:
-            self.cached, self.drift = None, 0.0
+            # Its memory is free for the next one.
+            self.cached, cached, self.drift = None, None, 0.0
             chosen = self._working_set(model)
             costs = self._costs_of(chosen)
             cost = costs.hessian + factor_cost(costs.unknowns * 2 / 3)
@@ -171,7 +175,8 @@ class ProximalSteps(StepSolver):
             if not fits:
                 return self._step_if_too_large(model)
             subproblem, steps = self._hessian(model, chosen), cost / self.costs.gradient
-            self.cached = cached = _CachedHessian(subproblem, model.derivatives, steps)
+            curvature = model.derivatives.curvature_only()
+            self.cached = cached = _CachedHessian(subproblem, curvature, steps)
         chosen = cached.model.chosen
         theta, gradient = _restricted(self, model, chosen)
         step = cached.model.minimise(problem, theta, gradient) - theta
@@ -267,7 +272,7 @@ class ProximalSteps(StepSolver):
         elif np.ndim(model.hessian):
             matrix = model.hessian
         else:
-            matrix = rows.coarse.sum(part)
+            matrix = rows.coarse.accumulate(part)
         if is_whole and (np.diff(chosen.columns) < 0).any():
             places = np.append(chosen.columns, rows.columns)
             entries = (places[:, None] * rows.outputs + np.arange(rows.outputs)).ravel()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,12 @@ class CachedDerivatives:
         self.scores[span], self.slopes[span] = scores, slopes
         self.diagonal[span] = curvature.diagonal
 
+    def curvature_only(self) -> CachedDerivatives:
+        """For a Hessian to keep, so that the scores and slopes can be freed."""
+        kept = copy(self)
+        del kept.scores, kept.slopes
+        return kept
+
     def at(self, chunk: Chunk) -> Curvature:
         diagonal = self.diagonal[chunk.span]
         return Curvature(diagonal, None if self.curvature.coupling is None else diagonal)
@@ -59,6 +66,9 @@ class LazyDerivatives:
 
     def store(self, chunk: Chunk, scores: Array, slopes: Array, curvature: Curvature) -> None:
         pass
+
+    def curvature_only(self) -> LazyDerivatives:
+        return self
 
     def at(self, chunk: Chunk) -> Curvature:
         return self.of(chunk)[2]
