@@ -9,7 +9,7 @@ from minrisk.hypotheses import MLP, Hypothesis, Kernel, Linear
 from minrisk.model import Spec
 from minrisk.piece import Omitted
 from minrisk.regularizers import L2, REGULARIZERS, GroupLasso, Regularizer
-from minrisk.runtime.limits import MAX_COLUMNS
+from minrisk.runtime.limits import MAX_SPARSE_COLUMNS
 from minrisk.solvers.convex.exact import Exact
 from minrisk.tables.encoding import EncoderOptions
 
@@ -137,4 +137,4 @@ def for_inference(options: EncoderOptions) -> EncoderOptions:
     thousands of overlapping terms of a text would leave no weight identified.
     """
     options = replace(options, auto_text=options.auto_text or False, tfidf=options.tfidf or False)
-    return replace(options, max_levels=MAX_COLUMNS) if options.max_levels is None else options
+    return replace(options, max_levels=options.max_levels or MAX_SPARSE_COLUMNS)

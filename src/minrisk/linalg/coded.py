@@ -38,6 +38,29 @@ class CodedMatrix:
         ends = zip(self.codes.min(axis=0).tolist(), self.codes.max(axis=0).tolist(), strict=True)
         return [slice(first, last + 1) for first, last in ends if last < self.width]
 
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each category's columns, from the first to the last that some row has."""
+        spans = []
+        for codes in self.codes.T:
+            last = int(codes.max(initial=0, where=codes < self.width))
+            spans.append(slice(min(int(codes.min()), last + 1), last + 1))
+        return spans
+
+    @property
+    def sizes(self) -> Array:
+        """Of the `spans`."""
+        return np.array([span.stop - span.start for span in self.spans], int)
+
+    def select(self, columns: Array) -> CodedMatrix:
+        """Some distinct columns, in the given order."""
+        renumbered = np.full(self.width + 1, len(columns), np.uint32)
+        renumbered[columns] = np.arange(len(columns))
+        kept = renumbered[self.places] < len(columns)
+        numbers = self.numbers if kept.all() else np.ascontiguousarray(self.numbers[:, kept])
+        places, codes = renumbered[self.places[kept]], renumbered.take(self.codes)
+        return CodedMatrix(numbers, places, codes, len(columns))
+
     def __getitem__(self, rows: Array | slice) -> CodedMatrix:
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows])
 

@@ -55,12 +55,7 @@ class CodedBlock(Block):
     def select(self, columns: Array) -> Block:
         if not len(columns):
             return DenseBlock(np.empty((self.shape[0], 0)))
-        matrix, renumbered = self.matrix, np.full(self.shape[1] + 1, len(columns), np.uint32)
-        renumbered[columns] = np.arange(len(columns))
-        kept = renumbered[matrix.places] < len(columns)
-        numbers = np.ascontiguousarray(matrix.numbers[:, kept])
-        changed = {"places": renumbered[matrix.places[kept]], "codes": renumbered[matrix.codes]}
-        return CodedBlock(replace(matrix, numbers=numbers, width=len(columns), **changed))
+        return CodedBlock(self.matrix.select(columns))
 
     def csr_arrays(self) -> tuple[Array, Array, Array]:
         return SparseBlock.of(self.matrix.tocsr(), slice(0, self.shape[0])).csr_arrays()

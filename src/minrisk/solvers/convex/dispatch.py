@@ -20,6 +20,7 @@ from minrisk.solvers.convex.cholesky import MAX_STABLE_UNKNOWNS, MAX_UNKNOWNS
 from minrisk.solvers.convex.costs import GEMM_FLOP, NEGLIGIBLE, THREADING_COST, Costs, factor_cost
 from minrisk.solvers.convex.duality_gap import certify
 from minrisk.solvers.convex.general.methods import general_interior_point, general_newton
+from minrisk.solvers.convex.levels import has_large_categories
 from minrisk.solvers.convex.outcome import Method, Outcome, Trace, by_chunk, constant_model
 from minrisk.solvers.convex.piecewise_linear.column_generation import column_generation
 from minrisk.solvers.convex.piecewise_linear.dual_coordinate_ascent import (
@@ -35,6 +36,7 @@ from minrisk.solvers.convex.row_space import RowSpace
 from minrisk.solvers.convex.smooth import proximal_newton as proximal
 from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient
 from minrisk.solvers.convex.smooth.newton_cholesky import newton_cholesky
+from minrisk.solvers.convex.smooth.newton_schur import newton_schur
 from minrisk.solvers.convex.smooth.normal_equations import least_squares
 from minrisk.solvers.convex.verification import verify_gap
 
@@ -122,7 +124,7 @@ def is_iterative(problem: Problem) -> bool:
 def _try_methods(problem: Problem, controls: Controls, start: Array) -> Outcome:
     methods = _smooth_methods(problem) if problem.loss.smooth else _nonsmooth_methods(problem)
     if controls.closed_form:
-        methods.sort(key=lambda method: method not in (least_squares, _in_row_space))
+        methods.sort(key=lambda method: method not in (newton_schur, least_squares, _in_row_space))
     first, *others = methods
     outcome = first(problem, controls, start)
     for method in others:
@@ -194,6 +196,8 @@ def _smooth_methods(problem: Problem) -> list[Method]:
     loss, costs, unpenalized = problem.loss, Costs.of(problem), problem.penalty.free.all()
     unknowns = costs.unknowns if loss.coupled else costs.columns + 1
     exact = [_direct_method(problem)] if unknowns <= MAX_UNKNOWNS + costs.outputs else []
+    if has_large_categories(problem):
+        return [newton_schur, *(exact or [conjugate_gradient])]
     if exact and problem.rows.is_streamed:
         return exact
     # A basis, and then for each step a Hessian, its change into that basis, and its factor.

@@ -10,6 +10,7 @@ It rests on weak duality (Boyd and Vandenberghe, 2004, Convex Optimization, sect
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from minrisk.solvers.convex.basis import EPSILON, Basis, orthonormalise
 from minrisk.solvers.convex.cholesky import MAX_STABLE_UNKNOWNS, MAX_UNKNOWNS
 from minrisk.solvers.convex.duality_gap import (
     FEASIBILITY,
+    ByChunk,
     Certificate,
     active_rows,
     certify,
@@ -29,6 +31,7 @@ from minrisk.solvers.convex.duality_gap import (
     project_dual,
 )
 from minrisk.solvers.convex.hessian import gram
+from minrisk.solvers.convex.levels import eliminate, has_large_categories
 from minrisk.solvers.convex.outcome import Outcome, by_chunk
 
 # Large weights excuse a gap only up to this share of the null objective.
@@ -117,7 +120,9 @@ class _Verifier:
             return
         # The correction needs no pass if its size is known. Past the limit, it cannot be measured.
         known = self.estimate.condition if free[:-1].all() else np.nan
-        if not free[:-1].any() or free.sum() > MAX_UNKNOWNS + 1:
+        is_eliminated = free[:-1].all() and self.problem.has_kernels
+        is_eliminated = is_eliminated and has_large_categories(self.problem)
+        if not free[:-1].any() or (free.sum() > MAX_UNKNOWNS + 1 and not is_eliminated):
             known = 1.0
         if not np.isnan(known):
             yield self._estimated(free, zeros, known)
@@ -129,6 +134,11 @@ class _Verifier:
 
         active = active_rows(self.problem)
         weak = free | (active & (self.leeway < WEAK_PENALTY * sums.rms * self.scales[:, 0]))
+        if is_eliminated:
+            delta = self._correction_by_elimination()
+            yield self._corrected(free, zeros, delta)
+            if np.isfinite(delta.share):
+                return
         if 0 < free[:-1].sum() <= MAX_UNKNOWNS:
             yield self._corrected(free, zeros, self._correction(free, zeros))
         if (weak != free).any() and weak.sum() <= MAX_UNKNOWNS:
@@ -219,24 +229,11 @@ class _Verifier:
         self, chosen: Array, slopes: Array, leeways: Array | None = None
     ) -> _Correction:
         """By least squares. With `leeways`, each slope may change by the same share of its own."""
-        rows, loss = self.problem.rows, self.problem.convex_loss
-        dual, mean_abs = self.dual, self.sums.mean_abs
+        rows, mean_abs = self.problem.rows, self.sums.mean_abs
         columns = np.flatnonzero(chosen[:-1])
         places, is_whole = np.append(columns, -1), len(columns) == rows.columns
         leeways = np.zeros(len(places)) if leeways is None else leeways[places]
-        any_target = np.ones((1, 1 + rows.has_offsets))
-        # Where 0 is inside the dual bounds, all rows can change alike.
-        is_uniform = all(isinstance(bound, float) for bound in loss.dual_bounds(any_target))
-
-        def slack_of(chunk: Chunk) -> Array:
-            if is_uniform:
-                return np.ones((len(chunk.y), 1))
-            lower, upper = loss.dual_bounds(chunk.y)
-            around_zero = np.minimum(np.minimum(-lower, upper), mean_abs)
-            sizes = np.abs(project_dual(loss, chunk.y, dual(chunk))[0])
-            return np.asarray(np.maximum(sizes, around_zero) / mean_abs)
-
-        slack_at = slack_of if rows.is_streamed else by_chunk(rows.concatenate(slack_of))
+        is_uniform, slack_at = self._slack
 
         def basis_for(output: int) -> Basis:
             def part(chunk: Chunk, transform: Array | None) -> Array:
@@ -257,12 +254,54 @@ class _Verifier:
             vectors = bases[0 if is_uniform else output].vectors
             beta[places, output] = vectors @ (vectors.T @ violation[:, output])
 
+        share, change = self._measure(beta)
+        share = np.maximum(share, np.linalg.norm(leeways[:, None] / mean_abs * beta[places]))
+        condition = max(basis.condition for basis in bases)
+        return _Correction(float(share) + EPSILON * condition, change, condition)
+
+    def _correction_by_elimination(self) -> _Correction:
+        """For all columns, where most are levels. It is infinite if some slope is left over."""
+        rows, sums, (is_uniform, slack_at) = self.problem.rows, self.sums, self._slack
+        gradient, slacks = sums.dual_gradient * self.free[:, None], rows.concatenate(slack_at)
+        beta, condition = np.zeros_like(self.theta), 1.0
+        for k in range(rows.outputs):
+            weights = rows.normalised_weights * slacks[:, 0 if is_uniform else k]
+            found = eliminate(self.problem, weights, np.zeros(len(beta)))
+            beta[:, [k]] = found.solve(gradient[:, [k]] / sums.mean_abs, 1e-6, 10 * EPSILON)
+            condition = max(condition, found.condition)
+        share, change = self._measure(beta)
+        is_left = np.abs(gradient - change) > FEASIBILITY * sums.rms * self.scales
+        share = np.inf if is_left[self.free].any() else share + EPSILON * condition
+        return _Correction(share, change, condition)
+
+    def _measure(self, beta: Array) -> tuple[float, Array]:
+        """The largest share by which `beta` changes a `u`, and its change of the dual gradient."""
+        slack_at, mean_abs = self._slack[1], self.sums.mean_abs
+
         def measure(chunk: Chunk) -> tuple[float, Array]:
             shares, slacks = chunk.matvec(beta), slack_at(chunk)
             largest = Maximum(np.abs(shares * (slacks > 0)).max())
             return largest, chunk.rmatvec(mean_abs * slacks * shares)
 
-        share, change = rows.reduce(measure)
-        share = np.maximum(share, np.linalg.norm(leeways[:, None] / mean_abs * beta[places]))
-        condition = max(basis.condition for basis in bases)
-        return _Correction(float(share) + EPSILON * condition, change, condition)
+        share, change = self.problem.rows.reduce(measure)
+        return float(share), change
+
+    @cached_property
+    def _slack(self) -> tuple[bool, ByChunk]:
+        """Whether it is the same for all rows, and how far each `u` can change beside the mean."""
+        rows, loss = self.problem.rows, self.problem.convex_loss
+        dual, mean_abs = self.dual, self.sums.mean_abs
+        any_target = np.ones((1, 1 + rows.has_offsets))
+        # Where 0 is inside the dual bounds, all rows can change alike.
+        is_uniform = all(isinstance(bound, float) for bound in loss.dual_bounds(any_target))
+
+        def slack_of(chunk: Chunk) -> Array:
+            if is_uniform:
+                return np.ones((len(chunk.y), 1))
+            lower, upper = loss.dual_bounds(chunk.y)
+            around_zero = np.minimum(np.minimum(-lower, upper), mean_abs)
+            sizes = np.abs(project_dual(loss, chunk.y, dual(chunk))[0])
+            return np.asarray(np.maximum(sizes, around_zero) / mean_abs)
+
+        slack_at = slack_of if rows.is_streamed else by_chunk(rows.concatenate(slack_of))
+        return is_uniform, slack_at
