@@ -27,6 +27,12 @@ def seeded_global_generator():
     np.random.seed(0)  # noqa: NPY002
 
 
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    """So that a small table with little `memory` is streamed in many parts."""
+    monkeypatch.setattr("minrisk.tables.dataset.budget.MIN_CELLS", 2**8)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

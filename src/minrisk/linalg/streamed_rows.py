@@ -45,7 +45,7 @@ class Shard:
         others = np.vstack(y), np.concatenate(weights), np.concatenate(keys)
         return cls(rows, *others, shards[0].has_offsets)
 
-    def take(self, rows: Array | slice) -> Shard | None:
+    def take(self, rows: Array) -> Shard | None:
         X, y, weights, keys = (values[rows] for values in self._arrays)
         return Shard(X, y, weights, keys, self.has_offsets) if len(y) else None
 
@@ -58,7 +58,11 @@ class Shard:
 
     def random_slice(self, start: int, stop: int) -> Shard | None:
         """The rows at these places in a fixed random order."""
-        return self.take(slice(start, stop) if self.is_shuffled else self._order()[start:stop])
+        if not self.is_shuffled:
+            return self.take(self._order()[start:stop])
+        # A view would keep the whole shard's file open.
+        X, y, weights, keys = (values[start:stop].copy() for values in self._arrays)
+        return Shard(X, y, weights, keys, self.has_offsets) if len(y) else None
 
     def piece(self, number: int, count: int) -> Shard | None:
         rows = len(self.y)

@@ -1,6 +1,7 @@
 """Fits on a polars LazyFrame that is given too little memory."""
 
 import tempfile
+from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,7 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import minrisk as mr
+from minrisk.autodiff.replay.tape import Tape
 from minrisk.linalg.streamed_rows import StreamedRows
+from minrisk.runtime.partitions.spill import Spilled
+from minrisk.runtime.warning import silenced
+from minrisk.tables.dataset.budget import rows_per_part
 from minrisk.tables.encoding import as_table, summary
 from partitioned import (
     EDGES,
@@ -217,6 +222,45 @@ def test_a_streamed_descent_on_sorted_rows_is_as_good_as_one_in_memory(model, rn
         for memory in ("1MB", None)
     ]
     assert errors[0] == pytest.approx(errors[1], rel=0.03)
+
+
+@pytest.mark.parametrize("batch_size", [7, 64, 500])
+@pytest.mark.parametrize("levels", [3, 300])
+def test_an_epoch_uses_each_row_once_in_as_many_steps_as_in_memory(
+    batch_size, levels, monkeypatch, rng
+):
+    """At a rate of next to 0, its steps' losses add up to that of all rows."""
+    monkeypatch.setattr("minrisk.tables.encoding.interactions.LARGE_ENTRIES", 0)
+    table = pl.DataFrame({name: rng.normal(size=2003) for name in "xy"})
+    table = table.with_columns(w=rng.random(2003), site=rng.integers(levels, size=2003))
+    encoder, steps = mr.TableEncoder(nominal="site", interactions=[("x", "site")]), []
+    solver = mr.SGD(1e-30, batch_size=batch_size, epochs=2, callback=steps.append)
+    model = mr.Regressor(mr.MLP(4), solver=solver, encoder=encoder, memory="100kB")
+    with silenced():
+        model.fit(table.lazy(), "y", sample_weight="w")
+        errors = model.predict(table.drop("y", "w")) - table["y"].to_numpy()
+    assert len(steps) == 2 * -(-2003 // batch_size)
+    expected = model.loss_.values(errors[:, None], np.zeros((2003, 1)))[:, 0]
+    losses = [*model.result_.history["training_loss"], model.result_.objective]
+    assert_allclose(losses, np.average(expected, weights=table["w"]), rtol=1e-5)
+
+
+def test_the_cost_of_a_streamed_epoch_does_not_grow_with_the_square_of_the_parts(monkeypatch, rng):
+    """Each block is read once, and no tape is recorded again."""
+    counts = Counter()
+
+    def counting(kind, name):
+        method = getattr(kind, name)
+        monkeypatch.setattr(kind, name, lambda *all: counts.update([kind]) or method(*all))
+
+    counting(Spilled, "load")
+    counting(Tape, "__init__")
+    rows, totals = lazily(rng.normal(size=(3000, 3)), rng.normal(size=3000)), []
+    for epochs in (1, 3):
+        mr.Regressor(mr.MLP(4), solver=mr.Adam(epochs=epochs), memory="256kB").fit(*rows)
+        totals.append(counts.copy())
+        counts.clear()
+    assert totals[1] - totals[0] == {Spilled: 2 * -(-3000 // rows_per_part(4, "256kB"))}
 
 
 def test_the_result_does_not_depend_on_the_threads_and_no_file_is_left(tmp_path, monkeypatch):

@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
-
-import joblib
 
 from minrisk.runtime.partitions.base import (
     Cut,
@@ -21,6 +18,7 @@ from minrisk.runtime.partitions.base import (
     join_present,
     strided_groups,
 )
+from minrisk.runtime.partitions.spill import Spilled
 from minrisk.runtime.threads import ThreadPool
 
 Loader: TypeAlias = Callable[[], Any]
@@ -57,17 +55,14 @@ class LocalPartitions(Partitions):
     def materialize(self, pool: ThreadPool) -> Partitions:
         folder = pool.temporary_folder()
 
-        def store(part: Any, position: int) -> Path:
+        def store(part: Any, position: int) -> Spilled:
             try:
-                joblib.dump(part, path := folder / str(position))
+                return Spilled.of(part, folder / str(position))
             except OSError as error:
                 cause = f"{error.strerror or error}. Set TMPDIR to a disk with room for the rows"
                 raise OSError(error.errno, cause, str(folder.parent)) from None
-            return path
 
-        # Arrays are mapped, so a pass reads only those that it uses.
-        paths = self.map(store)._all(pool)
-        loaders = [partial(joblib.load, path, "c") if path else lambda: None for path in paths]
+        loaders = [one.load if one else lambda: None for one in self.map(store)._all(pool)]
         return LocalPartitions(lambda: loaders)
 
     def coalesce(self, join: Join, pool: ThreadPool) -> Partitions:

@@ -1,5 +1,6 @@
 """Gathers the rows of each minibatch: as they are, or augmented and expanded a block at a time."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,6 +32,7 @@ BLOCK_ENTRIES = 2**19
 MAX_EXPANDED_ENTRIES = 2**26
 # With a larger share of nonzero entries, dense batches are faster.
 MAX_SPARSE_DENSITY = 0.08
+SPARSE_HEADROOM = 1.25
 
 
 class RowSource:
@@ -54,6 +56,23 @@ class RowSource:
             self.arrays = (np.ascontiguousarray(matrix.data, dtype), *structure)
         else:
             self.arrays = (np.ascontiguousarray(matrix, dtype),)
+
+    def reserve(self, growth: float) -> None:
+        """Make room for about so many times the rows, in arrays of its own."""
+        # The number of entries in sparse rows varies.
+        growth *= SPARSE_HEADROOM if self.kernel is _gather_sparse else 1
+        self.arrays = tuple(
+            np.resize(one, (math.ceil(growth * len(one)), *one.shape[1:])) for one in self.arrays
+        )
+
+    def refill(self, other: "RowSource") -> bool:
+        """Copy another's rows to where recorded calls read them, if they fit."""
+        pairs = list(zip(self.arrays, other.arrays, strict=False))
+        if self.kernel is not other.kernel or any(len(new) > len(own) for own, new in pairs):
+            return False
+        for own, new in pairs:
+            own[: len(new)] = new
+        return True
 
     def gather(self, batch: Array, order: Array, stride: int, period: int = 2**62) -> Call:
         """At each step, fill `batch` with the rows that `order` lists from `step · stride` on.
@@ -135,6 +154,22 @@ class TrainingData:
         self.weights = RowSource((rows.normalised_weights * rows.count)[:, None], self.dtype)
         limit = MAX_MICROBATCH_ROWS if self.stays_sparse else MAX_MICROBATCH_ENTRIES // self.width
         self.microbatch_size = max(1, min(MAX_MICROBATCH_ROWS, limit))
+
+    def reserve(self, count: int) -> None:
+        """Make room to `refill` with up to this many rows."""
+        for source in self._sources:
+            source.reserve(count / self.count)
+        self.count = count
+
+    def refill(self, other: "TrainingData") -> bool:
+        """Take another's rows, so that tapes stay valid. After False, it must not be used."""
+        kinds = {(one.stays_sparse, one.inputs is None) for one in (self, other)}
+        self.stored = other.stored
+        return len(kinds) == 1 and all(map(RowSource.refill, self._sources, other._sources))
+
+    @property
+    def _sources(self) -> list[RowSource]:
+        return [self.targets, self.weights, *filter(None, [self.inputs])]
 
     def prepare(self, rows: Array, rng: np.random.Generator | None, out: Array) -> None:
         """Write the inputs of some rows, which are augmented if there is a generator."""

@@ -41,7 +41,7 @@ class CompiledGraph:
         self.reader, self._seed = BatchReader(data), np.zeros(1, dtype=np.int64)
         self._losses = np.zeros((data.count, 1), dtype=layout.dtype)
         self._scores = np.zeros((data.count + SCORING_ROWS, data.problem.rows.outputs), data.dtype)
-        self._tapes: dict[tuple[object, ...], Tape] = {}
+        self.tapes: dict[tuple[object, ...], Tape] = {}
         self._workspace, self._batch_means = Workspace(), BatchMeans()
 
     def run_epoch(self, indices: Array, size: int, seed: int, update: Sequence[Call]) -> float:
@@ -131,10 +131,10 @@ class CompiledGraph:
         for rows, steps in (stride, range(full)), (rest, range(full, full + 1)):
             if not (rows and steps):
                 continue
-            if (tape_name, rows) not in self._tapes:
-                self._tapes[tape_name, rows] = Tape(calls(rows), self._workspace)
+            if (tape_name, rows) not in self.tapes:
+                self.tapes[tape_name, rows] = Tape(calls(rows), self._workspace)
             for steps_ready in self.reader.prepare(steps, rows, stride, seed):
-                yield self._tapes[tape_name, rows], steps_ready
+                yield self.tapes[tape_name, rows], steps_ready
 
     def _training_calls(self, rows: int, stride: int, batch_size: int, out: Array) -> list[Call]:
         """Calls that log the loss of some rows, and write their part of a batch's gradient."""

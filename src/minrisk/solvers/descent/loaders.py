@@ -11,15 +11,16 @@ from minrisk.linalg.streamed_rows import Shard, StreamedRows
 from minrisk.problem import Problem, Split
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import ThreadPool
-from minrisk.solvers.descent.batches import TrainingData
+from minrisk.solvers.descent.batches import MAX_MICROBATCH_ROWS, TrainingData
+from minrisk.solvers.descent.block_optimisers import BlockOptimisers
 from minrisk.solvers.descent.config import TrainingConfig
 from minrisk.solvers.descent.optimiser import Optimiser, State
 from minrisk.solvers.descent.validation import Calibration
 
 Outcome = TypeVar("Outcome")
-Builder: TypeAlias = Callable[[Shard, State], Optimiser]
-# From block to block: the state, the sum of the losses so far, and their number.
-Carry: TypeAlias = tuple[State, float, int]
+# From block to block: the state, the rows that did not fill a batch, the sum of the losses so far,
+# and their number.
+Carry: TypeAlias = tuple[State, Shard | None, float, int]
 # The objective at the start is measured on this many rows, or on fewer of those that cost more.
 SAMPLE_ROWS, SAMPLE_IMAGES = 1024, 64
 # Of streamed rows, the members together hold out this share, within these bounds.
@@ -67,7 +68,8 @@ class StreamLoader(Loader):
     """Only the rows that the members hold out, and a sample of the others, are in memory.
 
     Member `m` holds out the rows whose keys lie from `m · width` to `(m + 1) · width`. Blocks are
-    shuffled from all over the data, so that the order of a file does not bias the steps.
+    shuffled from all over the data, so that the order of a file does not bias the steps. A batch
+    may span two blocks, so an epoch has as many steps as in memory.
     """
 
     def __init__(
@@ -98,20 +100,26 @@ class StreamLoader(Loader):
         super().__init__(replace(problem, rows=resident.rows(pool)), splits)
         self.width = width
 
-        def count(shard: Shard, position: int) -> tuple[int, list[int]]:
+        def count(shard: Shard, position: int) -> tuple[int, int, list[int]]:
             sizes = [len(_training_rows(shard, member, width)) for member in range(members)]
-            return position, sizes
+            return position, len(shard.y), sizes
 
         self.is_full_batch, blocks = config.batch_size >= rows.count, rows.shards
         # Batch normalisation needs each block to be like the others, even in a full batch.
         keeps_order = self.is_full_batch and not problem.start().statistics
-        self.blocks = blocks if keeps_order else blocks.shuffle(Shard.piece, Shard.joined)
-        if self.is_full_batch and not keeps_order:
-            # Every step reads all the blocks, and would otherwise shuffle them again.
-            self.blocks = self.blocks.materialize(pool)
-        counts = list(self.blocks.map(count).each(lambda counted: counted, pool))
+        if not keeps_order:
+            blocks = blocks.shuffle(Shard.piece, Shard.joined).materialize(pool)
+        self.blocks, counts = blocks, list(blocks.map(count).each(lambda counted: counted, pool))
         # For each member, how many rows it learns from in each block that has any.
-        self.sizes = [{at: own[m] for at, own in counts if own[m]} for m in range(members)]
+        self.sizes = [{at: own[m] for at, _, own in counts if own[m]} for m in range(members)]
+        capacity = max(size for _, size, _ in counts)
+        if not self.is_full_batch:
+            # A batch has to be in memory at once.
+            totals = (sum(sizes.values()) for sizes in self.sizes)
+            size = min(config.batch_size, max(capacity, MAX_MICROBATCH_ROWS), *totals)
+            self.config, capacity = replace(config, batch_size=size), capacity + size
+        self.capacity = capacity
+        self._optimisers: BlockOptimisers | None = None
 
     def map_members(self, work: Callable[[int], Outcome], members: int) -> list[Outcome]:
         return self.blocks.run_parallel(work, members, self.rows.pool)
@@ -119,51 +127,69 @@ class StreamLoader(Loader):
     def run_epoch(
         self, optimiser: Optimiser, member: int, epoch: int, rng: np.random.Generator
     ) -> float:
-        build, seed = self._builder(optimiser, member), int(rng.integers(2**32))
+        optimisers, seed = self._block_optimisers(optimiser), int(rng.integers(2**32))
         if self.is_full_batch:
             optimiser.schedule(epoch, 1)
-            return optimiser.step(0, lambda: self._backward(optimiser, member, build, seed), 1)
-        first, sizes = optimiser.steps, self.sizes[member]
-        per_epoch = sum(-(-size // self.config.batch_size) for size in sizes.values())
-
+            return optimiser.step(0, lambda: self._backward(optimiser, member, seed), 1)
+        first, size, width = optimiser.steps, self.config.batch_size, self.width
         callback, epochs = optimiser.callback, optimiser.epochs
+        count = sum(self.sizes[member].values())
 
         def train_on_block(carry: Carry, shard: Shard) -> Carry:
-            state, total, rows = carry
+            state, rest, total, used = carry
             if state.is_stopped:
                 return carry
-            own, done = build(shard, state), state.steps - first
-            own.callback, own.epochs = callback, epochs
-            loss = own.run_epoch(epoch, np.random.default_rng([seed, done]), (done, per_epoch))
-            return own.state(), total + loss * len(own.rows), rows + len(own.rows)
+            shard = Shard.joined([rest, shard]) if rest else shard
+            rows = _training_rows(shard, member, width)
+            now = len(rows) if used + len(rows) == count else len(rows) // size * size
+            if now:
+                with optimisers.on(shard, state) as own:
+                    own.rows, own.callback, own.epochs = rows[:now], callback, epochs
+                    done = state.steps - first
+                    within, own_rng = (done, -(-count // size)), np.random.default_rng([seed, done])
+                    total += own.run_epoch(epoch, own_rng, within) * now
+                    state = own.state()
+            return state, shard.take(rows[now:]), total, used + now
 
-        order, start = rng.permutation(list(sizes)).tolist(), (optimiser.state(), 0.0, 0)
-        state, total, rows = self.blocks.scan(train_on_block, start, order, member)
+        order = rng.permutation(list(self.sizes[member])).tolist()
+        start: Carry = optimiser.state(), None, 0.0, 0
+        state, _, total, used = self.blocks.scan(train_on_block, start, order, member)
         optimiser.restore(state)
-        return total / rows
+        return total / used
 
     def mean_loss(self, optimisers: list[Optimiser], calibration: Calibration) -> float:
-        members = [optimiser.layout.unpack(optimiser.averaged) for optimiser in optimisers]
-        hypothesis, loss = self.problem.hypothesis, self.problem.loss
+        states = [
+            State(0, {"parameters": one.averaged, "average": one.averaged}) for one in optimisers
+        ]
+        on_blocks, loss = self._block_optimisers(optimisers[0]), self.problem.loss
 
         def part(shard: Shard) -> tuple[float]:
-            scores = calibration(hypothesis.graph_scores(shard.rows().X, *members))
+            total, rows = np.zeros(()), np.arange(len(shard.y))
+            with on_blocks.on(shard, states[0]) as own:
+                for state in states:
+                    own.restore(state)
+                    total = total + own.graph.scores(rows)
+            scores = calibration(total / len(states))
             return (float((shard.weights @ loss.values(np.asarray(shard.y), scores)).sum()),)
 
-        return float(self.rows.shards.reduce(part, self.rows.pool)[0])
+        # The passes of one block may already share the threads.
+        pool = self.rows.pool if on_blocks.pool.size == 1 else ThreadPool()
+        return float(self.blocks.reduce(part, pool)[0])
 
-    def _backward(self, optimiser: Optimiser, member: int, build: Builder, seed: int) -> float:
+    def _backward(self, optimiser: Optimiser, member: int, seed: int) -> float:
         """Set the full-batch gradient, as a sum over the blocks."""
         state, width = State(0, {"parameters": optimiser.theta.copy()}), self.width
+        optimisers = self._block_optimisers(optimiser)
 
         def part(shard: Shard) -> tuple[float, Array, Array] | tuple[()]:
             if not len(indices := _training_rows(shard, member, width)):
                 return ()
-            graph = build(shard, state).graph
-            if graph.layout.statistics:
-                indices = np.random.default_rng(seed).permutation(indices)
-            loss, weight = graph.backward(indices, seed), np.float64(len(indices))
-            return loss, graph.gradient * weight, graph.layout.statistics_of(graph.theta) * weight
+            with optimisers.on(shard, state) as own:
+                graph, weight = own.graph, np.float64(len(indices))
+                if graph.layout.statistics:
+                    indices = np.random.default_rng(seed).permutation(indices)
+                loss, statistics = graph.backward(indices, seed), graph.layout.statistics_of
+                return loss, graph.gradient * weight, statistics(graph.theta) * weight
 
         # Several members already share the threads.
         pool = self.rows.pool if len(self.sizes) == 1 else ThreadPool()
@@ -173,21 +199,16 @@ class StreamLoader(Loader):
         optimiser.layout.statistics_of(optimiser.theta)[:] = statistics / count
         return float(loss / count)
 
-    def _builder(self, optimiser: Optimiser, member: int) -> Builder:
-        """Builds the member's optimiser on a block. It holds no rows, so it can go to a cluster."""
-        problem, config, width = self.problem, self.config, self.width
-        template = optimiser.layout.unpack(optimiser.theta)
-
-        def build(shard: Shard, state: State) -> Optimiser:
-            # As among all rows, the mean weight must be 1.
-            rows = shard.scaled(problem.rows.count / len(shard.y)).rows()
-            data = TrainingData(replace(problem, rows=rows), is_reused=False)
-            training = _training_rows(shard, member, width)
-            built = Optimiser(config, data, template, training, ThreadPool())
-            built.restore(state)
-            return built
-
-        return build
+    def _block_optimisers(self, optimiser: Optimiser) -> BlockOptimisers:
+        """All members share them, since each block starts from a member's whole state."""
+        with self._lock:
+            if self._optimisers is None:
+                template = optimiser.layout.unpack(optimiser.theta.copy())
+                # The blocks of a full batch already share the threads.
+                pool = ThreadPool() if self.is_full_batch else optimiser.graph.pool
+                known = self.problem, self.config, template, self.capacity
+                self._optimisers = BlockOptimisers(*known, pool)
+        return self._optimisers
 
 
 def _training_rows(shard: Shard, member: int, width: float) -> Array:

@@ -122,7 +122,7 @@ class Optimiser:
         self, epoch: int, rng: np.random.Generator, within: tuple[int, int] | None = None
     ) -> float:
         """Use every row once. Returns the mean loss that the rows had when they were used."""
-        graph, size, count = self.graph, self.batch_size, len(self.coefficients)
+        graph, size, count = self.graph, self.batch_size, -(-len(self.rows) // self.batch_size)
         order = self.rows if count == 1 else rng.permutation(self.rows)
         if self.layout.statistics:
             # A few rows, or sorted ones, would be normalised unlike the others. So the last batch

@@ -10,7 +10,8 @@ UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 # In memory a cell is held about five times: as read, split, encoded, and in folds.
 BYTES_PER_CELL = 40
 # A pass has several parts under way, each in a few forms. Larger parts would only miss the cache.
-PARTS_AT_ONCE, MIN_CELLS, MAX_CELLS = 8, 2**8, 2**21
+# Each part costs some milliseconds of Python, which would outweigh the work on fewer cells.
+PARTS_AT_ONCE, MIN_CELLS, MAX_CELLS = 8, 200_000, 2**21
 
 
 def in_bytes(memory: Any) -> float:
