@@ -66,7 +66,7 @@ class Drawn:
     def data(self):
         """X, y and the strength: for L1 a share of the largest that matters, for L2 a prior's."""
         rng = np.random.default_rng([self.seed, 1])
-        X, matrix = getattr(self, f"_{self.storage}")(rng)
+        X, matrix = self.table(rng)
         shape = matrix.shape[1], self.classes if self.classes > 2 else 1
         weights = rng.normal(size=shape) * (rng.random(shape) < _log_uniform(rng, 0.01, 1))
         weights[rng.integers(min(shape[0], 10), size=3)] += rng.normal(size=(3, shape[1]))
@@ -80,6 +80,10 @@ class Drawn:
         largest = np.abs(matrix.T @ (slopes - slopes.mean(axis=0))).max() / self.rows
         return X, y, largest * _log_uniform(rng, 0.01, 0.3)
 
+    def table(self, rng):
+        """X, and its columns as numbers."""
+        return getattr(self, f"_{self.storage}")(rng)
+
     def ours(self, strength):
         kind = mr.Classifier if self.classes else mr.Regressor
         norm = {"l1": mr.L1, "l2": mr.L2}[self.norm](None if self.tuned else strength)
@@ -90,7 +94,10 @@ class Drawn:
         if self.storage != "frame":
             return model
         categories = list(X.select_dtypes("category"))
-        steps = (OneHotEncoder(), categories), (StandardScaler(), X.columns.drop(categories))
+        steps = (
+            (OneHotEncoder(handle_unknown="ignore"), categories),
+            (StandardScaler(), X.columns.drop(categories)),
+        )
         return make_pipeline(make_column_transformer(*steps), model)
 
     def _given(self, strength):

@@ -139,6 +139,26 @@ def _rmatmat(values: Any, columns: Array, starts: Array, factors: Array, out: Ar
 
 
 @compiled
+def add_matmat(values: Array, columns: Array, starts: Array, weights: Array, out: Array) -> None:
+    """`out += X @ weights`, for so many outputs that the compiler vectorises the loop over them."""
+    for i in range(len(out)):
+        for at in range(starts[i], starts[i + 1]):
+            value, j = values[at], columns[at]
+            for k in range(out.shape[1]):
+                out[i, k] += value * weights[j, k]
+
+
+@compiled
+def add_rmatmat(values: Array, columns: Array, starts: Array, factors: Array, out: Array) -> None:
+    """`out += X.T @ factors`, likewise."""
+    for i in range(len(factors)):
+        for at in range(starts[i], starts[i + 1]):
+            value, j = values[at], columns[at]
+            for k in range(out.shape[1]):
+                out[j, k] += value * factors[i, k]
+
+
+@compiled
 def _half_gram(values: Array, columns: Array, starts: Array, weights: Array, out: Array) -> None:
     """Each pair of a row's entries is added once, on either side of the diagonal."""
     ones = len(out) - 1

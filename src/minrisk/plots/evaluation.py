@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy import sparse
 
 from minrisk.analysis.evaluation.reliability import Reliability
 from minrisk.analysis.evaluation.scorecard import ModelOutcomes, Scorecard
@@ -93,12 +94,12 @@ def confusion(evaluation: Scorecard, ax: Axes | None = None) -> Axes:
     if not evaluation.fitted.target.is_single_label:
         raise ValueError("A confusion matrix needs a classifier, with one class for each row.")
     outcomes, classes = evaluation.outcomes, as_labels(evaluation.fitted.target).classes
-    known, counts = outcomes.truth >= 0, np.zeros((len(classes),) * 2)
+    known = outcomes.truth >= 0
     cells = outcomes.truth[known], outcomes.predicted[known]
-    np.add.at(counts, cells, evaluation.sample.weights[known])
-    totals = counts.sum(axis=1)
-    kept = np.sort(np.argsort(counts.diagonal() - totals, kind="stable")[:MAX_CLASSES])
-    counts = counts[np.ix_(kept, kept)]
+    table = sparse.csr_array((evaluation.sample.weights[known], cells), (len(classes),) * 2)
+    totals = table.sum(axis=1)
+    kept = np.sort(np.argsort(table.diagonal() - totals, kind="stable")[:MAX_CLASSES])
+    counts = table[kept][:, kept].toarray()
     ax, rates = axes(ax), counts / np.where(totals > 0, totals, 1)[kept, None]
     edges = np.arange(len(kept) + 1) - 0.5
     ax.pcolormesh(edges, edges, np.sqrt(rates), cmap="Blues", vmin=0, vmax=1)

@@ -40,6 +40,8 @@ MAX_CANDIDATES, MAX_EXTERNAL_COLUMNS = 100, 1000
 MIN_ROWS, MAX_ROWS, BUDGET = 2000, 100_000, 2e10
 # A network of any layers takes fewer rows, if those would take over so many times the budget.
 OVERRUN, FEWEST_ROWS = 3, 100
+# So do many classes, if those would have over so many scores in all.
+MAX_SCORES = 5e7
 # The cost of handling one encoded cell, and of one row for a scikit-learn estimator.
 CELL_COST, EXTERNAL_COST = 100, 200_000
 # Few rows are shuffled several times, up to this many rows in all.
@@ -144,7 +146,8 @@ def _affordable_rows(model: Scored, passes: int) -> int:
             affordable = BUDGET / (passes * (cost + operations))
             fewest = np.clip(OVERRUN * affordable, FEWEST_ROWS, MIN_ROWS)
             return int(np.clip(affordable, fewest, MAX_ROWS))
-    return int(np.clip(BUDGET / (cost * passes), MIN_ROWS, MAX_ROWS))
+    by_scores = max(MAX_SCORES / (passes * model.target.outputs), 2 * FEWEST_ROWS)
+    return int(min(np.clip(BUDGET / (cost * passes), MIN_ROWS, MAX_ROWS), by_scores))
 
 
 def column_effect(

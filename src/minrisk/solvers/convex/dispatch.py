@@ -38,6 +38,11 @@ from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient
 from minrisk.solvers.convex.smooth.newton_cholesky import newton_cholesky
 from minrisk.solvers.convex.smooth.newton_schur import newton_schur
 from minrisk.solvers.convex.smooth.normal_equations import least_squares
+from minrisk.solvers.convex.smooth.softmax_steps import (
+    SoftmaxSteps,
+    has_many_classes,
+    softmax_newton,
+)
 from minrisk.solvers.convex.verification import verify_gap
 
 Found = TypeVar("Found")
@@ -198,7 +203,9 @@ def _smooth_methods(problem: Problem) -> list[Method]:
     exact = [_direct_method(problem)] if unknowns <= MAX_UNKNOWNS + costs.outputs else []
     if has_large_categories(problem):
         return [newton_schur, *(exact or [conjugate_gradient])]
-    if exact and problem.rows.is_streamed:
+    if SoftmaxSteps.accepts(problem) and not (is_wide(problem) and costs.is_dense):
+        return [softmax_newton, *exact]
+    if exact and problem.rows.is_streamed and not has_many_classes(problem):
         return exact
     # A basis, and then for each step a Hessian, its change into that basis, and its factor.
     cost = costs.gram + 3 * factor_cost(costs.columns)

@@ -8,6 +8,7 @@ coordinate descent, 2.5.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from minrisk.linalg.rows import Chunk
 from minrisk.problem import Controls, Problem
@@ -15,6 +16,7 @@ from minrisk.regularizers import ConvexPenalty
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.basis import EPSILON
 from minrisk.solvers.convex.dispatch import minimise
+from minrisk.solvers.convex.smooth.softmax_steps import has_many_classes
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,15 @@ def strength_range(problem: Problem, penalty: ConvexPenalty) -> StrengthRange:
     shape = penalty.outline
     design, loss, columns = problem.rows.design, problem.loss, np.flatnonzero(shape.excluded)
     null_problem = problem.penalized(shape).select_columns(columns)
-    dual = minimise(null_problem, Controls()).dual if loss.smooth or loss.piecewise_linear else None
+    # The best constant of many classes is known, and a Hessian of their intercepts is large.
+    is_known = has_many_classes(problem) and not len(columns)
+    is_solved = (loss.smooth or loss.piecewise_linear) and not is_known
+    dual = minimise(null_problem, Controls()).dual if is_solved else None
+    constant = problem.best_intercept if is_known else np.zeros(problem.rows.outputs)
 
     def sums(chunk: Chunk) -> tuple[float, Array | float]:
-        zeros = np.zeros((len(chunk.y), problem.rows.outputs))
-        slopes = dual(chunk.select(columns)) if dual else loss.slopes(chunk.y, zeros)[1]
+        scores = np.broadcast_to(constant, (len(chunk.y), len(constant)))
+        slopes = dual(chunk.select(columns)) if dual else loss.slopes(chunk.y, scores)[1]
         return chunk.mean(np.square(slopes)), chunk.rmatvec(slopes) if shape.l1 else 0.0
 
     square, gradient = problem.rows.reduce(sums)
@@ -50,6 +56,10 @@ def strength_range(problem: Problem, penalty: ConvexPenalty) -> StrengthRange:
         return StrengthRange(1.0, 1.0)
     curvature = square / problem.null / (shape.l2 or 1.0)
     ridge = StrengthRange(10 * curvature * variances.sum(), 0.01 * curvature * variances.min())
+    if is_known and problem.hypothesis.intercept:
+        # A class's curvature is about its share of the rows.
+        shares = softmax(constant) * problem.null / square * design.total
+        ridge = StrengthRange(ridge.largest * shares.max(), ridge.smallest * shares.mean())
     if not shape.l1:
         return ridge
     # At the very strength where the first weight would enter, a piecewise linear loss has a tie.

@@ -48,6 +48,8 @@ class NewtonCGSteps(StepSolver):
     """With a `tol`, a step that may be the last is solved as exactly as the proof needs."""
 
     name = "newton_cg"
+    # Of the vectors within a step.
+    precision: type = np.float64
 
     def __init__(
         self, problem: Problem, tol: float | None, budget: float = np.inf, folds: int = 1
@@ -64,24 +66,24 @@ class NewtonCGSteps(StepSolver):
     def step(self, model: QuadraticModel, accuracy: float) -> Array:
         preconditioner, ridge, inner = self.preconditioner, self.ridge, self._inner
         preconditioner.begin(self._preconditioned_curvature(model), ridge)
-        step, residual = np.zeros_like(model.theta), -model.gradient
+        gradient: Array = model.gradient.astype(self.precision, copy=False)
+        step, residual = np.zeros_like(gradient), -gradient
         direction = preconditioner.apply(residual)
         rho, is_last = inner(residual, direction), False
         rho_first = rho.sum()
         for _ in range(MAX_PRODUCTS_PER_STEP):
-            product = hessian_product(self.problem.rows, model.derivatives.at, direction)
-            product += ridge[:, None] * direction
+            product = self._product(model, direction)
             if not (is_curved := (curvature := inner(direction, product)) > 0).any():
                 break
             alpha = np.where(is_curved, rho / curvature, 0.0)
             step += alpha * direction
             residual -= alpha * product
-            is_last = self._may_be_last(-float(np.vdot(model.gradient, step)))
+            is_last = self._may_be_last(-float(np.vdot(gradient, step)))
             is_close = (is_last or self.tol is None) and self._is_close(model, residual)
             if is_last and is_close:
                 break
             if restarts := preconditioner.upgrades(ridge):
-                rho_first = inner(model.gradient, preconditioner.apply(model.gradient)).sum()
+                rho_first = inner(gradient, preconditioner.apply(gradient)).sum()
             preconditioned = preconditioner.apply(residual)
             rho_before, rho = rho, inner(residual, preconditioned)
             self.over_budget = preconditioner.spent > self.budget
@@ -91,6 +93,7 @@ class NewtonCGSteps(StepSolver):
                 break
             beta = np.where(restarts | (rho_before <= 0), 0, rho / rho_before)
             direction = preconditioned + beta * direction
+        step = step.astype(np.float64, copy=False)
         is_final = self.tol is None or self.problem.penalty.free.all() or not is_last
         return step if is_final else self.solve_free_rows(model, step)
 
@@ -107,6 +110,11 @@ class NewtonCGSteps(StepSolver):
         for share in (1e-4, 0.1, 0.999):
             yield np.where(np.abs(step) >= share * np.abs(step).max(), step, 0.0)
 
+    def _product(self, model: QuadraticModel, direction: Array) -> Array:
+        product = hessian_product(self.problem.rows, model.derivatives.at, direction)
+        product += self.ridge[:, None] * direction
+        return product
+
     def _may_be_last(self, decrease: float) -> bool:
         return self.tol is not None and self.expected_gap(decrease) <= self.tol * self.problem.null
 
@@ -120,6 +128,7 @@ class NewtonCGSteps(StepSolver):
             allowed = INEXACT_SHARE * (model.objective - self.folds * problem.floor)
         else:
             allowed = RESIDUAL_SHARE * self.tol * problem.null
+        residual = residual if problem.hypothesis.intercept else residual[:-1]
         return bool(np.vdot(residual, residual) <= 2 * problem.norms.l2 * allowed)
 
     def _inner(self, one: Array, other: Array) -> Array:

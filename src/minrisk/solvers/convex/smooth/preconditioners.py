@@ -9,11 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from minrisk.linalg import DenseBlock
+from minrisk.linalg.hybrid import HybridBlock, HybridMatrix
 from minrisk.linalg.rows import Chunk
 from minrisk.problem import Problem
 from minrisk.runtime.arrays import Array, Matrix
@@ -27,6 +29,8 @@ from minrisk.solvers.convex.hessian import CurvatureAt, hessian
 SAMPLE_PER_UNKNOWN = 5
 # The products that a step takes even with a close inverse, and those that one may cost at first.
 MIN_PRODUCTS, INITIAL_PRODUCTS = 2, 6
+# Eigenvectors cost as much as so many factorizations, and are worth at most so many products.
+EIGENVECTOR_FACTORS, SHARING_PRODUCTS = 15, 10
 
 
 class Preconditioner(ABC):
@@ -67,11 +71,14 @@ class Jacobi(Preconditioner):
             own = curvature_at(chunk).hessian_diagonal()
             return chunk.rmatvec(own), chunk.X.squared_rmatvec(chunk.weights[:, None] * own)
 
-        sums, squares = self.rows.reduce(moments)
+        self._centre(*self.rows.reduce(moments))
+
+    def _centre(self, sums: Array, squares: Array) -> None:
         total = sums[-1] * self.has_intercept
         self.inverse_total = np.where(total > 0, 1 / total, 0.0)[:, None]
         self.means = sums[:-1, :, None] * self.inverse_total
-        self.variances = np.maximum(squares - self.means[..., 0] * sums[:-1], 1e-14 * squares)
+        rounding = 45 * np.finfo(squares.dtype).eps * squares
+        self.variances = np.maximum(squares - self.means[..., 0] * sums[:-1], rounding)
 
     def factor(self, ridge: Array) -> None:
         diagonal, self.l2 = self.variances + ridge[:-1, None], ridge.max()
@@ -94,16 +101,75 @@ class Jacobi(Preconditioner):
         """Adds up each category's rows of theta, the transpose of that, and their numbers."""
         levels = [np.arange(span.start, span.stop) for span in self.categories]
         sizes = np.array(list(map(len, levels)))
-        stored = np.ones(sizes.sum()), np.concatenate(levels), np.append(0, np.cumsum(sizes))
+        # In float32, these leave a residual its own precision.
+        stored = (
+            np.ones(sizes.sum(), np.float32),
+            np.concatenate(levels),
+            np.append(0, np.cumsum(sizes)),
+        )
         sums = sparse.csr_array(stored, (len(levels), self.rows.columns + 1))
-        return sums, sums.T, sizes[:, None]
+        return sums, sums.T, sizes[:, None].astype(np.float32)
 
     def _scaled(self, residual: Array) -> Array:
         result = np.empty_like(residual)
-        weights = np.multiply(self.inverse, residual[:-1] - self.means * residual[-1], result[:-1])
+        weights = self._solve_centred(residual[:-1] - self.means * residual[-1], result[:-1])
         shift = np.einsum("jkf,jkf->kf", self.means, weights)
         result[-1] = residual[-1] * self.inverse_total - shift
         return result
+
+    def _solve_centred(self, residual: Array, out: Array) -> Array:
+        return np.asarray(np.multiply(self.inverse, residual, out))
+
+
+class Kronecker(Jacobi):
+    """For many classes: the dense columns share one covariance, about each class's own means.
+
+    A class's block is its total curvature times that matrix, plus the ridge, so one set of
+    eigenvectors inverts them all. Martens and Grosse (2015), Optimizing neural networks with
+    Kronecker-factored approximate curvature.
+    """
+
+    def __init__(self, problem: Problem, matrix: HybridMatrix) -> None:
+        super().__init__(problem, costs := Costs.of(problem), 1)
+        self.matrix, width = matrix, len(matrix.places) - 1
+        gram = replace(costs.narrowed(width, costs.rows * width), is_dense=True).gram
+        to_share = gram + EIGENVECTOR_FACTORS * factor_cost(width)
+        is_affordable = width < costs.rows and to_share < SHARING_PRODUCTS * costs.product
+        self.shared = matrix.places[: width * is_affordable]
+        self.costs = 2 * costs.product + to_share * is_affordable, 0.0, 0.0
+
+    def compute(self, curvature_at: Callable[[Any], Any]) -> None:
+        """`curvature_at` gives the diagonal of the rows' weighted Hessians, for a block."""
+        matrix, shared, by_row = self.matrix, self.shared, {}
+
+        def diagonal(block: HybridBlock) -> Array:
+            own = curvature_at(block)
+            by_row[block] = np.einsum("ik->i", own)
+            return np.asarray(own)
+
+        sums = matrix.rmatvec(diagonal)
+        has_others = len(shared) < self.rows.columns
+        self._centre(
+            sums, (matrix.rmatvec(curvature_at, squared=True) if has_others else 0 * sums)[:-1]
+        )
+        if len(shared):
+            gram = matrix.dense_gram(by_row.__getitem__)[:-1, :-1]
+            rounding = 10 * np.finfo(sums.dtype).eps * gram.diagonal()
+            within = gram - self.means[shared, :, 0] @ sums[shared].T + np.diag(rounding)
+            values, vectors = np.linalg.eigh(np.nan_to_num(within / sums[-1].sum()))
+            self.vectors = vectors.astype(sums.dtype)
+            self.variances[shared] = np.outer(np.abs(values), sums[-1])
+
+    def factor(self, ridge: Array) -> None:
+        super().factor(ridge.astype(self.matrix.precision))
+
+    def _solve_centred(self, residual: Array, out: Array) -> Array:
+        if not len(shared := self.shared):
+            return super()._solve_centred(residual, out)
+        residual[shared, :, 0] = self.vectors.T @ residual[shared, :, 0]
+        out = super()._solve_centred(residual, out)
+        out[shared, :, 0] = self.vectors @ out[shared, :, 0]
+        return out
 
 
 class SharedGram(Preconditioner):
@@ -188,7 +254,9 @@ class FullHessian(Preconditioner):
 class AdaptivePreconditioner:
     """Keeps a preconditioner from step to step, across strengths, and for all folds."""
 
-    def __init__(self, problem: Problem, folds: int = 1) -> None:
+    def __init__(
+        self, problem: Problem, folds: int = 1, only: Preconditioner | None = None
+    ) -> None:
         costs, self.is_coupled = Costs.of(problem), problem.loss.coupled
         kinds: list[Callable[[Problem, Costs, int], Preconditioner]] = [Jacobi]
         # Outputs with curvatures of their own have no use for one matrix.
@@ -198,7 +266,7 @@ class AdaptivePreconditioner:
             if self.is_coupled and costs.unknowns <= MAX_UNKNOWNS:
                 kinds.append(FullHessian)
             kinds = [Whitening] if problem.penalty.free.all() else kinds
-        self.candidates = [kind(problem, costs, folds) for kind in kinds]
+        self.candidates = [only] if only else [kind(problem, costs, folds) for kind in kinds]
         self.product = replace(costs, outputs=costs.outputs * folds).product
         affordable = INITIAL_PRODUCTS * self.product
         while len(self.candidates) > 1 and sum(self.candidates[1].costs) <= affordable:

@@ -21,9 +21,12 @@ from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.cholesky import MAX_UNKNOWNS, inverse_root
 from minrisk.solvers.convex.duality_gap import free_rows
 from minrisk.solvers.convex.hessian import hessian
+from minrisk.solvers.convex.smooth.free_rows import complete_by_products
 
 # A step that has its Hessian keeps up to this many scores, to spare the proof their recomputation.
 MAX_CACHED_SCORES = 2**18
+# The Hessian of free columns takes a Gram matrix for each pair of classes, up to this many.
+MAX_PAIRED_CLASSES = 20
 # Gives a chunk's scores before a step, their change, and its part of the dual point.
 Proposal = Callable[[Chunk], tuple[Array, Array, Array]]
 # Gives a chunk's part of the Hessian.
@@ -166,9 +169,13 @@ class StepSolver(ABC):
     def solve_free_rows(self, model: QuadraticModel, step: Array) -> Array:
         """Complete an inexact step by the exact one along the free rows of theta."""
         free = free_rows(self.problem)
-        if not 0 < free.sum() * step.shape[1] <= MAX_UNKNOWNS // 2:
+        columns, outputs = np.flatnonzero(free[:-1]), step.shape[1]
+        most_classes = MAX_PAIRED_CLASSES if len(columns) else MAX_UNKNOWNS // 2
+        is_iterative = self.problem.loss.coupled and outputs > most_classes
+        if not 0 < free.sum() * (1 if is_iterative else outputs) <= MAX_UNKNOWNS // 2:
             return step
-        columns = np.flatnonzero(free[:-1])
+        if is_iterative:
+            return complete_by_products(self.problem, model.derivatives.at, model.gradient, step)
 
         def sums(chunk: Chunk) -> tuple[Array, Array]:
             curvature, narrow = model.derivatives.at(chunk), chunk.select(columns)
