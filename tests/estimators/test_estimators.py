@@ -215,11 +215,10 @@ def test_refitting_forgets_the_last_model_and_a_failed_fit_keeps_it(rng):
     assert_array_equal(model.predict(X), before)
 
 
-def test_a_fit_gives_blas_its_threads_back_and_reports_progress(rng, capsys):
+def test_a_fit_gives_blas_its_threads_back(rng):
     before = threadpool_info()
-    mr.Regressor(solver=mr.GD(steps=7), verbose=True).fit(*sample("squared", rng)[:2])
+    mr.Regressor(solver=mr.GD(steps=7)).fit(*sample("squared", rng)[:2])
     assert threadpool_info() == before
-    assert "epoch 7/7" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

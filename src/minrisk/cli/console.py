@@ -3,22 +3,20 @@
 import json
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import NoReturn
 
 import typer
 
+from minrisk.runtime import progress
 from minrisk.runtime.errors import ON_COMMAND_LINE, MissingTargetError
+from minrisk.runtime.progress import notice as notice
 
 
 def print_result(result: object) -> None:
     """A dict is printed as JSON."""
     print(json.dumps(result, indent=2) if isinstance(result, dict) else result)
-
-
-def notice(text: str) -> None:
-    print(text, file=sys.stderr)
 
 
 @contextmanager
@@ -57,22 +55,6 @@ def _fail(error: Exception, text: str) -> NoReturn:
     raise typer.Exit(1) from None
 
 
-@contextmanager
-def progress_bar() -> Iterator[tuple[Callable[[str], None], Callable[..., None]]]:
-    """Gives a function that logs a stage, and one that moves the bar, if there is a terminal."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn
-
-    columns = TextColumn("{task.description}", markup=False), BarColumn()
-    console, is_hidden = Console(stderr=True), not sys.stderr.isatty()
-    with Progress(*columns, console=console, transient=True, disable=is_hidden) as bar:
-        task = bar.add_task("", total=None)
-
-        def log(stage: str) -> None:
-            bar.reset(task, total=None, description="")
-            notice(stage)
-
-        def update(done: int, total: int | None, objective: float) -> None:
-            bar.update(task, completed=done, total=total, description=f"objective {objective:.4g}")
-
-        yield log, update
+def progress_bar() -> AbstractContextManager[None]:
+    """Only a terminal gets one."""
+    return progress.shown(sys.stderr.isatty())

@@ -124,9 +124,9 @@ def fit(
 
         # Nobody asked for a model under the default name to be replaced.
         backup = nullcontext() if outputs.output else with_backup(output, notice)
-        with backup, progress_bar() as (log, update), specs.advice_on_commas(given):
+        with backup, progress_bar(), specs.advice_on_commas(given):
             parsed = specs.parse_options(given, arguments(decision))
-            training = mr.fit_file(file, **parsed, verbose=log, progress=update)
+            training = mr.fit_file(file, **parsed, verbose=notice)
             summary, text = training.summary() | {"model": str(output)}, repr(training)
     print_result(summary | {"warnings": warnings} if as_json else text)
 

@@ -50,7 +50,7 @@ n_jobs : int, optional
 random_state : int, RandomState or Generator, optional
     Fixes a network's first weights and the order of batches, and varies the folds.
 verbose : bool or callable, default=False
-    True prints progress. A function is called with (done, planned or None, objective).
+    True shows a progress bar. A function is called with (done, planned or None, objective).
 X : frame, array or sparse matrix of shape (n_rows, n_columns)
     Columns are matched by name, where they have names. Except in `partial_fit` and `calibrate`,
     it may be a polars LazyFrame or a Dask collection, which is taken in partitions.

@@ -17,6 +17,7 @@ from minrisk.fitting.tuning.strength import Fit
 from minrisk.model import Model, Spec
 from minrisk.model.deferred import Deferred
 from minrisk.problem import Controls
+from minrisk.runtime import progress
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import ThreadPool, thread_pool
 from minrisk.runtime.warning import silenced, warn
@@ -44,7 +45,7 @@ def fit(
     rows lack.
     """
     controls = replace(controls_of(spec), one_epoch=one_epoch, calls_back=True)
-    with thread_pool(spec.n_jobs) as pool:
+    with progress.shown(spec.verbose), thread_pool(spec.n_jobs) as pool:
         data, validates = data.materialize(pool), pieces.validates(spec) and not one_epoch
         data = (data.for_folds() if validates else data.for_splitter(spec.cv)).persist()
         if start and one_epoch:

@@ -1,29 +1,22 @@
 """What a fit tells the user: progress on the way, and any failure to converge."""
 
-import sys
-import time
-
 import numpy as np
 
 from minrisk.model.spec import Reporter
 from minrisk.problem import Solution
+from minrisk.runtime import progress
 from minrisk.runtime.errors import listing
 from minrisk.tables.encoding import Encoding
 
-SECONDS_BETWEEN_LINES = 1.0
-
 
 def progress_reporter(verbose: bool | Reporter) -> Reporter:
-    if callable(verbose):
-        return verbose
-    last_line = -float("inf")
+    """A solver's reports go to any bar that is shown, and to the user's function."""
 
     def report(done: int, planned: int | None, objective: float) -> None:
-        nonlocal last_line
-        if verbose and (done == planned or time.monotonic() - last_line > SECONDS_BETWEEN_LINES):
-            last_line = time.monotonic()
-            stage = f"epoch {done}/{planned}" if planned else f"iteration {done}"
-            print(f"{stage}: objective {objective:.6g}", file=sys.stderr)
+        step = f"epoch {done}/{planned}" if planned else f"iteration {done}"
+        progress.update("solver", f"{step}, objective {objective:.4g}", planned and done / planned)
+        if callable(verbose):
+            verbose(done, planned, objective)
 
     return report
 

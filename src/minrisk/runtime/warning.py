@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Literal, ParamSpec, TypeVar
 
+from minrisk.runtime import progress
 from minrisk.runtime.errors import DataWarning
 
 # Besides minrisk's own modules, those of the decorators that stand between its functions.
@@ -64,7 +65,7 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(_INTERNAL_MODULES):
         frame, level = frame.f_back, level + 1
-    with FILTERS_LOCK:
+    with FILTERS_LOCK, progress.cleared():
         warnings.warn(message, category, stacklevel=level)
 
 

@@ -17,6 +17,7 @@ from minrisk.io.tables.options import as_list
 from minrisk.model import Model, Spec, as_model
 from minrisk.model.spec import Reporter
 from minrisk.runtime.errors import named
+from minrisk.runtime.progress import shown
 from minrisk.runtime.warning import recorded_warnings, silenced
 from minrisk.tables.encoding.categorical import TruncationWarning
 from minrisk.targets import Threshold
@@ -135,7 +136,8 @@ def fit_file(
     report, predictions, coefficients : str or path, optional
         Where to write an HTML page, a table of the scored rows, and a table of the weights.
     verbose : bool or callable, default=False
-        True prints what each column was taken to be, and each stage. A function gets those lines.
+        True prints what each column was taken to be, and each stage, above a progress bar. A
+        function gets those lines.
     progress : callable, optional
         Is called with (done, planned or None, objective) as each solver runs.
     scheduler : str, optional
@@ -182,7 +184,12 @@ def fit_file(
     if group is not None and time:
         raise ValueError("Hold out whole groups or the latest rows, not both.")
 
-    with Streamer(memory, scheduler) as opener, naming_file(file), recorded_warnings() as notes:
+    with (
+        shown(verbose),
+        Streamer(memory, scheduler) as opener,
+        naming_file(file),
+        recorded_warnings() as notes,
+    ):
         if are_images:
             stated = {
                 "target": target,

@@ -16,6 +16,7 @@ from minrisk.analysis.evaluation.scorecard import Scorecard
 from minrisk.model import Fitted, Learner, Model, Spec, as_model
 from minrisk.model.intervals import rows_needed
 from minrisk.model.spec import declared_inputs
+from minrisk.runtime import progress
 from minrisk.runtime.errors import counted
 from minrisk.runtime.threads import thread_pool
 from minrisk.runtime.warning import warn
@@ -79,7 +80,7 @@ def evaluate(
     random_state : int or None, default=0
         Fixes which rows are held out.
     verbose : bool or callable, default=False
-        True prints each stage. A function is called with its description.
+        True prints each stage, above a progress bar. A function is called with its description.
 
     Returns
     -------
@@ -121,7 +122,7 @@ def evaluate(
         return next(kind for kind in KINDS[first.task] if kind.takes(part.y)).strata(part)
 
     whole = model_selection.with_series(specs, whole)
-    with thread_pool(first.n_jobs) as pool, _naming_a_series(whole):
+    with progress.shown(verbose), thread_pool(first.n_jobs) as pool, _naming_a_series(whole):
         data = whole.materialize(pool)
         in_time = bool(data.whole and data.whole.time is not None)
         data = (data if in_time else data.for_folds()).with_size()

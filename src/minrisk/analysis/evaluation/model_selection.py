@@ -1,6 +1,5 @@
 """Model selection: the candidate with the least loss in cross-validation on the training rows."""
 
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from minrisk.fitting.tuning.folds import MIN_CV_ROWS
 from minrisk.losses import resolve_loss
 from minrisk.losses.base import deviance
 from minrisk.model import Model, Spec
+from minrisk.runtime import progress
 from minrisk.runtime.errors import DivergenceError, counted
 from minrisk.runtime.threads import ThreadPool
 from minrisk.runtime.warning import silenced, warn
@@ -39,7 +39,7 @@ VALIDATION_SHARE, MAX_VALIDATION_ROWS, MAX_CALIBRATION_ROWS = 0.15, 50_000, 5000
 def announcer(verbose: bool | Announcer) -> Announcer:
     if callable(verbose):
         return verbose
-    return lambda stage: print(stage, file=sys.stderr) if verbose else None
+    return lambda stage: progress.notice(stage) if verbose else None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from minrisk.analysis.evaluation.model_selection import Announcer, Candidates, S
 from minrisk.analysis.evaluation.predictions import max_scored_rows, measurable_coverage, observe
 from minrisk.analysis.evaluation.scorecard import HoldoutFit, ModelOutcomes, Scorecard
 from minrisk.analysis.metrics import scorer_of
+from minrisk.runtime import progress
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import InputWarning
 from minrisk.runtime.warning import silenced
@@ -52,7 +53,7 @@ class Resampling:
             selection = replace(selection, fitted=fitted, is_partial=False)
         out_of_fold = OutOfFold(self._to_score(selection), selection.best, count, self.coverage)
         holdout_fit = None
-        for k in range(count):
+        for k in progress.counted(range(count), "fold"):
             with silenced():
                 own = self._choose(*(split := fold(k)))
                 out_of_fold.add(own, split[1])

@@ -19,6 +19,7 @@ from minrisk.fitting.tuning.folds import OutOfFold, fold_assigner, make_splits
 from minrisk.model import Model, Spec
 from minrisk.problem import Split
 from minrisk.regularizers import Norm
+from minrisk.runtime import progress
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.warning import silenced
 from minrisk.solvers import Descent, Step
@@ -66,6 +67,8 @@ class CrossValidation:
     folds: int
     # That of the scores of the model of all rows.
     origin: float
+    # That of the model, whose folds report to no function.
+    verbose: object = False
 
     @classmethod
     def of(cls, model: Model, task: Task, fit: Fitter) -> CrossValidation:
@@ -87,13 +90,13 @@ class CrossValidation:
             spec = replace(spec, regularizer=stated)
         folds = EXACT_FOLDS * (2 if task.summary.count < FEW_ROWS else 1)
         folds = DEFAULT_FOLDS if model.result.gap is None or model.hypothesis.is_kernel else folds
-        return cls(spec, task, fit, model.spec.cv, folds, model.target.origin)
+        return cls(spec, task, fit, model.spec.cv, folds, model.target.origin, model.spec.verbose)
 
     def run(self, enough: float = ENOUGH_UNITS) -> HeldOut:
         """Hold out `enough` rows or groups, or all if there are fewer."""
         data = self.task.data
         data = data.for_folds() if self.cv is None or isinstance(self.cv, Integral) else data
-        with silenced():
+        with progress.shown(self.verbose), silenced():
             if data.is_streamed:
                 return self._on_stream(data, enough)
             return replace(self, task=self.task.with_data(data))._in_folds(enough)
@@ -115,7 +118,7 @@ class CrossValidation:
             sampling = replace(part.sampling, time="stated")
             part = replace(part, time=np.arange(part.count), sampling=sampling)
         numbers, folds = np.flatnonzero(self.task.coded.counted), []
-        for training, held_out in splits:
+        for training, held_out in progress.counted(splits, "fold"):
             known = part.take(numbers[training])
             if known.groups is not None and (known.groups == known.groups[0]).all():
                 # A fit that validates can split a single group only by its rows.

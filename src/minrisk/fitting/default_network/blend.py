@@ -16,6 +16,7 @@ from minrisk.fitting.default_network.stacking import with_other_models
 from minrisk.hypotheses import BasisExpansion, TableNetwork
 from minrisk.hypotheses.expansion import Binning, LookupTable, TargetStatistics
 from minrisk.problem import Progress, Solution
+from minrisk.runtime import progress
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.descent.validation import Calibration
 
@@ -39,6 +40,7 @@ def blend(search: Search) -> Solution:
     }
     calibration = held_out.calibration([blended])
     rows = np.concatenate([fold for _, fold in search.splits])
+    progress.update(search, "blending with linear and kernel models", 1.0)
     networks, fitted = _merge(search, members, calibration)
     return with_other_models(
         search, replace(networks, out_of_fold=(rows, calibration(blended))), fitted

@@ -20,6 +20,7 @@ from minrisk.fitting.default_network.target_encoding import TargetEncoder
 from minrisk.hypotheses import Parameters, TableNetwork
 from minrisk.problem import Controls, Problem, Solution, Split
 from minrisk.regularizers import Penalty
+from minrisk.runtime import progress
 from minrisk.runtime.arrays import Array, beside
 from minrisk.runtime.errors import DivergenceError
 from minrisk.solvers.descent.batches import TrainingData
@@ -212,11 +213,14 @@ class Search:
 
     def refit(self, index: int, count: int) -> list[Member]:
         """Train `count` further members of a trial on all rows, for as long as was best in it."""
-        trial, controls = self.trials[index], self._controls(2 * index + 1, count)
-        return trial.pipeline.fit([], trial.epochs, controls, trial.best)[1] if count else []
+        trial = self.trials[index]
+        controls = self._controls(trial.pipeline, 2 * index + 1, count)
+        members = trial.pipeline.fit([], trial.epochs, controls, trial.best)[1] if count else []
+        self.spent += count * trial.pipeline.cost(trial.best.epochs)
+        return members
 
     def _run_trial(self, pipeline: Pipeline, epochs: int) -> None:
-        controls = self._controls(2 * len(self.trials), len(self.splits))
+        controls = self._controls(pipeline, 2 * len(self.trials), len(self.splits))
         solution, members, best = pipeline.fit(self.splits, epochs, controls)
         self.spent += len(self.splits) * pipeline.cost(solution.result.iterations)
         folds = zip(members, self.splits, strict=True)
@@ -224,12 +228,13 @@ class Search:
         loss = float(np.nan_to_num(self.held_out.loss_of(out_of_fold), nan=np.inf))
         self.trials.append(Trial(pipeline, epochs, solution, members, best, out_of_fold, loss))
 
-    def _controls(self, run: int, members: int) -> Controls:
+    def _controls(self, pipeline: Pipeline, run: int, members: int) -> Controls:
         """For one run: a seed of its own, and progress that counts the epochs of all runs."""
-        earlier = self.epochs_done
+        earlier, name = self.epochs_done, "refit" if run % 2 else f"trial {run // 2 + 1}"
 
         def report(done: int, planned: int | None, objective: float) -> None:
             self.epochs_done = earlier + done
+            progress.update(self, name, (self.spent + members * pipeline.cost(done)) / self.budget)
             self.controls.report(self.epochs_done, planned and earlier + planned, objective)
 
         seed = int(np.random.default_rng([self.controls.seed, run]).integers(2**31))

@@ -21,6 +21,7 @@ from minrisk.hypotheses import KernelExpansion, Parameters
 from minrisk.hypotheses.distances import Distances, median_distance
 from minrisk.hypotheses.kernel import kernel_values
 from minrisk.problem import Split
+from minrisk.runtime import progress
 from minrisk.runtime.arrays import Array, Matrix
 from minrisk.runtime.threads import ThreadPool
 from minrisk.tables.dataset.splits import sample_rows
@@ -124,7 +125,8 @@ def _folds(rows: Sample, splits: Sequence[Split]) -> list[Fold]:
 def _best_candidate(folds: list[Fold], pool: ThreadPool, longest: float) -> Candidate:
     def judged(*pairs: tuple[str, float]) -> list[Candidate]:
         allowed = [pair for pair in pairs if pair[0] != "rbf" or pair[1] <= longest]
-        return list(pool.map(lambda pair: Candidate(_loss(folds, *pair), *pair), allowed))
+        found = pool.map(lambda pair: Candidate(_loss(folds, *pair), *pair), allowed)
+        return list(progress.counted(found, "length scale", len(allowed)))
 
     squares = folds[0].squares[0]
     nearest = np.sqrt(np.median(np.where(squares > 0, squares, np.inf).min(axis=1)))

@@ -20,6 +20,7 @@ from minrisk.linalg.streamed_rows import StreamedRows
 from minrisk.model.validation import Validation
 from minrisk.problem import Controls, Problem, Solution
 from minrisk.regularizers import ConvexPenalty, Norm, Penalty
+from minrisk.runtime import progress
 from minrisk.runtime.errors import ConstantWarning, DivergenceError
 from minrisk.runtime.warning import warn
 from minrisk.solvers.choice import choose_solver
@@ -70,7 +71,8 @@ def fit_regularized(setup: Setup, regularizer: Norm | None, controls: Controls) 
         return Fit(solution, regularizer.as_fitted(context, solution.strength, weights, excess))
     if strength is not None:
         return fit_at(setup, regularizer, strength, controls)
-    tuning = _Search(setup, controls, regularizer.rule == "1se").run(regularizer.shape(context))
+    with progress.stage("tuning"):
+        tuning = _Search(setup, controls, regularizer.rule == "1se").run(regularizer.shape(context))
     validation, out_of_fold = tuning or (None, None)
     strength = validation.chosen if validation else 1 / context.total_weight
     fit = fit_at(setup, regularizer, strength, controls)

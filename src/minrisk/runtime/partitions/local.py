@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
+from minrisk.runtime import progress
 from minrisk.runtime.partitions.base import (
     Cut,
     Join,
@@ -91,7 +92,8 @@ class LocalPartitions(Partitions):
 
     def scan(self, update: Update[Outcome], state: Outcome, order: list[int], job: int) -> Outcome:
         loaders = list(self.loaders())
-        for position in order:
+        # The first job stands for all.
+        for position in order if job else progress.counted(order, "block"):
             state = update(state, apply_steps(self.steps, loaders[position](), position))
         return state
 
@@ -99,4 +101,6 @@ class LocalPartitions(Partitions):
         def run(numbered: tuple[int, Loader]) -> Any:
             return apply_steps(self.steps, numbered[1](), numbered[0])
 
-        return pool.at_most(MAX_THREADS).map(run, enumerate(self.loaders()))
+        total = len(loaders) if isinstance(loaders := self.loaders(), Sized) else None
+        outcomes = pool.at_most(MAX_THREADS).map(run, enumerate(loaders))
+        return iter(progress.counted(outcomes, "part", total))
