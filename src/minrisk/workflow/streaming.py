@@ -12,6 +12,8 @@ from minrisk.runtime.partitions import LocalPartitions, Partitions
 from minrisk.runtime.threads import ThreadPool, thread_pool
 from minrisk.tables.dataset import budget
 
+MAX_COPIED_CELLS = 10**8
+
 
 class Streamer(ExitStack):
     """Temporary files and the connection to a cluster last until it is closed."""
@@ -29,13 +31,17 @@ class Streamer(ExitStack):
         return self.frames(reader) if self.is_needed(reader.source) else reader.read()
 
     def frames(self, reader: TableReader) -> Partitions:
-        kind = estimate_cells(reader.source)[0] or "text"
+        kind, size = estimate_cells(reader.source)
         cells = budget.cells_per_part(self.memory)
         if self.scheduler:
             return self._on_the_cluster(reader, is_parquet=kind == "parquet")
-        frames = LocalPartitions.of(lambda: iter_frames(reader, kind, cells))
-        # Text is slow to parse, so it is parsed once.
-        return frames if kind == "parquet" else frames.materialize(self.pool())
+        frames = LocalPartitions.of(lambda: iter_frames(reader, kind or "text", cells))
+        # Text is slow to parse, so it is parsed once. So is Parquet, unless a copy would be large.
+        return (
+            frames
+            if kind == "parquet" and size > MAX_COPIED_CELLS
+            else frames.materialize(self.pool())
+        )
 
     def pool(self) -> ThreadPool:
         return self.enter_context(thread_pool(None))
