@@ -24,6 +24,13 @@ KINDS = [(*pair, tuned) for pair in TUNABLE for tuned in (False, True)] + [
     ("quantile", "l1", False),
 ]
 CLASSIFYING = ("logistic", "hinge", "squared_hinge")
+# Every built-in convex loss. A fan is the quantile loss at five levels.
+LOSSES = (
+    *CLASSIFYING,
+    *("ordinal", "squared", "huber", "absolute", "quantile", "fan"),
+    *("poisson", "gamma", "tweedie", "negative_binomial"),
+)
+NORMS = {"l1": mr.L1, "l2": mr.L2, "en": mr.ElasticNet}
 
 
 def _log_uniform(rng, low, high):
@@ -41,6 +48,8 @@ class Drawn:
     norm: str
     tuned: bool
     classes: int
+    # Whether the first two weights may not be negative.
+    bounded: bool = False
 
     @classmethod
     def of(cls, seed):
@@ -56,18 +65,32 @@ class Drawn:
         correlation = float(rng.choice([0, 0, 0.5, 0.9]))
         return cls(seed, rows, columns, storage, correlation, loss, norm, tuned, classes)
 
+    @classmethod
+    def of_any_loss(cls, seed):
+        """Tuned, and smaller. scikit-learn has no estimator for most of these."""
+        rng = np.random.default_rng([seed, 2])
+        loss, storage = LOSSES[seed % len(LOSSES)], str(rng.choice(["dense", "sparse", "frame"]))
+        rows, columns = int(_log_uniform(rng, 300, 12_000)), int(_log_uniform(rng, 8, 300))
+        norm, bounded = str(rng.choice(["l2", "l2", "l1", "l1", "en"])), rng.random() < 0.25
+        classes = 2 * (loss in CLASSIFYING)
+        if loss == "ordinal" or (classes and rng.random() < 0.5):
+            classes = int(rng.integers(3, 9))
+        correlation = float(rng.choice([0, 0, 0.5, 0.9]))
+        bounded &= classes <= 2 or loss == "ordinal"
+        return cls(seed, rows, columns, storage, correlation, loss, norm, True, classes, bounded)
+
     def __str__(self):
         return (
             f"{self.seed:5} {self.storage:6} {self.rows:6} x {self.columns:<5} "
-            f"r={self.correlation:<3} {self.loss:13} {self.classes or '':2} {self.norm} "
-            f"{'tuned' if self.tuned else 'given'}"
+            f"r={self.correlation:<3} {self.loss:17} {self.classes or '':2} {self.norm} "
+            f"{'tuned' if self.tuned else 'given'} {'bounds' if self.bounded else '':6}"
         )
 
     def data(self):
         """X, y and the strength: for L1 a share of the largest that matters, for L2 a prior's."""
         rng = np.random.default_rng([self.seed, 1])
         X, matrix = self.table(rng)
-        shape = matrix.shape[1], self.classes if self.classes > 2 else 1
+        shape = matrix.shape[1], self.classes if self._is_multiclass else 1
         weights = rng.normal(size=shape) * (rng.random(shape) < _log_uniform(rng, 0.01, 1))
         weights[rng.integers(min(shape[0], 10), size=3)] += rng.normal(size=(3, shape[1]))
         signal = scale(matrix @ weights) * rng.uniform(1, 3)
@@ -86,8 +109,12 @@ class Drawn:
 
     def ours(self, strength):
         kind = mr.Classifier if self.classes else mr.Regressor
-        norm = {"l1": mr.L1, "l2": mr.L2}[self.norm](None if self.tuned else strength)
-        return kind(loss=self.loss, regularizer=norm)
+        loss = mr.Quantile([0.1, 0.25, 0.5, 0.75, 0.9]) if self.loss == "fan" else self.loss
+        norm = NORMS[self.norm](None if self.tuned else strength)
+        if not self.bounded:
+            return kind(loss=loss, regularizer=norm)
+        columns = ["number0", "number1"] if self.storage == "frame" else [0, 1]
+        return kind(loss=loss, regularizer=[norm, mr.Bounds(lower=dict.fromkeys(columns, 0))])
 
     def theirs(self, X, strength):
         model = self._tuned() if self.tuned else self._given(strength)
@@ -119,6 +146,10 @@ class Drawn:
         if self.loss == "squared":
             return lm.LassoCV() if self.norm == "l1" else lm.RidgeCV()
         return lm.LogisticRegressionCV(l1_ratios=[self._ratio], solver=self._solver)
+
+    @property
+    def _is_multiclass(self):
+        return self.classes > 2 and self.loss != "ordinal"
 
     @property
     def _ratio(self):
@@ -169,16 +200,22 @@ class Drawn:
         return pd.DataFrame(frame), sparse.hstack(blocks, "csr")
 
     def _targets(self, signal, rng):
-        if self.classes > 2:
+        if self._is_multiclass:
             labels = np.argmax(signal + rng.gumbel(size=signal.shape), axis=1)
             labels[: 5 * self.classes] = np.arange(5 * self.classes) % self.classes
             return labels
         signal = signal[:, 0]
         if self.classes:
-            return (signal + rng.logistic(size=self.rows) > 0).astype(int)
+            latent = signal + rng.logistic(size=self.rows)
+            cuts = np.quantile(latent, np.linspace(0, 1, self.classes + 1)[1:-1])
+            return np.digitize(latent, cuts if self.classes > 2 else [0])
         means = np.exp(np.clip(signal / 3, -4, 4))
         if self.loss == "poisson":
             return rng.poisson(means).astype(float)
+        if self.loss == "negative_binomial":
+            return rng.poisson(rng.gamma(2, means / 2)).astype(float)
+        if self.loss == "tweedie":
+            return rng.gamma(rng.poisson(means), 1.0)
         if self.loss == "gamma":
             return rng.gamma(2, means / 2)
         return signal + rng.standard_t(30 if self.loss == "squared" else 3, self.rows)

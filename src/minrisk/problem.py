@@ -134,6 +134,10 @@ class Problem:
         vars(changed).update(null=self.null)
         return changed
 
+    def with_loss(self, loss: Loss) -> Problem:
+        """With a loss that is close to its own, and the same scale."""
+        return self._keeping_scale(replace(self, loss=loss))
+
     def on(self, design: Design) -> Problem:
         """With the same targets and scale, for columns that are cut or weighted otherwise."""
         return self._keeping_scale(replace(self, rows=self.rows.on(design)))

@@ -201,6 +201,15 @@ class Design:
         return self.source.csc if self.source else self.X.tocsc()
 
     @cached_property
+    def by_columns(self) -> Array:
+        """A dense X with each column contiguous, which folds share. A large one is rounded."""
+        if self.source or self.X.flags.f_contiguous:
+            return self.source.by_columns if self.source else self.X
+        in_range = (np.abs(np.log10(self.scales[self.scales > 0])) < 15).all()
+        is_rounded = in_range and self.X.size > CHUNK_ENTRIES
+        return np.asfortranarray(self.X, np.float32 if is_rounded else self.X.dtype)
+
+    @cached_property
     def column_nnz(self) -> Array:
         """Of the entries that each column of a sparse X stores."""
         if self.is_coded:

@@ -98,7 +98,8 @@ def _best_on_path(problem: Problem, splits: list[Split]) -> list[Array] | None:
     share = sum(weights.sum() for *_, weights in parts) / rows.design.total
     best, least, last_gain = None, np.inf, np.inf
     for step, strength in enumerate(START * span.largest * STEP ** np.arange(MAX_STEPS)):
-        thetas = [theta[:, 0] for theta in paths.solve(np.array([strength]))]
+        thetas = [fit.theta for fit in paths.solve(strength)]
+        paths.forget_above(strength)
         losses = (
             (weights @ problem.loss.values(y, X @ theta[:-1] + theta[-1])).sum()
             for (X, y, weights), theta in zip(parts, thetas, strict=False)

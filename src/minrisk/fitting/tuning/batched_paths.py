@@ -1,15 +1,23 @@
 """The regularization paths of several folds, which only weigh the same rows differently."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from minrisk.linalg import Design
+from minrisk.losses.estimable import Estimable
 from minrisk.problem import Controls, Problem
 from minrisk.runtime.arrays import Array
-from minrisk.solvers.convex.continuation import Continuation
 from minrisk.solvers.convex.dispatch import is_worth_threads, separate_outputs
-from minrisk.solvers.convex.smooth.proximal_newton import takes_all_columns
+from minrisk.solvers.convex.inexact_continuation import InexactContinuation
+from minrisk.solvers.convex.smooth.proximal_newton import fold_takes_all_columns
+
+
+class FoldFit(NamedTuple):
+    theta: Array
+    # If parameters of the loss are estimated: the loss that has them.
+    estimate: Estimable | None
 
 
 class BatchedPaths:
@@ -20,7 +28,7 @@ class BatchedPaths:
         self.folds, self.pool = len(trainings), rows.pool
         factors = np.array([np.bincount(one, minlength=rows.count) for one in trainings], float)
         factors *= rows.design.total / (factors @ weights)[:, None]
-        parts = separate_outputs(problem)
+        parts = [problem] if problem.estimate else separate_outputs(problem)
         # Whether the folds are solved as further outputs of one problem.
         self.is_stacked = problem.has_kernels and not problem.penalty.is_sparse
         tasks = len(parts) * (1 if self.is_stacked else self.folds)
@@ -28,27 +36,28 @@ class BatchedPaths:
         pool = rows.pool.share(tasks) if self.in_threads else rows.pool
         if self.is_stacked:
             design = Design(rows.design.stored, weights, parts[0].rows.outputs * self.folds, pool)
-            self.paths = [Continuation(part.on(design), controls, factors) for part in parts]
+            self.paths = [InexactContinuation(part.on(design), controls, factors) for part in parts]
             return
         designs = [rows.design.reweighted(own * weights, pool) for own in factors]
         problems = (part.on(design) for part in parts for design in designs)
-        self.paths = [Continuation(one, controls, None) for one in problems]
-        if problem.loss.quadratic and takes_all_columns(parts[0], True):
+        self.paths = [InexactContinuation(one, controls) for one in problems]
+        if problem.loss.quadratic and fold_takes_all_columns(parts[0]):
             for design, own in zip(designs, factors, strict=True):
                 _downdate_gram(design, rows.design, own)
 
-    def solve(self, strengths: Array) -> list[Array]:
-        """Each fold's thetas, by row of theta, strength and output."""
-
-        def follow(path: Continuation) -> Array:
-            thetas = np.stack([path.solve_inexactly(strength) for strength in strengths], axis=1)
-            return thetas.reshape(*thetas.shape[:2], -1, path.folds)
-
-        solved, found = list((self.pool.map if self.in_threads else map)(follow, self.paths)), []
+    def solve(self, strength: float) -> list[FoldFit]:
+        mapping = self.pool.map if self.in_threads else map
+        points, fits = list(mapping(lambda path: path.solve(strength), self.paths)), []
         for k in range(self.folds):
-            own, place = (solved, k) if self.is_stacked else (solved[k :: self.folds], 0)
-            found.append(np.concatenate([one[..., place] for one in own], axis=2))
-        return found
+            own = points if self.is_stacked else points[k :: self.folds]
+            columns = slice(k, None, self.folds) if self.is_stacked else slice(None)
+            theta = np.hstack([point.theta[:, columns] for point in own])
+            fits.append(FoldFit(theta, own[0].problem.estimate))
+        return fits
+
+    def forget_above(self, strength: float) -> None:
+        for path in self.paths:
+            path.forget_above(strength)
 
 
 def _downdate_gram(design: Design, whole: Design, factors: Array) -> None:

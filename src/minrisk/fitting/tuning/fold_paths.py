@@ -1,20 +1,14 @@
-"""The regularization path of each cross-validation fold, and its losses on the held-out rows.
-
-Each fit is warm-started from the one at the strength before it (Friedman, Hastie and Tibshirani,
-2010, Regularization paths for generalized linear models via coordinate descent).
-"""
+"""The fits of cross-validation's folds at a strength, and their losses on the held-out rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from minrisk.fitting.setup import Setup
-from minrisk.fitting.tuning.batched_paths import BatchedPaths
+from minrisk.fitting.tuning.batched_paths import BatchedPaths, FoldFit
 from minrisk.fitting.tuning.folds import OutOfFold, member_splits
-from minrisk.hypotheses import Parameters
 from minrisk.linalg.rows import Chunk, Rows
 from minrisk.problem import Controls, Problem, Split
 from minrisk.runtime.arrays import Array
@@ -22,117 +16,123 @@ from minrisk.runtime.errors import DivergenceError
 from minrisk.solvers.convex.dispatch import minimise
 from minrisk.solvers.convex.profile_likelihood import minimise_jointly
 from minrisk.tables.dataset.splits import DEFAULT_FOLDS
-
-# Gives the held-out rows' part of the mean loss, and their scores if those are to be kept.
-Scorer = Callable[[Problem, Parameters], tuple[float, Array | None]]
+from minrisk.targets import Target
 
 
-class Fold(ABC):
-    """Keeps its last solution, to start the next from. `weight` is that of its held-out rows."""
+class Folds(ABC):
+    """One fold, or several that are fitted together. `weights` are those of their held-out rows."""
 
-    weight: float
-
-    def __init__(self, setup: Setup, problem: Problem, targets: Array) -> None:
-        """`targets` are those of the training rows."""
-        self.setup, self.problem = setup, problem
-        self.theta: Array | None = None
-        self.estimate = problem.estimate
-        self.scores: dict[float, Array | None] = {}
-        # A class that training lacks has the same loss at every strength, so it is left out.
-        target, targets = setup.task.target, targets[:, : problem.rows.outputs]
-        self.outputs = np.flatnonzero((not target.has_labels) | (np.ptp(targets, axis=0) > 0))
-        is_multiclass = target.is_single_label and targets.shape[1] > 1
-        self.all_known = bool(len(self.outputs)) and not is_multiclass
+    weights: list[float]
 
     @abstractmethod
-    def prepare(self, controls: Controls) -> tuple[Rows, Scorer, Controls]:
-        """The training rows, the scorer of a fit to them, and its controls."""
+    def losses(self, strength: float) -> list[float]:
+        """Each fold's part of the mean held-out loss."""
 
-    def losses(self, strengths: Array, controls: Controls) -> Array:
-        rows, scorer, controls = self.prepare(controls)
-        part, losses = replace(self.problem, rows=rows), np.full(len(strengths), np.inf)
-        for position, strength in enumerate(strengths):
-            penalized = part.penalized(self.problem.penalty.scaled(strength))
-            if self.estimate:
-                penalized = penalized.with_estimate(self.estimate)
-            if (parameters := self._solve(penalized, controls)) is not None:
-                solved = penalized.with_estimate(self.estimate) if self.estimate else penalized
-                losses[position], self.scores[strength] = scorer(solved, parameters)
-        return np.where(np.isnan(losses), np.inf, losses)
+    def held_out_scores(self, strength: float) -> list[OutOfFold | None]:
+        """At a strength that was tried."""
+        return [None]
 
-    def keep_only(self, best: float) -> None:
-        """Forget the held-out scores at all other strengths."""
-        self.scores = {best: self.scores.get(best)}
+    def fits(self, strength: float) -> list[FoldFit]:
+        """At a strength that was tried, if they can start the fit to all rows."""
+        return []
 
-    def _solve(self, problem: Problem, controls: Controls) -> Parameters | None:
-        if not self.setup.is_exact:
-            try:
-                solution = self.setup.solve(problem, controls)
-            except DivergenceError:
-                return None
-            self.estimate = solution.estimate
-            return solution.parameters
-        if problem.estimate:
-            joint = minimise_jointly(problem, controls, self.theta, minimise)
-            self.theta, self.estimate = joint.outcome.theta, joint.problem.estimate
-        elif self.theta is None or not self._interpolates(problem, self.theta, controls.tol):
-            self.theta = minimise(problem, controls, self.theta).theta
-        return Parameters([self.theta[:-1]], [self.theta[-1]])
-
-    def _interpolates(self, problem: Problem, theta: Array, tol: float) -> bool:
-        """Whether the fit at a higher strength leaves no loss, as a kernel's soon does.
-
-        The objective at a lower strength is a weighted mean of that fit's objective and the loss.
-        The fit minimises both to within the tolerance, and so it minimises their mean.
-        """
-        if not (self.setup.nystroem and problem.loss.piecewise_linear):
-            return False
-        return problem.mean_loss(theta) - problem.floor <= tol * problem.null
+    def forget_above(self, strength: float) -> None:  # noqa: B027
+        """Free what is kept of higher strengths, since those will hardly be chosen."""
 
 
-class InMemoryFold(Fold):
-    """Its rows are copied only while they are in use."""
+class KnownClasses:
+    """A class that training lacks has the same loss at every strength, so it is left out."""
 
-    def __init__(self, setup: Setup, problem: Problem, split: Split) -> None:
-        (self.training, held_out), y = split, problem.rows.y
-        super().__init__(setup, problem, y[self.training])
-        self.held_out = held_out[self.all_known | (y[held_out][:, self.outputs] > 0).any(axis=1)]
-        self.weight = float(problem.rows.normalised_weights[self.held_out].sum())
+    def __init__(self, target: Target, targets: Array) -> None:
+        """`targets` are those of the training rows, without offsets."""
+        self.outputs = np.flatnonzero((not target.has_labels) | (np.ptp(targets, axis=0) > 0))
+        is_multiclass = target.is_single_label and targets.shape[1] > 1
+        self.is_whole = len(self.outputs) == targets.shape[1]
+        self.has_all_rows = self.is_whole or (bool(len(self.outputs)) and not is_multiclass)
 
-    def prepare(self, controls: Controls) -> tuple[Rows, Scorer, Controls]:
-        problem, rows = self.problem, self.problem.rows.select_outputs(self.outputs)
-        X, y = rows.X[self.held_out], rows.y[self.held_out]
-        weights = rows.normalised_weights[self.held_out]
 
-        def scorer(solved: Problem, parameters: Parameters) -> tuple[float, Array | None]:
-            scores = problem.hypothesis.scores(X, parameters)
-            loss = float((weights @ _losses(solved, y, scores)).sum())
-            return loss, scores if self.setup.task.target.has_intervals else None
+class InMemorySplit(KnownClasses):
+    """`weight` is that of the held-out rows that can be scored."""
 
-        return rows.select_rows(self.training), scorer, replace(controls, splits=self._inner_splits)
+    def __init__(self, setup: Setup, rows: Rows, split: Split) -> None:
+        (self.training, held_out), y = split, rows.y[:, : rows.outputs]
+        super().__init__(setup.task.target, y[self.training])
+        is_known = self.has_all_rows | (y[held_out][:, self.outputs] > 0).any(axis=1)
+        self.held_out = held_out[is_known]
+        self.weight = float(rows.normalised_weights[self.held_out].sum())
 
-    def losses_of(self, strengths: Array, thetas: Array) -> Array:
-        """Of linear models that were fitted elsewhere, by row of theta, strength and output."""
-        rows, loss, losses = self._held_out_rows, self.problem.loss, np.empty(len(strengths))
-        scores = np.hsplit(rows.matvec(thetas.reshape(len(thetas), -1)), len(strengths))
-        for position, (strength, own) in enumerate(zip(strengths, scores, strict=True)):
-            losses[position] = (rows.normalised_weights @ loss.values(rows.y, own)).sum()
-            self.scores[strength] = own.copy() if self.setup.task.target.has_intervals else None
-        return np.where(np.isnan(losses), np.inf, losses)
+    def loss(self, solved: Problem, scores: Array) -> float:
+        """From the held-out rows' scores for the known outputs."""
+        rows = solved.rows
+        y = rows.y[self.held_out]
+        if not self.is_whole:
+            y = y.reshape(len(y), -1, rows.outputs)[..., self.outputs].reshape(len(y), -1)
+        return float((rows.normalised_weights[self.held_out] @ _losses(solved, y, scores)).sum())
 
-    @cached_property
-    def _held_out_rows(self) -> Rows:
-        rows, held_out = self.problem.rows, self.held_out
-        y, weights = np.asfortranarray(rows.y[held_out]), rows.normalised_weights[held_out]
-        return Rows.of(rows.design.stored[held_out], y, weights, rows.pool, rows.has_offsets)
 
-    def scores_at_best(self) -> OutOfFold | None:
-        (scores,) = self.scores.values()
-        return None if scores is None else OutOfFold(self.held_out, scores)
+class FoldBatch(Folds):
+    """The folds of a convex problem, which share their rows and their work."""
+
+    def __init__(
+        self, problem: Problem, splits: Sequence[InMemorySplit], controls: Controls
+    ) -> None:
+        self.problem, self.splits, self.weights = problem, splits, [one.weight for one in splits]
+        self.paths = BatchedPaths(problem, [split.training for split in splits], controls)
+
+    def losses(self, strength: float) -> list[float]:
+        problem, fits = self.problem, self.fits(strength)
+        solved = (problem.with_estimate(fit.estimate) if fit.estimate else problem for fit in fits)
+        return list(map(InMemorySplit.loss, self.splits, solved, self._scores(fits)))
+
+    def held_out_scores(self, strength: float) -> list[OutOfFold | None]:
+        held_out = (split.held_out for split in self.splits)
+        return list(map(OutOfFold, held_out, self._scores(self.fits(strength))))
+
+    def fits(self, strength: float) -> list[FoldFit]:
+        return self.paths.solve(strength)
+
+    def forget_above(self, strength: float) -> None:
+        self.paths.forget_above(strength)
+
+    def _scores(self, fits: list[FoldFit]) -> list[Array]:
+        """One pass scores all rows for all folds, which spares a copy of the held-out ones."""
+        thetas = [fit.theta[:, split.outputs] for fit, split in zip(fits, self.splits, strict=True)]
+        ends = np.cumsum([theta.shape[1] for theta in thetas[:-1]], dtype=int)
+        scores = np.hsplit(self.problem.rows.matvec(np.hstack(thetas)), ends)
+        return [own[split.held_out] for own, split in zip(scores, self.splits, strict=True)]
+
+
+class SolverFold(Folds):
+    """Is fitted by the stated solver, such as a descent, on a copy of its rows."""
+
+    def __init__(
+        self, setup: Setup, problem: Problem, split: InMemorySplit, controls: Controls
+    ) -> None:
+        self.setup, self.problem, self.split, self.weights = setup, problem, split, [split.weight]
+        self.controls = replace(controls, splits=self._inner_splits)
+        self.scores: dict[float, OutOfFold] = {}
+
+    def losses(self, strength: float) -> list[float]:
+        problem, split = self.problem, self.split
+        rows = problem.rows.select_outputs(split.outputs).select_rows(split.training)
+        penalized = replace(problem, rows=rows).penalized(problem.penalty.scaled(strength))
+        try:
+            solution = self.setup.solve(penalized, self.controls)
+        except DivergenceError:
+            return [np.inf]
+        if solution.estimate:
+            self.problem = problem.with_estimate(solution.estimate)
+        scores = problem.hypothesis.scores(problem.rows.X[split.held_out], solution.parameters)
+        if self.setup.task.target.has_intervals:
+            self.scores[strength] = OutOfFold(split.held_out, scores)
+        return [split.loss(self.problem, scores)]
+
+    def held_out_scores(self, strength: float) -> list[OutOfFold | None]:
+        return [self.scores.get(strength)]
 
     def _inner_splits(self, members: int, seed: int) -> list[Split]:
         """A descent that stops early does so on some of this fold's training rows."""
-        coded, rows = self.setup.task.coded, self.training
+        coded, rows = self.setup.task.coded, self.split.training
         if not self.setup.spec.has_own_splits:
             inner = coded.take(np.flatnonzero(coded.counted)[rows])
             return member_splits(None, inner, members, seed, None)
@@ -140,46 +140,33 @@ class InMemoryFold(Fold):
         return [(order[:cut], order[cut:])] * (cut < len(rows))
 
 
-class StreamedFold(Fold):
-    """For a linear model. Its rows stay where they are."""
+class StreamedFold(Folds):
+    """Its rows stay where they are. A pass is costly, so it takes the methods that need fewest."""
 
-    def __init__(self, setup: Setup, problem: Problem, training: Rows, held_out: Rows) -> None:
-        super().__init__(setup, problem, training.targets[0])
-        outputs, self.weight = self.outputs, held_out.design.total * bool(len(self.outputs))
-        self.training, self.held_out = (r.select_outputs(outputs) for r in (training, held_out))
+    def __init__(
+        self, setup: Setup, problem: Problem, sides: Sequence[Rows], controls: Controls
+    ) -> None:
+        self.known = KnownClasses(setup.task.target, sides[0].targets[0][:, : problem.rows.outputs])
+        self.weights = [sides[1].design.total * bool(len(self.known.outputs))]
+        training, self.held_out = (rows.select_outputs(self.known.outputs) for rows in sides)
+        self.shape, self.problem = problem.penalty, replace(problem, rows=training)
+        self.controls = controls
+        self.theta: Array | None = None
 
-    def prepare(self, controls: Controls) -> tuple[Rows, Scorer, Controls]:
-        all_known = self.all_known
+    def losses(self, strength: float) -> list[float]:
+        solved = self.problem.penalized(self.shape.scaled(strength))
+        if solved.estimate:
+            solved, outcome, _ = minimise_jointly(solved, self.controls, self.theta, minimise)
+        else:
+            outcome = minimise(solved, self.controls, self.theta)
+        self.problem, self.theta = solved, outcome.theta
+        theta, has_all_rows = outcome.theta, self.known.has_all_rows
 
-        def scorer(solved: Problem, parameters: Parameters) -> tuple[float, None]:
-            theta = np.vstack([*parameters.weights, *parameters.biases])
+        def part(chunk: Chunk) -> tuple[float]:
+            known = has_all_rows | (chunk.y[:, : theta.shape[1]] > 0).any(axis=1, keepdims=True)
+            return (chunk.mean(known * _losses(solved, chunk.y, chunk.matvec(theta))),)
 
-            def part(chunk: Chunk) -> tuple[float]:
-                known = all_known | (chunk.y[:, : theta.shape[1]] > 0).any(axis=1, keepdims=True)
-                return (chunk.mean(known * _losses(solved, chunk.y, chunk.matvec(theta))),)
-
-            return float(self.held_out.reduce(part)[0]), None
-
-        return self.training, scorer, controls
-
-
-class FoldBatch:
-    """The exact fits of several folds on the same rows, which each fold only weighs differently.
-
-    It stands for its folds in the search for a strength, with a weight and losses for each.
-    """
-
-    def __init__(self, folds: Sequence[InMemoryFold], controls: Controls) -> None:
-        self.folds, self.weight = folds, [fold.weight for fold in folds]
-        self.paths = BatchedPaths(folds[0].problem, [fold.training for fold in folds], controls)
-
-    def losses(self, strengths: Array, controls: Controls) -> Array:
-        pairs = zip(self.folds, self.paths.solve(strengths), strict=True)
-        return np.array([fold.losses_of(strengths, thetas) for fold, thetas in pairs])
-
-    def keep_only(self, best: float) -> None:
-        for fold in self.folds:
-            fold.keep_only(best)
+        return [float(self.held_out.reduce(part)[0])]
 
 
 def _losses(problem: Problem, y: Array, scores: Array) -> Array:

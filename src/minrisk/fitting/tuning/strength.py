@@ -1,9 +1,8 @@
 """Fits under a regularizer, and chooses its strength λ by cross-validation if that is left open.
 
-CV(λ) is the mean loss of the held-out rows under the fits that lack them. The search follows a
-geometric grid down from the strongest λ until CV(λ) rises or levels off, and takes its minimum. The
-one-standard-error rule takes the strongest λ with CV(λ) ≤ min CV + SE instead (Hastie, Tibshirani
-and Friedman, 2009, The Elements of Statistical Learning, 7.10).
+CV(λ) is the mean loss of the held-out rows under the fits that lack them. Its minimum is chosen.
+The one-standard-error rule takes the strongest λ with CV(λ) ≤ min CV + SE instead (Hastie,
+Tibshirani and Friedman, 2009, The Elements of Statistical Learning, 7.10).
 """
 
 from collections.abc import Sequence
@@ -13,30 +12,40 @@ from itertools import pairwise
 import numpy as np
 
 from minrisk.fitting.setup import Setup
-from minrisk.fitting.tuning.fold_paths import Fold, FoldBatch, InMemoryFold, StreamedFold
+from minrisk.fitting.tuning.batched_paths import FoldFit
+from minrisk.fitting.tuning.fold_paths import (
+    FoldBatch,
+    Folds,
+    InMemorySplit,
+    SolverFold,
+    StreamedFold,
+)
 from minrisk.fitting.tuning.folds import OutOfFold, fold_assigner, make_splits
+from minrisk.fitting.tuning.grid_search import (
+    DESCENT_GRID,
+    MIN_GAIN,
+    RIDGE_GRID,
+    SPARSE_GRID,
+    GridSearch,
+)
 from minrisk.fitting.tuning.leave_one_out import LeaveOneOut, is_affordable
+from minrisk.hypotheses import Parameters
 from minrisk.linalg.streamed_rows import StreamedRows
 from minrisk.model.validation import Validation
-from minrisk.problem import Controls, Problem, Solution
+from minrisk.problem import Controls, Problem, Solution, WarmStart
 from minrisk.regularizers import ConvexPenalty, Norm, Penalty
 from minrisk.runtime import progress
-from minrisk.runtime.errors import ConstantWarning, DivergenceError
+from minrisk.runtime.arrays import Array
+from minrisk.runtime.errors import ConstantWarning
 from minrisk.runtime.warning import warn
 from minrisk.solvers.choice import choose_solver
-from minrisk.solvers.convex.continuation import Continuation
 from minrisk.solvers.convex.dispatch import is_wide
+from minrisk.solvers.convex.outcome import embed
 from minrisk.solvers.convex.presolve import without_empty_columns
 from minrisk.solvers.convex.row_space import RowSpace
 from minrisk.solvers.convex.strength_range import StrengthRange, strength_range
 from minrisk.tables.dataset.splits import DEFAULT_FOLDS
 
-# The losses by strength, and the held-out rows' scores at the chosen one if those are at hand.
-Tuning = tuple[Validation, OutOfFold | None]
-# The search goes down a decade at a time, with this many strengths in each.
-PER_DECADE_L2, PER_DECADE_SPARSE, PER_DECADE_DESCENT, MAX_DECADES = 3, 6, 2, 24
-# Shares of the null objective: a rise that ends the search, and a gain too small to go on for.
-MIN_RISE, MIN_GAIN = 2e-3, 1e-4
 FOLD_TOL, FOLDS_PER_BATCH = 1e-4, 10
 # By default, networks use no further fold once about this many rows have been held out.
 ENOUGH_FOR_NETWORKS = 500
@@ -57,6 +66,14 @@ class Fit:
     out_of_fold: OutOfFold | None = None
 
 
+@dataclass(frozen=True)
+class _Tuning:
+    validation: Validation
+    # At the chosen strength, if they are at hand: held-out scores, and a start for all rows.
+    out_of_fold: OutOfFold | None = None
+    start: FoldFit | None = None
+
+
 def fit_regularized(setup: Setup, regularizer: Norm | None, controls: Controls) -> Fit:
     """As a constraint, as a penalty of a stated strength, or as one of a tuned strength."""
     if regularizer is None:
@@ -73,10 +90,14 @@ def fit_regularized(setup: Setup, regularizer: Norm | None, controls: Controls) 
         return fit_at(setup, regularizer, strength, controls)
     with progress.stage("tuning"):
         tuning = _Search(setup, controls, regularizer.rule == "1se").run(regularizer.shape(context))
-    validation, out_of_fold = tuning or (None, None)
-    strength = validation.chosen if validation else 1 / context.total_weight
-    fit = fit_at(setup, regularizer, strength, controls)
-    return replace(fit, validation=validation, out_of_fold=out_of_fold)
+    if tuning is None:
+        return fit_at(setup, regularizer, 1 / context.total_weight, controls)
+    if tuning.start:
+        theta, estimate = tuning.start
+        controls = replace(controls, warm_start=WarmStart((Parameters([theta[:-1]], [theta[-1]]),)))
+        setup = replace(setup, problem=setup.problem.with_estimate(estimate)) if estimate else setup
+    fit = fit_at(setup, regularizer, tuning.validation.chosen, controls)
+    return replace(fit, validation=tuning.validation, out_of_fold=tuning.out_of_fold)
 
 
 def fit_at(setup: Setup, regularizer: Norm, strength: float, controls: Controls) -> Fit:
@@ -100,7 +121,7 @@ class _Search:
     one_se: bool
 
     @np.errstate(all="ignore")  # A held-out loss may overflow. That strength is then not chosen.
-    def run(self, shape: ConvexPenalty) -> Tuning | None:
+    def run(self, shape: ConvexPenalty) -> _Tuning | None:
         """None if the rows are too few to hold any out."""
         problem = self.setup.problem.penalized(shape)
         if self.setup.is_exact:
@@ -111,7 +132,7 @@ class _Search:
         else:
             tuning = self._on_all_rows(problem)
         if tuning and problem.null > 0 and shape.allows_zero:
-            losses = tuning[0].losses * problem.rows.design.total
+            losses = tuning.validation.losses * problem.rows.design.total
             if losses[0] - np.nanmin(losses) <= MIN_GAIN * problem.null:
                 columns = "The penalized columns" if shape.excluded.any() else "The columns"
                 outcome = "" if shape.excluded.any() else ", and the model is nearly a constant"
@@ -122,12 +143,14 @@ class _Search:
                 )
         return tuning
 
-    def _on_all_rows(self, problem: Problem) -> Tuning | None:
+    def _on_all_rows(self, whole: Problem) -> _Tuning | None:
         setup, task, cv = self.setup, self.setup.task, self.setup.spec.cv
-        problem = without_empty_columns(problem)[0] if setup.is_exact else problem
+        problem, columns = without_empty_columns(whole) if setup.is_exact else (whole, None)
         span = self._range(problem)
-        if setup.is_exact and is_wide(problem) and not problem.rows.design.is_sparse:
-            problem = RowSpace(problem).reduced
+        is_dense_and_wide = (
+            setup.is_exact and is_wide(problem) and not problem.rows.design.is_sparse
+        )
+        problem = RowSpace(problem).reduced if is_dense_and_wide else problem
         by_rows = cv is None and task.coded.are_exchangeable and problem.rows.count > 2
         is_ridge = setup.is_exact and problem.loss.quadratic and problem.is_ridge
         # A kernel's features are so ill-conditioned that folds would take far longer than usual.
@@ -136,23 +159,31 @@ class _Search:
         if is_quick and span.largest < 1e10 * span.smallest:
             formula = LeaveOneOut(problem)
             curve = Validation(*formula.losses(span.largest), self.one_se)
-            return curve, formula.scores(curve.chosen) if task.target.has_intervals else None
+            return _Tuning(
+                curve, formula.scores(curve.chosen) if task.target.has_intervals else None
+            )
         seed = 0 if setup.spec.random_state is None else self.controls.seed
         splits = make_splits(cv, task.coded, seed, task.part.X, every=self.one_se)
         if problem.estimate:
             splits = fold_assigner(task.coded).train_on_all_strata(splits)
         if cv is None and not (setup.is_linear or self.one_se):
             splits = splits[: -(-ENOUGH_FOR_NETWORKS * len(splits) // problem.rows.count)]
-        folds = [InMemoryFold(setup, problem, split) for split in splits]
-        if folds := [fold for fold in folds if fold.weight]:
-            curve = self._follow_path(problem, self._in_batches(problem, folds), span)
-            return curve, OutOfFold.concatenate([fold.scores_at_best() for fold in folds])
-        if cv is not None:
+        scored = [InMemorySplit(setup, problem.rows, split) for split in splits]
+        if not (scored := [split for split in scored if split.weight]):
+            if cv is None:
+                return None
             raise ValueError(
                 "No split of cv holds out a class that its training rows have, beside another. If "
                 "the rows are sorted by class, give cv as a number, or shuffle them."
             )
-        return None
+        folds = self._folds(problem, scored)
+        curve, out_of_fold, start = self._search(problem, folds, span), None, None
+        if task.target.has_intervals:
+            scores = [own for one in folds for own in one.held_out_scores(curve.chosen)]
+            out_of_fold = OutOfFold.concatenate(scores)
+        if not is_dense_and_wide and (fits := folds[-1].fits(curve.chosen)):
+            start = _mean_fit(fits, scored[-len(fits) :], whole, columns)
+        return _Tuning(curve, out_of_fold, start)
 
     def _range(self, problem: Problem) -> StrengthRange:
         setup, shape, stated = self.setup, problem.penalty, self.controls
@@ -169,16 +200,15 @@ class _Search:
         balance = problem.null / rise if 0 < rise < np.inf and problem.null else 1.0
         return StrengthRange(100 * balance, 0.01 * balance)
 
-    def _in_batches(self, problem: Problem, folds: list[InMemoryFold]) -> list[Fold | FoldBatch]:
-        """Folds that know every class are solved together, a few at a time."""
-        if problem.estimate or not (self.setup.is_exact and Continuation.accepts(problem)):
-            return list(folds)
-        full = [fold for fold in folds if len(fold.outputs) == problem.rows.outputs]
-        controls, size = Controls(self.controls.tol, self.controls.max_iter), FOLDS_PER_BATCH
-        batches = (FoldBatch(full[at : at + size], controls) for at in range(0, len(full), size))
-        return [*batches, *(fold for fold in folds if fold not in full)]
+    def _folds(self, problem: Problem, splits: list[InMemorySplit]) -> list[Folds]:
+        setup, controls, size = self.setup, self._fold_controls, FOLDS_PER_BATCH
+        # With nothing to gain or nothing to penalize there is no path to follow.
+        if not (setup.is_exact and problem.null > 0) or problem.penalty.outline.free.all():
+            return [SolverFold(setup, problem, split, controls) for split in splits]
+        starts = range(0, len(splits), size)
+        return [FoldBatch(problem, splits[at : at + size], controls) for at in starts]
 
-    def _on_sample(self, whole: Problem, rows: StreamedRows) -> Tuning | None:
+    def _on_sample(self, whole: Problem, rows: StreamedRows) -> _Tuning | None:
         """A path takes a hundred passes, so it is run on few rows, and its strengths scaled to all.
 
         The best L2 strength falls as 1/rows, as a fixed prior's does, and the best L1 as 1/√rows.
@@ -193,47 +223,40 @@ class _Search:
         problem, cv = replace(whole, rows=sample), self.setup.spec.cv or DEFAULT_FOLDS * self.one_se
         edges = np.linspace(0, 1, cv + 1) if cv else [0, HELD_OUT_SHARE]
         sides = (sample.split_by_key(*pair) for pair in pairwise(edges))
-        folds = [StreamedFold(self.setup, problem, a, b) for a, b in sides if a and b]
-        if not (folds := [fold for fold in folds if fold.weight]):
+        folds = [
+            StreamedFold(self.setup, problem, (a, b), self._fold_controls)
+            for a, b in sides
+            if a and b
+        ]
+        if not (folds := [fold for fold in folds if fold.weights[0]]):
             return None
         # The sample may lack a rare class, and then has no best constant.
         problem = problem if np.isfinite(problem.best_intercept).all() else whole
-        curve = self._follow_path(problem, folds, self._range(problem))
+        curve = self._search(problem, folds, self._range(problem))
         factor = (sample.count / rows.count) ** (0.5 if problem.penalty.is_sparse else 1.0)
-        return replace(curve, strengths=curve.strengths * factor), None
+        return _Tuning(replace(curve, strengths=curve.strengths * factor))
 
-    def _follow_path(
-        self, problem: Problem, folds: Sequence[Fold | FoldBatch], span: StrengthRange
-    ) -> Validation:
-        count = PER_DECADE_SPARSE if problem.penalty.is_sparse else PER_DECADE_L2
-        count, stated = count if self.setup.is_exact else PER_DECADE_DESCENT, self.controls
-        controls = Controls(max(stated.tol, FOLD_TOL), stated.max_iter, stated.seed)
-        weights = np.hstack([fold.weight for fold in folds])[:, None]
-        if self.one_se and len(weights) < 2:
-            raise ValueError("rule='1se' needs two splits or more, whose spread gives the error.")
-        strengths, losses, by_fold = np.empty(0), np.empty(0), np.empty((len(weights), 0))
-        total, largest = problem.rows.design.total, min(span.largest, span.ridge_largest)
-        min_scale = (1 if problem.estimate else 1e-4) * problem.null
-        for decade in range(MAX_DECADES):
-            grid = largest * 0.1 ** (decade + np.arange(count) / count)
-            by_fold = np.hstack([by_fold, np.vstack([one.losses(grid, controls) for one in folds])])
-            previous_best = losses.min(initial=np.inf)
-            strengths, losses = np.append(strengths, grid), by_fold.sum(axis=0) / weights.sum()
-            variance = (weights * np.square(by_fold / weights - losses)).sum(axis=0) / weights.sum()
-            errors = np.sqrt(variance / (len(weights) - 1)) if len(weights) > 1 else None
-            curve, best = Validation(strengths, losses, errors, self.one_se), losses.min()
-            for fold in folds:
-                fold.keep_only(curve.chosen)
-            stated.report(len(strengths), None, float(best))
-            scale = max(min(problem.null, best * total - problem.floor), min_scale) / total
-            is_rising = losses[-2:].min() > best + MIN_RISE * scale and losses[-1] > losses[-2]
-            is_level = grid[-1] < span.smallest and not previous_best - best > MIN_GAIN * scale
-            # Columns in far smaller units than others have their effect only much further down.
-            if is_level or (is_rising and grid[-1] < 1e4 * span.smallest):
-                break
-        if not np.isfinite(losses).any():
-            raise DivergenceError("Training diverged at every strength. Lower the learning rate.")
-        return curve
+    def _search(self, problem: Problem, folds: Sequence[Folds], span: StrengthRange) -> Validation:
+        grid = SPARSE_GRID if problem.penalty.is_sparse else RIDGE_GRID
+        grid = grid if self.setup.is_exact else DESCENT_GRID
+        return GridSearch(problem, folds, grid, span, self.controls.report).run(self.one_se)
+
+    @property
+    def _fold_controls(self) -> Controls:
+        stated = self.controls
+        return Controls(max(stated.tol, FOLD_TOL), stated.max_iter, stated.seed)
+
+
+def _mean_fit(
+    fits: list[FoldFit], splits: list[InMemorySplit], whole: Problem, columns: Array | None
+) -> FoldFit:
+    """The mean of the folds that know each output. A weight stays 0 if it is so in most of them."""
+    known = np.array([np.isin(range(whole.rows.outputs), split.outputs) for split in splits])
+    thetas, counts = np.array([fit.theta for fit in fits]) * known[:, None], known.sum(axis=0)
+    theta = thetas.sum(axis=0) / np.maximum(counts, 1)
+    theta *= 2 * np.count_nonzero(thetas, axis=0) > counts
+    theta = theta if columns is None else embed(theta, columns, whole)
+    return FoldFit(whole.feasible(theta), fits[-1].estimate)
 
 
 def _mlp_range(problem: Problem) -> StrengthRange:

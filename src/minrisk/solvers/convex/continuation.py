@@ -1,4 +1,4 @@
-"""Continuation: solves a problem at falling strengths, for a regularization path or for tuning.
+"""Continuation: solves a problem at falling strengths, with proofs, for a regularization path.
 
 Each fit has a warm start, extrapolated from the last ones, and inherits their Hessian or
 preconditioner. Under a sparse penalty, a screening rule keeps the columns with `|xⱼᵀu|` near the
@@ -13,10 +13,10 @@ import numpy as np
 from minrisk.problem import Controls, Problem
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.costs import Costs
-from minrisk.solvers.convex.general.methods import general_newton
+from minrisk.solvers.convex.general.methods import GeneralSteps
 from minrisk.solvers.convex.outcome import Outcome, by_chunk, constant_model, embed
-from minrisk.solvers.convex.smooth.conjugate_gradient import BatchedFoldSteps, NewtonCGSteps
-from minrisk.solvers.convex.smooth.newton import inexact_newton, newton
+from minrisk.solvers.convex.smooth.conjugate_gradient import NewtonCGSteps
+from minrisk.solvers.convex.smooth.newton import newton
 from minrisk.solvers.convex.smooth.proximal_newton import (
     ProximalSteps,
     proximal_steps,
@@ -35,23 +35,23 @@ SCREENING_THRESHOLD, THRESHOLD_STEP = 0.88, 0.04
 
 
 @dataclass(frozen=True)
-class _Point:
+class Point:
+    """A fit on a path, and the `problem` that it solves."""
+
     strength: float
     theta: Array
+    problem: Problem
 
 
 class Continuation:
-    """The penalty of `problem` is that of strength 1. `factors` weigh the rows of several folds."""
+    """The penalty of `problem` is that of strength 1."""
 
-    def __init__(self, problem: Problem, controls: Controls, factors: Array | None = None) -> None:
+    def __init__(self, problem: Problem, controls: Controls) -> None:
         self.problem, self.controls = problem.with_one_penalty(), controls
-        self.folds = 1 if factors is None else len(factors)
-        self.first = np.repeat(problem.feasible(constant_model(problem)), self.folds, axis=1)
-        self.points: list[_Point] = []
+        self.first = problem.feasible(constant_model(problem))
+        self.points: list[Point] = []
         self.sweeps: float | None = None
         self.steps: StepSolver | None = None
-        if factors is not None:
-            self.steps = BatchedFoldSteps(problem, factors)
 
     @staticmethod
     def accepts(problem: Problem) -> bool:
@@ -60,20 +60,13 @@ class Continuation:
             return False
         return problem.null > 0 and (problem.has_kernels or suits_box(problem))
 
-    def solve_inexactly(self, strength: float) -> Array:
-        """A theta that is close enough to validate the strength by."""
-        steps = self._steps_at(strength, None)
-        start = self._warm_start(strength)
-        theta = inexact_newton(steps, start, self.controls.max_iter, self.folds)
-        if steps.over_budget:
-            theta = general_newton(steps.problem, self.controls, theta).theta
-        self._record(strength, theta)
-        return theta
-
     def solve(self, strength: float) -> Outcome:
         """With an estimate of its gap."""
-        steps = self._steps_at(strength, self.controls.tol)
-        outcome = newton(steps, self.controls, self._warm_start(strength))
+        problem = self._at(strength)
+        self.steps = self.steps or path_steps(problem, self.controls.tol)
+        self.steps.set_problem(problem)
+        start = extrapolate(self.points, strength) if self.points else self.first
+        outcome = newton(self.steps, self.controls, start)
         self._record(strength, outcome.theta)
         return outcome
 
@@ -111,7 +104,7 @@ class Continuation:
         shape, design = self.problem.norms, self.problem.rows.design
         sums = (outcome.certificate.sums for outcome in latest)
         before, now = (one.dual_gradient[:-1] for one in sums if one)
-        expected = now + self._relative_step(strength) * (now - before)
+        expected = now + _relative_step(self.points, strength) * (now - before)
         last = self.points[-1]
         ratios = shape.group_norms(expected) / strength, shape.group_norms(now) / last.strength
         sizes = np.maximum(*ratios)
@@ -150,36 +143,40 @@ class Continuation:
     def _at(self, strength: float) -> Problem:
         return self.problem.penalized(self.problem.penalty.scaled(float(strength)))
 
-    def _steps_at(self, strength: float, tol: float | None) -> StepSolver:
-        problem = self._at(strength)
-        if self.steps is None and problem.is_ridge:
-            self.steps = NewtonCGSteps(problem, tol)
-        self.steps = self.steps or proximal_steps(problem, tol, on_path=True)
-        self.steps.set_problem(problem)
-        return self.steps
-
     def _record(self, strength: float, theta: Array) -> None:
-        self.points = [*self.points[-2:], _Point(strength, theta)]
+        self.points = [*self.points[-2:], Point(strength, theta, self.problem)]
 
-    def _relative_step(self, strength: float) -> float:
-        """How far a strength lies beyond the last, in units of the last move."""
-        before, last = (point.strength for point in self.points[-2:])
-        return float((last - strength) / (before - last)) if before > last else 0.0
 
-    def _warm_start(self, strength: float) -> Array:
-        if len(self.points) < 2:
-            return self.points[-1].theta if self.points else self.first
-        *earlier, before, last = (point.theta for point in self.points)
-        move, relative_step = last - before, min(self._relative_step(strength), 2.0)
-        if not self.problem.is_ridge:
-            # The lasso's path is straight, until a weight reaches 0 or a bound.
-            guess = last + relative_step * move
-            guess[:-1] *= guess[:-1] * last[:-1] > 0
-            return self.problem.feasible(guess)
-        if not earlier:
-            return last
-        # Under L2 the moves first grow and later shrink, each time by about the same factor.
-        first, second, third = (point.strength for point in self.points)
-        growth = np.vdot(move, before - earlier[0]) / np.vdot(*[before - earlier[0]] * 2)
-        spacing = np.log(third / strength) * np.log(first / second) / np.log(second / third) ** 2
-        return np.asarray(last + np.clip(np.nan_to_num(growth * spacing), 0.0, 2.0) * move)
+def path_steps(problem: Problem, tol: float | None) -> StepSolver:
+    """Steps for a smooth loss, which keep what they can from one strength to the next."""
+    if problem.is_ridge:
+        return NewtonCGSteps(problem, tol)
+    if problem.has_kernels or suits_box(problem):
+        return proximal_steps(problem, tol, on_path=True)
+    return GeneralSteps(problem)
+
+
+def extrapolate(points: list[Point], strength: float) -> Array:
+    """A start for a strength below all of the points. It may lie outside the bounds."""
+    if len(points) < 2:
+        return points[-1].theta
+    *earlier, before, last = (point.theta for point in points[-3:])
+    move = last - before
+    if not points[-1].problem.is_ridge:
+        # The lasso's path is straight, until a weight reaches 0 or a bound.
+        guess = last + min(_relative_step(points, strength), 2.0) * move
+        guess[:-1] *= guess[:-1] * last[:-1] > 0
+        return np.asarray(guess)
+    if not earlier:
+        return last
+    # Under L2 the moves first grow and later shrink, each time by about the same factor.
+    first, second, third = (point.strength for point in points[-3:])
+    growth = np.vdot(move, before - earlier[0]) / np.vdot(*[before - earlier[0]] * 2)
+    spacing = np.log(third / strength) * np.log(first / second) / np.log(second / third) ** 2
+    return np.asarray(last + np.clip(np.nan_to_num(growth * spacing), 0.0, 2.0) * move)
+
+
+def _relative_step(points: list[Point], strength: float) -> float:
+    """How far a strength lies beyond the last, in units of the last move."""
+    before, last = (point.strength for point in points[-2:])
+    return float((last - strength) / (before - last)) if before > last else 0.0

@@ -45,11 +45,10 @@ def minimise_jointly(
         if recession is not None or point.has_converged(tolerance):
             break
         for length in 0.5 ** np.arange(HALVINGS):
-            estimate = point.estimate.with_log_parameters(
-                point.estimate.log_parameters + length * point.step
+            start = problem.feasible(point.newton.theta_after(point.outcome.theta, length))
+            trial = _Point.at(
+                point.newton.problem_after(point.problem, length), tighter, start, inner
             )
-            start = point.predicted_theta(length)
-            trial = _Point.at(problem.with_estimate(estimate), tighter, start, inner)
             slack = trial.outcome.certificate.rounding + INNER_TOL * tolerance
             if trial.objective <= point.objective + slack:
                 break
@@ -60,7 +59,7 @@ def minimise_jointly(
         point, trace = trial, trace + trial.outcome.trace
     has_converged = recession is not None or point.has_converged(tolerance)
     # Near a parameter of 0, each step in its logarithm is about −1.
-    if has_converged and (point.step < -0.5).all() and (limit := point.estimate.at_zero()):
+    if has_converged and (point.newton.step < -0.5).all() and (limit := point.estimate.at_zero()):
         point = _Point.at(problem.with_estimate(limit), tighter, point.outcome.theta, inner)
         trace += point.outcome.trace
     outcome = replace(point.outcome, trace=trace, recession=recession)
@@ -73,50 +72,92 @@ def minimise_jointly(
 
 
 @dataclass(frozen=True)
+class ProfileStep:
+    """Newton's `step` of the log parameters, from the best weights for them, and its `decrease`.
+
+    The weights respond mostly by a `shift` of the intercept, and a common relative `growth`.
+    """
+
+    step: Array
+    decrease: float
+    shift: float
+    growth: float
+
+    @classmethod
+    def at(cls, problem: Problem, theta: Array) -> Self:
+        estimate, loss = problem.estimate, problem.loss
+        assert estimate is not None
+        is_open, ridge = _open_directions(problem, theta)
+
+        def sums(chunk: Chunk) -> tuple[Any, ...]:
+            scores, weights = chunk.matvec(theta), chunk.weights
+            y, z = unshifted(chunk.y, scores)
+            changes = np.array([np.ones(len(z)), scores[:, 0] - theta[-1, 0]])[is_open]
+            weighted = changes * weights
+            curvature = loss.quadratic_expansion(chunk.y, scores)[2].diagonal[:, 0]
+            return (
+                *estimate.parameter_derivatives(y, z, weights),
+                weighted @ estimate.mixed_derivatives(y, z),
+                weighted @ (curvature * changes).T,
+            )
+
+        gradient, hessian, cross, own = problem.rows.reduce(sums)
+        own = np.nan_to_num(own + np.diag(ridge[is_open]))
+        response = -np.linalg.pinv(own) @ cross if is_open.any() else cross
+        values, axes = np.linalg.eigh(np.nan_to_num(hessian + cross.T @ response))
+        step = -axes @ (axes.T @ gradient / np.maximum(np.abs(values), 1e-300))
+        decrease = -float(step @ gradient) / 2
+        step *= min(1.0, MAX_STEP / max(np.abs(step).max(initial=0.0), 1e-300))
+        moves = np.zeros(2)
+        moves[is_open] = response @ step
+        return cls(step, decrease, *moves)
+
+    def problem_after(self, problem: Problem, length: float = 1.0) -> Problem:
+        assert problem.estimate is not None
+        moved = problem.estimate.log_parameters + length * self.step
+        return problem.with_estimate(problem.estimate.with_log_parameters(moved))
+
+    def theta_after(self, theta: Array, length: float = 1.0) -> Array:
+        return np.vstack([(1 + length * self.growth) * theta[:-1], theta[-1] + length * self.shift])
+
+
+def _open_directions(problem: Problem, theta: Array) -> tuple[Array, Array]:
+    """Whether theta can shift and can grow, and the penalty's curvature along those two."""
+    if problem.rows.outputs > 1:
+        return np.zeros(2, bool), np.zeros(2)
+    can_grow = theta[:-1].any() and problem.constraint is None
+    can_grow = can_grow and (problem.feasible(1.01 * theta) == 1.01 * theta).all()
+    curvature = 0.0
+    if can_grow:
+        less, here, more = (problem.penalty_at([k * theta[:-1]]) for k in (0.99, 1.0, 1.01))
+        curvature = max(less - 2 * here + more, 0.0) / 0.01**2
+    return np.array([problem.hypothesis.intercept, can_grow], bool), np.array([0.0, curvature])
+
+
+@dataclass(frozen=True)
 class _Point:
-    """The best weights for some parameters, and Newton's `step` from there, with its `decrease`."""
+    """The best weights for some parameters, and the step from there."""
 
     problem: Problem
     outcome: Outcome
     objective: float
     shortfall: float
-    step: Array
-    decrease: float
-    # How theta is expected to change with that step.
-    change: Array
+    newton: ProfileStep
 
     @classmethod
     def at(cls, problem: Problem, controls: Controls, start: Array | None, inner: Inner) -> Self:
-        outcome = inner(problem, controls, start)
-        estimate, loss, theta, dual = problem.estimate, problem.loss, outcome.theta, outcome.dual
+        outcome, estimate = inner(problem, controls, start), problem.estimate
         assert estimate is not None
-        # The weights respond to a change of the parameters mostly by a shift and a common factor.
-        directions, ridge = _directions(problem, theta)
 
         def sums(chunk: Chunk) -> tuple[Any, ...]:
-            scores, weights = chunk.matvec(theta), chunk.weights
-            y, z = unshifted(chunk.y, scores)
-            changes = np.column_stack([0 * weights, *(chunk.matvec(d)[:, 0] for d in directions)])
-            weighted = changes[:, 1:].T * weights
-            curvature = loss.quadratic_expansion(chunk.y, scores)[2].diagonal[:, :1]
-            return (
-                *estimate.parameter_derivatives(y, z, weights),
-                weighted @ estimate.mixed_derivatives(y, z),
-                weighted @ (curvature * changes[:, 1:]),
-                chunk.mean(estimate.normaliser(y)),
-                estimate.dual_sums(y, dual(chunk), weights),
-            )
+            y = chunk.y[:, : problem.rows.outputs]
+            dual_sums = estimate.dual_sums(y, outcome.dual(chunk), chunk.weights)
+            return chunk.mean(estimate.normaliser(y)), dual_sums
 
-        gradient, hessian, cross, own, normaliser, dual_sums = problem.rows.reduce(sums)
-        response = -np.linalg.pinv(np.nan_to_num(own + ridge)) @ cross if directions else cross
-        values, axes = np.linalg.eigh(np.nan_to_num(hessian + cross.T @ response))
-        step = -axes @ (axes.T @ gradient / np.maximum(np.abs(values), 1e-300))
-        decrease = -float(step @ gradient) / 2
-        step *= min(1.0, MAX_STEP / max(np.abs(step).max(initial=0.0), 1e-300))
-        change = sum((a * d for a, d in zip(response @ step, directions, strict=True)), 0 * theta)
+        normaliser, dual_sums = problem.rows.reduce(sums)
         objective = outcome.certificate.objective + normaliser
         shortfall = estimate.dual_correction(dual_sums)
-        return cls(problem, outcome, objective, shortfall, step, decrease, change)
+        return cls(problem, outcome, objective, shortfall, ProfileStep.at(problem, outcome.theta))
 
     @property
     def estimate(self) -> Estimable:
@@ -125,27 +166,7 @@ class _Point:
 
     def has_converged(self, tolerance: float) -> bool:
         tolerance += self.outcome.certificate.rounding
-        return self.decrease <= INNER_TOL * tolerance and self.shortfall <= tolerance / 2
-
-    def predicted_theta(self, length: float) -> Array:
-        return self.problem.feasible(self.outcome.theta + length * self.change)
-
-
-def _directions(problem: Problem, theta: Array) -> tuple[list[Array], Array]:
-    """Changes of theta, and the penalty's curvature along them."""
-    shift, scaling, directions, curvatures = 0 * theta, theta.copy(), [], []
-    shift[-1], scaling[-1] = 1.0, 0.0
-    if problem.rows.outputs > 1:
-        return [], np.zeros((0, 0))
-    if problem.hypothesis.intercept:
-        directions.append(shift)
-        curvatures.append(0.0)
-    if scaling.any() and problem.constraint is None:
-        less, here, more = (problem.penalty_at([k * theta[:-1]]) for k in (0.99, 1.0, 1.01))
-        if (problem.feasible(1.01 * theta) == 1.01 * theta).all():
-            directions.append(scaling)
-            curvatures.append(max(less - 2 * here + more, 0.0) / 0.01**2)
-    return directions, np.diag(curvatures)
+        return self.newton.decrease <= INNER_TOL * tolerance and self.shortfall <= tolerance / 2
 
 
 def _recession(before: _Point, after: _Point) -> Array | None:

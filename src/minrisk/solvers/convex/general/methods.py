@@ -37,7 +37,7 @@ def general_newton(
 ) -> Outcome:
     """Proximal Newton, with the penalty kept whole in each step's subproblem."""
     controls = with_few_iterations(controls) if stable else controls
-    return newton(_Steps(problem, stable), controls, start)
+    return newton(GeneralSteps(problem, stable), controls, start)
 
 
 def general_interior_point(
@@ -47,12 +47,16 @@ def general_interior_point(
     return _ProximalPath(problem, controls.tol, stable).follow(controls)
 
 
-class _Steps(StepSolver):
+class GeneralSteps(StepSolver):
     name = "proximal_newton"
 
-    def __init__(self, problem: Problem, stable: bool) -> None:
+    def __init__(self, problem: Problem, stable: bool = False) -> None:
+        self.stable = stable
         super().__init__(problem)
-        self.subproblem = (inner.StableSubproblem if stable else inner.Subproblem)(problem)
+
+    def set_problem(self, problem: Problem) -> None:
+        super().set_problem(problem)
+        self.subproblem = (inner.StableSubproblem if self.stable else inner.Subproblem)(problem)
 
     def model_at(self, theta: Array, damping: float) -> QuadraticModel:
         problem, matrix = self.problem, None

@@ -78,8 +78,8 @@ class NewtonCGSteps(StepSolver):
             alpha = np.where(is_curved, rho / curvature, 0.0)
             step += alpha * direction
             residual -= alpha * product
-            is_last = self._may_be_last(-float(np.vdot(gradient, step)))
-            is_close = (is_last or self.tol is None) and self._is_close(model, residual)
+            is_last = self._may_be_last(decrease := -float(np.vdot(gradient, step)))
+            is_close = (is_last or self.tol is None) and self._is_close(model, residual, decrease)
             if is_last and is_close:
                 break
             if restarts := preconditioner.upgrades(ridge):
@@ -118,7 +118,7 @@ class NewtonCGSteps(StepSolver):
     def _may_be_last(self, decrease: float) -> bool:
         return self.tol is not None and self.expected_gap(decrease) <= self.tol * self.problem.null
 
-    def _is_close(self, model: QuadraticModel, residual: Array) -> bool:
+    def _is_close(self, model: QuadraticModel, residual: Array, decrease: float) -> bool:
         """What the step leaves of the model's slope enters the gap squared, over twice l2.
 
         A small residual can thus hide a long way along directions that only the penalty curves.
@@ -126,6 +126,8 @@ class NewtonCGSteps(StepSolver):
         problem = self.problem
         if self.tol is None:
             allowed = INEXACT_SHARE * (model.objective - self.folds * problem.floor)
+            # A step that gains much has another after it, unless the model is exact.
+            allowed = max(allowed, RESIDUAL_SHARE * decrease * (not problem.loss.quadratic))
         else:
             allowed = RESIDUAL_SHARE * self.tol * problem.null
         residual = residual if problem.hypothesis.intercept else residual[:-1]

@@ -25,21 +25,22 @@ Columns = tuple[Array, Array, Array, Array]
 
 
 class CoordinateDescent:
-    """On the columns themselves. `theta` and `gradient` cover those chosen, and omit the L2 term.
+    """The `model` is theta and the gradient of the chosen columns without L2, and the curvature.
 
     `x` is the present point. `state` is the change of the scores times their weighted curvature.
     """
 
     def __init__(
-        self, problem: Problem, chosen: WorkingSet, theta: Array, gradient: Array, diagonal: Array
+        self, problem: Problem, chosen: WorkingSet, stored: Columns, model: tuple[Array, ...]
     ) -> None:
+        theta, gradient, diagonal = model
         rows, outputs, is_coupled = problem.rows, theta.shape[1], problem.loss.coupled
         self.problem, self.chosen = problem, chosen
         self.start, self.gradient = theta.ravel(), gradient.ravel()
         self.x, self.state = self.start.copy(), np.zeros((outputs + is_coupled, rows.count))
         self.curvatures = np.ascontiguousarray(diagonal.T * rows.normalised_weights)
         self.coupling = np.ascontiguousarray(diagonal.T if is_coupled else np.empty((0, 0)))
-        self.stored = _stored_columns(problem, chosen.columns)
+        self.stored = stored
         singles = np.arange(chosen.penalized, theta[:-1].size + 1)
         self.starts = np.append(chosen.starts[:-1], singles)
         self.rng = np.random.default_rng(0)
@@ -149,14 +150,14 @@ class CoordinateDescent:
         return float(self.gradient @ (x - self.start) + curvature / 2 + regularization)
 
 
-def _stored_columns(problem: Problem, columns: Array) -> Columns:
+def stored_columns(problem: Problem, columns: Array, for_folds: bool) -> Columns:
     design = problem.rows.design
     if design.is_sparse:
         matrix = design.csc
         rows = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
         firsts, lasts = (matrix.indptr[at].astype(np.uint64) for at in (columns, columns + 1))
         return matrix.data, rows, firsts, lasts
-    values = design.X.T
+    values = (design.by_columns if for_folds else design.X).T
     if not values.flags.c_contiguous:
         values, columns = design.take_columns(columns).T, np.arange(len(columns))
     firsts = (columns * problem.rows.count).astype(np.uint64)

@@ -48,6 +48,11 @@ MAX_DRIFT = 0.25
 STABLE_STEPS = 20
 # Where no weight stays at 0, all are in the working set. Beyond so many, products beat a factor.
 DENSE_UNKNOWNS = 1500
+# A sweep's slopes understate what is left, so a fold asks more of them than of other steps.
+FOLD_ACCURACY = 0.03
+# Each fold keeps its Hessian, so that may have only this share of a dense X's entries: if it is of
+# all columns, and if sweeps need a copy of X too. So many entries are always allowed.
+WHOLE_SHARE, WORKING_SHARE, FEW_ENTRIES = 1 / 10, 1 / 20, 2**15
 
 
 def proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outcome:
@@ -84,6 +89,16 @@ def takes_all_columns(problem: Problem, on_path: bool) -> bool:
     if on_path and not is_quadratic:
         cost += 4 * gradients * solve_cost(costs.unknowns, 1)
     return cost <= gradients * costs.gradient
+
+
+def fold_takes_all_columns(problem: Problem) -> bool:
+    """Folds stride through the strengths, so only a Hessian that never changes serves several."""
+    fits = _fits_in_fold(costs := Costs.of(problem), costs.unknowns, WHOLE_SHARE)
+    return fits and takes_all_columns(problem, problem.loss.quadratic)
+
+
+def _fits_in_fold(costs: Costs, unknowns: int, share: float) -> bool:
+    return unknowns**2 <= max(share * costs.entries, FEW_ENTRIES) or not costs.is_dense
 
 
 class _QRSteps(StepSolver):
@@ -132,6 +147,9 @@ class ProximalSteps(StepSolver):
         # The steps that one Hessian is expected to serve.
         self.uses = (3 if loss.quadratic else 1 + self.may_drift) * (3 if on_path else 1)
         self.takes_all = takes_all_columns(problem, on_path)
+        if tol is None:
+            self.uses = self.uses if loss.quadratic else 2
+            self.takes_all = fold_takes_all_columns(problem)
 
     def set_problem(self, problem: Problem) -> None:
         super().set_problem(problem)
@@ -166,6 +184,8 @@ class ProximalSteps(StepSolver):
             costs = self._costs_of(chosen)
             cost = costs.hessian + factor_cost(costs.unknowns * 2 / 3)
             fits = costs.unknowns <= MAX_UNKNOWNS + costs.outputs
+            if self.tol is None and self.can_sweep and not self.takes_all:
+                fits &= _fits_in_fold(self.costs, costs.unknowns, WORKING_SHARE)
             per_step = cost / self.uses + SOLVES * solve_cost(costs.unknowns, 1)
             affordable = per_step / costs.sweep if fits else np.inf
             may_sweep = self.can_sweep and not (self.takes_all or problem.rows.is_streamed)
@@ -287,8 +307,12 @@ class ProximalSteps(StepSolver):
         problem, (theta, gradient) = self.problem, _restricted(self, model, chosen)
         assert isinstance(model.derivatives, CachedDerivatives)
         curvatures = model.derivatives.diagonal
-        columns = coordinate_descent.CoordinateDescent(problem, chosen, theta, gradient, curvatures)
+        stored = coordinate_descent.stored_columns(problem, chosen.columns, self.tol is None)
+        columns = coordinate_descent.CoordinateDescent(
+            problem, chosen, stored, (theta, gradient, curvatures)
+        )
         largest = columns.sweep(everything=True)
+        accuracy = accuracy if self.tol else FOLD_ACCURACY
         target, allowed = 2 * max(accuracy, 1e-2) * largest, (self.tol or 0) * problem.null
         # One sweep gains most of what the step will.
         if self.tol and self.expected_gap(-2 * columns.model_change()) <= allowed:
