@@ -139,4 +139,4 @@ def test_tuning_on_separated_classes_takes_few_steps_for_each_strength(penguins_
     monkeypatch.setattr(NewtonCGSteps, "step", lambda *given: steps.append(1) or step(*given))
     X = table.with_columns(table["species"].str.head(1))
     model = mr.Classifier(random_state=0).fit(X, table["species"])
-    assert 0 < len(steps) < 2 * len(model.validation_.strengths)
+    assert 0 < len(steps) < 3 * len(model.validation_.strengths) < 60

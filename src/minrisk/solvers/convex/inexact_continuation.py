@@ -28,7 +28,7 @@ LAST_DECREASE = 3e-4
 # A fit is repeated if its bandwidth was more than this many times too wide.
 BANDWIDTH_SLACK = 2.5
 # A smaller share of the null objective counts as no loss.
-NO_LOSS = 1e-9
+NO_LOSS = 1e-7
 # A class that a fold lacks starts with an intercept this much lower, where it has no effect.
 ABSENT_CLASS = 20.0
 
@@ -63,7 +63,6 @@ class InexactContinuation:
         if place < len(self.points) and self.points[place].strength == strength:
             return self.points[place]
         point = self._start(strength, place)
-        # Once a piecewise linear loss has reached 0, a weaker penalty changes nothing.
         if has_ended := place > 0 and strength < self.interpolates_from:
             point = replace(point, theta=self.points[place - 1].theta)
         for _ in range(0 if has_ended else MAX_ROUNDS):
@@ -103,18 +102,24 @@ class InexactContinuation:
             self.steps = BatchedFoldSteps(problem, self.factors)
         self.steps = steps = self.steps or path_steps(problem, None)
         steps.set_problem(problem)
-        theta = inexact_newton(steps, problem.feasible(start.theta), limit, self.folds)
+        theta, loss = inexact_newton(steps, problem.feasible(start.theta), limit, self.folds)
         if steps.over_budget:
-            theta = inexact_newton(GeneralSteps(problem), theta, limit)
+            theta, loss = inexact_newton(GeneralSteps(problem), theta, limit)
+        if problem.loss.asymptotic and not isinstance(problem.loss, Smoothed):
+            self._note_loss(start.strength, loss / self.folds - problem.floor)
         return replace(start, theta=theta)
+
+    def _note_loss(self, strength: float, loss: float) -> None:
+        """Once the training loss is about 0, a weaker penalty changes nothing that is proven."""
+        if loss <= NO_LOSS * self.problem.null:
+            self.interpolates_from = max(self.interpolates_from, strength)
 
     def _refit_loss(self, point: Point) -> tuple[Point, bool]:
         """With the loss that suits its theta, and whether that theta suits the loss in turn."""
         problem, theta = point.problem, point.theta
         if isinstance(loss := problem.loss, Smoothed):
             wanted, training_loss = self.bandwidth.at(theta)
-            if training_loss <= NO_LOSS * problem.null:
-                self.interpolates_from = max(self.interpolates_from, point.strength)
+            self._note_loss(point.strength, training_loss / self.folds)
             if 0.7 < wanted / loss.bandwidth < 1.4:
                 return point, True
             point = replace(point, problem=problem.with_loss(Smoothed(loss.loss, wanted)))

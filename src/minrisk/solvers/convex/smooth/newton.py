@@ -72,8 +72,10 @@ def newton(steps: StepSolver, controls: Controls, start: Array) -> Outcome:
         accuracy = float(np.fmin(np.sqrt(np.divide(abs(decrease), problem.null)), 0.1))
 
 
-def inexact_newton(steps: StepSolver, start: Array, max_iter: int | None, folds: int = 1) -> Array:
-    """Newton's method without the proof, until theta predicts as the optimum does."""
+def inexact_newton(
+    steps: StepSolver, start: Array, max_iter: int | None, folds: int = 1
+) -> tuple[Array, float]:
+    """Without the proof, until theta predicts as the optimum does. Also gives about its loss."""
     problem, model = steps.problem, steps.model_at(start, damping=0.1)
     for _ in range(max_iter or MAX_ITERATIONS):
         step = steps.step(model, INEXACT_ACCURACY)
@@ -81,7 +83,7 @@ def inexact_newton(steps: StepSolver, start: Array, max_iter: int | None, folds:
         excess = model.objective - folds * problem.floor + SEPARATION_DECREASE * problem.null
         gap = steps.expected_gap(decrease)
         if min(decrease / INEXACT_DECREASE, gap / INEXACT_GAP) <= excess:
-            return np.asarray(model.theta + step)
+            return model.theta + step, model.loss
         # Any decrease will do. On separated classes, Armijo's rule leads to hundreds of steps.
         for t in 0.25 ** np.arange(12):
             moved = steps.model_at(model.theta + t * step, min(model.damping / 4 / t, 1))
@@ -90,7 +92,7 @@ def inexact_newton(steps: StepSolver, start: Array, max_iter: int | None, folds:
         else:
             break
         model = moved
-    return model.theta
+    return model.theta, model.loss
 
 
 def line_search(

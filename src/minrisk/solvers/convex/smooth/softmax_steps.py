@@ -124,9 +124,9 @@ class SoftmaxSteps(NewtonCGSteps):
         product[:-1] += self.problem.norms.l2 * direction[:-1]
         return product
 
-    def _is_close(self, model: QuadraticModel, residual: Array) -> bool:
+    def _is_close(self, model: QuadraticModel, residual: Array, decrease: float) -> bool:
         """Without a proof, another step costs less than solving this one more exactly."""
-        return self.tol is None or super()._is_close(model, residual)
+        return self.tol is None or super()._is_close(model, residual, decrease)
 
     def _inner(self, one: Array, other: Array) -> Array:
         return np.asarray(np.vdot(one, other))
