@@ -1,5 +1,7 @@
 """Softmax with so many classes that no step may cost the square of their number."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +10,10 @@ from scipy import optimize, sparse
 from scipy.special import log_softmax, softmax
 
 import minrisk as mr
+from minrisk.fitting.tuning import few_folds
 from minrisk.linalg import Design
 from minrisk.linalg.hybrid import HybridMatrix
+from minrisk.runtime.errors import ConstantWarning
 from minrisk.runtime.threads import ThreadPool
 from minrisk.solvers.convex import hessian
 from minrisk.solvers.convex.smooth import quadratic_model
@@ -98,13 +102,13 @@ def test_a_hybrid_matrix_multiplies_as_its_rows_with_weight_do(store, rng):
 
 @pytest.mark.usefixtures("no_pairs")
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize(("signal", "strength"), [(0, 1.0), (1, 1e-3), (5, 1e-7)])
+@pytest.mark.parametrize(("signal", "l2"), [(0, 1.0), (1, 1e-3), (5, 1e-7)])
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
-def test_a_fit_is_within_its_gap_of_the_optimum(store, signal, strength, intercept, rng):
+def test_a_fit_is_within_its_gap_of_the_optimum(store, signal, l2, intercept, rng):
     X, y = clouds(rng, signal=signal)
     X, weights = np.hstack([X, words(rng, y, 20)]), rng.integers(1, 4, len(y))
-    model = mr.Classifier(mr.Linear(intercept), regularizer=mr.L2(strength), encoder=None)
-    check_proof(model.fit(store(X), y, weights), X, y, strength, weights, intercept)
+    model = mr.Classifier(mr.Linear(intercept), regularizer=mr.L2(l2), encoder=None)
+    check_proof(model.fit(store(X), y, weights), X, y, l2, weights, intercept)
 
 
 @pytest.mark.usefixtures("no_pairs")
@@ -179,3 +183,37 @@ def test_a_fit_is_the_same_on_any_number_of_threads(rng):
     X = rng.normal(size=(200, 6))[y] + rng.normal(size=(3000, 6))
     one, two = (mr.Classifier(regularizer=mr.L2(1e-3), n_jobs=n).fit(X, y) for n in (1, 2))
     assert_array_equal(one.coef_, two.coef_)
+
+
+def log_loss(model, X, y):
+    return -model.predict_log_proba(X)[np.arange(len(y)), y].mean()
+
+
+@pytest.mark.usefixtures("no_pairs")
+@pytest.mark.parametrize("signal", [0, 0.3, 2])
+def test_one_fold_chooses_within_a_step_of_all_five(signal, rng, monkeypatch):
+    monkeypatch.setattr(few_folds, "MIN_SCORES", 0)
+    X, y = clouds(rng, 6000, signal=signal)
+    with warnings.catch_warnings(action="ignore", category=ConstantWarning):
+        one, every = (mr.Classifier(cv=cv).fit(X[:3200], y[:3200]) for cv in (None, 5))
+    assert one.validation_.standard_errors is None
+    assert one.result_.status == every.result_.status == "optimal"
+    assert 1 / 2.2 < one.regularizer_.strength / every.regularizer_.strength < 2.2 or not signal
+    assert log_loss(one, X[3200:], y[3200:]) < 1.02 * log_loss(every, X[3200:], y[3200:])
+
+
+def test_more_folds_are_used_for_few_errors_and_for_groups(rng, monkeypatch):
+    monkeypatch.setattr(few_folds, "MIN_SCORES", 0)
+    X, y = clouds(rng, 3200, signal=20)
+    assert mr.Classifier().fit(X, y).validation_.standard_errors is not None
+    model = mr.Classifier().fit(*clouds(rng, 3200), groups=np.arange(3200) % 5)
+    assert model.validation_.standard_errors is not None
+
+
+def test_a_separating_fit_does_not_start_from_one_fold(rng):
+    """From there it would end within `tol` of the optimum, and yet predict badly."""
+    y = np.arange(2000) % CLASSES
+    X = 0.8 * rng.normal(size=(CLASSES, 60))[y] + rng.normal(size=(2000, 60))
+    model = mr.Classifier(cv=[(np.arange(240), np.arange(240, 320))]).fit(X[:320], y[:320])
+    assert model.regularizer_.strength < 1e-7
+    assert log_loss(model, X[320:], y[320:]) < 0.2

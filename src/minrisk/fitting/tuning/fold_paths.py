@@ -15,8 +15,11 @@ from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import DivergenceError
 from minrisk.solvers.convex.dispatch import minimise
 from minrisk.solvers.convex.profile_likelihood import minimise_jointly
+from minrisk.solvers.convex.smooth.softmax_steps import has_many_classes
 from minrisk.tables.dataset.splits import DEFAULT_FOLDS
 from minrisk.targets import Target
+
+SAMPLED_ROWS = 500
 
 
 class Folds(ABC):
@@ -94,9 +97,19 @@ class FoldBatch(Folds):
     def forget_above(self, strength: float) -> None:
         self.paths.forget_above(strength)
 
+    def training_loss(self, strength: float) -> float:
+        """The first fold's mean loss on a sample of the rows that it learns from."""
+        problem, training = self.problem, self.splits[0].training
+        sample = problem.rows.select_rows(training[:: len(training) // SAMPLED_ROWS + 1])
+        total = replace(problem, rows=sample).mean_loss(self.fits(strength)[0].theta)
+        return total / problem.rows.design.total
+
     def _scores(self, fits: list[FoldFit]) -> list[Array]:
-        """One pass scores all rows for all folds, which spares a copy of the held-out ones."""
+        """One pass scores all rows for all folds, unless a copy of the held-out ones costs less."""
         thetas = [fit.theta[:, split.outputs] for fit, split in zip(fits, self.splits, strict=True)]
+        if has_many_classes(self.problem):
+            held_out = (self.problem.rows.select_rows(split.held_out) for split in self.splits)
+            return list(map(Rows.matvec, held_out, thetas))
         ends = np.cumsum([theta.shape[1] for theta in thetas[:-1]], dtype=int)
         scores = np.hsplit(self.problem.rows.matvec(np.hstack(thetas)), ends)
         return [own[split.held_out] for own, split in zip(scores, self.splits, strict=True)]

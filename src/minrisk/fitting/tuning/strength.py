@@ -12,6 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from minrisk.fitting.setup import Setup
+from minrisk.fitting.tuning import few_folds
 from minrisk.fitting.tuning.batched_paths import FoldFit
 from minrisk.fitting.tuning.fold_paths import (
     FoldBatch,
@@ -43,6 +44,7 @@ from minrisk.solvers.convex.dispatch import is_wide
 from minrisk.solvers.convex.outcome import embed
 from minrisk.solvers.convex.presolve import without_empty_columns
 from minrisk.solvers.convex.row_space import RowSpace
+from minrisk.solvers.convex.smooth.softmax_steps import has_many_classes
 from minrisk.solvers.convex.strength_range import StrengthRange, strength_range
 from minrisk.tables.dataset.splits import DEFAULT_FOLDS
 
@@ -176,13 +178,20 @@ class _Search:
                 "No split of cv holds out a class that its training rows have, beside another. If "
                 "the rows are sorted by class, give cv as a number, or shuffle them."
             )
-        folds = self._folds(problem, scored)
-        curve, out_of_fold, start = self._search(problem, folds, span), None, None
+        may_be_few = by_rows and setup.is_exact and has_many_classes(problem) and not self.one_se
+        count, tried = few_folds.folds_to_try(problem, scored) if may_be_few else len(scored), 0
+        while count > tried:
+            folds, tried = self._folds(problem, scored[:count]), count
+            curve = self._search(problem, folds, span)
+            count = few_folds.folds_needed(curve, scored, tried) if may_be_few else tried
+        scored, out_of_fold, start = scored[:count], None, None
         if task.target.has_intervals:
             scores = [own for one in folds for own in one.held_out_scores(curve.chosen)]
             out_of_fold = OutOfFold.concatenate(scores)
         if not is_dense_and_wide and (fits := folds[-1].fits(curve.chosen)):
             start = _mean_fit(fits, scored[-len(fits) :], whole, columns)
+            if count < DEFAULT_FOLDS - 1 and few_folds.interpolates(folds[0], curve):
+                start = few_folds.start_along_path(whole, curve, self._fold_controls)
         return _Tuning(curve, out_of_fold, start)
 
     def _range(self, problem: Problem) -> StrengthRange:

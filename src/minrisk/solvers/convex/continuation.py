@@ -24,6 +24,7 @@ from minrisk.solvers.convex.smooth.proximal_newton import (
     takes_all_columns,
 )
 from minrisk.solvers.convex.smooth.quadratic_model import StepSolver
+from minrisk.solvers.convex.smooth.softmax_steps import SoftmaxSteps
 from minrisk.solvers.convex.verification import verify_gap
 
 # Screening pays if a pass over all columns costs this much.
@@ -150,7 +151,7 @@ class Continuation:
 def path_steps(problem: Problem, tol: float | None) -> StepSolver:
     """Steps for a smooth loss, which keep what they can from one strength to the next."""
     if problem.is_ridge:
-        return NewtonCGSteps(problem, tol)
+        return (SoftmaxSteps if SoftmaxSteps.accepts(problem) else NewtonCGSteps)(problem, tol)
     if problem.has_kernels or suits_box(problem):
         return proximal_steps(problem, tol, on_path=True)
     return GeneralSteps(problem)
