@@ -61,6 +61,26 @@ class CodedBlock(Block):
         return SparseBlock.of(self.matrix.tocsr(), slice(0, self.shape[0])).csr_arrays()
 
 
+def affine_rows(matrix: CodedMatrix, theta: Array) -> Array:
+    """`[X, 1] @ theta`, in row order, which suits a theta of many columns."""
+    out = matrix.numbers @ theta[matrix.places]
+    _add_rows(matrix.codes, np.ascontiguousarray(theta), out)
+    return np.asarray(out)
+
+
+@compiled
+def _add_rows(codes: Array, theta: Array, out: Array) -> None:
+    last = len(theta) - 1
+    for i in range(len(out)):
+        for k in range(out.shape[1]):
+            out[i, k] += theta[last, k]
+        for c in range(codes.shape[1]):
+            code = codes[i, c]
+            if code < last:
+                for k in range(out.shape[1]):
+                    out[i, k] += theta[code, k]
+
+
 @lru_cache(maxsize=8)
 def _row_starts(rows: int, categories: int) -> Array:
     """Blocks of one shape share these."""

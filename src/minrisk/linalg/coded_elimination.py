@@ -138,7 +138,8 @@ class Elimination:
         They leave out levels that have no weight, and some may be 0 but for rounding.
         """
         blocks, levels = self.blocks, self.levels
-        found = [blocks.to_theta(-self.fitted @ self._dependent, self._dependent), blocks.shifts()]
+        dependent = self._dependent * np.sqrt(self.weights.sum())
+        found = [blocks.to_theta(-self.fitted @ dependent, dependent), blocks.shifts()]
         if count:
             found.append(blocks.lift @ levels.null_vectors(count))
         return np.hstack(found)

@@ -42,6 +42,7 @@ METHODS = {
     "not identified": "A weight with no interval cannot be told apart from others.",
     "separated": "A term with no weight has one that grows without bound (separation).",
     "too few units": "A term that single groups or periods determine has no interval.",
+    "absorbed": "The levels of several large categories have no intervals.",
     "no interval": "The model's own weights for text have no intervals, since none would hold.",
 }
 

@@ -14,9 +14,11 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtr, stdtrit
 
+from minrisk.analysis.inference.absorption import absorbed_categories
 from minrisk.analysis.inference.covariance import (
     Covariance,
     NotApplicableError,
+    errors_of,
     require_few_weights,
     require_smooth_linear_fit,
 )
@@ -81,7 +83,8 @@ def laplace_posterior(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Po
     """
     model = as_model(model)
     with thread_pool(model.spec.n_jobs) as pool:
-        covariance = Covariance(model, _training_rows(model, X, y, fit_arguments), pool)
+        part = _training_rows(model, X, y, fit_arguments)
+        covariance = Covariance(model, part, pool, absorb=False)
     if not covariance.is_posterior or covariance.classical is None:
         raise ValueError("A posterior needs a prior. Fit with L2, at a strength above 0.")
     least = covariance.least_shrinkage_factor()
@@ -94,8 +97,7 @@ def laplace_posterior(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Po
     covariance.require_valid_likelihood()
     terms = Terms.of(model, against_first=False)
     names, outputs = terms.names, model.target.outputs
-    factor = terms.factor(covariance.classical)
-    matrix = factor @ factor.T
+    matrix = covariance.classical.matrix(terms.combinations)
     if not model.loss.coupled:
         matrix *= np.kron(np.eye(outputs), np.ones((len(names),) * 2))
     return Posterior(names * outputs, terms.values(covariance.information.theta), matrix)
@@ -249,7 +251,7 @@ def _refit(model: Model, part: Partition, *, terms: bool) -> tuple[Model, Partit
         part.with_columns(model.encoding.locate(part.table)),
         model.spec.chooses_a_strength,
     )
-    width, has_intercept = part.table.shape[1], bool(model.hypothesis.intercept)
+    width, absorbed, has_intercept = part.table.shape[1], 0, bool(model.hypothesis.intercept)
     with silenced():
         if (options := model.encoding.options) is not None:
             options = _without_text(model.encoding, options, keep_stated=terms)
@@ -257,8 +259,12 @@ def _refit(model: Model, part: Partition, *, terms: bool) -> tuple[Model, Partit
                 options = for_inference(replace(options, drop_reference=has_intercept))
             kept = [_without_columns(one, model.encoding, options.drop) for one in kept]
             # Unpooled levels can be very many, so they are counted before a costly fit.
-            width = len(options.learn(part.table, part.weights).features.sources)
-        require_few_weights(width * model.target.outputs)
+            encoding = options.learn(part.table, part.weights)
+            width = len(encoding.features.sources)
+            sizes = np.array([encoding.column(j).width for j in encoding.of_kinds("nominal")], int)
+            absorbed = int(sizes[absorbed_categories(sizes, width)].sum())
+        is_absorbed = model.target.outputs == 1 or model.loss.quadratic
+        require_few_weights((width - absorbed * is_absorbed) * model.target.outputs)
         if is_tuned and width + has_intercept >= part.copies.sum():
             raise NotApplicableError(
                 f"the rows are too few to tell {width:,} weights apart without a penalty. "
@@ -299,22 +305,24 @@ def _wald_table(
 ) -> pl.DataFrame:
     terms, information = Terms.of(model, against_first=True), covariance.information
     is_separated = np.zeros(len(terms.names) * len(terms.output_contrasts), bool)
-    if information.recession is not None:
-        recession = information.jacobian @ information.recession, information.jacobian
-        terms = terms.with_finite_references(model.encoding, recession)
-        if (is_separated := terms.are_separated(recession)).all():
+    if information.is_separated:
+        terms = terms.with_finite_references(model.encoding, information.are_separated)
+        if (is_separated := information.are_separated(terms.combinations)).all():
             raise NotApplicableError(
                 f"all weights grow without bound (separation). {STATE_A_PRIOR}"
             )
     names, outputs, repeats = terms.names, model.target.outputs, len(terms.output_contrasts)
     estimates = np.where(is_separated, np.nan, terms.values(information.theta))
     is_identified = np.tile(information.is_identified(terms.contrasts), repeats)
+    if information.absorption:
+        # Such a level's number would rest on how the solver happened to compare unconnected sets.
+        estimates[~is_identified] = np.nan
     errors, df, methods = covariance.standard_errors(terms, robust)
     methods[is_separated], methods[~is_identified] = "separated", "not identified"
     errors = np.where(is_identified & ~is_separated, errors, np.nan)
     margin = errors * stdtrit(df, (1 + level) / 2)
     p_values = 2 * stdtr(df, -abs(estimates / errors))
-    plain = terms.errors(covariance.plain_sandwich())
+    plain = errors_of(terms, covariance.plain_sandwich)
     columns = {
         "term": names * repeats,
         "estimate": estimates,
@@ -332,7 +340,7 @@ def _wald_table(
     elif outputs > 1:
         columns = {kind: [label for label in labels[-repeats:] for _ in names]} | columns
     if model.loss.link_name != "identity" or model.loss.gives_probabilities:
-        is_cut = np.tile(np.isin(names, cut_names(model)), repeats)
+        is_cut = np.arange(len(estimates)) >= len(estimates) - len(cut_names(model))
         for name, shift in {"ratio": 0, "ratio_lower": -margin, "ratio_upper": margin}.items():
             columns[name] = np.where(is_cut, np.nan, np.exp(estimates + shift))
     for name, values in covariance.statistics.items():

@@ -3,15 +3,20 @@
 With the information `H` of n rows and the dispersion φ, the classical covariance is `φ H⁻¹ / n`
 (McCullagh and Nelder, 1989, Generalized Linear Models). If `H` includes the precision of a Gaussian
 prior, that is the Laplace approximation of the posterior. The robust covariance is the sandwich
-estimator. Each is held as a factor `F` of `F Fᵀ`, so that no variance is negative.
+estimator. Each is a `FactoredCovariance`, which gives that of any combinations of the weights.
 """
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtr
 
-from minrisk.analysis.inference.information import Information
+from minrisk.analysis.inference.absorbed_information import AbsorbedInformation
+from minrisk.analysis.inference.absorption import find_blocks
+from minrisk.analysis.inference.factored import FactoredCovariance
+from minrisk.analysis.inference.information import Information, ridge_of
+from minrisk.analysis.inference.jackknife import Moments
 from minrisk.analysis.inference.likelihood import Likelihood
 from minrisk.analysis.inference.sandwich import Sandwich
 from minrisk.analysis.inference.terms import Terms
@@ -43,23 +48,34 @@ class NotApplicableError(ValueError):
 
 
 class Covariance:
-    """Of `information.theta`, taken row by row. `classical` is a factor, if the model gives one."""
+    """Of `information.theta`: `classical`, if the model gives one, `robust` and `plain_sandwich`.
 
-    def __init__(self, model: Model, part: Partition, pool: ThreadPool) -> None:
+    For the covariance of some terms, give those rows of `Terms.combinations` to the `matrix` of
+    one of them. Large categories are absorbed unless `absorb` is false.
+    """
+
+    def __init__(
+        self, model: Model, part: Partition, pool: ThreadPool, *, absorb: bool = True
+    ) -> None:
         require_smooth_linear_fit(model)
-        count = np.size(model.members[0].input_weights)
-        require_few_weights(count, has_terms=bool(model.encoding.with_terms))
         setup, parameters = empirical_risk(model, part, pool)
         penalty, loss, outputs = _ridge_penalty(model, setup), model.loss, model.target.outputs
+        blocks = find_blocks(setup, ridge_of(penalty)) if absorb else None
+        count = blocks.narrow.width if blocks else setup.problem.rows.columns
+        require_few_weights(count * outputs, has_terms=bool(model.encoding.with_terms))
         _require_inactive_bounds(model, setup)
         theta = np.vstack([*parameters.weights, *parameters.biases])
-        self.information = information = Information(model, setup, theta, penalty)
+        known = model, setup, theta, penalty
+        information = AbsorbedInformation(*known, blocks) if blocks else Information(*known)
+        self.information = information
         self.is_posterior = bool(penalty.outline.l2)
         self._root = information.inverse_root(information.observed)
         # Its trace is the effective number of weights, and its eigenvalues are shrinkage factors.
         self._hat = self._root.T @ information.observed @ self._root
         model_df = float(np.trace(self._hat)) / (1 if loss.coupled else outputs)
-        self.likelihood = likelihood = Likelihood.of(model, setup.task, model_df)
+        model_df += information.level_df
+        scores = information.rows.matvec(theta)
+        self.likelihood = likelihood = Likelihood.of(model, setup.task, scores, model_df)
 
         is_regression = not model.target.has_labels
         is_likelihood = loss.is_likelihood and (loss.gives_probabilities or is_regression)
@@ -68,7 +84,8 @@ class Covariance:
             if residual_df < 0.5:
                 raise NotApplicableError("the model has as many weights as there are rows.")
             dispersion = likelihood.pearson if is_likelihood else self._m_dispersion()
-        _require_optimum(model, setup, information.gradient @ self._root, dispersion)
+        decrement = np.square(information.gradient @ self._root).sum() + information.level_decrement
+        _require_optimum(model, setup, decrement, dispersion)
         is_unweighted = model.spec.class_weight is None
         if self.is_posterior and not (is_likelihood and is_unweighted):
             raise NotApplicableError(
@@ -80,12 +97,9 @@ class Covariance:
 
         # Student's t has these degrees of freedom for classical errors. Infinity gives the normal.
         self.df = residual_df if has_scale and not self.is_posterior else np.inf
-        self.classical: Array | None = None
+        self.classical: FactoredCovariance | None = None
         if is_unweighted and (is_likelihood or has_scale):
-            is_canonical = np.array_equal(information.expected, information.observed)
-            root = self._root if is_canonical else information.inverse_root(information.expected)
-            scales = np.tile(np.sqrt(dispersion / setup.task.sample_size), len(information.theta))
-            self.classical = scales[:, None] * (information.jacobian @ root)
+            self.classical = information.classical(dispersion / setup.task.sample_size)
         self.sandwich = Sandwich(setup, information)
         if self.sandwich.units < 2:
             raise NotApplicableError("all rows are in one group.")
@@ -98,18 +112,39 @@ class Covariance:
         factors = np.linalg.eigvalsh(self._hat)
         return float(factors[factors > 1e-9].min(initial=1.0))
 
-    def plain_sandwich(self) -> Array | None:
-        """The factor of HC1 for rows, or of CR1 for groups."""
-        count, units = self.likelihood.count, self.sandwich.units
-        residual_df = count - self.likelihood.model_df
-        correction = count / residual_df if np.isfinite(self.df) else 1.0
-        if self.sandwich.groups is not None:
-            correction = (count - 1) / max(residual_df, 1.0) * units / (units - 1)
-        return None if self.is_posterior else np.sqrt(correction) * self.sandwich.factor(self._root)
+    @cached_property
+    def robust(self) -> FactoredCovariance:
+        """HC3 for rows, or CR3 for groups."""
+        return self.sandwich.covariance(self._root, 1 - 1 / self.sandwich.units, jackknife=True)
+
+    @cached_property
+    def plain_sandwich(self) -> FactoredCovariance | None:
+        """HC1 for rows, or CR1 for groups: that of statsmodels, or with fixed effects of fixest."""
+        sandwich, absorption = self.sandwich, self.information.absorption
+        count, model_df, units = self.likelihood.count, self.likelihood.model_df, sandwich.units
+        if absorption:
+            known = sandwich.frequencies, sandwich.groups, model_df
+            count, model_df, units = absorption.compared_counts(*known)
+        residual_df = max(count - model_df, 1.0)
+        factor = count / residual_df if absorption or np.isfinite(self.df) else 1.0
+        if sandwich.groups is not None:
+            factor = max(count - 1, 1) / residual_df * units / max(units - 1, 1)
+        return None if self.is_posterior else sandwich.covariance(self._root, factor, jackknife=False)
 
     def standard_errors(self, terms: Terms, robust: bool | None) -> tuple[Array, Array, Array]:
         """Each term's standard error, its degrees of freedom and its method."""
-        classical, sandwich = terms.errors(self.classical), self.sandwich
+        is_level = np.zeros(terms.combinations.shape[0], bool)
+        if absorption := self.information.absorption:
+            is_level = np.diff((terms.combinations @ absorption.lift).indptr) > 0
+        errors, df, methods = self._choose_errors(terms, robust, is_level)
+        if absorption and not absorption.is_diagonal:
+            errors[is_level], methods[is_level] = np.nan, "absorbed"
+        return errors, df, methods
+
+    def _choose_errors(
+        self, terms: Terms, robust: bool | None, is_level: Array
+    ) -> tuple[Array, Array, Array]:
+        classical, sandwich = errors_of(terms, self.classical), self.sandwich
         df = np.full(len(classical), self.df)
         if self.is_posterior:
             if robust:
@@ -123,13 +158,13 @@ class Covariance:
         if robust is False and self.classical is not None:
             return classical, df, np.full(len(df), "classical", object)
 
-        jackknifed = terms.errors(sandwich.factor(self._root, jackknife=True))
-        to_user = self.information.to_user
-        contrasts = terms.contrasts[:, : len(to_user)] @ to_user
-        contrasts = np.tile(contrasts, (len(terms.output_contrasts), 1))
-        moments, is_robust = sandwich.jackknife.moments(contrasts), np.ones(len(df), bool)
+        jackknifed, repeats = errors_of(terms, self.robust), len(terms.output_contrasts)
+        contrasts = self.information.in_solver_units(terms.contrasts)
+        once, is_robust = sandwich.jackknife.moments(contrasts), np.ones(len(df), bool)
+        moments = Moments(*(np.tile(values, repeats) for values in vars(once).values()))
         if not (robust or self.classical is None or sandwich.is_required or self.overdispersion):
-            is_robust = sandwich.rejects_classical(np.square(jackknifed / classical), moments)
+            ratios = np.square(jackknifed / classical)
+            is_robust = sandwich.rejects_classical(ratios, moments, is_level)
         if self._is_binary:
             # With few events for each weight, the estimates lie too far from 0.
             bias = contrasts @ sandwich.jackknife.logistic_bias(self.information.scores[:, 0])
@@ -170,6 +205,13 @@ class Covariance:
         return np.asarray(weights @ self.information.slopes**2 / mean_curvature * correction)
 
 
+def errors_of(terms: Terms, covariance: FactoredCovariance | None) -> Array:
+    """Their standard deviations, or NaN without a covariance."""
+    if covariance is None:
+        return np.full(terms.combinations.shape[0], np.nan)
+    return covariance.errors(terms.combinations)
+
+
 def require_smooth_linear_fit(model: Model) -> None:
     if not model.hypothesis.is_linear:
         owner = "kernel" if model.hypothesis.is_kernel else "network"
@@ -185,7 +227,7 @@ def require_smooth_linear_fit(model: Model) -> None:
 
 def require_few_weights(count: int, *, has_terms: bool = False) -> None:
     if count > MAX_UNKNOWNS:
-        reason = f"they take up to {MAX_UNKNOWNS:,} weights."
+        reason = f"they take up to {MAX_UNKNOWNS:,} weights, apart from any fixed effects."
         if has_terms:
             reason += (
                 f" Each term of a text has one. Fit with {encoder_option('auto_text', False)}, "
@@ -211,6 +253,8 @@ def _ridge_penalty(model: Model, setup: Setup) -> ConvexPenalty:
 
 def _require_inactive_bounds(model: Model, setup: Setup) -> None:
     """A bound is active if the projection undoes a tiny move of a weight."""
+    if not model.regularizers:
+        return
     weights = model.members[0].input_weights
     is_active = np.zeros(len(weights), dtype=bool)
     for moved in weights + np.multiply.outer([-1, 1], 1e-12 * np.abs(weights) + 1e-300):
@@ -223,9 +267,8 @@ def _require_inactive_bounds(model: Model, setup: Setup) -> None:
         )
 
 
-def _require_optimum(model: Model, setup: Setup, whitened: Array, dispersion: Array) -> None:
-    """The Newton decrement, the norm of the `whitened` gradient, is large on other rows."""
-    squared_decrement = float(whitened @ whitened)
+def _require_optimum(model: Model, setup: Setup, squared_decrement: float, dispersion: Array) -> None:
+    """The Newton decrement, the norm of the whitened gradient, is large on other rows."""
     allowed = OPTIMUM_TOLERANCE**2 * dispersion.max() / setup.task.sample_size
     slack = 4 * (model.spec.tol * setup.problem.null + (model.result.gap or 0))
     if not squared_decrement <= allowed + slack:

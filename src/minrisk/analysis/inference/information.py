@@ -10,14 +10,17 @@ from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import block_diag
 
+from minrisk.analysis.inference.absorption import Absorption
+from minrisk.analysis.inference.factored import FactoredCovariance
 from minrisk.fitting.setup import Setup
 from minrisk.linalg.rows import Chunk
 from minrisk.losses.shifted import unshifted
 from minrisk.model import Model
 from minrisk.regularizers import ConvexPenalty
-from minrisk.runtime.arrays import Array
+from minrisk.runtime.arrays import Array, Matrix
 from minrisk.solvers.convex.basis import find_basis
 from minrisk.solvers.convex.cholesky import inverse_root
 from minrisk.solvers.convex.hessian import hessian
@@ -36,30 +39,61 @@ class Information:
     user's units: a row for each encoded column, then the intercept, then any gaps.
     """
 
-    def __init__(self, model: Model, setup: Setup, theta: Array, penalty: ConvexPenalty) -> None:
-        rows, loss, outline = setup.problem.rows, model.loss, penalty.outline
-        self.rows, self.loss, identity = rows, loss, np.eye(rows.outputs)
-        self.center = np.vstack([penalty.center + 0 * theta[:-1], 0 * theta[-1]])
-        ridge = np.where(outline.excluded, 0.0, outline.l2 * np.ravel(penalty.factors))
-        self.ridge = ridge = np.append(ridge, 0.0)
-        self.active = np.append(np.ones(rows.columns, dtype=bool), model.hypothesis.intercept)
-        self.basis = basis = find_basis(rows, ridge, self.active).vectors
-        self.prior = np.kron(basis.T @ (ridge[:, None] * basis), identity)
-        if is_separated := model.result.status == "no_minimizer":
-            theta = self._follow_recession(theta)
-        y, self.scores = unshifted(rows.y, rows.matvec(theta))
-        self._expand(theta, fisher=loss.is_likelihood and not model.target.has_labels)
+    # Any large categories, which lie outside the coordinates. Their effective number of weights,
+    # and their part of the squared Newton decrement.
+    absorption: Absorption | None = None
+    level_df = level_decrement = 0.0
+    # Under separation: the directions that keep some curvature.
+    _curved: Array | None = None
 
+    def __init__(self, model: Model, setup: Setup, theta: Array, penalty: ConvexPenalty) -> None:
+        rows, loss = setup.problem.rows, model.loss
+        self.rows, self.loss, self.ridge = rows, loss, ridge_of(penalty)
+        self.center = np.vstack([penalty.center + 0 * theta[:-1], 0 * theta[-1]])
+        self.active = np.append(np.ones(rows.columns, dtype=bool), model.hypothesis.intercept)
+        self.is_separated = model.result.status == "no_minimizer"
+        self._has_expected = loss.is_likelihood and not (model.target.has_labels or loss.quadratic)
         self.to_user = _to_user_units(setup)
-        self.theta, self.jacobian = self.to_user @ theta, np.kron(self.to_user @ basis, identity)
+        self.theta = self.to_user @ self._fit(theta)
+        self.jacobian = self.to_user @ self.basis
+        if rows.outputs > 1:
+            self.jacobian = np.kron(self.jacobian, np.eye(rows.outputs))
         if isinstance(model.target, OrderedClasses) and model.estimates_its_loss:
-            self._add_cut_points(model.target, y)
-        # Under separation: the directions that keep some curvature, and the recession directions.
-        self._curved = self.recession = None
-        if is_separated:
+            ordinal, known = model.target.loss, (self.y, self.scores)
+            self.theta[-1] -= ordinal.cuts[0]
+            if len(gaps := np.diff(ordinal.cuts)):
+                of_gaps = ordinal.parameter_derivatives(*known, rows.normalised_weights)[1]
+                mixed, slopes = ordinal.mixed_derivatives(*known), ordinal.parameter_scores(*known)
+                self._add_cut_points(gaps, mixed, of_gaps, slopes)
+        if self.is_separated and not self.absorption:
             values, vectors = np.linalg.eigh(self.observed + self.prior)
             is_flat = values < MIN_CURVATURE * max(values[-1], 0.01)
-            self._curved, self.recession = vectors[:, ~is_flat], vectors[:, is_flat]
+            self._curved, self._flat = vectors[:, ~is_flat], vectors[:, is_flat]
+
+    def _fit(self, theta: Array) -> Array:
+        """Finds the basis and the derivatives. Returns the theta that they are taken at."""
+        self.basis = basis = find_basis(self.rows, self.ridge, self.active).vectors
+        self.prior = np.kron(basis.T @ (self.ridge[:, None] * basis), np.eye(self.rows.outputs))
+        theta = self._follow_recession(theta) if self.is_separated else theta
+        self.y, self.scores = unshifted(self.rows.y, self.rows.matvec(theta))
+        self._expand(theta, fisher=self._has_expected)
+        return theta
+
+    def classical(self, dispersions: Array) -> FactoredCovariance:
+        """The inverse of the expected information, times a number for each output."""
+        scales = np.tile(np.sqrt(dispersions), len(self.theta))[:, None]
+        return FactoredCovariance(scales * (self.jacobian @ self.inverse_root(self.expected)))
+
+    def in_solver_units(self, contrasts: Matrix) -> Matrix:
+        """From sparse contrasts of theta's rows to those of the solver's, which has no gaps."""
+        width = len(self.active)
+        return (contrasts[:, :width] if contrasts.shape[1] > width else contrasts) @ self.to_user
+
+    def are_separated(self, combinations: Matrix) -> Array:
+        """Marks the combinations of theta's entries that change along a recession direction."""
+        loadings = combinations @ self.jacobian
+        along, total = (np.linalg.norm(one, axis=1) for one in (loadings @ self._flat, loadings))
+        return np.asarray(along > 1e-4 * total)
 
     def inverse_root(self, information: Array) -> Array:
         """`R` with `R Rᵀ = (information + prior)⁻¹`, apart from any recession directions."""
@@ -68,7 +102,7 @@ class Information:
             return inverse_root(precision)
         return np.asarray(curved @ inverse_root(curved.T @ precision @ curved))
 
-    def is_identified(self, contrasts: Array) -> Array:
+    def is_identified(self, contrasts: Matrix) -> Array:
         """Marks the contrasts of theta's rows that are orthogonal to the design's null space."""
         active, nullity = self.active, self.active.sum() - self.basis.shape[1]
         null_space = np.zeros((len(active), nullity))
@@ -98,19 +132,17 @@ class Information:
         self.gradient = np.ravel(basis.T @ (gradient + self.ridge[:, None] * (theta - self.center)))
         self.slopes, self.curvatures = np.vstack(slopes), np.vstack(curvatures)
 
-    def _add_cut_points(self, target: OrderedClasses, y: Array) -> None:
-        """The intercept stands for minus the first, and the others follow as gaps."""
-        ordinal, scores, weights = target.loss, self.scores, self.rows.normalised_weights
-        gaps, gap_slopes = np.diff(ordinal.cuts), ordinal.parameter_scores(y, scores)
-        self.theta[-1] -= ordinal.cuts[0]
-        if not len(gaps):
-            return
-        cross = self.basis.T @ self.rows.rmatvec(ordinal.mixed_derivatives(y, scores))
-        of_gaps = ordinal.parameter_derivatives(y, scores, weights)[1]
+    def _add_cut_points(self, gaps: Array, mixed: Array, of_gaps: Array, slopes: Array) -> None:
+        """The intercept stands for minus the first, and the others follow as gaps.
+
+        The loss has `slopes` by the log gaps, `mixed` derivatives by those and the score, and the
+        mean second derivatives `of_gaps`.
+        """
+        cross = self.basis.T @ self.rows.rmatvec(mixed)
         self.observed = self.expected = np.block([[self.observed, cross], [cross.T, of_gaps]])
         self.prior = np.pad(self.prior, (0, len(gaps)))
-        self.gradient = np.append(self.gradient, weights @ gap_slopes)
-        self.slopes = np.hstack([self.slopes, gap_slopes])
+        self.gradient = np.append(self.gradient, self.rows.normalised_weights @ slopes)
+        self.slopes = np.hstack([self.slopes, slopes])
         self.theta = np.vstack([self.theta, gaps[:, None]])
         self.jacobian = block_diag(self.jacobian, np.diag(gaps))
 
@@ -140,16 +172,29 @@ class Information:
         return theta
 
 
-def _to_user_units(setup: Setup) -> Array:
-    """The linear map from weights of standardised columns to those of the columns as given."""
-    features = setup.features
-    matrix = np.diag(np.append(1 / features.scales, 1.0))
-    matrix[-1, :-1] = -features.centers / features.scales
-    matrix[:-1] = setup.encoding.uncentred(matrix[:-1], features.centers)
-    return matrix
+def ridge_of(penalty: ConvexPenalty) -> Array:
+    """The prior's curvature, for each row of theta."""
+    outline = penalty.outline
+    return np.append(np.where(outline.excluded, 0.0, outline.l2 * np.ravel(penalty.factors)), 0.0)
 
 
-def _clean_product(a: Array, b: Array) -> Array:
+def _to_user_units(setup: Setup) -> Matrix:
+    """The sparse map from weights of standardised columns to those of the columns as given."""
+    features, products = setup.features, setup.encoding.products
+    width, centred = len(features.scales), np.flatnonzero(features.centers)
+    values = np.r_[1 / features.scales, -(features.centers / features.scales)[centred], 1.0]
+    columns = np.r_[:width, centred, width]
+    matrix = sparse.csr_array((values, columns, np.r_[: width + 1, len(values)]), (width + 1,) * 2)
+    if not products:
+        return matrix
+    # As in `Encoding.uncentred`, a product's weight moves those of its two factors.
+    first, second = products.factors
+    own = np.tile(products.width + np.arange(len(first)), 2)
+    moves = -features.centers[np.r_[second, first]] / features.scales[own]
+    return matrix + sparse.csr_array((moves, (np.r_[first, second], own)), matrix.shape)
+
+
+def _clean_product(a: Matrix, b: Array) -> Array:
     """`a @ b`, with 0 in place of the rounding error of terms that cancel."""
     product = a @ b
-    return np.where(np.abs(product) > 1e-7 * (np.abs(a) @ np.abs(b)), product, 0.0)
+    return np.where(np.abs(product) > 1e-7 * (abs(a) @ np.abs(b)), product, 0.0)

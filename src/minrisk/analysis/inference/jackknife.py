@@ -14,13 +14,16 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from minrisk.runtime.arrays import Array, Matrix
+from minrisk.analysis.inference.absorption import Absorption
+from minrisk.analysis.inference.coordinates import Coordinates
+from minrisk.analysis.inference.level_leverage import MAX_LEVERAGE, LevelLeverage
+from minrisk.runtime.arrays import Array, Matrix, as_dense
 
 BLOCK_ENTRIES = 2**21
-# A unit with this leverage alone determines a weight, so its residuals say nothing about it.
-MAX_LEVERAGE = 1 - 1e-7
 # The leverages of a group that sum to less than this are taken to act along its own residuals.
 SMALL_LEVERAGE = 0.01
+# Below this sum a group's `I − H` is well conditioned, and needs no decomposition.
+MODERATE_LEVERAGE = 0.9
 
 
 @dataclass(frozen=True)
@@ -37,123 +40,219 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Jackknife:
-    """`[X, 1] @ whitening` is orthonormal under `curvatures`, each row's weight in the Hessian.
+class _Batch:
+    """Groups of one size. Each has the `rows` and the `columns` whose products are its `H`.
 
-    A row's slope has a variance of its curvature times its `sampling` weight. The row stands for as
-    many independent ones as its entry of `frequencies`, or lies in one of the `groups`.
+    Its `(I − H)⁻¹` is `I + inflated @ columnsᵀ`, but for the `lost` directions, which it alone
+    determines.
     """
 
-    X: Matrix
-    whitening: Array
+    rows: Array
+    columns: Array
+    inflated: Array
+    lost: Array | None = None
+
+    def keep(self, values: Array) -> Array:
+        if self.lost is None:
+            return values
+        return np.asarray(values - self.lost @ (self.lost.swapaxes(1, 2) @ values))
+
+    def inflate(self, values: Array) -> Array:
+        change = self.inflated @ (self.columns.swapaxes(1, 2) @ values)
+        return np.asarray(self.keep(values) + change)
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    """The `coordinates` are orthonormal under `curvatures`, each row's weight in the Hessian.
+
+    A row's slope has a variance of its curvature times its `sampling` weight. The row stands for as
+    many independent ones as its entry of `frequencies`, or lies in one of the `groups`. The
+    coordinates are orthogonal to the levels of any `absorption`.
+    """
+
+    coordinates: Coordinates
     curvatures: Array
     sampling: Array
     frequencies: Array
     groups: Array | None
+    absorption: Absorption | None = None
 
     def left_out_slopes(self, slopes: Array, weights: Array) -> Array:
         """The rows' slopes under a fit without their unit. `weights` are the objective's."""
-        roots = np.sqrt(self.curvatures)[:, None]
-        slopes, scale = slopes * self._inflation[:, None], weights[:, None] / roots
-        for rows, vectors, inflation in self._influential:
-            slopes[rows] = _scale_along(vectors, inflation, (slopes * scale)[rows]) / scale[rows]
-        return slopes
+        scale = weights[:, None] / np.sqrt(self.curvatures)[:, None]
+        residuals, levels, every = slopes * scale, self._levels, slice(None)
+        residuals = levels.inflate(residuals, every) if levels else residuals
+        residuals *= self._inflation[:, None]
+        for batch in self._influential:
+            residuals[batch.rows] = batch.inflate(residuals[batch.rows])
+        return (levels.inflate(residuals, every, transposed=True) if levels else residuals) / scale
 
     def logistic_bias(self, scores: Array) -> Array:
         """The first-order bias of a logistic model's theta (Cordeiro and McCullagh, 1991)."""
+        leverages, whitening = np.empty(len(scores)), self.coordinates.basis
+        for rows in self._blocks():
+            leverages[rows] = self.curvatures[rows] * _squared_norms(self.coordinates.at(rows))
+        if self._levels:
+            leverages += self._levels.of_rows() * self.frequencies
         # The loss's third derivative over its second is `-tanh(score / 2)`.
-        slopes = self._row_leverages * np.tanh(scores / 2) / 2 / self.frequencies.sum()
-        gradient = np.append(self.X.T @ slopes, slopes.sum())
-        return np.asarray(self.whitening @ (self.whitening.T @ gradient))
+        slopes = leverages * np.tanh(scores / 2) / 2 / self.frequencies.sum()
+        if self.absorption:
+            slopes *= self.absorption.system.weights > 0
+        all_rows = self.coordinates.rows
+        gradient = all_rows.rmatvec((slopes / all_rows.normalised_weights)[:, None])
+        if self.absorption:
+            return self.absorption.elimination.solve(gradient, 1e-6)[:, 0]
+        return np.asarray(whitening @ (whitening.T @ gradient[:, 0]))
 
-    def moments(self, contrasts: Array) -> Moments:
-        """`contrasts` has a row that makes each term from the rows of theta."""
-        projection = self.whitening @ (contrasts @ self.whitening).T
-        sums = np.zeros((4, len(contrasts)))
-        for rows, members, eigen in self._units():
-            loadings = self._project(rows, projection)
-            if eigen is None:
-                factors = self._inflation[rows, None]
-                kept, inflated = loadings * (factors > 0), loadings * factors
-            else:
-                kept = _scale_along(eigen[0], eigen[1] > 0, loadings)
-                inflated = _scale_along(*eigen, loadings)
-            parts = [v * self.sampling[rows, None] for v in (loadings**2, kept**2, kept * inflated)]
-            parts = parts if members is None else [members @ part for part in parts]
-            squares = parts[-1] ** 2 / (self.frequencies[rows, None] if members is None else 1.0)
-            sums += [part.sum(axis=0) for part in (*parts, squares)]
+    def moments(self, contrasts: Matrix) -> Moments:
+        """`contrasts` is sparse, with a row that makes each term from the rows of theta."""
+        projection = contrasts @ self.coordinates.basis
+        if self.absorption is None:
+            sums = self._sums(projection.T)
+        else:
+            sums = self._sums_with_levels(projection, contrasts @ self.absorption.elimination.blocks.lift)
         variance, estimable, expected, squares = np.maximum(sums, 1e-300)
         unestimable = np.maximum(1 - estimable / variance, 0)
         return Moments(expected / estimable, unestimable, expected**2 / squares)
 
-    def _units(self) -> Iterator[tuple[Array, Matrix | None, tuple[Array, Array] | None]]:
-        """Blocks of rows, with a matrix that sums each of their groups, and any decomposition."""
-        if self.groups is None:
-            yield from ((rows, None, None) for rows in self._blocks())
-            return
-        for rows, vectors, inflation in self._influential:
-            yield rows, np.ones((1, len(rows))), (vectors, inflation)
-        others, groups = _by_group(self.groups, self.leverages < SMALL_LEVERAGE)
-        starts = np.unique(np.searchsorted(groups, groups[:: self._block_size]))
-        for rows in filter(len, np.split(others, starts)):
-            codes = np.unique(self.groups[rows], return_inverse=True)[1]
-            yield rows, sparse.csr_array((np.ones(len(rows)), (codes, np.arange(len(rows))))), None
+    def _sums_with_levels(self, projection: Array, by_level: Matrix) -> Array:
+        """A level's term has the sums of its own mean, and of a part along the coordinates.
 
-    @cached_property
-    def _row_leverages(self) -> Array:
-        blocks = (self._project(rows, self.whitening) for rows in self._blocks())
-        return np.concatenate([np.square(block).sum(axis=1) for block in blocks])
+        That part is mostly the reference's mean, so it is taken to be spread over the units as the
+        mean of those parts is. Exact sums would take time in the rows times the levels.
+        """
+        levels, has_levels = self._levels, np.diff(by_level.indptr) > 0
+        assert levels is not None
+        typical = projection[has_levels].sum(axis=0) / max(has_levels.sum(), 1)
+        chosen = np.vstack([projection[~has_levels], typical])
+        found, sums = self._sums(chosen.T), np.full((4, len(projection)), np.nan)
+        if not levels.is_identity:
+            # The true variance is that of the coordinates as they were before the levels' inflation.
+            variances = _squared_norms(chosen)
+            if np.ptp(self.sampling):
+                gram = self.coordinates.gram(self.curvatures * self.sampling)
+                variances = np.einsum("ij,ij->i", chosen @ gram, chosen)
+            found[:2] *= variances / np.maximum(found[0], 1e-300)
+        sums[:, ~has_levels] = found[:, :-1]
+        if len(levels.categories) == 1:
+            ratios = _squared_norms(projection) / max(typical @ typical, 1e-100)
+            own, squares = levels.sums(self.sampling, by_level.shape[1]), by_level.power(2)
+            parts = np.vstack([(squares @ own[:3].T).T, squares.power(2) @ own[3]])
+            parts += found[:, -1:] * ratios ** np.c_[[1, 1, 1, 2]]
+            sums[:, has_levels] = parts[:, has_levels]
+        return sums
+
+    def _sums(self, projection: Array) -> Array:
+        """Each column's variance, the estimable part, its jackknife's mean, and units' squares."""
+        sums, factors, groups = np.zeros((4, projection.shape[1])), self._inflation, self.groups
+        weights = self.sampling * np.array([np.ones(len(factors)), factors > 0, factors])
+        if groups is not None:
+            weights *= self._unit_leverages < SMALL_LEVERAGE
+        for rows in self._blocks():
+            squares, own = self._columns(rows) @ projection, weights[:, rows]
+            squares *= squares
+            sums[:3] += own @ squares
+            if groups is None:
+                sums[3] += own[2] ** 2 / self.frequencies[rows] @ np.square(squares, out=squares)
+            else:
+                stored = own[2], groups[rows] - groups[rows].min(), np.arange(len(squares) + 1)
+                sums[3] += _squared_norms(as_dense(sparse.csr_array(stored).T @ squares).T)
+        for batch in self._influential:
+            loadings = self._columns(batch.rows.ravel()) @ projection
+            loadings = loadings.reshape(*batch.rows.shape, -1)
+            kept, sampling = batch.keep(loadings), self.sampling[batch.rows][:, None]
+            parts = [sampling @ v for v in (loadings**2, kept**2, kept * batch.inflate(loadings))]
+            sums += [part.sum(axis=(0, 1)) for part in (*parts, parts[-1] ** 2)]
+        return sums
 
     @cached_property
     def leverages(self) -> Array:
-        """Of each row's unit."""
+        """Of each row, where those are the units."""
+        if self._levels is None:
+            return self._unit_leverages
+        return np.asarray(1 - (1 - self._unit_leverages) * (1 - self._levels.of_rows()))
+
+    @cached_property
+    def _levels(self) -> LevelLeverage | None:
+        if self.absorption is None:
+            return None
+        return LevelLeverage(self.absorption.levels, self.curvatures, self.frequencies, self.groups)
+
+    @cached_property
+    def _unit_leverages(self) -> Array:
+        """Of each row's unit, apart from the levels' own."""
+        leverages = np.empty(len(self.curvatures))
+        for rows in self._blocks():
+            leverages[rows] = _squared_norms(self._columns(rows))
         if self.groups is None:
-            return np.asarray(self._row_leverages / self.frequencies)
-        return np.asarray(np.bincount(self.groups, self._row_leverages)[self.groups])
+            return np.asarray(leverages / self.frequencies)
+        return np.asarray(np.bincount(self.groups, leverages)[self.groups])
 
     @cached_property
     def _inflation(self) -> Array:
         """`1 / (1 − leverage)` for each row, unless its group is influential."""
-        is_scalar = (self.leverages < SMALL_LEVERAGE) | (self.groups is None)
-        return np.where(is_scalar, _inflation(self.leverages), 1.0)
+        is_scalar = (self._unit_leverages < SMALL_LEVERAGE) | (self.groups is None)
+        return np.where(is_scalar, _inflation(self._unit_leverages), 1.0)
 
     @cached_property
-    def _influential(self) -> list[tuple[Array, Array, Array]]:
-        """Each such group's rows, its hat matrix's eigenvectors, and the inflation along each."""
+    def _influential(self) -> list[_Batch]:
         if self.groups is None:
             return []
-        influential, groups = _by_group(self.groups, self.leverages >= SMALL_LEVERAGE)
-        decompositions = []
-        for rows in filter(len, np.split(influential, np.flatnonzero(np.diff(groups)) + 1)):
-            block = self._project(rows, self.whitening)
-            vectors, values, _ = np.linalg.svd(block, full_matrices=False)
-            decompositions.append((rows, vectors, _inflation(values**2)))
-        return decompositions
+        leverages, batches = self._unit_leverages, []
+        for rows in _by_size(self.groups, leverages >= MODERATE_LEVERAGE):
+            for own in rows:
+                vectors, values, _ = np.linalg.svd(self._columns(own), full_matrices=False)
+                inflation = _inflation(values**2)
+                inflated, lost = vectors * np.maximum(inflation - 1, 0), vectors[:, inflation == 0]
+                batches.append(_Batch(own[None], vectors[None], inflated[None], lost[None]))
+        is_moderate = (leverages >= SMALL_LEVERAGE) & (leverages < MODERATE_LEVERAGE)
+        for rows in _by_size(self.groups, is_moderate):
+            Z = self._columns(rows.ravel()).reshape(*rows.shape, -1)
+            size, width = Z.shape[1:]
+            if size <= width:
+                inflated = np.linalg.inv(np.eye(size) - Z @ Z.swapaxes(1, 2)) @ Z
+            else:
+                inflated = Z @ np.linalg.inv(np.eye(width) - Z.swapaxes(1, 2) @ Z)
+            batches.append(_Batch(rows, Z, inflated))
+        return batches
 
-    def _project(self, rows: Array, projection: Array) -> Array:
-        """These rows of `√curvatures · [X, 1] @ projection`."""
-        products = self.X[rows] @ projection[:-1] + projection[-1]
-        return np.asarray(products * np.sqrt(self.curvatures[rows, None]))
+    def _columns(self, rows: Array | slice) -> Array:
+        """These rows, of whole units, of `√curvatures · coordinates`, inflated for the levels."""
+        return self._whole[rows] if self._whole is not None else self._compute(rows)
 
-    @property
-    def _block_size(self) -> int:
-        return max(BLOCK_ENTRIES // len(self.whitening), 1)
+    @cached_property
+    def _whole(self) -> Array | None:
+        return self._compute(slice(None)) if self.coordinates.is_kept else None
 
-    def _blocks(self) -> list[Array]:
-        count = len(self.frequencies)
-        return np.array_split(np.arange(count), -(-count // self._block_size))
+    def _compute(self, rows: Array | slice) -> Array:
+        columns = self.coordinates.at(rows) * np.sqrt(self.curvatures[rows, None])
+        return self._levels.inflate(columns, rows) if self._levels else columns
+
+    def _blocks(self) -> Iterator[Array | slice]:
+        """Of whole units."""
+        size = max(BLOCK_ENTRIES // max(self.coordinates.basis.shape[1], 1), 1)
+        if self.groups is None or self.coordinates.is_kept:
+            size = size if self.groups is None else len(self.groups)
+            return (slice(start, start + size) for start in range(0, len(self.curvatures), size))
+        order = np.argsort(self.groups, kind="stable")
+        groups = self.groups[order]
+        return filter(len, np.split(order, np.unique(np.searchsorted(groups, groups[::size]))))
 
 
-def _by_group(groups: Array, mask: Array) -> tuple[Array, Array]:
-    """The masked rows in the order of their groups, and those groups."""
-    rows = np.flatnonzero(mask)[np.argsort(groups[mask], kind="stable")]
-    return rows, groups[rows]
+def _by_size(groups: Array, mask: Array) -> Iterator[Array]:
+    """For each size of the masked groups: a row for each such group, with its rows."""
+    rows = np.flatnonzero(mask)
+    sizes = np.bincount(own := groups[rows])[own]
+    order = np.argsort(sizes * (int(own.max(initial=0)) + 1) + own, kind="stable")
+    sizes, starts = np.unique(sizes[order], return_index=True)
+    for size, part in zip(sizes, np.split(rows[order], starts[1:]), strict=False):
+        yield part.reshape(-1, size)
 
 
 def _inflation(leverages: Array) -> Array:
     return np.asarray((leverages < MAX_LEVERAGE) / (1 - np.minimum(leverages, MAX_LEVERAGE)))
 
 
-def _scale_along(vectors: Array, factors: Array, values: Array) -> Array:
-    """The values, with their component along each of some orthonormal vectors scaled."""
-    return np.asarray(values + vectors @ ((factors[:, None] - 1.0) * (vectors.T @ values)))
+def _squared_norms(rows: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))

@@ -32,12 +32,13 @@ class Likelihood:
     model_df: float
 
     @classmethod
-    def of(cls, model: Model, task: Task, model_df: float) -> "Likelihood":
-        part = task.part.take(rows := np.flatnonzero(task.coded.counted))
-        scores = model.target.shifted(model.scores(part.X), part.offset)
+    def of(cls, model: Model, task: Task, scores: Array, model_df: float) -> "Likelihood":
+        """`scores` are the model's own, for the rows that count."""
+        part, rows = task.part, np.flatnonzero(task.coded.counted)
+        scores = model.target.shifted(scores, None if part.offset is None else part.offset[rows])
         if part.exposure is not None:
-            scores = scores + np.log(part.exposure)[:, None]
-        frequencies = part.weights * task.summary.rows_per_weight
+            scores = scores + np.log(part.exposure[rows])[:, None]
+        frequencies = part.weights[rows] * task.summary.rows_per_weight
         return cls(model.loss, task.coded.y[rows], scores, frequencies, frequencies.sum(), model_df)
 
     @cached_property

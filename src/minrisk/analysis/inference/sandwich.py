@@ -13,6 +13,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc, ndtri, stdtridf, stdtrit
 
+from minrisk.analysis.inference.coordinates import Coordinates
+from minrisk.analysis.inference.factored import FactoredCovariance, LevelPart
 from minrisk.analysis.inference.information import MIN_CURVATURE, Information
 from minrisk.analysis.inference.jackknife import Jackknife, Moments
 from minrisk.analysis.metrics.base import independent_outcomes
@@ -20,8 +22,7 @@ from minrisk.fitting.autocorrelation import panel_autocorrelation, panels_of, pe
 from minrisk.fitting.setup import Setup
 from minrisk.linalg.rows import Chunk
 from minrisk.linalg.statistics import centred_ranks
-from minrisk.runtime.arrays import Array, as_dense
-from minrisk.solvers.convex.hessian import gram
+from minrisk.runtime.arrays import Array, Matrix
 
 # A series is cut into so many blocks, if this share of its errors is autocorrelated at this level.
 BLOCKS, MIN_AUTOCORRELATION, SERIES_LEVEL = 8, 0.01, 0.05
@@ -42,6 +43,7 @@ class Sandwich:
         self.task = task = setup.task
         self.encoding, self.information = setup.encoding, information
         self.rows, self.basis = information.rows, information.basis
+        self._coordinates = Coordinates(self.rows, self.basis)
         self.frequencies = independent_outcomes(task.target, task.part)[task.coded.counted]
         self._curvatures = information.curvatures.mean(axis=1)
         if not self.task.target.loss.is_likelihood:
@@ -82,41 +84,71 @@ class Sandwich:
     @cached_property
     def jackknife(self) -> Jackknife:
         rows, weights = self.rows, self.rows.normalised_weights * self._curvatures
-        (hessian,) = rows.reduce(lambda chunk: (gram(chunk, weights[chunk.span], self.basis),))
-        values, vectors = np.linalg.eigh(hessian)
-        curved = values > MIN_CURVATURE * weights.sum() / rows.design.total
-        whitening = self.basis @ (vectors[:, curved] / np.sqrt(values[curved]))
+        coordinates, absorption = self._coordinates, self.information.absorption
+        if absorption:
+            absorption = absorption.under(weights)
+            if absorption.basis is not self.basis:
+                coordinates = Coordinates(rows, absorption.basis)
+        else:
+            values, vectors = np.linalg.eigh(coordinates.gram(weights))
+            curved = values > MIN_CURVATURE * weights.sum() / rows.design.total
+            whitening = self.basis @ (vectors[:, curved] / np.sqrt(values[curved]))
+            coordinates = Coordinates(rows, whitening)
         part, coded = self.task.part, self.task.coded
         sampling = (coded.weights / np.maximum(part.copies, 1))[coded.counted]
         floor = MIN_CURVATURE * rows.normalised_weights * self._curvatures.mean()
         weights, sampling = np.maximum(weights, floor), sampling / sampling.mean()
-        return Jackknife(rows.X, whitening, weights, sampling, self.frequencies, self.groups)
+        return Jackknife(coordinates, weights, sampling, self.frequencies, self.groups, absorption)
 
-    def factor(self, root: Array, *, jackknife: bool = False) -> Array:
-        """Of HC0 or CR0, or with `jackknife` of HC3 or CR3. The bread is `root @ root.T`."""
-        slopes, correction = self.information.slopes, 1.0
+    def covariance(self, root: Array, factor: float, *, jackknife: bool) -> FactoredCovariance:
+        """A `factor` times HC0 or CR0, or their jackknife. The bread is `root @ root.T`."""
+        rows, slopes, groups = self.rows, self.information.slopes, self.groups
         if jackknife:
-            slopes = self.jackknife.left_out_slopes(slopes, self.rows.normalised_weights)
-            correction = 1 - 1 / self.units
-        values, vectors = np.linalg.eigh(root.T @ self._meat(slopes) @ root)
-        whitened = vectors * np.sqrt(correction * np.maximum(values, 0.0))
-        return np.asarray(self.information.jacobian @ root @ whitened)
-
-    def _meat(self, slopes: Array) -> Array:
-        rows, outputs, groups = self.rows, self.rows.outputs, self.groups
+            slopes = self.jackknife.left_out_slopes(slopes, rows.normalised_weights)
         weights = rows.normalised_weights / (np.sqrt(self.frequencies) if groups is None else 1.0)
-        slopes = slopes * weights[:, None]
+        slopes = slopes * (np.sqrt(factor) * weights[:, None])
+        absorption, sums = self.information.absorption, None
+        if absorption:
+            sums = absorption.unit_sums(slopes[:, : rows.outputs], groups)
+        meat, cross = self._meat(slopes, sums)
+        values, vectors = np.linalg.eigh(root.T @ meat @ root)
+        roots = np.sqrt(np.maximum(values, 0.0))
+        result = self.information.jacobian @ (root @ (vectors * roots))
+        if not absorption:
+            return FactoredCovariance(result)
+        inverses = np.divide(1, roots, np.zeros(len(roots)), where=roots > 0)
+        cross = cross @ (root @ (vectors * inverses))
+        return FactoredCovariance(result, LevelPart(absorption, None, sums, cross))
+
+    def _meat(self, slopes: Array, sums: Matrix | None) -> tuple[Array, Array]:
+        """The Gram matrix of the units' gradients, and the product of any `sums` with those."""
+        rows, outputs, groups = self.rows, self.rows.outputs, self.groups
+        by_unit = sums.tocsc() if sums is not None and groups is None else None
 
         def gradients(chunk: Chunk) -> Array:
-            by_scores, by_gaps = np.hsplit(slopes[chunk.span], [outputs])
-            products = chunk.matvec(self.basis)[:, :, None] * by_scores[:, None]
-            return np.hstack([products.reshape(len(products), -1), by_gaps])
+            """Of the chunk's rows, or of all groups."""
+            own, coordinates = slopes[chunk.span], self._coordinates.at(chunk.span)
+            if groups is None:
+                parts = [coordinates * own[:, [k]] for k in range(outputs)]
+                by_gaps = own[:, outputs:]
+            else:
+                places = groups[chunk.span], np.arange(len(own) + 1)
+                shape = int(self.units), len(own)
+                members = (sparse.csc_array((one, *places), shape) for one in own.T)
+                parts = [next(members) @ coordinates for _ in range(outputs)]
+                by_gaps = np.array([one.sum(axis=1) for one in members]).reshape(-1, shape[0]).T
+            by_scores = parts[0] if outputs == 1 else np.stack(parts, 2).reshape(len(by_gaps), -1)
+            return np.hstack([by_scores, by_gaps]) if by_gaps.size else by_scores
+
+        def products(chunk: Chunk) -> tuple[Array, Array]:
+            part = gradients(chunk)
+            return part.T @ part, np.empty(0) if by_unit is None else by_unit[:, chunk.span] @ part
 
         if groups is None:
-            return np.asarray(rows.reduce(lambda chunk: ((part := gradients(chunk)).T @ part,))[0])
-        members = sparse.csc_array((np.ones(rows.count), (groups, np.arange(rows.count))))
-        (sums,) = rows.reduce(lambda chunk: (as_dense(members[:, chunk.span] @ gradients(chunk)),))
-        return np.asarray(sums.T @ sums)
+            meat, cross = rows.reduce(products)
+            return meat, cross
+        totals = rows.sum(gradients)
+        return totals.T @ totals, np.empty(0) if sums is None else sums @ totals
 
     def satterthwaite_df(self, moments: Moments, max_df: float) -> Array:
         """Adjusted so that each 95% interval has the right width, though its variance is biased."""
@@ -126,14 +158,18 @@ class Sandwich:
         df = stdtridf(0.975, np.maximum(critical, stdtrit(min(max_df, 1e9), 0.975)))
         return np.where(moments.unestimable > 0.5, max_df, np.minimum(df, max_df))
 
-    def rejects_classical(self, ratios: Array, moments: Moments) -> Array:
-        """White's information matrix test (1982) by term, from robust / classical variance."""
+    def rejects_classical(self, ratios: Array, moments: Moments, is_level: Array) -> Array:
+        """White's information matrix test (1982) by term, from robust / classical variance.
+
+        Among thousands of absorbed levels some would fail it by chance, so they have no say in the
+        errors of other terms.
+        """
         squares, units = np.square(self._residuals), moments.units
         means = np.maximum(np.average(squares, 0, self.frequencies), 1e-300)
         kurtosis = max(np.average(np.square(squares / means - 1), 0, self.frequencies).max(), 1)
         is_estimable = (moments.unestimable < 0.01) & np.isfinite(ratios)
         ratios = np.where(is_estimable, ratios / moments.bias, 1.0)
-        margins = -ndtri(TEST_LEVEL / 2 / ratios.size) * np.sqrt(kurtosis / units)
+        margins = -ndtri(TEST_LEVEL / 2 / max(np.sum(~is_level), 1)) * np.sqrt(kurtosis / units)
         is_significant = ratios > np.maximum(1 + margins, MAX_RATIO)
         # Near separation the residuals vanish, and so would the robust errors.
         if not self.task.target.has_labels:
@@ -145,17 +181,20 @@ class Sandwich:
         elif self.task.target.has_residual_loss and self._is_heteroskedastic():
             thresholds = np.where(units < AMPLE_UNITS, 0.0, MAX_RATIO)
         is_suspect = (ratios > thresholds) & (self.units >= MIN_ROWS)
-        return np.asarray(is_suspect | is_significant[units > MIN_UNITS].any())
+        return np.asarray(is_suspect | is_significant[(units > MIN_UNITS) & ~is_level].any())
 
     def _is_heteroskedastic(self) -> bool:
         """The Breusch-Pagan test (1979) on ranks: do the errors grow with columns or leverage?"""
         weights, leverages = self.rows.normalised_weights, self.jackknife.leverages
         ranks, p_values = centred_ranks(leverages, self.frequencies), []
+        basis = self.basis
+        if self.information.absorption:
+            basis = self.jackknife.coordinates.basis * np.sqrt(self._curvatures.mean())
         for residuals in self._residuals.T:
             studentized = np.abs(residuals) / np.sqrt(np.maximum(1 - leverages, 1e-6))
             sizes = centred_ranks(studentized, self.frequencies)
             if variance := weights @ sizes**2:
-                by_columns = self.basis.T @ np.append(self.rows.X.T @ (weights * sizes), 0)
+                by_columns = basis.T @ np.append(self.rows.rmatvec(sizes[:, None])[:-1], 0)
                 by_leverage = (weights @ (sizes * ranks)) ** 2 / max(weights @ ranks**2, 1e-300)
                 r_squared = np.array([by_columns @ by_columns, by_leverage]) / variance
                 p_values += [*chdtrc([max(len(by_columns) - 1, 1), 1], self.units * r_squared)]

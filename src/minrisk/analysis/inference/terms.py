@@ -4,14 +4,17 @@ A term is `c θ aᵀ`, for a contrast `c` of the columns and `a` of the outputs.
 with its column's reference level, and under softmax a class with the first class.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property
+from itertools import compress, pairwise
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from minrisk.model import Model
-from minrisk.runtime.arrays import Array
+from minrisk.runtime.arrays import Array, Matrix
 from minrisk.tables.encoding import Encoding
 from minrisk.tables.encoding.columns import CATEGORICAL, Column
 from minrisk.targets import as_labels
@@ -23,10 +26,10 @@ MAX_CANDIDATES = 10
 
 @dataclass(frozen=True)
 class Terms:
-    """The `names` go with the rows of `contrasts`. `references` has each indicator's level."""
+    """The `names` go with the sparse rows of `contrasts`. `references` has each indicator's level."""
 
     names: list[str]
-    contrasts: Array
+    contrasts: Matrix
     output_contrasts: Array
     references: dict[str, str]
 
@@ -36,76 +39,78 @@ class Terms:
         outputs = np.eye(model.target.outputs)
         outputs = outputs[1:] - outputs[0] if against_first and model.loss.coupled else outputs
         columns = model.encoding.described if model.hypothesis.intercept else []
-        parts = (part for column in columns for part in (column, *column.calendar))
-        nominal = (part for part in parts if part.kind == "nominal" and part.levels)
-        references = {name: part.levels[0] for part in nominal for name in part.outputs}
+        references: dict[str, str] = {}
+        for part in (part for column in columns for part in (column, *column.calendar)):
+            if part.kind == "nominal" and part.levels:
+                references |= dict.fromkeys(part.outputs, part.levels[0])
         return cls(*_contrasts(model, against_first=against_first), outputs, references)
 
+    @cached_property
+    def combinations(self) -> Matrix:
+        """A sparse row for each term, for each output in turn, that multiplies theta's entries."""
+        if self.output_contrasts.shape == (1, 1):
+            return self.contrasts
+        parts = [sparse.kron(self.contrasts, one[None], "csr") for one in self.output_contrasts]
+        return sparse.csr_array(sparse.vstack(parts))
+
     def values(self, theta: Array) -> Array:
-        return np.asarray((self.contrasts @ theta @ self.output_contrasts.T).T.ravel())
+        return np.asarray(self.combinations @ theta.ravel())
 
-    def factor(self, theta_factor: Array) -> Array:
-        """A factor of the terms' covariance, from a factor of theta's."""
-        (terms, width), outputs = self.contrasts.shape, self.output_contrasts
-        by_term = self.contrasts @ theta_factor.reshape(width, -1)
-        by_output = outputs @ by_term.reshape(terms, outputs.shape[1], -1)
-        return np.asarray(by_output).transpose(1, 0, 2).reshape(len(outputs) * terms, -1)
-
-    def errors(self, theta_factor: Array | None) -> Array:
-        """Their standard deviations under a factor of theta's covariance, or NaN without one."""
-        if theta_factor is None:
-            return np.full(len(self.contrasts) * len(self.output_contrasts), np.nan)
-        return np.asarray(np.linalg.norm(self.factor(theta_factor), axis=1))
-
-    def are_separated(self, recession: tuple[Array, Array]) -> Array:
-        """Marks those that change along the first matrix's directions. The second spans all."""
-        along_recession, total = map(self.errors, recession)
-        return np.asarray(along_recession > 1e-4 * total)
-
-    def with_finite_references(self, encoding: Encoding, recession: tuple[Array, Array]) -> Self:
+    def with_finite_references(
+        self, encoding: Encoding, are_separated: Callable[[Matrix], Array]
+    ) -> Self:
         """If a first level is separated, so is each comparison with it. Another takes its place."""
-        names, contrasts, references = [*self.names], self.contrasts.copy(), dict(self.references)
+        names, contrasts, references = [*self.names], self.contrasts, dict(self.references)
 
-        def separated(rows: Array) -> Array:
-            return replace(self, contrasts=rows).are_separated(recession).reshape(-1, len(rows))
+        def separated(rows: Matrix) -> Array:
+            found = are_separated(replace(self, contrasts=rows).combinations)
+            return found.reshape(-1, rows.shape[0])
 
         interacting = {j for pair in encoding.interactions for j in pair}
         for j in set(encoding.of_kinds("nominal")) - interacting if INTERCEPT in names else ():
             column = encoding.column(j)
-            levels = {f"{column.name}={level}": level for level in column.levels}
-            indicators = [k for k, name in enumerate(names) if name in column.outputs]
-            candidates = [k for k in indicators if names[k] in levels][:MAX_CANDIDATES]
-            if not candidates or not (before := separated(contrasts[indicators])).any(axis=0).all():
+            outputs = set(column.outputs)
+            indicators = np.flatnonzero([name in outputs for name in names])
+            if not len(indicators) or not (before := separated(contrasts[indicators])).any(0).all():
                 continue
-            counts = [separated(contrasts[indicators] - contrasts[k]).sum() for k in candidates]
-            if min(counts) + len(self.output_contrasts) < before.sum():
-                best = candidates[np.argmin(counts)]
-                shift, level = contrasts[best].copy(), levels[names[best]]
-                contrasts[indicators] -= shift
-                contrasts[best], names[best] = -shift, next(iter(levels))
-                contrasts[names.index(INTERCEPT)] += shift
-                references |= {names[k]: level for k in indicators}
+            levels = {f"{column.name}={level}": level for level in column.levels}
+            own = [k for k in indicators.tolist() if names[k] in levels]
+            trials = {}
+            for k in own[:MAX_CANDIDATES]:
+                change = np.zeros(len(names))
+                change[indicators], change[names.index(INTERCEPT)], change[k] = -1.0, 1.0, -2.0
+                trial = contrasts + sparse.csr_array(change[:, None]) @ contrasts[[k]]
+                trials[k] = separated(trial[indicators]).sum(), trial
+            best = min(trials, key=lambda k: trials[k][0], default=None)
+            if best is not None and trials[best][0] < before.sum():
+                contrasts, level = trials[best][1], levels[names[best]]
+                names[best] = next(iter(levels))
+                references |= {names[k]: level for k in indicators.tolist()}
         return replace(self, names=names, contrasts=contrasts, references=references)
 
 
-def _contrasts(model: Model, *, against_first: bool) -> tuple[list[str], Array]:
+def _contrasts(model: Model, *, against_first: bool) -> tuple[list[str], Matrix]:
     """Their names, and a row for each that makes it from the rows of theta."""
-    names = [*model.encoding.feature_names, INTERCEPT]
-    contrasts, kept = np.eye(len(names)), list(range(len(names) - 1))
+    names = model.encoding.feature_names
+    width, start, kept = len(names), 0, np.ones(len(names), bool)
     if not model.hypothesis.intercept:
-        return names[:-1], contrasts[:-1]
-    start = 0
+        return names, sparse.eye_array(width, width + 1, format="csr")
+    rows, columns, values = [np.arange(width + 1)], [np.arange(width + 1)], [np.ones(width + 1)]
     for column in model.encoding.described if against_first else ():
         for first, others in _indicator_sets(column, start):
-            contrasts[others, first] -= 1
-            contrasts[-1, first] += 1
-            kept.remove(first)
-        start += len(column.outputs)
+            rows.append(np.array([*others, width]))
+            columns.append(np.full(len(others) + 1, first))
+            values.append(np.append(-np.ones(len(others)), 1.0))
+            kept[first] = False
+        start += column.width
+    places = np.concatenate(rows), np.concatenate(columns)
+    contrasts = sparse.csr_array((np.concatenate(values), places))
+    names, order = list(compress(names, kept.tolist())), np.flatnonzero(kept)
     if not (cuts := cut_names(model)):
-        return [names[j] for j in [-1, *kept]], contrasts[[-1, *kept]]
-    of_cuts = np.hstack([-contrasts[[-1] * len(cuts)], np.tri(len(cuts), len(cuts) - 1, -1)])
-    of_columns = np.pad(contrasts[kept], ((0, 0), (0, len(cuts) - 1)))
-    return [*(names[j] for j in kept), *cuts], np.vstack([of_columns, of_cuts])
+        return [INTERCEPT, *names], contrasts[np.append(width, order)]
+    of_cuts = [-contrasts[[width] * len(cuts)], sparse.csr_array(np.tri(len(cuts), len(cuts) - 1, -1))]
+    of_columns = [contrasts[order], sparse.csr_array((len(order), len(cuts) - 1))]
+    return [*names, *cuts], sparse.block_array([of_columns, of_cuts], format="csr")
 
 
 def cut_names(model: Model) -> list[str]:
@@ -116,7 +121,7 @@ def cut_names(model: Model) -> list[str]:
 
 def _indicator_sets(column: Column, start: int) -> list[tuple[int, list[int]]]:
     """Each first level that is encoded, with the indicators that sum with it to 1 in every row."""
-    stop = start + len(column.outputs)
+    stop = start + column.width
     if column.kind in CATEGORICAL and column.levels and not column.reference:
         first_other = start + (1 if column.kind == "nominal" else len(column.levels))
         return [(start, list(range(first_other, stop)))]

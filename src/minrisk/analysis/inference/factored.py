@@ -1,0 +1,89 @@
+"""A covariance matrix of theta that is never formed, and the covariance of combinations under it.
+
+It is held as a factor `F` of `F Fᵀ`. Absorbed levels add a sparse part: each level's effect is a
+weighted mean of its own rows, less what the other weights explain of that mean.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from minrisk.analysis.inference.absorption import Absorption
+from minrisk.runtime.arrays import Array, Matrix, as_dense
+
+# A level that more combinations than this have, such as a reference, is multiplied out once.
+FEW_COMBINATIONS = 8
+
+
+@dataclass(frozen=True)
+class LevelPart:
+    """The covariance of the levels' own means, with an entry for each level and output.
+
+    A classical one is the inverse of their information times the `dispersions`, one for each
+    output. A robust one has the `sums` of the slopes, by level and unit, and `cross`, the
+    covariance of those sums with the factor's columns.
+    """
+
+    absorption: Absorption
+    dispersions: Array | None = None
+    sums: Matrix | None = None
+    cross: Array | None = None
+
+
+@dataclass(frozen=True)
+class FactoredCovariance:
+    """Each row of some `combinations`, dense or sparse, multiplies theta's entries, row by row."""
+
+    factor: Array
+    levels: LevelPart | None = None
+
+    def matrix(self, combinations: Matrix) -> Array:
+        """The covariance of a few combinations, which must be identified."""
+        loadings = np.asarray(combinations @ self.factor)
+        if (part := self.levels) is None:
+            return np.asarray(loadings @ loadings.T)
+        by_level = as_dense(combinations @ part.absorption.lift).T
+        effects = part.absorption.solve(by_level)
+        if part.dispersions is not None:
+            own = by_level.T @ (np.resize(part.dispersions, len(effects))[:, None] * effects)
+            return np.asarray(loadings @ loadings.T + own)
+        assert part.sums is not None
+        by_unit, shared = part.sums.T @ effects, effects.T @ part.cross @ loadings.T
+        return np.asarray(loadings @ loadings.T + by_unit.T @ by_unit + shared + shared.T)
+
+    def errors(self, combinations: Matrix) -> Array:
+        """The standard deviation of each row of a sparse matrix, in time linear in their number.
+
+        It is NaN for those that have levels, if more than one category is absorbed.
+        """
+        loadings = combinations @ self.factor
+        variances = np.einsum("ij,ij->i", loadings, loadings)
+        if (part := self.levels) is None:
+            return np.asarray(np.sqrt(variances))
+        by_level = combinations @ part.absorption.lift
+        if not part.absorption.is_diagonal:
+            return np.where(np.diff(by_level.indptr) > 0, np.nan, np.sqrt(variances))
+        inverse = np.repeat(part.absorption.system.inverse, part.absorption.outputs)
+        if part.dispersions is not None:
+            by_level.data **= 2
+            variances += by_level @ (inverse * np.resize(part.dispersions, len(inverse)))
+        else:
+            by_level.data *= inverse[by_level.indices]
+            variances += 2 * np.einsum("ij,ij->i", by_level @ part.cross, loadings)
+            variances += _squared_norms(by_level, part.sums)
+        return np.asarray(np.sqrt(np.maximum(variances, 0.0)))
+
+
+def _squared_norms(left: Matrix, right: Matrix) -> Array:
+    """Of the rows of `left @ right`, without a copy of a shared row of `right` in each."""
+    shared = np.flatnonzero(np.bincount(left.indices) > FEW_COMBINATIONS)
+    total = np.zeros(left.shape[0])
+    if len(shared):
+        factors, products = left[:, shared].toarray(), as_dense(right @ right[shared].T)
+        left = left.copy()
+        left.data[np.isin(left.indices, shared)] = 0.0
+        left.eliminate_zeros()
+        total += np.einsum("ij,ij->i", factors, 2 * (left @ products) + factors @ products[shared])
+    product = left @ right
+    product.data **= 2
+    return np.asarray(total + product @ np.ones(product.shape[1]))
