@@ -177,7 +177,7 @@ class Jackknife:
     def _levels(self) -> LevelLeverage | None:
         if self.absorption is None:
             return None
-        return LevelLeverage(self.absorption.levels, self.curvatures, self.frequencies, self.groups)
+        return LevelLeverage(self.absorption.system.table, self.curvatures, self.frequencies, self.groups)
 
     @cached_property
     def _unit_leverages(self) -> Array:

@@ -8,12 +8,19 @@ clustered regression models). Several categories are taken in turn, as if each w
 That is exact for the rows of a balanced panel, and otherwise an approximation.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from minrisk.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from minrisk.linalg.coded_levels import CrossTable
 
 # A unit with this leverage alone determines a weight, so its residuals say nothing about it.
 MAX_LEVERAGE = 1 - 1e-7
@@ -30,22 +37,23 @@ class _Cells:
     shares: Array
     copies: Array | float
 
-    @property
+    @cached_property
     def factors(self) -> Array:
         return np.asarray(np.where(self.shares < MAX_LEVERAGE, 1 - self.shares, 1.0) ** -0.5)
 
 
 class LevelLeverage:
-    """`levels` has a row for each category. The others are as for a `Jackknife`."""
+    """The `table` has the rows' levels. The other arguments are as for a `Jackknife`."""
 
     def __init__(
-        self, levels: Array, curvatures: Array, frequencies: Array, groups: Array | None
+        self, table: CrossTable, curvatures: Array, frequencies: Array, groups: Array | None
     ) -> None:
         from minrisk.linalg.coded_levels import find_cells  # imports Numba
 
         self.curvatures, self.frequencies, self.categories = curvatures, frequencies, []
-        for level in levels:
-            shares = curvatures / (totals := np.bincount(level, curvatures))[level]
+        for level in table.levels:
+            totals = np.bincount(level, curvatures, len(table.pinned))
+            shares = curvatures / np.where(table.pinned, np.inf, totals)[level]
             if groups is None:
                 cells = _Cells(level, np.arange(len(level)), shares, shares / frequencies, frequencies)
             else:
@@ -53,7 +61,7 @@ class LevelLeverage:
                 cell = find_cells(level, units, len(totals), int(groups.max()) + 1)[2][0]
                 cells = _Cells(level, cell, shares, np.bincount(cell, shares), 1.0)
             self.categories.append(cells)
-        self._crossed = [one for one in self.categories if (one.shares < MAX_LEVERAGE).any()]
+        self._crossed = [one for one in self.categories if (one.factors > 1).any()]
 
     @property
     def is_identity(self) -> bool:
@@ -67,7 +75,7 @@ class LevelLeverage:
             if len(one.shares) == len(one.cell):
                 values = values * one.factors[cell, None]
                 continue
-            entries, factors = np.sqrt(one.row_shares[rows] / one.shares[cell]), one.factors
+            entries, factors = np.sqrt(one.row_shares[rows] / (one.shares[cell] + 1e-300)), one.factors
             if len(cell) < len(one.cell):
                 used, cell = np.unique(cell, return_inverse=True)
                 factors = factors[used]
