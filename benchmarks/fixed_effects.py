@@ -137,7 +137,9 @@ def main():
             flush=True,
         )
     mean = np.exp(np.mean(np.log(ratios)))
-    print(f"pyfixest takes {mean:.2f} times as long, and from {min(ratios):.2f} to {max(ratios):.2f}")
+    print(
+        f"pyfixest takes {mean:.2f} times as long, and from {min(ratios):.2f} to {max(ratios):.2f}"
+    )
     print("All results agree." if agree else "Some results differ.")
     return int(mean < 1 or not agree)
 

@@ -33,7 +33,10 @@ def fitted(rng, kind, X, score, **extras):
         "two targets": (mr.Regressor(**PLAIN), np.c_[noisy, 3 * rng.permutation(noisy)]),
         "no reference": (mr.Regressor(encoder=mr.TableEncoder(), **PLAIN), noisy),
         "no intercept": (mr.Regressor(mr.Linear(intercept=False), **PLAIN), noisy),
-        "products": (mr.Regressor(encoder=mr.TableEncoder(interactions=[("x", "z")]), **PLAIN), noisy),
+        "products": (
+            mr.Regressor(encoder=mr.TableEncoder(interactions=[("x", "z")]), **PLAIN),
+            noisy,
+        ),
         "posterior": (mr.Regressor(regularizer=mr.L2(1e-3), tol=1e-12), noisy),
         "huber": (mr.Regressor(loss="huber", **PLAIN), noisy / 2),
         "poisson": (mr.Regressor(loss="poisson", **PLAIN), rng.poisson(mean)),
@@ -81,7 +84,9 @@ def test_one_absorbed_category_leaves_every_error_as_it_was(kind, both, rng):
 
 @pytest.mark.parametrize("units", ["levels", "crossed", "few", "counts", "sampling"])
 @pytest.mark.parametrize("is_kept", [True, False])
-def test_groups_and_weights_have_the_jackknife_of_all_columns(units, is_kept, both, rng, monkeypatch):
+def test_groups_and_weights_have_the_jackknife_of_all_columns(
+    units, is_kept, both, rng, monkeypatch
+):
     monkeypatch.setattr(coordinates, "MAX_KEPT", is_kept * coordinates.MAX_KEPT)
     X, score = panel(rng)
     extras = {
@@ -103,7 +108,9 @@ def test_groups_and_weights_have_the_jackknife_of_all_columns(units, is_kept, bo
 
 @pytest.mark.parametrize("shape", ["plain", "sets", "collinear", "three", "zeros", "posterior"])
 @pytest.mark.parametrize("iterates", [False, True])
-def test_several_absorbed_categories_give_their_levels_no_errors(shape, iterates, both, rng, monkeypatch):
+def test_several_absorbed_categories_give_their_levels_no_errors(
+    shape, iterates, both, rng, monkeypatch
+):
     monkeypatch.setattr(absorption, "MANY_WEIGHTS", 0)
     monkeypatch.setattr(absorption, "MAX_UNKNOWNS", 0)
     monkeypatch.setattr(coded_levels, "NEGLIGIBLE", -np.inf if iterates else np.inf)

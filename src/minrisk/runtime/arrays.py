@@ -44,3 +44,12 @@ def beside(matrix: Matrix, more: Array) -> Matrix:
     if isinstance(matrix, np.ndarray):
         return np.hstack([matrix, more], dtype=matrix.dtype)
     return sparse.hstack([matrix, sparse.csr_array(more)], format="csr", dtype=matrix.dtype)
+
+
+def number_integers(values: Array) -> tuple[Array, Array]:
+    """The distinct values in order, and each one's position among them. Small ones need no sort."""
+    if len(values) and values.min() >= 0 and values.max() < 4 * len(values):
+        is_used = np.bincount(values := values.astype(np.int64, copy=False)) > 0
+        return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[values]
+    distinct, positions = np.unique(values, return_inverse=True)
+    return distinct, positions.astype(np.int64, copy=False)

@@ -111,7 +111,9 @@ class AbsorbedInformation(Information):
     def _weights(self, curvatures: Array) -> Array:
         """Where the loss is straight, a level's rows are still compared with their mean."""
         floor = MIN_CURVATURE**2 * curvatures.mean() * self._is_left
-        return np.asarray(self.rows.normalised_weights * np.where(curvatures > 0, curvatures, floor))
+        return np.asarray(
+            self.rows.normalised_weights * np.where(curvatures > 0, curvatures, floor)
+        )
 
     def _unseparated(self, slopes: Array, curvatures: Array) -> Array:
         from minrisk.linalg.coded_elimination import Elimination  # imports Numba

@@ -56,6 +56,13 @@ def find_blocks(setup: Setup, ridge: Array) -> LevelBlocks | None:
     return LevelBlocks(matrix, chosen, free) if chosen else None
 
 
+def lie_in_groups(levels: Array, groups: Array) -> bool:
+    """Whether all rows of each level are in one group."""
+    group_of = np.empty(int(levels.max(initial=0)) + 1, groups.dtype)
+    group_of[levels] = groups
+    return bool((group_of.take(levels) == groups).all())
+
+
 @dataclass(frozen=True)
 class Absorption:
     """Under some weights of the rows. `lift` maps an effect for each level and output to theta."""
@@ -93,11 +100,14 @@ class Absorption:
 
     def unit_sums(self, slopes: Array, groups: Array | None) -> Matrix:
         """Of the rows' slopes: a row for each level and output, and a column for each unit."""
-        units = np.arange(len(slopes)) if groups is None else groups
-        rows = self.levels[:, None].astype(np.intp) * self.outputs + np.c_[: self.outputs]
-        values, columns = (np.broadcast_to(one, rows.shape).ravel() for one in (slopes.T, units))
-        shape = self.lift.shape[1], int(units.max()) + 1
-        return sparse.csr_array((values, (rows.ravel(), columns)), shape)
+        places = self.levels.T.astype(np.intp)[..., None] * self.outputs + np.arange(self.outputs)
+        values = np.broadcast_to(slopes[:, None], places.shape).ravel()
+        starts, shape = np.arange(0, places.size + 1, places[0].size), self.lift.shape[1]
+        by_row = sparse.csc_array((values, places.ravel(), starts), (shape, len(slopes)))
+        if groups is None:
+            return by_row
+        members = np.ones(len(groups)), groups, np.arange(len(groups) + 1)
+        return (by_row.tocsr() @ sparse.csr_array(members)).tocsr()
 
     def model_df(self) -> float:
         """The levels' effective number of weights, for one output."""
@@ -132,7 +142,7 @@ class Absorption:
 
         It leaves out rows that are alone in a level or separated, and levels that lie in one group.
         """
-        counts, table = frequencies.copy(), self.system.table
+        counts = frequencies.copy()
         while len(alone := np.flatnonzero(self._is_alone(counts))):
             counts[alone] = 0.0
         is_curved = self.system.weights > 0
@@ -140,11 +150,10 @@ class Absorption:
         counts *= is_curved
         if groups is None:
             return float(counts.sum()), model_df, float(counts.sum())
-        for levels in table.levels[:, counts > 0]:
-            group_of = np.full(len(table.pinned), -1)
-            group_of[levels] = own = groups[counts > 0]
-            if (group_of[levels] == own).all():
-                model_df -= float(np.count_nonzero(group_of >= 0) - 1)
+        is_counted = counts > 0
+        for levels in self.levels:
+            if lie_in_groups(levels[is_counted], groups[is_counted]):
+                model_df -= float(np.count_nonzero(np.bincount(levels, counts)) - 1)
         units = float(np.count_nonzero(np.bincount(groups, counts)))
         return float(counts.sum()), max(model_df, 1.0), units
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtr
 
 from minrisk.analysis.inference.absorption import absorbed_categories
 from minrisk.analysis.inference.covariance import (
@@ -22,6 +22,7 @@ from minrisk.analysis.inference.covariance import (
     require_few_weights,
     require_smooth_linear_fit,
 )
+from minrisk.analysis.inference.sandwich import t_quantiles
 from minrisk.analysis.inference.terms import Terms, cut_names
 from minrisk.analysis.inference.text_weights import other_weights, term_weights
 from minrisk.analysis.objective import labelled_rows, row_docs
@@ -320,7 +321,7 @@ def _wald_table(
     errors, df, methods = covariance.standard_errors(terms, robust)
     methods[is_separated], methods[~is_identified] = "separated", "not identified"
     errors = np.where(is_identified & ~is_separated, errors, np.nan)
-    margin = errors * stdtrit(df, (1 + level) / 2)
+    margin = errors * t_quantiles(df, level)
     p_values = 2 * stdtr(df, -abs(estimates / errors))
     plain = errors_of(terms, covariance.plain_sandwich)
     columns = {
@@ -333,7 +334,9 @@ def _wald_table(
         "p_value": p_values * np.nan if covariance.is_posterior else p_values,
         "method": methods.tolist(),
     }
-    columns["against"] = [terms.references.get(name) for name in names] * repeats
+    columns["against"] = pl.Series(
+        list(map(terms.references.get, names)) * repeats, dtype=pl.String
+    )
     kind, labels = model.target.output_labels()
     if outputs == 1 and model.target.has_labels and not model.loss.is_ordinal:
         columns[kind] = labels * len(names)
@@ -347,4 +350,4 @@ def _wald_table(
         columns[name] = np.repeat(np.broadcast_to(values, repeats), len(names))
     if "robust" in methods:
         columns["df"] = np.where(np.isnan(errors) | np.isinf(df), np.nan, df)
-    return pl.DataFrame(columns, nan_to_null=True, strict=False).cast({"against": pl.String})
+    return pl.DataFrame(columns, nan_to_null=True, strict=False)

@@ -20,14 +20,16 @@ class Coordinates:
 
     @property
     def is_kept(self) -> bool:
-        return self.rows.count * self.basis.shape[1] <= MAX_KEPT
+        return bool(self.rows.count * self.basis.shape[1] <= MAX_KEPT)
 
     def at(self, rows: Array | slice) -> Array:
         """The result must not be changed."""
         return self._whole[rows] if self.is_kept else self._compute(rows)
 
     def gram(self, weights: Array) -> Array:
-        return self.rows.sum(lambda chunk: DenseBlock(self.at(chunk.span)).gram(weights[chunk.span]))[:-1, :-1]
+        return self.rows.sum(
+            lambda chunk: DenseBlock(self.at(chunk.span)).gram(weights[chunk.span])
+        )[:-1, :-1]
 
     @cached_property
     def _whole(self) -> Array:

@@ -129,7 +129,9 @@ class Covariance:
         factor = count / residual_df if absorption or np.isfinite(self.df) else 1.0
         if sandwich.groups is not None:
             factor = max(count - 1, 1) / residual_df * units / max(units - 1, 1)
-        return None if self.is_posterior else sandwich.covariance(self._root, factor, jackknife=False)
+        return (
+            None if self.is_posterior else sandwich.covariance(self._root, factor, jackknife=False)
+        )
 
     def standard_errors(self, terms: Terms, robust: bool | None) -> tuple[Array, Array, Array]:
         """Each term's standard error, its degrees of freedom and its method."""
@@ -178,7 +180,7 @@ class Covariance:
         if sandwich.groups is not None or self.classical is None:
             too_few = moments.unestimable > MAX_UNESTIMABLE
             jackknifed[too_few], methods[too_few] = np.nan, "too few units"
-        df = np.where(is_robust, sandwich.satterthwaite_df(moments, self.df), df)
+        df = np.where(is_robust, sandwich.satterthwaite_df(moments, self.df, is_level), df)
         return np.where(is_robust, jackknifed, classical), df, methods
 
     def require_valid_likelihood(self) -> None:
@@ -267,7 +269,9 @@ def _require_inactive_bounds(model: Model, setup: Setup) -> None:
         )
 
 
-def _require_optimum(model: Model, setup: Setup, squared_decrement: float, dispersion: Array) -> None:
+def _require_optimum(
+    model: Model, setup: Setup, squared_decrement: float, dispersion: Array
+) -> None:
     """The Newton decrement, the norm of the whitened gradient, is large on other rows."""
     allowed = OPTIMUM_TOLERANCE**2 * dispersion.max() / setup.task.sample_size
     slack = 4 * (model.spec.tol * setup.problem.null + (model.result.gap or 0))

@@ -79,11 +79,14 @@ def _squared_norms(left: Matrix, right: Matrix) -> Array:
     shared = np.flatnonzero(np.bincount(left.indices) > FEW_COMBINATIONS)
     total = np.zeros(left.shape[0])
     if len(shared):
+        right = right.tocsr()
         factors, products = left[:, shared].toarray(), as_dense(right @ right[shared].T)
         left = left.copy()
         left.data[np.isin(left.indices, shared)] = 0.0
         left.eliminate_zeros()
         total += np.einsum("ij,ij->i", factors, 2 * (left @ products) + factors @ products[shared])
+    if np.diff(left.indptr).max(initial=0) <= 1:
+        return np.asarray(total + left.power(2) @ (right.power(2) @ np.ones(right.shape[1])))
     product = left @ right
     product.data **= 2
     return np.asarray(total + product @ np.ones(product.shape[1]))

@@ -111,7 +111,9 @@ class Jackknife:
         if self.absorption is None:
             sums = self._sums(projection.T)
         else:
-            sums = self._sums_with_levels(projection, contrasts @ self.absorption.elimination.blocks.lift)
+            sums = self._sums_with_levels(
+                projection, contrasts @ self.absorption.elimination.blocks.lift
+            )
         variance, estimable, expected, squares = np.maximum(sums, 1e-300)
         unestimable = np.maximum(1 - estimable / variance, 0)
         return Moments(expected / estimable, unestimable, expected**2 / squares)
@@ -128,7 +130,7 @@ class Jackknife:
         chosen = np.vstack([projection[~has_levels], typical])
         found, sums = self._sums(chosen.T), np.full((4, len(projection)), np.nan)
         if not levels.is_identity:
-            # The true variance is that of the coordinates as they were before the levels' inflation.
+            # The true variance is that of the coordinates before the levels' inflation.
             variances = _squared_norms(chosen)
             if np.ptp(self.sampling):
                 gram = self.coordinates.gram(self.curvatures * self.sampling)
@@ -150,6 +152,10 @@ class Jackknife:
         if groups is not None:
             weights *= self._unit_leverages < SMALL_LEVERAGE
         for rows in self._blocks():
+            if not (is_used := weights[0, rows] > 0).all():
+                rows = np.arange(len(factors))[rows][is_used]
+            if not is_used.any():
+                continue
             squares, own = self._columns(rows) @ projection, weights[:, rows]
             squares *= squares
             sums[:3] += own @ squares
@@ -159,11 +165,20 @@ class Jackknife:
                 stored = own[2], groups[rows] - groups[rows].min(), np.arange(len(squares) + 1)
                 sums[3] += _squared_norms(as_dense(sparse.csr_array(stored).T @ squares).T)
         for batch in self._influential:
-            loadings = self._columns(batch.rows.ravel()) @ projection
-            loadings = loadings.reshape(*batch.rows.shape, -1)
-            kept, sampling = batch.keep(loadings), self.sampling[batch.rows][:, None]
-            parts = [sampling @ v for v in (loadings**2, kept**2, kept * batch.inflate(loadings))]
-            sums += [part.sum(axis=(0, 1)) for part in (*parts, parts[-1] ** 2)]
+            own = self.sampling[batch.rows]
+            if batch.lost is None:
+                kept, inflated = (
+                    (one.reshape(own.size, -1) @ projection).reshape(*own.shape, -1)
+                    for one in (batch.columns, batch.inflated)
+                )
+                sums[:2] += own.ravel() @ np.square(kept).reshape(own.size, -1)
+            else:
+                loadings = (self._columns(batch.rows[0]) @ projection)[None]
+                kept, inflated = batch.keep(loadings), batch.inflate(loadings)
+                sums[:2] += [own[0] @ np.square(one[0]) for one in (loadings, kept)]
+            inflated *= kept
+            parts = (own[:, None] @ inflated)[:, 0]
+            sums[2:] += parts.sum(axis=0), _squared_norms(parts.T)
         return sums
 
     @cached_property
@@ -177,7 +192,9 @@ class Jackknife:
     def _levels(self) -> LevelLeverage | None:
         if self.absorption is None:
             return None
-        return LevelLeverage(self.absorption.system.table, self.curvatures, self.frequencies, self.groups)
+        return LevelLeverage(
+            self.absorption.system.table, self.curvatures, self.frequencies, self.groups
+        )
 
     @cached_property
     def _unit_leverages(self) -> Array:

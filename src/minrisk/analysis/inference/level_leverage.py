@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
+from minrisk.analysis.inference.absorption import lie_in_groups
 from minrisk.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -55,7 +56,11 @@ class LevelLeverage:
             totals = np.bincount(level, curvatures, len(table.pinned))
             shares = curvatures / np.where(table.pinned, np.inf, totals)[level]
             if groups is None:
-                cells = _Cells(level, np.arange(len(level)), shares, shares / frequencies, frequencies)
+                cells = _Cells(
+                    level, np.arange(len(level)), shares, shares / frequencies, frequencies
+                )
+            elif lie_in_groups(level, groups):
+                cells = _Cells(level, level, shares, np.bincount(level, shares), 1.0)
             else:
                 units = groups.astype(np.uint32)[None]
                 cell = find_cells(level, units, len(totals), int(groups.max()) + 1)[2][0]
@@ -75,11 +80,17 @@ class LevelLeverage:
             if len(one.shares) == len(one.cell):
                 values = values * one.factors[cell, None]
                 continue
-            entries, factors = np.sqrt(one.row_shares[rows] / (one.shares[cell] + 1e-300)), one.factors
+            entries, factors = (
+                np.sqrt(one.row_shares[rows] / (one.shares[cell] + 1e-300)),
+                one.factors,
+            )
             if len(cell) < len(one.cell):
                 used, cell = np.unique(cell, return_inverse=True)
                 factors = factors[used]
-            stored, shape = (cell.astype(np.intp), np.arange(len(cell) + 1)), (len(cell), len(factors))
+            stored, shape = (
+                (cell.astype(np.intp), np.arange(len(cell) + 1)),
+                (len(cell), len(factors)),
+            )
             means = sparse.csr_array((entries, *stored), shape).T @ values
             change = sparse.csr_array((entries * (factors - 1)[cell], *stored), shape) @ means
             values = np.add(change, values, out=change)
@@ -95,7 +106,7 @@ class LevelLeverage:
         (one,) = self.categories
         variances = np.bincount(one.cell, sampling * one.row_shares**2 / self.curvatures)
         estimable = variances * (one.shares < MAX_LEVERAGE)
-        expected, level = estimable * one.factors**2, np.empty(len(variances), np.intp)
+        expected, level = estimable * one.factors**2, np.zeros(len(variances), np.intp)
         level[one.cell] = one.level
         parts = variances, estimable, expected, expected**2 / one.copies
         return np.array([np.bincount(level, part, count) for part in parts])

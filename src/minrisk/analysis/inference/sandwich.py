@@ -22,7 +22,7 @@ from minrisk.fitting.autocorrelation import panel_autocorrelation, panels_of, pe
 from minrisk.fitting.setup import Setup
 from minrisk.linalg.rows import Chunk
 from minrisk.linalg.statistics import centred_ranks
-from minrisk.runtime.arrays import Array, Matrix
+from minrisk.runtime.arrays import Array, Matrix, number_integers
 
 # A series is cut into so many blocks, if this share of its errors is autocorrelated at this level.
 BLOCKS, MIN_AUTOCORRELATION, SERIES_LEVEL = 8, 0.01, 0.05
@@ -56,7 +56,7 @@ class Sandwich:
         """Numbers the independent units, unless those are the rows."""
         coded = self.task.coded.take(self.task.coded.counted)
         if coded.groups is not None:
-            return np.asarray(np.unique(coded.groups, return_inverse=True)[1])
+            return number_integers(coded.groups)[1]
         if coded.time is None:
             return None
         time, errors = coded.time, [centred_ranks(ranks) for ranks in self._residuals.T]
@@ -123,7 +123,7 @@ class Sandwich:
     def _meat(self, slopes: Array, sums: Matrix | None) -> tuple[Array, Array]:
         """The Gram matrix of the units' gradients, and the product of any `sums` with those."""
         rows, outputs, groups = self.rows, self.rows.outputs, self.groups
-        by_unit = sums.tocsc() if sums is not None and groups is None else None
+        by_unit = sums if groups is None else None
 
         def gradients(chunk: Chunk) -> Array:
             """Of the chunk's rows, or of all groups."""
@@ -150,13 +150,24 @@ class Sandwich:
         totals = rows.sum(gradients)
         return totals.T @ totals, np.empty(0) if sums is None else sums @ totals
 
-    def satterthwaite_df(self, moments: Moments, max_df: float) -> Array:
-        """Adjusted so that each 95% interval has the right width, though its variance is biased."""
+    def satterthwaite_df(self, moments: Moments, max_df: float, is_level: Array) -> Array:
+        """Adjusted so that each 95% interval has the right width, though its variance is biased.
+
+        The moments of absorbed levels are approximate, so they are rounded, and share quantiles.
+        """
         max_df = max_df if self.groups is None else min(max_df, self.units - 1)
-        critical = stdtrit(np.maximum(moments.units - 1, 1), 0.975)
-        critical = critical / np.sqrt(moments.bias * (1 - 1 / self.units))
-        df = stdtridf(0.975, np.maximum(critical, stdtrit(min(max_df, 1e9), 0.975)))
-        return np.where(moments.unestimable > 0.5, max_df, np.minimum(df, max_df))
+
+        def rounded(values: Array, steps: int) -> Array:
+            return np.where(is_level, np.exp(np.round(np.log(values) * steps) / steps), values)
+
+        is_needed = moments.unestimable <= 0.5
+        critical = t_quantiles(
+            rounded(np.where(is_needed, np.maximum(moments.units - 1, 1), 1), 50)
+        )
+        critical = rounded(critical / np.sqrt(moments.bias * (1 - 1 / self.units)), 500)
+        critical = np.maximum(np.where(is_needed, critical, 0), stdtrit(min(max_df, 1e9), 0.975))
+        distinct, places = np.unique(critical, return_inverse=True)
+        return np.where(is_needed, np.minimum(stdtridf(0.975, distinct)[places], max_df), max_df)
 
     def rejects_classical(self, ratios: Array, moments: Moments, is_level: Array) -> Array:
         """White's information matrix test (1982) by term, from robust / classical variance.
@@ -206,3 +217,9 @@ class Sandwich:
         rows, floor = self.rows, MIN_CURVATURE * self._curvatures.mean() + 1e-300
         variances = np.maximum(self._curvatures, floor) * self.frequencies / rows.normalised_weights
         return np.asarray(self.information.slopes[:, : rows.outputs] / np.sqrt(variances)[:, None])
+
+
+def t_quantiles(df: Array, level: float = 0.95) -> Array:
+    """The critical values of two-sided intervals. Each distinct one is computed once."""
+    distinct, places = np.unique(df, return_inverse=True)
+    return np.asarray(stdtrit(distinct, (1 + level) / 2)[places])

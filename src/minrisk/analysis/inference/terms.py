@@ -26,7 +26,7 @@ MAX_CANDIDATES = 10
 
 @dataclass(frozen=True)
 class Terms:
-    """The `names` go with the sparse rows of `contrasts`. `references` has each indicator's level."""
+    """The `names` go with the rows of sparse `contrasts`. `references` has indicators' levels."""
 
     names: list[str]
     contrasts: Matrix
@@ -108,7 +108,10 @@ def _contrasts(model: Model, *, against_first: bool) -> tuple[list[str], Matrix]
     names, order = list(compress(names, kept.tolist())), np.flatnonzero(kept)
     if not (cuts := cut_names(model)):
         return [INTERCEPT, *names], contrasts[np.append(width, order)]
-    of_cuts = [-contrasts[[width] * len(cuts)], sparse.csr_array(np.tri(len(cuts), len(cuts) - 1, -1))]
+    of_cuts = [
+        -contrasts[[width] * len(cuts)],
+        sparse.csr_array(np.tri(len(cuts), len(cuts) - 1, -1)),
+    ]
     of_columns = [contrasts[order], sparse.csr_array((len(order), len(cuts) - 1))]
     return [*names, *cuts], sparse.block_array([of_columns, of_cuts], format="csr")
 

@@ -7,7 +7,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from minrisk.runtime.arrays import Array
+from minrisk.runtime.arrays import Array, number_integers
 from minrisk.runtime.errors import counted, listing, rows_named
 from minrisk.runtime.warning import warn, with_filters_lock
 from minrisk.tables.encoding import Table, as_table
@@ -127,7 +127,13 @@ def distinct_labels(labels: Array) -> tuple[Array, Array]:
 
 def read_groups(groups: Any, rows: int) -> tuple[Array, Array]:
     """The distinct groups, and each row's position among them."""
-    cells = with_none(one_per_row("groups", groups, rows).tolist())
+    values = one_per_row("groups", groups, rows)
+    if values.dtype.kind in "iu":
+        distinct, codes = number_integers(values)
+        return distinct.astype(object), codes
+    cells = values.tolist()
+    if set(map(type, cells)) not in ({str}, {int}):
+        cells = with_none(cells)
     if missing := cells.count(None):
         raise ValueError(f"groups is missing in {counted(missing, 'row')}.")
     return _factorize_objects(cells)
@@ -281,8 +287,9 @@ def as_flat_array(role: str, given: Any) -> Array:
 
 
 def _factorize_objects(cells: list[Any]) -> tuple[Array, Array]:
-    _refuse_missing(np.array([cell is None for cell in cells]))
-    distinct = list(dict.fromkeys(cells))
+    if None in (found := dict.fromkeys(cells)):
+        _refuse_missing(np.array([cell is None for cell in cells]))
+    distinct = list(found)
     try:
         distinct.sort()
     except TypeError:

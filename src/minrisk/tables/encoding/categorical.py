@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,6 +25,7 @@ from minrisk.tables.parsing.categories import (
     ValueLabel,
     is_plain_number,
     label_of,
+    labels_of,
     normalize_label,
 )
 from minrisk.tables.parsing.equivalence import level_key, value_key
@@ -54,12 +56,17 @@ def learn_nominal(
     If some must be pooled, so are all that one row has. Those may be people, and are not listed.
     Nor are they in a column that also serves as text.
     """
-    ranked = [label_of(labels.keys[i]) for i in labels.by_frequency()]
-    places = {label: place for place, label in enumerate(order)}
+    places = dict(zip(order, range(len(order)), strict=True))
+    column = _column_of(name, "nominal", labels, reference)
 
     def key(label: str) -> tuple[object, ...]:
-        return places.get(label, len(places)), *_natural_order(label)
+        return (places[label],) if label in places else (len(order), *_natural_order(label))
 
+    if len(labels.keys) <= limit and not is_text:
+        kept = labels_of(labels.keys)
+        kept.sort(key=places.__getitem__ if places.keys() >= set(kept) else key)
+        return replace(column, levels=tuple(kept))
+    ranked = [label_of(labels.keys[i]) for i in labels.by_frequency()]
     if order and ranked:
         # The reference is never pooled, however rare it is.
         ranked.insert(0, ranked.pop(ranked.index(min(ranked, key=key))))
@@ -73,7 +80,6 @@ def learn_nominal(
         singletons -= {ranked[0]} if order and is_chosen else set()
         ranked = [label for label in ranked if label not in singletons]
     common, rare = (tuple(sorted(part, key=key)) for part in (ranked[:limit], ranked[limit:]))
-    column = _column_of(name, "nominal", labels, reference)
     return replace(column, levels=common, rare=rare, unlisted=len(singletons))
 
 
@@ -183,8 +189,8 @@ def match(labels: Sequence[str], known: Sequence[str], *, by_value: bool = False
     As text, "1.10" is not "1.1". They are one if either was a number: a `ValueLabel`, or a known
     one that goes `by_value`.
     """
-    exact = {label: position for position, label in enumerate(known)}
-    positions = np.array([*(exact.get(label, UNSEEN) for label in labels), MISSING], dtype=np.int64)
+    exact = dict(zip(known, range(len(known)), strict=True))
+    positions = np.array([*map(exact.get, labels, repeat(UNSEEN)), MISSING], dtype=np.int64)
     for key in (normalize_label, level_key, value_key):
         open_ones = np.flatnonzero(positions == UNSEEN).tolist()
         if key is value_key and not by_value:
@@ -209,7 +215,7 @@ _cached_places = lru_cache(maxsize=32)(_loose_places)
 
 
 def _column_of(name: str, kind: Kind, labels: LabelCounts, reference: bool) -> Column:
-    by_value = all(isinstance(key, ValueLabel | float) for key in labels.keys)
+    by_value = all(issubclass(kind, ValueLabel | float) for kind in set(map(type, labels.keys)))
     return Column(
         name, kind, reference=reference, has_missing=labels.has_missing, by_value=by_value
     )

@@ -120,6 +120,8 @@ class Column:
     @cached_property
     def first_term(self) -> int:
         """How many encoded columns are no terms of the `vocabulary`."""
+        if self.kind in CATEGORICAL:
+            return len(self.levels[self.reference :]) + bool(self.pooled) + self.has_missing
         return len(self._before_terms)
 
     @property
@@ -135,8 +137,8 @@ class Column:
             encoded = enumerate((letters[self.reference :] for letters in self.positions), 1)
             names = [f"{self.name}[{k}]={letter}" for k, letters in encoded for letter in letters]
         else:
-            sign = ">=" if self.kind == "ordinal" else "="
-            names = [f"{self.name}{sign}{level}" for level in self.levels[self.reference :]]
+            prefix = self.name + (">=" if self.kind == "ordinal" else "=")
+            names = [prefix + level for level in self.levels[self.reference :]]
         if self.pooled:
             names.append(f"{self.name} is rare")
         if self.has_missing:

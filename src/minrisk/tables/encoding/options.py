@@ -23,7 +23,7 @@ from minrisk.tables.encoding.summary import ColumnSummary, TableSummary, mixed_p
 from minrisk.tables.encoding.time_zones import with_zones
 from minrisk.tables.frames.matching import Inputs, find_columns
 from minrisk.tables.frames.table import Table, is_sparse
-from minrisk.tables.parsing.categories import ValueLabel, label_of, warn_of_variants
+from minrisk.tables.parsing.categories import ValueLabel, label_of, labels_of, warn_of_variants
 from minrisk.tables.parsing.dates import ORDERS
 from minrisk.tables.parsing.numbers import MARKS
 from minrisk.tables.parsing.parser import Parser
@@ -243,7 +243,7 @@ class ColumnOptions:
                 f"Column {name!r} has too many categories to stream. Group them, or leave it out "
                 f"with {option('drop', [name])}."
             )
-        levels = list(map(label_of, order))
+        levels = labels_of(order)
         if kind == "ordinal":
             # An order that is given fixes the layout, unless the columns must be independent.
             keep_unused = is_stated and not reference

@@ -31,7 +31,9 @@ def factorize_compactly(table: Table, column: int) -> tuple[list[str], Array]:
     if found := table.factorized.get(column):
         return found
     labels, codes = table.distinct(column)
-    if set(map(type, labels)) != {str} or not all(map(str.strip, labels)):
+    if (types := set(map(type, labels))) == {int}:
+        labels = list(map(ValueLabel, labels))
+    elif types != {str} or not all(map(str.strip, labels)):
         code_of: dict[str, int] = {}
         renumbered = np.full(len(labels) + 1, -1)
         for k, value in enumerate(labels):

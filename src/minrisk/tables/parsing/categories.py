@@ -62,6 +62,12 @@ def label_of(value: Any) -> str:
     return str(value)
 
 
+def labels_of(values: list[Any]) -> list[str]:
+    """`label_of` for each, which is faster for text and whole numbers."""
+    is_plain = set(map(type, values)) <= {str, ValueLabel, int}
+    return list(map(str if is_plain else label_of, values))
+
+
 def is_plain_number(label: str) -> bool:
     return _PLAIN_NUMBER.fullmatch(label) is not None
 
