@@ -187,7 +187,7 @@ def test_over_100_000_levels_are_neither_pooled_nor_refused(rng):
 def test_intervals_hold_their_level_for_workers_and_firms(rng, monkeypatch):
     """Few workers move, and the noise grows with x. The levels' leverage is approximate here."""
     monkeypatch.setattr(absorption, "MANY_WEIGHTS", 0)
-    worker, held = np.repeat(np.arange(400), 3), []
+    worker, statistics = np.repeat(np.arange(400), 3), []
     for grouped in (False, True) * 12:
         firm = np.where(rng.random(1200) < 0.15, rng.integers(120, size=1200), worker % 120)
         x = rng.normal(size=1200) + rng.normal(size=120)[firm]
@@ -196,6 +196,8 @@ def test_intervals_hold_their_level_for_workers_and_firms(rng, monkeypatch):
         extras = {"groups": firm} if grouped else {}
         model = mr.Regressor(regularizer=None, intervals=False).fit(X, y, **extras)
         table = mr.coefficient_table(model, X, y, robust=True, **extras).filter(term="x")
-        held.append((table["p_value"] > 0.05).mean())
-    assert 0.92 < np.mean(held[::2]) < 0.999
-    assert 0.92 < np.mean(held[1::2]) < 0.999
+        statistics.append(table["estimate"] / table["std_error"])
+    for own in (np.ravel(statistics[::2]), np.ravel(statistics[1::2])):
+        assert np.mean(np.abs(own) < 1.96) > 0.92
+        # With three rows for each worker, the jackknife errs on the wide side.
+        assert 0.65 < own.std() < 1.1
