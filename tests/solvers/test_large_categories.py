@@ -69,6 +69,20 @@ def test_the_fit_is_proven_and_equals_that_on_all_columns(shape, loss, regulariz
     np.testing.assert_allclose(ours.coef_[:2], dense.coef_[:2], atol=1e-4)
 
 
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_unpenalized_levels_beside_penalized_columns_need_no_dense_proof(loss, rng, monkeypatch):
+    X, score = panel(rng, [150, 6])
+    y, make = target(rng, loss, score), regressor(loss=loss, regularizer=mr.L2(0.1, exclude=["c0"]))
+    with monkeypatch.context() as patch:
+        patch.setattr(verification, "orthonormalise", None)
+        ours = make().fit(X, y).result_
+    for module in (dispatch, verification):
+        monkeypatch.setattr(module, "has_large_categories", lambda _: False)
+    best = make().set_params(tol=1e-11).fit(X, y).result_.objective
+    assert ours.status == "optimal"
+    assert ours.objective - ours.gap - 1e-13 <= best <= ours.objective + 1e-10
+
+
 @pytest.mark.parametrize("kind", ["sets", "collinear", "nested", "no reference", "no intercept"])
 def test_dependent_columns_get_the_weights_of_least_norm(kind, both, rng):
     X, score = panel(rng, [150, 30], sets=3 if kind == "sets" else 1)

@@ -31,7 +31,7 @@ from minrisk.solvers.convex.duality_gap import (
     project_dual,
 )
 from minrisk.solvers.convex.hessian import gram
-from minrisk.solvers.convex.levels import eliminate, has_large_categories
+from minrisk.solvers.convex.levels import LARGE, eliminate, has_large_categories
 from minrisk.solvers.convex.outcome import Outcome, by_chunk
 
 # Large weights excuse a gap only up to this share of the null objective.
@@ -120,9 +120,8 @@ class _Verifier:
             return
         # The correction needs no pass if its size is known. Past the limit, it cannot be measured.
         known = self.estimate.condition if free[:-1].all() else np.nan
-        is_eliminated = free[:-1].all() and self.problem.has_kernels
-        is_eliminated = is_eliminated and has_large_categories(self.problem)
-        if not free[:-1].any() or (free.sum() > MAX_UNKNOWNS + 1 and not is_eliminated):
+        levels = self._free_levels()
+        if not free[:-1].any() or (free.sum() > MAX_UNKNOWNS + 1 and not levels):
             known = 1.0
         if not np.isnan(known):
             yield self._estimated(free, zeros, known)
@@ -134,12 +133,10 @@ class _Verifier:
 
         active = active_rows(self.problem)
         weak = free | (active & (self.leeway < WEAK_PENALTY * sums.rms * self.scales[:, 0]))
-        if is_eliminated:
-            delta = self._correction_by_elimination()
+        delta = self._correction_by_elimination(levels) if levels else _Correction(np.inf)
+        if np.isfinite(delta.share):
             yield self._corrected(free, zeros, delta)
-            if np.isfinite(delta.share):
-                return
-        if 0 < free[:-1].sum() <= MAX_UNKNOWNS:
+        elif 0 < free[:-1].sum() <= MAX_UNKNOWNS:
             yield self._corrected(free, zeros, self._correction(free, zeros))
         if (weak != free).any() and weak.sum() <= MAX_UNKNOWNS:
             yield self._corrected(weak, zeros, self._correction(weak, zeros))
@@ -259,15 +256,26 @@ class _Verifier:
         condition = max(basis.condition for basis in bases)
         return _Correction(float(share) + EPSILON * condition, change, condition)
 
-    def _correction_by_elimination(self) -> _Correction:
-        """For all columns, where most are levels. It is infinite if some slope is left over."""
+    def _free_levels(self) -> Problem | None:
+        """The problem on the free columns, if most of those are the levels of large categories."""
+        problem, columns = self.problem, np.flatnonzero(self.free[:-1])
+        if len(columns) <= LARGE or not (problem.has_kernels and has_large_categories(problem)):
+            return None
+        if len(columns) < problem.rows.columns:
+            problem = problem.select_columns(columns)
+        return problem if has_large_categories(problem) else None
+
+    def _correction_by_elimination(self, levels: Problem) -> _Correction:
+        """For the free columns, which `levels` has. It is infinite if some slope is left over."""
         rows, sums, (is_uniform, slack_at) = self.problem.rows, self.sums, self._slack
         gradient, slacks = sums.dual_gradient * self.free[:, None], rows.concatenate(slack_at)
         beta, condition = np.zeros_like(self.theta), 1.0
+        places = np.append(np.flatnonzero(self.free[:-1]), -1)
         for k in range(rows.outputs):
             weights = rows.normalised_weights * slacks[:, 0 if is_uniform else k]
-            found = eliminate(self.problem, weights, np.zeros(len(beta)))
-            beta[:, [k]] = found.solve(gradient[:, [k]] / sums.mean_abs, 1e-6, 10 * EPSILON)
+            found = eliminate(levels, weights, np.zeros(len(places)))
+            violation = gradient[places, k, None] / sums.mean_abs
+            beta[places, k] = found.solve(violation, 1e-6, 10 * EPSILON)[:, 0]
             condition = max(condition, found.condition)
         share, change = self._measure(beta)
         is_left = np.abs(gradient - change) > FEASIBILITY * sums.rms * self.scales
