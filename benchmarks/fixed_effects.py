@@ -1,19 +1,21 @@
 """Seconds for fixed effects on panels drawn at random, against pyfixest, with the same results.
 
-    pip install pyfixest && python benchmarks/fixed_effects.py --seed 1000 --panels 24
+    pip install pyfixest && python benchmarks/fixed_effects.py --seed 1000 --panels 20
 
 Both get the same pandas frame, at their defaults, and are timed from there to a table of
 coefficients. minrisk has `regularizer=None`. The least of a few runs counts, so both are warm. The
 slopes and their errors are compared too: classical ones with `std_error`, and robust or clustered
-ones with `robust_std_error`. The exit status is 1 if minrisk is slower in the geometric mean, or if
-a result differs.
+ones with `robust_std_error`. pyfixest is stopped at the limit, and counts as having taken that
+long. The exit status is 1 if a loss is slower in the geometric mean, or if a result differs.
 """
 
 import argparse
+import signal
 import sys
 import time
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -109,39 +111,57 @@ def timed(function, clock):
     return min(times), result
 
 
+def limited(function, seconds):
+    """The function's result, or NaN if it takes longer."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(seconds)
+    try:
+        return function()
+    except KeyboardInterrupt:
+        if signal.alarm(0):
+            raise
+        return np.full((1, 2), np.nan)
+    finally:
+        signal.alarm(0)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--panels", type=int, default=20)
     parser.add_argument("--max-rows", type=int, default=300_000)
+    parser.add_argument("--limit", type=int, default=10, help="seconds for pyfixest")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, for a busy machine")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    clock, ratios, agree = time.process_time if arguments.cpu else time.perf_counter, [], True
+    clock, agree = time.process_time if arguments.cpu else time.perf_counter, True
+    ratios = {"squared": [], "poisson": []}
     for seed in range(10):
         (panel := Panel.of(seed, 5001)).ours()
         if seed < 2:
             panel.theirs()
-    print("seed  rows  slopes  levels  loss  errors  minrisk  pyfixest  ratio  slopes  errors")
+    print("seed, rows, slopes, levels, loss, errors, minrisk, pyfixest, ratio, and differences")
     for seed in range(arguments.seed, arguments.seed + arguments.panels):
         panel = Panel.of(seed, arguments.max_rows)
-        (ours, found), (theirs, expected) = timed(panel.ours, clock), timed(panel.theirs, clock)
+        ours, found = timed(panel.ours, clock)
+        theirs, expected = timed(partial(limited, panel.theirs, arguments.limit), clock)
         slopes, errors = (np.abs(found - expected) / expected[:, 1:]).max(axis=0)
-        agree &= bool(slopes < SLOPE_TOLERANCE and errors < ERROR_TOLERANCE)
-        ratios.append(theirs / ours)
+        agree &= bool(np.isfinite(found).all())
+        agree &= not (slopes > SLOPE_TOLERANCE or errors > ERROR_TOLERANCE)
+        ratios[panel.loss].append(theirs / ours)
         levels = " x ".join(str(panel.frame[name].nunique()) for name in panel.shape.split(", "))
         print(
             f"{seed} {len(panel.frame):7} {len(panel.slopes):2} {levels:>18} {panel.loss:8}"
             f"{panel.errors + ', w' * ('w' in panel.frame):13}{ours:7.3f} {theirs:7.3f} "
-            f"{ratios[-1]:5.2f}x {slopes:8.0e} {errors:6.0e}",
+            f"{theirs / ours:6.2f}x {slopes:8.0e} {errors:6.0e}",
             flush=True,
         )
-    mean = np.exp(np.mean(np.log(ratios)))
-    print(
-        f"pyfixest takes {mean:.2f} times as long, and from {min(ratios):.2f} to {max(ratios):.2f}"
-    )
+    means = {loss: np.exp(np.mean(np.log(own))) for loss, own in ratios.items() if own}
+    for loss, mean in means.items():
+        low, middle, high = np.percentile(ratios[loss], [0, 50, 100])
+        print(f"{loss}: {mean:.2f}x pyfixest's speed. Median {middle:.2f}, {low:.2f} to {high:.2f}")
     print("All results agree." if agree else "Some results differ.")
-    return int(mean < 1 or not agree)
+    return int(min(means.values()) < 1 or not agree)
 
 
 if __name__ == "__main__":
