@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from minrisk.linalg.coded_levels import LevelSystem
 
 # Levels lose their errors if several categories are absorbed, so that takes more weights than this.
-MANY_WEIGHTS = 1000
+MANY_WEIGHTS = 500
 # So many random vectors estimate a trace, and so many stand for the null space among the levels.
 PROBES, NULL_VECTORS = 16, 2
 

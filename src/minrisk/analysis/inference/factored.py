@@ -4,6 +4,7 @@ It is held as a factor `F` of `F Fᵀ`. Absorbed levels add a sparse part: each 
 weighted mean of its own rows, less what the other weights explain of that mean.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,14 +21,19 @@ class LevelPart:
     """The covariance of the levels' own means, with an entry for each level and output.
 
     A classical one is the inverse of their information times the `dispersions`, one for each
-    output. A robust one has the `sums` of the slopes, by level and unit, and `cross`, the
+    output. For a robust one, `scores` gives the sums of the slopes by level and unit, and the
     covariance of those sums with the factor's columns.
     """
 
     absorption: Absorption
     dispersions: Array | None = None
-    sums: Matrix | None = None
-    cross: Array | None = None
+    scores: Callable[[], tuple[Matrix, Array]] | None = None
+
+    @property
+    def scales(self) -> Array:
+        """The dispersion for each level and output."""
+        assert self.dispersions is not None
+        return np.tile(self.dispersions, len(self.absorption.system.ridge))
 
 
 @dataclass(frozen=True)
@@ -44,11 +50,11 @@ class FactoredCovariance:
             return np.asarray(loadings @ loadings.T)
         by_level = as_dense(combinations @ part.absorption.lift).T
         effects = part.absorption.solve(by_level)
-        if part.dispersions is not None:
-            own = by_level.T @ (np.resize(part.dispersions, len(effects))[:, None] * effects)
+        if part.scores is None:
+            own = by_level.T @ (part.scales[:, None] * effects)
             return np.asarray(loadings @ loadings.T + own)
-        assert part.sums is not None
-        by_unit, shared = part.sums.T @ effects, effects.T @ part.cross @ loadings.T
+        sums, cross = part.scores()
+        by_unit, shared = sums.T @ effects, effects.T @ cross @ loadings.T
         return np.asarray(loadings @ loadings.T + by_unit.T @ by_unit + shared + shared.T)
 
     def errors(self, combinations: Matrix) -> Array:
@@ -64,13 +70,14 @@ class FactoredCovariance:
         if not part.absorption.is_diagonal:
             return np.where(np.diff(by_level.indptr) > 0, np.nan, np.sqrt(variances))
         inverse = np.repeat(part.absorption.system.inverse, part.absorption.outputs)
-        if part.dispersions is not None:
+        if part.scores is None:
             by_level.data **= 2
-            variances += by_level @ (inverse * np.resize(part.dispersions, len(inverse)))
+            variances += by_level @ (inverse * part.scales)
         else:
+            sums, cross = part.scores()
             by_level.data *= inverse[by_level.indices]
-            variances += 2 * np.einsum("ij,ij->i", by_level @ part.cross, loadings)
-            variances += _squared_norms(by_level, part.sums)
+            variances += 2 * np.einsum("ij,ij->i", by_level @ cross, loadings)
+            variances += _squared_norms(by_level, sums)
         return np.asarray(np.sqrt(np.maximum(variances, 0.0)))
 
 

@@ -107,18 +107,27 @@ class Sandwich:
             slopes = self.jackknife.left_out_slopes(slopes, rows.normalised_weights)
         weights = rows.normalised_weights / (np.sqrt(self.frequencies) if groups is None else 1.0)
         slopes = slopes * (np.sqrt(factor) * weights[:, None])
-        absorption, sums = self.information.absorption, None
-        if absorption:
+        absorption = self.information.absorption
+
+        def with_levels() -> tuple[Array, Matrix, Array]:
+            assert absorption is not None
             sums = absorption.unit_sums(slopes[:, : rows.outputs], groups)
-        meat, cross = self._meat(slopes, sums)
-        values, vectors = np.linalg.eigh(root.T @ meat @ root)
+            meat, cross = self._meat(slopes, sums)
+            return meat, sums, cross
+
+        # The table asks for the levels' part only if there is one category.
+        known = with_levels() if absorption and absorption.is_diagonal else None
+        values, vectors = np.linalg.eigh(root.T @ (known or self._meat(slopes, None))[0] @ root)
         roots = np.sqrt(np.maximum(values, 0.0))
         result = self.information.jacobian @ (root @ (vectors * roots))
-        if not absorption:
-            return FactoredCovariance(result)
-        inverses = np.divide(1, roots, np.zeros(len(roots)), where=roots > 0)
-        cross = cross @ (root @ (vectors * inverses))
-        return FactoredCovariance(result, LevelPart(absorption, None, sums, cross))
+
+        def scores() -> tuple[Matrix, Array]:
+            _, sums, cross = known or with_levels()
+            inverses = np.divide(1, roots, np.zeros(len(roots)), where=roots > 0)
+            return sums, cross @ (root @ (vectors * inverses))
+
+        levels = LevelPart(absorption, scores=scores) if absorption else None
+        return FactoredCovariance(result, levels)
 
     def _meat(self, slopes: Array, sums: Matrix | None) -> tuple[Array, Array]:
         """The Gram matrix of the units' gradients, and the product of any `sums` with those."""
