@@ -11,6 +11,8 @@ from .explanation import contributions as contributions
 from .explanation import decision_regions as decision_regions
 from .explanation import effect as effect
 from .explanation import importance as importance
+from .rates import actual_vs_expected as actual_vs_expected
+from .rates import lorenz as lorenz
 from .training import hessian_eigenvalues as hessian_eigenvalues
 from .training import l2_shrinkage as l2_shrinkage
 from .training import layer_gradients as layer_gradients

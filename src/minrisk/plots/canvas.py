@@ -18,6 +18,7 @@ COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"]
 COLOURS += ["#56b4e9", "#7b4f9d", "#8c6d31", "#b5bd00", "#333333"]
 BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#7a828c"
 MAX_LABEL_LENGTH, MAX_POINTS = 36, 1500
+LEGEND_ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
 
 
 def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:

@@ -12,14 +12,23 @@ from minrisk.analysis.evaluation.scorecard import ModelOutcomes, Scorecard
 from minrisk.analysis.metrics import label_scorer_of
 from minrisk.analysis.metrics.ranking import Curve
 from minrisk.plots import canvas
-from minrisk.plots.canvas import BLUE, GREY, MAX_POINTS, RED, axes, colours, label, legend
+from minrisk.plots.canvas import (
+    BLUE,
+    GREY,
+    LEGEND_ABOVE,
+    MAX_POINTS,
+    RED,
+    axes,
+    colours,
+    label,
+    legend,
+)
 from minrisk.plots.docstrings import figure_docs
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import listing
 from minrisk.targets import Target, as_labels
 
 MAX_CLASSES, MAX_ANNOTATED = 30, 12
-LEGEND_ABOVE: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3}
 # The lift of the very first rows is mostly chance.
 MIN_LIFT_SHARE = 0.01
 
@@ -240,7 +249,7 @@ def _class_names(target: Target) -> list[str]:
 
 def _positive_class(card: Scorecard, given: Any) -> str:
     if not (target := card.fitted.target).has_labels:
-        raise ValueError("This figure needs a classifier. See residuals and forecast.")
+        raise ValueError("This figure needs a classifier. See residuals, forecast and lorenz.")
     names, given = _class_names(target), card.positive if given is None else given
     if given is None:
         members = (label_scorer_of(target).one_class(card.outcomes, k) for k in range(len(names)))

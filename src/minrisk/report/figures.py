@@ -12,15 +12,18 @@ from minrisk.analysis.evaluation.external import ExternalModel, Scored
 from minrisk.analysis.evaluation.scorecard import HoldoutFit
 from minrisk.analysis.explanation import effects
 from minrisk.analysis.explanation.effects import MAX_EXTERNAL_COLUMNS, Effect
+from minrisk.analysis.metrics.experience import has_rates
 from minrisk.model import Model
 from minrisk.plots.evaluation import is_series
 from minrisk.plots.explanation import MAX_BARS, two_real_inputs
 from minrisk.report.svg import Renderer, SvgFigure
+from minrisk.runtime.arrays import Array
 from minrisk.tables.dataset import Partition
 from minrisk.tables.encoding.columns import LEFT_OUT
 from minrisk.targets import as_binary, as_labels
 
 MAX_EFFECTS, MAX_TARGETS, MAX_CLASS_CURVES, MAX_REGIONS = 6, 3, 5, 30
+FEW_VALUES = 5
 
 
 def lead_figure(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
@@ -63,6 +66,8 @@ def column_figures(
 
 def error_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
     model, sample = result.fitted, result.sample
+    if has_rates(model.target) and _is_mostly_tied(result.outcomes.truth):
+        return
     if not model.target.has_labels:
         for target in range(min(result.outcomes.truth.shape[1], MAX_TARGETS)):
             caption = "Errors should lie evenly about 0, with no curve."
@@ -84,6 +89,11 @@ def error_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]
     if isinstance(model, Model) and two_real_inputs(model) and has_few_classes:
         regions = partial(plots.decision_regions, model, sample.X, sample.y)
         yield renderer.draw("Decision regions, with the scored rows.", regions, "whole", 4.6)
+
+
+def _is_mostly_tied(truth: Array) -> bool:
+    """If so, a plot of residuals shows only a stripe for each of a few values."""
+    return bool(2 * np.sort(np.unique_counts(truth).counts)[-FEW_VALUES:].sum() > truth.size)
 
 
 def ranking_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:

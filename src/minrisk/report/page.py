@@ -12,7 +12,7 @@ from minrisk.analysis.evaluation.external import Estimator, ExternalModel, Score
 from minrisk.io.atomic import atomic_write
 from minrisk.model import Fitted, Model, as_model, summary
 from minrisk.regularizers import Norm
-from minrisk.report import figures, images, tables
+from minrisk.report import figures, images, rates, tables
 from minrisk.report.svg import Renderer
 from minrisk.runtime.errors import counted
 from minrisk.runtime.warning import silenced
@@ -78,6 +78,8 @@ def write_report(
             "ranking_figures": list(figures.ranking_figures(renderer, evaluation)),
             "column_figures": list(figures.column_figures(renderer, holdout_fit, final, whole)),
             "error_figures": list(figures.error_figures(renderer, evaluation)),
+            "lift_figures": list(rates.lift_figures(renderer, evaluation)),
+            "factor_figures": list(rates.factor_figures(renderer, evaluation)),
             "training_figures": ours and list(figures.training_figures(renderer, ours)),
         }
     environment = jinja2.Environment(
@@ -99,6 +101,7 @@ def write_report(
         remarks=evaluation.remarks(),
         differences=tables.difference_table(evaluation),
         classes=tables.class_table(evaluation),
+        deciles=rates.decile_table(evaluation),
         objective=ours and _objective(ours),
         facts=_facts(final),
         columns=columns,

@@ -27,9 +27,10 @@ MAX_ROWS, RARE_PREVALENCE = 200, 0.2
 # So many terms are shown each way. With over a few outputs, a quarter of them are.
 MAX_TERMS, FEW_OUTPUTS, MAX_OUTPUTS = 20, 5, 50
 PROPORTIONS = {"accuracy", "exact_match", "coverage", "precision", "recall"}
-PROPORTIONS |= {"true_positive_rate", "false_positive_rate"}
+PROPORTIONS |= {"true_positive_rate", "false_positive_rate", "gain"}
 # The page's head shows the first four of these metrics that were scored.
 HEADLINES = ["rmse", "loss", "r2", "coverage", "mae", "accuracy", "auc", "log_loss", "exact_match"]
+RATE_HEADLINES = ["deviance", "gain", "gini", "actual_to_expected"]
 THRESHOLD_HEADLINES = ["true_positive_rate", "false_positive_rate", "cost", "auc", "accuracy"]
 WEIGHT_HEADINGS = {"estimate": "Weight", "lower": "From", "upper": "To", "std_error": "Std. error"}
 WEIGHT_HEADINGS |= {"p_value": "p", "ratio": "Ratio"}
@@ -66,11 +67,15 @@ def headline_scores(result: Evaluation) -> Iterator[dict[str, str]]:
     # Accuracy says little about a class that few rows have.
     if (chance := result.baseline.get("average_precision")) and chance.value < RARE_PREVALENCE:
         order = ["cost", "average_precision", "precision", "recall", "auc", *order]
-    for metric in [metric for metric in dict.fromkeys(order) if metric in result.scores][:4]:
-        value, low, high = _formatted(metric, result.scores[metric])
+    scores = result.scores
+    if next(iter(scores)) == "deviance":
+        order = [*RATE_HEADLINES, *order]
+        scores = scores | ({"gain": result.gain} if result.gain else {})
+    for metric in [metric for metric in dict.fromkeys(order) if metric in scores][:4]:
+        value, low, high = _formatted(metric, scores[metric])
         baseline = result.baseline.get(metric)
         yield {
-            "name": result.heading(metric),
+            "name": "deviance explained" if metric == "gain" else result.heading(metric),
             "value": value,
             "range": f"{low} to {high}" if low else "",
             "baseline": _formatted(metric, baseline)[0] if baseline else "",

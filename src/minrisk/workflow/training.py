@@ -78,7 +78,11 @@ class Training:
             "held_out_rows": scores["rows"],
             "held_out": scores["scores"],
             "confidence": scores["confidence"],
-            **{k: scores[k] for k in ("differences", "positive", "per_class") if k in scores},
+            **{
+                k: scores[k]
+                for k in ("differences", "positive", "per_class", "deciles")
+                if k in scores
+            },
             "checks": [vars(check) for check in result.checks] if result else [],
             "hypothesis": self.hypothesis,
             "loss": model.loss.name,

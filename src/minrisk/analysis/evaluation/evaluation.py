@@ -33,7 +33,7 @@ class Evaluation(HeldOutScorecard):
     ----------
     model : Regressor, Classifier or scikit-learn estimator
         As fitted on the training rows, or with folds on all rows. `refit()` gives that of all.
-    scores, baseline, gain, coverage, positive, per_class
+    scores, baseline, gain, coverage, positive, per_class, deciles
         As in `Scorecard`.
     checks : list of Check
         Reasons to trust or doubt the scores: each has `passed`, and a `text`.

@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minrisk.analysis.evaluation.deciles import decile_table, describe_lift
 from minrisk.analysis.evaluation.external import Estimator, ExternalModel, Scored
 from minrisk.analysis.metrics import label_scorer_of, scorer_of
 from minrisk.analysis.metrics.base import units_of
 from minrisk.analysis.metrics.classification import POSITIVE_CLASS_METRICS
+from minrisk.analysis.metrics.experience import NEEDS_RATES, Experience, has_rates
 from minrisk.analysis.metrics.uncertainty import Mean, PairedUnits, Score, Scores, Units
 from minrisk.model import Fitted
 from minrisk.runtime.errors import aligned, counted, option
@@ -59,6 +62,8 @@ class Scorecard:
         Of two classes, the one that scores such as the precision are about.
     per_class : polars.DataFrame with a row per class or label
         Its `rows`, `precision`, `recall`, `f1` and `average_precision`, and their intervals.
+    deciles : polars.DataFrame with a row per decile of the predicted rate
+        Under a log link: its `exposure`, the `actual` and `expected` totals and rates, and `lift`.
     others, differences : dict of str to dict of str to Score
         For each further model: its scores, and this one's less those, with a paired interval.
     """
@@ -88,7 +93,7 @@ class Scorecard:
         coverage: float | None,
     ) -> Scorecard:
         """The constant is the best for the `known` rows."""
-        target, weights, scorer = model.target, sample.weights, scorer_of(model.target)
+        target, weights, scorer = model.target, sample.weights, scorer_of(model.target, sample)
         constant = scorer.baseline(known, sample, own.truth, weighted=False)
         weighted = scorer.baseline(known, sample, own.truth, weighted=True)
         units = units_of(target, sample)
@@ -106,7 +111,8 @@ class Scorecard:
         own = rivals.get(name, ModelOutcomes(self.fitted.target, self.outcomes))
         weights, units = self.sample.weights, self._units
         others = {
-            k: scorer_of(v.target).metrics(v.outcomes, weights, units) for k, v in rivals.items()
+            k: scorer_of(v.target, self.sample).metrics(v.outcomes, weights, units)
+            for k, v in rivals.items()
         }
         paired = {k: self._differences(own, v, units) for k, v in rivals.items() if k != name}
         return replace(self, name=name, rivals=rivals, others=others, differences=paired)
@@ -114,7 +120,7 @@ class Scorecard:
     def _differences(self, first: ModelOutcomes, second: ModelOutcomes, units: Units) -> Scores:
         """The first's scores less the second's, for those that mean the same for both."""
         weights, paired = self.sample.weights, PairedUnits(units.numbers, units.copies)
-        one, other = scorer_of(first.target), scorer_of(second.target)
+        one, other = scorer_of(first.target, self.sample), scorer_of(second.target, self.sample)
         own = one.metrics(first.outcomes, weights, paired)
         theirs = other.metrics(second.outcomes, weights, paired)
         unlike = ["loss", "deviance"] * (one.criterion != other.criterion)
@@ -153,6 +159,17 @@ class Scorecard:
             one = label_scorer_of(target).one_class(self.outcomes, place)
             yield one.label, int(self.sample.copies @ one.is_actual), one.metrics(weights, units)
 
+    @cached_property
+    def experience(self) -> Experience:
+        if not has_rates(self.fitted.target):
+            raise AttributeError(f"This model has no deciles. {NEEDS_RATES}")
+        return Experience.of(self.sample, self.outcomes)
+
+    @property
+    def deciles(self) -> pl.DataFrame:
+        """Actual against expected in tenths of the exposure, from the lowest predicted rate up."""
+        return decile_table(self.experience, self._units)
+
     @property
     def _units(self) -> Units:
         return units_of(self.fitted.target, self.sample)
@@ -184,6 +201,8 @@ class Scorecard:
             found["positive"] = None if self.positive is None else label_of(self.positive)
             rows = self.per_class.to_dicts()
             found["per_class"] = [row | {"class": label_of(row["class"])} for row in rows]
+        if has_rates(self.fitted.target):
+            found["deciles"] = self.deciles.to_dicts()
         return found
 
     def columns(self) -> dict[str, Scores]:
@@ -209,8 +228,8 @@ class Scorecard:
         ]
 
     def remarks(self) -> list[str]:
-        """Which class is positive, and how the model compares with each rival."""
-        remarks = []
+        """The lift, or which class is positive, and how the model compares with each rival."""
+        remarks = describe_lift(self.deciles) if has_rates(self.fitted.target) else []
         if target := as_binary(self.fitted.target):
             label, weights = self.positive, self.sample.weights
             share = np.average(self.outcomes.truth == target.positive, weights=weights)

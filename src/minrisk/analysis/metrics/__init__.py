@@ -6,6 +6,7 @@ from minrisk.analysis.metrics.base import LabelScorer, Scorer
 from minrisk.analysis.metrics.classification import ClassScorer
 from minrisk.analysis.metrics.multi_label import MultiLabelScorer
 from minrisk.analysis.metrics.regression import RegressionScorer
+from minrisk.tables.dataset import Partition
 from minrisk.targets import Classes, MultiLabel, RegressionTarget, Target, as_labels
 
 SCORERS: dict[type[Target], type[Scorer[Any]]] = {
@@ -15,8 +16,9 @@ SCORERS: dict[type[Target], type[Scorer[Any]]] = {
 }
 
 
-def scorer_of(target: Target) -> Scorer[Any]:
-    return next(scorer for kind, scorer in SCORERS.items() if isinstance(target, kind))(target)
+def scorer_of(target: Target, sample: Partition | None = None) -> Scorer[Any]:
+    scorer = next(scorer for kind, scorer in SCORERS.items() if isinstance(target, kind))
+    return scorer(target, sample)
 
 
 def label_scorer_of(target: Target) -> LabelScorer[Any]:

@@ -33,6 +33,8 @@ HEADINGS = {
     "r2": "R2",
     "loss": "loss",
     "deviance": "mean deviance",
+    "gini": "Gini index",
+    "actual_to_expected": "actual / expected",
     "below": "share below",
     "steps": "classes off",
     "coverage": "coverage",
@@ -55,6 +57,8 @@ def units_of(target: Target, part: Partition) -> Units:
 @dataclass(frozen=True)
 class Scorer(ABC, Generic[Kind]):
     target: Kind
+    # The rows that are scored, for the metrics that need more of them than their outcomes.
+    sample: Partition | None = None
 
     @abstractmethod
     def metrics(self, outcomes: Outcomes, weights: Array, units: Units) -> Scores:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from minrisk.analysis.metrics.base import HEADINGS, Scorer
+from minrisk.analysis.metrics.experience import Experience, has_rates
 from minrisk.analysis.metrics.uncertainty import Mean, Scores, Units
 from minrisk.runtime.arrays import Array
 from minrisk.tables.dataset import Partition
@@ -34,7 +35,24 @@ class RegressionScorer(Scorer[RegressionTarget]):
             for k, level in enumerate(self.target.loss.levels):
                 is_below = truth[:, 0] < outcomes.quantiles[:, k]
                 scores[f"below:{level:g}"] = units.wilson_interval(Mean.of(is_below, weights))
+        # The variance of a count or an amount grows with its mean, which only the deviance heeds.
+        if self.target.loss.link_name == "log" and "deviance" in scores:
+            scores = {"deviance": scores["deviance"]} | self._of_rates(outcomes, units) | scores
         return scores
+
+    def _of_rates(self, outcomes: Outcomes, units: Units) -> Scores:
+        if self.sample is None or not has_rates(self.target):
+            return {}
+        experience, weights = Experience.of(self.sample, outcomes), self.sample.weights
+        if not (experience.actual.any() and experience.expected.any()):
+            return {}
+        actual, expected = (
+            Mean.of(at[:, 0], weights) for at in (outcomes.truth, outcomes.predicted)
+        )
+        return {
+            "gini": units.bounded_interval(experience.gini(weights), -1, 1),
+            "actual_to_expected": units.log_interval(actual, over=expected),
+        }
 
     def baseline(
         self, known: Partition, scored: Partition, truth: Array, *, weighted: bool

@@ -153,6 +153,13 @@ class Units:
         below, above = (found.margin + more for more in found.skewness_margins(mean.value, factor))
         return Score(mean.value, mean.value - below, mean.value + above)
 
+    def bounded_interval(self, mean: Mean, low: float, high: float) -> Score:
+        """Student's interval, within the range that the score can have."""
+        found = self.t_interval(mean)
+        if found.low is None or found.high is None:
+            return found
+        return Score(found.value, max(found.low, low), min(found.high, high))
+
     def log_interval(self, mean: Mean, power: float = 1.0, over: Mean | None = None) -> Score:
         """For `(mean / over) ** power`, on the scale of logarithms, since errors are skewed."""
         value = mean.value / (over.value if over else 1.0)
@@ -219,6 +226,9 @@ class PairedUnits(Units):
             return _WithInfluence(max(value, 0.0) ** power, influence=np.zeros(len(self.numbers)))
         influence = mean.influence / mean.value - (over.influence / over.value if over else 0.0)
         return _WithInfluence(value**power, influence=power * value**power * influence)
+
+    def bounded_interval(self, mean: Mean, low: float, high: float) -> Score:
+        return _WithInfluence(mean.value, influence=mean.influence)
 
     def wilson_interval(self, mean: Mean, *, of_rows: bool = True) -> Score:
         # As if half a row had gone each way (Agresti and Min, 2005).

@@ -1,0 +1,1 @@
+"""A model with a log link as a tariff: its rating factors, and their relativities."""

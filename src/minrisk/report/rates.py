@@ -1,0 +1,105 @@
+"""The sections on a model with a log link: actual against expected, the lift and the tariff."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from minrisk import plots
+from minrisk.analysis.evaluation import Evaluation
+from minrisk.analysis.metrics.experience import has_rates
+from minrisk.analysis.rating.factors import factor_of, rated_positions
+from minrisk.model import Model
+from minrisk.report.svg import Renderer, SvgFigure
+from minrisk.report.tables import Table
+from minrisk.tables.dataset import Partition
+
+# So many factors are drawn, from among so many columns.
+MAX_FIGURES, MAX_COLUMNS = 12, 200
+TOTALS = ("Exposure", "Actual", "Expected", "Actual / expected")
+
+
+def lift_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
+    if not has_rates(result.fitted.target):
+        return
+    caption = "The steeper the line, the more lift. The actual rates should follow it."
+    yield renderer.draw(caption, partial(plots.actual_vs_expected, result))
+    if result.experience.actual.any():
+        caption = "Lorenz curve. The further below the diagonal, the better the rates rank."
+        yield renderer.draw(caption, partial(plots.lorenz, result))
+
+
+def factor_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
+    model, sample = result.fitted, result.sample
+    if not (has_rates(model.target) and isinstance(model, Model)):
+        return
+    experience, spreads = result.experience, {}
+    dispersion = (
+        np.square(experience.actual - experience.expected).sum() / experience.expected.sum()
+    )
+    for j in rated_positions(model, sample)[:MAX_COLUMNS]:
+        factor = factor_of(model, sample, experience.exposure, model.encoding.inputs.labels[j])
+        exposure, actual, expected = experience.totals(factor.codes).values()
+        if len(exposure) > 1:
+            # Pearson's statistics against one rate for all, less what chance adds.
+            flat = exposure * expected.sum() / exposure.sum()
+            own, modelled = (np.sum(np.square(at - flat) / flat) for at in (actual, expected))
+            spreads[factor.name] = max(own - dispersion * (len(flat) - 1), modelled)
+    for name in sorted(spreads, key=lambda name: -spreads[name])[:MAX_FIGURES]:
+        yield renderer.draw("", partial(plots.actual_vs_expected, result, column=name), height=2.8)
+
+
+def decile_table(result: Evaluation) -> Table | None:
+    if not has_rates(result.fitted.target):
+        return None
+    frame = result.deciles
+    rates = [_in_one_format(frame[name].to_list()) for name in ("actual_rate", "expected_rate")]
+    numbers, lifts = map(str, frame["decile"]), map(_ratio, frame["lift"])
+    headings = ["Decile", *TOTALS, "Actual rate", "Expected rate", "Lift"]
+    note = (
+        "The scored rows, from the lowest predicted rate up, in parts of equal exposure. Equal "
+        "rates stay together. The lift is a part's actual rate over that of all. "
+    )
+    return Table(
+        headings,
+        _rows(numbers, *_totals(frame), *rates, lifts),
+        1,
+        note + _meaning_of_exposure(result.sample),
+    )
+
+
+def _meaning_of_exposure(part: Partition) -> str:
+    sources = {"weight": part.sample_weight, "exposure": part.exposure}
+    sources["exponential of the offset"] = part.offset
+    if not (given := [name for name, values in sources.items() if values is not None]):
+        return "Each row has an exposure of 1."
+    return (
+        ""
+        if given == ["exposure"]
+        else f"A row's exposure here is the {' times the '.join(given)}."
+    )
+
+
+def _totals(frame: pl.DataFrame) -> list[list[str]]:
+    """The cells under `TOTALS`."""
+    ratios = (frame["actual"] / frame["expected"]).fill_nan(None)
+    columns = [_in_one_format(frame[name].to_list()) for name in ("exposure", "actual", "expected")]
+    return [*columns, list(map(_ratio, ratios))]
+
+
+def _in_one_format(values: list[float]) -> list[str]:
+    """With four digits for a typical value, and no decimals for whole numbers."""
+    digits = 0
+    if any(value % 1 for value in values):
+        typical = np.median([value for value in values if value])
+        digits = int(np.clip(3 - np.floor(np.log10(typical)), 0, 12))
+    return [f"{value:,.{digits}f}" for value in values]
+
+
+def _ratio(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"
+
+
+def _rows(*columns: Iterable[str]) -> list[list[str]]:
+    return list(map(list, zip(*columns, strict=True)))
