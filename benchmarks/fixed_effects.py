@@ -5,8 +5,8 @@
 Both get the same pandas frame, at their defaults, and are timed from there to a table of
 coefficients. minrisk has `regularizer=None`. The least of a few runs counts, so both are warm. The
 slopes and their errors are compared too: classical ones with `std_error`, and robust or clustered
-ones with `robust_std_error`. pyfixest is stopped at the limit, and counts as having taken that
-long. The exit status is 1 if a loss is slower in the geometric mean, or if a result differs.
+ones with `robust_std_error`. Where pyfixest gives up or reaches the limit, its time so far counts.
+The exit status is 1 if a loss is slower in the geometric mean, or if a result differs.
 """
 
 import argparse
@@ -112,7 +112,7 @@ def timed(function, clock):
 
 
 def limited(function, seconds):
-    """The function's result, or NaN if it takes longer."""
+    """The function's result, or NaN if it takes longer or pyfixest gives up."""
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.alarm(seconds)
     try:
@@ -120,9 +120,12 @@ def limited(function, seconds):
     except KeyboardInterrupt:
         if signal.alarm(0):
             raise
-        return np.full((1, 2), np.nan)
+    except ValueError as error:
+        if "Demeaning failed" not in str(error):
+            raise
     finally:
         signal.alarm(0)
+    return np.full((1, 2), np.nan)
 
 
 def main():
