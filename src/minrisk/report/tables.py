@@ -13,6 +13,7 @@ from minrisk.analysis.evaluation.scorecard import BY_CLASS, format_score, rounde
 from minrisk.analysis.explanation.leading_terms import Sample, TermEffects
 from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.analysis.inference.covariance import NotApplicableError
+from minrisk.analysis.inference.described_fit import DescribedFit
 from minrisk.analysis.metrics.uncertainty import Score
 from minrisk.model import Model
 from minrisk.model.summary import lists_its_terms
@@ -181,7 +182,7 @@ def weight_table(model: Model, sample: Partition) -> Table | None:
     if not model.hypothesis.is_linear:
         return None
     try:
-        frame = coefficient_frame(model, sample)
+        frame = coefficient_frame(DescribedFit(model, sample))
     except NotApplicableError as error:
         return _weights_without_errors(model, str(error))
     if "effect" in frame:

@@ -9,6 +9,7 @@ import polars as pl
 
 from minrisk.analysis.evaluation import Evaluation
 from minrisk.analysis.inference.coefficients import coefficient_frame
+from minrisk.analysis.inference.described_fit import DescribedFit
 from minrisk.io.model_file import save
 from minrisk.io.tables.writing import write_table
 from minrisk.model import Model, Spec, as_model
@@ -110,7 +111,7 @@ class Training:
         """A linear model's `coefficient_table`, for rows that fit in memory."""
         if (part := self.file.dataset().whole) is None:
             raise ValueError("The coefficient table needs all rows in memory.")
-        return coefficient_frame(self.fitted, part)
+        return coefficient_frame(DescribedFit(self.fitted, part))
 
     def _write(self, source: str | None) -> None:
         """Everything that can be refused comes before the first file is replaced."""

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from minrisk.analysis.inference.absorption import Absorption
 from minrisk.analysis.inference.factored import FactoredCovariance, LevelPart
-from minrisk.analysis.inference.information import MIN_CURVATURE, Information
+from minrisk.analysis.inference.information import MIN_CURVATURE, Information, clean_product
 from minrisk.fitting.setup import Setup
 from minrisk.losses.shifted import unshifted
 from minrisk.model import Model
@@ -53,11 +53,22 @@ class AbsorbedInformation(Information):
         return FactoredCovariance(scales * factor, LevelPart(absorption, dispersions))
 
     def is_identified(self, contrasts: Matrix) -> Array:
+        return ~self._changes(contrasts, self._null_vectors)
+
+    @cached_property
+    def null_space(self) -> Array:
+        """Among the levels, it has just some random directions."""
+        vectors = self._null_vectors
+        is_real = np.abs(vectors) > MIN_CHANGE * self._sizes[:, None]
+        return clean_product(self.to_user, vectors * is_real)
+
+    @cached_property
+    def _null_vectors(self) -> Array:
         weights = self.rows.normalised_weights
         if not self.is_separated:
             # A level whose rows all lie where the loss is straight has no one best weight.
             weights = weights * self.curvatures[:, 0]
-        return ~self._changes(contrasts, self.absorption.under(weights).null_vectors(self._sizes))
+        return self.absorption.under(weights).null_vectors(self._sizes)
 
     def are_separated(self, combinations: Matrix) -> Array:
         return self._changes(combinations, self._recession)

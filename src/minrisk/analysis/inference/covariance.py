@@ -6,10 +6,12 @@ prior, that is the Laplace approximation of the posterior. The robust covariance
 estimator. Each is a `FactoredCovariance`, which gives that of any combinations of the weights.
 """
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.special import chdtr
 
 from minrisk.analysis.inference.absorbed_information import AbsorbedInformation
@@ -24,7 +26,7 @@ from minrisk.analysis.objective import empirical_risk
 from minrisk.fitting.setup import Setup
 from minrisk.model import Model
 from minrisk.regularizers import Box, ConvexPenalty, Norm, Penalty
-from minrisk.runtime.arrays import Array
+from minrisk.runtime.arrays import Array, Matrix
 from minrisk.runtime.errors import listing, option
 from minrisk.runtime.threads import ThreadPool
 from minrisk.solvers.convex.cholesky import MAX_UNKNOWNS
@@ -45,6 +47,22 @@ ONLY_L2 = "they take no regularizer, or one L2 whose strength is known."
 class NotApplicableError(ValueError):
     def __init__(self, reason: str) -> None:
         super().__init__(f"Standard errors do not apply: {reason}")
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Standard errors, each with its degrees of freedom and its method.
+
+    To the jackknife, a robust one adds a `bias`, and an `unestimable` share of the classical
+    variance. If `all_robust`, so is that of any other combination of the weights.
+    """
+
+    values: Array
+    df: Array
+    methods: Array
+    bias: Array
+    unestimable: Array
+    all_robust: bool = False
 
 
 class Covariance:
@@ -133,55 +151,132 @@ class Covariance:
             None if self.is_posterior else sandwich.covariance(self._root, factor, jackknife=False)
         )
 
-    def standard_errors(self, terms: Terms, robust: bool | None) -> tuple[Array, Array, Array]:
-        """Each term's standard error, its degrees of freedom and its method."""
-        is_level = np.zeros(terms.combinations.shape[0], bool)
-        if absorption := self.information.absorption:
-            is_level = np.diff((terms.combinations @ absorption.lift).indptr) > 0
-        errors, df, methods = self._choose_errors(terms, robust, is_level)
-        if absorption and not absorption.is_diagonal:
-            errors[is_level], methods[is_level] = np.nan, "absorbed"
-        return errors, df, methods
+    def standard_errors(self, terms: Terms, robust: bool | None) -> Errors:
+        """Of the terms of a table, any of which may show that all need robust errors."""
+        return self._choose_errors(terms.combinations, terms.contrasts, robust, has_say=True)
 
+    def errors_of_functions(
+        self, gradients: Matrix, robust: bool | None, *, linear: bool
+    ) -> Errors:
+        """By the delta method, for functions of theta with these sparse rows as their gradients."""
+        contrasts, outputs = gradients, self.information.rows.outputs
+        if outputs > 1:
+            # Degrees of freedom are those of the output whose weights matter most.
+            parts = [gradients[:, k::outputs] for k in range(outputs)]
+            loadings = (self.information.loadings(part) for part in parts)
+            leading = np.argmax([np.linalg.norm(one, axis=1) for one in loadings], axis=0)
+            contrasts = sparse.csr_array(
+                sum(part * (leading == k)[:, None] for k, part in enumerate(parts))
+            )
+        return self._choose_errors(gradients, contrasts, robust, has_say=False, linear=linear)
+
+    def bias(self, contrasts: Matrix) -> Array:
+        """What robust errors allow for: with few events, logistic weights lie too far from 0."""
+        if not self._is_binary:
+            return np.zeros(contrasts.shape[0])
+        bias = self.sandwich.jackknife.logistic_bias(self.information.scores[:, 0])
+        return np.asarray(BIAS_SHARE * (self.information.in_solver_units(contrasts) @ bias))
+
+    def has_levels(self, combinations: Matrix) -> Array:
+        """Marks those that have absorbed levels."""
+        if not (absorption := self.information.absorption):
+            return np.zeros(combinations.shape[0], bool)
+        return np.asarray(np.diff((combinations @ absorption.lift).indptr) > 0)
+
+    def classical_matrix(self, terms: Terms) -> Array:
+        """Only least squares says how the noise of several targets is related."""
+        assert self.classical is not None
+        matrix, likelihood = self.classical.matrix(terms.combinations), self.likelihood
+        count, outputs = terms.contrasts.shape[0], len(terms.output_contrasts)
+        if outputs == 1 or likelihood.loss.coupled:
+            return matrix
+        if self.is_posterior or not likelihood.loss.quadratic:
+            return np.asarray(matrix * np.kron(np.eye(outputs), np.ones((count, count))))
+        residuals = likelihood.y - likelihood.scores
+        noise = residuals.T @ (likelihood.frequencies[:, None] * residuals)
+        k = int(noise.diagonal().argmax())
+        own = slice(k * count, (k + 1) * count)
+        return np.asarray(np.kron(noise / (noise[k, k] or 1.0), matrix[own, own]))
+
+    def robust_matrix(self, terms: Terms, bias: Array, unestimable: Array) -> Array:
+        """The jackknife's, with the parts that `Errors` adds to it for each combination."""
+        matrix: Array = self.robust.matrix(terms.combinations) + np.outer(bias, bias)
+        if self.classical is None:
+            return matrix
+        shares = np.sqrt(np.nan_to_num(unestimable) * (self.overdispersion or 1.0))
+        return np.asarray(matrix + np.outer(shares, shares) * self.classical_matrix(terms))
+
+    @np.errstate(all="ignore")
     def _choose_errors(
-        self, terms: Terms, robust: bool | None, is_level: Array
-    ) -> tuple[Array, Array, Array]:
-        classical, sandwich = errors_of(terms, self.classical), self.sandwich
-        df = np.full(len(classical), self.df)
-        if self.is_posterior:
-            if robust:
-                raise NotApplicableError(
-                    "L2 biases the weights, so there are no robust errors. Fit with "
-                    f"{option('regularizer', None)}."
-                )
-            if robust is None:
-                self.require_valid_likelihood()
-            return classical, df, np.full(len(df), "posterior", object)
-        if robust is False and self.classical is not None:
-            return classical, df, np.full(len(df), "classical", object)
+        self,
+        combinations: Matrix,
+        contrasts: Matrix,
+        robust: bool | None,
+        *,
+        has_say: bool,
+        linear: bool = True,
+    ) -> Errors:
+        """The `contrasts` of theta's rows are repeated for each output, or are one for each."""
+        is_level, absorption = self.has_levels(combinations), self.information.absorption
+        classical, count = errors_of(combinations, self.classical), len(is_level)
+        if self.is_posterior and robust:
+            raise NotApplicableError(
+                "L2 biases the weights, so there are no robust errors. Fit with "
+                f"{option('regularizer', None)}."
+            )
+        if self.is_posterior and robust is None:
+            self.require_valid_likelihood()
+        if self.is_posterior or (robust is False and self.classical is not None):
+            methods = np.full(count, "posterior" if self.is_posterior else "classical", object)
+            errors = Errors(classical, np.full(count, self.df), methods, *np.zeros((2, count)))
+        else:
+            known = combinations, contrasts, classical, is_level
+            errors = self._robust_errors(
+                *known, always=bool(robust), has_say=has_say, linear=linear
+            )
+        if absorption and not absorption.is_diagonal:
+            errors.values[is_level], errors.methods[is_level] = np.nan, "absorbed"
+        return errors
 
-        jackknifed, repeats = errors_of(terms, self.robust), len(terms.output_contrasts)
-        contrasts = self.information.in_solver_units(terms.contrasts)
-        once, is_robust = sandwich.jackknife.moments(contrasts), np.ones(len(df), bool)
+    def _robust_errors(
+        self,
+        combinations: Matrix,
+        contrasts: Matrix,
+        classical: Array,
+        is_level: Array,
+        *,
+        always: bool,
+        has_say: bool,
+        linear: bool,
+    ) -> Errors:
+        """Unless `always`, those that have no need of them keep the classical ones."""
+        sandwich, count = self.sandwich, len(classical)
+        jackknifed, repeats = errors_of(combinations, self.robust), count // contrasts.shape[0]
+        once = sandwich.jackknife.moments(self.information.in_solver_units(contrasts))
         moments = Moments(*(np.tile(values, repeats) for values in vars(once).values()))
-        if not (robust or self.classical is None or sandwich.is_required or self.overdispersion):
+        is_robust, for_all = np.ones(count, bool), True
+        if not (always or self.classical is None or sandwich.is_required or self.overdispersion):
             ratios = np.square(jackknifed / classical)
-            is_robust = sandwich.rejects_classical(ratios, moments, is_level)
-        if self._is_binary:
-            # With few events for each weight, the estimates lie too far from 0.
-            bias = contrasts @ sandwich.jackknife.logistic_bias(self.information.scores[:, 0])
-            is_biased = (np.abs(bias) > MIN_BIAS * jackknifed) & (moments.units > MIN_BIASED_UNITS)
-            is_robust = is_robust | is_biased
-            jackknifed = np.hypot(jackknifed, BIAS_SHARE * bias * is_biased)
+            is_robust, for_all = sandwich.rejects_classical(
+                ratios, moments, is_level | (not has_say)
+            )
+        bias = np.tile(self.bias(contrasts), repeats) if linear else np.zeros(count)
+        is_biased = np.abs(bias) > BIAS_SHARE * MIN_BIAS * jackknifed
+        is_biased &= moments.units > MIN_BIASED_UNITS
+        is_robust, bias = is_robust | for_all | is_biased, np.where(is_biased, bias, 0.0)
         methods = np.where(is_robust, "robust", "classical").astype(object)
         # What a single row determines, such as the weight of its level, is as noisy as other rows.
         unestimable = np.nan_to_num(moments.unestimable * classical**2)
-        jackknifed = np.sqrt(jackknifed**2 + unestimable * (self.overdispersion or 1.0))
-        if sandwich.groups is not None or self.classical is None:
-            too_few = moments.unestimable > MAX_UNESTIMABLE
-            jackknifed[too_few], methods[too_few] = np.nan, "too few units"
-        df = np.where(is_robust, sandwich.satterthwaite_df(moments, self.df, is_level), df)
-        return np.where(is_robust, jackknifed, classical), df, methods
+        jackknifed = np.sqrt(jackknifed**2 + bias**2 + unestimable * (self.overdispersion or 1.0))
+        too_few = self.has_too_few_units(moments)
+        jackknifed[too_few], methods[too_few] = np.nan, "too few units"
+        df = np.where(is_robust, sandwich.satterthwaite_df(moments, self.df, is_level), self.df)
+        values = np.where(is_robust, jackknifed, classical)
+        return Errors(values, df, methods, bias, moments.unestimable, for_all)
+
+    def has_too_few_units(self, moments: Moments) -> Array:
+        needs_units = self.sandwich.groups is not None or self.classical is None
+        return np.asarray((moments.unestimable > MAX_UNESTIMABLE) & needs_units)
 
     def require_valid_likelihood(self) -> None:
         """A posterior has no robust form."""
@@ -207,11 +302,11 @@ class Covariance:
         return np.asarray(weights @ self.information.slopes**2 / mean_curvature * correction)
 
 
-def errors_of(terms: Terms, covariance: FactoredCovariance | None) -> Array:
+def errors_of(combinations: Matrix, covariance: FactoredCovariance | None) -> Array:
     """Their standard deviations, or NaN without a covariance."""
     if covariance is None:
-        return np.full(terms.combinations.shape[0], np.nan)
-    return covariance.errors(terms.combinations)
+        return np.full(combinations.shape[0], np.nan)
+    return covariance.errors(combinations)
 
 
 def require_smooth_linear_fit(model: Model) -> None:

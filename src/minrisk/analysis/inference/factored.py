@@ -54,8 +54,12 @@ class FactoredCovariance:
             own = by_level.T @ (part.scales[:, None] * effects)
             return np.asarray(loadings @ loadings.T + own)
         sums, cross = part.scores()
-        by_unit, shared = sums.T @ effects, effects.T @ cross @ loadings.T
-        return np.asarray(loadings @ loadings.T + by_unit.T @ by_unit + shared + shared.T)
+        if len(effects) <= 2 * effects.shape[1]:  # The units may be far more than the levels.
+            own = effects.T @ ((sums @ sums.T) @ effects)
+        else:
+            own = (by_unit := sums.T @ effects).T @ by_unit
+        shared = effects.T @ cross @ loadings.T
+        return np.asarray(loadings @ loadings.T + own + shared + shared.T)
 
     def errors(self, combinations: Matrix) -> Array:
         """The standard deviation of each row of a sparse matrix, in time linear in their number.
@@ -83,8 +87,13 @@ class FactoredCovariance:
 
 def _squared_norms(left: Matrix, right: Matrix) -> Array:
     """Of the rows of `left @ right`, without a copy of a shared row of `right` in each."""
-    shared = np.flatnonzero(np.bincount(left.indices) > FEW_COMBINATIONS)
     total = np.zeros(left.shape[0])
+    if (is_dense := np.diff(left.indptr) > FEW_COMBINATIONS).any():
+        for k in np.flatnonzero(is_dense):
+            total[k] = np.square(right.T @ left[[k]].toarray()[0]).sum()
+        total[~is_dense] = _squared_norms(left[~is_dense], right) if not is_dense.all() else 0.0
+        return total
+    shared = np.flatnonzero(np.bincount(left.indices) > FEW_COMBINATIONS)
     if len(shared):
         right = right.tocsr()
         factors, products = left[:, shared].toarray(), as_dense(right @ right[shared].T)

@@ -6,6 +6,7 @@ its mean (McCullagh and Nelder, 1989, Generalized Linear Models, chapter 2). Und
 loss falls for ever along some recession directions, and only the others carry information.
 """
 
+from functools import cached_property
 from itertools import cycle, islice
 from typing import Any
 
@@ -89,6 +90,10 @@ class Information:
         width = len(self.active)
         return (contrasts[:, :width] if contrasts.shape[1] > width else contrasts) @ self.to_user
 
+    def loadings(self, contrasts: Matrix) -> Array:
+        """The contrasts of theta's rows in the `basis`, where all directions are about as sure."""
+        return np.asarray(self.in_solver_units(contrasts) @ self.basis)
+
     def are_separated(self, combinations: Matrix) -> Array:
         """Marks the combinations of theta's entries that change along a recession direction."""
         loadings = combinations @ self.jacobian
@@ -104,6 +109,12 @@ class Information:
 
     def is_identified(self, contrasts: Matrix) -> Array:
         """Marks the contrasts of theta's rows that are orthogonal to the design's null space."""
+        changes = clean_product(contrasts[:, : len(self.active)], self.null_space)
+        return np.asarray(~changes.any(axis=1))
+
+    @cached_property
+    def null_space(self) -> Array:
+        """Directions of theta's rows that change no score, with exact zeros."""
         active, nullity = self.active, self.active.sum() - self.basis.shape[1]
         null_space = np.zeros((len(active), nullity))
         if nullity:
@@ -111,8 +122,7 @@ class Information:
             norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
             vectors = np.linalg.eigh(gram / np.outer(norms, norms))[1][:, :nullity]
             null_space[active] = np.where(np.abs(vectors) > 1e-7, vectors, 0.0) / norms[:, None]
-        null_space = _clean_product(self.to_user, null_space)
-        return np.asarray(~_clean_product(contrasts[:, : len(active)], null_space).any(axis=1))
+        return clean_product(self.to_user, null_space)
 
     def _expand(self, theta: Array, *, fisher: bool = False) -> None:
         """Also sets each row's `slopes` and `curvatures`, the loss's derivatives by its scores."""
@@ -194,7 +204,7 @@ def _to_user_units(setup: Setup) -> Matrix:
     return matrix + sparse.csr_array((moves, (np.r_[first, second], own)), matrix.shape)
 
 
-def _clean_product(a: Matrix, b: Array) -> Array:
+def clean_product(a: Matrix, b: Array) -> Array:
     """`a @ b`, with 0 in place of the rounding error of terms that cancel."""
     product = a @ b
     return np.where(np.abs(product) > 1e-7 * (abs(a) @ np.abs(b)), product, 0.0)

@@ -7,7 +7,7 @@ Satterthwaite's, `(Σ v)² / Σ v²` for each unit's part `v` of it. See Bell an
 "Bias reduction in standard errors for linear regression with multi-stage samples".
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from scipy import sparse
 
 from minrisk.analysis.inference.absorption import Absorption
 from minrisk.analysis.inference.coordinates import Coordinates
+from minrisk.analysis.inference.factored import FEW_COMBINATIONS
 from minrisk.analysis.inference.level_leverage import MAX_LEVERAGE, LevelLeverage
 from minrisk.runtime.arrays import Array, Matrix, as_dense
 
@@ -37,6 +38,21 @@ class Moments:
     bias: Array
     unestimable: Array
     units: Array
+
+
+@dataclass(frozen=True)
+class JointMoments:
+    """Of terms whose `rotation` gives uncorrelated ones of variance 1, with `each` one's moments.
+
+    Each unit has a matrix as its expected part of their jackknife covariance. The other fields are
+    sums over the units, of those matrices.
+    """
+
+    rotation: Array
+    each: Moments
+    trace: float
+    squared_traces: float
+    traces_of_squares: float
 
 
 @dataclass(frozen=True)
@@ -118,16 +134,59 @@ class Jackknife:
         unestimable = np.maximum(1 - estimable / variance, 0)
         return Moments(expected / estimable, unestimable, expected**2 / squares)
 
+    def joint_moments(self, contrasts: Matrix) -> JointMoments:
+        """As `moments`, for independent terms that have no absorbed levels."""
+        projection = (contrasts @ self.coordinates.basis).T
+        variance = (
+            projection.T @ self.coordinates.gram(self.curvatures * self.sampling) @ projection
+        )
+        whitening = np.linalg.inv(np.linalg.cholesky(variance))
+        projection, sums = projection @ whitening.T, np.zeros(3)
+        estimable = np.zeros_like(variance)
+        for rows, kept, inflated in self._unit_loadings(projection):
+            weighted = kept * self.sampling[rows][..., None]
+            estimable += np.tensordot(weighted, kept, ([0, 1], [0, 1]))
+            # Both products have the same eigenvalues, so the smaller is taken.
+            if rows.shape[1] <= len(variance):
+                parts = weighted @ inflated.swapaxes(1, 2)
+            else:
+                parts = weighted.swapaxes(1, 2) @ inflated
+            traces, squares = np.einsum("gii->g", parts), np.einsum("gij,gji->g", parts, parts)
+            copies = self.frequencies[rows[:, 0]] if self.groups is None else 1.0
+            sums += traces.sum(), np.sum(traces**2 / copies), np.sum(squares / copies)
+        rotation = np.linalg.eigh(estimable)[1].T @ whitening
+        return JointMoments(rotation, self.moments(sparse.csr_array(rotation) @ contrasts), *sums)
+
+    def _unit_loadings(self, projection: Array) -> Iterator[tuple[Array, Array, Array]]:
+        """Units of one size: their rows, those rows' estimable loadings, and the inflated ones."""
+
+        def loadings(rows: Array) -> Array:
+            return np.asarray(self._columns(rows.ravel()) @ projection).reshape(*rows.shape, -1)
+
+        stacks: Iterable[Array] = [np.arange(len(self.curvatures))[:, None]]
+        if self.groups is not None:
+            stacks = _by_size(self.groups, self._unit_leverages < SMALL_LEVERAGE)
+        for stack in stacks:
+            step = max(BLOCK_ENTRIES // (stack.shape[1] * len(projection)), 1)
+            for rows in np.split(stack, range(step, len(stack), step)):
+                own, factors = loadings(rows), self._inflation[rows][..., None]
+                yield rows, own * (factors > 0), own * factors
+        for batch in self._influential:
+            own = loadings(batch.rows)
+            yield batch.rows, batch.keep(own), batch.inflate(own)
+
     def _sums_with_levels(self, projection: Array, by_level: Matrix) -> Array:
         """A level's term has the sums of its own mean, and of a part along the coordinates.
 
         That part is mostly the reference's mean, so it is taken to be spread over the units as the
-        mean of those parts is. Exact sums would take time in the rows times the levels.
+        mean of those parts is. Exact sums would take time in the rows times the levels. A mean
+        over many levels has a part of its own.
         """
-        levels, has_levels = self._levels, np.diff(by_level.indptr) > 0
+        levels, counts = self._levels, np.diff(by_level.indptr)
         assert levels is not None
-        typical = projection[has_levels].sum(axis=0) / max(has_levels.sum(), 1)
-        chosen = np.vstack([projection[~has_levels], typical])
+        is_level = (counts > 0) & (counts <= FEW_COMBINATIONS)
+        typical = projection[is_level].sum(axis=0) / max(is_level.sum(), 1)
+        chosen = np.vstack([projection[~is_level], typical])
         found, sums = self._sums(chosen.T), np.full((4, len(projection)), np.nan)
         if not levels.is_identity:
             # The true variance is that of the coordinates before the levels' inflation.
@@ -136,13 +195,12 @@ class Jackknife:
                 gram = self.coordinates.gram(self.curvatures * self.sampling)
                 variances = np.einsum("ij,ij->i", chosen @ gram, chosen)
             found[:2] *= variances / np.maximum(found[0], 1e-300)
-        sums[:, ~has_levels] = found[:, :-1]
+        sums[:, ~is_level] = found[:, :-1]
         if len(levels.categories) == 1:
             ratios = _squared_norms(projection) / max(typical @ typical, 1e-100)
             own, squares = levels.sums(self.sampling, by_level.shape[1]), by_level.power(2)
             parts = np.vstack([(squares @ own[:3].T).T, squares.power(2) @ own[3]])
-            parts += found[:, -1:] * ratios ** np.c_[[1, 1, 1, 2]]
-            sums[:, has_levels] = parts[:, has_levels]
+            sums = parts + np.where(is_level, found[:, -1:] * ratios ** np.c_[[1, 1, 1, 2]], sums)
         return sums
 
     def _sums(self, projection: Array) -> Array:

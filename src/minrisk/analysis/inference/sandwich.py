@@ -11,12 +11,12 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.special import chdtrc, ndtri, stdtridf, stdtrit
+from scipy.special import chdtrc, fdtri, fdtridfd, ndtri, stdtridf, stdtrit
 
 from minrisk.analysis.inference.coordinates import Coordinates
 from minrisk.analysis.inference.factored import FactoredCovariance, LevelPart
 from minrisk.analysis.inference.information import MIN_CURVATURE, Information
-from minrisk.analysis.inference.jackknife import Jackknife, Moments
+from minrisk.analysis.inference.jackknife import Jackknife, JointMoments, Moments
 from minrisk.analysis.metrics.base import independent_outcomes
 from minrisk.fitting.autocorrelation import panel_autocorrelation, panels_of, periodogram_test
 from minrisk.fitting.setup import Setup
@@ -178,11 +178,34 @@ class Sandwich:
         distinct, places = np.unique(critical, return_inverse=True)
         return np.where(is_needed, np.minimum(stdtridf(0.975, distinct)[places], max_df), max_df)
 
-    def rejects_classical(self, ratios: Array, moments: Moments, is_level: Array) -> Array:
+    def joint_df(self, moments: JointMoments, outputs: int, max_df: float) -> float:
+        """As `satterthwaite_df`, the second of an F test of the terms for so many outputs.
+
+        The robust covariance is taken as a Wishart matrix, which gives Hotelling's T² (Pustejovsky
+        and Tipton, 2018, "Small-sample methods for cluster-robust variance estimation and
+        hypothesis testing in fixed effects models").
+        """
+        max_df = max_df if self.groups is None else min(max_df, self.units - 1)
+        is_needed = moments.each.unestimable <= 0.5
+        if not is_needed.any():
+            return max_df
+        count, needed = len(is_needed) * outputs, is_needed.sum() * outputs
+        squares = outputs**2 * moments.squared_traces + outputs * moments.traces_of_squares
+        units = (moments.trace / is_needed.sum()) ** 2 * needed * (needed + 1) / squares
+        df = max(units - count, 1)
+        critical = fdtri(count, df, 0.95) * (df + count - 1) / df
+        critical /= moments.each.bias[is_needed].mean() * (1 - 1 / self.units)
+        if critical <= fdtri(count, min(max_df, 1e7), 0.95):
+            return max_df
+        return float(fdtridfd(count, 0.95, critical))
+
+    def rejects_classical(
+        self, ratios: Array, moments: Moments, is_level: Array
+    ) -> tuple[Array, bool]:
         """White's information matrix test (1982) by term, from robust / classical variance.
 
-        Among thousands of absorbed levels some would fail it by chance, so they have no say in the
-        errors of other terms.
+        It marks the terms that need robust errors, and says whether all do. Among thousands of
+        absorbed levels some would fail it by chance, so they have no say in that.
         """
         squares, units = np.square(self._residuals), moments.units
         means = np.maximum(np.average(squares, 0, self.frequencies), 1e-300)
@@ -201,7 +224,7 @@ class Sandwich:
         elif self.task.target.has_residual_loss and self._is_heteroskedastic():
             thresholds = np.where(units < AMPLE_UNITS, 0.0, MAX_RATIO)
         is_suspect = (ratios > thresholds) & (self.units >= MIN_ROWS)
-        return np.asarray(is_suspect | is_significant[(units > MIN_UNITS) & ~is_level].any())
+        return is_suspect, bool(is_significant[(units > MIN_UNITS) & ~is_level].any())
 
     def _is_heteroskedastic(self) -> bool:
         """The Breusch-Pagan test (1979) on ranks: do the errors grow with columns or leverage?"""

@@ -56,6 +56,12 @@ class Terms:
     def values(self, theta: Array) -> Array:
         return np.asarray(self.combinations @ theta.ravel())
 
+    def involve(self, columns: Array) -> Array:
+        """Marks the terms that are about some marked encoded columns, as no intercept is."""
+        own = abs(self.contrasts[:, : len(columns) + 1])
+        is_intercept = own @ np.append(np.zeros(len(columns)), 1.0) > 0
+        return np.asarray((own @ np.append(columns, 0.0) > 0) & ~is_intercept)
+
     def with_finite_references(
         self, encoding: Encoding, are_separated: Callable[[Matrix], Array]
     ) -> Self:

@@ -290,6 +290,37 @@ class Encoding:
         """Marks the encoded columns that are the terms of one input column."""
         return np.asarray(self.features.is_term & (self.features.sources == position))
 
+    @cached_property
+    def curves(self) -> dict[str, Array]:
+        """By name, the encoded columns whose weights have a meaning only together.
+
+        They are those of a spline with its straight line, of a yearly cycle, and their products.
+        """
+        found, sources = {}, self.features.sources
+        for j, column in () if self._is_plain or self.pixels else self._arrays.others.items():
+            if column.spline or column.harmonics:
+                own, bends = (
+                    np.flatnonzero(sources == j),
+                    column.spline.terms if column.spline else 0,
+                )
+                derived = own[1 + column.has_missing :]
+                found[column.name] = np.append(own[0], derived[:bends]) if bends else own[:0]
+                found[f"{column.name} yearly cycle"] = derived[bends : bends + 2 * column.harmonics]
+        if self.products:
+            own = self.products.width + np.arange(sum(self.products.counts))
+            has_curve = np.isin(self.products.factors, np.concatenate([own[:0], *found.values()]))
+            for k, name in enumerate(self.source_labels[self.inputs.count :], self.inputs.count):
+                found[name] = own[has_curve.any(axis=0) & (sources[own] == k)]
+        return {name: columns for name, columns in found.items() if len(columns)}
+
+    @property
+    def in_curves(self) -> Array:
+        """Marks the encoded columns of all `curves`."""
+        marks = np.zeros(len(self.features.sources), bool)
+        for columns in self.curves.values():
+            marks[columns] = True
+        return marks
+
     @property
     def feature_names(self) -> list[str]:
         columns = self._arrays
