@@ -17,6 +17,7 @@ from .analysis.path import regularization_path as regularization_path
 from .analysis.shrinkage import l2_shrinkage as l2_shrinkage
 from .estimators import Classifier as Classifier
 from .estimators import Regressor as Regressor
+from .estimators import Survival as Survival
 from .estimators import TableEncoder as TableEncoder
 from .estimators.loading import load as load
 from .hypotheses import MLP as MLP

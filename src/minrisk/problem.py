@@ -42,6 +42,11 @@ class Problem:
     # If parameters of the loss are to be estimated too: the loss without offsets, as it stands.
     estimate: Estimable | None = None
 
+    def __post_init__(self) -> None:
+        if self.loss.ties_rows:
+            own = self.loss.for_rows(self.rows.y, self.rows.normalised_weights)
+            object.__setattr__(self, "loss", own)
+
     @property
     def penalties(self) -> tuple[ConvexPenalty, ...]:
         return self.penalty, *self.regularization.penalties, *filter(None, [self.bounds])

@@ -1,4 +1,4 @@
-"""What `Regressor` and `Classifier` share: from arguments to a specification, and on to a model."""
+"""What the estimators share: from arguments to a specification, and on to a model."""
 
 import re
 import sys
@@ -43,7 +43,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     """Each fitted attribute is a read-only view of `model_`. Setting one replaces `model_`."""
 
     model_: Model
-    task: ClassVar[Literal["regression", "classification"]]
+    task: ClassVar[Literal["regression", "classification", "survival"]]
     regularizer: Any
     cv: Any
 
@@ -103,7 +103,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         estimator = clone(self)
         for name in {"cv", "intervals", "verbose"} & vars(self).keys():
             setattr(estimator, name, getattr(spec, name))
-        roles = "groups", "sample_weight", "exposure", "offset"
+        roles = "groups", "sample_weight", "exposure", "offset", "event", "entry", "strata"
         extras = {role: values for role in roles if (values := getattr(rows, role)) is not None}
         return as_model(estimator.fit(rows.X, rows.y, **extras))
 

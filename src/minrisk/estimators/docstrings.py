@@ -1,4 +1,4 @@
-"""The numpydoc entries that `Regressor` and `Classifier` share."""
+"""The numpydoc entries that the estimators share."""
 
 import inspect
 import re

@@ -37,6 +37,8 @@ def build_setup(spec: Spec, task: Task, pool: ThreadPool, earlier: Model | None 
     hypothesis, loss = pieces.resolve_hypothesis(spec), task.target.loss
     if loss.is_ordinal and loss.has_free_parameters and hypothesis.is_linear:
         hypothesis = Linear()  # Its intercept stands for the first cut point, which no model lacks.
+    if loss.ties_rows and hypothesis.is_linear:
+        hypothesis = Linear()  # The baseline takes up any intercept.
     regularizers = pieces.resolve_regularizers(spec, hypothesis, task)
     exact = pieces.may_be_exact(spec, hypothesis, task)
     if task.data.is_streamed and exact and loss.piecewise_linear:

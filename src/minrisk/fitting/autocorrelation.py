@@ -32,7 +32,8 @@ MIN_AUTOCORRELATED_SHARE = 0.05
 def detect_series(task: Task, encoding: Encoding) -> Dataset:
     """The task's own data, unless it has dates of which nothing was known."""
     part = task.data.whole
-    if part is None or part.sampling.time or part.groups is not None:
+    # Later rows have had less time for an event, which is no autocorrelation.
+    if part is None or part.sampling.time or part.groups is not None or part.event is not None:
         return task.data
     if not (dates := dates_of(part, encoding)):
         return task.data

@@ -8,6 +8,7 @@ import numpy as np
 from minrisk.fitting import pieces, reporting, warm_start
 from minrisk.fitting.assembly import with_hypothesis
 from minrisk.fitting.autocorrelation import detect_series
+from minrisk.fitting.baseline_hazard import with_baseline
 from minrisk.fitting.calibration import calibrate
 from minrisk.fitting.invariance import with_invariances
 from minrisk.fitting.selection import fit_selected, used_inputs
@@ -61,7 +62,7 @@ def fit(
             from sklearn.exceptions import ConvergenceWarning  # slow to import
 
             warn(message, ConvergenceWarning)
-        model = _model(setup, fitted)
+        model = _model(*with_baseline(setup, fitted))
         inherited = start.seen if start and setup.encoding is start.encoding else None
         # One batch of many may be nothing like the others.
         model = replace(model, seen=(None if one_epoch else _profile(model, setup)) or inherited)

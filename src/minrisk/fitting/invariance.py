@@ -69,9 +69,10 @@ def with_invariances(setup: Setup, controls: Controls) -> Setup:
     pilot = setup.solve(problem, replace(controls, members=1)).parameters
     ((_, held_out),), rows, rng = splits, problem.rows, np.random.default_rng(controls.seed)
     X, y = as_dense(rows.design.stored[held_out]), rows.y[held_out]
+    loss = problem.loss.for_rows(y, rows.normalised_weights[held_out])
 
     def excess_loss(scores: Array) -> Array:
-        excess = problem.loss.values(y, scores) - problem.loss.floor(y)
+        excess = loss.values(y, scores) - loss.floor(y)
         return np.asarray(rows.normalised_weights[held_out, None] * excess.reshape(len(y), -1))
 
     scores, strata = (

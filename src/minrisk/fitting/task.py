@@ -11,6 +11,7 @@ import numpy as np
 
 from minrisk.linalg.rows import Rows
 from minrisk.linalg.streamed_rows import Shard, StreamedRows
+from minrisk.linalg.tied_rows import TiedRows
 from minrisk.losses import Loss, resolve_loss
 from minrisk.losses.checks import check_formula
 from minrisk.losses.derived import as_convex
@@ -71,7 +72,9 @@ class Task:
     def coded(self) -> EncodedTargets:
         """The targets of rows in memory."""
         part = self.part
-        return replace(self.target.encode(part, self.summary), time=part.time, blocks=part.blocks)
+        coded = self.target.encode(part, self.summary)
+        blocks = coded.blocks if part.blocks is None else part.blocks
+        return replace(coded, time=part.time, blocks=blocks)
 
     def with_data(self, data: Dataset) -> Task:
         """With the same target, for these rows in another order or with another description."""
@@ -91,7 +94,7 @@ class Task:
         """Whether the rows carry any. Under a loss of the residual, they come off the targets."""
         target, summary = self.target, self.summary
         is_shifted = summary.has_offset or (summary.has_exposure and not self._has_rates)
-        return is_shifted and not target.has_residual_loss
+        return is_shifted and not (target.has_residual_loss or target.loss.ties_rows)
 
     @property
     def _has_rates(self) -> bool:
@@ -159,7 +162,9 @@ class Task:
         if self.data.is_streamed:
             rows = StreamedRows.over(self.data.parts.map(as_shard).materialize(pool), pool)
         elif self.coded.counted.any():
-            rows = Rows.of(*arrays(self.part)[:3], pool, has_offsets)
+            rows = (TiedRows if target.loss.ties_rows else Rows).of(
+                *arrays(self.part)[:3], pool, has_offsets
+            )
         if rows is None:
             raise ValueError("Every exposure is zero, so there is nothing to fit.")
         return rows

@@ -91,7 +91,7 @@ class Rows:
         return self.design.pool
 
     def on(self, design: Design) -> Rows:
-        return Rows(design, self.y, self.has_offsets)
+        return type(self)(design, self.y, self.has_offsets)
 
     def reduce(self, function: Callable[[Chunk], tuple[Any, ...]]) -> tuple[Any, ...]:
         """Apply a function to every chunk, and add up its results item by item, in order."""
@@ -185,10 +185,10 @@ class Rows:
         return self.on(self.design.select_columns(columns))
 
     def with_columns(self, X: Matrix) -> Rows:
-        return Rows.of(X, self.y, self.normalised_weights, self.pool, self.has_offsets)
+        return self.of(X, self.y, self.normalised_weights, self.pool, self.has_offsets)
 
     def select_rows(self, rows: Array) -> Rows:
         """Their weights grow, to sum to what those of all rows do."""
         weights = self.normalised_weights[rows]
         weights = weights * (self.design.total / weights.sum())
-        return Rows.of(self.design.stored[rows], self.y[rows], weights, self.pool, self.has_offsets)
+        return self.of(self.design.stored[rows], self.y[rows], weights, self.pool, self.has_offsets)

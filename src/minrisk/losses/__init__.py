@@ -5,6 +5,7 @@ from copy import copy
 from minrisk.losses.base import LOSSES, Curvature, FunctionLoss, Loss
 from minrisk.losses.classification import Logistic, Softmax
 from minrisk.losses.convex import ConvexLoss
+from minrisk.losses.cox import Cox
 from minrisk.losses.glm import Poisson, Shares, Tweedie
 from minrisk.losses.negative_binomial import NegativeBinomial
 from minrisk.losses.ordinal import Ordinal
@@ -14,6 +15,7 @@ from minrisk.runtime.errors import listing
 __all__ = [
     "LOSSES",
     "ConvexLoss",
+    "Cox",
     "Curvature",
     "Huber",
     "Logistic",

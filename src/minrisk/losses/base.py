@@ -44,6 +44,9 @@ def register(loss: LossClass) -> LossClass:
 class Curvature:
     """Each row's Hessian by its scores: `diag(diagonal)`, less `outer(coupling, coupling)`."""
 
+    # If so, only `matvec` gives the Hessian, which has entries for pairs of rows too.
+    ties_rows: ClassVar[bool] = False
+
     diagonal: Array
     coupling: Array | None = None
 
@@ -92,6 +95,9 @@ class Loss(Piece):
     quadratic: bool = False
     # Ties the outputs of a row together, and is unchanged when all its scores shift alike.
     coupled: bool = False
+    # Compares each row's score with others', and is unchanged when all of them shift alike. It
+    # has values only `for_rows` that it is told of.
+    ties_rows: bool = False
     # Approaches its floor without reaching it, so a minimiser may not exist.
     asymptotic: bool = False
     # For a function of the residual: the power of the target's unit that the loss is measured in.
@@ -167,6 +173,10 @@ class Loss(Piece):
 
     def in_units(self, unit: Any) -> Loss:
         """The loss to use when the targets have been divided by `unit`, a number for each."""
+        return self
+
+    def for_rows(self, y: Array, weights: Array, parts: Array | None = None) -> Loss:
+        """The loss to use on just these rows. Only those of the same one of the `parts` compare."""
         return self
 
     def values(self, y: Array, z: Array) -> Array:

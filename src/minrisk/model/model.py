@@ -38,7 +38,7 @@ from minrisk.tables.encoding.input_warnings import deferred_warnings
 from minrisk.tables.frames.matching import by_name
 from minrisk.tables.frames.records import are_records
 from minrisk.tables.frames.table import is_sparse
-from minrisk.targets import Outcomes, RegressionTarget, Target
+from minrisk.targets import Outcomes, RegressionTarget, SurvivalTarget, Target
 
 # Fewer rows can hardly show a drift. Of many, a sample of about this many cells is enough.
 # On a wider table, the check would take many times as long as the prediction.
@@ -86,8 +86,8 @@ class Model:
     conventions : mapping
         How the training file was spelt, for reading the files to predict for.
     roles : mapping
-        The names of the columns that held any "sample_weight", "groups", "time", "exposure" and
-        "offset".
+        The names of the columns that held any "sample_weight", "groups", "time", "exposure",
+        "offset", "event", "entry" and "strata".
     seen : Profile, Deferred or None
         How each column's values were spread in training, or the work that finds it.
     sampling : Sampling
@@ -253,6 +253,12 @@ class Model:
         assert outcomes.upper is not None
         return self.target.shaped(outcomes.lower), self.target.shaped(outcomes.upper)
 
+    def predict_survival(self, X: Any, times: Any, strata: Any = None, offset: Any = None) -> Array:
+        """As `Survival.predict_survival`."""
+        assert isinstance(self.target, SurvivalTarget)
+        scores, strata = self.shifted_scores(X, offset), self.with_remembered(X, {"strata": strata})
+        return self.target.survival(scores, times, _read(X, strata, len(scores)).get("strata"))
+
     def outcomes(
         self, X: Any, truth: Array | None, exposure: Any, coverage: float | None, offset: Any = None
     ) -> Outcomes:
@@ -327,13 +333,7 @@ class Model:
 
     def _with_extras(self, X: Any, encoded: Matrix, **extras: Any) -> tuple[Array, Array | None]:
         """The scores with any offset, and the exposure. Those are values, or names of columns."""
-        found = {}
-        for role, given in self.required_extras(X, **extras).items():
-            if isinstance(given, str):
-                found[role] = READERS[role](read_column(as_table(X), given)[1], encoded.shape[0])
-            elif given is not None:
-                check_indexes(X=X, **{role: given})
-                found[role] = READERS[role](given, encoded.shape[0])
+        found = _read(X, self.required_extras(X, **extras), encoded.shape[0])
         scores = self.target.shifted(self.scores_of(encoded), found.get("offset"))
         return scores, found.get("exposure")
 
@@ -347,3 +347,15 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model: {self.hypothesis!r} with {self.loss!r}, {self.result.status}>"
+
+
+def _read(X: Any, extras: Mapping[str, Any], count: int) -> dict[str, Array]:
+    """Those that are given, as values or as names of columns."""
+    found = {}
+    for role, given in extras.items():
+        if isinstance(given, str):
+            found[role] = READERS[role](read_column(as_table(X), given)[1], count)
+        elif given is not None:
+            check_indexes(X=X, **{role: given})
+            found[role] = READERS[role](given, count)
+    return found

@@ -24,13 +24,14 @@ if TYPE_CHECKING:
 
 # Is called with (iterations done, iterations planned or None, objective).
 Reporter: TypeAlias = Callable[[int, int | None, float], None]
+ESTIMATORS = {"regression": "Regressor", "classification": "Classifier", "survival": "Survival"}
 
 
 @dataclass(frozen=True)
 class Spec:
-    """The arguments of `Regressor` and `Classifier`, which describe each, and the `task`."""
+    """The arguments of the estimators, which describe each, and the `task`."""
 
-    task: Literal["regression", "classification"]
+    task: Literal["regression", "classification", "survival"]
     hypothesis: Hypothesis | str
     loss: Loss | Callable[[ad.Node, ad.Node], ad.Node] | str
     regularizer: Regularizer | Sequence[Regularizer] | str | None = "auto"
@@ -56,7 +57,7 @@ class Spec:
 
     def validate(self) -> None:
         """The pieces are checked when they are put together."""
-        owner = "Regressor" if self.task == "regression" else "Classifier"
+        owner = ESTIMATORS[self.task]
         require_number(self, "tol", above=0, owner_name=owner)
         require_number(self, "effort", above=0, at_most=1000, owner_name=owner)
         for name in ("max_iter", "max_columns"):

@@ -107,6 +107,9 @@ def _rows(model: Model) -> dict[str, str]:
         ("time", "Time"): time.get(sampling.time or ""),
         ("exposure", "Exposure"): target.has_exposure and "multiplies the rate",
         ("offset", "Offset"): target.has_offset and "added to the score",
+        ("event", "Event"): False,
+        ("entry", "Entry"): False,
+        ("strata", "Strata"): False,
     }
     names = {role: repr(name) for role, name in model.roles.items()}
     return {

@@ -40,7 +40,7 @@ class LocalSearch(Solver):
 
     def unmet_requirement(self, problem: Problem) -> str | None:
         is_plain = not (problem.has_weights or problem.regularization or problem.rows.is_streamed)
-        if is_plain and problem.loss.smooth:
+        if is_plain and problem.loss.smooth and not problem.loss.ties_rows:
             start = problem.start()
             # Only the steps of a descent update statistics.
             if start.flattened().size <= MAX_PARAMETERS and not start.statistics:

@@ -7,12 +7,14 @@ from minrisk.targets.multi_label import MultiLabel
 from minrisk.targets.ordered import OrderedClasses
 from minrisk.targets.quantiles import MultiQuantile
 from minrisk.targets.regression import RegressionTarget
+from minrisk.targets.survival import SurvivalTarget
 from minrisk.targets.threshold import Cutoff, Threshold
 
 # For each task, the first kind that takes the user's `y` is chosen.
 KINDS: dict[str, tuple[type[Target], ...]] = {
     "regression": (RegressionTarget,),
     "classification": (MultiLabel, Classes),
+    "survival": (SurvivalTarget,),
 }
 
 
@@ -33,6 +35,7 @@ __all__ = [
     "OrderedClasses",
     "Outcomes",
     "RegressionTarget",
+    "SurvivalTarget",
     "Target",
     "TargetSummary",
     "Threshold",

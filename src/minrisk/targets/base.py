@@ -11,9 +11,10 @@ import numpy as np
 
 from minrisk.losses import Loss
 from minrisk.runtime.arrays import Array
-from minrisk.runtime.errors import counted
+from minrisk.runtime.errors import counted, named
 from minrisk.tables.dataset import Partition
 from minrisk.tables.dataset.columns import declared_order, distinct_labels, names_of
+from minrisk.tables.dataset.follow_up import ROLES
 from minrisk.tables.dataset.sampling import Sampling
 from minrisk.tables.encoding import Table
 from minrisk.tables.frames.levels import merged_order
@@ -57,15 +58,18 @@ class TargetSummary:
     totals: Array
     # The levels in the order that the type of `y` gives them, if it does.
     order: list[Any] | None = None
+    has_entry: bool = False
 
     @classmethod
     def of(cls, part: Partition, kinds: Sequence[type[Target]]) -> TargetSummary:
         kind = next(kind for kind in kinds if kind.takes(part.y))
+        kind.require_own_roles(part)
         schema, shape = part.table.take(np.arange(0)), tuple(part.y.shape[1:])
         extras = part.exposure is not None, part.offset is not None, part.roles, part.sampling
         counts = part.count, int(np.count_nonzero(part.weights)), float(part.weights.sum())
         names, order = names_of(part.y), declared_order(part.y) if kind.is_single_label else None
-        return cls(kind, schema, names, shape, *extras, *counts, *kind.label_weights(part), order)
+        labels = *kind.label_weights(part), order
+        return cls(kind, schema, names, shape, *extras, *counts, *labels, part.entry is not None)
 
     def __add__(self, later: TargetSummary) -> TargetSummary:
         if (self.schema.names, self.schema.shape) != (later.schema.names, later.schema.shape):
@@ -188,6 +192,12 @@ class Target(ABC):
     @classmethod
     def takes(cls, y: Any) -> bool:
         return True
+
+    @classmethod
+    def require_own_roles(cls, part: Partition) -> None:
+        """Refuse what this kind of target would ignore."""
+        if role := next((role for role in ROLES if getattr(part, role) is not None), None):
+            raise ValueError(f"{named(role)} is for the time to an event, which needs Survival.")
 
     @classmethod
     def label_weights(cls, part: Partition) -> tuple[Array, Array]:

@@ -48,7 +48,8 @@ def _is_automatic(spec: Spec) -> bool:
 def can_blend(spec: Spec, task: Task) -> bool:
     """Whether several configurations are tried. A piece of the user's would suit only some."""
     can_search = _is_automatic(spec) and not (spec.warm_start or task.data.is_streamed)
-    if not (can_search and spec.names("hypothesis", "mlp")):
+    # Target statistics and the blend's other models need a target for each row on its own.
+    if not (can_search and spec.names("hypothesis", "mlp")) or task.target.loss.ties_rows:
         return False
     return bool(task.coded.counted.sum() >= MIN_BLEND_ROWS)
 

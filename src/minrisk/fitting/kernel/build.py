@@ -126,7 +126,8 @@ def _splits(spec: Spec, task: Task, keys: Array | None, seed: int) -> list[Split
 def _search_targets(task: Task, rows: Rows, loss: Loss) -> Array:
     """What least squares is to predict in place of the loss, scaled to at most 1."""
     y = rows.y
-    if rows.has_offsets:
+    if rows.has_offsets or loss.ties_rows:
+        loss = loss.for_rows(y, rows.normalised_weights)
         # The pseudo-residuals of the best constant, which leave out what the offsets explain.
         y = loss.slopes(y, np.tile(loss.best_constant(*rows.targets), (len(y), 1)))[1]
     elif task.target.has_residual_loss and not loss.quadratic:

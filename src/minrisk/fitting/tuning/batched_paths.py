@@ -32,7 +32,7 @@ class BatchedPaths:
         parts = [problem] if problem.estimate else separate_outputs(problem)
         # Whether the folds are solved as further outputs of one problem.
         self.is_stacked = problem.has_kernels and not problem.penalty.is_sparse
-        self.is_stacked &= not SoftmaxSteps.accepts(problem)
+        self.is_stacked &= not (SoftmaxSteps.accepts(problem) or problem.loss.ties_rows)
         tasks = len(parts) * (1 if self.is_stacked else self.folds)
         self.in_threads = is_worth_threads(parts[0], tasks)
         pool = rows.pool.share(tasks) if self.in_threads else rows.pool

@@ -55,22 +55,42 @@ class KnownClasses:
 
 
 class InMemorySplit(KnownClasses):
-    """`weight` is that of the held-out rows that can be scored."""
+    """`weight` is that of the held-out rows that can be scored, from the scores of `scored`."""
 
     def __init__(self, setup: Setup, rows: Rows, split: Split) -> None:
         (self.training, held_out), y = split, rows.y[:, : rows.outputs]
         super().__init__(setup.task.target, y[self.training])
         is_known = self.has_all_rows | (y[held_out][:, self.outputs] > 0).any(axis=1)
         self.held_out = held_out[is_known]
-        self.weight = float(rows.normalised_weights[self.held_out].sum())
+        self.scored, self.weight = (
+            self.held_out,
+            float(rows.normalised_weights[self.held_out].sum()),
+        )
 
     def loss(self, solved: Problem, scores: Array) -> float:
-        """From the held-out rows' scores for the known outputs."""
+        """From the scores for the known outputs."""
         rows = solved.rows
         y = rows.y[self.held_out]
         if not self.is_whole:
             y = y.reshape(len(y), -1, rows.outputs)[..., self.outputs].reshape(len(y), -1)
         return float((rows.normalised_weights[self.held_out] @ _losses(solved, y, scores)).sum())
+
+
+class TiedSplit(InMemorySplit):
+    """Its loss is what the held-out rows add to that of the training rows.
+
+    Among themselves, they may be too few to compare (Verweij and van Houwelingen, 1993).
+    """
+
+    def __init__(self, setup: Setup, rows: Rows, split: Split) -> None:
+        super().__init__(setup, rows, split)
+        self.scored, weights = np.append(self.training, self.held_out), rows.normalised_weights
+        sides = ((rows.y[own], weights[own]) for own in (self.scored, self.training))
+        self.sides = [(setup.problem.loss.for_rows(*side), *side) for side in sides]
+
+    def loss(self, solved: Problem, scores: Array) -> float:
+        both, training = (w @ loss.values(y, scores[: len(y)])[:, 0] for loss, y, w in self.sides)
+        return float(both - training)
 
 
 class FoldBatch(Folds):
@@ -85,7 +105,10 @@ class FoldBatch(Folds):
     def losses(self, strength: float) -> list[float]:
         problem, fits = self.problem, self.fits(strength)
         solved = (problem.with_estimate(fit.estimate) if fit.estimate else problem for fit in fits)
-        return list(map(InMemorySplit.loss, self.splits, solved, self._scores(fits)))
+        return [
+            split.loss(*own)
+            for split, *own in zip(self.splits, solved, self._scores(fits), strict=True)
+        ]
 
     def held_out_scores(self, strength: float) -> list[OutOfFold | None]:
         held_out = (split.held_out for split in self.splits)
@@ -112,7 +135,7 @@ class FoldBatch(Folds):
             return list(map(Rows.matvec, held_out, thetas))
         ends = np.cumsum([theta.shape[1] for theta in thetas[:-1]], dtype=int)
         scores = np.hsplit(self.problem.rows.matvec(np.hstack(thetas)), ends)
-        return [own[split.held_out] for own, split in zip(scores, self.splits, strict=True)]
+        return [own[split.scored] for own, split in zip(scores, self.splits, strict=True)]
 
 
 class SolverFold(Folds):
@@ -135,7 +158,7 @@ class SolverFold(Folds):
             return [np.inf]
         if solution.estimate:
             self.problem = problem.with_estimate(solution.estimate)
-        scores = problem.hypothesis.scores(problem.rows.X[split.held_out], solution.parameters)
+        scores = problem.hypothesis.scores(problem.rows.X[split.scored], solution.parameters)
         if self.setup.task.target.has_intervals:
             self.scores[strength] = OutOfFold(split.held_out, scores)
         return [split.loss(self.problem, scores)]

@@ -20,6 +20,7 @@ from minrisk.fitting.tuning.fold_paths import (
     InMemorySplit,
     SolverFold,
     StreamedFold,
+    TiedSplit,
 )
 from minrisk.fitting.tuning.folds import OutOfFold, fold_assigner, make_splits
 from minrisk.fitting.tuning.grid_search import (
@@ -170,7 +171,8 @@ class _Search:
             splits = fold_assigner(task.coded).train_on_all_strata(splits)
         if cv is None and not (setup.is_linear or self.one_se):
             splits = splits[: -(-ENOUGH_FOR_NETWORKS * len(splits) // problem.rows.count)]
-        scored = [InMemorySplit(setup, problem.rows, split) for split in splits]
+        kind = TiedSplit if problem.loss.ties_rows else InMemorySplit
+        scored = [kind(setup, problem.rows, split) for split in splits]
         if not (scored := [split for split in scored if split.weight]):
             if cv is None:
                 return None

@@ -52,6 +52,7 @@ from minrisk.targets import (
     RegressionTarget,
     Threshold,
 )
+from minrisk.targets.survival import Baseline, SurvivalTarget
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,10 @@ RECORDS = {
     "fan": _record(MultiQuantile, "loss names shape has_offset", "shape"),
     "ordered_classes": _record(OrderedClasses, "loss names labels class_weight has_offset"),
     "multi_label": _record(MultiLabel, "loss names count has_offset"),
+    "survival": _record(
+        SurvivalTarget, "loss names has_entry has_offset baseline", "strata", strata="labels"
+    ),
+    "baseline": _record(Baseline, "times log_hazards starts ends"),
     "cutoff": _record(Cutoff, "positive score"),
     "parameters": _record(Parameters, "weights biases free statistics"),
     "table_network": _record(TableNetwork, "hidden activation expansion trend"),

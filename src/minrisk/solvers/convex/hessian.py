@@ -11,10 +11,12 @@ from itertools import combinations
 import numpy as np
 
 from minrisk.linalg import Block, DenseBlock
+from minrisk.linalg.blocks import CACHED_ENTRIES
 from minrisk.linalg.rows import Chunk, Rows
 from minrisk.losses import Curvature
 from minrisk.runtime.arrays import Array
 
+MIN_COLUMNS, ROUNDING_ONLY = 16, 1e-26
 CurvatureAt = Callable[[Chunk], Curvature]
 _triangle = lru_cache(maxsize=8)(np.triu_indices)
 
@@ -31,6 +33,8 @@ def gram(chunk: Chunk, weights: Array, transform: Array | None = None) -> Array:
 
 def hessian(chunk: Chunk, curvature: Curvature, transform: Array | None = None) -> Array:
     """A chunk's part of the Hessian, by theta or by the coordinates that `transform` maps to it."""
+    if curvature.ties_rows:
+        return _by_products(chunk, curvature, transform)
     outputs = curvature.diagonal.shape[1]
     block = chunk.X if transform is None else DenseBlock(chunk.matvec(transform))
     if curvature.coupling is not None:
@@ -59,6 +63,27 @@ def in_coordinates(matrix: Array, transform: Array) -> Array:
     size = len(matrix) // rows * coordinates
     half = (transform.T @ matrix.reshape(rows, -1)).reshape(size, len(matrix))
     return np.asarray(transform.T @ half.T.reshape(rows, -1)).reshape(size, size)
+
+
+def _by_products(chunk: Chunk, curvature: Curvature, transform: Array | None) -> Array:
+    """From the curvature's products with a few columns at a time."""
+    width, size = chunk.X.shape[1], max(MIN_COLUMNS, CACHED_ENTRIES // len(chunk.weights))
+    count = width + 1 if transform is None else transform.shape[1]
+    parts, squares = [np.empty((width + 1, 0))], [np.empty(0)]
+    for start in range(0, count, size):
+        places = np.arange(start, min(start + size, count))
+        if transform is None:
+            own = chunk.select(places[places < width])
+            columns = own.matvec(np.eye(own.X.shape[1] + 1, len(places)))
+        else:
+            columns = chunk.matvec(transform[:, places])
+        columns = np.ascontiguousarray(columns)
+        parts.append(chunk.rmatvec(curvature.matvec(columns)))
+        squares.append(np.einsum("i,ij,ij->j", chunk.weights, columns, columns))
+    matrix = np.hstack(parts) if transform is None else transform.T @ np.hstack(parts)
+    # A column that is constant in every risk set has no curvature but rounding.
+    is_real = matrix.diagonal() > ROUNDING_ONLY * curvature.diagonal.mean() * np.hstack(squares)
+    return np.asarray((matrix + matrix.T) / 2 * np.outer(is_real, is_real))
 
 
 def _coupled(block: Block, weights: Array, probabilities: Array) -> Array:

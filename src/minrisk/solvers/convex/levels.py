@@ -53,7 +53,7 @@ def categories_to_eliminate(matrix: CodedMatrix) -> list[int]:
 def has_large_categories(problem: Problem) -> bool:
     """Whether eliminating them pays. Beside very many rows, a few hundred columns cost nothing."""
     rows, costs = problem.rows, Costs.of(problem)
-    if rows.is_streamed or problem.loss.coupled or rows.columns <= LARGE:
+    if rows.is_streamed or problem.loss.coupled or problem.loss.ties_rows or rows.columns <= LARGE:
         return False
     if FACTORS_PER_STEP * factor_cost(rows.columns) < costs.gradient:
         return False

@@ -33,6 +33,7 @@ from minrisk.solvers.convex.duality_gap import (
 from minrisk.solvers.convex.hessian import gram
 from minrisk.solvers.convex.levels import LARGE, eliminate, has_large_categories
 from minrisk.solvers.convex.outcome import Outcome, by_chunk
+from minrisk.solvers.convex.tied_rows import Curvatures
 
 # Large weights excuse a gap only up to this share of the null objective.
 MAX_ALLOWANCE = 1e-4
@@ -46,7 +47,7 @@ def verify_gap(problem: Problem, outcome: Outcome, tol: float) -> Outcome:
     """The outcome with a true gap."""
     best = _verify_dual(problem, outcome, tol)
     for share in NEGLIGIBLE_SLOPES:
-        if best.certificate.proves_optimal(problem, tol):
+        if best.certificate.proves_optimal(problem, tol) or problem.loss.ties_rows:
             break
         if thresholded := _thresholded(problem, outcome, share):
             best = best.better_of(_verify_dual(problem, thresholded, tol))
@@ -100,6 +101,8 @@ class _Correction:
     # Of the dual gradient on each of the other rows.
     change: Array | float = 0.0
     condition: float = 1.0
+    # What it takes off the bound, beside what its share does.
+    cost: float = 0.0
 
 
 class _Verifier:
@@ -123,6 +126,8 @@ class _Verifier:
         levels = self._free_levels()
         if not free[:-1].any() or (free.sum() > MAX_UNKNOWNS + 1 and not levels):
             known = 1.0
+        if self.problem.loss.ties_rows and free[:-1].any():
+            known = np.nan
         if not np.isnan(known):
             yield self._estimated(free, zeros, known)
         if not measured:
@@ -140,7 +145,8 @@ class _Verifier:
             yield self._corrected(free, zeros, self._correction(free, zeros))
         if (weak != free).any() and weak.sum() <= MAX_UNKNOWNS:
             yield self._corrected(weak, zeros, self._correction(weak, zeros))
-        if (active != free).any() and len(active) <= MAX_STABLE_UNKNOWNS:
+        is_small = len(active) <= MAX_STABLE_UNKNOWNS and not self.problem.loss.ties_rows
+        if (active != free).any() and is_small:
             slopes = self._penalty_slopes()
             delta = self._correction(active, slopes, self.leeway * ~free)
             yield self._corrected(active, slopes, delta)
@@ -171,7 +177,7 @@ class _Verifier:
                 # Each column's slopes must still sum to 0.
                 excess = slopes.sum(axis=1) / np.maximum((~is_flat).sum(axis=1), 1)
                 slopes -= ~is_flat * excess[:, None]
-            if chosen.sum() > MAX_UNKNOWNS + 1:
+            if chosen.sum() > MAX_UNKNOWNS + 1 and not self.problem.loss.ties_rows:
                 yield self._estimated(chosen, slopes, 1.0)
                 continue
             delta = self._correction(chosen, slopes)
@@ -198,7 +204,7 @@ class _Verifier:
         value = sums.value - np.vdot(dual_gradient, theta[:-1])
         # A row whose `u` is far from its slope counts for more than its loss.
         slack = abs(self.estimate.loss - self.problem.floor - sums.value)
-        cost = 2 * delta.share * (self.excess + slack)
+        cost = 2 * delta.share * (self.excess + slack) + delta.cost
         if self.problem.loss.quadratic and self.free[:-1].all():
             # No bounds call for a division, and near its top the dual is flat.
             moved = delta.share * sums.rms
@@ -229,6 +235,11 @@ class _Verifier:
         rows, mean_abs = self.problem.rows, self.sums.mean_abs
         columns = np.flatnonzero(chosen[:-1])
         places, is_whole = np.append(columns, -1), len(columns) == rows.columns
+        if self.problem.loss.ties_rows:
+            curvatures = Curvatures(self.problem, self.theta, None if is_whole else columns)
+            violation = (self.sums.dual_gradient + slopes)[places]
+            change, cost, condition = curvatures.correction(violation)
+            return _Correction(EPSILON * condition, change, condition, cost)
         leeways = np.zeros(len(places)) if leeways is None else leeways[places]
         is_uniform, slack_at = self._slack
 

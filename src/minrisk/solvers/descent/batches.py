@@ -21,6 +21,7 @@ from minrisk.autodiff.replay.call import (
 )
 from minrisk.autodiff.replay.sparse_rows import SparseRows
 from minrisk.hypotheses import BasisExpansion
+from minrisk.losses.cox import PartialLikelihood
 from minrisk.problem import Problem
 from minrisk.runtime.arrays import Array, Matrix, Standardised, as_dense
 from minrisk.runtime.native import compiled_exactly, helper
@@ -149,7 +150,7 @@ class TrainingData:
             if sparse.issparse(inputs) and inputs.nnz < MAX_SPARSE_DENSITY * size:
                 is_augmented = self.augmentations or problem.regularization.input_dropout
                 self.stays_sparse = not is_augmented and _takes_sparse_rows(problem)
-        self.targets = RowSource(rows.y, self.dtype)
+        self.targets = RowSource(_first_targets(problem), self.dtype)
         # Weights of mean 1 make a batch's mean an unbiased estimate of the objective.
         self.weights = RowSource((rows.normalised_weights * rows.count)[:, None], self.dtype)
         limit = MAX_MICROBATCH_ROWS if self.stays_sparse else MAX_MICROBATCH_ENTRIES // self.width
@@ -181,6 +182,13 @@ class TrainingData:
             out[:] = block
         else:
             expand(expansion, block, out)
+
+
+def _first_targets(problem: Problem) -> Array:
+    """Under a loss that ties rows together, each epoch has its own."""
+    if not isinstance(problem.loss, PartialLikelihood):
+        return problem.rows.y
+    return problem.loss.separable_targets(np.zeros((problem.rows.count, 1)))
 
 
 def _takes_sparse_rows(problem: Problem) -> bool:

@@ -18,6 +18,7 @@ from minrisk.solvers.descent.divergence import DivergenceMonitor
 from minrisk.solvers.descent.loaders import SAMPLE_IMAGES, SAMPLE_ROWS, Loader, StreamLoader
 from minrisk.solvers.descent.optimiser import Optimiser, State
 from minrisk.solvers.descent.pruning import prune
+from minrisk.solvers.descent.risk_set_loader import RiskSetLoader
 from minrisk.solvers.descent.running_statistics import sample_size
 from minrisk.solvers.descent.schedules import has_an_end
 from minrisk.solvers.descent.validation import UNCALIBRATED, Calibration, ValidationSet
@@ -26,11 +27,12 @@ from minrisk.solvers.descent.validation import UNCALIBRATED, Calibration, Valida
 @np.errstate(all="ignore")  # Overflow is divergence, and is reported as that.
 def train(problem: Problem, config: TrainingConfig, controls: Controls) -> Solution:
     controls = replace(controls, seed=(controls.warm_start.progress or controls).seed)
+    in_memory = RiskSetLoader if problem.loss.ties_rows else Loader
     if isinstance(problem.rows, StreamedRows):
         loader: Loader = StreamLoader(problem, problem.rows, config, controls.members)
     else:
         splits = controls.splits(controls.members, controls.seed) if config.validates else []
-        loader = Loader(problem, splits)
+        loader = in_memory(problem, splits)
     without_stopping = replace(config, stop=None)
     config = without_stopping if config.validates and not loader.splits else config
     run = TrainingRun(problem, config, controls, loader)
@@ -40,7 +42,7 @@ def train(problem: Problem, config: TrainingConfig, controls: Controls) -> Solut
         is_never_trained[training] = False
     if not (config.refits and run.best and is_never_trained.any()):
         return solution
-    refit = TrainingRun(problem, without_stopping, controls, Loader(problem, []))
+    refit = TrainingRun(problem, without_stopping, controls, in_memory(problem, []))
     refitted = refit.train(like=run.best)
     return replace(refitted, result=replace(solution.result, objective=refitted.result.objective))
 

@@ -48,9 +48,11 @@ class ValidationSet:
 
     def __init__(self, problem: Problem, parts: Sequence[Array], calibrated: bool) -> None:
         rows, weights = np.concatenate(parts), problem.rows.normalised_weights
-        self.loss, self.calibrated, self.inverse_temperature = problem.loss, calibrated, 1.0
+        self.calibrated, self.inverse_temperature = calibrated, 1.0
         self.y, self.weights = problem.rows.y[rows], weights[rows] * weights.sum()
         self.weights /= weights[rows].sum()
+        members = np.repeat(np.arange(len(parts)), list(map(len, parts)))
+        self.loss = problem.loss.for_rows(self.y, self.weights, members)
         self.floor = self._mean(self.loss.floor(self.y))
         labels = problem.rows.y[:, : problem.rows.outputs]
         self.has_classes = calibrated and bool((np.abs(labels) == 1).all())

@@ -125,9 +125,9 @@ def distinct_labels(labels: Array) -> tuple[Array, Array]:
     return np.unique(labels, return_inverse=True)
 
 
-def read_groups(groups: Any, rows: int) -> tuple[Array, Array]:
+def read_groups(groups: Any, rows: int, role: str = "groups") -> tuple[Array, Array]:
     """The distinct groups, and each row's position among them."""
-    values = one_per_row("groups", groups, rows)
+    values = one_per_row(role, groups, rows)
     if values.dtype.kind in "iu":
         distinct, codes = number_integers(values)
         return distinct.astype(object), codes
@@ -135,7 +135,7 @@ def read_groups(groups: Any, rows: int) -> tuple[Array, Array]:
     if set(map(type, cells)) not in ({str}, {int}):
         cells = with_none(cells)
     if missing := cells.count(None):
-        raise ValueError(f"groups is missing in {counted(missing, 'row')}.")
+        raise ValueError(f"{role} is missing in {counted(missing, 'row')}.")
     return _factorize_objects(cells)
 
 
@@ -145,7 +145,7 @@ def read_weights(weights: Any, rows: int) -> Array:
 
 def read_exposure(exposure: Any, rows: int) -> Array:
     values = read_per_row("exposure", exposure, rows)
-    _refuse("exposure is negative, missing or infinite", ~(np.isfinite(values) & (values >= 0)))
+    refuse("exposure is negative, missing or infinite", ~(np.isfinite(values) & (values >= 0)))
     return values
 
 
@@ -154,7 +154,7 @@ def read_offset(offset: Any, rows: int) -> Array:
     values = _as_numbers("offset", offset)
     if values.ndim != 2 or len(values) != rows:
         values = read_per_row("offset", values, rows)[:, None]
-    _refuse("offset is missing or infinite", ~np.isfinite(values).all(axis=1))
+    refuse("offset is missing or infinite", ~np.isfinite(values).all(axis=1))
     return values
 
 
@@ -230,7 +230,7 @@ def _as_numbers(role: str, given: Any) -> Array:
         raise ValueError(f"{role} must hold numbers: {error}.") from None
 
 
-def _refuse(problem: str, mask: Any) -> None:
+def refuse(problem: str, mask: Any) -> None:
     if len(rows := np.flatnonzero(mask)):
         raise ValueError(f"{problem} in {counted(len(rows), 'row')}: {rows_named(rows + 1)}.")
 

@@ -12,7 +12,7 @@ from minrisk.runtime.arrays import Array
 from minrisk.runtime.partitions import LocalPartitions, Partitions
 from minrisk.runtime.partitions.base import Sums
 from minrisk.runtime.threads import ThreadPool
-from minrisk.tables.dataset import lazy
+from minrisk.tables.dataset import follow_up, lazy
 from minrisk.tables.dataset.partition import Partition, group_keys, in_partition, resolve_columns
 from minrisk.tables.dataset.resampling import split_counts
 from minrisk.tables.parsing.categories import label_of
@@ -79,6 +79,11 @@ class Dataset:
             raise ValueError(
                 "A split by time needs all rows in memory. Give the later rows as a test set "
                 "instead."
+            )
+        if given.keys() & set(follow_up.ROLES):
+            raise ValueError(
+                "A survival model compares all rows, so it needs them in memory. Allow more "
+                "memory, or collect them first."
             )
         lazy.require_names(X, given)
         source = lazy.partition(X, given, memory, in_order=in_order)

@@ -14,7 +14,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from minrisk.runtime.arrays import Array
-from minrisk.tables.dataset import columns
+from minrisk.tables.dataset import columns, follow_up
 from minrisk.tables.dataset.pairing import check_indexes
 from minrisk.tables.dataset.sampling import Sampling
 from minrisk.tables.encoding import Table, as_table
@@ -27,6 +27,9 @@ READERS: dict[str, Callable[[Any, int], Any]] = {
     "exposure": columns.read_exposure,
     "offset": columns.read_offset,
     "time": columns.read_time,
+    "event": follow_up.read_events,
+    "entry": follow_up.read_entry,
+    "strata": follow_up.read_strata,
 }
 PER_ROW_FIELDS = ("X", "y", *READERS, "rows", "keys", "subsamples")
 
@@ -51,11 +54,15 @@ class Partition:
     position: int = 0
     # Of a whole table: what the user calls each group.
     group_labels: Sequence[Any] = ()
-    # The names of the columns that any of the weights, groups, exposure, offset and time came from.
+    # The names of the columns that any further arguments of the fit came from.
     roles: Mapping[str, str] = field(default_factory=dict)
     sampling: Sampling = field(default_factory=Sampling)
     # If counts were split: which random subsample of all the copies each row belongs to.
     subsamples: Array | None = None
+    # If `y` is the time to an event: whether that was observed, any late entry, and any stratum.
+    event: Array | None = None
+    entry: Array | None = None
+    strata: Array | None = None
 
     @classmethod
     def of(
@@ -73,6 +80,8 @@ class Partition:
         """
         if _names_targets(y, X):
             X, y = resolve_columns({"X": X, "y": y}, inputs).values()
+        y, events = follow_up.split_records(y)
+        extras = extras if events is None else extras | {"event": events}
         table, known, taken = as_table(X), dict[str, Any](roles=_roles(extras)), set()
         count, X = table.shape[0], X if columns.is_frame(X) else table.native
         check_indexes(X=X, y=y, **extras)

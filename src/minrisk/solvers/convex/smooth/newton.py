@@ -18,6 +18,8 @@ from minrisk.solvers.convex.duality_gap import duality_gap
 from minrisk.solvers.convex.outcome import Outcome, Trace
 from minrisk.solvers.convex.smooth.quadratic_model import QuadraticModel, StepSolver
 from minrisk.solvers.convex.smooth.separation import find_recession_direction
+from minrisk.solvers.convex.tied_rows import tangent
+from minrisk.solvers.convex.verification import verify_gap
 
 MAX_ITERATIONS = 200
 # The constant c of Armijo's rule, and the length t below which a line search gives up.
@@ -42,6 +44,7 @@ def newton(steps: StepSolver, controls: Controls, start: Array) -> Outcome:
     may_be_unbounded = problem.loss.asymptotic and problem.penalty.is_cone
     model = steps.model_at(problem.feasible(start), damping=1.0)
     accuracy, unmeasurable = 0.1, 0
+    certified = _certified_by_tangent if problem.loss.ties_rows else _certified
     # A step squares the error. Where a pass is costly, the proof is tried once on that expectation.
     early_threshold = np.sqrt(controls.tol) * problem.null if problem.rows.is_streamed else 0.0
     while True:
@@ -53,7 +56,7 @@ def newton(steps: StepSolver, controls: Controls, start: Array) -> Outcome:
         last |= unmeasurable >= MAX_UNMEASURABLE_STEPS or steps.over_budget
         is_close = steps.expected_gap(decrease) <= controls.tol * problem.null
         if last or is_close or decrease <= early_threshold:
-            outcome, early_threshold = _certified(steps, model, step, trace), 0.0
+            outcome, early_threshold = certified(steps, model, step, trace), 0.0
             has_converged = not may_be_unbounded or _is_small(problem, step)
             if not has_converged and (last or decrease <= SEPARATION_DECREASE * problem.null):
                 directions = chain([step, model.theta], steps.flat_directions(model, step))
@@ -66,7 +69,9 @@ def newton(steps: StepSolver, controls: Controls, start: Array) -> Outcome:
                 return outcome
         moved = line_search(steps, model, step, decrease)
         if moved is None:
-            return _certified(steps, model, step, trace)
+            outcome = certified(steps, model, step, trace)
+            directions = map(problem.feasible, [step, model.theta] if may_be_unbounded else [])
+            return replace(outcome, recession=find_recession_direction(problem, directions))
         model = moved
         # Solving ever more exactly keeps the convergence faster than linear.
         accuracy = float(np.fmin(np.sqrt(np.divide(abs(decrease), problem.null)), 0.1))
@@ -151,11 +156,24 @@ def _certified(steps: StepSolver, model: QuadraticModel, step: Array, trace: Tra
     return after if improved else at(0.0)
 
 
+def _certified_by_tangent(
+    steps: StepSolver, model: QuadraticModel, step: Array, trace: Trace
+) -> Outcome:
+    """For rows that are tied together. Only verification can meet the dual's equalities."""
+    problem = steps.problem
+    certificate, dual = tangent(problem, theta := problem.feasible(model.theta + step))
+    if not certificate.objective - certificate.rounding <= model.objective:
+        certificate, dual = tangent(problem, theta := model.theta)
+    outcome = Outcome(steps.name, theta, certificate, trace, dual)
+    has_equalities = problem.penalty.free.any() or not problem.has_kernels
+    return verify_gap(problem, outcome, trace.controls.tol) if has_equalities else outcome
+
+
 def _with_condition(steps: StepSolver, model: QuadraticModel, outcome: Outcome) -> Outcome:
     """Spares the verification its passes, where each `u` has slack in proportion to curvature."""
     problem = steps.problem
     has_slack = problem.loss.asymptotic or problem.loss.degree is not None
-    if not (has_slack and problem.penalty.free.all()):
+    if not (has_slack and problem.penalty.free.all()) or problem.loss.ties_rows:
         return outcome
     certificate = replace(outcome.certificate, condition=steps.condition(model))
     return replace(outcome, certificate=certificate)

@@ -15,13 +15,14 @@ from scipy import linalg
 
 from minrisk.problem import Controls, Problem
 from minrisk.runtime.arrays import Array
-from minrisk.solvers.convex.basis import find_basis, sampled_basis
+from minrisk.solvers.convex.basis import find_basis, orthonormalise, sampled_basis
 from minrisk.solvers.convex.cholesky import cholesky
 from minrisk.solvers.convex.duality_gap import active_rows
 from minrisk.solvers.convex.hessian import hessian, in_coordinates
 from minrisk.solvers.convex.outcome import Outcome
 from minrisk.solvers.convex.smooth.newton import newton
 from minrisk.solvers.convex.smooth.quadratic_model import QuadraticModel, StepSolver
+from minrisk.solvers.convex.tied_rows import Curvatures
 
 
 def newton_cholesky(problem: Problem, controls: Controls, start: Array) -> Outcome:
@@ -36,7 +37,12 @@ class _CholeskySteps(StepSolver):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         known = problem.rows, self.ridge, active_rows(problem)
-        self.basis = sampled_basis(*known) or find_basis(*known, problem.units)
+        if problem.loss.ties_rows:
+            # The columns' own Gram matrix would not show those that are constant in each stratum.
+            at_zero = Curvatures(problem, np.zeros((problem.rows.columns + 1, 1)))
+            self.basis = orthonormalise(at_zero.hessian, *known[1:], problem.units)
+        else:
+            self.basis = sampled_basis(*known) or find_basis(*known, problem.units)
 
     def model_at(self, theta: Array, damping: float) -> QuadraticModel:
         vectors = self.basis.vectors

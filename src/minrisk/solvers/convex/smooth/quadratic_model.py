@@ -44,6 +44,7 @@ class CachedDerivatives:
         span = chunk.span
         self.scores[span], self.slopes[span] = scores, slopes
         self.diagonal[span] = curvature.diagonal
+        self.curvature = curvature if curvature.ties_rows else self.curvature
 
     def curvature_only(self) -> CachedDerivatives:
         """For a Hessian to keep, so that the scores and slopes can be freed."""
@@ -52,6 +53,8 @@ class CachedDerivatives:
         return kept
 
     def at(self, chunk: Chunk) -> Curvature:
+        if self.curvature.ties_rows:
+            return self.curvature
         diagonal = self.diagonal[chunk.span]
         return Curvature(diagonal, None if self.curvature.coupling is None else diagonal)
 
@@ -193,7 +196,7 @@ class StepSolver(ABC):
     ) -> QuadraticModel:
         loss, rows = self.problem.loss, self.problem.rows
         derivatives: Derivatives = LazyDerivatives(loss, theta, damping)
-        if not (rows.is_streamed or (hessian_of and rows.y.size > MAX_CACHED_SCORES)):
+        if not (rows.is_streamed or (hessian_of and rows.count * rows.outputs > MAX_CACHED_SCORES)):
             derivatives = CachedDerivatives((rows.count, rows.outputs), loss.coupled)
 
         def sums(chunk: Chunk) -> tuple[Any, ...]:
