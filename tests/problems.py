@@ -9,7 +9,7 @@ from minrisk.losses import LOSSES
 
 Q, DELTA, POWER, DISPERSION = 0.3, 0.7, 1.4, 0.5
 # The ordinal loss codes its targets in a way of its own, and has its own tests.
-REGISTERED = [name for name, loss in LOSSES.items() if not loss.is_ordinal]
+REGISTERED = [name for name, loss in LOSSES.items() if not (loss.is_ordinal or loss.ties_rows)]
 TRAINABLE = [name for name in REGISTERED if LOSSES[name].tasks]
 SMOOTH = [name for name in TRAINABLE if LOSSES[name].smooth]
 

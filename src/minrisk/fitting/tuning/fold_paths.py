@@ -105,10 +105,8 @@ class FoldBatch(Folds):
     def losses(self, strength: float) -> list[float]:
         problem, fits = self.problem, self.fits(strength)
         solved = (problem.with_estimate(fit.estimate) if fit.estimate else problem for fit in fits)
-        return [
-            split.loss(*own)
-            for split, *own in zip(self.splits, solved, self._scores(fits), strict=True)
-        ]
+        each = zip(self.splits, solved, self._scores(fits), strict=True)
+        return [split.loss(own, scores) for split, own, scores in each]
 
     def held_out_scores(self, strength: float) -> list[OutOfFold | None]:
         held_out = (split.held_out for split in self.splits)

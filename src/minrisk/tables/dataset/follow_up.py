@@ -11,8 +11,8 @@ from minrisk.tables.dataset.columns import (
     one_per_row,
     read_groups,
     refuse,
-    with_none,
 )
+from minrisk.tables.frames.table import with_none
 from minrisk.tables.parsing.categories import TRUTH, label_of
 
 ROLES = "event", "entry", "strata"

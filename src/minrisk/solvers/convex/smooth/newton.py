@@ -59,8 +59,7 @@ def newton(steps: StepSolver, controls: Controls, start: Array) -> Outcome:
             outcome, early_threshold = certified(steps, model, step, trace), 0.0
             has_converged = not may_be_unbounded or _is_small(problem, step)
             if not has_converged and (last or decrease <= SEPARATION_DECREASE * problem.null):
-                directions = chain([step, model.theta], steps.flat_directions(model, step))
-                recession = find_recession_direction(problem, map(problem.feasible, directions))
+                recession = _recession(steps, model, step)
                 if recession is not None:
                     return replace(outcome, recession=recession)
             if has_converged and outcome.is_final(problem, controls.tol):
@@ -70,8 +69,8 @@ def newton(steps: StepSolver, controls: Controls, start: Array) -> Outcome:
         moved = line_search(steps, model, step, decrease)
         if moved is None:
             outcome = certified(steps, model, step, trace)
-            directions = map(problem.feasible, [step, model.theta] if may_be_unbounded else [])
-            return replace(outcome, recession=find_recession_direction(problem, directions))
+            recession = _recession(steps, model, step) if may_be_unbounded else None
+            return replace(outcome, recession=recession)
         model = moved
         # Solving ever more exactly keeps the convergence faster than linear.
         accuracy = float(np.fmin(np.sqrt(np.divide(abs(decrease), problem.null)), 0.1))
@@ -167,6 +166,15 @@ def _certified_by_tangent(
     outcome = Outcome(steps.name, theta, certificate, trace, dual)
     has_equalities = problem.penalty.free.any() or not problem.has_kernels
     return verify_gap(problem, outcome, trace.controls.tol) if has_equalities else outcome
+
+
+def _recession(steps: StepSolver, model: QuadraticModel, step: Array) -> Array | None:
+    """A column that orders all events overflows long before the steps point along it."""
+    problem, theta = steps.problem, model.theta
+    sizes = problem.rows.design.scales[:-1, None] * np.abs(theta[:-1])
+    largest = np.vstack([theta[:-1] * (sizes == sizes.max(initial=0)), 0 * theta[-1]])
+    directions = chain([step, theta], steps.flat_directions(model, step), [largest])
+    return find_recession_direction(problem, map(problem.feasible, directions))
 
 
 def _with_condition(steps: StepSolver, model: QuadraticModel, outcome: Outcome) -> Outcome:
