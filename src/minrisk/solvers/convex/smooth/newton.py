@@ -173,7 +173,7 @@ def _recession(steps: StepSolver, model: QuadraticModel, step: Array) -> Array |
     problem, theta = steps.problem, model.theta
     sizes = problem.rows.design.scales[:-1, None] * np.abs(theta[:-1])
     largest = np.vstack([theta[:-1] * (sizes == sizes.max(initial=0)), 0 * theta[-1]])
-    directions = chain([step, theta], steps.flat_directions(model, step), [largest])
+    directions = chain([step, theta, largest], steps.flat_directions(model, step))
     return find_recession_direction(problem, map(problem.feasible, directions))
 
 

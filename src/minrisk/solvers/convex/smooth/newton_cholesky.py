@@ -74,7 +74,7 @@ class _CholeskySteps(StepSolver):
 
     def flat_directions(self, model: QuadraticModel, step: Array) -> Iterator[Array]:
         vectors = self.basis.vectors
-        curvatures, axes = np.linalg.eigh(model.hessian)
+        curvatures, axes = np.linalg.eigh(np.nan_to_num(model.hessian, posinf=0, neginf=0))
         flat = axes[:, curvatures < 1e-5 * self.problem.null]
         coordinates = self.problem.rows.sum(
             lambda chunk: vectors.T @ chunk.rmatvec(chunk.matvec(model.theta))
