@@ -183,7 +183,7 @@ class Problem:
     @cached_property
     def unbounded_outputs(self) -> Array:
         """Marks the outputs whose loss falls for ever as their intercept alone moves."""
-        if not self.loss.asymptotic or self.loss.coupled:
+        if not self.loss.asymptotic or self.loss.coupled or self.loss.ties_rows:
             return np.zeros(self.rows.outputs, dtype=bool)
         y, gain = self.rows.targets[0], self.convex_loss.recession_gain
 
