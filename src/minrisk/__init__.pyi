@@ -44,6 +44,7 @@ from .regularizers import Augment as Augment
 from .regularizers import Bounds as Bounds
 from .regularizers import Dropout as Dropout
 from .regularizers import ElasticNet as ElasticNet
+from .regularizers import Firth as Firth
 from .regularizers import GroupLasso as GroupLasso
 from .regularizers import ImageFlip as ImageFlip
 from .regularizers import ImageShift as ImageShift

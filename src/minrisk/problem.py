@@ -18,7 +18,7 @@ from minrisk.losses.shifted import Shifted
 from minrisk.regularizers import Constraint, ConvexPenalty, GraphPenalty, Penalty, Regularization
 from minrisk.runtime.arrays import Array
 
-Status: TypeAlias = Literal["optimal", "no_minimizer", "max_iter", "completed", "early_stopped"]
+Status: TypeAlias = Literal["optimal", "local_minimum", "no_minimizer", "max_iter", "completed", "early_stopped"]
 # The rows to learn from, and the rows to hold out.
 Split: TypeAlias = tuple[Array, Array]
 
@@ -228,8 +228,9 @@ class Result:
         The weighted mean loss plus any penalty.
     gap : float or None
         A proven bound on `objective` minus the true optimum, or None where there is no proof.
-    status : {"optimal", "no_minimizer", "max_iter", "completed", "early_stopped"}
-        Why the solver stopped. The last two are for fits without a proof.
+    status : {"optimal", "local_minimum", "no_minimizer", "max_iter", "completed", "early_stopped"}
+        Why the solver stopped. The last two are for descent, which has no proof. Only `Firth` ends
+        at a "local_minimum", where it cannot prove that none is lower.
     solver : str
         The method that was used.
     history : dict of str to ndarray of shape (n_iterations,)
@@ -253,6 +254,11 @@ class Result:
     def iterations(self) -> int:
         """Or epochs, for a descent."""
         return len(self.history["objective"])
+
+    @property
+    def has_epochs(self) -> bool:
+        """Whether the solver ran a course of steps, as a descent does, with no test of optimality."""
+        return self.status in ("completed", "early_stopped")
 
 
 @dataclass(frozen=True)

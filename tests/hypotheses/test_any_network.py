@@ -55,7 +55,7 @@ EXAMPLES = {
 
 @pytest.mark.parametrize("network", NETWORKS.values(), ids=NETWORKS)
 def test_every_regularizer_acts(network):
-    assert {*EXAMPLES, "monotone"} == set(REGULARIZERS)
+    assert {*EXAMPLES, "monotone", "firth"} == set(REGULARIZERS)
     plain = entries(fitted(network, None, labels=True))
     for name, regularizer in EXAMPLES.items():
         changed = entries(fitted(network, regularizer, labels=True))

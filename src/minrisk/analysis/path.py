@@ -90,7 +90,7 @@ def regularization_path(
         assert isinstance(solver, Exact)
         descending = setup.interruptibly(lambda: solver.solve_path(problem, grid[order], controls))
         solutions = [setup.in_original_units(descending[place]) for place in np.argsort(order)]
-    doubts = (reporting.convergence_message(solution, setup.encoding) for solution in solutions)
+    doubts = (reporting.convergence_message(solution, setup) for solution in solutions)
     if doubt := next(filter(None, doubts), None):
         warn(doubt, ConvergenceWarning)
     coefs = np.array([solution.parameters.input_weights.T for solution in solutions])

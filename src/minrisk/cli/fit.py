@@ -27,7 +27,7 @@ LOSS = (
     "a name that holds a comma goes in double quotes."
 )
 REGULARIZER = (
-    "auto, none, l2, l1, elastic_net, group_lasso, bounds, monotone, dropout, max_norm, "
+    "auto, none, l2, l1, elastic_net, group_lasso, firth, bounds, monotone, dropout, max_norm, "
     "input_noise, label_smoothing, image_shift or image_flip, as in image_shift:pixels=2, "
     "l2:0.01, l1:radius=5, l1:rule=1se, "
     "l2:factors.age=0.5,center.age=2, bounds:lower=0, 'bounds:age>=0,0<=dose<=2' or "

@@ -56,9 +56,7 @@ def fit(
         setup, controls = _prepare(spec, task, pool, controls, start, validates=validates)
         setup = with_invariances(setup, controls)
         fitted = setup.interruptibly(lambda: fit_selected(setup, controls))
-        if message := reporting.convergence_message(
-            fitted.solution, setup.encoding, bool(setup.nystroem)
-        ):
+        if message := reporting.convergence_message(fitted.solution, setup):
             from sklearn.exceptions import ConvergenceWarning  # slow to import
 
             warn(message, ConvergenceWarning)

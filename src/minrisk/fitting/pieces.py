@@ -64,6 +64,8 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
                 f"objects: {names}. A function of the weights goes in Penalize(function, strength)."
             )
         piece.validate()
+        if piece.is_jeffreys and (need := unmet_for_firth(spec, hypothesis, task)):
+            raise ValueError(f"Firth needs {need}. L2 also keeps the weights finite.")
         if hypothesis.is_kernel and not piece.suits_kernels:
             raise ValueError(
                 f"{piece!r} has no meaning for a kernel, whose features are not the columns. It "
@@ -84,6 +86,23 @@ def resolve_regularizers(spec: Spec, hypothesis: Hypothesis, task: Task) -> list
             "centres, so they cannot be combined. ElasticNet puts both norms on those weights."
         )
     return pieces
+
+
+def unmet_for_firth(spec: Spec, hypothesis: Hypothesis, task: Task) -> str | None:
+    """What Firth's penalty needs that a fit lacks, apart from its solver."""
+    loss, outputs = task.target.loss, task.target.outputs
+    needs = {
+        "a linear model": hypothesis.is_linear,
+        "two classes, or a single target": outputs == 1 or (loss.coupled and outputs == 2),
+        f"the logistic or the poisson loss, not the {loss.name} loss": (
+            loss.is_built_in and loss.name in ("logistic", "shares", "poisson")
+        ),
+        "to be the only regularizer": all(getattr(p, "is_jeffreys", 0) for p in spec.regularizers)
+        and len(spec.regularizers) <= 1,
+        "all its columns, so it takes no max_columns or refit": not (spec.max_columns or spec.refit),
+        "all rows in memory, and these are streamed": not task.data.is_streamed,
+    }
+    return next((need for need, is_met in needs.items() if not is_met), None)
 
 
 def selects_centers(spec: Spec) -> bool:

@@ -14,6 +14,7 @@ from minrisk.tables.text.vocabulary import Vocabulary
 
 STATUSES = {
     "optimal": "is optimal: the objective is proven to be within {gap:.1g} of its minimum",
+    "local_minimum": "is at a local minimum; its objective is not convex, and no proof rules out a lower one",
     "no_minimizer": "has no minimiser: some weights grow without bound",
     "max_iter": "stopped short, up to {gap:.3g} above the minimum",
     "completed": "ran all its steps; descent has no proof of optimality",
@@ -27,7 +28,7 @@ CELL = '<td style="text-align:left">{}</td>'
 
 def facts(model: Model) -> dict[str, str]:
     result, spec, loss = model.result, model.spec, model.loss
-    steps = counted(result.iterations, "epoch" if result.gap is None else "iteration")
+    steps = counted(result.iterations, "epoch" if result.has_epochs else "iteration")
     loss_arguments = loss.get_params() if loss.is_built_in else {}
     loss_arguments.pop("order", None)  # The classes show it.
     settings = [f"{name} = {_numbers(value)}" for name, value in loss_arguments.items()]
@@ -136,4 +137,6 @@ def as_html(model: Model, title: str) -> str:
 
 
 def describe_status(model: Model) -> str:
+    if model.result.status == "max_iter" and model.result.gap is None:
+        return "stopped short of a minimum"
     return STATUSES[model.result.status].format(gap=model.result.gap)

@@ -38,7 +38,7 @@ def loss_curves(model: Fitted, ax: Axes | None = None) -> Axes:
     parts = [part for part in ("training", "validation") if f"{part}_loss" in history]
     curves = {part: history[f"{part}_loss"] for part in parts}
     canvas.plot_series(ax, curves, marker="o" if model.result.iterations < 20 else "")
-    return label(ax, "epoch" if model.result.gap is None else "iteration", "mean loss")
+    return label(ax, "epoch" if model.result.has_epochs else "iteration", "mean loss")
 
 
 @figure_docs

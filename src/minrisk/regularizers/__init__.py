@@ -9,6 +9,7 @@ from minrisk.regularizers.box import Box as Box
 from minrisk.regularizers.constraints import Bounds as Bounds
 from minrisk.regularizers.constraints import MaxNorm as MaxNorm
 from minrisk.regularizers.constraints import Monotone as Monotone
+from minrisk.regularizers.firth import Firth as Firth
 from minrisk.regularizers.forms import Norm as Norm
 from minrisk.regularizers.noise import Augment as Augment
 from minrisk.regularizers.noise import Dropout as Dropout

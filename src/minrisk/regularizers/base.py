@@ -87,7 +87,7 @@ class FitContext:
 
 @dataclass(frozen=True)
 class Regularization:
-    """Training regularization: all that descent applies besides a problem's main penalty."""
+    """Training regularization: all that a solver applies besides a problem's main penalty."""
 
     penalties: tuple[ConvexPenalty, ...] = ()
     constraints: tuple[Constraint, ...] = ()
@@ -100,6 +100,8 @@ class Regularization:
     smoothing: float = 0.0
     # For each encoded column of a network: 1 or -1 if scores must rise or fall with it, or 0.
     directions: tuple[int, ...] = ()
+    # The strength of Jeffreys's prior, `1 / Σw`, which no descent takes.
+    jeffreys: float = 0.0
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -115,6 +117,8 @@ class Regularizer(Piece, ABC):
     shrinks = True
     # Whether it is a ridge penalty, which sets no weight to 0.
     is_ridge = False
+    # Whether it is Jeffreys's prior, which has a solver of its own, and profile intervals.
+    is_jeffreys = False
     # Whether a network under it may have a linear trend, which it would not regularize.
     allows_trend = False
     # Which hypotheses it suits. Numbers in the units of `coef_` need a linear model.

@@ -115,7 +115,7 @@ def ranking_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigur
 def training_figures(renderer: Renderer, model: Model) -> Iterator[SvgFigure]:
     if model.result.iterations > 1:
         caption = "The loss as the solver ran."
-        if model.result.gap is None and model.regularizers:
+        if model.result.has_epochs and model.regularizers:
             caption += " The training loss includes any smoothing, dropout and augmentation."
         yield renderer.draw(caption, partial(plots.loss_curves, model), height=2.6)
     if model.validation is not None:

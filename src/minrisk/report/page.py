@@ -146,7 +146,9 @@ def _objective(model: Model) -> str:
     stated = model.spec.regularizers
     bounded = {piece.name for piece in stated if getattr(piece, "radius", None) is not None}
     for norm in model.regularizers:
-        if not norm.shrinks:
+        if norm.is_jeffreys:
+            terms.append("Firth's penalty, −log det(information) / (2 · rows)")
+        elif not norm.shrinks:
             bounds.append(f",  within {norm.describe()}")
         if not isinstance(norm, Norm):
             continue

@@ -2,9 +2,11 @@
 
 from minrisk.piece import Omitted
 from minrisk.problem import Problem
+from minrisk.runtime.errors import option
 from minrisk.solvers.base import Solver
 from minrisk.solvers.convex.exact import ClosedForm, Exact
 from minrisk.solvers.descent import Adam
+from minrisk.solvers.firth.solver import FirthNewton
 from minrisk.solvers.local_search import LocalSearch
 
 CHOICES = "'auto', 'normal', GD(...), SGD(...), Adam(...) or an instance of your own UpdateRule"
@@ -14,6 +16,13 @@ MAX_OPERATIONS, MIN_EPOCHS = 2e12, 5
 
 def choose_solver(choice: object, problem: Problem, epochs: int | None = None) -> Solver:
     """`epochs` replaces the length of an automatic descent."""
+    if problem.regularization.jeffreys:
+        if not (isinstance(choice, str) and choice == "auto"):
+            raise ValueError(
+                "Firth has a solver of its own, which needs all rows at once. Use fit, with "
+                f"{option('solver', 'auto')}."
+            )
+        return FirthNewton()
     if isinstance(choice, Solver):
         solver = choice
     elif isinstance(choice, str) and choice in ("auto", "normal"):

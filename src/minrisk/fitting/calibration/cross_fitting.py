@@ -89,7 +89,7 @@ class CrossValidation:
                     piece.strength = model.validation.chosen
             spec = replace(spec, regularizer=stated)
         folds = EXACT_FOLDS * (2 if task.summary.count < FEW_ROWS else 1)
-        folds = DEFAULT_FOLDS if model.result.gap is None or model.hypothesis.is_kernel else folds
+        folds = DEFAULT_FOLDS if model.result.has_epochs or model.hypothesis.is_kernel else folds
         return cls(spec, task, fit, model.spec.cv, folds, model.target.origin, model.spec.verbose)
 
     def run(self, enough: float = ENOUGH_UNITS) -> HeldOut:

@@ -1,0 +1,1 @@
+"""Firth's penalized likelihood: its objective, its minimisation, and the solver that fits it."""
