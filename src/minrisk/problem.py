@@ -18,7 +18,9 @@ from minrisk.losses.shifted import Shifted
 from minrisk.regularizers import Constraint, ConvexPenalty, GraphPenalty, Penalty, Regularization
 from minrisk.runtime.arrays import Array
 
-Status: TypeAlias = Literal["optimal", "local_minimum", "no_minimizer", "max_iter", "completed", "early_stopped"]
+Status: TypeAlias = Literal[
+    "optimal", "local_minimum", "no_minimizer", "max_iter", "completed", "early_stopped"
+]
 # The rows to learn from, and the rows to hold out.
 Split: TypeAlias = tuple[Array, Array]
 
@@ -257,7 +259,7 @@ class Result:
 
     @property
     def has_epochs(self) -> bool:
-        """Whether the solver ran a course of steps, as a descent does, with no test of optimality."""
+        """Whether the solver ran a course of steps with no test of optimality, as descent does."""
         return self.status in ("completed", "early_stopped")
 
 

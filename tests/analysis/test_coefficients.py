@@ -168,7 +168,7 @@ def test_columns_that_repeat_each_other_get_no_errors(rng):
         ({"regularizer": mr.L1(0.01)}, "L1 selects columns"),
         ({"max_columns": 1}, "selected on these rows"),
         ({"loss": "squared_hinge", "regularizer": mr.L2(0.1)}, "only if the loss is a likelihood"),
-        ({"regularizer": None}, "without bound"),
+        ({"loss": "exponential", "regularizer": None}, "without bound"),
         ({"solver": mr.GD(steps=2), "regularizer": mr.L2(0.01)}, "use an exact solver"),
     ],
 )

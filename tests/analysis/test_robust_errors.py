@@ -122,7 +122,7 @@ def test_shops_with_series_of_their_own_are_the_independent_units(rng):
 def test_a_separated_first_level_is_no_reference(regularizer, rng):
     X = pd.DataFrame({"g": rng.choice(list("abcd"), 400)})
     y = rng.poisson(3, 400) * (X.g != "a")
-    table = table_of(mr.Regressor(loss="poisson", regularizer=regularizer), X, y)
+    table = table_of(mr.Regressor(loss="poisson", regularizer=regularizer), X, y, robust=True)
     assert table.filter(method="separated")["term", "against"].rows() == [("g=a", "b")]
     means = np.log(y.groupby(X.g).mean()[1:]).to_numpy()
     assert_allclose(table["estimate"].drop_nulls(), [means[0], *means[1:] - means[0]], atol=1e-5)
@@ -175,7 +175,10 @@ def test_a_fit_for_inference_pools_no_levels(rng):
 @pytest.mark.filterwarnings("ignore:No minimiser")
 @pytest.mark.parametrize("regularizer", [None, "auto"])
 @pytest.mark.parametrize("family", [sm.families.Poisson(), sm.families.Binomial()])
-def test_separated_levels_leave_the_other_rows_of_the_table(family, regularizer, rng):
+def test_separated_levels_leave_the_other_rows_of_a_table_too_large_for_firth(
+    family, regularizer, rng, monkeypatch
+):
+    monkeypatch.setattr("minrisk.analysis.inference.described_fit.MAX_FIRTH_COST", 1e5)
     X = pd.DataFrame({"x": rng.normal(size=900), "g": rng.choice(list("abcde"), 900)})
     X.loc[:2, "g"], is_binary = "f", isinstance(family, sm.families.Binomial)
     y = rng.poisson(np.exp(X.x / 2)) * ~X.g.isin(["c", "f"])

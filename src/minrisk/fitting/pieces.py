@@ -99,7 +99,9 @@ def unmet_for_firth(spec: Spec, hypothesis: Hypothesis, task: Task) -> str | Non
         ),
         "to be the only regularizer": all(getattr(p, "is_jeffreys", 0) for p in spec.regularizers)
         and len(spec.regularizers) <= 1,
-        "all its columns, so it takes no max_columns or refit": not (spec.max_columns or spec.refit),
+        "all its columns, so it takes no max_columns or refit": not (
+            spec.max_columns or spec.refit
+        ),
         "all rows in memory, and these are streamed": not task.data.is_streamed,
     }
     return next((need for need, is_met in needs.items() if not is_met), None)

@@ -6,9 +6,9 @@ import numpy as np
 
 from minrisk.fitting.pieces import unmet_for_firth
 from minrisk.fitting.setup import Setup
-from minrisk.regularizers import Firth
 from minrisk.model.spec import Reporter
 from minrisk.problem import Solution
+from minrisk.regularizers import Firth
 from minrisk.runtime import progress
 from minrisk.runtime.errors import ON_COMMAND_LINE, listing, option
 from minrisk.tables.encoding import Encoding
@@ -44,12 +44,10 @@ def convergence_message(solution: Solution, setup: Setup) -> str | None:
         return _separation(solution.diverging_columns, setup.encoding, suits_firth)
     if result.status == "max_iter":
         advice = solution.warning or "Raise max_iter or tol, regularize more, or standardise X."
+        stopped = f"The solver stopped after {result.iterations} iterations"
         if result.gap is None:
-            return f"The solver stopped after {result.iterations} iterations, short of a minimum. Raise max_iter."
-        return (
-            f"The solver stopped after {result.iterations} iterations, up to {result.gap:.3g} "
-            f"above the optimum. {advice}"
-        )
+            return f"{stopped}, short of a minimum. Raise max_iter."
+        return f"{stopped}, up to {result.gap:.3g} above the optimum. {advice}"
     return solution.warning
 
 

@@ -14,7 +14,7 @@ from minrisk.tables.text.vocabulary import Vocabulary
 
 STATUSES = {
     "optimal": "is optimal: the objective is proven to be within {gap:.1g} of its minimum",
-    "local_minimum": "is at a local minimum; its objective is not convex, and no proof rules out a lower one",
+    "local_minimum": "is at a local minimum of Firth's objective, with no proof that none is lower",
     "no_minimizer": "has no minimiser: some weights grow without bound",
     "max_iter": "stopped short, up to {gap:.3g} above the minimum",
     "completed": "ran all its steps; descent has no proof of optimality",

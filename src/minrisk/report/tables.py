@@ -13,7 +13,7 @@ from minrisk.analysis.evaluation.scorecard import BY_CLASS, format_score, rounde
 from minrisk.analysis.explanation.leading_terms import Sample, TermEffects
 from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.analysis.inference.covariance import NotApplicableError
-from minrisk.analysis.inference.described_fit import DescribedFit
+from minrisk.analysis.inference.described_fit import TURNED_TO_FIRTH, DescribedFit
 from minrisk.analysis.metrics.uncertainty import Score
 from minrisk.model import Model
 from minrisk.model.summary import lists_its_terms
@@ -41,6 +41,9 @@ METHODS = {
     "classical": "Intervals are 95% confidence intervals from the classical standard errors.",
     "robust": "Intervals are 95% confidence intervals from the robust standard errors.",
     "posterior": "Intervals hold 95% of the Laplace posterior, with L2 as the prior.",
+    "profile": "Intervals are 95% profile intervals of Firth's penalized likelihood, and p-values "
+    "come from its ratio tests.",
+    "beside profile": "To bound the time, the terms with the most information have Wald's instead.",
     "not identified": "A weight with no interval cannot be told apart from others.",
     "separated": "A term with no weight has one that grows without bound (separation).",
     "too few units": "A term that single groups or periods determine has no interval.",
@@ -208,9 +211,11 @@ def _weight_notes(model: Model, frame: pl.DataFrame) -> Iterator[str]:
     if "unpenalized" in fits:
         which = "Those with intervals" if "model" in fits else "These"
         yield f"{which} are the weights of a fit without the tuned penalty, which would bias them."
+    if "firth" in fits:
+        yield TURNED_TO_FIRTH
     if "effect" in frame and not lists_its_terms(model):
         yield "A word's weight includes those of its character n-grams."
-    if "without text" in fits or fits >= {"unpenalized", "model"}:
+    if "without text" in fits or ("model" in fits and fits & {"unpenalized", "firth"}):
         yield "The fit that gives the intervals leaves out the terms of text."
     if "ratio" in frame and frame["ratio"].count():
         yield "A ratio is a weight's exponential: the factor on the mean, or on the odds."
@@ -219,6 +224,8 @@ def _weight_notes(model: Model, frame: pl.DataFrame) -> Iterator[str]:
     if any(column.spline for column in model.encoding.described):
         yield "A column with a spline has all its terms together as its effect: see its curve."
     methods = set(frame["method"])
+    if methods >= {"profile", "classical"}:
+        methods = methods - {"classical"} | {"beside profile"}
     methods = methods - BOTH | {"both"} if methods >= BOTH else methods
     yield from (text for method, text in METHODS.items() if method in methods)
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from minrisk.analysis.evaluation import Evaluation
 from minrisk.analysis.inference.coefficients import coefficient_frame
-from minrisk.analysis.inference.described_fit import DescribedFit
+from minrisk.analysis.inference.described_fit import TURNED_TO_FIRTH, DescribedFit
 from minrisk.io.model_file import save
 from minrisk.io.tables.writing import write_table
 from minrisk.model import Model, Spec, as_model
@@ -89,6 +89,7 @@ class Training:
             "loss": model.loss.name,
             **({"estimated": model.loss.get_params()} if model.estimates_its_loss else {}),
             **{key: getattr(model.result, key) for key in ("solver", "status", "objective", "gap")},
+            **({"coefficients_fit": "firth"} if self._wrote_firth else {}),
             "threshold": None if abs(threshold or 0) == float("inf") else threshold,
             "task": file.task,
             "rows": file.summary.rows,
@@ -109,9 +110,19 @@ class Training:
 
     def coefficients(self) -> pl.DataFrame:
         """A linear model's `coefficient_table`, for rows that fit in memory."""
+        return self._coefficients.clone()
+
+    @cached_property
+    def _coefficients(self) -> pl.DataFrame:
         if (part := self.file.dataset().whole) is None:
             raise ValueError("The coefficient table needs all rows in memory.")
         return coefficient_frame(DescribedFit(self.fitted, part))
+
+    @property
+    def _wrote_firth(self) -> bool:
+        """Whether the coefficients that were written are those of a new fit by Firth's method."""
+        frame = self._coefficients if "coefficients" in self.paths else pl.DataFrame()
+        return "fit" in frame and "firth" in frame["fit"]
 
     def _write(self, source: str | None) -> None:
         """Everything that can be refused comes before the first file is replaced."""
@@ -146,6 +157,8 @@ class Training:
         status = model.result.status + proof
         lines.append(f"{saved}{self.hypothesis}, fitted on all {rows} ({status}).")
         lines += [f"Saved {path}." for name, path in self.paths.items() if name != "output"]
+        if self._wrote_firth:
+            lines.append(TURNED_TO_FIRTH)
         return "\n".join(lines)
 
 

@@ -1,4 +1,4 @@
-"""The coefficient table of a linear model, with Wald intervals, and its Laplace posterior.
+"""The coefficient table of a linear model, with its intervals, and its Laplace posterior.
 
 The Laplace approximation is the Gaussian at the posterior's mode, with the inverse Hessian there as
 its covariance (Bishop, 2006, Pattern Recognition and Machine Learning, section 4.4).
@@ -99,8 +99,9 @@ def coefficient_table(
 ) -> pl.DataFrame:
     """A polars frame of the weights of a linear model that was fitted to these rows.
 
-    If minrisk chose the regularizer's strength, the table is that of a fit without it. Weights,
-    groups and time are by default the columns that the model remembers.
+    If minrisk chose the regularizer's strength, the table is that of a fit without it. Under
+    separation it is that of a fit with `Firth`, where that applies. Weights, groups and time are by
+    default the columns that the model remembers.
 
     Parameters
     ----------
@@ -119,8 +120,9 @@ def coefficient_table(
     polars.DataFrame
         Each `term` has its `estimate` in the user's units, its `std_error`, the `lower` and `upper`
         end of its interval at `level`, and a `p_value`. `method` says where those come from:
-        "classical", "robust" with its `df`, or with a stated L2 the "posterior". After a new fit,
-        `fit` says "unpenalized". `robust_std_error` is the uncorrected HC1 or CR1. A category is
+        "classical", "robust" with its `df`, with a stated L2 the "posterior", or under Firth the
+        "profile" likelihood. After a new fit, `fit` says "unpenalized" or "firth".
+        `robust_std_error` is the uncorrected HC1 or CR1. A category is
         compared `against` its first level, and under softmax a class with the first. The
         inapplicable is null. Under a log or logit link, `ratio`, `ratio_lower` and `ratio_upper`
         are exponentials, which a spline's terms lack. A likelihood repeats any `dispersion`, its
@@ -177,6 +179,7 @@ def _wald_table(inference: Inference, level: float) -> pl.DataFrame:
     model, terms, estimates = inference.model, inference.terms, inference.of_terms
     names, outputs, repeats = terms.names, model.target.outputs, len(terms.output_contrasts)
     columns = {"term": names * repeats, **estimates.columns(level)}
+    columns = inference.with_profiles(columns, terms.combinations, level)
     columns["against"] = pl.Series(
         list(map(terms.references.get, names)) * repeats, dtype=pl.String
     )

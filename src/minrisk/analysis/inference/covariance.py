@@ -20,6 +20,7 @@ from minrisk.analysis.inference.factored import FactoredCovariance
 from minrisk.analysis.inference.information import Information, ridge_of
 from minrisk.analysis.inference.jackknife import Moments
 from minrisk.analysis.inference.likelihood import Likelihood
+from minrisk.analysis.inference.profile import ProfileLikelihood
 from minrisk.analysis.inference.sandwich import Sandwich
 from minrisk.analysis.inference.terms import Terms
 from minrisk.analysis.objective import empirical_risk
@@ -69,7 +70,8 @@ class Covariance:
     """Of `information.theta`: `classical`, if the model gives one, `robust` and `plain_sandwich`.
 
     For the covariance of some terms, give those rows of `Terms.combinations` to the `matrix` of
-    one of them. Large categories are absorbed unless `absorb` is false.
+    one of them. Large categories are absorbed unless `absorb` is false. Under `Firth` only the
+    classical one holds, and intervals and tests come from the `profile`.
     """
 
     def __init__(
@@ -78,7 +80,8 @@ class Covariance:
         require_smooth_linear_fit(model)
         setup, parameters = empirical_risk(model, part, pool)
         penalty, loss, outputs = _ridge_penalty(model, setup), model.loss, model.target.outputs
-        blocks = find_blocks(setup, ridge_of(penalty)) if absorb else None
+        is_firth = any(piece.is_jeffreys for piece in model.regularizers)
+        blocks = find_blocks(setup, ridge_of(penalty)) if absorb and not is_firth else None
         count = blocks.narrow.width if blocks else setup.problem.rows.columns
         require_few_weights(count * outputs, has_terms=bool(model.encoding.with_terms))
         _require_inactive_bounds(model, setup)
@@ -87,6 +90,7 @@ class Covariance:
         information = AbsorbedInformation(*known, blocks) if blocks else Information(*known)
         self.information = information
         self.is_posterior = bool(penalty.outline.l2)
+        self.profile = ProfileLikelihood.of(setup, theta, information.to_user) if is_firth else None
         self._root = information.inverse_root(information.observed)
         # Its trace is the effective number of weights, and its eigenvalues are shrinkage factors.
         self._hat = self._root.T @ information.observed @ self._root
@@ -103,8 +107,11 @@ class Covariance:
                 raise NotApplicableError("the model has as many weights as there are rows.")
             dispersion = likelihood.pearson if is_likelihood else self._m_dispersion()
         decrement = np.square(information.gradient @ self._root).sum() + information.level_decrement
+        decrement = self.profile.squared_decrement if self.profile else decrement
         _require_optimum(model, setup, decrement, dispersion)
         is_unweighted = model.spec.class_weight is None
+        if is_firth and not is_unweighted:
+            raise NotApplicableError("Firth's intervals need a likelihood, with no class weights.")
         if self.is_posterior and not (is_likelihood and is_unweighted):
             raise NotApplicableError(
                 "L2 gives a posterior only if the loss is a likelihood, as the squared and "
@@ -122,6 +129,8 @@ class Covariance:
         if self.sandwich.units < 2:
             raise NotApplicableError("all rows are in one group.")
         self.overdispersion = likelihood.overdispersion()
+        if is_firth and is_regression and not loss.variance_power:
+            self.overdispersion = likelihood.overdispersion_of_shares()
         self.statistics = likelihood.statistics(model) if is_likelihood and is_unweighted else {}
         self._is_binary = loss.gives_probabilities and outputs == 1 and not loss.is_ordinal
 
@@ -147,9 +156,9 @@ class Covariance:
         factor = count / residual_df if absorption or np.isfinite(self.df) else 1.0
         if sandwich.groups is not None:
             factor = max(count - 1, 1) / residual_df * units / max(units - 1, 1)
-        return (
-            None if self.is_posterior else sandwich.covariance(self._root, factor, jackknife=False)
-        )
+        if self.is_posterior or self.profile:
+            return None
+        return sandwich.covariance(self._root, factor, jackknife=False)
 
     def standard_errors(self, terms: Terms, robust: bool | None) -> Errors:
         """Of the terms of a table, any of which may show that all need robust errors."""
@@ -226,7 +235,9 @@ class Covariance:
             )
         if self.is_posterior and robust is None:
             self.require_valid_likelihood()
-        if self.is_posterior or (robust is False and self.classical is not None):
+        if self.profile and (fault := self.profile_fault(robust)):
+            raise NotApplicableError(fault)
+        if self.is_posterior or self.profile or (robust is False and self.classical is not None):
             methods = np.full(count, "posterior" if self.is_posterior else "classical", object)
             errors = Errors(classical, np.full(count, self.df), methods, *np.zeros((2, count)))
         else:
@@ -277,6 +288,26 @@ class Covariance:
     def has_too_few_units(self, moments: Moments) -> Array:
         needs_units = self.sandwich.groups is not None or self.classical is None
         return np.asarray((moments.unestimable > MAX_UNESTIMABLE) & needs_units)
+
+    def profile_fault(self, robust: bool | None) -> str | None:
+        """Why Firth's intervals would not hold. Under separation a sandwich is far too small."""
+        if robust is False:
+            return None
+        if robust:
+            fault = "come from the likelihood, and have no robust form"
+        elif self.sandwich.is_required:
+            fault = "take rows as independent and alike, unlike groups, series or sampling weights"
+        elif self.overdispersion:
+            fault = (
+                f"are too narrow for counts that vary {self.overdispersion:.2g} times as much as "
+                "the loss assumes (overdispersion)"
+            )
+        else:
+            return None
+        return (
+            f"Firth's intervals {fault}. For robust errors, fit with "
+            f"{option('regularizer', None)}. In Python, robust=False gives Firth's all the same."
+        )
 
     def require_valid_likelihood(self) -> None:
         """A posterior has no robust form."""
@@ -374,7 +405,7 @@ def _require_optimum(
         raise NotApplicableError(
             "the weights are not the optimum for these rows. Give the rows, weights, exposure "
             "and offset of the fit"
-            + (", and use an exact solver." if model.result.gap is None else ".")
+            + (", and use an exact solver." if model.result.has_epochs else ".")
         )
     if model.result.status == "max_iter" and squared_decrement > allowed:
         raise NotApplicableError("the solver stopped short of the optimum.")

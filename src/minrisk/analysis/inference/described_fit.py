@@ -1,4 +1,4 @@
-"""The fit that standard errors describe: the model's own, or one without its tuned penalty."""
+"""The fit that standard errors describe: the model's own, one without a penalty, or Firth's."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,16 +8,19 @@ import numpy as np
 
 from minrisk.analysis.inference.absorption import absorbed_categories
 from minrisk.analysis.inference.covariance import (
+    Covariance,
     NotApplicableError,
     require_few_weights,
     require_smooth_linear_fit,
 )
 from minrisk.analysis.objective import labelled_rows
 from minrisk.fitting import fit
-from minrisk.fitting.pieces import for_inference
+from minrisk.fitting.pieces import for_inference, unmet_for_firth
 from minrisk.model import Model
-from minrisk.regularizers import Norm, Regularizer
+from minrisk.regularizers import Firth, Norm, Regularizer
 from minrisk.runtime.warning import silenced
+from minrisk.solvers.convex.levels import LARGE
+from minrisk.solvers.firth.objective import step_cost
 from minrisk.tables.dataset import Dataset, Partition
 from minrisk.tables.encoding import EncoderOptions, Encoding
 from minrisk.tables.encoding.columns import LEFT_OUT
@@ -25,6 +28,13 @@ from minrisk.tables.encoding.columns import LEFT_OUT
 # The terms of a text get intervals only with this many rows for each, and up to so many weights.
 ROWS_PER_TERM, MAX_TERMS = 20, 1000
 STATE_A_PRIOR = "State a prior, as in L2(0.01), for its posterior."
+# Past this cost of one of its steps, Firth's fit does not replace one with separation.
+MAX_FIRTH_COST = 2e8
+TURNED_TO_FIRTH = (
+    "Without a penalty some weights grow without bound (separation), so the coefficients with "
+    "intervals are those of a new fit by Firth's method. They are not the model's own weights, "
+    "which its predictions and scores come from."
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,31 @@ class DescribedFit:
         if model.spec.chooses_a_strength:
             return *_refit(model, part, terms=terms), "unpenalized"
         return (model, part, None) if terms else (*_refit(model, part, terms=False), "without text")
+
+    @cached_property
+    def firth(self) -> tuple[Model, Partition]:
+        """With Firth's penalty, on the columns of the model that is `found`."""
+        model, part, _ = self.found
+        part = part.with_columns(model.encoding.locate(part.table))
+        with silenced():
+            return _fit_again(model, part, [Firth()], model.encoding.options), part
+
+
+def turns_to_firth(model: Model, covariance: Covariance, robust: bool | None) -> bool:
+    """Whether a fit has separation, and Firth's would apply and be affordable."""
+    information, encoding = covariance.information, model.encoding
+    if not information.is_separated or model.regularizers or model.spec.class_weight is not None:
+        return False
+    # Fixed effects count even where they were not absorbed, so that all results describe one fit.
+    sizes = (encoding.column(j).width for j in encoding.of_kinds("nominal"))
+    if information.absorption or any(size > LARGE for size in sizes):
+        return False
+    spec = replace(model.spec, regularizer=Firth())
+    return not (
+        step_cost(information.rows.count, information.rows.columns + 1) > MAX_FIRTH_COST
+        or unmet_for_firth(spec, model.hypothesis, covariance.sandwich.task)
+        or covariance.profile_fault(robust)
+    )
 
 
 def training_rows(model: Model, X: Any, y: Any, fit_arguments: dict[str, Any]) -> Partition:
@@ -110,9 +145,15 @@ def _refit(model: Model, part: Partition, *, terms: bool) -> tuple[Model, Partit
                 f"the rows are too few to tell {width:,} weights apart without a penalty. "
                 + STATE_A_PRIOR
             )
-        spec = replace(model.spec, regularizer=kept or None, encoder=options, solver="auto")
-        spec = replace(spec, intervals=False, threshold=None, verbose=False, max_iter=None, cv=None)
-        return fit(spec, Dataset.in_memory(part)), part
+        return _fit_again(model, part, kept, options), part
+
+
+def _fit_again(
+    model: Model, part: Partition, pieces: list[Regularizer], options: EncoderOptions | None
+) -> Model:
+    spec = replace(model.spec, regularizer=pieces or None, encoder=options, solver="auto")
+    spec = replace(spec, intervals=False, threshold=None, verbose=False, max_iter=None, cv=None)
+    return fit(spec, Dataset.in_memory(part))
 
 
 def _without_columns(piece: Regularizer, encoding: Encoding, dropped: Any) -> Regularizer:

@@ -76,3 +76,14 @@ class Likelihood:
         is_significant = excess > MIN_STATISTIC * np.sqrt(2 * frequencies @ np.square(means))
         dispersions = self.pearson[is_significant & (self.pearson > MIN_DISPERSION)]
         return float(dispersions.max()) if len(dispersions) else None
+
+    def overdispersion_of_shares(self) -> float | None:
+        """The same for shares of several trials, each of which is one binomial count."""
+        means, trials, y = self.loss.predict(self.scores)[:, 0], self.frequencies, self.y[:, 0]
+        variances, squares = trials * means * (1 - means), np.square(trials * (y - means))
+        if not (y % 1).any() or len(y) <= self.model_df + 0.5:
+            return None  # Shares of 0 and 1 alone are the cells of a contingency table.
+        spread = np.sqrt(variances @ (2 * variances + 1))
+        pearson = np.sum(squares / np.maximum(variances, 1e-300)) / (len(y) - self.model_df)
+        is_significant = np.sum(squares - variances) > MIN_STATISTIC * spread
+        return float(pearson) if is_significant and pearson > MIN_DISPERSION else None

@@ -51,7 +51,10 @@ class ProfileLikelihood:
 
     def table(self, combinations: Matrix, is_wanted: Array, level: float) -> Array:
         """For each: the lower and upper end, and the p-value. They are NaN without a profile."""
-        terms, found = np.asarray(combinations @ self.jacobian), np.full((len(is_wanted), 3), np.nan)
+        terms, found = (
+            np.asarray(combinations @ self.jacobian),
+            np.full((len(is_wanted), 3), np.nan),
+        )
         radius = float(ndtri((1 + level) / 2))
         for k in self._affordable(terms, np.flatnonzero(is_wanted)):
             null = self._null(terms[[k]])
@@ -83,22 +86,28 @@ class ProfileLikelihood:
         """Newton's method within a bracket of distances, outwards from a point of the interval."""
         fixed, estimate = side * term[None], side * term @ self.point.coordinates
         inner, outer = float(side * term @ point.coordinates - estimate), np.inf
-        distance = inner + radius * (error := np.linalg.norm(term @ self.point.root))
+        distance, last_inside = inner + radius * np.linalg.norm(term @ self.point.root), point
         for _ in range(MAX_STEPS):
             if not (found := _follow(point, fixed, np.array([estimate + distance]))):
                 break
-            is_narrow = outer - inner < ROOT_TOLERANCE**2 * error
-            is_close = is_narrow or abs(self._rise(found) ** 0.5 - radius) < ROOT_TOLERANCE
+            is_close = abs(self._rise(found) ** 0.5 - radius) < ROOT_TOLERANCE
             if is_close and (lower := lowest(found, fixed)) is not found:
                 found, outer, is_close = lower, np.inf, False
             point, root = found.point, self._rise(found) ** 0.5
             slope = point.gradient @ _tangent(point, fixed, np.ones(1))
             step = (radius - root) * root / slope if slope > 0 and root else np.inf
             if is_close:
-                return float(side * (estimate + distance + (0.0 if is_narrow else step)))
-            inner, outer = (distance, outer) if root < radius else (inner, distance)
-            is_inside = inner < distance + step < min(outer, 3 * distance)
-            distance = distance + step if is_inside else min((inner + outer) / 2, 3 * distance)
+                return float(side * (estimate + distance + np.nan_to_num(step, posinf=0.0)))
+            if root < radius:
+                # A bracket that closes short of the end had its outer side at a higher minimum.
+                is_closed = outer < min(distance + step, (1 + ROOT_TOLERANCE) * distance)
+                inner, outer, last_inside = distance, np.inf if is_closed else outer, point
+            else:
+                outer = distance
+            if inner < distance + step < min(outer, 3 * distance):
+                distance += step
+            else:
+                distance, point = min((inner + outer) / 2, 3 * distance), last_inside
         return np.nan
 
 

@@ -17,7 +17,7 @@ import polars as pl
 from scipy.special import stdtr
 
 from minrisk.analysis.inference.covariance import Covariance, Errors, NotApplicableError, errors_of
-from minrisk.analysis.inference.described_fit import STATE_A_PRIOR, DescribedFit
+from minrisk.analysis.inference.described_fit import STATE_A_PRIOR, DescribedFit, turns_to_firth
 from minrisk.analysis.inference.sandwich import t_quantiles
 from minrisk.analysis.inference.terms import Terms
 from minrisk.model import Model
@@ -85,7 +85,28 @@ class Inference:
         check_options(robust=robust)
         model, part, label = fit.found
         with thread_pool(model.spec.n_jobs) as pool:
-            yield cls(model, part, label, Covariance(model, part, pool, absorb=absorb), robust)
+            covariance = Covariance(model, part, pool, absorb=absorb)
+            if turns_to_firth(model, covariance, robust):
+                of_firth = Covariance(*fit.firth, pool)
+                if not of_firth.profile_fault(robust):
+                    (model, part), label, covariance = fit.firth, "firth", of_firth
+            yield cls(model, part, label, covariance, robust)
+
+    def with_profiles(
+        self, columns: dict[str, Any], contrasts: Matrix, level: float
+    ) -> dict[str, Any]:
+        """Under Firth, the `Estimates.columns` of these contrasts with their profiles' results."""
+        if not (profile := self.covariance.profile):
+            return columns
+        found = profile.table(contrasts, columns["std_error"] > 0, level)
+        is_found = np.isfinite(found).all(axis=1)
+        own = zip(("lower", "upper", "p_value"), found.T, strict=True)
+        changed = {name: np.where(is_found, values, columns[name]) for name, values in own}
+        return (
+            columns
+            | changed
+            | {"method": np.where(is_found, "profile", columns["method"]).tolist()}
+        )
 
     def frame(self, columns: dict[str, Any]) -> pl.DataFrame:
         table = pl.DataFrame(columns, nan_to_null=True, strict=False)

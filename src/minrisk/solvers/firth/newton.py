@@ -20,8 +20,8 @@ MIN_CURVATURE, ARMIJO = 1e-3, 1e-4
 MAX_RESTART_COST = 1e7
 # One is the minimum for so many copies of the rows, and one this multiple of the first minimum.
 COPIES, SCALE = 8, 3.0
-# Others move the least certain scores, each way by so many standard errors.
-MOVED_CELLS, DISTANCE = 2, 3.0
+# Two move the least certain score, each way by so many standard errors.
+DISTANCE = 3.0
 # Minima are the same if their values are this close.
 SAME_VALUE = 1e-6
 
@@ -87,11 +87,15 @@ def _further_starts(point: Point, fixed: Array | None) -> Iterator[Array]:
     more = replace(objective, trials=COPIES * objective.trials, events=COPIES * objective.events)
     yield descend(more.at(at), fixed, tol=0.01).point.coordinates
     yield at + (SCALE - 1) * directions @ (directions.T @ (point.information @ at))
+    # An outlier holds its own score at a minimum, which the other cells pull on too weakly.
+    outlier = np.argmax(point.leverages * ~objective.is_own_factor)
+    kept = np.arange(len(objective.X)) != outlier
+    fewer = replace(objective, trials=kept * objective.trials, events=kept * objective.events)
+    yield descend(fewer.at(at), fixed, tol=0.01).point.coordinates
     loadings = objective.X @ directions
     errors = np.linalg.norm(loadings, axis=1)
-    for cell in np.argsort(-errors)[:MOVED_CELLS]:
-        step = DISTANCE * directions @ loadings[cell] / errors[cell]
-        yield from (at + step, at - step)
+    step = DISTANCE * directions @ loadings[errors.argmax()] / errors.max()
+    yield from (at + step, at - step)
 
 
 def _curvatures(point: Point, fixed: Array | None) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ from scipy.special import expit
 from minrisk.losses.shifted import unshifted
 from minrisk.problem import Problem
 from minrisk.runtime.arrays import Array
-from minrisk.solvers.convex.basis import EPSILON, find_basis
+from minrisk.solvers.convex.basis import EPSILON, MAX_GRAM_CONDITION, RANK_TOLERANCE, find_basis
 
 # The cells are held as a dense matrix, and each step takes time in their number times the square
 # of the weights'.
@@ -76,8 +76,15 @@ class PenalizedLikelihood:
         if shape[0] * shape[1] > MAX_ENTRIES or step_cost(*shape) > MAX_COST:
             raise ValueError(TOO_LARGE.format("{:,} such rows with {:,} weights".format(*shape)))
         X = rows.select_rows(first).matvec(basis)
-        trials, events = np.bincount(cells, trials), np.bincount(cells, events)
-        return cls(X, trials, events, offsets[first], is_logistic, basis, count)
+        return cls(
+            X,
+            np.bincount(cells, trials),
+            np.bincount(cells, events),
+            offsets[first],
+            is_logistic,
+            basis,
+            count,
+        )
 
     @property
     def cost(self) -> float:
@@ -132,12 +139,16 @@ class Point:
         scaled = X * np.sqrt(self.weights)[:, None]
         self.information = scaled.T @ scaled
         self._factor, failed = lapack.dpotrf(self.information)
-        logs = np.log(self._factor.diagonal() / np.sqrt(objective.count))
-        self.penalty = -float(logs.sum())
-        value = float(self.loss + self.penalty)
-        self.value = value if np.isfinite(value) and not failed else np.inf
-        # The factor's diagonal loses digits to cancellation, and the determinant with it.
-        cancellation = self.information.diagonal() / np.square(self._factor.diagonal())
+        # The factor's diagonal loses digits to cancellation, and by QR only half as many.
+        sizes = np.sqrt(self.information.diagonal())
+        if failed or not (sizes < MAX_GRAM_CONDITION * self._factor.diagonal()).all():
+            self._factor = np.linalg.qr(scaled, mode="r")
+            cancellation = sizes / np.abs(self._factor.diagonal())
+        else:
+            cancellation = np.square(sizes / self._factor.diagonal())
+        logs = np.log(np.abs(self._factor.diagonal()) / np.sqrt(objective.count))
+        value, is_regular = float(self.loss - logs.sum()), cancellation.sum() * RANK_TOLERANCE < 1
+        self.value = value if np.isfinite(value) and is_regular else np.inf
         self.rounding = float(32 * EPSILON * (size + np.abs(logs).sum() + cancellation.sum()))
 
     @cached_property
