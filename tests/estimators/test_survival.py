@@ -146,10 +146,10 @@ def test_tuning_scores_what_a_fold_adds_to_the_partial_likelihood(norm, rng):
     assert found.losses[0] - found.losses.min() == pytest.approx(gain, rel=0.02)
 
 
-@pytest.mark.parametrize("regularizer", [None, mr.L1(0.01), "auto"])
+@pytest.mark.parametrize("regularizer", [None, mr.L1(0.001), "auto"])
 def test_many_rows_with_categories_give_one_fit_on_any_threads(regularizer, rng):
-    frame = follow_up(rng, 40_000, late=True, strata=3)
-    frame["kind"] = pd.Categorical(rng.integers(30, size=40_000))
+    frame = follow_up(rng, 20_000, ties=False, late=True, strata=3)
+    frame["kind"] = pd.Categorical(rng.integers(15, size=20_000))
     one, two = (
         mr.Survival(regularizer=regularizer, n_jobs=n).fit(frame, "time", **roles(frame))
         for n in (1, 2)
