@@ -29,6 +29,7 @@ from .hypotheses import Parameters as Parameters
 from .io.images.read_images import read_images as read_images
 from .io.model_file import save as save
 from .io.onnx import to_onnx as to_onnx
+from .analysis.rating.table import rating_table as rating_table
 from .io.tables.read_table import read_table as read_table
 from .losses import Huber as Huber
 from .losses import Loss as Loss

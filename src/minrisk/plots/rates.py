@@ -1,5 +1,8 @@
 """Figures of a model with a log link: actual against expected, and the Lorenz curve."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -19,7 +22,7 @@ BAR_HEIGHT = 0.25
 
 @figure_docs
 def actual_vs_expected(
-    evaluation: Scorecard, ax: Axes | None = None, *, column: str | int | None = None
+    evaluation: Scorecard, ax: Axes | None = None, *, column: str | int | None = None, bands: int | Sequence[Any] | None = None
 ) -> Axes:
     """Actual rates, with 95% intervals, beside the expected ones. Bars show the exposure.
 
@@ -31,6 +34,8 @@ def actual_vs_expected(
     column : str or int, optional
         An input column, whose levels or bands to draw: of many, the 20 with most exposure. The
         default is the deciles of the predicted rate.
+    bands : int or sequence, optional
+        For a column of numbers or dates: how many bands it gets at most, or their rising edges.
 
     {returns}
 
@@ -44,7 +49,8 @@ def actual_vs_expected(
     elif sample.X is None:
         raise ValueError("A figure by column needs the scored rows in memory.")
     else:
-        factor = factor_of(model, sample, experience.exposure, column)
+        (j,) = model.encoding.inputs.find([column])
+        factor = factor_of(model, sample, experience.exposure, j, bands)
         bins, title, names = factor.codes, factor.name, factor.levels
     found = actual_and_expected(experience, bins, units_of(model.target, sample))
     kept = np.sort(np.argsort(-found["exposure"], kind="stable")[:MAX_LEVELS])

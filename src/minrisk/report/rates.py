@@ -23,10 +23,10 @@ TOTALS = ("Exposure", "Actual", "Expected", "Actual / expected")
 def lift_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
     if not has_rates(result.fitted.target):
         return
-    caption = "The steeper the line, the more lift. The actual rates should follow it."
+    caption = "A steep line has much lift. The actual rates should follow it."
     yield renderer.draw(caption, partial(plots.actual_vs_expected, result))
     if result.experience.actual.any():
-        caption = "Lorenz curve. The further below the diagonal, the better the rates rank."
+        caption = "Lorenz curve. The lower it hangs, the better the rates rank."
         yield renderer.draw(caption, partial(plots.lorenz, result))
 
 
@@ -39,7 +39,7 @@ def factor_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure
         np.square(experience.actual - experience.expected).sum() / experience.expected.sum()
     )
     for j in rated_positions(model, sample)[:MAX_COLUMNS]:
-        factor = factor_of(model, sample, experience.exposure, model.encoding.inputs.labels[j])
+        factor = factor_of(model, sample, experience.exposure, j)
         exposure, actual, expected = experience.totals(factor.codes).values()
         if len(exposure) > 1:
             # Pearson's statistics against one rate for all, less what chance adds.
@@ -47,7 +47,7 @@ def factor_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure
             own, modelled = (np.sum(np.square(at - flat) / flat) for at in (actual, expected))
             spreads[factor.name] = max(own - dispersion * (len(flat) - 1), modelled)
     for name in sorted(spreads, key=lambda name: -spreads[name])[:MAX_FIGURES]:
-        yield renderer.draw("", partial(plots.actual_vs_expected, result, column=name), height=2.8)
+        yield renderer.draw("", partial(plots.actual_vs_expected, result, column=name))
 
 
 def decile_table(result: Evaluation) -> Table | None:

@@ -38,6 +38,6 @@ def describe_lift(deciles: pl.DataFrame) -> list[str]:
         return []
     part = "decile" if deciles.height == DECILES else f"of {deciles.height} groups"
     return [
-        f"Lift: in the highest {part} by predicted rate, the actual rate is {highest:.2f} times "
-        f"that of all these rows, and in the lowest {lowest:.2f} times."
+        f"Lift: the highest {part} has {highest:.2f} times the average actual rate, and the lowest "
+        f"{lowest:.2f} times."
     ]

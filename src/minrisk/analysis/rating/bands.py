@@ -68,7 +68,7 @@ def band_names(distinct: Array, edges: Array, *, are_days: bool) -> list[str]:
         elif high == np.inf:
             names.append(above.format(spell(low)))
         else:
-            end = spell(high - 1) if are_whole else below.format(spell(high))
+            end = spell(high - 1) if are_whole else f"<{spell(high)}"
             names.append(f"{spell(low)} to {end}")
     return names
 

@@ -42,6 +42,10 @@ class Factor:
     is_ordered: bool
     base: int = 0
 
+    @property
+    def is_base(self) -> Array:
+        return np.asarray(np.arange(len(self.levels)) == self.base)
+
     def shares(self, exposure: Array) -> Matrix:
         """A sparse row for each level, with each of its rows' share of its exposure."""
         shares = exposure / np.bincount(self.codes, exposure)[self.codes]
@@ -49,31 +53,32 @@ class Factor:
 
     def with_usual_base(self, exposure: Array, actual: Array) -> Self:
         """The level with most exposure, if possible among the plain ones with some claim."""
-        has_claims, is_plain = np.bincount(self.codes, actual) > 0, np.arange(len(self.levels))
-        keys = -np.bincount(self.codes, exposure), is_plain >= self.plain, ~has_claims
+        has_claims, places = np.bincount(self.codes, actual) > 0, np.arange(len(self.levels))
+        keys = -np.bincount(self.codes, exposure), places >= self.plain, ~has_claims
         return replace(self, base=int(np.lexsort(keys)[0]))
 
 
 def rated_positions(model: Scored, part: Partition) -> list[int]:
     """Those of the input columns that have levels or bands."""
-    if model.encoding.pixels or is_sparse(part.table):
-        return []
-    return list(model.encoding.of_kinds(*NUMERIC, *CATEGORICAL))
+    return list(model.encoding.of_kinds(*NUMERIC, *CATEGORICAL)) if _has_columns(model, part) else []
+
+
+def _has_columns(model: Scored, part: Partition) -> bool:
+    return not (model.encoding.pixels or is_sparse(part.table))
 
 
 def factor_of(
     model: Scored,
     part: Partition,
     exposure: Array,
-    wanted: str | int,
+    j: int,
     bands: int | Sequence[Any] | None = None,
     base: Any = None,
 ) -> Factor:
-    """It has the levels that have exposure. Rows without any count with the first."""
+    """Of input column `j`, with the levels that have exposure. Rows without any count with the first."""
     encoding = model.encoding
-    (j,) = encoding.inputs.find([wanted])
     column = encoding.column(j)
-    if j not in rated_positions(model, part):
+    if column.kind not in (*NUMERIC, *CATEGORICAL) or not _has_columns(model, part):
         raise ValueError(f"Column {column.name!r} ({column.kind}) has no levels or bands.")
     table = model.with_unused_columns(part.X) if isinstance(model, Model) else part.table
     place = encoding.locate(table)[j]
