@@ -14,6 +14,7 @@ from .analysis.inference.coefficients import laplace_posterior as laplace_poster
 from .analysis.loss_surface import hessian_eigenvalues as hessian_eigenvalues
 from .analysis.loss_surface import loss_slice as loss_slice
 from .analysis.path import regularization_path as regularization_path
+from .analysis.rating.table import rating_table as rating_table
 from .analysis.shrinkage import l2_shrinkage as l2_shrinkage
 from .estimators import Classifier as Classifier
 from .estimators import Regressor as Regressor
@@ -29,7 +30,6 @@ from .hypotheses import Parameters as Parameters
 from .io.images.read_images import read_images as read_images
 from .io.model_file import save as save
 from .io.onnx import to_onnx as to_onnx
-from .analysis.rating.table import rating_table as rating_table
 from .io.tables.read_table import read_table as read_table
 from .losses import Huber as Huber
 from .losses import Loss as Loss

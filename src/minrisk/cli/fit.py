@@ -95,6 +95,8 @@ class Outputs(NamedTuple):
     report: Path | None = option("FILE", "Write an HTML page about the model.")
     predictions: Path | None = option("FILE", "Write the predictions for the scored rows.")
     coefficients: Path | None = option("FILE", "Write a linear model's weights and intervals.")
+    rating_table: Path | None = option("FILE", "Write each level's experience and relativity.")
+    bands: Names = repeated("The edges of a column's bands in that table, as in age=25,40,65.")
 
 
 @options.with_option_groups

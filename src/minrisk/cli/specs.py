@@ -183,6 +183,11 @@ def parse_orders(texts: list[str]) -> dict[str, list[str]]:
     return {column: split_list(levels) for column, levels in pairs.items()}
 
 
+def parse_bands(texts: list[str]) -> dict[str, list[str]]:
+    pairs = _assignments("--bands", texts, "edges, as in age=25,40,65")
+    return {column: split_list(edges) for column, edges in pairs.items()}
+
+
 def parse_pair(text: str) -> tuple[str, ...]:
     pair = split_list(text, ":" if re.sub('".*?"', "", text).count(":") == 1 else ",")
     if len(pair) != 2:
@@ -204,6 +209,7 @@ def parse_options(options: dict[str, Any], decision: dict[str, Any]) -> dict[str
         "regularizer": parse_regularizers,
         "solver": parse_solver,
         "ordinal": parse_orders,
+        "bands": parse_bands,
         "image_size": parse_size,
         "interactions": lambda texts: list(map(parse_pair, texts)),
         "reference": lambda texts: _assignments("--reference", texts, "level, as in arm=placebo"),

@@ -22,7 +22,11 @@ BAR_HEIGHT = 0.25
 
 @figure_docs
 def actual_vs_expected(
-    evaluation: Scorecard, ax: Axes | None = None, *, column: str | int | None = None, bands: int | Sequence[Any] | None = None
+    evaluation: Scorecard,
+    ax: Axes | None = None,
+    *,
+    column: str | int | None = None,
+    bands: int | Sequence[Any] | None = None,
 ) -> Axes:
     """Actual rates, with 95% intervals, beside the expected ones. Bars show the exposure.
 

@@ -9,6 +9,7 @@ import jinja2
 from minrisk.analysis.evaluation import Evaluation, external
 from minrisk.analysis.evaluation.checks import Check
 from minrisk.analysis.evaluation.external import Estimator, ExternalModel, Scored
+from minrisk.analysis.inference.described_fit import DescribedFit
 from minrisk.io.atomic import atomic_write
 from minrisk.model import Fitted, Model, as_model, summary
 from minrisk.regularizers import Norm
@@ -69,6 +70,7 @@ def write_report(
         has_columns = final.encoding.pixels is None
         columns = ours and has_columns and tables.column_table(ours, whole)
         weights = ours and has_columns and tables.weight_table(ours, whole)
+        tariff = ours and rates.tariff_table(DescribedFit(ours, whole))
         terms = list(tables.term_tables(ours, whole)) if ours else []
     checks = [*evaluation.checks, _solver_check(ours)] if ours else evaluation.checks
     messages, renderer = dict.fromkeys([*notes, *caught]), Renderer()
@@ -107,6 +109,7 @@ def write_report(
         columns=columns,
         terms=terms,
         weights=weights,
+        tariff=tariff,
         has_columns=has_columns,
         mistakes=list(images.worst_mistakes(evaluation, files)),
         steps=ours and ours.result.iterations,

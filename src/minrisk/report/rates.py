@@ -8,15 +8,20 @@ import polars as pl
 
 from minrisk import plots
 from minrisk.analysis.evaluation import Evaluation
+from minrisk.analysis.inference.described_fit import DescribedFit
 from minrisk.analysis.metrics.experience import has_rates
 from minrisk.analysis.rating.factors import factor_of, rated_positions
+from minrisk.analysis.rating.table import rating_frame
 from minrisk.model import Model
+from minrisk.plots.rates import MAX_LEVELS
 from minrisk.report.svg import Renderer, SvgFigure
-from minrisk.report.tables import Table
+from minrisk.report.tables import MAX_ROWS, Table
+from minrisk.runtime.errors import counted
 from minrisk.tables.dataset import Partition
 
 # So many factors are drawn, from among so many columns.
 MAX_FIGURES, MAX_COLUMNS = 12, 200
+RATIOS = {"relativity": "Relativity", "unpenalized": "Unpenalized", "lower": "From", "upper": "To"}
 TOTALS = ("Exposure", "Actual", "Expected", "Actual / expected")
 
 
@@ -54,7 +59,7 @@ def decile_table(result: Evaluation) -> Table | None:
     if not has_rates(result.fitted.target):
         return None
     frame = result.deciles
-    rates = [_in_one_format(frame[name].to_list()) for name in ("actual_rate", "expected_rate")]
+    rates = [_in_one_format(frame[name]) for name in ("actual_rate", "expected_rate")]
     numbers, lifts = map(str, frame["decile"]), map(_ratio, frame["lift"])
     headings = ["Decile", *TOTALS, "Actual rate", "Expected rate", "Lift"]
     note = (
@@ -67,6 +72,52 @@ def decile_table(result: Evaluation) -> Table | None:
         1,
         note + _meaning_of_exposure(result.sample),
     )
+
+
+def tariff_table(fit: DescribedFit) -> Table | None:
+    model = fit.given
+    if not (has_rates(model.target) and 0 < len(rated_positions(model, fit.rows)) <= MAX_COLUMNS):
+        return None
+    whole = rating_frame(fit)
+    rank = pl.col("exposure").rank("ordinal", descending=True).over("column")
+    frame = whole.filter(rank <= MAX_LEVELS).head(MAX_ROWS)
+    ratios = {
+        name: title for name, title in RATIOS.items() if name in frame and frame[name].count()
+    }
+    names = frame.select(
+        pl.when(pl.col("column").is_first_distinct()).then("column").fill_null(""),
+        pl.when(method="base")
+        .then(pl.format("{} (base)", "level"))
+        .otherwise("level")
+        .alias("level")
+        .fill_null(""),
+    )
+    cells = (
+        _in_one_format(frame[name][:1]) + list(map(_ratio, frame[name][1:])) for name in ratios
+    )
+    rows = _rows(*names, *_totals(frame), *cells)
+    note = " ".join(_tariff_notes(fit, whole))
+    if omitted := whole.height - frame.height:
+        note += f" Not shown: {counted(omitted, 'more level')}."
+    return Table(["Column", "Level", *TOTALS, *ratios.values()], rows, 2, note)
+
+
+def _tariff_notes(fit: DescribedFit, frame: pl.DataFrame) -> Iterator[str]:
+    yield "Of the saved model, on all rows."
+    if fit.given.hypothesis.is_linear:
+        yield "A rate is the base rate times the relativity of each of its levels."
+    else:
+        yield "This model is no product of factors, so its relativities are averages over the rows."
+    yield "A band's relativity is the geometric mean over its exposure."
+    if "unpenalized" in frame:
+        yield "The 95% intervals are those of a fit without the tuned penalty."
+    elif "note" not in frame:
+        yield "The intervals are 95% intervals."
+    elif fit.given.hypothesis.is_linear:
+        yield frame["note"][0]
+    if "separated" in frame["method"]:
+        yield "A level with no claims has no interval."
+    yield _meaning_of_exposure(fit.rows)
 
 
 def _meaning_of_exposure(part: Partition) -> str:
@@ -84,17 +135,17 @@ def _meaning_of_exposure(part: Partition) -> str:
 def _totals(frame: pl.DataFrame) -> list[list[str]]:
     """The cells under `TOTALS`."""
     ratios = (frame["actual"] / frame["expected"]).fill_nan(None)
-    columns = [_in_one_format(frame[name].to_list()) for name in ("exposure", "actual", "expected")]
+    columns = [_in_one_format(frame[name]) for name in ("exposure", "actual", "expected")]
     return [*columns, list(map(_ratio, ratios))]
 
 
-def _in_one_format(values: list[float]) -> list[str]:
+def _in_one_format(column: pl.Series) -> list[str]:
     """With four digits for a typical value, and no decimals for whole numbers."""
-    digits = 0
-    if any(value % 1 for value in values):
-        typical = np.median([value for value in values if value])
+    digits, values = 0, column.drop_nulls().to_numpy()
+    if (values % 1).any():
+        typical = np.median(values[values > 0])
         digits = int(np.clip(3 - np.floor(np.log10(typical)), 0, 12))
-    return [f"{value:,.{digits}f}" for value in values]
+    return ["" if value is None else f"{value:,.{digits}f}" for value in column]
 
 
 def _ratio(value: float | None) -> str:

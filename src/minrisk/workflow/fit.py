@@ -9,11 +9,14 @@ from typing import Any, Literal
 
 from minrisk.analysis.evaluation import Evaluation, evaluate
 from minrisk.analysis.evaluation.model_selection import Announcer, announcer, choose
+from minrisk.analysis.metrics.experience import NEEDS_RATES
+from minrisk.analysis.rating.table import Bands
 from minrisk.fitting.pieces import is_regularized, resolve_encoder, resolve_hypothesis
 from minrisk.hypotheses import Hypothesis
 from minrisk.io.file_kinds import Kind, check_kind
 from minrisk.io.tables import Options, TableReader
 from minrisk.io.tables.options import as_list
+from minrisk.losses import resolve_loss
 from minrisk.model import Model, Spec, as_model
 from minrisk.model.spec import Reporter
 from minrisk.runtime.errors import named
@@ -78,6 +81,8 @@ def fit_file(
     report: File | None = None,
     predictions: File | None = None,
     coefficients: File | None = None,
+    rating_table: File | None = None,
+    bands: Bands = None,
     verbose: bool | Announcer = False,
     progress: Reporter | None = None,
     **reading: Any,
@@ -135,6 +140,10 @@ def fit_file(
         Where to save the model.
     report, predictions, coefficients : str or path, optional
         Where to write an HTML page, a table of the scored rows, and a table of the weights.
+    rating_table : str or path, optional
+        Where to write the `rating_table` of all rows, for a loss with a log link.
+    bands : int or dict, optional
+        Those of that table.
     verbose : bool or callable, default=False
         True prints what each column was taken to be, and each stage, above a progress bar. A
         function gets those lines.
@@ -175,12 +184,17 @@ def fit_file(
 
     scoring = {"holdout": holdout, "folds": folds, "coverage": interval or None}
     reports = _given(report=report, predictions=predictions, coefficients=coefficients)
+    reports |= _given(rating_table=rating_table)
     paths = {name: Path(path) for name, path in _given(output=output, **reports).items()}
     with naming_file(file):
         are_images = images.are_images(file, are_expected=not roles.targets)
     _check_paths(paths, *(([], None) if are_images else (file, test)))
     if (report or predictions) and not (holdout or folds or test):
         raise ValueError("A report and predictions need rows to score on, and holdout is 0.")
+    if rating_table and resolve_loss(loss or "squared", "regression").link_name != "log":
+        raise ValueError(f"{named('rating_table')} does not apply. {NEEDS_RATES}")
+    if bands and not rating_table:
+        raise ValueError(f"{named('bands')} is for {named('rating_table')}, so give that too.")
     if group is not None and time:
         raise ValueError("Hold out whole groups or the latest rows, not both.")
 
@@ -214,12 +228,12 @@ def fit_file(
             data = data if test is None else data.with_test(test, reading, streamer)
         if data.task == "regression" and not interval:
             arguments["intervals"] = False
-        wants_terms = bool(splines or interactions or coefficients)
+        wants_terms = bool(splines or interactions or coefficients or rating_table)
         candidates = _candidates(hypothesis, arguments, data, wants_terms)
         # Reading has warned of pooling among all rows. Each fold would give other counts.
         with silenced(TruncationWarning):
             name, model, result = _train(candidates, data, scoring, log)
-        training = Training(model, name, result, data, paths, notes)
+        training = Training(model, name, result, data, paths, notes, bands)
         training._write(file.name if isinstance(file, Path) and str(file) != "-" else None)
     return training
 

@@ -10,6 +10,8 @@ import polars as pl
 from minrisk.analysis.evaluation import Evaluation
 from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.analysis.inference.described_fit import TURNED_TO_FIRTH, DescribedFit
+
+from minrisk.analysis.rating.table import Bands, rating_frame
 from minrisk.io.model_file import save
 from minrisk.io.tables.writing import write_table
 from minrisk.model import Model, Spec, as_model
@@ -20,7 +22,7 @@ from minrisk.workflow.training_file import TrainingFile
 if TYPE_CHECKING:
     from minrisk.estimators.base import Estimator
 
-TABLES = ("predictions", "coefficients")
+TABLES = ("predictions", "coefficients", "rating_table")
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class Training:
     # The files that were written, and the warnings that were given.
     paths: dict[str, Path]
     notes: list[str]
+    bands: Bands = None
 
     @cached_property
     def model(self) -> "Estimator":
@@ -123,6 +126,12 @@ class Training:
         """Whether the coefficients that were written are those of a new fit by Firth's method."""
         frame = self._coefficients if "coefficients" in self.paths else pl.DataFrame()
         return "fit" in frame and "firth" in frame["fit"]
+
+    def rating_table(self) -> pl.DataFrame:
+        """The model's `rating_table`, for rows that fit in memory."""
+        if (part := self.file.dataset().whole) is None:
+            raise ValueError("The rating table needs all rows in memory.")
+        return rating_frame(DescribedFit(self.fitted, part), self.bands)
 
     def _write(self, source: str | None) -> None:
         """Everything that can be refused comes before the first file is replaced."""

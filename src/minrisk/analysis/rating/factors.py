@@ -60,7 +60,9 @@ class Factor:
 
 def rated_positions(model: Scored, part: Partition) -> list[int]:
     """Those of the input columns that have levels or bands."""
-    return list(model.encoding.of_kinds(*NUMERIC, *CATEGORICAL)) if _has_columns(model, part) else []
+    return (
+        list(model.encoding.of_kinds(*NUMERIC, *CATEGORICAL)) if _has_columns(model, part) else []
+    )
 
 
 def _has_columns(model: Scored, part: Partition) -> bool:

@@ -48,7 +48,7 @@ def rating_table(
     Parameters
     ----------
     model : Regressor or Model
-        Fitted to one target under a log link: the Poisson, negative binomial, Gamma or Tweedie loss.
+        Fitted to one target, with the Poisson, negative binomial, Gamma or Tweedie loss.
     {X_y}
     bands : int or dict, optional
         How many bands a column of numbers or dates gets at most, by default 10. A dict gives
@@ -83,8 +83,6 @@ def rating_table(
     [(None, 500.0, 0.1, 0.07), ('city', 100.0, 3.0, 1.87), ('country', 400.0, 1.0, None)]
     """
     model = as_model(model)
-    if not has_rates(model.target):
-        raise ValueError(NEEDS_RATES)
     fit = DescribedFit(model, training_rows(model, X, y, fit_arguments))
     return rating_frame(fit, bands, base, level, robust)
 
@@ -98,6 +96,8 @@ def rating_frame(
 ) -> pl.DataFrame:
     check_options(level, robust)
     model, part = fit.given, fit.rows
+    if not has_rates(model.target):
+        raise ValueError(NEEDS_RATES)
     experience = Experience.of(part, model.outcomes_of(part, model.target.truth(part)))
     if not (exposure := experience.exposure).any():
         raise ValueError("These rows have no exposure.")
@@ -142,18 +142,23 @@ def _factors(
 ) -> list[Factor]:
     encoding, exposure = model.encoding, experience.exposure
     if not (positions := rated_positions(model, part)):
-        raise ValueError("A rating table needs categories, numbers or dates, in a frame or an array.")
+        raise ValueError("A rating table needs columns of categories, numbers or dates.")
     if not isinstance(base, Mapping | None):
         raise ValueError(f"base must map columns to their base levels, not be {base!r}.")
 
     def by_position(given: Mapping[Any, Any] | None) -> dict[int, Any]:
-        return dict(zip(encoding.inputs.find(list(given or {})), (given or {}).values(), strict=True))
+        return dict(
+            zip(encoding.inputs.find(list(given or {})), (given or {}).values(), strict=True)
+        )
 
     if bands is None or isinstance(bands, Mapping):
         own_bands = by_position(bands)
     else:
         own_bands = dict.fromkeys(set(positions) - {*encoding.of_kinds(*CATEGORICAL)}, bands)
-    bases, references = by_position(base), by_position(encoding.options and encoding.options.reference)
+    bases, references = (
+        by_position(base),
+        by_position(encoding.options and encoding.options.reference),
+    )
     factors = []
     for j in sorted({*positions, *own_bands, *bases}):
         factor = factor_of(model, part, exposure, j, own_bands.get(j), bases.get(j))
@@ -179,7 +184,8 @@ def _intervals(
     robust: bool | None,
 ) -> dict[str, Array]:
     model, part = fit.model, fit.part
-    if {*fit.given.encoding.of_kinds("text")} - {*model.encoding.with_terms}:
+    lacks_text = {*fit.given.encoding.of_kinds("text")} - {*model.encoding.with_terms}
+    if lacks_text or fit.label == "without text":
         raise NotApplicableError("the model has text, and a fit without it has other relativities.")
     if model.loss.family.has_dispersion and part.sampling.weights == "counts":
         # The mean of five claims is one outcome with a fifth of the variance, and not five alike.
@@ -190,7 +196,11 @@ def _intervals(
         logs, rows = contrasts @ inference.theta[:, 0], np.flatnonzero(np.diff(contrasts.indptr))
         found = inference.of_functions(logs[rows], contrasts[rows], contrasts[rows], linear=True)
     margins, methods = np.full(len(logs), np.nan), np.full(len(logs), "no interval", object)
-    logs[rows], margins[rows], methods[rows] = found.values, found.margins(level), found.errors.methods
+    logs[rows], margins[rows], methods[rows] = (
+        found.values,
+        found.margins(level),
+        found.errors.methods,
+    )
     with np.errstate(over="ignore"):
         ends = {"lower": np.exp(logs - margins), "upper": np.exp(logs + margins), "method": methods}
-        return ends | ({fit.label: np.exp(logs)} if fit.label == "unpenalized" else {})
+        return ends | ({fit.label: np.exp(logs)} if fit.label else {})
