@@ -3,6 +3,7 @@
 `stated_rates.py` measures the rates that rating tables and deciles state on them.
 """
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,7 +100,7 @@ def relativities(book, model, table):
 
 def lift(book, model, rng):
     """On new rows. The true Gini index is that of the true means of very many."""
-    sample, fresh = book.table(rng), book.table(rng, 10_000)
+    sample, fresh = book.table(rng), book.table(rng, 20_000)
     found = mr.score_model(model, sample, "y", coverage=None)
     truth = mr.score_model(model, fresh, "mean", coverage=None)
     for name in ("gini", "actual_to_expected"):
@@ -110,8 +111,12 @@ def lift(book, model, rng):
         yield "intervals of deciles", is_held
 
 
-def one_book(book, rng):
-    table = book.table(rng).drop(columns="mean")
-    model = book.model().fit(table, "y", **book.roles)
-    yield from relativities(book, model, table)
-    yield from lift(book, model, rng)
+def measure(book, seed, repeats):
+    """A row for each interval that was stated."""
+    found = []
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        for rng in (np.random.default_rng([*seed, repeat]) for repeat in range(repeats)):
+            table = book.table(rng).drop(columns="mean")
+            model = book.model().fit(table, "y", **book.roles)
+            found += [*relativities(book, model, table), *lift(book, model, rng)]
+    return pd.DataFrame(found, columns=["rate", "is_held"]).assign(**vars(book))

@@ -16,6 +16,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 import minrisk as mr
+import simulated_books
 from simulated_tables import Setting
 
 FRESH_ROWS, FRESH_PER_ROW, WORST_SETTINGS = 20_000, 25, 3
@@ -170,6 +171,17 @@ def run(seed, settings, repeats, jobs):
     )
 
 
+def run_books(seed, books, repeats, jobs):
+    """The 95% intervals of rating tables and deciles, for so many settings of each kind."""
+    kinds = simulated_books.CHOICES["kind"] * books
+    drawn = [
+        simulated_books.Book.drawn(np.random.default_rng([seed, k]), kind)
+        for k, kind in enumerate(kinds)
+    ]
+    work = (delayed(simulated_books.measure)(one, [seed, k], repeats) for k, one in enumerate(drawn))
+    return pd.concat(Parallel(jobs)(work))
+
+
 def worst_again(found, seed, repeats, jobs):
     """For each rate, the worst result among its worst settings, and that setting."""
     cases = []
@@ -197,8 +209,12 @@ if __name__ == "__main__":
     parser.add_argument("--settings", type=int, default=240)
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--again", type=int, default=120, help="tables for each worst setting")
+    parser.add_argument("--books", type=int, default=8, help="settings of each kind of book")
     parser.add_argument("--jobs", type=int, default=-1)
     given = parser.parse_args()
+    books = run_books(given.seed, given.books, given.repeats, given.jobs)
+    for by in ("kind", "signal"):
+        print(books.pivot_table("is_held", "rate", by, sort=False).round(3).to_string(), flush=True)
     results = run(given.seed, given.settings, given.repeats, given.jobs)
     table = results.pivot_table("value", "rate", "design", sort=False)
     table.insert(0, "stated", pd.Series(COVERAGES | ALARMS))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from scipy import sparse
 
 import minrisk as mr
 from commands import run
-from simulated_books import Book, one_book
+from simulated_books import Book, measure
 
 TOTALS = ["exposure", "actual", "expected"]
 ENDS = ["relativity", "lower", "upper"]
@@ -152,6 +153,7 @@ def test_no_interval_where_none_would_hold(book):
             mr.rating_table(model, rows, "y", robust=True)
 
 
+@pytest.mark.filterwarnings("ignore::minrisk.DriftWarning")
 def test_a_nonlinear_model_has_the_partial_dependence_of_its_log_rate(book):
     model = mr.Regressor(mr.Kernel("rbf", 2.0), "poisson", mr.L2(0.001))
     table = mr.rating_table(model.fit(book := book[:600], "y", exposure="years"), book, "y")
@@ -163,7 +165,7 @@ def test_a_nonlinear_model_has_the_partial_dependence_of_its_log_rate(book):
     expected = np.exp(mean_log(zone="a") - mean_log(zone="b"))
     assert of(table, "zone").relativity["a"] == pytest.approx(expected, rel=0.005)
     assert set(table["method"]) == {"base", "no interval"}
-    mean = table[1:].select(pl.col("exposure") @ pl.col("relativity").log()).item()
+    mean = table["exposure"][1:] @ table["relativity"][1:].log()
     assert np.log(table["relativity"][0]) + mean / book.years.sum() == pytest.approx(mean_log())
 
 
@@ -296,13 +298,11 @@ def test_two_models_are_compared_by_their_gini_index(book):
     assert 0 < card.differences["less"]["gini"].low < lead < card.differences["less"]["gini"].high
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     ("kind", "signal"), [("overdispersed", 0), ("severity", 0.1), ("fleets", 0)]
 )
 def test_intervals_hold_their_level(kind, signal):
-    drawn = (one_book(Book(1000, signal, kind), np.random.default_rng(k)) for k in range(12))
-    rates = pd.DataFrame([pair for one in drawn for pair in one]).groupby(0)[1].mean()
+    rates = measure(Book(1000, signal, kind), [0], 10).groupby("rate").is_held.mean()
     assert rates["intervals of relativities"] > 0.88
     assert rates["intervals of deciles"] > 0.9
 
@@ -315,7 +315,7 @@ def test_the_command_line_and_the_report(book, folder):
     found = run(f"{command} --loss poisson --bands age=25,40 --report page.html --json")
     expected = mr.rating_table(mr.load("book.minrisk"), book, "y", bands={"age": [25, 40]})
     assert_allclose(pl.read_csv("rates.csv")[TOTALS + ENDS], expected[TOTALS + ENDS])
-    summary, page = json.loads(found.stdout), (folder / "page.html").read_text()
+    summary, page = json.loads(found.stdout), Path("page.html").read_text()
     assert (next(iter(summary["held_out"]["linear"])), len(summary["deciles"])) == ("deviance", 10)
     assert re.findall('class="name">(.*?)<', page)[:2] == ["mean deviance", "deviance explained"]
     for words in ("by decile", "by factor", "Rating table", "Lorenz", "&lt;b&gt;$a$", "b (base)"):

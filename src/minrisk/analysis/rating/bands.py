@@ -22,10 +22,13 @@ def round_edges(distinct: Array, exposure: Array, bands: int, *, are_days: bool)
     if len(distinct) <= bands:
         return distinct[1:]
     cumulative, edges = in_equal_parts(exposure, bands), []
+    fills_a_band = np.diff(cumulative, prepend=0) > 1 - LEEWAY
     for cut in nearest_cuts(cumulative).tolist():
         # A cut lies before the value at its position, so `cumulative[cut − 1]` is below it.
         ideal = round(cumulative[cut - 1])
         first, last = np.searchsorted(cumulative[:-1], [ideal - LEEWAY, ideal + LEEWAY])
+        if fills_a_band[cut - 1] or fills_a_band[cut]:
+            first, last = cut - 1, cut
         low, near, high = distinct[[min(first, cut - 1), cut, max(last, cut)]].tolist()
         trials = _dates_near(near) if are_days else _numbers_near(near, max(abs(low), abs(high)))
         edges.append(next(edge for edge in trials if low < edge <= high))

@@ -77,7 +77,7 @@ def factor_of(
     bands: int | Sequence[Any] | None = None,
     base: Any = None,
 ) -> Factor:
-    """Of input column `j`, with the levels that have exposure. Rows without any count with the first."""
+    """Of input column `j`, with the levels that have exposure. Rows with none join the first."""
     encoding = model.encoding
     column = encoding.column(j)
     if column.kind not in (*NUMERIC, *CATEGORICAL) or not _has_columns(model, part):

@@ -13,6 +13,7 @@ import polars as pl
 from minrisk.analysis.inference.covariance import Covariance, NotApplicableError
 from minrisk.analysis.inference.described_fit import DescribedFit, training_rows
 from minrisk.analysis.inference.wald import Inference, check_options
+from minrisk.analysis.metrics.base import are_mean_amounts
 from minrisk.analysis.metrics.experience import NEEDS_RATES, Experience, has_rates
 from minrisk.analysis.objective import row_docs
 from minrisk.analysis.rating.factors import Factor, factor_of, rated_positions
@@ -101,7 +102,7 @@ def rating_frame(
     experience = Experience.of(part, model.outcomes_of(part, model.target.truth(part)))
     if not (exposure := experience.exposure).any():
         raise ValueError("These rows have no exposure.")
-    if impossible := np.count_nonzero(experience.actual[exposure == 0]):
+    if impossible := int(np.count_nonzero(experience.actual[exposure == 0])):
         raise ValueError(f"exposure is 0 in {counted(impossible, 'row')} with a count above 0.")
     factors = _factors(model, part, experience, bands, base)
     cells = _cells(model, factors, exposure)
@@ -157,7 +158,7 @@ def _factors(
         own_bands = dict.fromkeys(set(positions) - {*encoding.of_kinds(*CATEGORICAL)}, bands)
     bases, references = (
         by_position(base),
-        by_position(encoding.options and encoding.options.reference),
+        by_position(getattr(encoding.options, "reference", None)),
     )
     factors = []
     for j in sorted({*positions, *own_bands, *bases}):
@@ -183,15 +184,14 @@ def _intervals(
     level: float,
     robust: bool | None,
 ) -> dict[str, Array]:
-    model, part = fit.model, fit.part
+    model, part, label = fit.found
     lacks_text = {*fit.given.encoding.of_kinds("text")} - {*model.encoding.with_terms}
-    if lacks_text or fit.label == "without text":
+    if lacks_text or label == "without text":
         raise NotApplicableError("the model has text, and a fit without it has other relativities.")
-    if model.loss.family.has_dispersion and part.sampling.weights == "counts":
-        # The mean of five claims is one outcome with a fifth of the variance, and not five alike.
+    if are_mean_amounts(model.target) and part.sampling.weights == "counts":
         part = replace(part, sampling=replace(part.sampling, weights="sampling"))
     with thread_pool(model.spec.n_jobs) as pool:
-        inference = Inference(model, Covariance(model, part, pool), robust)
+        inference = Inference(model, part, label, Covariance(model, part, pool), robust)
         contrasts = linear_contrasts(model, part, exposure, factors, cells)
         logs, rows = contrasts @ inference.theta[:, 0], np.flatnonzero(np.diff(contrasts.indptr))
         found = inference.of_functions(logs[rows], contrasts[rows], contrasts[rows], linear=True)
@@ -203,4 +203,4 @@ def _intervals(
     )
     with np.errstate(over="ignore"):
         ends = {"lower": np.exp(logs - margins), "upper": np.exp(logs + margins), "method": methods}
-        return ends | ({fit.label: np.exp(logs)} if fit.label else {})
+        return ends | ({label: np.exp(logs)} if label else {})
