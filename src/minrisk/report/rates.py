@@ -116,7 +116,7 @@ def _tariff_notes(fit: DescribedFit, frame: pl.DataFrame) -> Iterator[str]:
     elif fit.given.hypothesis.is_linear:
         yield frame["note"][0]
     if "separated" in frame["method"]:
-        yield "A level with no claims has no interval."
+        yield "A level that has no claims, or pools such a level, has no interval."
     yield _meaning_of_exposure(fit.rows)
 
 
