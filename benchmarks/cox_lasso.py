@@ -45,7 +45,9 @@ def drawn(seed, rows=None, columns=None):
     """X, the times, the events, and a description."""
     rng = np.random.default_rng(seed)
     while not rows or rows * columns > MOST_CELLS * (1 + 9 * (columns == 20)):
-        rows, columns = np.exp(rng.uniform(np.log([300, 21]), np.log([100_000, 10_000]))).astype(int)
+        rows, columns = np.exp(rng.uniform(np.log([300, 21]), np.log([100_000, 10_000]))).astype(
+            int
+        )
     correlation, has_ties = rng.choice([0, 0.5, 0.9]), rng.random() < 0.5
     X = rng.normal(size=(columns, rows))
     for j in range(1, columns):

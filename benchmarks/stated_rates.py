@@ -178,7 +178,9 @@ def run_books(seed, books, repeats, jobs):
         simulated_books.Book.drawn(np.random.default_rng([seed, k]), kind)
         for k, kind in enumerate(kinds)
     ]
-    work = (delayed(simulated_books.measure)(one, [seed, k], repeats) for k, one in enumerate(drawn))
+    work = (
+        delayed(simulated_books.measure)(one, [seed, k], repeats) for k, one in enumerate(drawn)
+    )
     return pd.concat(Parallel(jobs)(work))
 
 

@@ -260,6 +260,10 @@ def test_bad_options(book, options, message):
 def test_other_models_are_refused(book):
     with pytest.raises(ValueError, match="log link"):
         mr.rating_table(mr.Regressor(regularizer=None).fit(book, "y"), book, "y")
+    with pytest.raises(ValueError, match="log link"):
+        mr.rating_table(
+            mr.Survival().fit(book[["age"]], book.years, event=book.y > 0), book, "years"
+        )
     X = sparse.csr_array(book[["age", "years"]])
     with pytest.raises(ValueError, match="needs columns"):
         mr.rating_table(mr.Regressor(loss="poisson", regularizer=None).fit(X, book.y), X, book.y)

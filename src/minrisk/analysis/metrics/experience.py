@@ -17,7 +17,7 @@ from scipy.special import gammaincinv, ndtri, stdtrit
 from minrisk.analysis.metrics.uncertainty import MIN_DF, UPPER_LEVEL, Mean, Units
 from minrisk.runtime.arrays import Array
 from minrisk.tables.dataset import Partition
-from minrisk.targets import Outcomes, Target
+from minrisk.targets import Outcomes, RegressionTarget, Target
 
 DECILES = 10
 # Rates that differ by less than this share are equal but for rounding.
@@ -29,7 +29,8 @@ NEEDS_RATES = (
 
 def has_rates(target: Target) -> bool:
     """Whether it is one number, on which the columns' effects multiply."""
-    return not target.has_labels and target.loss.link_name == "log" and target.outputs == 1
+    is_regression = isinstance(target, RegressionTarget)
+    return is_regression and target.loss.link_name == "log" and target.outputs == 1
 
 
 @dataclass(frozen=True)
