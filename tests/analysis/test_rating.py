@@ -194,6 +194,15 @@ def test_a_level_without_claims_is_no_base_and_has_no_interval(book):
     assert_allclose(found.loc["a", ENDS].astype(float), without.loc["a", ENDS].astype(float), 1e-3)
 
 
+def test_firth_gives_such_a_level_a_profile_interval(book):
+    book.loc[book.zone == "a", "y"] = 0
+    model = fitted(book, regularizer=mr.Firth(), reference={"zone": "b"})
+    found = of(mr.rating_table(model, book, "y"), "zone").loc[["a", "c"]]
+    terms = mr.coefficient_table(model, book, "y").filter(pl.col("term").str.starts_with("zone"))
+    assert set(found.method) == {"profile"}
+    assert_allclose(found[ENDS], terms["ratio", "ratio_lower", "ratio_upper"], 1e-4)
+
+
 def test_an_offset_and_rows_without_exposure(book):
     table = mr.rating_table(fitted(book), book, "y")
     logs = book.assign(years=np.log(book.years))

@@ -10,7 +10,6 @@ import polars as pl
 from minrisk.analysis.evaluation import Evaluation
 from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.analysis.inference.described_fit import TURNED_TO_FIRTH, DescribedFit
-
 from minrisk.analysis.rating.table import Bands, rating_frame
 from minrisk.io.model_file import save
 from minrisk.io.tables.writing import write_table

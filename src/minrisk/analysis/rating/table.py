@@ -195,12 +195,10 @@ def _intervals(
         contrasts = linear_contrasts(model, part, exposure, factors, cells)
         logs, rows = contrasts @ inference.theta[:, 0], np.flatnonzero(np.diff(contrasts.indptr))
         found = inference.of_functions(logs[rows], contrasts[rows], contrasts[rows], linear=True)
-    margins, methods = np.full(len(logs), np.nan), np.full(len(logs), "no interval", object)
-    logs[rows], margins[rows], methods[rows] = (
-        found.values,
-        found.margins(level),
-        found.errors.methods,
-    )
+        own = inference.with_profiles(found.columns(level), contrasts[rows], level)
+    ends, methods = np.full((2, len(logs)), np.nan), np.full(len(logs), "no interval", object)
+    logs[rows], methods[rows] = own["estimate"], own["method"]
+    ends[:, rows] = own["lower"], own["upper"]
     with np.errstate(over="ignore"):
-        ends = {"lower": np.exp(logs - margins), "upper": np.exp(logs + margins), "method": methods}
-        return ends | ({label: np.exp(logs)} if label else {})
+        columns = {"lower": np.exp(ends[0]), "upper": np.exp(ends[1]), "method": methods}
+        return columns | ({label: np.exp(logs)} if label else {})
