@@ -5,6 +5,7 @@
 A coverage may be 3 points below what it states, and for later rows 10. False alarms may be half as
 many again. A cell is the mean over the settings of one design. One setting's few tables are mostly
 chance, so each rate's worst settings, but for series, are measured again on many new ones.
+Firth's intervals are measured on small trials. `--settings 0` stops after those.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from joblib import Parallel, delayed
 
 import minrisk as mr
 import simulated_books
+import small_trials
 from simulated_tables import Setting
 
 FRESH_ROWS, FRESH_PER_ROW, WORST_SETTINGS = 20_000, 25, 3
@@ -213,10 +215,15 @@ if __name__ == "__main__":
     parser.add_argument("--again", type=int, default=120, help="tables for each worst setting")
     parser.add_argument("--books", type=int, default=8, help="settings of each kind of book")
     parser.add_argument("--jobs", type=int, default=-1)
+    parser.add_argument("--trials", type=int, default=250, help="small trials for each cell")
     given = parser.parse_args()
     books = run_books(given.seed, given.books, given.repeats, given.jobs)
     for by in ("kind", "signal"):
         print(books.pivot_table("is_held", "rate", by, sort=False).round(3).to_string(), flush=True)
+    if given.trials:
+        print(small_trials.run(given.seed, given.trials).round(3).to_string(), flush=True)
+    if not given.settings:
+        raise SystemExit
     results = run(given.seed, given.settings, given.repeats, given.jobs)
     table = results.pivot_table("value", "rate", "design", sort=False)
     table.insert(0, "stated", pd.Series(COVERAGES | ALARMS))
