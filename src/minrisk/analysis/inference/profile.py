@@ -18,6 +18,8 @@ from minrisk.solvers.firth.objective import PenalizedLikelihood, Point
 
 # So many terms get a profile, and more while their number times a step's cost is within the budget.
 MIN_TERMS, BUDGET = 4, 1e9
+# Up to this cost of a step, further starts are tried at each end and at 0.
+MAX_RESTART_COST = 2e5
 MAX_STEPS = 60
 # One more Newton step follows each of these, and about squares them.
 DESCENT_TOLERANCE, ROOT_TOLERANCE = 1e-7, 1e-4
@@ -80,7 +82,10 @@ class ProfileLikelihood:
 
     def _null(self, fixed: Array) -> Descent | None:
         found = _follow(self.point, fixed, np.zeros(len(fixed)))
-        return found and lowest(found, fixed)
+        return found and self._lowest(found, fixed)
+
+    def _lowest(self, found: Descent, fixed: Array) -> Descent:
+        return lowest(found, fixed) if self.point.objective.cost <= MAX_RESTART_COST else found
 
     def _end(self, term: Array, side: int, radius: float, point: Point) -> float:
         """Newton's method within a bracket of distances, outwards from a point of the interval."""
@@ -91,7 +96,7 @@ class ProfileLikelihood:
             if not (found := _follow(point, fixed, np.array([estimate + distance]))):
                 break
             is_close = abs(self._rise(found) ** 0.5 - radius) < ROOT_TOLERANCE
-            if is_close and (lower := lowest(found, fixed)) is not found:
+            if is_close and (lower := self._lowest(found, fixed)) is not found:
                 found, outer, is_close = lower, np.inf, False
             point, root = found.point, self._rise(found) ** 0.5
             slope = point.gradient @ _tangent(point, fixed, np.ones(1))

@@ -16,9 +16,7 @@ MAX_ITERATIONS, MAX_HALVINGS = 200, 40
 # The last step is one whose squared length, in standard errors, is below this.
 TOLERANCE = 1e-11
 MIN_CURVATURE, ARMIJO = 1e-3, 1e-4
-# Further starts are tried up to this cost of a step.
-MAX_RESTART_COST = 1e7
-# One is the minimum for so many copies of the rows, and one this multiple of the first minimum.
+# One further start is the minimum for so many copies of the rows, and one this multiple of the first minimum.
 COPIES, SCALE = 8, 3.0
 # Two move the least certain score, each way by so many standard errors.
 DISTANCE = 3.0
@@ -66,9 +64,7 @@ def descend(
 def lowest(first: Descent, fixed: Array | None = None, limit: int = MAX_ITERATIONS) -> Descent:
     """The best of a descent and of those from further starts, unless it is proven to be global."""
     best = first
-    if not first.has_converged or first.point.objective.cost > MAX_RESTART_COST:
-        return first
-    while best.point.convexity <= 0:
+    while first.has_converged and best.point.convexity <= 0:
         before = best
         for start in _further_starts(before.point, fixed):
             other = descend(before.point.objective.at(start), fixed, limit)

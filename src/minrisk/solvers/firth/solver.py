@@ -8,6 +8,9 @@ from minrisk.solvers.base import Solver
 from minrisk.solvers.firth.newton import MAX_ITERATIONS, descend, lowest
 from minrisk.solvers.firth.objective import PenalizedLikelihood
 
+# Further starts are tried up to this cost of a step.
+MAX_RESTART_COST = 1e7
+
 
 class FirthNewton(Solver):
     name = "firth_newton"
@@ -22,7 +25,9 @@ class FirthNewton(Solver):
                 "Firth cannot start: the information is singular, since some offsets or exposures "
                 "are extreme. Check that an offset is on the scale of the score."
             )
-        descent = lowest(descend(start, limit=limit), limit=limit)
+        descent = descend(start, limit=limit)
+        if objective.cost <= MAX_RESTART_COST:
+            descent = lowest(descent, limit=limit)
         point = descent.point
         theta = (objective.basis @ point.coordinates)[:, None]
         # The cells' loss differs from that of the rows by a constant.
