@@ -22,7 +22,7 @@ from minrisk.tables.dataset import Partition
 # So many factors are drawn, from among so many columns.
 MAX_FIGURES, MAX_COLUMNS = 12, 200
 RATIOS = {"relativity": "Relativity", "unpenalized": "Unpenalized", "lower": "From", "upper": "To"}
-TOTALS = ("Exposure", "Actual", "Expected", "Actual / expected")
+TOTALS = ("Exposure", "Actual", "Expected", "A / E")
 
 
 def lift_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
@@ -103,7 +103,7 @@ def tariff_table(fit: DescribedFit) -> Table | None:
 
 
 def _tariff_notes(fit: DescribedFit, frame: pl.DataFrame) -> Iterator[str]:
-    yield "Of the saved model, on all rows."
+    yield "Of the saved model, on all rows. A / E is actual over expected."
     if fit.given.hypothesis.is_linear:
         yield "A rate is the base rate times the relativity of each of its levels."
     else:
