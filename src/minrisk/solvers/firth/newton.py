@@ -16,7 +16,7 @@ MAX_ITERATIONS, MAX_HALVINGS = 200, 40
 # The last step is one whose squared length, in standard errors, is below this.
 TOLERANCE = 1e-11
 MIN_CURVATURE, ARMIJO = 1e-3, 1e-4
-# One further start is the minimum for so many copies of the rows, and one this multiple of the first minimum.
+# One further start is the minimum for so many copies of the rows. One is this multiple of the fit.
 COPIES, SCALE = 8, 3.0
 # Two move the least certain score, each way by so many standard errors.
 DISTANCE = 3.0
