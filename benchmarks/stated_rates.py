@@ -25,17 +25,23 @@ FRESH_ROWS, FRESH_PER_ROW, WORST_SETTINGS = 20_000, 25, 3
 COVERAGES = {
     "prediction intervals": 0.9,
     "coefficient intervals": 0.95,
+    "intervals of marginal effects": 0.95,
+    "bands of effects": 0.95,
     "intervals of scores": 0.95,
     "intervals of differences": 0.95,
     "intervals of importance": 0.95,
 }
 ALARMS = {
     "p-values of absent effects": 0.05,
+    "joint tests of absent columns": 0.05,
+    "joint tests of an absent spline": 0.05,
+    "joint tests of an absent category": 0.05,
     "false positives": 0.1,
     "drift alarms": 0.01,
     "gain without a signal": 0.025,
     "cautions on sound data": 0.05,
 }
+OF_EFFECTS = ("intervals of marginal", "bands", "joint tests")
 # These are true of many simulated tables.
 TRUE_CAUTIONS = ("constant", "only", "Under", "never below 0")
 
@@ -79,6 +85,62 @@ def coefficients(setting, model, table):
         yield "coefficient intervals", is_held
     for p_value in known.p_value[effects == 0]:
         yield "p-values of absent effects", p_value < 0.05
+
+
+def effects(setting, table):
+    """Of a plain model, of one with splines, and of one in which an absent column is a category.
+
+    A tuned model would be fitted again without its penalty for each of these, so they have none.
+    """
+    names = np.array([f"x{j}" for j in range(setting.columns)])
+    X, absent = table[names].to_numpy(), names[setting.effects == 0].tolist()
+    weights = table["role"] if "sample_weight" in setting.roles else None
+
+    def fitted(rows, **options):
+        encoder = mr.TableEncoder(drop_reference=True, **options)
+        model = setting.model(regularizer=None, encoder=encoder, intervals=False)
+        return model.fit(rows, "y", **setting.roles), rows, "y"
+
+    def margin(X):
+        return np.average(setting.means(X), weights=weights)
+
+    def covers(found, truths):
+        marks = (found["lower"].to_numpy() <= truths) & (truths <= found["upper"].to_numpy())
+        return marks[found["lower"].is_not_null().to_numpy()]
+
+    def rejects(rate, fit, columns):
+        try:
+            yield rate, mr.joint_test(*fit, columns).p_value < 0.05
+            yield "joint tests that are refused", False
+        except ValueError:  # For too few groups, or separation.
+            yield "joint tests that are refused", True
+
+    fit, steps = fitted(table), 1e-4 * np.eye(setting.columns)
+    slopes = np.array([margin(X + step) - margin(X - step) for step in steps]) / 2e-4
+    found = mr.marginal_effects(*fit, names)
+    is_slope = found["against"].is_null()  # A rounded column may have only 0 and 1.
+    for mark in covers(found.filter(is_slope), slopes[is_slope.to_numpy()]):
+        yield "intervals of marginal effects", mark
+    if absent:
+        yield from rejects("joint tests of absent columns", fit, absent[:5])
+        cuts = table[absent[-1]].quantile([0.1, 0.3, 0.6]).unique()
+        levels = np.searchsorted(cuts, table[absent[-1]]).astype(str)
+        if len(set(levels)) > 1:
+            fit = fitted(table.assign(**{absent[-1]: levels}), nominal=absent[-1])
+            yield from rejects("joint tests of an absent category", fit, absent[-1])
+            for mark in covers(mr.marginal_effects(*fit, absent[-1]), 0.0):
+                yield "intervals of marginal effects:levels", mark
+    fit = fitted(table, splines="x0")
+    yield from rejects(
+        "joint tests find a spline" if setting.signal else "joint tests of an absent spline", fit, "x0"
+    )
+    # Under skewed noise, Huber's loss does not estimate the mean.
+    if (setting.loss, setting.noise) != ("huber", "skewed"):
+        effect = mr.column_effect(fit[0], table, "x0", y="y")
+        truths = np.array([margin(np.c_[np.full(len(X), at), X[:, 1:]]) for at in effect.values])
+        ends = {end: getattr(effect.band, end)[:, -1] for end in ("lower", "upper")}
+        for mark in covers(pl.DataFrame(ends, nan_to_null=True), truths):
+            yield "bands of effects", mark
 
 
 def scores(setting, model, table, fresh, rng):
@@ -125,12 +187,20 @@ def one_table(setting, rng, only=""):
         table, fresh = table[is_past], table[~is_past]
     else:
         table, fresh = setting.table(rng), None
+    has_table = setting.hypothesis == "linear" and setting.loss != "absolute"
+    if has_table and (not only or only.startswith(OF_EFFECTS)):
+        try:
+            yield from effects(setting, table)
+        except ValueError as error:
+            if "separation" not in str(error):
+                raise
+    if only.startswith(OF_EFFECTS):
+        return
     if only in "cautions on sound data, gain without a signal":
         yield from cautions(setting, table)
         if only:
             return
     model = setting.model().fit(table, "y", **setting.roles)
-    has_table = setting.hypothesis == "linear" and setting.loss != "absolute"
     if has_table and only in "coefficient intervals, p-values of absent effects":
         yield from coefficients(setting, model, table)
     if setting.design != "time" and only in "drift alarms":
@@ -163,7 +233,7 @@ def measure(setting, seed, repeats, only=""):
     return {rate: float(np.mean(found)) for rate, found in outcomes.items()}
 
 
-def run(seed, settings, repeats, jobs):
+def run(seed, settings, repeats, jobs, only=""):
     drawn = [Setting.drawn(np.random.default_rng([seed, k])) for k in range(settings)]
     work = (delayed(measure)(one, [seed, k], repeats) for k, one in enumerate(drawn))
     return pd.DataFrame(

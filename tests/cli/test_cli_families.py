@@ -167,3 +167,36 @@ def test_a_name_with_a_comma_is_quoted_and_the_error_says_so(option, folder, rng
 )
 def test_short_forms(found, expected):
     assert repr(found) == repr(expected)
+
+
+def test_tests_effects_and_curves(policies):
+    options = "--loss poisson --exposure years --drop log_years --drop copies --spline Age --robust"
+    outputs = "--covariance v.csv --marginal-effects m.csv --coefficients c.csv --report r.html"
+    command = f"fit policies.csv --target claims {options} --joint-test Age --joint-test area,Age"
+    summary = json.loads(run(f"{command} {outputs} --json").stdout)
+    model, robust = mr.load("policies.minrisk"), {"robust": True}
+    X, y = policies["Age", "area", "years"], policies["claims"]
+    for found, columns in zip(summary["joint_tests"], (["Age"], ["area", "Age"]), strict=True):
+        test = mr.joint_test(model, X, y, columns, **robust)
+        assert (found["columns"], found["df"], found["method"]) == (columns, test.df, "robust")
+        assert_allclose(found["statistic"], test.statistic, rtol=1e-6)
+    (spline,), band = summary["splines"], mr.column_effect(model, X, "Age", y=y, **robust).band
+    assert spline["test"] == summary["joint_tests"][0]
+    assert_allclose(spline["curves"][0]["lower"], band.lower[:, 0], rtol=1e-6)
+    effects = mr.marginal_effects(model, X, y, **robust)
+    assert_allclose(pl.read_csv("m.csv")["upper"], effects["upper"], rtol=1e-6)
+    table, matrix = pl.read_csv("c.csv"), pl.read_csv("v.csv")
+    assert matrix.columns[1:] == matrix["term"].to_list() == table["term"].to_list()
+    assert_allclose(matrix[:, 1:].to_numpy().diagonal(), table["std_error"] ** 2, rtol=1e-6)
+    assert table.drop_nulls("ratio")["term"].to_list() == [
+        "(intercept)",
+        "area=town",
+        "area=village",
+    ]
+    page = Path("r.html").read_text(encoding="utf-8")
+    assert "spline 1" not in page
+    assert "Age (a curve, with 4 weights)" in page
+    assert "Is the curve flat? F(4, " in page
+    text = run(f"{command} --holdout 0").stdout
+    assert "Spline of 'Age'. Test that it is flat: F(4, " in text
+    assert "Test of no effect of 'area', 'Age': F(6, " in text

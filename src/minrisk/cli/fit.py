@@ -97,6 +97,12 @@ class Outputs(NamedTuple):
     coefficients: Path | None = option("FILE", "Write a linear model's weights and intervals.")
     rating_table: Path | None = option("FILE", "Write each level's experience and relativity.")
     bands: Names = repeated("The edges of a column's bands in that table, as in age=25,40,65.")
+    covariance: Path | None = option("FILE", "Write the covariance matrix of those weights.")
+    marginal_effects: Path | None = option("FILE", "Write each column's average effect.")
+    joint_test: Names = repeated("Test that columns have no effect.", metavar="A,B")
+    robust: bool | None = Option(
+        None, help="Whether all those errors are robust. By default, as needed."
+    )
 
 
 @options.with_option_groups

@@ -35,7 +35,10 @@ def advice_on_commas(options: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        message, names = str(error), ("loss", "regularizer", "ordinal", "interactions")
+        message, names = (
+            str(error),
+            ("loss", "regularizer", "ordinal", "interactions", "joint_test"),
+        )
         texts = [text for name in names for text in as_list(options.get(name)) if "," in text]
         cited = [name for _, name in re.findall(r"""(?<!\w)(['"])(.+?)\1(?!\w)""", message)]
         words = [rf"(?<!\w){re.escape(name)}(?!\w)" for name in cited]
@@ -212,6 +215,7 @@ def parse_options(options: dict[str, Any], decision: dict[str, Any]) -> dict[str
         "bands": parse_bands,
         "image_size": parse_size,
         "interactions": lambda texts: list(map(parse_pair, texts)),
+        "joint_test": lambda texts: list(map(split_list, texts)),
         "reference": lambda texts: _assignments("--reference", texts, "level, as in arm=placebo"),
     }
     parsed = {name: parse(options[name]) for name, parse in parsers.items() if name in options}

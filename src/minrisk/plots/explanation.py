@@ -90,6 +90,8 @@ def contributions(table: Any, ax: Axes | None = None, *, row: int = 0) -> Axes:
 def effect(effect: Effect, ax: Axes | None = None, *, outputs: Sequence[int] | None = None) -> Axes:
     """A partial dependence plot: the mean prediction against the values of one input column.
 
+    Any confidence band is shaded. If it is that of a new fit, that fit's curve is dashed.
+
     Parameters
     ----------
     effect : Effect
@@ -110,6 +112,8 @@ def effect(effect: Effect, ax: Axes | None = None, *, outputs: Sequence[int] | N
     # A class keeps its colour from one figure to the next.
     palette = colours(len(effect.outputs)) if len(chosen) > 1 else [BLUE] * len(effect.outputs)
     lines = [ax.plot(places, effect.means[:, k], style, color=palette[k])[0] for k in chosen]
+    for k in chosen if effect.band else ():
+        _draw_band(ax, effect, k, places, palette[k], as_bars=style == "o")
     if by_level:
         crowded = sum(map(len, effect.values)) > 24
         canvas.name_ticks(ax.xaxis, effect.values, 40 if crowded else 0)
@@ -121,6 +125,22 @@ def effect(effect: Effect, ax: Axes | None = None, *, outputs: Sequence[int] | N
         canvas.legend_beside(ax, lines, [effect.outputs[k] for k in chosen])
     subject = f" of {effect.outputs[chosen[0]]}" if len(chosen) == 1 else ""
     return label(ax, effect.column, effect.measure + subject)
+
+
+def _draw_band(
+    ax: Axes, effect: Effect, output: int, places: Any, colour: Any, *, as_bars: bool
+) -> None:
+    band = effect.band
+    assert band is not None
+    centre, lower, upper = (one[:, output] for one in (band.estimates, band.lower, band.upper))
+    if as_bars:
+        ax.vlines(places, lower, upper, color=colour, alpha=0.3, linewidth=4)
+    else:
+        ax.fill_between(places, lower, upper, color=colour, alpha=0.18, linewidth=0)
+    if band.fit:
+        ax.plot(
+            places, centre, "_" if as_bars else "--", color=colour, linewidth=0.8, markersize=10
+        )
 
 
 @figure_docs

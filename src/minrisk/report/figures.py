@@ -1,17 +1,20 @@
 """Chooses the figures of each section."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from minrisk import plots
+from minrisk.analysis.column_effect import effect_to_show
 from minrisk.analysis.evaluation import Evaluation
 from minrisk.analysis.evaluation.external import ExternalModel, Scored
 from minrisk.analysis.evaluation.scorecard import HoldoutFit
 from minrisk.analysis.explanation import effects
 from minrisk.analysis.explanation.effects import MAX_EXTERNAL_COLUMNS, Effect
+from minrisk.analysis.inference.joint import JointTest
+from minrisk.analysis.inference.wald import Inference
 from minrisk.analysis.metrics.experience import has_rates
 from minrisk.model import Model
 from minrisk.plots.evaluation import is_series
@@ -20,9 +23,9 @@ from minrisk.report.svg import Renderer, SvgFigure
 from minrisk.runtime.arrays import Array
 from minrisk.tables.dataset import Partition
 from minrisk.tables.encoding.columns import LEFT_OUT
-from minrisk.targets import as_binary, as_labels
+from minrisk.targets import as_labels
 
-MAX_EFFECTS, MAX_TARGETS, MAX_CLASS_CURVES, MAX_REGIONS = 6, 3, 5, 30
+MAX_EFFECTS, MAX_SPLINES, MAX_TARGETS, MAX_REGIONS = 6, 30, 3, 30
 FEW_VALUES = 5
 
 
@@ -34,7 +37,12 @@ def lead_figure(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
 
 
 def column_figures(
-    renderer: Renderer, holdout_fit: HoldoutFit, model: Scored, whole: Partition
+    renderer: Renderer,
+    holdout_fit: HoldoutFit,
+    model: Scored,
+    whole: Partition,
+    inference: Inference | None,
+    tests: Mapping[str, JointTest],
 ) -> Iterator[SvgFigure]:
     if model.encoding.pixels:
         return
@@ -50,18 +58,34 @@ def column_figures(
     no_curve = {encoding.described[j].name for j in encoding.of_kinds("text", *LEFT_OUT)}
     is_unknown = isinstance(model, ExternalModel) and encoding.columns is None
     names = [name for name in rises if name not in no_curve and not is_unknown][:MAX_EFFECTS]
-    dependences = [effects.partial_dependence(model, whole, name) for name in names]
-    curves = [(effect, _outputs_to_draw(effect, model)) for effect in dependences]
-    heights = [effect.means[:, outputs].ravel() for effect, outputs in curves]
+    # A spline has no weights to show, so its curve is always drawn.
+    splines = (encoding.column(j) for j in encoding.of_kinds("real", "date") if encoding.curves)
+    names += [one.name for one in splines if one.spline and one.name not in names][:MAX_SPLINES]
+    curves = [effect_to_show(model, whole, name, inference) for name in names]
+    heights = _common_range(curves) if curves else ()
 
     def on_one_scale(effect: Effect, outputs: list[int], ax: Axes) -> None:
         plots.effect(effect, ax, outputs=outputs)
-        ax.update_datalim([(0, y) for y in np.concatenate(heights)], updatex=False)
-        ax.autoscale_view()
+        if np.ptp(heights):
+            ax.set_ylim(*(heights + 0.05 * np.ptp(heights) * np.array([-1, 1])))
 
     for effect, outputs in curves:
-        width = "half" if len(outputs) > 1 else "third"
-        yield renderer.draw("", partial(on_one_scale, effect, outputs), width, 2.4)
+        width, test = "half" if len(outputs) > 1 else "third", tests.get(effect.column)
+        caption = f"Is the curve flat? {test}" if test else ""
+        yield renderer.draw(caption, partial(on_one_scale, effect, outputs), width, 2.4)
+
+
+def _common_range(curves: list[tuple[Effect, list[int]]]) -> Array:
+    """Of the curves and their bands. A few very wide intervals are cut off, to squash no curve."""
+    means = np.concatenate([effect.means[:, outputs].ravel() for effect, outputs in curves])
+    bands = [(one.band, outputs) for one, outputs in curves if one.band]
+    ends = [np.reshape([one.lower[:, k], one.upper[:, k]], (2, -1)) for one, k in bands]
+    known = np.hstack([np.empty((2, 0)), *ends])
+    known = known[:, np.isfinite(known).all(axis=0)]
+    if known.size:
+        reach = max(np.ptp(means) / 2, 2 * np.median(known[1] - known[0]))
+        means = np.append(means, known.clip(means.min() - reach, means.max() + reach))
+    return np.array([means.min(), means.max()])
 
 
 def error_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
@@ -121,11 +145,3 @@ def training_figures(renderer: Renderer, model: Model) -> Iterator[SvgFigure]:
     if model.validation is not None:
         caption = "Validation within the training rows chose the regularizer's strength."
         yield renderer.draw(caption, partial(plots.validation_curve, model), height=2.6)
-
-
-def _outputs_to_draw(effect: Effect, model: Scored) -> list[int]:
-    if not model.target.has_labels:
-        return list(range(len(model.target.loss.levels))) or [0]
-    if binary := as_binary(model.target):
-        return [binary.positive]
-    return sorted(map(int, np.argsort(-np.ptp(effect.means, axis=0))[:MAX_CLASS_CURVES]))

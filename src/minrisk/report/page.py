@@ -10,6 +10,8 @@ from minrisk.analysis.evaluation import Evaluation, external
 from minrisk.analysis.evaluation.checks import Check
 from minrisk.analysis.evaluation.external import Estimator, ExternalModel, Scored
 from minrisk.analysis.inference.described_fit import DescribedFit
+from minrisk.analysis.inference.joint import wald_tests_of_curves
+from minrisk.analysis.inference.wald import Inference
 from minrisk.io.atomic import atomic_write
 from minrisk.model import Fitted, Model, as_model, summary
 from minrisk.regularizers import Norm
@@ -31,6 +33,7 @@ def write_report(
     source: str | None = None,
     notes: Sequence[str] = (),
     files: Sequence[str] | None = None,
+    robust: bool | None = None,
 ) -> None:
     """Write one HTML page about the result of `evaluate`. It needs no network and runs no script.
 
@@ -50,6 +53,8 @@ def write_report(
         Further remarks on the data.
     files : sequence of str, optional
         The name of each image in X, or in the test set if there is one.
+    robust : bool, optional
+        As in `coefficient_table`, for a linear model's intervals and bands.
 
     Examples
     --------
@@ -60,6 +65,7 @@ def write_report(
         raise TypeError(f"write_report takes what evaluate returns, not {kind}.")
     if (holdout_fit := evaluation.holdout_fit) is None or (whole := evaluation.whole.whole) is None:
         raise ValueError("A report needs all rows in memory. Make it from a sample of them.")
+    renderer = Renderer()
     with silenced() as caught:
         given: Any = evaluation.refit() if model is None else model
         final = ExternalModel.of(given, whole) if external.is_external(given) else as_model(given)
@@ -69,16 +75,22 @@ def write_report(
         ours = final if isinstance(final, Model) else None
         has_columns = final.encoding.pixels is None
         columns = ours and has_columns and tables.column_table(ours, whole)
-        weights = ours and has_columns and tables.weight_table(ours, whole)
-        tariff = ours and rates.tariff_table(DescribedFit(ours, whole))
+        described = DescribedFit(ours, whole) if ours and has_columns else None
+        with Inference.if_any(described, robust) as inference:
+            tests = wald_tests_of_curves(inference) if inference else {}
+            drawn = figures.column_figures(renderer, holdout_fit, final, whole, inference, tests)
+            with silenced():
+                column_figures = list(drawn)
+        weights = described and tables.weight_table(described, robust, tests)
+        tariff = described and rates.tariff_table(described, robust)
         terms = list(tables.term_tables(ours, whole)) if ours else []
     checks = [*evaluation.checks, _solver_check(ours)] if ours else evaluation.checks
-    messages, renderer = dict.fromkeys([*notes, *caught]), Renderer()
+    messages = dict.fromkeys([*notes, *caught])
     with silenced():
         galleries = {
             "lead": list(figures.lead_figure(renderer, evaluation)),
             "ranking_figures": list(figures.ranking_figures(renderer, evaluation)),
-            "column_figures": list(figures.column_figures(renderer, holdout_fit, final, whole)),
+            "column_figures": column_figures,
             "error_figures": list(figures.error_figures(renderer, evaluation)),
             "lift_figures": list(rates.lift_figures(renderer, evaluation)),
             "factor_figures": list(rates.factor_figures(renderer, evaluation)),
@@ -110,6 +122,7 @@ def write_report(
         terms=terms,
         weights=weights,
         tariff=tariff,
+        bands=inference and tables.describe_bands(inference),
         has_columns=has_columns,
         mistakes=list(images.worst_mistakes(evaluation, files)),
         steps=ours and ours.result.iterations,

@@ -74,11 +74,11 @@ def decile_table(result: Evaluation) -> Table | None:
     )
 
 
-def tariff_table(fit: DescribedFit) -> Table | None:
+def tariff_table(fit: DescribedFit, robust: bool | None) -> Table | None:
     model = fit.given
     if not (has_rates(model.target) and 0 < len(rated_positions(model, fit.rows)) <= MAX_COLUMNS):
         return None
-    whole = rating_frame(fit)
+    whole = rating_frame(fit, robust=robust)
     rank = pl.col("exposure").rank("ordinal", descending=True).over("column")
     frame = whole.filter(rank <= MAX_LEVELS).head(MAX_ROWS)
     ratios = {

@@ -1,8 +1,8 @@
 """The words and numbers of each section."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
+from itertools import compress, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from minrisk.analysis.explanation.leading_terms import Sample, TermEffects
 from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.analysis.inference.covariance import NotApplicableError
 from minrisk.analysis.inference.described_fit import TURNED_TO_FIRTH, DescribedFit
+from minrisk.analysis.inference.joint import JointTest
+from minrisk.analysis.inference.wald import Inference
 from minrisk.analysis.metrics.uncertainty import Score
 from minrisk.model import Model
 from minrisk.model.summary import lists_its_terms
@@ -35,6 +37,7 @@ RATE_HEADLINES = ["deviance", "gain", "gini", "actual_to_expected"]
 THRESHOLD_HEADLINES = ["true_positive_rate", "false_positive_rate", "cost", "auc", "accuracy"]
 WEIGHT_HEADINGS = {"estimate": "Weight", "lower": "From", "upper": "To", "std_error": "Std. error"}
 WEIGHT_HEADINGS |= {"p_value": "p", "ratio": "Ratio"}
+CURVES = "The weights of a curve, such as a spline, mean nothing one by one, and are not listed."
 BOTH = {"classical", "robust"}
 METHODS = {
     "both": "Intervals are 95% confidence intervals, robust where the residuals call for it.",
@@ -181,11 +184,22 @@ def _share(share: float) -> str:
     return f"{share:.1%}" if share >= 0.001 else "< 0.1%"
 
 
-def weight_table(model: Model, sample: Partition) -> Table | None:
-    if not model.hypothesis.is_linear:
+def describe_bands(inference: Inference) -> str:
+    kind = "posterior" if inference.covariance.is_posterior else "confidence"
+    text = f"Shading shows a 95% {kind} interval for each value by itself."
+    if inference.label:
+        text += " It surrounds the dashed curve, which is that of the fit in the table of weights."
+    return text
+
+
+def weight_table(
+    fit: DescribedFit, robust: bool | None, tests: Mapping[str, JointTest]
+) -> Table | None:
+    """The terms of each curve give way to one row, with its one of the `tests`."""
+    if not (model := fit.given).hypothesis.is_linear:
         return None
     try:
-        frame = coefficient_frame(DescribedFit(model, sample))
+        frame = coefficient_frame(fit, robust=robust)
     except NotApplicableError as error:
         return _weights_without_errors(model, str(error))
     if "effect" in frame:
@@ -196,12 +210,22 @@ def weight_table(model: Model, sample: Partition) -> Table | None:
             pl.col("effect").is_null() | (rank <= MAX_ROWS // 2 // model.target.outputs)
         )
     labels = frame.columns[: frame.columns.index("estimate")]
-    numbers = {k: title for k, title in WEIGHT_HEADINGS.items() if k in frame and frame[k].count()}
+    encodings = [model.encoding, *([fit.found[0].encoding] if frame["lower"].count() else [])]
+    in_curves = [name for one in encodings for name in compress(one.feature_names, one.in_curves)]
+    whole, frame = frame, frame.filter(~pl.col("term").is_in(in_curves))
+    numbers = {k: title for k, title in WEIGHT_HEADINGS.items() if k in whole and whole[k].count()}
     rows = [
         [*(str(row[k]) for k in labels[:-1]), _term(row), *(_number(row[k], k) for k in numbers)]
         for row in frame.head(MAX_ROWS).iter_rows(named=True)
     ]
-    note = " ".join([_scale_of_weights(model), *_weight_notes(model, frame)])
+    for name in model.encoding.curves:
+        test, cells = tests.get(name), dict.fromkeys(numbers, "")
+        cells |= (
+            {"p_value": _number(test.p_value, "p_value")} if test and "p_value" in cells else {}
+        )
+        term = f"{name} (a curve" + (f", with {counted(test.df, 'weight')})" if test else ")")
+        rows.append([*["all"] * (len(labels) - 1), term, *cells.values()])
+    note = " ".join([_scale_of_weights(model), *_weight_notes(model, whole)])
     note += f" {_omitted(frame.height, 'weight')}"
     return Table([*map(str.capitalize, labels), *numbers.values()], rows, len(labels), note)
 
@@ -221,8 +245,12 @@ def _weight_notes(model: Model, frame: pl.DataFrame) -> Iterator[str]:
         yield "A ratio is a weight's exponential: the factor on the mean, or on the odds."
     if "aic" in frame and frame["aic"].count():
         yield f"The deviance is {frame['deviance'][0]:,.6g}, and the AIC {frame['aic'][0]:,.6g}."
-    if any(column.spline for column in model.encoding.described):
-        yield "A column with a spline has all its terms together as its effect: see its curve."
+    if model.encoding.curves:
+        yield (
+            CURVES
+            + " Its p is that of one joint test that it is flat."
+            * frame["p_value"].is_not_null().any()
+        )
     methods = set(frame["method"])
     if methods >= {"profile", "classical"}:
         methods = methods - {"classical"} | {"beside profile"}
@@ -237,7 +265,8 @@ def _term(row: dict[str, Any]) -> str:
 def _weights_without_errors(model: Model, reason: str) -> Table:
     names, weights = model.encoding.feature_names, model.members[0].input_weights.T
     headings = list(map(str, model.target.output_labels()[1])) if len(weights) > 1 else ["Weight"]
-    used = np.flatnonzero(weights.any(axis=0))
+    used = np.flatnonzero(weights.any(axis=0) & ~model.encoding.in_curves)
+    reason += f" {CURVES}" * bool(model.encoding.curves)
     rows = [["(intercept)", *map(_number, model.members[0].output_biases)]]
     rows += [[names[j], *map(_number, weights[:, j])] for j in used[:MAX_ROWS]]
     scale = _scale_of_weights(model) if len(weights) == 1 else "Weights are in the columns' units."

@@ -11,6 +11,7 @@ from minrisk.analysis.evaluation import Evaluation, evaluate
 from minrisk.analysis.evaluation.model_selection import Announcer, announcer, choose
 from minrisk.analysis.metrics.experience import NEEDS_RATES
 from minrisk.analysis.rating.table import Bands
+from minrisk.analysis.inference.wald import check_options
 from minrisk.fitting.pieces import is_regularized, resolve_encoder, resolve_hypothesis
 from minrisk.hypotheses import Hypothesis
 from minrisk.io.file_kinds import Kind, check_kind
@@ -28,7 +29,7 @@ from minrisk.workflow import images
 from minrisk.workflow.files import File, Files, as_source, check_outputs, naming_file, paths_in
 from minrisk.workflow.streaming import Streamer
 from minrisk.workflow.targets import stated_task
-from minrisk.workflow.training import Candidate, Training
+from minrisk.workflow.training import OF_WEIGHTS, Candidate, Training
 from minrisk.workflow.training_file import Roles, TrainingFile
 
 OUTPUT_KINDS: dict[str, Kind] = {"output": "model", "report": "report"}
@@ -83,6 +84,10 @@ def fit_file(
     coefficients: File | None = None,
     rating_table: File | None = None,
     bands: Bands = None,
+    covariance: File | None = None,
+    marginal_effects: File | None = None,
+    joint_test: str | Sequence[str | Sequence[str]] | None = None,
+    robust: bool | None = None,
     verbose: bool | Announcer = False,
     progress: Reporter | None = None,
     **reading: Any,
@@ -144,6 +149,12 @@ def fit_file(
         Where to write the `rating_table` of all rows, for a loss with a log link.
     bands : int or dict, optional
         Those of that table.
+    covariance, marginal_effects : str or path, optional
+        Where to write a linear model's `coefficient_covariance` and `marginal_effects`.
+    joint_test : str or list, optional
+        Each entry is a column, or a list of them, for one `joint_test` of a linear model.
+    robust : bool, optional
+        As in `coefficient_table`, for all standard errors of weights and effects.
     verbose : bool or callable, default=False
         True prints what each column was taken to be, and each stage, above a progress bar. A
         function gets those lines.
@@ -185,6 +196,9 @@ def fit_file(
     scoring = {"holdout": holdout, "folds": folds, "coverage": interval or None}
     reports = _given(report=report, predictions=predictions, coefficients=coefficients)
     reports |= _given(rating_table=rating_table)
+    reports |= _given(covariance=covariance, marginal_effects=marginal_effects)
+    tested = as_list(joint_test)
+    check_options(robust=robust)
     paths = {name: Path(path) for name, path in _given(output=output, **reports).items()}
     with naming_file(file):
         are_images = images.are_images(file, are_expected=not roles.targets)
@@ -222,18 +236,20 @@ def fit_file(
             if image_size is not None:
                 raise ValueError(f"{named('image_size')} is for images, and this is a table.")
             streamer = opener if opener.is_needed(file) else None
-            _refuse_for_streams(streamer, _given(time=time or None, **reports))
+            _refuse_for_streams(
+                streamer, _given(time=time or None, joint_test=tested or None, **reports)
+            )
             reader = TableReader(file, Options(**reading, **roles.for_reading()))
             data = TrainingFile.read(reader, roles, task, hypothesis, arguments, streamer, log)
             data = data if test is None else data.with_test(test, reading, streamer)
         if data.task == "regression" and not interval:
             arguments["intervals"] = False
-        wants_terms = bool(splines or interactions or coefficients or rating_table)
+        wants_terms = bool(splines or interactions or tested or {*reports} & {*OF_WEIGHTS})
         candidates = _candidates(hypothesis, arguments, data, wants_terms)
         # Reading has warned of pooling among all rows. Each fold would give other counts.
         with silenced(TruncationWarning):
             name, model, result = _train(candidates, data, scoring, log)
-        training = Training(model, name, result, data, paths, notes, bands)
+        training = Training(model, name, result, data, paths, notes, bands, robust, tested)
         training._write(file.name if isinstance(file, Path) and str(file) != "-" else None)
     return training
 

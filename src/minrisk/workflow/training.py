@@ -1,5 +1,6 @@
 """What `fit_file` gives: a model with its scores, and the files that are made from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,17 +12,22 @@ from minrisk.analysis.evaluation import Evaluation
 from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.analysis.inference.described_fit import TURNED_TO_FIRTH, DescribedFit
 from minrisk.analysis.rating.table import Bands, rating_frame
+from minrisk.analysis.inference.joint import JointTest, covariance_of, wald_test_of_columns
+from minrisk.analysis.inference.marginal_effects import effects_frame
 from minrisk.io.model_file import save
 from minrisk.io.tables.writing import write_table
 from minrisk.model import Model, Spec, as_model
 from minrisk.model.summary import facts
+from minrisk.runtime.errors import listing
 from minrisk.targets import threshold_of
+from minrisk.workflow.splines import SplineSummary, summary_of_test
 from minrisk.workflow.training_file import TrainingFile
 
 if TYPE_CHECKING:
     from minrisk.estimators.base import Estimator
 
-TABLES = ("predictions", "coefficients", "rating_table")
+OF_WEIGHTS = ("coefficients", "covariance", "marginal_effects", "rating_table")
+TABLES = ("predictions", *OF_WEIGHTS)
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Training:
         The name of the one that was chosen.
     evaluation : Evaluation or None
         The scores on held-out rows, as `evaluate` gives them.
+    joint_tests : list of JointTest
+        Those that were asked for, as `joint_test` gives them.
     """
 
     fitted: Model
@@ -61,6 +69,9 @@ class Training:
     paths: dict[str, Path]
     notes: list[str]
     bands: Bands = None
+    # For standard errors, and the sets of columns to test.
+    robust: bool | None = None
+    tested: Sequence[Any] = ()
 
     @cached_property
     def model(self) -> "Estimator":
@@ -98,6 +109,10 @@ class Training:
             "skipped_rows": file.summary.skipped,
             "columns": file.summary.columns(),
             **({"image_shape": list(file.image_shape)} if file.image_shape else {}),
+            **({"splines": [one.summary() for one in self._splines]} if self._splines else {}),
+            **(
+                {"joint_tests": list(map(summary_of_test, self.joint_tests))} if self.tested else {}
+            ),
         }
 
     def predictions(self) -> pl.DataFrame:
@@ -116,32 +131,62 @@ class Training:
 
     @cached_property
     def _coefficients(self) -> pl.DataFrame:
+        return coefficient_frame(self._described, robust=self.robust)
+
+    def covariance(self) -> pl.DataFrame:
+        """Likewise its `coefficient_covariance`, as a frame."""
+        return covariance_of(self._described, self.robust).to_frame()
+
+    def marginal_effects(self) -> pl.DataFrame:
+        """Likewise its `marginal_effects`."""
+        return effects_frame(self._described, robust=self.robust)
+
+    @cached_property
+    def joint_tests(self) -> list[JointTest]:
+        return [wald_test_of_columns(self._described, one, self.robust) for one in self.tested]
+
+    @cached_property
+    def _splines(self) -> list[SplineSummary]:
+        has_curves = self.fitted.hypothesis.is_linear and self.fitted.encoding.curves
+        has_splines = has_curves and any(one.spline for one in self.fitted.encoding.described)
+        if not has_splines or self.file.dataset().whole is None:
+            return []
+        return SplineSummary.all_of(self._described, self.robust)
+
+    @cached_property
+    def _described(self) -> DescribedFit:
         if (part := self.file.dataset().whole) is None:
-            raise ValueError("The coefficient table needs all rows in memory.")
-        return coefficient_frame(DescribedFit(self.fitted, part))
+            raise ValueError("Tables of weights and effects need all rows in memory.")
+        return DescribedFit(self.fitted, part)
 
     @property
     def _wrote_firth(self) -> bool:
         """Whether the coefficients that were written are those of a new fit by Firth's method."""
-        frame = self._coefficients if "coefficients" in self.paths else pl.DataFrame()
+        is_written = self.paths.keys() & {"coefficients", "covariance", "marginal_effects"}
+        frame = self._coefficients if is_written or self.tested else pl.DataFrame()
         return "fit" in frame and "firth" in frame["fit"]
 
     def rating_table(self) -> pl.DataFrame:
         """The model's `rating_table`, for rows that fit in memory."""
-        if (part := self.file.dataset().whole) is None:
-            raise ValueError("The rating table needs all rows in memory.")
-        return rating_frame(DescribedFit(self.fitted, part), self.bands)
+        return rating_frame(self._described, self.bands, robust=self.robust)
 
     def _write(self, source: str | None) -> None:
         """Everything that can be refused comes before the first file is replaced."""
         paths = self.paths
         tables = {paths[name]: getattr(self, name)() for name in TABLES if name in paths}
+        _ = self.joint_tests, self._splines
         if (path := paths.get("report")) and self.scored:
             from minrisk.report import write_report
 
             files = (self.file.test or self.file.rows).files
             write_report(
-                self.scored, path, model=self.fitted, source=source, notes=self.notes, files=files
+                self.scored,
+                path,
+                model=self.fitted,
+                source=source,
+                notes=self.notes,
+                files=files,
+                robust=self.robust,
             )
         for path, table in tables.items():
             write_table([table], path)
@@ -159,6 +204,10 @@ class Training:
             lines.append(f"Loss: {facts(model)['Loss']}.")
         if model.encoding.with_terms and (terms := facts(model).get("Terms")):
             lines.append(f"Terms: {terms}.")
+        lines += map(str, self._splines)
+        lines += [
+            f"Test of no effect of {listing(one.columns)}: {one}." for one in self.joint_tests
+        ]
         saved = f"Saved {self.paths['output']}: " if "output" in self.paths else "Model: "
         gap, rows = model.result.gap, self.file.describe_rows()
         proof = "" if gap is None else f", within {gap:.1g} of the optimum"

@@ -33,6 +33,7 @@ from minrisk.tables.encoding.input_warnings import InputWarnings
 from minrisk.tables.encoding.matrix import read_as_trained
 from minrisk.tables.frames.matching import find_columns
 from minrisk.tables.frames.values import factorize
+from minrisk.targets import as_binary
 
 # At most so many columns are shuffled, of a minrisk model and of a scikit-learn estimator.
 MAX_CANDIDATES, MAX_EXTERNAL_COLUMNS = 100, 1000
@@ -48,12 +49,24 @@ CELL_COST, EXTERNAL_COST = 100, 200_000
 MAX_SHUFFLED_ROWS, MAX_REPEATS = 50_000, 20
 # The grid leaves out values that lie this many times the central 98% range beyond that range.
 GRID_SIZE, MAX_LEVELS, OUTLIER_FENCE = 30, 20, 3
+MAX_CLASS_CURVES = 5
 
 
 class Importances(dict[str, float]):
     """The rise in the mean loss by column, and a `Score` for each. See `column_importance`."""
 
     intervals: Scores
+
+
+@dataclass(frozen=True)
+class Band:
+    """A curve of `estimates` and its confidence limits. See `column_effect`."""
+
+    estimates: Array
+    lower: Array
+    upper: Array
+    level: float
+    fit: str | None
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,7 @@ class Effect:
     means: Array
     outputs: list[str]
     measure: str
+    band: Band | None = None
 
 
 @row_docs
@@ -150,76 +164,58 @@ def _affordable_rows(model: Scored, passes: int) -> int:
     return int(min(np.clip(BUDGET / (cost * passes), MIN_ROWS, MAX_ROWS), by_scores))
 
 
-def column_effect(
-    model: Fitted | Estimator, X: Any, column: str | int, **fit_arguments: Any
-) -> Effect:
-    """The partial dependence of the predictions for these rows on one input column.
+@dataclass(frozen=True)
+class Grid:
+    """The `values` to give an input column, a row that holds each, and the rows to average over."""
 
-    It shows what the model does, which need not be what the column causes. A date's effect is
-    that of its trend, but for a scikit-learn estimator.
+    position: int
+    values: Array
+    examples: Array
+    background: Array
 
-    Parameters
-    ----------
-    model : Regressor, Classifier, Model or scikit-learn estimator
-        A fitted model.
-    X : frame, array or sparse matrix of shape (n_rows, n_columns)
-        The rows to average over. Of many, a sample is taken.
-    column : str or int
-        The name or position of an input column.
-    **fit_arguments
-        The rows' `sample_weight`, `exposure` or `offset`, by default the remembered columns.
-
-    Returns
-    -------
-    Effect
-        `means`, of shape (n_values, n_outputs), is the mean prediction with the `column` set to
-        each of its `values`. `outputs` names the outputs, and `measure` is "prediction", "rate",
-        "probability" or "score". Rates are per unit of an exposure that the rows lack.
-
-    Examples
-    --------
-    >>> from minrisk import Regressor
-    >>> X, y = [[0, 1], [1, 0], [2, 2]], [1, 2, 6]
-    >>> column_effect(Regressor(regularizer=None).fit(X, y), X, 0).means.round(6).ravel()
-    array([1., 3., 5.])
-    """
-    no_targets = np.zeros(as_table(X).shape[0])
-    if is_external(model):
-        external = ExternalModel.without_targets(model, X)
-        return partial_dependence(external, Partition.of(X, no_targets, **fit_arguments), column)
-    model = as_model(model)
-    arguments = dict.fromkeys(("sample_weight", "exposure", "offset")) | fit_arguments
-    arguments, names = model.with_remembered(X, arguments), model.encoding.inputs.names
-    model.require(offset=arguments["offset"])
-    return partial_dependence(model, Partition.of(X, no_targets, names or (), **arguments), column)
+    @classmethod
+    def of(cls, model: Scored, part: Partition, column: str | int) -> Self:
+        encoding, names, table = model.encoding, model.encoding.inputs.labels, _table(model, part)
+        columns, (j,) = encoding.described, find_columns([column], names)
+        if columns[j].kind not in NUMERIC + CATEGORICAL:
+            raise ValueError(f"Column {names[j]!r} ({columns[j].kind}) has no effect to draw.")
+        values, examples = _grid(table, encoding.locate(table)[j], columns[j])
+        if not len(values):
+            raise ValueError(f"Column {names[j]!r} has no known value in these rows.")
+        background = np.random.default_rng(0).permutation(np.flatnonzero(part.weights))
+        return cls(j, values, examples, background[: _affordable_rows(model, 4 * len(values))])
 
 
-def partial_dependence(model: Scored, part: Partition, column: str | int) -> Effect:
-    encoding, names, X = model.encoding, model.encoding.inputs.labels, part.X
-    table = model.with_unused_columns(X) if isinstance(model, Model) else encoding.table(X)
-    columns, (j,) = encoding.described, find_columns([column], names)
-    if columns[j].kind not in NUMERIC + CATEGORICAL:
-        raise ValueError(f"Column {names[j]!r} ({columns[j].kind}) has no effect to draw.")
-    place = encoding.locate(table)[j]
-    values, examples = _grid(table, place, columns[j])
-    if not len(values):
-        raise ValueError(f"Column {names[j]!r} has no known value in these rows.")
-
-    background = np.random.default_rng(0).permutation(np.flatnonzero(part.weights))
-    sample = replace(part, X=None).take(background[: _affordable_rows(model, 4 * len(values))])
-    background, means = background[: sample.count], []
+def partial_dependence(model: Scored, part: Partition, grid: Grid) -> Effect:
+    table, j, means = _table(model, part), grid.position, []
+    sample = replace(part, X=None).take(grid.background)
     weights = sample.weights / sample.weights.sum()
     weights = weights if sample.exposure is None else weights * sample.exposure
     with silenced():
-        rows = perturbable(model, table.take(background).native)
-        donors = perturbable(model, table.take(examples).native)
-        for k in range(len(values)):
+        rows = perturbable(model, table.take(grid.background).native)
+        donors = perturbable(model, table.take(grid.examples).native)
+        for k in range(len(grid.values)):
             scores = rows.scores_with(donors.take(np.full(sample.count, k)), j, seasonal=False)
             scores = model.target.shifted(scores, sample.offset)
             responses, outputs, measure = model.target.responses(scores)
             means.append(weights @ responses)
-    is_rate = model.target.has_exposure and part.exposure is None
-    return Effect(names[j], values, np.array(means), outputs, "rate" if is_rate else measure)
+    measure = "rate" if model.target.has_exposure and part.exposure is None else measure
+    return Effect(model.encoding.inputs.labels[j], grid.values, np.array(means), outputs, measure)
+
+
+def leading_outputs(effect: Effect, model: Scored) -> list[int]:
+    """Those to show: all quantiles, the first target, or the classes that change most."""
+    if not model.target.has_labels:
+        return list(range(len(model.target.loss.levels))) or [0]
+    if binary := as_binary(model.target):
+        return [binary.positive]
+    return sorted(map(int, np.argsort(-np.ptp(effect.means, axis=0))[:MAX_CLASS_CURVES]))
+
+
+def _table(model: Scored, part: Partition) -> Table:
+    if isinstance(model, Model):
+        return model.with_unused_columns(part.X)
+    return model.encoding.table(part.X)
 
 
 def _grid(table: Table, place: int, column: Column) -> tuple[Array, Array]:

@@ -22,6 +22,7 @@ from minrisk.runtime.warning import silenced
 from minrisk.solvers.convex.levels import LARGE
 from minrisk.solvers.firth.objective import step_cost
 from minrisk.tables.dataset import Dataset, Partition
+from minrisk.tables.dataset.columns import with_empty_columns
 from minrisk.tables.encoding import EncoderOptions, Encoding
 from minrisk.tables.encoding.columns import LEFT_OUT
 
@@ -58,7 +59,7 @@ class DescribedFit:
     def firth(self) -> tuple[Model, Partition]:
         """With Firth's penalty, on the columns of the model that is `found`."""
         model, part, _ = self.found
-        part = part.with_columns(model.encoding.locate(part.table))
+        part = _with_inputs(model, part)
         with silenced():
             return _fit_again(model, part, [Firth()], model.encoding.options), part
 
@@ -122,10 +123,7 @@ def _refit(model: Model, part: Partition, *, terms: bool) -> tuple[Model, Partit
     """A tuned penalty moves weight among related columns, so that no interval holds its level."""
     require_rows_of_fit(model, part)
     kept = [piece for piece in model.spec.regularizers if not getattr(piece, "is_tuned", False)]
-    part, is_tuned = (
-        part.with_columns(model.encoding.locate(part.table)),
-        model.spec.chooses_a_strength,
-    )
+    part, is_tuned = _with_inputs(model, part), model.spec.chooses_a_strength
     width, absorbed, has_intercept = part.table.shape[1], 0, bool(model.hypothesis.intercept)
     with silenced():
         if (options := model.encoding.options) is not None:
@@ -146,6 +144,14 @@ def _refit(model: Model, part: Partition, *, terms: bool) -> tuple[Model, Partit
                 + STATE_A_PRIOR
             )
         return _fit_again(model, part, kept, options), part
+
+
+def _with_inputs(model: Model, part: Partition) -> Partition:
+    """With the columns of training, in order. One that was left out may be absent, and is empty."""
+    encoding, places = model.encoding, model.encoding.locate(part.table)
+    if absent := [encoding.inputs.labels[j] for j, place in enumerate(places) if place < 0]:
+        part = replace(part, X=with_empty_columns(part.table.native, absent))
+    return part.with_columns(encoding.locate(part.table))
 
 
 def _fit_again(

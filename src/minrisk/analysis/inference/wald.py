@@ -6,7 +6,7 @@ error of the linear one with the same gradient (Oehlert, 1992, "A note on the de
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -22,8 +22,30 @@ from minrisk.analysis.inference.sandwich import t_quantiles
 from minrisk.analysis.inference.terms import Terms
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array, Matrix
+from minrisk.runtime.docstrings import shared_docs
 from minrisk.runtime.threads import thread_pool
 from minrisk.tables.dataset import Partition
+
+inference_docs = shared_docs(
+    model_X_y="""
+    model : Regressor, Classifier or Model
+        A fitted linear model.
+    X : frame, array or sparse matrix of shape (n_rows, n_columns)
+        The rows that it was fitted to.
+    y : array-like of shape (n_rows,) or (n_rows, n_targets)
+        Their targets.""",
+    level="""
+    level : float, default=0.95
+        The level of the intervals.""",
+    robust="""
+    robust : bool, optional
+        Whether to use robust standard errors. By default they are used for groups, series and
+        sampling weights, and where the residuals contradict the classical ones.""",
+    fit_arguments="""
+    **fit_arguments
+        Further arguments of `fit`, such as `sample_weight` or `groups`. By default they are the
+        columns that the model remembers.""",
+)
 
 
 def check_options(level: float = 0.95, robust: bool | None = None) -> None:
@@ -107,6 +129,18 @@ class Inference:
             | changed
             | {"method": np.where(is_found, "profile", columns["method"]).tolist()}
         )
+
+    @classmethod
+    @contextmanager
+    def if_any(cls, fit: DescribedFit | None, robust: bool | None) -> Iterator[Self | None]:
+        """None for a model that has no standard errors."""
+        with ExitStack() as stack:
+            try:
+                inference = stack.enter_context(cls.of(fit, robust)) if fit else None
+                _ = inference and inference.of_terms
+            except NotApplicableError:
+                inference = None
+            yield inference
 
     def frame(self, columns: dict[str, Any]) -> pl.DataFrame:
         table = pl.DataFrame(columns, nan_to_null=True, strict=False)
