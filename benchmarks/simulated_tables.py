@@ -109,11 +109,18 @@ class Setting:
             return table.value_counts().rename("role").reset_index()
         return table.sample(frac=1, random_state=rng).reset_index(drop=True)
 
+    def means(self, X):
+        """Of the target, for rows with these columns."""
+        scores = X @ self.effects
+        if self.loss == "logistic":
+            return special.expit(scores - 0.7)
+        return np.exp(1 + scores) if self.loss in ("poisson", "gamma") else scores
+
     def _targets(self, X, quantiles):
         scores, spread = X @ self.effects, np.exp(X[:, 0] / 2 * (self.noise == "uneven"))
+        means = self.means(X)
         if self.loss == "logistic":
-            return 1 * (quantiles < special.expit(scores - 0.7))
-        means = np.exp(1 + scores)
+            return 1 * (quantiles < means)
         if self.loss == "poisson":
             if self.noise == "normal":
                 return stats.poisson.ppf(quantiles, means)

@@ -14,6 +14,7 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from joblib import Parallel, delayed
 
 import minrisk as mr
@@ -98,7 +99,7 @@ def effects(setting, table):
 
     def fitted(rows, **options):
         encoder = mr.TableEncoder(drop_reference=True, **options)
-        model = setting.model(regularizer=None, encoder=encoder, intervals=False)
+        model = setting.model(regularizer=None, encoder=encoder)
         return model.fit(rows, "y", **setting.roles), rows, "y"
 
     def margin(X):
@@ -132,7 +133,9 @@ def effects(setting, table):
                 yield "intervals of marginal effects:levels", mark
     fit = fitted(table, splines="x0")
     yield from rejects(
-        "joint tests find a spline" if setting.signal else "joint tests of an absent spline", fit, "x0"
+        "joint tests find a spline" if setting.signal else "joint tests of an absent spline",
+        fit,
+        "x0",
     )
     # Under skewed noise, Huber's loss does not estimate the mean.
     if (setting.loss, setting.noise) != ("huber", "skewed"):
@@ -235,7 +238,7 @@ def measure(setting, seed, repeats, only=""):
 
 def run(seed, settings, repeats, jobs, only=""):
     drawn = [Setting.drawn(np.random.default_rng([seed, k])) for k in range(settings)]
-    work = (delayed(measure)(one, [seed, k], repeats) for k, one in enumerate(drawn))
+    work = (delayed(measure)(one, [seed, k], repeats, only) for k, one in enumerate(drawn))
     return pd.DataFrame(
         {"setting": one, "design": one.design, "rate": name.partition(":")[0], "value": value}
         for one, rates in zip(drawn, Parallel(jobs)(work), strict=True)
@@ -286,15 +289,19 @@ if __name__ == "__main__":
     parser.add_argument("--books", type=int, default=8, help="settings of each kind of book")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--trials", type=int, default=250, help="small trials for each cell")
+    parser.add_argument("--effects", action="store_true", help="only tests, effects and bands")
     given = parser.parse_args()
-    books = run_books(given.seed, given.books, given.repeats, given.jobs)
-    for by in ("kind", "signal"):
-        print(books.pivot_table("is_held", "rate", by, sort=False).round(3).to_string(), flush=True)
-    if given.trials:
-        print(small_trials.run(given.seed, given.trials).round(3).to_string(), flush=True)
+    if not given.effects:
+        books = run_books(given.seed, given.books, given.repeats, given.jobs)
+        for by in ("kind", "signal"):
+            held_by = books.pivot_table("is_held", "rate", by, sort=False)
+            print(held_by.round(3).to_string(), flush=True)
+        if given.trials:
+            print(small_trials.run(given.seed, given.trials).round(3).to_string(), flush=True)
     if not given.settings:
         raise SystemExit
-    results = run(given.seed, given.settings, given.repeats, given.jobs)
+    only = "bands" if given.effects else ""
+    results = run(given.seed, given.settings, given.repeats, given.jobs, only)
     table = results.pivot_table("value", "rate", "design", sort=False)
     table.insert(0, "stated", pd.Series(COVERAGES | ALARMS))
     print(table.round(3).to_string(na_rep=""), flush=True)

@@ -53,6 +53,21 @@ def test_coefficient_intervals(setting):
     assert 0.9 < mean_of("coefficient", setting, outcomes, 120 // setting.columns) < 0.995
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [
+        Setting(rows=200, signal=0.0, loss="logistic"),
+        Setting(rows=200, noise="heavy", loss="poisson", design="groups", groups=20),
+    ],
+    ids=lambda one: one.loss,
+)
+def test_marginal_effects_bands_and_joint_tests(setting):
+    found = rates.measure(setting, [0], 20, "bands")
+    assert 0.87 < found["intervals of marginal effects"] <= 1
+    assert 0.87 < found["bands of effects"] <= 1
+    assert np.mean([rate for name, rate in found.items() if "absent" in name]) < 0.12
+
+
 @pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 @pytest.mark.filterwarnings("ignore::minrisk.runtime.errors.DriftWarning")

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from minrisk.analysis.evaluation import Evaluation, evaluate
 from minrisk.analysis.evaluation.model_selection import Announcer, announcer, choose
+from minrisk.analysis.inference.wald import check_options
 from minrisk.analysis.metrics.experience import NEEDS_RATES
 from minrisk.analysis.rating.table import Bands
-from minrisk.analysis.inference.wald import check_options
 from minrisk.fitting.pieces import is_regularized, resolve_encoder, resolve_hypothesis
 from minrisk.hypotheses import Hypothesis
 from minrisk.io.file_kinds import Kind, check_kind

@@ -11,9 +11,9 @@ import polars as pl
 from minrisk.analysis.evaluation import Evaluation
 from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.analysis.inference.described_fit import TURNED_TO_FIRTH, DescribedFit
-from minrisk.analysis.rating.table import Bands, rating_frame
 from minrisk.analysis.inference.joint import JointTest, covariance_of, wald_test_of_columns
 from minrisk.analysis.inference.marginal_effects import effects_frame
+from minrisk.analysis.rating.table import Bands, rating_frame
 from minrisk.io.model_file import save
 from minrisk.io.tables.writing import write_table
 from minrisk.model import Model, Spec, as_model
