@@ -14,6 +14,9 @@ from .analysis.inference.coefficients import laplace_posterior as laplace_poster
 from .analysis.inference.joint import coefficient_covariance as coefficient_covariance
 from .analysis.inference.joint import joint_test as joint_test
 from .analysis.inference.marginal_effects import marginal_effects as marginal_effects
+from .analysis.inference.proportional_hazards import (
+    proportional_hazards_test as proportional_hazards_test,
+)
 from .analysis.loss_surface import hessian_eigenvalues as hessian_eigenvalues
 from .analysis.loss_surface import loss_slice as loss_slice
 from .analysis.path import regularization_path as regularization_path

@@ -13,6 +13,7 @@ Cox (1972); Efron (1977); Therneau and Grambsch (2000), Modeling Survival Data, 
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -89,6 +90,12 @@ class PartialLikelihood(Wrapped):
     def for_rows(self, y: Array, weights: Array, parts: Array | None = None) -> Loss:
         is_same = y is self.y and weights is self.weights and parts is None
         return self if is_same else self.loss.for_rows(y, weights, parts)
+
+    def with_terms_times(self, factors: Array) -> PartialLikelihood:
+        """For its curvature, with a positive factor on the term of each event time."""
+        scaled = copy(self)
+        scaled.failed = self.failed * factors
+        return scaled
 
     def at(self, z: Array) -> Hazards:
         if len(z) != len(self.y):

@@ -16,6 +16,8 @@ from scipy.special import chdtr
 
 from minrisk.analysis.inference.absorbed_information import AbsorbedInformation
 from minrisk.analysis.inference.absorption import find_blocks
+from minrisk.analysis.inference.cox_information import CoxInformation, CoxLikelihood
+from minrisk.analysis.inference.cox_sandwich import CoxSandwich
 from minrisk.analysis.inference.factored import FactoredCovariance
 from minrisk.analysis.inference.information import Information, ridge_of
 from minrisk.analysis.inference.jackknife import Moments
@@ -81,13 +83,15 @@ class Covariance:
         setup, parameters = empirical_risk(model, part, pool)
         penalty, loss, outputs = _ridge_penalty(model, setup), model.loss, model.target.outputs
         is_firth = any(piece.is_jeffreys for piece in model.regularizers)
-        blocks = find_blocks(setup, ridge_of(penalty)) if absorb and not is_firth else None
+        absorb = absorb and not (is_firth or loss.ties_rows)
+        blocks = find_blocks(setup, ridge_of(penalty)) if absorb else None
         count = blocks.narrow.width if blocks else setup.problem.rows.columns
         require_few_weights(count * outputs, has_terms=bool(model.encoding.with_terms))
         _require_inactive_bounds(model, setup)
         theta = np.vstack([*parameters.weights, *parameters.biases])
         known = model, setup, theta, penalty
-        information = AbsorbedInformation(*known, blocks) if blocks else Information(*known)
+        kind = CoxInformation if loss.ties_rows else Information
+        information = AbsorbedInformation(*known, blocks) if blocks else kind(*known)
         self.information = information
         self.is_posterior = bool(penalty.outline.l2)
         self.profile = ProfileLikelihood.of(setup, theta, information.to_user) if is_firth else None
@@ -96,8 +100,11 @@ class Covariance:
         self._hat = self._root.T @ information.observed @ self._root
         model_df = float(np.trace(self._hat)) / (1 if loss.coupled else outputs)
         model_df += information.level_df
-        scores = information.rows.matvec(theta)
-        self.likelihood = likelihood = Likelihood.of(model, setup.task, scores, model_df)
+        likelihood = Likelihood.of(model, setup.task, information.rows.matvec(theta), model_df)
+        if isinstance(information, CoxInformation):
+            _require_hazard_ratios(information, self._root)
+            likelihood = CoxLikelihood.at(information, likelihood.count, model_df)
+        self.likelihood = likelihood
 
         is_regression = not model.target.has_labels
         is_likelihood = loss.is_likelihood and (loss.gives_probabilities or is_regression)
@@ -125,7 +132,7 @@ class Covariance:
         self.classical: FactoredCovariance | None = None
         if is_unweighted and (is_likelihood or has_scale):
             self.classical = information.classical(dispersion / setup.task.sample_size)
-        self.sandwich = Sandwich(setup, information)
+        self.sandwich = (CoxSandwich if loss.ties_rows else Sandwich)(setup, information)
         if self.sandwich.units < 2:
             raise NotApplicableError("all rows are in one group.")
         self.overdispersion = likelihood.overdispersion()
@@ -393,6 +400,17 @@ def _require_inactive_bounds(model: Model, setup: Setup) -> None:
             f"a bound is active for {listing(names)}, and an estimate on a bound has no normal "
             "distribution. Fit without that constraint."
         )
+
+
+def _require_hazard_ratios(information: CoxInformation, root: Array) -> None:
+    """With no intercept, no direction may be left. Under separation, some must be flat."""
+    if information.is_separated and root.shape[1] in (0, len(root)):
+        raise NotApplicableError(
+            "the weights grow without bound (separation). State a prior, as in L2(0.01), for its "
+            "posterior."
+        )
+    if not len(root):
+        raise NotApplicableError("no column varies among the rows that are at risk together.")
 
 
 def _require_optimum(

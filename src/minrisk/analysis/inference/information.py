@@ -68,7 +68,7 @@ class Information:
                 self._add_cut_points(gaps, mixed, of_gaps, slopes)
         if self.is_separated and not self.absorption:
             values, vectors = np.linalg.eigh(self.observed + self.prior)
-            is_flat = values < MIN_CURVATURE * max(values[-1], 0.01)
+            is_flat = values < MIN_CURVATURE * values.max(initial=0.01)
             self._curved, self._flat = vectors[:, ~is_flat], vectors[:, is_flat]
 
     def _fit(self, theta: Array) -> Array:
@@ -118,11 +118,18 @@ class Information:
         active, nullity = self.active, self.active.sum() - self.basis.shape[1]
         null_space = np.zeros((len(active), nullity))
         if nullity:
-            gram = (self.rows.design.gram + np.diag(self.ridge))[np.ix_(active, active)]
+            gram = (self._gram() + np.diag(self.ridge))[np.ix_(active, active)]
             norms = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
             vectors = np.linalg.eigh(gram / np.outer(norms, norms))[1][:, :nullity]
             null_space[active] = np.where(np.abs(vectors) > 1e-7, vectors, 0.0) / norms[:, None]
         return clean_product(self.to_user, null_space)
+
+    def _gram(self) -> Array:
+        """Its null space is that of the information."""
+        return self.rows.design.gram
+
+    def _losses(self, theta: Array) -> Array:
+        return self.loss.values(*unshifted(self.rows.y, self.rows.matvec(theta)))
 
     def _expand(self, theta: Array, *, fisher: bool = False) -> None:
         """Also sets each row's `slopes` and `curvatures`, the loss's derivatives by its scores."""
@@ -160,9 +167,8 @@ class Information:
         """Damped Newton steps, each of which divides the separated rows' curvature by about e."""
 
         def objective(at: Array) -> float:
-            losses = self.loss.values(*unshifted(self.rows.y, self.rows.matvec(at)))
             penalty = self.ridge @ np.square(at - self.center) / 2
-            return float(np.sum(self.rows.normalised_weights @ losses) + penalty.sum())
+            return float(np.sum(self.rows.normalised_weights @ self._losses(at)) + penalty.sum())
 
         # Long steps hasten the separated weights, and a unit step between them settles the others.
         for length in islice(cycle([1, LONG_STEP]), MAX_NEWTON_STEPS):

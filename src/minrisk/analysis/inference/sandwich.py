@@ -81,6 +81,13 @@ class Sandwich:
         is_uneven = self.task.summary.sampling.weights == "sampling" and np.ptp(weights) > 0
         return bool(is_uneven or self.groups is not None)
 
+    @property
+    def sampling(self) -> Array:
+        """Each row's sampling weight, over their mean."""
+        part, coded = self.task.part, self.task.coded
+        weights = (coded.weights / np.maximum(part.copies, 1))[coded.counted]
+        return np.asarray(weights / weights.mean())
+
     @cached_property
     def jackknife(self) -> Jackknife:
         rows, weights = self.rows, self.rows.normalised_weights * self._curvatures
@@ -94,10 +101,8 @@ class Sandwich:
             curved = values > MIN_CURVATURE * weights.sum() / rows.design.total
             whitening = self.basis @ (vectors[:, curved] / np.sqrt(values[curved]))
             coordinates = Coordinates(rows, whitening)
-        part, coded = self.task.part, self.task.coded
-        sampling = (coded.weights / np.maximum(part.copies, 1))[coded.counted]
         floor = MIN_CURVATURE * rows.normalised_weights * self._curvatures.mean()
-        weights, sampling = np.maximum(weights, floor), sampling / sampling.mean()
+        weights, sampling = np.maximum(weights, floor), self.sampling
         return Jackknife(coordinates, weights, sampling, self.frequencies, self.groups, absorption)
 
     def covariance(self, root: Array, factor: float, *, jackknife: bool) -> FactoredCovariance:
@@ -215,7 +220,7 @@ class Sandwich:
         margins = -ndtri(TEST_LEVEL / 2 / max(np.sum(~is_level), 1)) * np.sqrt(kurtosis / units)
         is_significant = ratios > np.maximum(1 + margins, MAX_RATIO)
         # Near separation the residuals vanish, and so would the robust errors.
-        if not self.task.target.has_labels:
+        if not (self.task.target.has_labels or self.task.target.loss.ties_rows):
             is_significant |= ratios < np.minimum(1 - margins, MIN_RATIO)
         loss, thresholds = self.task.target.loss, np.full(len(ratios), SUSPECT_RATIO)
         if loss.is_likelihood and not loss.family.has_dispersion:

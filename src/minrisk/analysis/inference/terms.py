@@ -73,7 +73,7 @@ class Terms:
             return found.reshape(-1, rows.shape[0])
 
         interacting = {j for pair in encoding.interactions for j in pair}
-        for j in set(encoding.of_kinds("nominal")) - interacting if INTERCEPT in names else ():
+        for j in set(encoding.of_kinds("nominal")) - interacting if references else ():
             column = encoding.column(j)
             outputs = set(column.outputs)
             indicators = np.flatnonzero([name in outputs for name in names])
@@ -84,7 +84,8 @@ class Terms:
             trials = {}
             for k in own[:MAX_CANDIDATES]:
                 change = np.zeros(len(names))
-                change[indicators], change[names.index(INTERCEPT)], change[k] = -1.0, 1.0, -2.0
+                change[0] = names[0] == INTERCEPT
+                change[indicators], change[k] = -1.0, -2.0
                 trial = contrasts + sparse.csr_array(change[:, None]) @ contrasts[[k]]
                 trials[k] = separated(trial[indicators]).sum(), trial
             best = min(trials, key=lambda k: trials[k][0], default=None)
@@ -112,6 +113,8 @@ def _contrasts(model: Model, *, against_first: bool) -> tuple[list[str], Matrix]
     places = np.concatenate(rows), np.concatenate(columns)
     contrasts = sparse.csr_array((np.concatenate(values), places))
     names, order = list(compress(names, kept.tolist())), np.flatnonzero(kept)
+    if model.loss.ties_rows:  # The baseline hazard takes the intercept's place.
+        return names, contrasts[order]
     if not (cuts := cut_names(model)):
         return [INTERCEPT, *names], contrasts[np.append(width, order)]
     of_cuts = [

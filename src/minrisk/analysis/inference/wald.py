@@ -169,8 +169,8 @@ class Inference:
         is_identified = information.is_identified(terms.contrasts)
         is_identified = np.tile(is_identified, len(terms.output_contrasts))
         values = terms.values(self.theta)
-        if information.absorption:
-            # Such a level's number would rest on how the solver compared unconnected sets.
+        if information.absorption or self.model.loss.ties_rows:
+            # Such a number would rest on how the solver compared unconnected sets of rows.
             values[~is_identified] = np.nan
         errors = self.covariance.standard_errors(terms, self.robust)
         marks = is_identified, self.are_separated(terms.contrasts).ravel()

@@ -46,6 +46,7 @@ def independent_outcomes(target: Target, part: Partition) -> Array:
     """How many each row stands for. A share or a rate is one mean of its trials."""
     loss = target.loss
     is_of_trials = not target.has_labels and loss.is_likelihood and not loss.family.has_dispersion
+    is_of_trials &= not loss.ties_rows
     is_mean = is_of_trials and part.sampling.weights and (read_numbers(part.y) % 1).any()
     return 1.0 * (part.weights > 0) if is_mean else part.copies
 
