@@ -18,6 +18,7 @@ import polars as pl
 from joblib import Parallel, delayed
 
 import minrisk as mr
+import other_likelihoods
 import simulated_books
 import small_trials
 from simulated_tables import Setting
@@ -289,6 +290,7 @@ if __name__ == "__main__":
     parser.add_argument("--books", type=int, default=8, help="settings of each kind of book")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--trials", type=int, default=250, help="small trials for each cell")
+    parser.add_argument("--tables", type=int, default=60, help="for each further likelihood's cell")
     parser.add_argument("--effects", action="store_true", help="only tests, effects and bands")
     given = parser.parse_args()
     if not given.effects:
@@ -298,6 +300,8 @@ if __name__ == "__main__":
             print(held_by.round(3).to_string(), flush=True)
         if given.trials:
             print(small_trials.run(given.seed, given.trials).round(3).to_string(), flush=True)
+    if given.tables:
+        print(other_likelihoods.run(given.seed, given.tables).round(3).to_string(), flush=True)
     if not given.settings:
         raise SystemExit
     only = "bands" if given.effects else ""

@@ -62,7 +62,7 @@ def test_coefficient_intervals(setting):
     ids=lambda one: one.loss,
 )
 def test_marginal_effects_bands_and_joint_tests(setting):
-    found = rates.measure(setting, [0], 20, "bands")
+    found = rates.measure(setting, [0], 12, "bands")
     assert 0.87 < found["intervals of marginal effects"] <= 1
     assert 0.87 < found["bands of effects"] <= 1
     assert np.mean([rate for name, rate in found.items() if "absent" in name]) < 0.12

@@ -126,3 +126,17 @@ def test_a_hypothesis_with_no_layers_is_not_called_neural(rng, tmp_path):
     result = mr.evaluate(mr.Regressor(Growth(), encoder=None), x, y, coverage=None)
     mr.write_report(result, tmp_path / "page.html")
     assert "A nonlinear regression" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("regularizer", ["auto", mr.L2(0.01), mr.L1(0.001)])
+def test_a_spline_is_its_curve_and_one_test(tmp_path, rng, regularizer):
+    X = {"age": rng.uniform(18, 80, 300), "arm": rng.choice(["a", "b"], 300)}
+    y = np.digitize(rng.logistic(((X["age"] - 50) / 20) ** 2), [0, 1.5])
+    encoder = mr.TableEncoder(splines="age", interactions=[("age", "arm")])
+    model = mr.Classifier(regularizer=regularizer, encoder=encoder, random_state=0)
+    mr.write_report(mr.evaluate(model, X, y, random_state=0), path := tmp_path / "page.html")
+    page = path.read_text(encoding="utf-8")
+    assert "spline 1" not in page
+    assert "mean nothing one by one" in page
+    assert ("age (a curve, with 16 weights)" in page) == (regularizer == "auto")
+    assert ("Shading shows a 95%" in page) == (not isinstance(regularizer, mr.L1))

@@ -134,12 +134,12 @@ def _draw_band(
     assert band is not None
     centre, lower, upper = (one[:, output] for one in (band.estimates, band.lower, band.upper))
     if as_bars:
-        ax.vlines(places, lower, upper, color=colour, alpha=0.3, linewidth=4)
+        ax.vlines(places, lower, upper, color=colour, alpha=0.25, linewidth=11)
     else:
         ax.fill_between(places, lower, upper, color=colour, alpha=0.18, linewidth=0)
     if band.fit:
         ax.plot(
-            places, centre, "_" if as_bars else "--", color=colour, linewidth=0.8, markersize=10
+            places, centre, "_" if as_bars else "--", color=colour, linewidth=0.8, markersize=11
         )
 
 
