@@ -95,6 +95,10 @@ def regularization_path(
         warn(doubt, ConvergenceWarning)
     coefs = np.array([solution.parameters.input_weights.T for solution in solutions])
     intercepts = np.array([solution.parameters.output_biases for solution in solutions])
+    if problem.loss.ties_rows:
+        # Any intercept is as good, so it makes the mean score 0, as that of a fit does.
+        means = setup.features.centers + setup.features.scales * problem.rows.design.means
+        intercepts = -coefs @ means
     if setup.task.target.is_flat:
         coefs, intercepts = coefs[:, 0], intercepts[:, 0]
     results = [solution.result for solution in solutions]

@@ -135,9 +135,6 @@ class Setup:
         if self.is_linear:
             weights, bias = solution.parameters.input_weights, solution.parameters.output_biases
             (weights,) = self._clipped([weights / features.scales[:, None]])
-            if self.problem.loss.ties_rows:
-                # Any intercept is as good, so the mean score is made 0.
-                bias = -self.problem.rows.design.means @ solution.parameters.input_weights
             intercept = bias - features.centers @ weights
             if self.nystroem:
                 weights = self.nystroem.on_centers(weights)

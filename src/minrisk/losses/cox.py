@@ -55,12 +55,6 @@ class Cox(ConvexLoss):
     def best_constant(self, y: Array, weights: Array) -> Array:
         return np.zeros(1)
 
-    def cancellation(self, y: Array) -> Array:
-        return np.asarray((y[:, [EVENTS]] > 0) * (2 + np.log(len(y))))
-
-    def conjugate_scale(self, y: Array) -> Array:
-        return np.abs(y[:, [OFFSET]])
-
     def for_rows(self, y: Array, weights: Array, parts: Array | None = None) -> PartialLikelihood:
         return PartialLikelihood(self, y, weights, parts)
 
@@ -78,7 +72,8 @@ class PartialLikelihood(Wrapped):
         self.sets = sets = RiskSets(y[:, ENTRY], y[:, TIME], strata, fails)
         self.events, self.failed = 1.0 * fails, np.bincount(sets.place, weights[fails])
         self.ties = np.bincount(sets.place, y[fails, EVENTS]).round().astype(np.int64)
-        self.floor, self.cancellation = loss.floor, loss.cancellation  # type: ignore[method-assign]
+        # The size of the terms that cancel in the weighted sum, which sets its rounding.
+        self.cancelled = float(weights[fails] @ (2 + np.log(len(y)) + np.abs(self.offsets[fails])))
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         return self.loss(y, z)
@@ -126,8 +121,14 @@ class PartialLikelihood(Wrapped):
         values, slopes = self.slopes(y, z)
         return values if np.allclose(u, slopes, 1e-9, 1e-9) else np.full_like(values, -np.inf)
 
+    def floor(self, y: Array) -> Array:
+        return self.loss.floor(y)
+
+    def cancellation(self, y: Array) -> Array:
+        return np.full((len(y), 1), self.cancelled / self.weights.sum())
+
     def conjugate_scale(self, y: Array) -> Array:
-        return self.loss.conjugate_scale(y)
+        return np.zeros((len(y), 1))
 
     def best_constant(self, y: Array, weights: Array) -> Array:
         return self.loss.best_constant(y, weights)

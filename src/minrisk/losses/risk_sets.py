@@ -19,12 +19,15 @@ class RiskSets:
 
     def __init__(self, entry: Array, time: Array, strata: Array, fails: Array) -> None:
         self.rows = len(time)
-        times = np.unique(time[fails])
-        # Ranks among the event times, with the strata one after another.
-        base = strata.astype(np.int64) * (len(times) + 1)
-        first, last = (base + np.searchsorted(times, end, "right") for end in (entry, time))
-        keys = np.unique(last[fails])
-        first, last = (_ranks(keys, end) for end in (first, last))
+        # Ranks among the event times, and then with the strata one after another.
+        distinct, last = np.unique(time, return_inverse=True)
+        is_event: Array = np.bincount(last[fails], minlength=len(distinct)) > 0
+        times, last = distinct[is_event], np.cumsum(is_event)[last]
+        first, keys = np.searchsorted(times, entry, "right"), np.arange(1, len(times) + 1)
+        if strata.any():
+            base = strata.astype(np.int64) * (len(times) + 1)
+            keys = np.unique((base + last)[fails])
+            first, last = (np.searchsorted(keys, base + end, "right") for end in (first, last))
         self.count = count = len(keys)
         self.strata, self.times = keys // (len(times) + 1), times[keys % (len(times) + 1) - 1]
         self.failing = np.flatnonzero(fails)
@@ -76,13 +79,6 @@ class RiskSets:
             np.ascontiguousarray(weighted), np.arange(self.rows), self.components, sums, False
         )
         return np.asarray(values - (sums / totals[:, None])[self.components])
-
-
-def _ranks(keys: Array, values: Array) -> Array:
-    """How many of the keys are at most each value. Without strata, that is the value itself."""
-    if len(keys) and keys[-1] == len(keys):
-        return np.minimum(values, len(keys))
-    return np.searchsorted(keys, values, "right")
 
 
 def _segment_tree(first: Array, last: Array, rows: Array, count: int) -> tuple[Array, ...]:

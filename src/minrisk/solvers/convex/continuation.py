@@ -16,6 +16,7 @@ from minrisk.solvers.convex.costs import Costs
 from minrisk.solvers.convex.general.methods import GeneralSteps
 from minrisk.solvers.convex.outcome import Outcome, by_chunk, constant_model, embed
 from minrisk.solvers.convex.smooth.conjugate_gradient import NewtonCGSteps
+from minrisk.solvers.convex.smooth.fixed_baseline import FixedBaselineSteps
 from minrisk.solvers.convex.smooth.newton import newton
 from minrisk.solvers.convex.smooth.proximal_newton import (
     ProximalSteps,
@@ -29,6 +30,8 @@ from minrisk.solvers.convex.verification import verify_gap
 
 # Screening pays if a pass over all columns costs this much.
 MIN_SCREENING_COST = 2e6
+# An extrapolation may magnify errors so many times. It is 7 for evenly spaced strengths.
+MAX_MAGNIFICATION = 12
 # The share of the strength down to which a screening serves, if it keeps at most such a share of X.
 SCREENS = (0.5, 0.02), (0.75, 0.5)
 # A column is kept if its gradient is expected to reach this share of l1. A miss lowers it.
@@ -42,6 +45,12 @@ class Point:
     strength: float
     theta: Array
     problem: Problem
+    # The loss's, if it is known.
+    gradient: Array | None = None
+
+    def at(self, places: Array) -> "Point":
+        gradient = None if self.gradient is None else self.gradient[places]
+        return replace(self, theta=self.theta[places], gradient=gradient)
 
 
 class Continuation:
@@ -66,9 +75,8 @@ class Continuation:
         problem = self._at(strength)
         self.steps = self.steps or path_steps(problem, self.controls.tol)
         self.steps.set_problem(problem)
-        start = extrapolate(self.points, strength) if self.points else self.first
-        outcome = newton(self.steps, self.controls, start)
-        self._record(strength, outcome.theta)
+        outcome = newton(self.steps, self.controls, self._start(strength))
+        self._record(strength, outcome)
         return outcome
 
     def solve_path(self, strengths: Array) -> list[Outcome]:
@@ -92,6 +100,21 @@ class Continuation:
             threshold -= THRESHOLD_STEP * (columns is not None and len(found) < len(batch))
             outcomes += found or [self._verified(left[0], self.solve(left[0]))]
         return outcomes
+
+    def _start(self, strength: float) -> Array:
+        """A tangent proves only a very close point. So the gradient is extrapolated as well, and a
+        step on it lets weights enter and leave, without a pass over the rows."""
+        points, steps, start = self.points, self.steps, None
+        known = np.array([point.strength for point in points])
+        if isinstance(steps, FixedBaselineSteps) and len(np.unique(known)) == len(known) > 1:
+            # Lagrange's polynomial in the logarithm of the strength.
+            shares = np.linalg.solve(np.vander(np.log(known / strength)).T, known == known[-1])
+            if np.abs(shares).sum() < MAX_MAGNIFICATION:
+                pairs = np.array([[point.theta, point.gradient] for point in points])
+                start = steps.predicted(*np.tensordot(shares, pairs, 1))
+        if start is None:
+            return extrapolate(points, strength) if points else self.first
+        return start
 
     def _verified(self, strength: float, outcome: Outcome) -> Outcome:
         """Without its dual point, which has a number for each row."""
@@ -117,8 +140,9 @@ class Continuation:
         """The outcomes on these columns, as long as all others meet their KKT conditions."""
         whole, places = self.problem, np.append(columns, -1)
         narrow = Continuation(whole.select_columns(columns), self.controls)
-        narrow.points = [replace(point, theta=point.theta[places]) for point in self.points]
-        narrow.steps = steps = ProximalSteps(narrow.problem, self.controls.tol, on_path=True)
+        narrow.points = [point.at(places) for point in self.points]
+        narrow.steps = steps = path_steps(narrow.problem, self.controls.tol)
+        assert isinstance(steps, ProximalSteps)
         steps.sweeps = self.sweeps or steps.sweeps
         duals = np.empty((whole.rows.count, whole.rows.outputs * len(strengths)), order="F")
         found = []
@@ -138,20 +162,23 @@ class Continuation:
             estimate = replace(estimate, sums=replace(estimate.sums, dual_gradient=gradient))
             outcome = replace(outcome, theta=theta, certificate=estimate)
             outcomes.append(self._verified(strength, outcome))
-            self._record(strength, theta)
+            self._record(strength, outcome)
         return outcomes
 
     def _at(self, strength: float) -> Problem:
         return self.problem.penalized(self.problem.penalty.scaled(float(strength)))
 
-    def _record(self, strength: float, theta: Array) -> None:
-        self.points = [*self.points[-2:], Point(strength, theta, self.problem)]
+    def _record(self, strength: float, outcome: Outcome) -> None:
+        gradient = sums.dual_gradient if (sums := outcome.certificate.sums) else None
+        self.points = [*self.points[-2:], Point(strength, outcome.theta, self.problem, gradient)]
 
 
 def path_steps(problem: Problem, tol: float | None) -> StepSolver:
     """Steps for a smooth loss, which keep what they can from one strength to the next."""
     if problem.is_ridge:
         return (SoftmaxSteps if SoftmaxSteps.accepts(problem) else NewtonCGSteps)(problem, tol)
+    if problem.has_kernels and problem.loss.ties_rows:
+        return FixedBaselineSteps(problem, tol, on_path=True)
     if problem.has_kernels or suits_box(problem):
         return proximal_steps(problem, tol, on_path=True)
     return GeneralSteps(problem)

@@ -35,6 +35,7 @@ from minrisk.solvers.convex.piecewise_linear.row_aggregation import row_aggregat
 from minrisk.solvers.convex.row_space import RowSpace
 from minrisk.solvers.convex.smooth import proximal_newton as proximal
 from minrisk.solvers.convex.smooth.conjugate_gradient import conjugate_gradient
+from minrisk.solvers.convex.smooth.fixed_baseline import fixed_baseline_newton
 from minrisk.solvers.convex.smooth.newton_cholesky import newton_cholesky
 from minrisk.solvers.convex.smooth.newton_schur import newton_schur
 from minrisk.solvers.convex.smooth.normal_equations import least_squares
@@ -197,7 +198,7 @@ def _smooth_methods(problem: Problem) -> list[Method]:
         first: list[Method] = [proximal.proximal_newton] if proximal.suits_box(problem) else []
         return [*first, general_newton]
     if problem.norms.l1:
-        return [proximal.proximal_newton]
+        return [fixed_baseline_newton if problem.loss.ties_rows else proximal.proximal_newton]
     loss, costs, unpenalized = problem.loss, Costs.of(problem), problem.penalty.free.all()
     unknowns = costs.unknowns if loss.coupled else costs.columns + 1
     exact = [_direct_method(problem)] if unknowns <= MAX_UNKNOWNS + costs.outputs else []

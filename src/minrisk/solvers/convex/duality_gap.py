@@ -109,7 +109,7 @@ def duality_gap(
     `propose` gives a chunk's scores at `theta` and its dual point. `noise` is the root mean square
     of any terms that cancelled in the dual point.
     """
-    loss, sizes = problem.convex_loss, problem.rows.design.scales
+    loss = problem.convex_loss
 
     def partial_sums(chunk: Chunk) -> tuple[Any, ...]:
         scores, proposal = propose(chunk)
@@ -125,7 +125,14 @@ def duality_gap(
             chunk.mean(magnitudes * loss.conjugate_scale(chunk.y) + loss.cancellation(chunk.y)),
         )
 
-    totals = problem.rows.reduce(partial_sums)
+    return gap_from_sums(problem, theta, problem.rows.reduce(partial_sums), noise)
+
+
+def gap_from_sums(
+    problem: Problem, theta: Array, totals: tuple[Any, ...], noise: float = 0.0
+) -> Certificate:
+    """`totals` are those that `duality_gap` takes over the rows."""
+    sizes = problem.rows.design.scales
     mean_loss, value, rescaling, dual_gradient, mean_abs, square, cancelled = totals
     objective, rms = mean_loss + problem.penalty.value([theta[:-1]]), float(np.sqrt(square))
     score_bound = rms * float(sizes @ np.linalg.norm(theta, axis=1))

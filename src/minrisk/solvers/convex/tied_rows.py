@@ -10,20 +10,20 @@ Boyd and Vandenberghe (2004), Convex Optimization, 3.3.1, have the conjugate of 
 import numpy as np
 
 from minrisk.linalg.rows import Chunk
-from minrisk.losses.cox import RiskSetCurvature
+from minrisk.losses.cox import PartialLikelihood, RiskSetCurvature
 from minrisk.problem import Problem
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.basis import orthonormalise
-from minrisk.solvers.convex.duality_gap import ByChunk, Certificate, duality_gap
+from minrisk.solvers.convex.duality_gap import Certificate, gap_from_sums
 from minrisk.solvers.convex.hessian import hessian
-from minrisk.solvers.convex.outcome import by_chunk
 
 
-def tangent(problem: Problem, theta: Array) -> tuple[Certificate, ByChunk]:
-    """The slopes at theta, with the estimate of the gap that they give."""
-    scores = problem.rows.matvec(theta)
-    slopes = problem.loss.slopes(problem.rows.y, scores)[1]
-    return duality_gap(problem, theta, lambda chunk: (scores, slopes)), by_chunk(slopes)
+def tangent(problem: Problem, theta: Array, loss: float, gradient: Array, u: Array) -> Certificate:
+    """The estimate of the gap from the loss's slopes `u` at theta, which takes no further pass."""
+    weights, sizes = problem.rows.normalised_weights, np.abs(u[:, 0])
+    assert isinstance(problem.loss, PartialLikelihood)
+    moments = weights @ sizes, (weights * sizes) @ sizes, problem.loss.cancelled
+    return gap_from_sums(problem, theta, (loss, loss, 1.0, gradient, *moments))
 
 
 class Curvatures:

@@ -15,7 +15,7 @@ from minrisk.linalg.rows import Chunk, Maximum
 from minrisk.problem import Controls, Problem
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.duality_gap import duality_gap
-from minrisk.solvers.convex.outcome import Outcome, Trace
+from minrisk.solvers.convex.outcome import Outcome, Trace, by_chunk
 from minrisk.solvers.convex.smooth.quadratic_model import QuadraticModel, StepSolver
 from minrisk.solvers.convex.smooth.separation import find_recession_direction
 from minrisk.solvers.convex.tied_rows import tangent
@@ -45,17 +45,22 @@ def newton(steps: StepSolver, controls: Controls, start: Array) -> Outcome:
     model = steps.model_at(problem.feasible(start), damping=1.0)
     accuracy, unmeasurable = 0.1, 0
     certified = _certified_by_tangent if problem.loss.ties_rows else _certified
+    is_own_proof = has_tangent_proof(problem)
     # A step squares the error. Where a pass is costly, the proof is tried once on that expectation.
     early_threshold = np.sqrt(controls.tol) * problem.null if problem.rows.is_streamed else 0.0
     while True:
         trace.add(model.loss, model.objective)
+        if is_own_proof and (own := _at_tangent(steps, model, trace)).is_final(
+            problem, controls.tol
+        ):
+            return own
         step = steps.step(model, accuracy)
         decrease = _predicted_decrease(problem, model, step)
         unmeasurable += not decrease > UNMEASURABLE * problem.null
         last = trace.has_reached(controls.max_iter or MAX_ITERATIONS)
         last |= unmeasurable >= MAX_UNMEASURABLE_STEPS or steps.over_budget
         is_close = steps.expected_gap(decrease) <= controls.tol * problem.null
-        if last or is_close or decrease <= early_threshold:
+        if last or (not is_own_proof and (is_close or decrease <= early_threshold)):
             outcome, early_threshold = certified(steps, model, step, trace), 0.0
             has_converged = not may_be_unbounded or _is_small(problem, step)
             if not has_converged and (last or decrease <= SEPARATION_DECREASE * problem.null):
@@ -160,12 +165,26 @@ def _certified_by_tangent(
 ) -> Outcome:
     """For rows that are tied together. Only verification can meet the dual's equalities."""
     problem = steps.problem
-    certificate, dual = tangent(problem, theta := problem.feasible(model.theta + step))
-    if not certificate.objective - certificate.rounding <= model.objective:
-        certificate, dual = tangent(problem, theta := model.theta)
-    outcome = Outcome(steps.name, theta, certificate, trace, dual)
+    after = StepSolver.model_at(steps, problem.feasible(model.theta + step), 1.0)
+    outcome = _at_tangent(steps, after, trace)
+    if not outcome.certificate.objective - outcome.certificate.rounding <= model.objective:
+        outcome = _at_tangent(steps, model, trace)
     has_equalities = problem.penalty.free.any() or not problem.has_kernels
     return verify_gap(problem, outcome, trace.controls.tol) if has_equalities else outcome
+
+
+def has_tangent_proof(problem: Problem) -> bool:
+    """Whether each model is tried as a proof. Under L2 alone, one would pass with few digits."""
+    is_lasso = problem.has_kernels and problem.penalty.is_sparse
+    return problem.loss.ties_rows and is_lasso and not problem.penalty.free.any()
+
+
+def _at_tangent(steps: StepSolver, model: QuadraticModel, trace: Trace) -> Outcome:
+    problem, theta = steps.problem, model.theta
+    (slopes,) = problem.rows.reduce(lambda chunk: (model.derivatives.of(chunk)[1],))
+    gradient = model.gradient - steps.ridge[:, None] * theta
+    certificate = tangent(problem, theta, model.loss, gradient, slopes)
+    return Outcome(steps.name, theta, certificate, trace, by_chunk(slopes))
 
 
 def _recession(steps: StepSolver, model: QuadraticModel, step: Array) -> Array | None:

@@ -59,7 +59,7 @@ def proximal_newton(problem: Problem, controls: Controls, start: Array) -> Outco
     return newton(proximal_steps(problem, controls.tol), controls, start)
 
 
-def proximal_steps(problem: Problem, tol: float | None, on_path: bool = False) -> StepSolver:
+def proximal_steps(problem: Problem, tol: float | None, on_path: bool = False) -> ProximalSteps:
     return (ProximalSteps if problem.has_kernels else BoxSteps)(problem, tol, on_path)
 
 
@@ -194,7 +194,10 @@ class ProximalSteps(StepSolver):
                 return self._sweep(model, chosen, accuracy, affordable)
             if not fits:
                 return self._step_if_too_large(model)
-            subproblem, steps = self._hessian(model, chosen), cost / self.costs.gradient
+            from minrisk.solvers.convex.smooth import hessian_subproblem as by  # imports Numba
+
+            subproblem = by.HessianSubproblem(problem, chosen, self._hessian(model, chosen))
+            steps = cost / self.costs.gradient
             curvature = model.derivatives.curvature_only()
             self.cached = cached = _CachedHessian(subproblem, curvature, steps)
         chosen = cached.model.chosen
@@ -277,9 +280,7 @@ class ProximalSteps(StepSolver):
             return self.costs.narrowed(len(columns))
         return self.costs.narrowed(len(columns), design.column_nnz[columns].sum())
 
-    def _hessian(self, model: QuadraticModel, chosen: WorkingSet) -> HessianSubproblem:
-        from minrisk.solvers.convex.smooth import hessian_subproblem  # imports Numba
-
+    def _hessian(self, model: QuadraticModel, chosen: WorkingSet) -> Array:
         problem, rows, at = self.problem, self.problem.rows, model.derivatives.at
         is_whole = len(chosen.columns) == rows.columns
 
@@ -297,7 +298,7 @@ class ProximalSteps(StepSolver):
             places = np.append(chosen.columns, rows.columns)
             entries = (places[:, None] * rows.outputs + np.arange(rows.outputs)).ravel()
             matrix = matrix[np.ix_(entries, entries)]
-        return hessian_subproblem.HessianSubproblem(problem, chosen, matrix)
+        return np.asarray(matrix)
 
     def _sweep(
         self, model: QuadraticModel, chosen: WorkingSet, accuracy: float, limit: float

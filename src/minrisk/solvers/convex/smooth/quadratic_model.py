@@ -196,7 +196,7 @@ class StepSolver(ABC):
     ) -> QuadraticModel:
         loss, rows = self.problem.loss, self.problem.rows
         derivatives: Derivatives = LazyDerivatives(loss, theta, damping)
-        if not (rows.is_streamed or (hessian_of and rows.count * rows.outputs > MAX_CACHED_SCORES)):
+        if not (rows.is_streamed or (hessian_of and rows.y.size > MAX_CACHED_SCORES)):
             derivatives = CachedDerivatives((rows.count, rows.outputs), loss.coupled)
 
         def sums(chunk: Chunk) -> tuple[Any, ...]:
