@@ -5,7 +5,7 @@ The grid is solved from its largest strength down, with each solution as the nex
 coordinate descent").
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from minrisk.fitting import reporting
 from minrisk.fitting.assembly import build_setup
 from minrisk.fitting.fit import controls_of
 from minrisk.fitting.task import Task
+from minrisk.hypotheses import Parameters
 from minrisk.losses import Loss
 from minrisk.model import Learner
-from minrisk.problem import Problem, Result
+from minrisk.problem import Problem, Result, Solution
 from minrisk.regularizers import ConvexPenalty
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.threads import thread_pool
@@ -89,22 +90,26 @@ def regularization_path(
         solver, order = choose_solver(spec.solver, problem), np.argsort(-grid, kind="stable")
         assert isinstance(solver, Exact)
         descending = setup.interruptibly(lambda: solver.solve_path(problem, grid[order], controls))
+        if problem.loss.ties_rows:
+            descending = [_centred(one, problem.rows.design.means) for one in descending]
         solutions = [setup.in_original_units(descending[place]) for place in np.argsort(order)]
     doubts = (reporting.convergence_message(solution, setup) for solution in solutions)
     if doubt := next(filter(None, doubts), None):
         warn(doubt, ConvergenceWarning)
     coefs = np.array([solution.parameters.input_weights.T for solution in solutions])
     intercepts = np.array([solution.parameters.output_biases for solution in solutions])
-    if problem.loss.ties_rows:
-        # Any intercept is as good, so it makes the mean score 0, as that of a fit does.
-        means = setup.features.centers + setup.features.scales * problem.rows.design.means
-        intercepts = -coefs @ means
     if setup.task.target.is_flat:
         coefs, intercepts = coefs[:, 0], intercepts[:, 0]
     results = [solution.result for solution in solutions]
     losses = [solution.estimate or setup.task.target.loss for solution in solutions]
     names, scales = setup.encoding.feature_names, setup.features.scales
     return RegularizationPath(grid, coefs, intercepts, results, names, scales, losses)
+
+
+def _centred(solution: Solution, means: Array) -> Solution:
+    """Where any intercept is as good, it makes the mean score 0, as that of a fit does."""
+    weights = solution.parameters.input_weights
+    return replace(solution, parameters=Parameters([weights], [-means @ weights]))
 
 
 def _grid(problem: Problem, penalty: ConvexPenalty, given: ArrayLike | None) -> Array:
