@@ -255,3 +255,38 @@ def test_a_streamed_fit_tunes_on_enough_rows_for_its_columns(rng):
     model = mr.Regressor(memory="15MB").fit(table.with_columns(y=y).lazy(), "y")
     # Under the true prior, the strength is the noise's variance over the effects', per row.
     assert 1 / 4 < model.regularizer_.strength * 40_000 * 0.08**2 < 4
+
+
+def cells_with_counts(rng):
+    cells = pd.MultiIndex.from_product([list("abcdefgh"), list("ijklmn"), list("xyz")])
+    return cells.to_frame(index=False, name=["a", "b", "c"]), rng.integers(2, 15, len(cells))
+
+
+@pytest.mark.filterwarnings("ignore::minrisk.runtime.errors.ConstantWarning")
+@pytest.mark.parametrize(
+    ("loss", "means"),
+    [
+        ("gamma", lambda rng, n: rng.gamma(n, 9 / n).round() + 1),
+        ("poisson", lambda rng, n: rng.poisson(n / 2) / n),
+        ("logistic", lambda rng, n: rng.binomial(n, 0.3) / n),
+        ("squared", lambda rng, n: (1000 * rng.normal(size=len(n)) / n**0.5).round()),
+    ],
+)
+def test_the_means_of_cells_show_no_gain_on_noise(loss, means, rng):
+    X, counts = cells_with_counts(rng)
+    model = mr.Regressor(loss=loss, regularizer=mr.L2(0.01), intervals=False)
+    found = mr.evaluate(model, X, means(rng, counts), sample_weight=counts, folds=5, random_state=0)
+    assert found.gain.low < 0
+    assert not found.model.model_.sampling.is_tabulated
+
+
+def test_intervals_cover_for_mean_amounts_that_are_weighted_by_their_counts(rng):
+    held = []
+    for _ in range(25):
+        X, counts = cells_with_counts(rng)
+        y, model = rng.gamma(counts, 100 / counts), mr.Regressor(loss="gamma", regularizer=None)
+        table = mr.coefficient_table(model.fit(X, y, counts), X, y, sample_weight=counts)
+        held += [
+            p > 0.05 for term, p in zip(table["term"], table["p_value"], strict=True) if "=" in term
+        ]
+    assert 0.91 < np.mean(held) < 0.99

@@ -15,6 +15,7 @@ from minrisk.fitting.selection import fit_selected, used_inputs
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.task import Task
 from minrisk.fitting.tuning.strength import Fit
+from minrisk.losses import resolve_loss
 from minrisk.model import Model, Spec
 from minrisk.model.deferred import Deferred
 from minrisk.problem import Controls
@@ -30,6 +31,7 @@ from minrisk.tables.drift.profile import Profile, encoded_means, sample_rows
 from minrisk.tables.encoding import Table
 from minrisk.tables.encoding.input_warnings import deferred_warnings
 from minrisk.tables.frames.table import is_sparse
+from minrisk.targets.means import with_mean_amounts
 
 
 def fit(
@@ -47,7 +49,8 @@ def fit(
     """
     controls = replace(controls_of(spec), one_epoch=one_epoch, calls_back=True)
     with progress.shown(spec.verbose), thread_pool(spec.n_jobs) as pool:
-        data, validates = data.materialize(pool), pieces.validates(spec) and not one_epoch
+        data = with_mean_amounts(resolve_loss(spec.loss, spec.task), data.materialize(pool))
+        validates = pieces.validates(spec) and not one_epoch
         data = (data.for_folds() if validates else data.for_splitter(spec.cv)).persist()
         if start and one_epoch:
             task = warm_start.next_task(start, spec, data, pool, classes)

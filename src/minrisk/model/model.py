@@ -39,6 +39,7 @@ from minrisk.tables.frames.matching import by_name
 from minrisk.tables.frames.records import are_records
 from minrisk.tables.frames.table import is_sparse
 from minrisk.targets import Outcomes, RegressionTarget, SurvivalTarget, Target
+from minrisk.targets.means import with_mean_amounts
 
 # Fewer rows can hardly show a drift. Of many, a sample of about this many cells is enough.
 # On a wider table, the check would take many times as long as the prediction.
@@ -317,6 +318,7 @@ class Model:
         extras = self.with_remembered(X, extras)
         memory, order = self.spec.memory, self.encoding.date_order
         data = Dataset.of(X, y, memory=memory, inputs=inputs, date_order=order, **extras)
+        data = with_mean_amounts(self.loss, data)
         part, series = data.whole, self.sampling.series
         is_unstated = "time" in extras and not data.has_groups
         if series is None or not (is_unstated and part) or part.sampling.time:

@@ -13,6 +13,7 @@ from minrisk.analysis.evaluation.external import Estimator, ExternalSpec, Scored
 from minrisk.analysis.evaluation.model_selection import Announcer, Candidates, announcer
 from minrisk.analysis.evaluation.resampling import Resampling, scorecard_of
 from minrisk.analysis.evaluation.scorecard import Scorecard
+from minrisk.losses import resolve_loss
 from minrisk.model import Fitted, Learner, Model, Spec, as_model
 from minrisk.model.intervals import rows_needed
 from minrisk.model.spec import declared_inputs
@@ -25,6 +26,7 @@ from minrisk.tables.dataset.lazy import is_lazy
 from minrisk.tables.dataset.partition import is_name, resolve_columns
 from minrisk.tables.dataset.splits import hold_out, k_fold_splits, rolling_origin_splits
 from minrisk.targets import KINDS
+from minrisk.targets.means import with_mean_amounts
 
 
 def evaluate(
@@ -121,6 +123,8 @@ def evaluate(
     def strata(part: Partition) -> Any:
         return next(kind for kind in KINDS[first.task] if kind.takes(part.y)).strata(part)
 
+    for spec in ours:
+        whole = with_mean_amounts(resolve_loss(spec.loss, spec.task), whole)
     whole = model_selection.with_series(specs, whole)
     with progress.shown(verbose), thread_pool(first.n_jobs) as pool, _naming_a_series(whole):
         data = whole.materialize(pool)

@@ -51,14 +51,8 @@ def independent_outcomes(target: Target, part: Partition) -> Array:
     return 1.0 * (part.weights > 0) if is_mean else part.copies
 
 
-def are_mean_amounts(target: Target) -> bool:
-    """The mean of five claims is one outcome with a fifth of the variance, and not five alike."""
-    return target.loss.link_name == "log" and target.loss.family.has_dispersion
-
-
 def units_of(target: Target, part: Partition) -> Units:
-    copies = np.ones(part.count) if are_mean_amounts(target) else independent_outcomes(target, part)
-    return Units.of(copies, part.groups, part.time)
+    return Units.of(independent_outcomes(target, part), part.groups, part.time)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ See Ohlsson and Johansson (2010), Non-Life Insurance Pricing with Generalized Li
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ import polars as pl
 from minrisk.analysis.inference.covariance import Covariance, NotApplicableError
 from minrisk.analysis.inference.described_fit import DescribedFit, training_rows
 from minrisk.analysis.inference.wald import Inference, check_options
-from minrisk.analysis.metrics.base import are_mean_amounts
 from minrisk.analysis.metrics.experience import NEEDS_RATES, Experience, has_rates
 from minrisk.analysis.objective import row_docs
 from minrisk.analysis.rating.factors import Factor, factor_of, rated_positions
@@ -188,8 +186,6 @@ def _intervals(
     lacks_text = {*fit.given.encoding.of_kinds("text")} - {*model.encoding.with_terms}
     if lacks_text or label == "without text":
         raise NotApplicableError("the model has text, and a fit without it has other relativities.")
-    if are_mean_amounts(model.target) and part.sampling.weights == "counts":
-        part = replace(part, sampling=replace(part.sampling, weights="sampling"))
     with thread_pool(model.spec.n_jobs) as pool:
         inference = Inference(model, part, label, Covariance(model, part, pool), robust)
         contrasts = linear_contrasts(model, part, exposure, factors, cells)

@@ -136,6 +136,14 @@ class Dataset:
             return self
         return Dataset.in_memory(self.whole.sorted_by_time())
 
+    def described(self, describe: Callable[[Partition], Partition]) -> Dataset:
+        """The same rows, with another `sampling` if they have weights."""
+        if self.whole is None:
+            parts = self.parts.map(lambda part, _: describe(part)) if self.has_weights else None
+            return replace(self, parts=parts or self.parts)
+        part = describe(self.whole)
+        return self if part is self.whole else Dataset.in_memory(part, self.seed)
+
     def by_whole_rows(self) -> Dataset:
         """For scoring a split that kept each row's copies together, so that they are one case."""
         part = self.whole

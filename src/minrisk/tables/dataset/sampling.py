@@ -22,6 +22,8 @@ MIN_FILLED_SHARE = 0.1
 # Rows that recur with their target are still cells if their frequencies have an index of dispersion
 # (variance over mean) below this, or if the table has this few rows and copies.
 MAX_DISPERSION, FEW_ROWS, FEW_COPIES = 0.15, 2000, 10
+# One whole number for each cell is a rounded mean if it has more values than this.
+FEW_LABELS = 10
 # Stands for a pandas frame's index among the input columns.
 INDEX = -1
 
@@ -66,9 +68,13 @@ class Sampling:
             return cls("counts")
         targets = as_flat_array("y", y).reshape(len(weights), -1)
         mean = float(weights[weights > 0].mean())
-        is_tabulated = _is_tabulated(table, targets, mean)
-        may_repeat = mean <= MAX_MEAN_COUNT or _are_shares(targets, weights)
+        are_rates, is_tabulated = _are_rates(targets, weights), _is_tabulated(table, targets, mean)
+        may_repeat = mean <= MAX_MEAN_COUNT or (are_rates and _are_shares(targets))
         may_repeat = may_repeat or (is_tabulated and not _is_continuous(targets, 0))
+        # The copies of a mean would give each other away, so it is held out whole. That takes
+        # other cells to learn its levels from.
+        if is_tabulated and len(weights) >= FEW_VALUES and table.shape[1] > 1:
+            is_tabulated = not (are_rates or _are_means_of_cells(table, targets))
         return cls("counts" if may_repeat else "sampling", is_tabulated)
 
     def __add__(self, other: Sampling) -> Sampling:
@@ -137,9 +143,22 @@ def _is_continuous(targets: Array, min_distinct: int = FEW_VALUES) -> bool:
     return len(values) > max(min_distinct, len(targets) / 2) and _has_fractions(values.tolist())
 
 
-def _are_shares(targets: Array, trials: Array) -> bool:
+def _are_means_of_cells(table: Table, targets: Array) -> bool:
+    """Whether each cell has one measurement, on which its rows would not all have agreed."""
+    if targets.dtype.kind not in "fiu" or (cells := _cells(table)) is None:
+        return False
+    values = np.unique(targets[:, 0])
+    is_measured = len(values) > FEW_LABELS or _has_fractions(values.tolist())
+    return is_measured and _share_of_duplicates(cells) < MIN_FILLED_SHARE
+
+
+def _are_shares(targets: Array) -> bool:
+    return bool(((targets >= 0) & (targets <= 1)).all())
+
+
+def _are_rates(targets: Array, trials: Array) -> bool:
     """Whether each is some number of successes over its trials, and not just a label."""
-    if targets.dtype.kind != "f" or not ((targets >= 0) & (targets <= 1)).all():
+    if targets.dtype.kind != "f":
         return False
     successes = targets * trials[:, None]
     return bool((targets % 1).any() and np.abs(successes - successes.round()).max() < 0.1)
