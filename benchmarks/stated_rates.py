@@ -5,7 +5,8 @@
 A coverage may be 3 points below what it states, and for later rows 10. False alarms may be half as
 many again. A cell is the mean over the settings of one design. One setting's few tables are mostly
 chance, so each rate's worst settings, but for series, are measured again on many new ones.
-Firth's intervals are measured on small trials. `--settings 0` stops after those.
+Firth's intervals are measured on small trials, and Cox's model has tables of its own.
+`--settings 0` stops after those.
 """
 
 import argparse
@@ -21,6 +22,7 @@ import minrisk as mr
 import other_likelihoods
 import simulated_books
 import small_trials
+import survival_rates
 from simulated_tables import Setting
 
 FRESH_ROWS, FRESH_PER_ROW, WORST_SETTINGS = 20_000, 25, 3
@@ -290,6 +292,7 @@ if __name__ == "__main__":
     parser.add_argument("--books", type=int, default=8, help="settings of each kind of book")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--trials", type=int, default=250, help="small trials for each cell")
+    parser.add_argument("--survival", type=int, default=200, help="tables for each design")
     parser.add_argument("--tables", type=int, default=60, help="for each further likelihood's cell")
     parser.add_argument("--effects", action="store_true", help="only tests, effects and bands")
     given = parser.parse_args()
@@ -300,6 +303,10 @@ if __name__ == "__main__":
             print(held_by.round(3).to_string(), flush=True)
         if given.trials:
             print(small_trials.run(given.seed, given.trials).round(3).to_string(), flush=True)
+        if given.survival:
+            print(
+                survival_rates.run(given.seed, given.survival, given.jobs).to_string(), flush=True
+            )
     if given.tables:
         print(other_likelihoods.run(given.seed, given.tables).round(3).to_string(), flush=True)
     if not given.settings:

@@ -177,6 +177,8 @@ def test_a_level_without_events_leaves_the_others_as_without_its_rows(level, rng
     for name in "estimate", "std_error", "robust_std_error":
         assert_allclose(table[name].drop_nulls(), table_of(rest, robust=False)[name], rtol=1e-4)
     assert table_of(frame, robust=True)["std_error"].null_count() == 1
+    with pytest.raises(ValueError, match="mean score, which has no bound"):
+        mr.column_effect(fitted(frame), frame, "a", y="time")
     found, expected = (hazards_test_of(one, transform="log") for one in (frame, rest))
     assert_allclose(found["statistic", "df"], expected["statistic", "df"], rtol=1e-3)
 
@@ -237,8 +239,61 @@ def test_the_test_finds_the_column_whose_effect_fades(robust, rng):
     assert (p_values < 1e-3).to_list() == [True, False, False, True]
 
 
+def test_the_covariance_and_the_joint_test_are_those_of_statsmodels(rng):
+    frame = follow_up(rng, strata=3).assign(k=rng.choice(list("xyz"), 200))
+    X = pd.get_dummies(frame[[*INPUTS, "k"]], drop_first=True, dtype=float)
+    peer = PHReg(frame["time"], X, frame["event"], strata=frame["site"], ties="efron").fit()
+    known, matrix = (fitted(frame), frame, "time"), peer.cov_params()
+    assert_allclose(mr.coefficient_covariance(*known, robust=False), matrix, rtol=1e-4)
+    test, weights = mr.joint_test(*known, "k", robust=False), peer.params[3:]
+    assert (test.df, test.distribution) == (2, "chi2")
+    assert test.statistic == pytest.approx(weights @ np.linalg.solve(matrix[3:, 3:], weights), 1e-4)
+
+
+def test_robust_covariances_and_joint_tests_agree_with_the_table(everything):
+    *known, groups = everything
+    table = mr.coefficient_table(*known, "time", groups=groups)
+    matrix = mr.coefficient_covariance(*known, "time", groups=groups).matrix
+    assert_allclose(matrix.diagonal(), table["std_error"] ** 2)
+    test = mr.joint_test(*known, "time", "c", groups=groups)
+    assert test.p_value == pytest.approx(table["p_value"][2], 1e-3)
+
+
+def test_a_band_is_that_of_the_relative_hazard(rng):
+    frame = follow_up(rng, late=True)
+    model, X = fitted(frame), frame[INPUTS].to_numpy()
+    effect = mr.column_effect(model, frame, "b", y="time", robust=False)
+    matrix = mr.coefficient_covariance(model, frame, "time", robust=False).matrix
+    assert_allclose(effect.band.estimates, effect.means, rtol=1e-6)
+    for value, upper in zip(effect.values, effect.band.upper[:, 0], strict=True):
+        rows = np.where([False, True, False], value, X) - X.mean(axis=0)
+        hazards = np.exp(rows @ model.coef_)
+        slopes = hazards @ rows / hazards.sum()
+        reach = 1.959964 * np.sqrt(slopes @ matrix @ slopes)
+        assert upper == pytest.approx(hazards.mean() * np.exp(reach), 1e-5)
+
+
+def test_stated_rates_hold_in_clusters_where_classical_ones_fail(rng):
+    groups, p_values = np.arange(120) // 6, {None: [], False: []}
+    for _ in range(40):
+        shared, own = rng.normal(size=(20, 4))[groups], rng.normal(size=(120, 4))
+        frame = pd.DataFrame(shared + own / 3, columns=[*INPUTS, "time"]).assign(event=1)
+        frame["time"] = np.exp(frame["time"])
+        known = fitted(frame), frame, "time"
+        for robust, found in p_values.items():
+            results = mr.coefficient_table, mr.proportional_hazards_test
+            found.append(
+                [one(*known, robust=robust, groups=groups)["p_value"][:3] for one in results]
+            )
+    robust, classical = (np.mean(np.array(one) < 0.05, axis=(0, 2)) for one in p_values.values())
+    assert (robust < 0.1).all()
+    assert (classical > 0.2).all()
+
+
 def test_refusals(rng):
     frame = follow_up(rng, 60)
+    with pytest.raises(ValueError, match="Its effects are the ratios"):
+        mr.marginal_effects(fitted(frame), frame, "time")
     with pytest.raises(ValueError, match="transform must be"):
         hazards_test_of(frame, transform="sqrt")
     with pytest.raises(ValueError, match="time 0 has no logarithm"):

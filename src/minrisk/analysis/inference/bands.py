@@ -26,6 +26,10 @@ def confidence_band(
     model, part = inference.model, inference.part
     if (column := model.encoding.column(grid.position)).kind not in NUMERIC + CATEGORICAL:
         raise NotApplicableError(f"the fit that has them leaves out {column.name!r}.")
+    if model.loss.ties_rows and inference.covariance.information.is_separated:
+        raise NotApplicableError(
+            "hazards are relative to the mean score, which has no bound here (separation)."
+        )
     # A date keeps its place in the calendar.
     own = np.flatnonzero(model.encoding.features.sources == grid.position)
     own = own[: len(own) - len(column.seasonal)]

@@ -46,7 +46,7 @@ def laplace_posterior(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Po
 
     Parameters
     ----------
-    model : Regressor, Classifier or Model
+    model : Regressor, Classifier, Survival or Model
         A linear model, fitted with `L2` at a strength above 0.
     {X_y}
     {fit_arguments}
@@ -105,7 +105,7 @@ def coefficient_table(
 
     Parameters
     ----------
-    model : Regressor, Classifier or Model
+    model : Regressor, Classifier, Survival or Model
         A fitted linear model.
     {X_y}
     level : float, default=0.95
@@ -127,7 +127,8 @@ def coefficient_table(
         inapplicable is null. Under a log or logit link, `ratio`, `ratio_lower` and `ratio_upper`
         are exponentials, which a spline's terms lack. A likelihood repeats any `dispersion`, its
         `deviance` and its `aic` in each row. The ordinal loss has cut points, such as "low|high",
-        in place of an intercept.
+        in place of an intercept. Cox's model has none, and has hazard ratios and its partial
+        `log_likelihood`.
 
         The many terms of a text get no intervals, and the other columns are fitted again without
         them. The 100 words that matter most come last, with the `method` "no interval" and the

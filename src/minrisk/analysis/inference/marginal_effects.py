@@ -88,6 +88,12 @@ def effects_frame(
     fit: DescribedFit, columns: Any = None, level: float = 0.95, *, robust: bool | None = None
 ) -> pl.DataFrame:
     check_options(level, robust)
+    if fit.given.loss.ties_rows:
+        raise ValueError(
+            "A survival model predicts only relative hazards, so a difference of them has no "
+            "meaning. Its effects are the ratios in the coefficient table. For the effect on "
+            "survival at some time, compare predict_survival for rows that differ in a column."
+        )
     wanted, labels = _positions(fit.found[0], columns), []
     with Inference.of(fit, robust) as inference:
         margins, (kind, outputs) = Margins(inference, inference.part), _responses(fit.given)

@@ -28,7 +28,7 @@ from minrisk.tables.dataset import Partition
 
 inference_docs = shared_docs(
     model_X_y="""
-    model : Regressor, Classifier or Model
+    model : Regressor, Classifier, Survival or Model
         A fitted linear model.
     X : frame, array or sparse matrix of shape (n_rows, n_columns)
         The rows that it was fitted to.
