@@ -271,7 +271,7 @@ def test_events_and_times_may_come_in_any_usual_form(rng):
         ({"event": 0}, "There are no events"),
         ({"event": lambda f: f["event"] + 1}, "yes or no, true or false, or 1 or 0, but it holds"),
         ({"event": lambda f: f["event"].map({0: "alive", 1: "dead"})}, "'alive', 'dead'"),
-        ({"event": lambda f: f["event"].mask(f.index == 3)}, "event is missing in 1 row: row 4"),
+        ({"event": lambda f: f["event"].mask(f.index == 3)}, "'event' is missing in 1 row: row 4"),
         ({"entry": lambda f: f["time"]}, "entry must come before the time"),
         ({"site": lambda f: f["event"].mask(f.index == 3)}, "strata is missing in 1 row"),
     ],

@@ -15,6 +15,7 @@ from minrisk import autodiff as ad
 from minrisk.analysis.objective import empirical_risk, labelled_rows, row_docs
 from minrisk.autodiff.backpropagation import flat_values, hessian_vector_product
 from minrisk.layers.mode import PREDICTION, Mode
+from minrisk.losses.cox import PartialLikelihood
 from minrisk.losses.shifted import Shifted
 from minrisk.model import Fitted, as_model
 from minrisk.runtime.arrays import Array, as_dense
@@ -104,7 +105,10 @@ class LossSurface:
         if setup.nystroem:
             self.hypothesis = setup.problem.hypothesis
         self.start, self.theta = parameters, parameters.flattened()
-        self.leaves = parameters.leaves(self.theta)
+        self.leaves, self.y = parameters.leaves(self.theta), self.rows.y
+        if isinstance(likelihood := setup.problem.loss, PartialLikelihood):
+            # At a fixed baseline, the rows have losses of their own with the same gradient.
+            self.y = likelihood.separable_targets(model.scores(part.X)[part.weights > 0])
 
     def chunks(self, mode: Mode = PREDICTION) -> Iterator[ad.Node]:
         """The mean loss in parts, each from as many rows as take bounded memory."""
@@ -116,11 +120,16 @@ class LossSurface:
             scores = hypothesis.graph(x, blocks, mode)
             if trend := hypothesis.trend:
                 scores = scores + trend(rows.X[span])
-            losses = self.loss.graph(ad.variable(rows.y[span]), scores)
+            losses = self.loss.graph(ad.variable(self.y[span]), scores)
             yield ad.sum(losses * rows.normalised_weights[span, None])
 
     def top_eigenpairs(self, count: int) -> tuple[Array, Array]:
         """The largest eigenvalues in descending order, and their eigenvectors as columns."""
+        if self.loss.ties_rows:
+            raise ValueError(
+                f"The loss surface is found row by row, and the {self.loss.name} loss compares "
+                "rows. For a linear model's curvatures, see l2_shrinkage."
+            )
         size = len(self.theta)
         if not 1 <= count <= size:
             raise ValueError(f"count must be from 1 to the {size:,} parameters, not {count!r}.")

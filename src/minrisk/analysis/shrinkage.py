@@ -77,8 +77,13 @@ def l2_shrinkage(model: Fitted, X: Any, y: Any, **fit_arguments: Any) -> Shrinka
             )
         theta = np.vstack([*start.weights, *start.biases])[:, :1]
         first = rows.select_outputs([0])
-        curvature = loss.quadratic_expansion(first.y, first.matvec(theta))[2].diagonal
-        (matrix,) = first.reduce(lambda chunk: (hessian(chunk, Curvature(curvature[chunk.span])),))
+        loss = problem.loss if loss.ties_rows else loss
+        whole = loss.quadratic_expansion(first.y, first.matvec(theta))[2]
+
+        def curvature(span: slice) -> Curvature:
+            return whole if whole.ties_rows else Curvature(whole.diagonal[span])
+
+        (matrix,) = first.reduce(lambda chunk: (hessian(chunk, curvature(chunk.span)),))
     free, penalized = free_rows(problem), np.flatnonzero(~problem.penalty.free)
     # The Schur complement is the Hessian with the unpenalized weights refitted.
     cross = inverse_root(matrix[np.ix_(free, free)]).T @ matrix[np.ix_(free, penalized)]

@@ -54,12 +54,17 @@ def with_option_groups(command: Command) -> Command:
 
 def arguments(*groups: NamedTuple) -> dict[str, Any]:
     """The options that were given. The others are left to the workflow's defaults."""
-    return {
+    given: dict[str, Any] = {
         name: str(value) if isinstance(value, StrEnum) else value
         for group in groups
         for name, value in group._asdict().items()
         if value not in (None, [])
     }
+    if "event_value" in given:
+        if "event" not in given:
+            raise BadParameter("--event-value needs the column, as --event.")
+        given["event"] = {given["event"]: given.pop("event_value")}
+    return given
 
 
 FORMATS = (
@@ -82,6 +87,10 @@ class RowRoles(NamedTuple):
     weight: str | None = option("COLUMN", "A weight of 2 counts a row twice.")
     exposure: str | None = option("COLUMN", "Multiplies the predicted rate, as policy years do.")
     offset: str | None = option("COLUMN", "Is added to the score.")
+    event: str | None = option("COLUMN", "The target is a time: yes or 1 if it ended in the event.")
+    event_value: str | None = option("VALUE", "What marks an event there instead, as 2 or dead.")
+    entry: str | None = option("COLUMN", "With --event: the time from which a row is at risk.")
+    strata: str | None = option("COLUMN", "With --event: each level has its own baseline hazard.")
 
 
 def _row_numbers(texts: Names) -> list[int]:

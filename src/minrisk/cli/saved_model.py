@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from typer import Argument
+from typer import Argument, BadParameter
 
 import minrisk as mr
 from minrisk.cli import options
@@ -17,12 +17,21 @@ def _or_number(text: str | None) -> str | float | None:
     return float(text) if text and re.fullmatch(r"-?\d+\.?\d*", text) else text
 
 
+def _times(texts: Names) -> list[float]:
+    try:
+        return [float(time) for text in texts or () for time in text.split(",")]
+    except ValueError:
+        raise BadParameter(f"Times are numbers, as in 12,24.5, not {texts}.") from None
+
+
 class Prediction(NamedTuple):
     ids: Names = options.repeated("A column to copy to the output.", "--id")
     interval: float | None = option("COVERAGE", "Add bounds that hold this share, such as 0.9.")
     exposure: str | None = option("COLUMN", "If not named as in training. 1 gives rates.")
     offset: str | None = option("COLUMN", "If not named as in training, or a number.")
     weight: str | None = option("COLUMN", "Is no input, and changes no prediction.")
+    times: Names = option("T,T", "Add a survival model's curve at these times.", callback=_times)
+    strata: str | None = option("COLUMN", "For --times, if not named as in training.")
     reasons: int | None = option(
         "N", "Name the columns and words that add most to each row.", min=1
     )
@@ -93,9 +102,11 @@ def export(
 ) -> None:
     """Write a saved model, with its encoding of numbers, dates and categories, as ONNX."""
     with plain_errors():
-        graph = mr.export_file(model_file, output).graph
+        graph = (exported := mr.export_file(model_file, output)).graph
     defaults = {value.name for value in graph.initializer}
     inputs = [value.name for value in graph.input if value.name not in defaults]
     outputs = [value.name for value in graph.output]
     text = f"Saved {output}. Inputs: {listing(inputs, 10)}. Outputs: {listing(outputs)}."
+    if any(entry.value == "relative hazard" for entry in exported.metadata_props):
+        text += " That is the relative hazard. Survival curves are not exported."
     print_result({"model": str(output), "inputs": inputs, "outputs": outputs} if as_json else text)

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from minrisk.analysis.evaluation.single_scores import concordance
 from minrisk.estimators.base import Estimator
 from minrisk.estimators.docstrings import documenter
 from minrisk.model import Model, as_model
@@ -18,8 +19,9 @@ loss : "cox", default="cox"
 time : array-like of shape (n_rows,) or str
     How long each row was followed, until the event or until censoring. It may also be an array
     of records with a time and a boolean event, as in scikit-survival.
-event : array-like of shape (n_rows,), str or True
+event : array-like of shape (n_rows,), str, dict or True
     Yes, true or 1 where the event was observed, and no, false or 0 where the time is censored.
+    For other codes, name the column and the value of an event, as in {"status": 2}.
 entry : array-like of shape (n_rows,) or str, optional
     For late entry: a row is at risk only after this time.
 strata : array-like of shape (n_rows,) or str, optional
@@ -128,3 +130,32 @@ class Survival(Estimator):
             It is NaN beyond the longest time that any row of the stratum was followed.
         """
         return Model.predict_survival(as_model(self), X, times, strata, offset)
+
+    @documented
+    def score(
+        self,
+        X: Any,
+        time: Any,
+        event: Any = None,
+        entry: ArrayLike | None = None,
+        strata: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
+        """Harrell's concordance: how often the earlier event of two rows has the higher hazard.
+
+        {parameters}
+
+        Returns
+        -------
+        float
+            Chance gives 0.5, and a perfect order 1. Rows are compared within their stratum.
+        """
+        model, extras = as_model(self), {"event": event, "entry": entry, "strata": strata}
+        extras |= {"sample_weight": sample_weight, "offset": offset}
+        return concordance(model, model.rows_to_score(X, time, **extras))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags

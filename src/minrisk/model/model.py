@@ -88,7 +88,7 @@ class Model:
         How the training file was spelt, for reading the files to predict for.
     roles : mapping
         The names of the columns that held any "sample_weight", "groups", "time", "exposure",
-        "offset", "event", "entry" and "strata".
+        "offset", "event", "entry" and "strata", and any "event_value" that marks an event.
     seen : Profile, Deferred or None
         How each column's values were spread in training, or the work that finds it.
     sampling : Sampling
@@ -292,7 +292,15 @@ class Model:
         if any(extras.get(role) is not None for role in ("groups", "time")):
             wanted = {k: v for k, v in wanted.items() if k not in ("groups", "time")}
         wanted = {k: v for k, v in wanted.items() if k != "time" or not is_lazy(X)}
-        return {**extras, **{role: name for role, name in wanted.items() if has_column(X, name)}}
+        found = {**extras, **{role: name for role, name in wanted.items() if has_column(X, name)}}
+        name, value = found.get("event"), self.roles.get("event_value")
+        if (
+            value is not None
+            and isinstance(name, str)
+            and by_name([self.roles["event"]])(name) == 0
+        ):
+            found["event"] = {name: value}
+        return found
 
     def required_extras(self, X: Any, **extras: Any) -> dict[str, Any]:
         """The exposure or offset to use. One that the model needs and lacks is refused."""

@@ -20,6 +20,7 @@ STATUSES = {
     "completed": "ran all its steps; descent has no proof of optimality",
     "early_stopped": "met its stopping rule; descent has no proof of optimality",
 }
+NOUNS = {"regression": "regression", "classification": "classifier", "survival": "survival model"}
 # A list of up to so many terms is given whole. Of a longer one, the leading few are.
 MAX_TERMS, LEADING_TERMS = 30, 10
 HEADING = '<th style="text-align:left;padding-right:1em">{}</th>'
@@ -102,13 +103,14 @@ def _rows(model: Model) -> dict[str, str]:
     series, labels = sampling.series, model.encoding.inputs.labels
     date = "the index" if series is None or series == INDEX else repr(labels[series])
     time = {"stated": "validated on later rows", "series": f"a series along {date}"}
+    value = model.roles.get("event_value")
     meanings = {
         ("sample_weight", "Weight"): sampling.weights and weights,
         ("groups", "Groups"): sampling.has_groups and "held out whole",
         ("time", "Time"): time.get(sampling.time or ""),
         ("exposure", "Exposure"): target.has_exposure and "multiplies the rate",
         ("offset", "Offset"): target.has_offset and "added to the score",
-        ("event", "Event"): False,
+        ("event", "Event"): value and f"where it is {value!r}",
         ("entry", "Entry"): False,
         ("strata", "Strata"): False,
     }

@@ -13,6 +13,7 @@ from .explanation import effect as effect
 from .explanation import importance as importance
 from .rates import actual_vs_expected as actual_vs_expected
 from .rates import lorenz as lorenz
+from .survival import survival_curves as survival_curves
 from .training import hessian_eigenvalues as hessian_eigenvalues
 from .training import l2_shrinkage as l2_shrinkage
 from .training import layer_gradients as layer_gradients

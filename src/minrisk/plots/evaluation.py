@@ -148,6 +148,8 @@ def is_series(evaluation: Scorecard) -> bool:
 
 
 def _target_name(evaluation: Scorecard, target: int) -> str:
+    if evaluation.fitted.spec.task == "survival":
+        raise ValueError("This figure needs a regressor. See survival_curves.")
     if (kind := evaluation.fitted.target).has_labels:
         raise ValueError("This figure needs a regressor. See confusion and calibration.")
     return str(kind.names[target]) if kind.names else "target"

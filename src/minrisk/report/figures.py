@@ -30,8 +30,14 @@ FEW_VALUES = 5
 
 
 def lead_figure(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
-    """The forecast of a series, which is shown first."""
-    if is_series(result) and not result.fitted.target.has_labels:
+    """The forecast of a series, or the curves of a survival model, which are shown first."""
+    if result.fitted.spec.task == "survival":
+        caption = (
+            "The scored rows, in groups by their predicted hazard. Groups that lie far apart are "
+            "well ranked. Any dashed curve is the prediction, which should follow the solid one."
+        )
+        yield renderer.draw(caption, partial(plots.survival_curves, result), "whole", 3.6)
+    elif is_series(result) and not result.fitted.target.has_labels:
         caption = "The scored rows, as predicted from earlier ones."
         yield renderer.draw(caption, partial(plots.forecast, result), "whole")
 
@@ -90,6 +96,8 @@ def _common_range(curves: list[tuple[Effect, list[int]]]) -> Array:
 
 def error_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
     model, sample = result.fitted, result.sample
+    if model.spec.task == "survival":
+        return
     if has_rates(model.target) and _is_mostly_tied(result.outcomes.truth):
         return
     if not model.target.has_labels:
@@ -123,6 +131,8 @@ def _is_mostly_tied(truth: Array) -> bool:
 def ranking_figures(renderer: Renderer, result: Evaluation) -> Iterator[SvgFigure]:
     """For the positive class, or the rarest. The scored rows must have it, and others."""
     outcomes = result.outcomes
+    if not result.fitted.target.has_labels:
+        return
     if outcomes.decision_values is None and outcomes.probabilities is None:
         return
     sizes = [count for label, count, _ in result.by_class() if result.positive in (None, label)]

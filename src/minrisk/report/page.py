@@ -10,6 +10,7 @@ from minrisk.analysis.evaluation import Evaluation, external
 from minrisk.analysis.evaluation.checks import Check
 from minrisk.analysis.evaluation.external import Estimator, ExternalModel, Scored
 from minrisk.analysis.inference.described_fit import DescribedFit
+from minrisk.analysis.inference.hazards_check import HazardsCheck
 from minrisk.analysis.inference.joint import wald_tests_of_curves
 from minrisk.analysis.inference.wald import Inference
 from minrisk.io.atomic import atomic_write
@@ -85,6 +86,12 @@ def write_report(
         tariff = described and rates.tariff_table(described, robust)
         terms = list(tables.term_tables(ours, whole)) if ours else []
     checks = [*evaluation.checks, _solver_check(ours)] if ours else evaluation.checks
+    is_survival = final.spec.task == "survival"
+    hazards = HazardsCheck.of(described, robust) if described and is_survival else None
+    if hazards and hazards.frame is None:
+        caught.append(hazards.text)
+    elif hazards:
+        checks = [*checks, Check(hazards.passed, hazards.text)]
     messages = dict.fromkeys([*notes, *caught])
     with silenced():
         galleries = {
@@ -124,6 +131,8 @@ def write_report(
         tariff=tariff,
         bands=inference and tables.describe_bands(inference),
         has_columns=has_columns,
+        is_survival=is_survival,
+        hazards=hazards and tables.hazards_table(hazards.frame),
         mistakes=list(images.worst_mistakes(evaluation, files)),
         steps=ours and ours.result.iterations,
         version=__version__,
@@ -144,7 +153,7 @@ def _subtitle(whole: Partition, model: Scored, source: str | None) -> str:
     if isinstance(model, ExternalModel):
         return f"A {type(model.estimator).__name__}, fitted to {rows}."
     form = "neural" if model.hypothesis.is_neural else "nonlinear"
-    noun = "classifier" if model.target.has_labels else "regression"
+    noun = summary.NOUNS[model.spec.task]
     kind = f"A {'linear' if model.hypothesis.is_linear else form} {noun}"
     if shape := model.encoding.inputs.image_shape:
         return f"{kind} on images of {describe_images(shape)}, fitted to {rows}."

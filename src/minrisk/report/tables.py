@@ -38,6 +38,8 @@ THRESHOLD_HEADLINES = ["true_positive_rate", "false_positive_rate", "cost", "auc
 WEIGHT_HEADINGS = {"estimate": "Weight", "lower": "From", "upper": "To", "std_error": "Std. error"}
 WEIGHT_HEADINGS |= {"p_value": "p", "ratio": "Ratio"}
 CURVES = "The weights of a curve, such as a spline, mean nothing one by one, and are not listed."
+HAZARD_HEADINGS = {"ratio": "Hazard ratio", "ratio_lower": "From", "ratio_upper": "To"}
+HAZARD_HEADINGS |= {"p_value": "p", "estimate": "Weight", "std_error": "Std. error"}
 BOTH = {"classical", "robust"}
 METHODS = {
     "both": "Intervals are 95% confidence intervals, robust where the residuals call for it.",
@@ -78,11 +80,16 @@ def headline_scores(result: Evaluation) -> Iterator[dict[str, str]]:
     if next(iter(scores)) == "deviance":
         order = [*RATE_HEADLINES, *order]
         scores = scores | ({"gain": result.gain} if result.gain else {})
+    if "concordance" in scores:
+        at_times = [name for name in scores if name.startswith("brier:")]
+        order = ["concordance", "integrated_brier", *at_times[len(at_times) // 2 :][:1], "gain"]
+        scores = scores | ({"gain": result.gain} if result.gain else {})
+    gain = "pseudo-R²" if "concordance" in scores else "deviance explained"
     for metric in [metric for metric in dict.fromkeys(order) if metric in scores][:4]:
         value, low, high = _formatted(metric, scores[metric])
         baseline = result.baseline.get(metric)
         yield {
-            "name": "deviance explained" if metric == "gain" else result.heading(metric),
+            "name": gain if metric == "gain" else result.heading(metric),
             "value": value,
             "range": f"{low} to {high}" if low else "",
             "baseline": _formatted(metric, baseline)[0] if baseline else "",
@@ -93,7 +100,7 @@ def score_table(result: Evaluation) -> Table:
     headings, *rows = result.cells()
     note = "In brackets are 95% confidence intervals. "
     note += "The constant is the best for the training rows."
-    if result.outcomes.truth.shape[1:] > (1,) and not result.fitted.target.has_labels:
+    if result.outcomes.truth.shape[1:] > (1,) and result.fitted.spec.task == "regression":
         note += " Each score is a mean over the targets, so those in larger units weigh more."
     if result.validation:
         losses = ", ".join(f"{name} {loss:.4g}" for name, loss in result.validation.items())
@@ -213,7 +220,8 @@ def weight_table(
     encodings = [model.encoding, *([fit.found[0].encoding] if frame["lower"].count() else [])]
     in_curves = [name for one in encodings for name in compress(one.feature_names, one.in_curves)]
     whole, frame = frame, frame.filter(~pl.col("term").is_in(in_curves))
-    numbers = {k: title for k, title in WEIGHT_HEADINGS.items() if k in whole and whole[k].count()}
+    headings = HAZARD_HEADINGS if model.spec.task == "survival" else WEIGHT_HEADINGS
+    numbers = {k: title for k, title in headings.items() if k in whole and whole[k].count()}
     rows = [
         [*(str(row[k]) for k in labels[:-1]), _term(row), *(_number(row[k], k) for k in numbers)]
         for row in frame.head(MAX_ROWS).iter_rows(named=True)
@@ -242,7 +250,8 @@ def _weight_notes(model: Model, frame: pl.DataFrame) -> Iterator[str]:
     if "without text" in fits or ("model" in fits and fits & {"unpenalized", "firth"}):
         yield "The fit that gives the intervals leaves out the terms of text."
     if "ratio" in frame and frame["ratio"].count():
-        yield "A ratio is a weight's exponential: the factor on the mean, or on the odds."
+        what = "hazard" if model.spec.task == "survival" else "mean, or on the odds"
+        yield f"A ratio is a weight's exponential: the factor on the {what}."
     if "aic" in frame and frame["aic"].count():
         yield f"The deviance is {frame['deviance'][0]:,.6g}, and the AIC {frame['aic'][0]:,.6g}."
     if model.encoding.curves:
@@ -270,7 +279,26 @@ def _weights_without_errors(model: Model, reason: str) -> Table:
     rows = [["(intercept)", *map(_number, model.members[0].output_biases)]]
     rows += [[names[j], *map(_number, weights[:, j])] for j in used[:MAX_ROWS]]
     scale = _scale_of_weights(model) if len(weights) == 1 else "Weights are in the columns' units."
+    if model.spec.task == "survival":
+        headings = ["Hazard ratio", "Weight"]
+        ratios = np.exp(weights[0].clip(max=700))
+        rows = [[names[j], _number(ratios[j]), _number(weights[0, j])] for j in used[:MAX_ROWS]]
     return Table(["Term", *headings], rows, 1, f"{scale} {reason} {_omitted(len(used), 'weight')}")
+
+
+def hazards_table(frame: pl.DataFrame | None) -> Table | None:
+    if frame is None:
+        return None
+    shown = pl.concat([frame[:-1].head(MAX_ROWS), frame[-1:]])
+    rows = [
+        [name, _number(statistic), str(df), _number(p_value, "p_value")]
+        for name, statistic, df, p_value in shown["column", "statistic", "df", "p_value"].rows()
+    ]
+    note = (
+        "Grambsch and Therneau's test of proportional hazards. A small p says that the column's "
+        f"hazard ratio changes with time. {_omitted(frame.height - 1, 'column')}"
+    )
+    return Table(["Column", "Chi-squared", "df", "p"], rows, 1, note)
 
 
 def _scale_of_weights(model: Model) -> str:

@@ -145,7 +145,7 @@ class Outcomes:
     truth: Array
     predicted: Array
     losses: Array
-    # For two classes, or for each label: the score in favour of the second.
+    # For two classes, or for each label: the score in favour of the second. Or a log hazard.
     decision_values: Array | None = None
     probabilities: Array | None = None
     # For a regressor: the prediction intervals.
@@ -155,6 +155,8 @@ class Outcomes:
     folds: Array | None = None
     # Of several quantiles: all of them, of which the one nearest the median is `predicted`.
     quantiles: Array | None = None
+    # For a survival model: the target that predicted each row, and so has its baseline.
+    sources: Array | None = None
 
     @classmethod
     def joined(cls, parts: Sequence[Outcomes], order: Array | slice = slice(None)) -> Outcomes:

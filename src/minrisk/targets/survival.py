@@ -15,10 +15,8 @@ from minrisk.runtime.errors import counted, listing, named, option, rows_named
 from minrisk.runtime.warning import warn
 from minrisk.tables.dataset import Partition
 from minrisk.tables.dataset.follow_up import read_durations
+from minrisk.tables.encoding.categorical import match
 from minrisk.targets.base import EncodedTargets, Outcomes, Target, TargetOptions, TargetSummary
-
-# Strata with fewer rows than this on average, such as matched pairs, are held out whole.
-SMALL_STRATA = 20
 
 
 @dataclass(frozen=True)
@@ -83,15 +81,13 @@ class SurvivalTarget(Target):
 
     def encode(self, part: Partition, summary: TargetSummary) -> EncodedTargets:
         y = self.read(part)
-        fails, strata = (y[:, EVENTS] > 0) & (part.weights > 0), y[:, STRATUM].astype(np.int64)
+        fails = (y[:, EVENTS] > 0) & (part.weights > 0)
         if not fails.any():
             raise ValueError(
                 "There are no events: every time is censored, so there is nothing to compare. "
                 f"Check that {named('event')} is yes, true or 1 where the event happened."
             )
-        is_matched = self.labels and part.count < SMALL_STRATA * len(self.labels)
-        blocks = strata if is_matched and strata.any() else None
-        return EncodedTargets(y, part.weights, part.groups, fails.astype(np.int64), blocks=blocks)
+        return EncodedTargets(y, part.weights, part.groups, fails.astype(np.int64))
 
     def read(self, part: Partition) -> Array:
         """With the columns that the loss takes. Strata are numbered among those of these rows."""
@@ -175,9 +171,31 @@ class SurvivalTarget(Target):
             )
         if strata is None or self.labels is None:
             return np.zeros(count, np.int64)
-        if len(unknown := np.setdiff1d(strata, self.labels)):
+        places = self._known_places(strata)
+        if len(unknown := np.unique(strata[places < 0])):
             raise ValueError(f"The fit had no stratum {listing(unknown.tolist())}, so no baseline.")
-        return np.searchsorted(self.labels, strata)
+        return places
+
+    def _known_places(self, strata: Array) -> Array:
+        """Among the fit's strata, or -1. Spelling counts as for a category."""
+        labels, codes = np.unique(strata, return_inverse=True)
+        return np.asarray(match(labels.tolist(), self.labels or (), by_value=True).clip(-1)[codes])
+
+    def cumulative_hazards(
+        self, times: Array, strata: Array | None, count: int
+    ) -> tuple[Array, Array]:
+        """For scoring: those of some baselines at the times, and each row's place among them.
+
+        A stratum's stays level from its end to that of all. That of an unknown stratum is NaN.
+        """
+        baseline = self.baseline
+        assert baseline is not None
+        known = self._known_places(strata) if self.labels and strata is not None else [0] * count
+        used, places = np.unique(known, return_inverse=True)
+        logs = np.full((len(used), len(times)), np.nan)
+        for row in np.flatnonzero(used >= 0):
+            logs[row] = baseline.at(np.minimum(times, baseline.ends[used[row]]), used[row])
+        return np.where(times > baseline.ends.max(), np.nan, np.exp(logs.clip(max=300))), places
 
     def responses(self, scores: Array) -> tuple[Array, list[str], str]:
         return np.exp(scores), ["the event"], "relative hazard"
@@ -188,6 +206,12 @@ class SurvivalTarget(Target):
     def describe_score(self) -> str:
         return "the log of the relative hazard"
 
+    def facts(self) -> dict[str, str]:
+        if self.baseline is None:
+            return {}
+        each = f", for each of {len(self.labels):,} strata" if self.labels else ""
+        return {"Curves": f"up to time {self.baseline.ends.max():,.6g}{each}"}
+
     def truth(self, part: Partition, *, quiet: bool = False) -> Array:
         """The loss's columns, without the offset, which scores have."""
         y = self.read(part)
@@ -197,9 +221,11 @@ class SurvivalTarget(Target):
     def outcomes(
         self, scores: Array, truth: Array | None = None, exposure: Array | None = None
     ) -> Outcomes:
-        """A row has no loss on its own, so those are left to whoever has all rows and weights."""
-        hazards = np.exp(scores)
-        return Outcomes(hazards if truth is None else truth, hazards, np.zeros(len(scores)))
+        """A row has no loss on its own, so those are NaN. A `Scorer` finds them from all rows."""
+        with np.errstate(over="ignore"):
+            hazards, sources = np.exp(scores), np.full(len(scores), self, object)
+        truth, losses = hazards if truth is None else truth, np.full(len(scores), np.nan)
+        return Outcomes(truth, hazards, losses, scores[:, 0], sources=sources)
 
     def columns(self, outcomes: Outcomes, y: Any = None) -> dict[str, Any]:
         truth = outcomes.truth

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from minrisk.model import Fitted, Model
-from minrisk.model.summary import facts
+from minrisk.model.summary import NOUNS, facts
 from minrisk.runtime.errors import aligned, counted, listing
 from minrisk.tables.encoding.columns import CATEGORICAL, LEFT_OUT, NUMERIC, SparseColumns
 from minrisk.tables.encoding.description import describe_column, format_value
@@ -50,8 +50,9 @@ class Description:
         summary = facts(model)
         if target.has_intervals:
             summary["Intervals"] = "none" if model.calibration is None else "ready"
-        noun = "classifier" if target.has_labels else "regression"
-        text = f"A {noun} for {listing(target.names or []) or 'an unnamed target'}:"
+        text = (
+            f"A {NOUNS[model.spec.task]} for {listing(target.names or []) or 'an unnamed target'}:"
+        )
         text += aligned(list(summary.items()))
         if (pixels := model.encoding.pixels) and (shape := model.encoding.inputs.image_shape):
             images = f"images of {describe_images(shape)}, with values from {pixels.span}"

@@ -10,9 +10,11 @@ from minrisk.io.tables.options import as_list
 from minrisk.model import Fitted
 from minrisk.runtime.errors import listing, named
 from minrisk.runtime.warning import warn
+from minrisk.tables.dataset.follow_up import split_event
 from minrisk.tables.frames.matching import by_name
 from minrisk.workflow import images
 from minrisk.workflow.files import File, Files, as_source, naming_file, resolve_model
+from minrisk.workflow.follow_up import LABELS, check_follow_up
 from minrisk.workflow.streaming import Streamer
 from minrisk.workflow.targets import LabelledRows, check_target
 
@@ -26,6 +28,9 @@ def evaluate_file(
     weight: str | None = None,
     exposure: str | None = None,
     offset: str | None = None,
+    event: str | dict[str, Any] | None = None,
+    entry: str | None = None,
+    strata: str | None = None,
     interval: float | None = 0.9,
     positive: Any = None,
     memory: float | str | None = None,
@@ -50,6 +55,8 @@ def evaluate_file(
         By default they go by any groups or time that the model remembers.
     weight, exposure, offset : str, optional
         The columns that hold these, by default those that the model remembers.
+    event, entry, strata : str, optional
+        Likewise, for a survival model. They are as in `fit_file`.
     interval : float or None, default=0.9
         The coverage of the prediction intervals to measure, for a regressor.
     positive : class label, optional
@@ -85,17 +92,22 @@ def evaluate_file(
             return score_model(fitted, *rows.pair, positive=positive, coverage=interval or None)
     names = _columns_to_score(fitted.target.names, as_list(target))
     fitted = replace(fitted, target=replace(fitted.target, names=names))
-    given = {"sample_weight": weight, "exposure": exposure, "offset": offset}
-    numbers = {role: name or fitted.roles.get(role) for role, name in given.items()}
-    trained = Trained.of(fitted, filter(None, numbers.values()))
-    reader = TableReader(file, Options(**reading), replace(trained, time=fitted.roles.get("time")))
+    given: dict[str, Any] = {"sample_weight": weight, "exposure": exposure, "offset": offset}
+    given |= {"event": event, "entry": entry, "strata": strata}
+    columns = {role: split_event(at)[0] or fitted.roles.get(role) for role, at in given.items()}
+    labels = tuple(filter(None, map(columns.pop, LABELS)))
+    trained = Trained.of(fitted, filter(None, columns.values()))
+    trained = replace(trained, time=fitted.roles.get("time"), categories=labels)
+    reader = TableReader(file, Options(**reading), trained)
     with Streamer(memory, scheduler) as streamer, naming_file(file):
         rows = LabelledRows.of_file(streamer.table(reader), names)
         if fitted.spec.task == "regression":
             check_target(rows.y, "regression")
         extras = fitted.with_remembered(rows.X, given)
-        if extras["sample_weight"] is None and (name := numbers.get("sample_weight")):
+        if extras["sample_weight"] is None and (name := columns.get("sample_weight")):
             warn(f"There is no column {name!r}, which weighted the fit, so all rows count alike.")
+        if fitted.spec.task == "survival" and not rows.frames:
+            check_follow_up(rows, extras)
         extras |= {"groups": group, "positive": positive, "coverage": interval or None}
         return score_model(fitted, *rows.pair, **extras)
 

@@ -23,6 +23,7 @@ from minrisk.model.spec import Reporter
 from minrisk.runtime.errors import named
 from minrisk.runtime.progress import shown
 from minrisk.runtime.warning import recorded_warnings, silenced
+from minrisk.tables.dataset.follow_up import split_event
 from minrisk.tables.encoding.categorical import TruncationWarning
 from minrisk.targets import Threshold
 from minrisk.workflow import images
@@ -33,6 +34,7 @@ from minrisk.workflow.training import OF_WEIGHTS, Candidate, Training
 from minrisk.workflow.training_file import Roles, TrainingFile
 
 OUTPUT_KINDS: dict[str, Kind] = {"output": "model", "report": "report"}
+USUAL_LOSSES = {"regression": "squared", "classification": "logistic", "survival": "cox"}
 Names = Sequence[str] | str | None
 
 
@@ -65,6 +67,9 @@ def fit_file(
     weight: str | None = None,
     exposure: str | None = None,
     offset: str | None = None,
+    event: str | dict[str, Any] | None = None,
+    entry: str | None = None,
+    strata: str | None = None,
     max_levels: int | None = None,
     max_words: int | None = None,
     image_size: int | Sequence[int] | None = None,
@@ -123,6 +128,9 @@ def fit_file(
     weight, exposure, offset : str, optional
         Columns that hold what `fit` takes as `sample_weight`, `exposure` and `offset`. They are no
         inputs, and the model remembers them.
+    event, entry, strata : str, optional
+        With an `event`, the target is a time, and these are the columns of `Survival.fit`. As
+        there, `event={"status": 2}` names the value that marks an event.
     holdout : float or int, default=0.2
         The share or number of rows to score on. 0 skips the scoring.
     folds : int, optional
@@ -182,7 +190,8 @@ def fit_file(
     arguments |= {"effort": effort, "refit": refit, "n_jobs": n_jobs, "random_state": random_state}
     arguments |= _given(loss=loss, threshold=threshold, verbose=progress)
     arguments |= {"class_weight": "balanced"} if balanced else {}
-    task, log, file = stated_task(task, arguments), announcer(verbose), as_source(file)
+    task = stated_task(task, arguments, has_event=event is not None)
+    log, file = announcer(verbose), as_source(file)
 
     columns = {"drop": drop, "nominal": nominal, "real": real, "text": text, "splines": splines}
     columns |= {"sequence": sequence}
@@ -191,7 +200,13 @@ def fit_file(
     encoder |= _given(interactions=interactions, reference=reference, holidays=holidays)
     encoder |= _given(auto_text=auto_text)
     extras = _given(sample_weight=weight, exposure=exposure, offset=offset)
-    roles = Roles(as_list(target), as_list(date), encoder, group, time, extras)
+    event, event_value = split_event(event)
+    extras |= (follow_up := _given(event=event, entry=entry, strata=strata))
+    if follow_up and event is None:
+        raise ValueError(
+            f"{named(next(iter(follow_up)))} is for a survival model. Give {named('event')} too."
+        )
+    roles = Roles(as_list(target), as_list(date), encoder, group, time, extras, event_value)
 
     scoring = {"holdout": holdout, "folds": folds, "coverage": interval or None}
     reports = _given(report=report, predictions=predictions, coefficients=coefficients)
@@ -227,7 +242,12 @@ def fit_file(
                 "weight": weight,
             }
             images.refuse_options(
-                **stated, **encoder, exposure=exposure, offset=offset, scheduler=scheduler
+                **stated,
+                **encoder,
+                **follow_up,
+                exposure=exposure,
+                offset=offset,
+                scheduler=scheduler,
             )
             rows = images.read_for_fitting(file, reading, image_size, memory)
             data = TrainingFile.of_images(rows, roles, task, loss, log)
@@ -236,9 +256,8 @@ def fit_file(
             if image_size is not None:
                 raise ValueError(f"{named('image_size')} is for images, and this is a table.")
             streamer = opener if opener.is_needed(file) else None
-            _refuse_for_streams(
-                streamer, _given(time=time or None, joint_test=tested or None, **reports)
-            )
+            in_memory = _given(time=time or None, joint_test=tested or None, event=event, **reports)
+            _refuse_for_streams(streamer, in_memory)
             reader = TableReader(file, Options(**reading, **roles.for_reading()))
             data = TrainingFile.read(reader, roles, task, hypothesis, arguments, streamer, log)
             data = data if test is None else data.with_test(test, reading, streamer)
@@ -293,7 +312,7 @@ def _candidates(
             ["linear"] if is_linear else [network] if data.image_shape else ["linear", "mlp"]
         )
     task: Any = data.task
-    arguments = {"loss": "squared" if task == "regression" else "logistic"} | arguments
+    arguments = {"loss": USUAL_LOSSES[task]} | arguments
     shared, candidates = any_piece("needs_shared_scale"), {}
     for hypothesis in hypotheses:
         spec = Spec(task, hypothesis, **arguments)

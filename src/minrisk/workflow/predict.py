@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from minrisk.analysis.explanation.contributions import Explainer
@@ -19,6 +20,7 @@ from minrisk.runtime.errors import listing, named
 from minrisk.runtime.partitions import Partitions
 from minrisk.runtime.threads import ThreadPool
 from minrisk.tables.dataset.columns import read_column
+from minrisk.tables.dataset.follow_up import read_strata
 from minrisk.tables.encoding import as_table
 from minrisk.tables.encoding.columns import SparseColumns
 from minrisk.tables.encoding.input_warnings import (
@@ -28,6 +30,7 @@ from minrisk.tables.encoding.input_warnings import (
 )
 from minrisk.tables.frames.matching import by_name, find_columns
 from minrisk.tables.frames.wrapping import entry_columns
+from minrisk.targets import Outcomes, SurvivalTarget
 from minrisk.workflow import images
 from minrisk.workflow.files import File, Files, as_source, check_outputs, naming_file, resolve_model
 from minrisk.workflow.streaming import Streamer
@@ -46,6 +49,8 @@ def predict_file(
     exposure: str | float | None = None,
     offset: str | float | None = None,
     weight: str | None = None,
+    times: Sequence[float] | float = (),
+    strata: str | None = None,
     reasons: int | None = None,
     terms: bool = True,
     background: File | None = None,
@@ -75,6 +80,10 @@ def predict_file(
         exposure of 1 gives rates.
     weight : str, optional
         A column that is no input. A weight does not change a prediction.
+    times : float or list of float, optional
+        For a survival model: add the chance of no event by each, as `survival_12` and so on.
+    strata : str, optional
+        Their column, if it is not named as in training.
     reasons : int, optional
         Add the columns that add most to each prediction, as `reason_1` and so on, each with its
         part in the score as `contribution_1` and so on.
@@ -92,7 +101,7 @@ def predict_file(
     -------
     polars.DataFrame of shape (n_rows, n_columns), or None if there is an `output`
         The `ids` or each image's `file`, the `prediction`, and any probabilities, bounds or
-        reasons.
+        reasons. A survival model's prediction is its `relative_hazard`.
 
     Examples
     --------
@@ -105,13 +114,21 @@ def predict_file(
     check_outputs(outputs, model, background)
     fitted, file = resolve_model(model), as_source(file)
     if interval is not None and not fitted.target.has_intervals:
-        raise ValueError(
-            f"{named('interval')} is for regression. A classifier gives probabilities."
+        other = (
+            "A classifier gives probabilities."
+            if fitted.target.has_labels
+            else f"See {named('times')}."
         )
+        raise ValueError(f"{named('interval')} is for regression. {other}")
+    moments = np.atleast_1d(times).tolist()
+    if moments and not isinstance(fitted.target, SurvivalTarget):
+        raise ValueError(f"{named('times')} is for a survival model.")
+    if strata and not moments:
+        raise ValueError(f"{named('strata')} is only for {named('times')}.")
     with naming_file(file), combined_warnings():
         if images.are_images_for(fitted, file):
             stated = {"id": ids, "weight": weight, "reasons": reasons, "background": background}
-            images.refuse_options(**stated, scheduler=scheduler)
+            images.refuse_options(**stated, times=moments, scheduler=scheduler)
             batches = images.batches_for(fitted, file, reading)
             found = (
                 (b.files, fitted.outcomes(b.X, None, exposure, interval, offset)) for b in batches
@@ -123,6 +140,8 @@ def predict_file(
     extras = {"exposure": exposure, "offset": offset}
     numbers = (fitted.roles.get(role) if one is None else one for role, one in extras.items())
     trained = Trained.of(fitted, [name for name in numbers if isinstance(name, str)])
+    strata = (strata or fitted.roles.get("strata")) if moments else None
+    trained = replace(trained, categories=tuple(as_list(strata)))
     reader = TableReader(file, Options(**reading), trained, with_targets=False)
     explainer = None
     if reasons is not None:
@@ -130,7 +149,9 @@ def predict_file(
         explainer = _explainer(fitted, background, reading)
     elif background is not None:
         raise ValueError(f"{named('background')} is only for {named('reasons')}.")
-    request = _Request(as_list(ids), interval, extras, weight, reasons or 0, terms, explainer)
+    request = _Request(
+        as_list(ids), interval, extras, weight, reasons or 0, terms, explainer, moments, strata
+    )
     with Streamer(None, scheduler) as streamer, naming_file(file), combined_warnings():
         tables = (_predictions(fitted, batch, request) for batch in reader.batches())
         if scheduler:
@@ -155,6 +176,9 @@ class _Request:
     reasons: int
     terms: bool
     explainer: Explainer | None
+    # For survival curves.
+    times: list[float]
+    strata: str | None
 
 
 def _explainer(model: Model, background: File | None, reading: dict[str, Any]) -> Explainer:
@@ -173,7 +197,9 @@ def _predictions(model: Model, batch: Batch, request: _Request) -> pl.DataFrame:
     positions = dict.fromkeys(find_columns(request.ids, batch.table.columns))
     id_columns = [batch.verbatim.to_series(j) for j in positions]
     given = model.with_remembered(batch.table, request.extras)
-    others = [name for name in (*given.values(), request.weight) if isinstance(name, str)]
+    others = [
+        name for name in (*given.values(), request.weight, request.strata) if isinstance(name, str)
+    ]
     find_columns(others, batch.table.columns)
 
     def of_rows(rows: pl.DataFrame) -> pl.DataFrame:
@@ -184,6 +210,8 @@ def _predictions(model: Model, batch: Batch, request: _Request) -> pl.DataFrame:
         )
         outcomes = model.outcomes(X, None, exposure, request.coverage, offset)
         columns = model.target.columns(outcomes)
+        if request.times:
+            columns |= _curves(model, rows, outcomes, request)
         if request.explainer:
             wanted = request.explainer, X, outcomes.predicted, request.reasons
             columns |= reason_codes(*wanted, terms=request.terms)
@@ -196,6 +224,18 @@ def _predictions(model: Model, batch: Batch, request: _Request) -> pl.DataFrame:
         )
     id_columns = [series.without(c, [""]) if c.dtype == pl.String else c for c in id_columns]
     return pl.DataFrame([*id_columns, *predicted])
+
+
+def _curves(
+    model: Model, rows: pl.DataFrame, outcomes: Outcomes, request: _Request
+) -> dict[str, Any]:
+    assert isinstance(model.target, SurvivalTarget)
+    assert outcomes.decision_values is not None
+    name = request.strata
+    strata = read_strata(read_column(as_table(rows), name)[1], rows.height) if name else None
+    curves = model.target.survival(outcomes.decision_values[:, None], request.times, strata)
+    pairs = zip(request.times, curves.T, strict=True)
+    return {f"survival_{time:.12g}": pl.Series(own, nan_to_null=True) for time, own in pairs}
 
 
 def input_columns(model: Model, table: pl.DataFrame, ids: list[str]) -> pl.DataFrame:

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from minrisk.analysis.evaluation.censoring import censoring_notice
 from minrisk.io.tables.cells import is_empty
 from minrisk.io.tables.columns.series import as_truth
 from minrisk.losses import LOSSES
@@ -109,12 +110,15 @@ def drop_columns(table: pl.DataFrame, names: list[str]) -> pl.DataFrame:
     return table[:, [j for j, name in enumerate(table.columns) if name not in names]]
 
 
-def stated_task(task: str, arguments: dict[str, Any]) -> str:
+def stated_task(task: str, arguments: dict[str, Any], *, has_event: bool) -> str:
     """The task, if the user names it or the estimator's `arguments` serve only one."""
     if task not in ("auto", "regression", "classification"):
         raise ValueError(f"task must be 'auto', 'regression' or 'classification', not {task!r}.")
+    if has_event and task != "auto":
+        raise ValueError(f"{named('event')} asks for a survival model, so give no {named('task')}.")
+    task = "survival" if has_event else task
     if arguments.keys() & {"class_weight", "threshold"}:
-        if task == "regression":
+        if task in ("regression", "survival"):
             raise ValueError(f"{named('balanced')} and thresholds are for classification.")
         return "classification"
     if task != "auto":
@@ -133,8 +137,11 @@ def guess_task(target: pl.DataFrame, table: pl.DataFrame, loss: Any = None) -> s
         has_words = any(one.dtype == pl.Boolean != table.schema[one.name] for one in target)
         return "classification" if has_words or all(map(_is_binary, target)) else "regression"
     column, values = target.to_series(), target.to_series().n_unique()
+    is_quantity = column.dtype.is_numeric() and values > MAX_NUMERIC_CLASSES
+    if is_quantity and (notice := censoring_notice(as_table(table), target.columns)):
+        raise ValueError(f"{notice} Otherwise give {option('task', 'regression')}.")
     as_classes = option("task", "classification")
-    if column.dtype.is_numeric() and values > MAX_NUMERIC_CLASSES:
+    if is_quantity:
         is_few = values <= min(MAX_CLASS_CODES, target.height / 2)
         if not (is_few and (column.cast(pl.Float64) % 1 == 0).all()):
             return "regression"

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 import polars as pl
 
 from minrisk.analysis.evaluation import Evaluation
+from minrisk.analysis.evaluation.checks import Check
 from minrisk.analysis.inference.coefficients import coefficient_frame
 from minrisk.analysis.inference.described_fit import TURNED_TO_FIRTH, DescribedFit
+from minrisk.analysis.inference.hazards_check import HazardsCheck
 from minrisk.analysis.inference.joint import JointTest, covariance_of, wald_test_of_columns
 from minrisk.analysis.inference.marginal_effects import effects_frame
 from minrisk.analysis.rating.table import Bands, rating_frame
@@ -50,7 +52,7 @@ class Training:
 
     Attributes
     ----------
-    model : Regressor or Classifier
+    model : Regressor, Classifier or Survival
         Fitted on all rows. It remembers how the file was spelt, and is ready for `save`.
     hypothesis : str
         The name of the one that was chosen.
@@ -85,7 +87,7 @@ class Training:
         """What `minrisk fit --json` prints, but for the model's path and the warnings."""
         model, result, file = self.fitted, self.scored, self.file
         scores = result.summary() if result else {"rows": 0, "scores": None, "confidence": None}
-        threshold = threshold_of(model.target)
+        threshold, hazards = threshold_of(model.target), self._hazards and self._hazards.frame
         return {
             "target": model.target.names,
             "split": result and result.split,
@@ -94,10 +96,10 @@ class Training:
             "confidence": scores["confidence"],
             **{
                 k: scores[k]
-                for k in ("differences", "positive", "per_class", "deciles")
+                for k in ("differences", "positive", "per_class", "deciles", "horizon")
                 if k in scores
             },
-            "checks": [vars(check) for check in result.checks] if result else [],
+            "checks": list(map(vars, self._checks)),
             "hypothesis": self.hypothesis,
             "loss": model.loss.name,
             **({"estimated": model.loss.get_params()} if model.estimates_its_loss else {}),
@@ -109,6 +111,7 @@ class Training:
             "skipped_rows": file.summary.skipped,
             "columns": file.summary.columns(),
             **({"image_shape": list(file.image_shape)} if file.image_shape else {}),
+            **({} if hazards is None else {"proportional_hazards": hazards.to_dicts()}),
             **({"splines": [one.summary() for one in self._splines]} if self._splines else {}),
             **(
                 {"joint_tests": list(map(summary_of_test, self.joint_tests))} if self.tested else {}
@@ -154,6 +157,16 @@ class Training:
         return SplineSummary.all_of(self._described, self.robust)
 
     @cached_property
+    def _hazards(self) -> HazardsCheck | None:
+        is_survival = self.file.task == "survival"
+        return HazardsCheck.of(self._described, self.robust) if is_survival else None
+
+    @property
+    def _checks(self) -> list[Check]:
+        checks, own = self.scored.checks if self.scored else [], self._hazards
+        return [*checks, Check(own.passed, own.text)] if own and own.frame is not None else checks
+
+    @cached_property
     def _described(self) -> DescribedFit:
         if (part := self.file.dataset().whole) is None:
             raise ValueError("Tables of weights and effects need all rows in memory.")
@@ -174,7 +187,7 @@ class Training:
         """Everything that can be refused comes before the first file is replaced."""
         paths = self.paths
         tables = {paths[name]: getattr(self, name)() for name in TABLES if name in paths}
-        _ = self.joint_tests, self._splines
+        _ = self.joint_tests, self._splines, self._hazards
         if (path := paths.get("report")) and self.scored:
             from minrisk.report import write_report
 
@@ -196,7 +209,7 @@ class Training:
     def __repr__(self) -> str:
         model, result = self.fitted, self.scored
         lines = [repr(result)] if result else []
-        cautions = [check.text for check in result.checks if not check.passed] if result else []
+        cautions = [check.text for check in self._checks if not check.passed]
         lines += [f"Caution: {text}" for text in cautions if text not in self.notes]
         if threshold := model.target.facts().get("Threshold"):
             lines.append(f"Threshold: {threshold}.")
@@ -204,6 +217,7 @@ class Training:
             lines.append(f"Loss: {facts(model)['Loss']}.")
         if model.encoding.with_terms and (terms := facts(model).get("Terms")):
             lines.append(f"Terms: {terms}.")
+        lines += [self._hazards.text] if self._hazards and self._hazards.passed else []
         lines += map(str, self._splines)
         lines += [
             f"Test of no effect of {listing(one.columns)}: {one}." for one in self.joint_tests

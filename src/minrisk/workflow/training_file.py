@@ -18,7 +18,7 @@ from minrisk.losses import resolve_loss
 from minrisk.losses.base import check_support
 from minrisk.model.spec import declared_inputs
 from minrisk.runtime.arrays import Shape
-from minrisk.runtime.errors import MissingTargetError, counted, listing
+from minrisk.runtime.errors import MissingTargetError, counted, listing, named
 from minrisk.runtime.threads import ThreadPool
 from minrisk.runtime.warning import warn
 from minrisk.tables.dataset import Dataset
@@ -29,6 +29,7 @@ from minrisk.tables.frames.matching import Inputs, by_name, find_columns
 from minrisk.tables.frames.wrapping import entry_columns
 from minrisk.workflow import images
 from minrisk.workflow.files import Files, as_source, naming_file
+from minrisk.workflow.follow_up import LABELS, check_follow_up
 from minrisk.workflow.streaming import Streamer
 from minrisk.workflow.summary import FileSummary
 from minrisk.workflow.targets import LabelledRows, check_target, drop_columns, guess_task
@@ -48,8 +49,17 @@ class Roles:
     encoder: dict[str, Any]
     group: str | None
     time: str | Literal[False] | None
-    # The columns that hold the "sample_weight", "exposure" or "offset".
+    # The columns that hold the "sample_weight", "exposure", "offset", "event", "entry" or "strata".
     extras: dict[str, str]
+    event_value: str | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(name for role, name in self.extras.items() if role in LABELS)
+
+    @property
+    def numbers(self) -> tuple[str, ...]:
+        return tuple(name for role, name in self.extras.items() if role not in LABELS)
 
     def for_reading(self) -> dict[str, Any]:
         """A dropped column is left as text, so that nothing in it can stop the reading."""
@@ -57,8 +67,8 @@ class Roles:
         return {
             "targets": self.targets,
             "date": self.dates,
-            "nominal": self.encoder["nominal"],
-            "real": [*self.encoder["real"], *self.extras.values()],
+            "nominal": [*self.encoder["nominal"], *self.labels],
+            "real": [*self.encoder["real"], *self.numbers],
             "text": [
                 *unread,
                 *self.encoder["text"],
@@ -68,13 +78,17 @@ class Roles:
         }
 
     def for_fitting(self) -> dict[str, Any]:
-        return {"groups": self.group, "time": self.time} | self.extras
+        coded = {"event": {self.extras["event"]: self.event_value}} if self.event_value else {}
+        return {"groups": self.group, "time": self.time} | self.extras | coded
 
     def resolve(self, rows: LabelledRows) -> tuple[Self, list[str]]:
         """The roles as the table spells its names, and the columns of X that are no inputs."""
         inputs, targets = rows.X.columns, rows.y.columns
+        if "event" in self.extras and by_name(targets)(self.extras["event"]) >= 0:
+            raise ValueError(f"With {named('event')}, the target is the time, and not the event.")
         if both := [name for name in self.extras.values() if by_name(targets)(name) >= 0]:
-            raise ValueError(f"{both[0]!r} is the target, so it is no weight, exposure or offset.")
+            kinds = "entry, stratum, " * ("event" in self.extras) + "weight, exposure or offset"
+            raise ValueError(f"{both[0]!r} is the target, so it is no {kinds}.")
         extras = {role: _find(name, inputs)[0] for role, name in self.extras.items()}
         declared = by_name(declared_inputs(EncoderOptions(**self.encoder)))
         others = [*extras.values(), *(n for n in _find(self.group, inputs) if declared(n) < 0)]
@@ -114,7 +128,9 @@ class TrainingFile:
         table = next(frames.each(pl.DataFrame.clear, ThreadPool())) if frames else reader.read()
         is_sparse = bool(entry_columns(table))
         if not (roles.targets or is_sparse):
-            raise MissingTargetError("Name the column to predict.")
+            raise MissingTargetError(
+                "Name the column of times." if task == "survival" else "Name the column to predict."
+            )
         targets = roles.targets or table.columns[:1]
         rows = LabelledRows.of(table, targets) if frames else LabelledRows.of_file(table, targets)
         roles, others = roles.resolve(rows)
@@ -130,14 +146,18 @@ class TrainingFile:
             summary, y = FileSummary.of_parts(frames, roles.targets, others, options, pool, weight)
             rows = LabelledRows.streamed(frames, roles.targets, summary.rows, pool)
         task = guess_task(y, table, arguments.get("loss")) if task == "auto" else task
-        check_target(y, task)
+        events = check_follow_up(rows, roles.for_fitting()) if task == "survival" else None
+        if events is None:
+            check_target(y, task)
         X, weights = drop_columns(rows.X, others), rows.X[weight] if weight else None
         summary = summary or FileSummary.of(X, table.height - X.height, options, weights)
-        log(f"Read {counted(summary.rows, 'row')} for {task}.")
+        log(f"Read {counted(summary.rows, 'row')} for {task}." + (f"\n{events}" if events else ""))
         encoding = summary.encoding or Encoding(Inputs.of(as_table(X)))
         if not is_sparse:
             log(str(summary))
             _warn_of_leakage(encoding, X, rows.y, task)
+            if events:
+                _warn_of_leakage(encoding, X, rows.X[:, [roles.extras["event"]]], "classification")
             # A category that also serves as text would be only a category if that were stated.
             stated = roles.encoder["nominal"]
             plain = [one for one in encoding.described if not one.vocabulary or one.name in stated]
@@ -147,8 +167,8 @@ class TrainingFile:
             _check_loss(arguments.get("loss"), rows, is_weighted=weight is not None)
         has_classes = task == "classification" and y.width == 1
         labels = y.to_series().unique().to_numpy() if has_classes else None
-        numbers = tuple(roles.extras.values())
-        trained = Trained(encoding, roles.targets, labels, reader.to_remember(), numbers)
+        trained = Trained(encoding, roles.targets, labels, reader.to_remember(), roles.numbers)
+        trained = replace(trained, categories=roles.labels)
         return cls(rows, summary, task, roles, trained)
 
     @classmethod
@@ -205,6 +225,8 @@ class TrainingFile:
             if self.summary.encoding:
                 self.summary.encoding.locate(as_table(test.X))
             find_columns([*as_list(self.roles.group), *self.roles.extras.values()], test.X.columns)
+            if self.task == "survival":
+                check_follow_up(test, self.roles.for_fitting())
         return replace(self, test=test)
 
 

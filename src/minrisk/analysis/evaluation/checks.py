@@ -6,16 +6,18 @@ from zlib import crc32
 
 import numpy as np
 
+from minrisk.analysis.evaluation.censoring import censoring_notice
 from minrisk.analysis.evaluation.external import ExternalModel, Scored
 from minrisk.analysis.evaluation.leakage import leakage_notices
 from minrisk.analysis.evaluation.reliability import Reliability
 from minrisk.analysis.evaluation.scorecard import HeldOutScorecard, HoldoutFit
 from minrisk.analysis.evaluation.skewness import loss_notice
-from minrisk.analysis.metrics import label_scorer_of
+from minrisk.analysis.metrics import label_scorer_of, scorer_of
 from minrisk.analysis.metrics.base import units_of
 from minrisk.analysis.metrics.uncertainty import Score
 from minrisk.fitting.calibration.cross_fitting import ENOUGH_UNITS
 from minrisk.linalg.statistics import effective_rows
+from minrisk.losses.cox import EVENTS
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import counted, listing, option
@@ -23,7 +25,7 @@ from minrisk.runtime.warning import silenced
 from minrisk.tables.dataset import Partition
 from minrisk.targets import as_binary
 
-MIN_ROWS, MIN_GROUPS, MIN_CLASS_ROWS = 30, 5, 5
+MIN_ROWS, MIN_GROUPS, MIN_CLASS_ROWS, MIN_EVENTS = 30, 5, 5, 20
 # A model that tuning has shrunk to nearly a constant can gain this little by luck alone.
 MIN_GAIN = 0.003
 # Probabilities are doubted if they are off by this much on average, and that is this unlikely.
@@ -44,7 +46,7 @@ class Check:
 def run_checks(result: HeldOutScorecard) -> list[Check]:
     of_scores = _gain, _sample_size, _coverage, _false_positives, _calibration, _dates, _skewness
     checks = [found for check in of_scores for found in check(result)]
-    of_rows = _leakage, _duplicates, _forecast
+    of_rows = _leakage, _censoring, _duplicates, _forecast
     if holdout_fit := result.holdout_fit:
         with silenced():
             checks += [found for check in of_rows for found in check(result, holdout_fit)]
@@ -65,12 +67,14 @@ def _with_range(score: Score) -> str:
 def _gain(result: HeldOutScorecard) -> Iterator[Check]:
     if (gain := result.gain) is None:
         yield Check(False, "A constant makes no error on these rows, so they test nothing.")
-    elif gain.low is None:
+        return
+    size = scorer_of(result.fitted.target).gain_wording.format(_with_range(gain))
+    if gain.low is None:
         yield Check(False, "The scored rows are of one moment or group, so no score has a range.")
     elif gain.low > 0 and gain.value < MIN_GAIN:
-        yield Check(False, f"It hardly beats a constant, removing {_with_range(gain)} of its loss.")
+        yield Check(False, f"It hardly beats a constant, {size}.")
     elif gain.low > 0:
-        yield Check(True, f"It beats a constant, removing {_with_range(gain)} of its loss.")
+        yield Check(True, f"It beats a constant, {size}.")
     elif gain.value > 0:
         yield Check(False, f"Its gain over a constant, {_with_range(gain)}, could be chance.")
     else:
@@ -81,13 +85,23 @@ def _leakage(result: HeldOutScorecard, holdout_fit: HoldoutFit) -> Iterator[Chec
     training, target = holdout_fit.training, holdout_fit.model.target
     if (columns := holdout_fit.model.encoding.columns) is None or holdout_fit.model.encoding.pixels:
         return
-    truth = target.truth(training, quiet=True).reshape(training.count, -1)
-    names = target.names or [f"y{k}" for k in range(truth.shape[1])]
-    targets = dict(zip(names, 1 * truth.T, strict=True))
-    notices = leakage_notices(training.table, columns, targets, by_class=target.has_labels)
+    outcomes = scorer_of(target, training).known_afterwards(target.truth(training, quiet=True))
+    notices = [
+        notice
+        for targets, by_class in outcomes
+        for notice in leakage_notices(training.table, columns, targets, by_class=by_class)
+    ]
     yield from (Check(False, notice) for notice in notices)
     if not notices:
         yield Check(True, "No single column gives the target away.")
+
+
+def _censoring(result: HeldOutScorecard, holdout_fit: HoldoutFit) -> Iterator[Check]:
+    model, rows = holdout_fit.model, holdout_fit.training
+    if model.spec.task == "regression" and (
+        text := censoring_notice(rows.table, model.target.names)
+    ):
+        yield Check(False, text)
 
 
 def _duplicates(result: HeldOutScorecard, holdout_fit: HoldoutFit) -> Iterator[Check]:
@@ -181,6 +195,9 @@ def _sample_size(result: HeldOutScorecard) -> Iterator[Check]:
     groups = MIN_GROUPS if sample.groups is None else len(np.unique(sample.groups))
     if groups < MIN_GROUPS or (rows := int(sample.copies.sum())) < MIN_ROWS:
         few = counted(groups, "group") if groups < MIN_GROUPS else counted(rows, "row")
+        yield Check(False, f"With only {few} to score on, even the intervals are rough.")
+    elif target.loss.ties_rows and (events := int(truth[:, EVENTS].sum())) < MIN_EVENTS:
+        few = counted(events, "event")
         yield Check(False, f"With only {few} to score on, even the intervals are rough.")
     elif target.has_labels and (rare := label_scorer_of(target).rare(truth, MIN_CLASS_ROWS)):
         text = f"Under {MIN_CLASS_ROWS} scored rows are of each of {listing(rare)}"

@@ -14,16 +14,17 @@ from minrisk.analysis.evaluation.model_selection import Announcer, Candidates, a
 from minrisk.analysis.evaluation.resampling import Resampling, scorecard_of
 from minrisk.analysis.evaluation.scorecard import Scorecard
 from minrisk.losses import resolve_loss
+from minrisk.fitting.task import Task
 from minrisk.model import Fitted, Learner, Model, Spec, as_model
 from minrisk.model.intervals import rows_needed
 from minrisk.model.spec import declared_inputs
 from minrisk.runtime import progress
-from minrisk.runtime.errors import counted
-from minrisk.runtime.threads import thread_pool
+from minrisk.runtime.errors import counted, named
+from minrisk.runtime.threads import ThreadPool, thread_pool
 from minrisk.runtime.warning import warn
-from minrisk.tables.dataset import Dataset, Partition
+from minrisk.tables.dataset import Dataset, Partition, follow_up
 from minrisk.tables.dataset.lazy import is_lazy
-from minrisk.tables.dataset.partition import is_name, resolve_columns
+from minrisk.tables.dataset.partition import is_name, is_per_row, resolve_columns
 from minrisk.tables.dataset.splits import hold_out, k_fold_splits, rolling_origin_splits
 from minrisk.targets import KINDS
 from minrisk.targets.means import with_mean_amounts
@@ -42,6 +43,9 @@ def evaluate(
     sample_weight: Any = None,
     exposure: Any = None,
     offset: Any = None,
+    event: Any = None,
+    entry: Any = None,
+    strata: Any = None,
     coverage: float | None = 0.9,
     positive: Any = None,
     random_state: int | None = 0,
@@ -51,7 +55,7 @@ def evaluate(
 
     Parameters
     ----------
-    model : Regressor, Classifier, scikit-learn estimator, or dict of them
+    model : Regressor, Classifier, Survival, scikit-learn estimator, or dict of them
         Of several named ones, the best by validation on the training rows is chosen, and its
         scores are compared with each other's.
     X : frame, array or sparse matrix of shape (n_rows, n_columns)
@@ -74,6 +78,8 @@ def evaluate(
         those are given as the names of columns.
     sample_weight, exposure, offset : str or array-like of shape (n_rows,), optional
         Those of `fit`, or the names of columns that hold them.
+    event, entry, strata : str or array-like of shape (n_rows,), optional
+        Those of `Survival.fit`, whose time is `y` here.
     coverage : float or None, default=0.9
         That of the prediction intervals to measure, for a regressor. None skips them.
     positive : class label, optional
@@ -107,7 +113,8 @@ def evaluate(
     if coverage is not None:
         rows_needed(coverage)
     extras = {"groups": groups, "time": time, "sample_weight": sample_weight}
-    extras |= {"exposure": exposure, "offset": offset}
+    extras |= {"offset": offset, "exposure": exposure}
+    extras |= {"event": event, "entry": entry, "strata": strata}
     ours = [one for one in specs.values() if isinstance(one, Spec)]
     first, *_ = ours or [one.spec for one in specs.values() if isinstance(one, ExternalSpec)]
     options: dict[str, Any] = {"memory": first.memory, "seed": random_state or 0}
@@ -120,11 +127,13 @@ def evaluate(
     whole = Dataset.of(**given, **options, **extras).persist()
     run = Resampling(specs, coverage, positive, announcer(verbose))
 
-    def strata(part: Partition) -> Any:
+    def kinds(part: Partition) -> Any:
         return next(kind for kind in KINDS[first.task] if kind.takes(part.y)).strata(part)
 
     for spec in ours:
         whole = with_mean_amounts(resolve_loss(spec.loss, spec.task), whole)
+    if first.task == "survival":
+        _check_follow_up(first, whole)
     whole = model_selection.with_series(specs, whole)
     with progress.shown(verbose), thread_pool(first.n_jobs) as pool, _naming_a_series(whole):
         data = whole.materialize(pool)
@@ -133,13 +142,13 @@ def evaluate(
         if folds is not None and in_time:
             found = run.in_folds(data, rolling_origin_splits(data, folds, holdout), folds)
         elif folds is not None:
-            found = run.in_folds(data, k_fold_splits(data, folds, strata, random_state), folds)
+            found = run.in_folds(data, k_fold_splits(data, folds, kinds, random_state), folds)
         elif test_set is not None:
             if (test_set := test_set.materialize(pool)).has_groups:
                 _warn_of_shared_groups(data, test_set)
             found = run.on((data, test_set), is_test=True)
         else:
-            found = run.on(hold_out(data, holdout, strata, random_state), is_test=False)
+            found = run.on(hold_out(data, holdout, kinds, random_state), is_test=False)
     card, selection, holdout_fit = found
     learner = learners[selection.best]
     if isinstance(learner, Learner) and isinstance(selection.model, Model):
@@ -165,6 +174,9 @@ def score_model(
     sample_weight: Any = None,
     exposure: Any = None,
     offset: Any = None,
+    event: Any = None,
+    entry: Any = None,
+    strata: Any = None,
     coverage: float | None = 0.9,
     positive: Any = None,
 ) -> Scorecard:
@@ -172,7 +184,7 @@ def score_model(
 
     Parameters
     ----------
-    model : Regressor, Classifier, Model, scikit-learn estimator, or dict of them
+    model : Regressor, Classifier, Survival, Model, scikit-learn estimator, or dict of them
         A fitted one. Of several named ones, the first is compared with each of the others.
     X : frame, array or sparse matrix of shape (n_rows, n_columns)
         It may be a polars LazyFrame or a Dask collection.
@@ -180,9 +192,11 @@ def score_model(
         The true targets, or their names in a frame X.
     groups, time : str or array-like of shape (n_rows,), optional
         They say which rows are not independent, and so widen the confidence intervals. These and
-        the next three are by default the columns that the model remembers.
+        the next six are by default the columns that the model remembers.
     sample_weight, exposure, offset : str or array-like of shape (n_rows,), optional
         Those of `fit`, or the names of columns that hold them.
+    event, entry, strata : str or array-like of shape (n_rows,), optional
+        Those of `Survival.fit`, whose time is `y` here.
     coverage : float or None, default=0.9
         That of the prediction intervals to measure, for a regressor. None skips them.
     positive : class label, optional
@@ -204,9 +218,11 @@ def score_model(
     given = dict(model) if isinstance(model, Mapping) else {"model": model}
     _check_names(given)
     extras = {"groups": groups, "time": time, "sample_weight": sample_weight}
-    extras |= {"exposure": exposure, "offset": offset}
+    extras |= {"offset": offset, "exposure": exposure}
+    extras |= {"event": event, "entry": entry, "strata": strata}
     pairs = {name: _model_and_rows(one, X, y, extras) for name, one in given.items()}
     _require_one_task([fitted.spec for fitted, _ in pairs.values()])
+    _require_one_follow_up(list(pairs.values()))
     models = {name: with_positive(fitted, positive) for name, (fitted, _) in pairs.items()}
     models = external.with_one_criterion(models)
     card = scorecard_of({name: (models[name], pairs[name][1]) for name in given}, None, coverage)
@@ -240,15 +256,39 @@ def _check_names(models: Mapping[str, object]) -> None:
 
 def _require_one_task(specs: list[Spec]) -> None:
     if len({spec.task for spec in specs}) > 1:
-        raise ValueError("The models to compare must all be classifiers, or all regressors.")
+        raise ValueError(
+            "The models to compare must all be classifiers, or all regressors, or all Survival."
+        )
+
+
+def _check_follow_up(spec: Spec, data: Dataset) -> None:
+    """Before any split, so that an error names the rows as X has them."""
+    task = Task.of(spec, data, ThreadPool())
+    if data.whole and np.array_equal(data.whole.time, data.whole.y):  # type: ignore[arg-type]
+        raise ValueError(
+            f"{named('time')} holds out the latest rows, as by their date of enrolment. The time "
+            "to the event is the target, so leave it out here."
+        )
+    next(data.each(lambda part: task.target.encode(part, task.summary), ThreadPool()))
+
+
+def _require_one_follow_up(pairs: list[tuple[Scored, Dataset]]) -> None:
+    """Each model reads the columns that it remembers."""
+    parts = [rows.whole for _, rows in pairs]
+    for (model, _), part in zip(pairs, parts, strict=True):
+        if part and not model.target.loss.ties_rows:
+            model.target.require_own_roles(part)
+        for role in follow_up.ROLES if part else ():
+            if not np.array_equal(getattr(part, role), getattr(parts[0], role)):
+                raise ValueError(f"Models with different {role} cannot be compared on these rows.")
 
 
 def _specs_of(learners: Mapping[str, Learner | Estimator]) -> Candidates:
     others = {name: one for name, one in learners.items() if not isinstance(one, Learner)}
     if not learners or not all(map(external.is_external, others.values())):
         raise TypeError(
-            "evaluate takes a Regressor or a Classifier, a scikit-learn estimator, or a dict of "
-            "them."
+            "evaluate takes a Regressor or a Classifier, a Survival model, a scikit-learn "
+            "estimator, or a dict of them."
         )
     _check_names(learners)
     specs = {name: one.to_spec() for name, one in learners.items() if isinstance(one, Learner)}
@@ -267,14 +307,15 @@ def _test_set(
 ) -> Dataset:
     if not (isinstance(test, tuple | list) and len(test) == 2):
         raise ValueError("test must be a pair (X, y).")
-    named: dict[str, Any] = {role: at for role, at in extras.items() if isinstance(at, str)}
-    for role in ("exposure", "offset"):
-        if extras[role] is not None and role not in named:
+    names: dict[str, Any] = {role: at for role, at in extras.items() if isinstance(at, str)}
+    names |= {role: extras[role] for role in follow_up.ROLES if not is_per_row(extras[role])}
+    for role in ("exposure", "offset", *follow_up.ROLES):
+        if extras[role] is not None and role not in names:
             raise ValueError(f"With a test set, the {role} must be the name of a column in both.")
     given = {"X": test[0], "y": test[1]}
     if is_lazy(X) and not is_lazy(test[0]) and is_name(y) and is_name(test[1]):
         given = resolve_columns(given)
-    return Dataset.of(**given, **options, **named)
+    return Dataset.of(**given, **options, **names)
 
 
 def _warn_of_shared_groups(data: Dataset, test: Dataset) -> None:

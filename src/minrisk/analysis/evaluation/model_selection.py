@@ -112,7 +112,7 @@ def _by_cross_validation(candidates: Candidates, data: Dataset, announce: Announ
         part, target = unseen.part, model.target
         scores = target.shifted(unseen.scores, part.offset)
         outcomes = target.outcomes(scores, target.truth(part, quiet=True), part.exposure)
-        losses[name] = _comparable_loss(fitted, model, outcomes, part)
+        losses[name] = _comparable_loss(fitted, model, replace(outcomes, folds=unseen.folds), part)
         if model.is_pending and folds.folds == DEFAULT_FOLDS:
             scored[name] = unseen
     best = _best(fitted, losses)

@@ -50,8 +50,8 @@ def observe(
 
 
 def mean_loss(model: Scored, outcomes: Outcomes, part: Partition) -> float:
-    weights = scorer_of(model.target).with_class_weights(outcomes.truth, part.weights)
-    return float(np.average(outcomes.losses, weights=weights))
+    weights = (scorer := scorer_of(model.target)).with_class_weights(outcomes.truth, part.weights)
+    return float(np.average(scorer.losses(outcomes, weights), weights=weights))
 
 
 def measurable_coverage(model: Scored, coverage: float | None) -> float | None:

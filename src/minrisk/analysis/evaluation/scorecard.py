@@ -13,10 +13,11 @@ import numpy as np
 from minrisk.analysis.evaluation.deciles import decile_table, describe_lift
 from minrisk.analysis.evaluation.external import Estimator, ExternalModel, Scored
 from minrisk.analysis.metrics import label_scorer_of, scorer_of
-from minrisk.analysis.metrics.base import units_of
+from minrisk.analysis.metrics.base import Scorer, units_of
 from minrisk.analysis.metrics.classification import POSITIVE_CLASS_METRICS
 from minrisk.analysis.metrics.experience import NEEDS_RATES, Experience, has_rates
-from minrisk.analysis.metrics.uncertainty import Mean, PairedUnits, Score, Scores, Units
+from minrisk.analysis.metrics.survival import SurvivalScorer
+from minrisk.analysis.metrics.uncertainty import PairedUnits, Score, Scores, Units
 from minrisk.model import Fitted
 from minrisk.runtime.errors import aligned, counted, option
 from minrisk.tables.dataset import Dataset, Partition
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 
 BY_CLASS = ("precision", "recall", "f1", "average_precision")
 # Two models are summed up by the first of these scores that both have.
-HEADLINE_METRICS = ("log_loss", "accuracy", "deviance", "loss", "rmse")
+HEADLINE_METRICS = ("log_loss", "accuracy", "deviance", "loss", "rmse", "concordance")
+HIGHER_IS_BETTER = ("accuracy", "concordance")
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ class Scorecard:
         The model's and the best constant's, by names such as "rmse". Each has a `value`, and the
         `low` and `high` end of its 95% confidence interval.
     gain : Score or None
-        The share of the constant's loss that the model removes, if the constant has any.
+        The share of the constant's loss that the model removes, if the constant has any. Of a
+        survival model, a pseudo-R².
     coverage : float or None
         That which the prediction intervals were asked for, if they were measured.
     predictions : polars.DataFrame of shape (n_rows, n_columns)
@@ -97,11 +100,9 @@ class Scorecard:
         constant = scorer.baseline(known, sample, own.truth, weighted=False)
         weighted = scorer.baseline(known, sample, own.truth, weighted=True)
         units = units_of(target, sample)
-        class_weighted = scorer.with_class_weights(own.truth, weights)
-        residual, total = (Mean.of(some.losses, class_weighted) for some in (own, weighted))
-        of_squares = target.loss.quadratic and not target.has_labels
-        gain = units.gain(residual, total, of_squares=of_squares) if total.value > 0 else None
+        constant = replace(constant, folds=own.folds) if target.loss.ties_rows else constant
         scores, baseline = (scorer.metrics(some, weights, units) for some in (own, constant))
+        gain = scorer.gain(own, weighted, weights, units)
         coverage = None if own.lower is None else coverage
         given = model.estimator if isinstance(model, ExternalModel) else model
         return cls(given, scores, baseline, gain, coverage, sample, own, model)
@@ -170,6 +171,12 @@ class Scorecard:
         """Actual against expected in tenths of the exposure, from the lowest predicted rate up."""
         return decile_table(self.experience, self._units)
 
+    def brier_score(self, time: float) -> Score:
+        """A survival model's Brier score at a time of your choice, such as five years."""
+        if not isinstance(scorer := self._scorer, SurvivalScorer):
+            raise ValueError("This needs a survival model.")
+        return self._units.log_interval(scorer.brier_at(time, self.outcomes))
+
     @property
     def _units(self) -> Units:
         return units_of(self.fitted.target, self.sample)
@@ -203,6 +210,8 @@ class Scorecard:
             found["per_class"] = [row | {"class": label_of(row["class"])} for row in rows]
         if has_rates(self.fitted.target):
             found["deciles"] = self.deciles.to_dicts()
+        if isinstance(scorer := self._scorer, SurvivalScorer):
+            found["horizon"] = scorer.brier and scorer.brier.horizon
         return found
 
     def columns(self) -> dict[str, Scores]:
@@ -217,7 +226,11 @@ class Scorecard:
     def heading(self, metric: str) -> str:
         if metric == "coverage":
             return f"coverage of {100 * (self.coverage or 0):g}% intervals"
-        return scorer_of(self.fitted.target).heading(metric)
+        return self._scorer.heading(metric)
+
+    @cached_property
+    def _scorer(self) -> Scorer[Any]:
+        return scorer_of(self.fitted.target, self.sample)
 
     def cells(self) -> list[list[str]]:
         """The table of scores as text, with the headings first."""
@@ -230,6 +243,7 @@ class Scorecard:
     def remarks(self) -> list[str]:
         """The lift, or which class is positive, and how the model compares with each rival."""
         remarks = describe_lift(self.deciles) if has_rates(self.fitted.target) else []
+        remarks += self._scorer.remarks(self.outcomes, self.scores)
         if target := as_binary(self.fitted.target):
             label, weights = self.positive, self.sample.weights
             share = np.average(self.outcomes.truth == target.positive, weights=weights)
@@ -245,7 +259,7 @@ class Scorecard:
             found, names = paired[metric], (self.name, rival)
             lower, higher = names if found.value <= 0 else names[::-1]
             lead = found if found.value > 0 else found.complement(total=0)
-            first, way = (higher, "higher") if metric == "accuracy" else (lower, "lower")
+            first, way = (higher, "higher") if metric in HIGHER_IS_BETTER else (lower, "lower")
             second = rival if first == self.name else self.name
             doubt = "" if lead.low is not None and lead.low > 0 else ", which could be chance"
             remarks.append(

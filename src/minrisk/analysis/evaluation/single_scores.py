@@ -7,6 +7,8 @@ import numpy as np
 
 from minrisk.analysis.evaluation.predictions import mean_loss, observe
 from minrisk.analysis.metrics import scorer_of
+from minrisk.analysis.metrics.survival import NO_PAIRS, SurvivalScorer
+from minrisk.analysis.metrics.uncertainty import Units
 from minrisk.model import Model
 from minrisk.runtime.errors import listing
 from minrisk.runtime.threads import ThreadPool
@@ -14,7 +16,7 @@ from minrisk.runtime.warning import warn
 from minrisk.tables.dataset import Dataset, Partition
 from minrisk.tables.encoding.input_warnings import combined_warnings
 from minrisk.tables.encoding.moments import Moments
-from minrisk.targets import RegressionTarget, as_labels
+from minrisk.targets import RegressionTarget, SurvivalTarget, as_labels
 
 
 def accuracy(model: Model, data: Dataset) -> float:
@@ -58,6 +60,15 @@ def gain(model: Model, data: Dataset) -> float:
     constant = scorer_of(model.target).baseline(part, part, own.truth, weighted=False)
     residual, total = (mean_loss(model, outcomes, part) for outcomes in (own, constant))
     return 1 - residual / total if total else float(not residual)
+
+
+def concordance(model: Model, data: Dataset) -> float:
+    """Harrell's. It is NaN, with a warning, if no two rows can be compared."""
+    assert isinstance(model.target, SurvivalTarget)
+    (part, own), scorer = observe(model, data, None), SurvivalScorer(model.target)
+    if (found := scorer.concordance(own, part.weights, Units.of(part.copies))) is None:
+        warn(NO_PAIRS)
+    return found.value if found else np.nan
 
 
 def _refuse_another_type(model: Model, part: Partition) -> None:

@@ -120,13 +120,16 @@ def column_importance(
 def permutation_importance(model: Scored, whole: Partition) -> Importances:
     rng, whole = np.random.default_rng(0), split_counts(whole)
     affordable = _affordable_rows(model, min(model.encoding.inputs.count, MAX_CANDIDATES))
-    sample = whole.take(np.sort(rng.permutation(np.flatnonzero(whole.weights))[:affordable]))
+    chosen = rng.permutation(np.flatnonzero(whole.weights))
+    if (sets := whole.matched_sets) is not None:  # A row counts only beside the others of its set.
+        chosen = chosen[np.argsort(rng.permutation(sets.max() + 1)[sets[chosen]], kind="stable")]
+    sample = whole.take(np.sort(chosen[:affordable]))
     rows, truth = perturbable(model, sample.X), model.target.truth(sample)
-    weights = scorer_of(model.target).with_class_weights(truth, sample.weights)
+    weights = (scorer := scorer_of(model.target)).with_class_weights(truth, sample.weights)
 
     def losses(scores: Array) -> Array:
         scores = model.target.shifted(scores, sample.offset)
-        return model.target.outcomes(scores, truth, sample.exposure).losses
+        return scorer.losses(model.target.outcomes(scores, truth, sample.exposure), weights)
 
     def shuffle() -> Array:
         """Donor rows, by systematic resampling: each as often as its weight says."""

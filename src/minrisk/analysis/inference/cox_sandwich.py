@@ -19,7 +19,7 @@ from minrisk.analysis.inference.jackknife import Jackknife
 from minrisk.analysis.inference.sandwich import Sandwich
 from minrisk.losses.cox import STRATUM
 from minrisk.runtime.arrays import Array, number_integers
-from minrisk.targets.survival import SMALL_STRATA
+from minrisk.tables.dataset.follow_up import SMALL_STRATA
 
 # Up to this many strata, or as many as there are weights, have a coordinate for their baseline.
 MAX_BASELINES = 50

@@ -6,13 +6,15 @@ from minrisk.analysis.metrics.base import LabelScorer, Scorer
 from minrisk.analysis.metrics.classification import ClassScorer
 from minrisk.analysis.metrics.multi_label import MultiLabelScorer
 from minrisk.analysis.metrics.regression import RegressionScorer
+from minrisk.analysis.metrics.survival import SurvivalScorer
 from minrisk.tables.dataset import Partition
-from minrisk.targets import Classes, MultiLabel, RegressionTarget, Target, as_labels
+from minrisk.targets import Classes, MultiLabel, RegressionTarget, SurvivalTarget, Target, as_labels
 
 SCORERS: dict[type[Target], type[Scorer[Any]]] = {
     RegressionTarget: RegressionScorer,
     Classes: ClassScorer,
     MultiLabel: MultiLabelScorer,
+    SurvivalTarget: SurvivalScorer,
 }
 
 

@@ -1,13 +1,14 @@
 """What evaluation asks about a kind of target."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from minrisk.analysis.metrics.ranking import OneClass
-from minrisk.analysis.metrics.uncertainty import Scores, Units
+from minrisk.analysis.metrics.uncertainty import Mean, Score, Scores, Units
 from minrisk.losses.nonconvex import for_scoring
 from minrisk.losses.shifted import Shifted
 from minrisk.runtime.arrays import Array
@@ -35,6 +36,9 @@ HEADINGS = {
     "deviance": "mean deviance",
     "gini": "Gini index",
     "actual_to_expected": "actual / expected",
+    "concordance": "concordance",
+    "integrated_brier": "mean Brier score",
+    "likelihood_gain": "log likelihood gained per event",
     "below": "share below",
     "steps": "classes off",
     "coverage": "coverage",
@@ -52,11 +56,14 @@ def independent_outcomes(target: Target, part: Partition) -> Array:
 
 
 def units_of(target: Target, part: Partition) -> Units:
-    return Units.of(independent_outcomes(target, part), part.groups, part.time)
+    groups = part.groups if part.matched_sets is None else part.matched_sets
+    return Units.of(independent_outcomes(target, part), groups, part.time)
 
 
 @dataclass(frozen=True)
 class Scorer(ABC, Generic[Kind]):
+    gain_wording: ClassVar[str] = "removing {} of its loss"
+
     target: Kind
     # The rows that are scored, for the metrics that need more of them than their outcomes.
     sample: Partition | None = None
@@ -79,6 +86,27 @@ class Scorer(ABC, Generic[Kind]):
     def with_class_weights(self, truth: Array, weights: Array) -> Array:
         """A model that was fitted with class weights is judged with them."""
         return weights
+
+    def losses(self, outcomes: Outcomes, weights: Array) -> Array:
+        """Of all the scored rows at once, since a loss may tie them together."""
+        return outcomes.losses
+
+    def gain(self, own: Outcomes, constant: Outcomes, weights: Array, units: Units) -> Score | None:
+        """The share of the constant's loss that the model removes, if that has any."""
+        weights = self.with_class_weights(own.truth, weights)
+        residual, total = (Mean.of(some.losses, weights) for some in (own, constant))
+        of_squares = self.target.loss.quadratic and not self.target.has_labels
+        return units.gain(residual, total, of_squares=of_squares) if total.value > 0 else None
+
+    def known_afterwards(self, truth: Array) -> Iterator[tuple[dict[str, Array], bool]]:
+        """What no column should give away: values by their names, and whether they are classes."""
+        truth = truth.reshape(len(truth), -1)
+        names = self.target.names or [f"y{k}" for k in range(truth.shape[1])]
+        yield dict(zip(names, 1 * truth.T, strict=True)), self.target.has_labels
+
+    def remarks(self, outcomes: Outcomes, scores: Scores) -> list[str]:
+        """What it takes to read these scores."""
+        return []
 
     def aligned(self, outcomes: Outcomes, own: Kind) -> Outcomes:
         """The outcomes of a fold's model, which has its `own` target, in this one's classes."""

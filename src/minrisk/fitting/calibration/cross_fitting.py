@@ -41,6 +41,7 @@ class HeldOut:
 
     part: Partition
     scores: Array
+    folds: Array | None = None
 
 
 def _unwatched(solver: Descent, model: Model) -> Descent:
@@ -128,7 +129,10 @@ class CrossValidation:
             folds.append(OutOfFold(numbers[held_out], scores + self.origin - model.target.origin))
         pooled = OutOfFold.concatenate(folds)
         assert pooled is not None
-        return HeldOut(part.take(pooled.rows), pooled.scores)
+        first_folds = np.zeros(part.count, np.int64)
+        for k in reversed(range(len(folds))):
+            first_folds[folds[k].rows] = k
+        return HeldOut(part.take(pooled.rows), pooled.scores, first_folds[pooled.rows])
 
     def splits(self, enough: float = ENOUGH_UNITS) -> list[Split]:
         """Numbered among the rows that enter the objective. Each learns from every class."""

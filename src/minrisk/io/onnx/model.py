@@ -24,7 +24,7 @@ from minrisk.losses import Loss
 from minrisk.model import Fitted, Model, as_model
 from minrisk.runtime.arrays import Array
 from minrisk.tables.parsing.categories import label_of
-from minrisk.targets import Classes, MultiLabel, OrderedClasses, Target
+from minrisk.targets import Classes, MultiLabel, OrderedClasses, SurvivalTarget, Target
 from minrisk.targets.class_labels import sorting
 
 
@@ -35,7 +35,8 @@ def to_onnx(model: Fitted) -> Any:
     NaN for a missing number, or text with "" for a missing category. A date is a float64 too, in
     Unix time. A model of an array of numbers or images has one input of that shape, of float32 if
     it was fitted to that, and else of float64. The outputs are "prediction", and "probabilities"
-    if the model has them.
+    if the model has them. A survival model predicts its relative hazard, and its curves are not
+    exported.
 
     Parameters
     ----------
@@ -182,7 +183,7 @@ def _add_outputs(target: Target, graph: Graph, scores: str) -> dict[str, str]:
     predictions = translate(graph, target.loss.link.inverse, scores, target.outputs)
     shaped = graph.columns(predictions, 0) if target.is_flat else predictions
     graph.output("prediction", shaped, np.float64, [] if target.is_flat else [target.outputs])
-    return {}
+    return {"prediction": "relative hazard"} if isinstance(target, SurvivalTarget) else {}
 
 
 def _add_labels(target: MultiLabel, graph: Graph, scores: str) -> dict[str, str]:

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 from typing import Any
 
@@ -82,12 +82,16 @@ class Partition:
             X, y = resolve_columns({"X": X, "y": y}, inputs).values()
         y, events = follow_up.split_records(y)
         extras = extras if events is None else extras | {"event": events}
-        table, known, taken = as_table(X), dict[str, Any](roles=_roles(extras)), set()
+        event, value = follow_up.split_event(extras.get("event"))
+        extras = extras if value is None else extras | {"event": event}
+        roles = _roles(extras) | ({} if value is None else {"event_value": value})
+        table, known, taken = as_table(X), dict[str, Any](roles=roles), set()
         count, X = table.shape[0], X if columns.is_frame(X) else table.native
         check_indexes(X=X, y=y, **extras)
         time: Any = "independent" if extras.get("time") is False else None
         extras = extras | {"time": None} if time else extras
         readers = READERS | {"time": lambda time, rows: columns.read_time(time, rows, date_order)}
+        readers["event"] = partial(follow_up.read_events, name=roles.get("event"), value=value)
         for role, given in extras.items():
             if isinstance(given, str):
                 j, given = columns.read_column(table, given)
@@ -166,7 +170,14 @@ class Partition:
     @property
     def blocks(self) -> Array | None:
         """Numbers the sets of rows that a split keeps together."""
+        if self.matched_sets is not None:
+            return self.matched_sets
         return self.subsamples if self.groups is None else self.groups
+
+    @cached_property
+    def matched_sets(self) -> Array | None:
+        """Numbers the strata, if they are many and small, and no group lies in several."""
+        return None if self.strata is None else follow_up.matched_sets(self.strata, self.groups)
 
     @cached_property
     def table(self) -> Table:
@@ -268,7 +279,7 @@ def _roles(given: Mapping[str, Any]) -> dict[str, str]:
 
 def is_per_row(given: Any) -> bool:
     """Whether an argument has a value for each row, and is no name or single number."""
-    return not (given is None or is_name(given) or np.isscalar(given))
+    return not (given is None or is_name(given) or isinstance(given, dict) or np.isscalar(given))
 
 
 def is_name(given: Any) -> bool:

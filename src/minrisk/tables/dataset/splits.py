@@ -130,6 +130,7 @@ def k_fold_splits(
 ) -> Callable[[int], DataSplit]:
     """Gives each fold by its number. Every row is held out in one."""
     part, noun = data.whole, "groups" if data.has_groups else "rows"
+    noun = "strata" if part and part.matched_sets is not None else noun
     keys = data.lowest_group_keys() if data.has_groups and not part else None
     blocks = part.blocks if part else keys
     units = data.count() if blocks is None else len(np.unique(blocks))

@@ -26,6 +26,8 @@ class Trained:
     numbers: tuple[str, ...] = ()
     # A column that is to be read as numbers or dates, even if it is no input.
     time: str | None = None
+    # Further columns that hold labels, such as strata.
+    categories: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, model: Model, numbers: Iterable[str] = ()) -> "Trained":
@@ -54,6 +56,9 @@ def roles_of(
         for name in model.numbers:
             if (j := position_of(name)) >= 0:
                 roles[j] = Role("real", name)
+        for name in model.categories:
+            if (j := position_of(name)) >= 0 and roles[j].want == "unused":
+                roles[j] = Role("nominal", name)
         if model.time and (j := position_of(model.time)) >= 0 and roles[j].want == "unused":
             roles[j] = Role("guess", model.time)
     wants: tuple[Want, ...] = ("text", "nominal", "date", "real")

@@ -1,0 +1,55 @@
+"""The verdict on proportional hazards, for the report and the command line."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import polars as pl
+
+from minrisk.analysis.inference.covariance import NotApplicableError
+from minrisk.analysis.inference.described_fit import DescribedFit
+from minrisk.analysis.inference.proportional_hazards import proportional_hazards_frame
+from minrisk.runtime.errors import listing, named
+from minrisk.runtime.warning import silenced
+
+# Half of it goes to the test of all columns, and the single ones share the rest (Bonferroni).
+SIGNIFICANCE_LEVEL = 0.05
+# Nobody asked for this test, so it must not take much longer than the fit.
+MAX_WEIGHTS = 500
+UNTESTED = "The model takes hazard ratios to be constant in time, which was not tested."
+
+
+@dataclass(frozen=True)
+class HazardsCheck:
+    """Without a `frame` of tests, the `text` says why there are none."""
+
+    frame: pl.DataFrame | None
+    passed: bool
+    text: str
+
+    @classmethod
+    def of(cls, fit: DescribedFit, robust: bool | None) -> Self:
+        if not fit.given.hypothesis.is_linear:
+            return cls(None, True, f"{UNTESTED} Only a linear model has that test.")
+        if (~fit.given.encoding.features.is_term).sum() > MAX_WEIGHTS:
+            return cls(
+                None, True, f"{UNTESTED} For so many weights, call proportional_hazards_test."
+            )
+        try:
+            with silenced():
+                frame = proportional_hazards_frame(fit, robust=robust)
+        except NotApplicableError as error:
+            return cls(None, True, f"{UNTESTED} {error}")
+        single, overall = frame[:-1].drop_nulls("p_value").sort("p_value"), frame["p_value"][-1]
+        if single.is_empty():
+            return cls(None, True, f"{UNTESTED} The rows tell too little about any column.")
+        least, half = single["p_value"][0], SIGNIFICANCE_LEVEL / 2
+        if least * single.height >= half and (overall is None or overall >= half):
+            return cls(frame, True, "No hazard ratio shows a change with time.")
+        names = single.filter(pl.col("p_value") <= max(least, SIGNIFICANCE_LEVEL))["column"]
+        return cls(
+            frame,
+            False,
+            f"The hazards are not proportional: the effect of {listing(names)} changes with time. "
+            "So a hazard ratio is only an average, and curves may be off. A category can go into "
+            f"{named('strata')} instead.",
+        )
