@@ -21,6 +21,7 @@ from joblib import Parallel, delayed
 import minrisk as mr
 import other_likelihoods
 import simulated_books
+import simulated_survival_scores
 import small_trials
 import survival_rates
 from simulated_tables import Setting
@@ -262,6 +263,15 @@ def run_books(seed, books, repeats, jobs):
     return pd.concat(Parallel(jobs)(work))
 
 
+def run_studies(seed, repeats, jobs):
+    """The 95% intervals of a survival model's scores, and its gains where there is no signal."""
+    studies = enumerate(simulated_survival_scores.studies(seed))
+    work = (
+        delayed(simulated_survival_scores.measure)(one, [seed, k], repeats) for k, one in studies
+    )
+    return pd.concat(Parallel(jobs)(work))
+
+
 def worst_again(found, seed, repeats, jobs):
     """For each rate, the worst result among its worst settings, and that setting."""
     cases = []
@@ -290,6 +300,7 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--again", type=int, default=120, help="tables for each worst setting")
     parser.add_argument("--books", type=int, default=8, help="settings of each kind of book")
+    parser.add_argument("--studies", type=int, default=40, help="samples of each survival study")
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--trials", type=int, default=250, help="small trials for each cell")
     parser.add_argument("--survival", type=int, default=200, help="tables for each design")
@@ -301,6 +312,11 @@ if __name__ == "__main__":
         for by in ("kind", "signal"):
             held_by = books.pivot_table("is_held", "rate", by, sort=False)
             print(held_by.round(3).to_string(), flush=True)
+        if given.studies:
+            studies = run_studies(given.seed, given.studies, given.jobs)
+            for by in ("design", "signal", "rows"):
+                held_by = studies.pivot_table("is_held", "rate", by, sort=False)
+                print(held_by.round(3).to_string(), flush=True)
         if given.trials:
             print(small_trials.run(given.seed, given.trials).round(3).to_string(), flush=True)
         if given.survival:

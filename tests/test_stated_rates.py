@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import minrisk as mr
+import simulated_survival_scores as survival
 import stated_rates as rates
 from simulated_tables import Setting
 
@@ -102,3 +103,12 @@ def test_false_positives_probabilities_drift_and_cautions(design):
     assert 0.05 < false_positives < 0.135
     assert abs(miscalibration) < 0.04
     assert drifted + cautions <= 1 / 8
+
+
+@pytest.mark.parametrize(("design", "signal"), [("ties", 0.0), ("pairs", 1.0), ("weights", 0.2)])
+def test_intervals_of_a_survival_models_scores(design, signal, monkeypatch):
+    monkeypatch.setattr(survival, "FRESH_ROWS", 8000)
+    found = survival.measure(survival.Study(design, signal, 100), 0, 20)
+    is_alarm = found.rate == "gain without a signal"
+    assert 0.89 < found.is_held[~is_alarm].mean() < 0.995
+    assert found.is_held[is_alarm].sum() <= 1

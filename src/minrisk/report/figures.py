@@ -68,11 +68,16 @@ def column_figures(
     splines = (encoding.column(j) for j in encoding.of_kinds("real", "date") if encoding.curves)
     names += [one.name for one in splines if one.spline and one.name not in names][:MAX_SPLINES]
     curves = [effect_to_show(model, whole, name, inference) for name in names]
-    heights = _common_range(curves) if curves else ()
+    heights = _common_range(curves) if curves else np.zeros(2)
 
     def on_one_scale(effect: Effect, outputs: list[int], ax: Axes) -> None:
         plots.effect(effect, ax, outputs=outputs)
-        if np.ptp(heights):
+        if model.spec.task == "survival" and 0 < heights[0] < heights[1]:
+            # Half the hazard is as large an effect as twice the hazard.
+            ax.set_yscale("log", base=2)
+            ax.set_ylim(min(heights[0] / 1.1, 0.5), max(heights[1] * 1.1, 2))
+            ax.yaxis.set_major_formatter("{x:.4g}")
+        elif np.ptp(heights):
             ax.set_ylim(*(heights + 0.05 * np.ptp(heights) * np.array([-1, 1])))
 
     for effect, outputs in curves:

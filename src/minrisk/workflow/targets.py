@@ -128,6 +128,14 @@ def stated_task(task: str, arguments: dict[str, Any], *, has_event: bool) -> str
     return known.tasks[0] if known and len(known.tasks) == 1 else "auto"
 
 
+def refuse_censored_times(rows: LabelledRows) -> None:
+    """For a task that would be guessed."""
+    column = rows.y.to_series()
+    is_quantity = column.dtype.is_numeric() and column.n_unique() > MAX_NUMERIC_CLASSES
+    if is_quantity and (notice := censoring_notice(as_table(rows.X), rows.y.columns)):
+        raise ValueError(f"{notice} Otherwise give {option('task', 'regression')}.")
+
+
 def guess_task(target: pl.DataFrame, table: pl.DataFrame, loss: Any = None) -> str:
     """By the target's type. A few distinct whole numbers suit both tasks, so the user is asked.
 
@@ -137,11 +145,8 @@ def guess_task(target: pl.DataFrame, table: pl.DataFrame, loss: Any = None) -> s
         has_words = any(one.dtype == pl.Boolean != table.schema[one.name] for one in target)
         return "classification" if has_words or all(map(_is_binary, target)) else "regression"
     column, values = target.to_series(), target.to_series().n_unique()
-    is_quantity = column.dtype.is_numeric() and values > MAX_NUMERIC_CLASSES
-    if is_quantity and (notice := censoring_notice(as_table(table), target.columns)):
-        raise ValueError(f"{notice} Otherwise give {option('task', 'regression')}.")
     as_classes = option("task", "classification")
-    if is_quantity:
+    if column.dtype.is_numeric() and values > MAX_NUMERIC_CLASSES:
         is_few = values <= min(MAX_CLASS_CODES, target.height / 2)
         if not (is_few and (column.cast(pl.Float64) % 1 == 0).all()):
             return "regression"

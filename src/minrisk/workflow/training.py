@@ -87,7 +87,10 @@ class Training:
         """What `minrisk fit --json` prints, but for the model's path and the warnings."""
         model, result, file = self.fitted, self.scored, self.file
         scores = result.summary() if result else {"rows": 0, "scores": None, "confidence": None}
-        threshold, hazards = threshold_of(model.target), self._hazards and self._hazards.frame
+        threshold, hazards = (
+            threshold_of(model.target),
+            self._hazards.frame if self._hazards else None,
+        )
         return {
             "target": model.target.names,
             "split": result and result.split,

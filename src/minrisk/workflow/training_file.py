@@ -32,7 +32,13 @@ from minrisk.workflow.files import Files, as_source, naming_file
 from minrisk.workflow.follow_up import LABELS, check_follow_up
 from minrisk.workflow.streaming import Streamer
 from minrisk.workflow.summary import FileSummary
-from minrisk.workflow.targets import LabelledRows, check_target, drop_columns, guess_task
+from minrisk.workflow.targets import (
+    LabelledRows,
+    check_target,
+    drop_columns,
+    guess_task,
+    refuse_censored_times,
+)
 
 # The encoder's arguments that are lists of columns.
 COLUMN_ROLES = ("drop", "nominal", "real", "text", "sequence", "splines")
@@ -145,7 +151,9 @@ class TrainingFile:
             frames, pool = frames.persist(), streamer.pool()
             summary, y = FileSummary.of_parts(frames, roles.targets, others, options, pool, weight)
             rows = LabelledRows.streamed(frames, roles.targets, summary.rows, pool)
-        task = guess_task(y, table, arguments.get("loss")) if task == "auto" else task
+        if task == "auto":
+            refuse_censored_times(rows)
+            task = guess_task(y, table, arguments.get("loss"))
         events = check_follow_up(rows, roles.for_fitting()) if task == "survival" else None
         if events is None:
             check_target(y, task)

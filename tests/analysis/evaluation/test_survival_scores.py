@@ -127,6 +127,16 @@ def test_scores_are_those_of_lifelines():
     assert card.scores["likelihood_gain"].value == pytest.approx(statistic / 2 / 114)
 
 
+def test_the_breast_cancer_data_of_lifelines_get_the_scores_of_scikit_survival():
+    """Those of its version 0.28. It counts a censoring before an event that is tied with it."""
+    study = pytest.importorskip("lifelines.datasets").load_gbsg2()
+    model = mr.Survival(regularizer=None).fit(study, "time", event={"cens": 1})
+    card = mr.score_model(model, study, "time")
+    assert card.scores["concordance"].value == pytest.approx(0.691851, abs=1e-6)
+    found = [card.brier_score(days).value for days in (400, 1000, 2000)]
+    assert_allclose(found, [0.087714, 0.193481, 0.205077], atol=1e-4)
+
+
 def test_kaplan_meier_with_late_entry_is_that_of_lifelines(rng):
     frame = follow_up(rng, ties=False, late=True)
     peer = pytest.importorskip("lifelines").KaplanMeierFitter()

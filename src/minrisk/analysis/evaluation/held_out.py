@@ -13,8 +13,8 @@ from minrisk.analysis.evaluation.external import Estimator, ExternalSpec, Scored
 from minrisk.analysis.evaluation.model_selection import Announcer, Candidates, announcer
 from minrisk.analysis.evaluation.resampling import Resampling, scorecard_of
 from minrisk.analysis.evaluation.scorecard import Scorecard
-from minrisk.losses import resolve_loss
 from minrisk.fitting.task import Task
+from minrisk.losses import resolve_loss
 from minrisk.model import Fitted, Learner, Model, Spec, as_model
 from minrisk.model.intervals import rows_needed
 from minrisk.model.spec import declared_inputs

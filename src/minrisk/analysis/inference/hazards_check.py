@@ -44,7 +44,9 @@ class HazardsCheck:
             return cls(None, True, f"{UNTESTED} The rows tell too little about any column.")
         least, half = single["p_value"][0], SIGNIFICANCE_LEVEL / 2
         if least * single.height >= half and (overall is None or overall >= half):
-            return cls(frame, True, "No hazard ratio shows a change with time.")
+            return cls(
+                frame, True, "No hazard ratio shows a change with time that is beyond chance."
+            )
         names = single.filter(pl.col("p_value") <= max(least, SIGNIFICANCE_LEVEL))["column"]
         return cls(
             frame,

@@ -129,7 +129,7 @@ class SurvivalScorer(Scorer[SurvivalTarget]):
     def heading(self, metric: str) -> str:
         name, _, time = metric.partition(":")
         if name == "integrated_brier" and self.sample and self.brier:
-            return f"mean Brier score up to {self.brier.horizon:,.12g}"
+            return f"mean Brier up to {self.brier.horizon:,.12g}"
         return f"Brier score at {float(time):,.12g}" if time else super().heading(metric)
 
     def remarks(self, outcomes: Outcomes, scores: Scores) -> list[str]:
