@@ -75,8 +75,9 @@ def column_figures(
         if model.spec.task == "survival" and 0 < heights[0] < heights[1]:
             # Half the hazard is as large an effect as twice the hazard.
             ax.set_yscale("log", base=2)
-            ax.set_ylim(min(heights[0] / 1.1, 0.5), max(heights[1] * 1.1, 2))
-            ax.yaxis.set_major_formatter("{x:.4g}")
+            lowest = max(heights[0], min(one.means.min() for one, _ in curves) / 2)
+            ax.set_ylim(min(lowest / 1.1, 0.5), max(heights[1] * 1.1, 2))
+            ax.yaxis.set_major_formatter("{x:.3g}")
         elif np.ptp(heights):
             ax.set_ylim(*(heights + 0.05 * np.ptp(heights) * np.array([-1, 1])))
 

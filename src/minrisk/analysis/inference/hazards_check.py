@@ -11,8 +11,9 @@ from minrisk.analysis.inference.proportional_hazards import proportional_hazards
 from minrisk.runtime.errors import listing, named
 from minrisk.runtime.warning import silenced
 
-# Half of it goes to the test of all columns, and the single ones share the rest (Bonferroni).
-SIGNIFICANCE_LEVEL = 0.05
+# That of the test of all columns. One column may be lost among many, so the single tests share a
+# further level (Bonferroni).
+SIGNIFICANCE_LEVEL, SHARED_LEVEL = 0.05, 0.01
 # Nobody asked for this test, so it must not take much longer than the fit.
 MAX_WEIGHTS = 500
 UNTESTED = "The model takes hazard ratios to be constant in time, which was not tested."
@@ -42,8 +43,11 @@ class HazardsCheck:
         single, overall = frame[:-1].drop_nulls("p_value").sort("p_value"), frame["p_value"][-1]
         if single.is_empty():
             return cls(None, True, f"{UNTESTED} The rows tell too little about any column.")
-        least, half = single["p_value"][0], SIGNIFICANCE_LEVEL / 2
-        if least * single.height >= half and (overall is None or overall >= half):
+        least, is_rejected = (
+            single["p_value"][0],
+            overall is not None and overall < SIGNIFICANCE_LEVEL,
+        )
+        if not (is_rejected or least * single.height < SHARED_LEVEL):
             return cls(
                 frame, True, "No hazard ratio shows a change with time that is beyond chance."
             )
