@@ -242,6 +242,12 @@ def test_each_later_kind_of_model_keeps_its_meaning(version, name, tmp_path):
     test_each_kind_of_column_and_calibration_keeps_its_meaning(version, name, tmp_path)
 
 
+@pytest.mark.parametrize("name", cases.since_format_3())
+@pytest.mark.parametrize("version", range(3, model_file.FORMAT_VERSION + 1))
+def test_each_kind_of_model_since_format_3_keeps_its_meaning(version, name, tmp_path):
+    test_each_kind_of_column_and_calibration_keeps_its_meaning(version, name, tmp_path)
+
+
 def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")

@@ -190,6 +190,37 @@ def described_rows():
     }
 
 
+def since_format_3():
+    """Models of the time to an event, with Firth's method, of text, and with a kernel."""
+    # Rounding makes ties.
+    times, ended = (10 * np.exp(NOISE - X1)).round(), STEP % 5 != 0
+    patients = numbers().assign(ward=cycle("east", "west", "north"), joined=times * (STEP % 2) / 4)
+    patients = patients.assign(status=np.where(ended, "dead", "alive"))
+    follow_up = {"event": {"status": "dead"}, "strata": "ward", "entry": "joined"}
+    small = {"hypothesis": mr.MLP(3), "solver": mr.Adam(0.05, epochs=9)}
+    arms = numbers().assign(arm=cycle("placebo", "low", "high"))
+    cured, counts = (X1 > NOISE) & (STEP % 3 > 0), np.floor(EXPOSURE * np.exp(X1 + NOISE / 2))
+    dishes, verdicts = cycle("soup", "fish", "cake", "tea", "pie"), cycle("fine", "awful", "good")
+    reviews = [f"the {dish} was {word}" for dish, word in zip(dishes, verdicts, strict=True)]
+    strings = pd.DataFrame({"review": reviews, "dna": cycle("ACG", "GTA", "ATA", "CCG")})
+    roles, y = mr.TableEncoder(text="review", sequence="dna"), np.sin(3 * X1) + NOISE / 4
+    return {
+        "survival": (mr.Survival(), numbers(), times, {"event": ended, "offset": X2 / 2}),
+        "survival_strata": (mr.Survival(regularizer=None), patients, times, follow_up),
+        "survival_network": (mr.Survival(**small), numbers(), times, {"event": ended}),
+        "firth": (mr.Classifier(regularizer=mr.Firth()), arms, cured),
+        "firth_counts": (
+            mr.Regressor(loss="poisson", regularizer=mr.Firth()),
+            arms,
+            counts * (STEP % 3 > 0),
+            {"exposure": EXPOSURE},
+        ),
+        "strings": (mr.Regressor(encoder=roles), strings, STEP % 3 + STEP % 4 + NOISE),
+        "kernel": (mr.Regressor("kernel"), numbers(), y),
+        "stated_kernel": (mr.Classifier(mr.Kernel("laplace", 2.0)), numbers(), y > 0),
+    }
+
+
 def files_with_roles():
     """By name: what writes the file, and further options of `minrisk fit`."""
     counts = np.floor(EXPOSURE * np.exp(X1 + NOISE / 2))
@@ -211,7 +242,7 @@ def every_file():
 
 
 def every_case():
-    return cases() | since_format_2() | described_rows()
+    return cases() | since_format_2() | described_rows() | since_format_3()
 
 
 def rows_for(name, model, folder):
@@ -226,6 +257,9 @@ def rows_for(name, model, folder):
 
 
 def answers(model, X, extras):
+    if isinstance(model, mr.Survival):
+        curves = model.predict_survival(X, [3, 10, 25], **extras)
+        return np.column_stack([model.predict(X, **extras), curves])
     if isinstance(model, mr.Regressor):
         bounds = model.predict_interval(X, 0.8, **extras)
         return np.column_stack([model.predict(X, **extras), *bounds])
