@@ -156,7 +156,11 @@ def test_other_classifiers_gradients(table, kind):
 def test_dates_and_ordered_levels(rng):
     days = pd.date_range("2020-01-01", periods=800)
     X = pd.DataFrame({"day": days, "size": rng.choice(["s", "m", "l"], 800)})
-    y = np.arange(800) / 100 + 2.0 * (days.weekday == 5) + X["size"].map({"s": 0, "m": 1, "l": 3})
+    y = (
+        np.arange(800) / 100
+        + 2.0 * (days.day_of_week == 5)
+        + X["size"].map({"s": 0, "m": 1, "l": 3})
+    )
     y = y + np.sin(np.arange(800) / 58.13) + rng.normal(0, 0.1, 800)
     encoder = mr.TableEncoder(ordinal={"size": ["s", "m", "l"]})
     model = mr.Regressor(encoder=encoder, **PLAIN).fit(X, y)

@@ -106,6 +106,9 @@ def test_a_hinge_on_separable_rows_reaches_the_hard_margin(seed):
     y = (X[:, 0] + X[:, 1] > 0).astype(int)
     model = mr.Classifier(loss="hinge").fit(X[:300], y[:300])
     assert row_losses("hinge", model, X[300:], y[300:]).mean() < 0.12
+    found = model_for("hinge", mr.L2(), cv=CV).fit(X[:300], y[:300]).validation_
+    exact = exact_validation("hinge", mr.L2(found.strengths[-1]), X[:300], y[:300])
+    assert found.losses[-1] == pytest.approx(exact, rel=0.15)
 
 
 @pytest.mark.parametrize("norm", [mr.L1, mr.L2])

@@ -10,7 +10,10 @@ from minrisk.losses.estimable import Estimable
 from minrisk.problem import Controls, Problem
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.dispatch import is_worth_threads, separate_outputs
-from minrisk.solvers.convex.inexact_continuation import InexactContinuation
+from minrisk.solvers.convex.inexact_continuation import (
+    InexactContinuation,
+    has_many_support_vectors,
+)
 from minrisk.solvers.convex.smooth.proximal_newton import fold_takes_all_columns
 from minrisk.solvers.convex.smooth.softmax_steps import SoftmaxSteps
 
@@ -33,6 +36,7 @@ class BatchedPaths:
         # Whether the folds are solved as further outputs of one problem.
         self.is_stacked = problem.has_kernels and not problem.penalty.is_sparse
         self.is_stacked &= not (SoftmaxSteps.accepts(problem) or problem.loss.ties_rows)
+        self.is_stacked &= not has_many_support_vectors(problem)
         tasks = len(parts) * (1 if self.is_stacked else self.folds)
         self.in_threads = is_worth_threads(parts[0], tasks)
         pool = rows.pool.share(tasks) if self.in_threads else rows.pool

@@ -101,7 +101,10 @@ class GridSearch:
 
     def _is_bracketed(self, last: int) -> bool:
         grid, strength, smallest = self.grid, self._strength(last), self.span.smallest
-        if last < grid.per_decade:
+        # While L2 leaves little but the intercept, a hinge's may flip, and the loss jumps with it.
+        may_jump = self.problem.loss.piecewise_linear and not self.problem.penalty.is_sparse
+        decades = np.log10(10 * self.problem.rows.columns) if may_jump else 1
+        if last < decades * grid.per_decade:
             return False
         losses = list(self.losses.values())
         best, decade_before = min(losses), min(losses[: -grid.per_decade // grid.stride])

@@ -28,6 +28,7 @@ class Bandwidth:
         self.share = min(1.5 * rate, MAX_SHARE)
         sizes = np.abs(rows.y - theta[-1].reshape(rows.outputs, -1)[:, 0])
         self.largest = float(np.median(sizes[sizes > 0]))
+        self.has_intercept = problem.hypothesis.intercept
         self.first = self.at(theta)[0]
 
     def at(self, theta: Array) -> tuple[float, float]:
@@ -43,6 +44,21 @@ class Bandwidth:
         typical = min(_typical(sizes), _typical(steep) if len(steep) >= MIN_RESIDUALS else np.inf)
         bandwidth = self.share * max(typical, 1e-6 * self.largest)
         return bandwidth, float(np.einsum("ikf,fi->", losses, self.weights))
+
+    def without_bias(self, theta: Array, bandwidth: float) -> Array:
+        """Moves the training rows that lie within the bandwidth onto the kink, on average.
+
+        The exact fit has them there. Where they are most of the rows, smoothing would otherwise
+        widen a hinge's margin, or shift a quantile, by up to the bandwidth.
+        """
+        rows, y = self.rows, self.rows.y[..., None]
+        residuals = rows.matvec(theta).reshape(rows.count, rows.outputs, -1) - y
+        inside = (np.abs(residuals) < 1.01 * bandwidth) * self.weights.T[:, None]
+        totals = np.maximum(inside.sum(axis=0), 1e-300)
+        if self.loss.degree is None:
+            return np.asarray(theta / (1 + (inside * residuals * y).sum(axis=0) / totals).ravel())
+        shifts = (inside * residuals).sum(axis=0) / totals * self.has_intercept
+        return np.vstack([theta[:-1], theta[-1] - shifts.ravel()])
 
 
 def _typical(sizes: Array) -> float:

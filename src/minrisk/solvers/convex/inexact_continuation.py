@@ -15,6 +15,7 @@ from minrisk.problem import Controls, Problem
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.bandwidth import Bandwidth
 from minrisk.solvers.convex.continuation import Point, extrapolate, path_steps
+from minrisk.solvers.convex.dispatch import FEW_COLUMNS, minimise
 from minrisk.solvers.convex.general.methods import GeneralSteps
 from minrisk.solvers.convex.outcome import constant_model
 from minrisk.solvers.convex.profile_likelihood import ProfileStep
@@ -29,8 +30,17 @@ LAST_DECREASE = 3e-4
 BANDWIDTH_SLACK = 2.5
 # A smaller share of the null objective counts as no loss.
 NO_LOSS = 1e-7
+ROWS_PER_COLUMN = 4
 # A class that a fold lacks starts with an intercept this much lower, where it has no effect.
 ABSENT_CLASS = 20.0
+
+
+def has_many_support_vectors(problem: Problem) -> bool:
+    """Whether most rows may lie at a kink. Smoothing then gains nothing, and dual methods excel."""
+    rows = problem.rows
+    is_wide = ROWS_PER_COLUMN * rows.columns > rows.count
+    is_wide |= rows.columns > FEW_COLUMNS and not rows.design.is_dense
+    return problem.loss.piecewise_linear and problem.is_ridge and is_wide
 
 
 class InexactContinuation:
@@ -51,7 +61,7 @@ class InexactContinuation:
         if problem.loss.coupled and problem.hypothesis.intercept:
             is_absent = weights @ (rows.y[:, : rows.outputs] > 0) == 0
             self.first[-1] -= ABSENT_CLASS * is_absent.T.ravel()
-        if problem.loss.piecewise_linear:
+        if problem.loss.piecewise_linear and not has_many_support_vectors(problem):
             self.bandwidth = Bandwidth(self.problem, weights, self.first)
             self.problem = self.problem.with_loss(Smoothed(problem.loss, self.bandwidth.first))
         if problem.estimate:
@@ -59,6 +69,12 @@ class InexactContinuation:
             self.last_fold = problem.rows.on(design)
 
     def solve(self, strength: float) -> Point:
+        point = self._point_at(strength)
+        if not isinstance(loss := point.problem.loss, Smoothed):
+            return point
+        return replace(point, theta=self.bandwidth.without_bias(point.theta, loss.bandwidth))
+
+    def _point_at(self, strength: float) -> Point:
         place = bisect_left(self.points, -strength, key=lambda point: -point.strength)
         if place < len(self.points) and self.points[place].strength == strength:
             return self.points[place]
@@ -66,7 +82,7 @@ class InexactContinuation:
         if has_ended := place > 0 and strength < self.interpolates_from:
             point = replace(point, theta=self.points[place - 1].theta)
         for _ in range(0 if has_ended else MAX_ROUNDS):
-            point, is_settled = self._refit_loss(self._newton(point))
+            point, is_settled = self._refit_loss(self._fit(point))
             if is_settled:
                 break
         self.points.insert(place, point)
@@ -96,8 +112,13 @@ class InexactContinuation:
             problem = problem.with_estimate(estimate)
         return Point(strength, ends[1].theta + share * (ends[0].theta - ends[1].theta), problem)
 
-    def _newton(self, start: Point) -> Point:
+    def _fit(self, start: Point) -> Point:
         problem, limit = start.problem, self.controls.max_iter
+        if not problem.loss.smooth:
+            rows = problem.rows.select_rows(np.flatnonzero(problem.rows.normalised_weights))
+            outcome = minimise(replace(problem, rows=rows), self.controls, start.theta)
+            self._note_loss(start.strength, outcome.certificate.loss, self.controls.tol)
+            return replace(start, theta=outcome.theta)
         if self.steps is None and self.factors is not None:
             self.steps = BatchedFoldSteps(problem, self.factors)
         self.steps = steps = self.steps or path_steps(problem, None)
@@ -109,9 +130,9 @@ class InexactContinuation:
             self._note_loss(start.strength, loss / self.folds - problem.floor)
         return replace(start, theta=theta)
 
-    def _note_loss(self, strength: float, loss: float) -> None:
+    def _note_loss(self, strength: float, loss: float, share: float = NO_LOSS) -> None:
         """Once the training loss is about 0, a weaker penalty changes nothing that is proven."""
-        if loss <= NO_LOSS * self.problem.null:
+        if loss <= share * self.problem.null:
             self.interpolates_from = max(self.interpolates_from, strength)
 
     def _refit_loss(self, point: Point) -> tuple[Point, bool]:

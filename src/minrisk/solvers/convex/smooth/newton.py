@@ -12,6 +12,7 @@ from itertools import chain
 import numpy as np
 
 from minrisk.linalg.rows import Chunk, Maximum
+from minrisk.losses.smoothed import Smoothed
 from minrisk.problem import Controls, Problem
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.duality_gap import duality_gap
@@ -90,7 +91,8 @@ def inexact_newton(
         step = steps.step(model, INEXACT_ACCURACY)
         decrease = _predicted_decrease(problem, model, step)
         excess = model.objective - folds * problem.floor + SEPARATION_DECREASE * problem.null
-        gap = steps.expected_gap(decrease)
+        # A loss that is made of pieces may have a new one after any step.
+        gap = decrease if isinstance(problem.loss, Smoothed) else steps.expected_gap(decrease)
         if min(decrease / INEXACT_DECREASE, gap / INEXACT_GAP) <= excess:
             return model.theta + step, model.loss
         # Any decrease will do. On separated classes, Armijo's rule leads to hundreds of steps.
