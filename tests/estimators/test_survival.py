@@ -12,6 +12,7 @@ from sklearn.model_selection import KFold
 from statsmodels.duration.hazard_regression import PHReg
 
 import minrisk as mr
+from minrisk import layers
 from minrisk.losses import Cox
 from survival_cases import follow_up, negative_log_likelihood, risk_sets, roles
 
@@ -284,3 +285,68 @@ def test_bad_outcomes_are_refused_with_their_cause(change, message, rng):
 def test_the_event_must_be_stated(rng):
     with pytest.raises(ValueError, match=r"Give event.*event=True"):
         mr.Survival().fit(follow_up(rng), "time")
+
+
+@pytest.mark.parametrize("arguments", [{}, {"max_columns": 2}, {"hypothesis": "kernel"}])
+def test_one_event_is_fitted_untuned(arguments, rng):
+    frame = follow_up(rng, 60, ties=False)
+    event = frame["time"] == frame["time"].nsmallest(20).max()
+    model = mr.Survival(**arguments).fit(frame[INPUTS], frame["time"], event=event)
+    assert model.result_.status == "optimal"
+    assert model.model_.validation is None
+    assert model.score(frame[INPUTS], frame["time"], event=event) > 0.5
+
+
+def test_rows_that_are_never_at_risk_together_are_refused(rng):
+    frame = follow_up(rng, 30).assign(site=np.arange(30))
+    with pytest.raises(ValueError, match="nothing to compare"):
+        classical(frame)
+
+
+def test_a_row_that_is_never_at_risk_may_hold_anything(rng):
+    frame = follow_up(rng, ties=False)
+    early = pd.DataFrame({"a": [99999.0], "b": 50.0, "c": 0.0, "time": 0.0, "event": 0})
+    assert_allclose(classical(pd.concat([frame, early])).coef_, classical(frame).coef_, rtol=1e-4)
+
+
+@pytest.mark.parametrize("regularizer", [None, mr.L2(), mr.L1(0.01), mr.L1()])
+def test_a_shift_of_a_column_in_each_stratum_changes_nothing(regularizer, rng):
+    frame = follow_up(rng, late=True, strata=3)
+    results = []
+    for shift in 0, 2000:
+        X = (frame[INPUTS] / [1, 10, 0.1]).to_numpy() + shift * frame[["site"]].to_numpy()
+        model = mr.Survival(regularizer=regularizer, encoder=None)
+        given = {role: frame[name] for role, name in roles(frame).items()}
+        assert model.fit(X, frame["time"], **given).result_.status == "optimal"
+        # Neighbouring strengths are all but tied, so a tuned fit goes by its least loss.
+        curve = model.model_.validation
+        results.append(curve.losses.min() if curve else model.coef_)
+        assert model.coef_[0] > 0.4
+    assert_allclose(*results, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("rows", "arguments"),
+    [
+        (300, {"hypothesis": mr.MLP([64, 64]), "regularizer": mr.Dropout(0.5)}),
+        (300, {"hypothesis": mr.Network([layers.Dense(32), layers.BatchNorm(), layers.ReLU()])}),
+        (
+            1100,
+            {
+                "hypothesis": mr.MLP([16]),
+                "regularizer": mr.Dropout(0.5),
+                "solver": mr.Adam(0.02, batch_size=1100),
+            },
+        ),
+    ],
+)
+def test_noise_in_training_does_not_push_the_scores_down(rows, arguments, rng):
+    frame, fresh = (follow_up(rng, size, ties=False, signal=6) for size in (rows, 500))
+    model = mr.Survival(**arguments).fit(frame, "time", event="event")
+    assert model.score(fresh, "time") > classical(frame).score(fresh, "time") - 0.03
+
+
+def test_a_rating_table_is_refused(rng):
+    frame = follow_up(rng, 60)
+    with pytest.raises(ValueError, match="survival model has no base rate"):
+        mr.rating_table(classical(frame), frame, "time")

@@ -130,3 +130,10 @@ def test_a_tuned_lasso_allocates_at_most_three_copies(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3 * X.nbytes
+
+
+def test_a_constant_target_beside_another_is_tuned_without_a_warning(rng):
+    X = rng.normal(size=(120, 2))
+    y = np.column_stack([2 * X[:, 0] + 0.1 * rng.normal(size=120), np.ones(120)])
+    model = mr.Regressor(loss="absolute").fit(X, y)
+    np.testing.assert_allclose(model.coef_, [[2, 0], [0, 0]], atol=0.05)

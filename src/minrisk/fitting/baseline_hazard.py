@@ -1,4 +1,4 @@
-"""Ends the fit of a survival model: centres its scores, and finds its baseline hazard."""
+"""Around the fit of a survival model: checks its risk sets, and finds its baseline hazard."""
 
 from dataclasses import replace
 
@@ -7,7 +7,16 @@ import numpy as np
 from minrisk.fitting.setup import Setup
 from minrisk.fitting.tuning.strength import Fit
 from minrisk.losses.cox import PartialLikelihood
+from minrisk.runtime.errors import named
 from minrisk.targets.survival import Baseline, SurvivalTarget
+
+
+def require_comparisons(setup: Setup) -> None:
+    if isinstance(loss := setup.problem.loss, PartialLikelihood) and not loss.compares_rows:
+        raise ValueError(
+            "No event happens while another row of its stratum is at risk, so there is nothing to "
+            f"compare. To say which rows are of one subject, use {named('groups')}."
+        )
 
 
 def with_baseline(setup: Setup, fit: Fit) -> tuple[Setup, Fit]:

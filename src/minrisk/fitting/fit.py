@@ -8,7 +8,7 @@ import numpy as np
 from minrisk.fitting import pieces, reporting, warm_start
 from minrisk.fitting.assembly import with_hypothesis
 from minrisk.fitting.autocorrelation import detect_series
-from minrisk.fitting.baseline_hazard import with_baseline
+from minrisk.fitting.baseline_hazard import require_comparisons, with_baseline
 from minrisk.fitting.calibration import calibrate
 from minrisk.fitting.invariance import with_invariances
 from minrisk.fitting.selection import fit_selected, used_inputs
@@ -57,6 +57,7 @@ def fit(
         else:
             task = Task.of(spec, data, pool, classes)
         setup, controls = _prepare(spec, task, pool, controls, start, validates=validates)
+        require_comparisons(setup)
         setup = with_invariances(setup, controls)
         fitted = setup.interruptibly(lambda: fit_selected(setup, controls))
         if message := reporting.convergence_message(fitted.solution, setup):

@@ -28,6 +28,8 @@ from minrisk.runtime.arrays import Array
 EVENTS, ENTRY, TIME, STRATUM, OFFSET = range(5)
 # Scores are shifted so that the highest is at most this, and squares of their sums stay in range.
 HIGHEST_SCORE = 300.0
+# The true loss grows only linearly in a score, so the exponential is followed just this far.
+MAX_RISE = 1.0
 # A difference below this share of the range of a direction's scores counts as none.
 LEVEL = 1e-8
 
@@ -44,7 +46,9 @@ class Cox(ConvexLoss):
 
     def __call__(self, y: ad.Node, z: ad.Node) -> ad.Node:
         """Here `y` has what `separable_targets` gives."""
-        return ad.exp(z + y[:, 1:2]) - y[:, 0:1] * z + y[:, 2:3]
+        logs = z + y[:, 1:2]
+        capped = ad.minimum(logs, y[:, 3:4])
+        return ad.exp(capped) * (1 + (logs - capped)) - y[:, 0:1] * z + y[:, 2:3]
 
     def derivatives(self, y: Array, z: Array, order: int, *, often: bool = True) -> list[Array]:
         raise ValueError("The cox loss has no value for a row alone, since it compares rows.")
@@ -86,6 +90,11 @@ class PartialLikelihood(Wrapped):
         is_same = y is self.y and weights is self.weights and parts is None
         return self if is_same else self.loss.for_rows(y, weights, parts)
 
+    @property
+    def compares_rows(self) -> bool:
+        """Whether another row is at risk at any event."""
+        return bool((np.bincount(self.sets.components[self.weights > 0])[1:] > 1).any())
+
     def with_terms_times(self, factors: Array) -> PartialLikelihood:
         """For its curvature, with a positive factor on the term of each event time."""
         scaled = copy(self)
@@ -98,11 +107,12 @@ class PartialLikelihood(Wrapped):
         return Hazards(self, z[:, 0] + self.offsets)
 
     def separable_targets(self, z: Array) -> Array:
-        """For each row: its event, its log baseline with any offset, and what no score changes."""
+        """For each row: its event, its log baseline with any offset, what no score changes, and
+        the log of the expected events from which its loss goes on as a straight line."""
         hazards = self.at(z)
-        logs = np.log(np.maximum(hazards.expected, 1e-300)) - z[:, 0]
+        logs = np.log(np.maximum(hazards.expected, 1e-300))
         constants = hazards.losses - hazards.expected + self.events * z[:, 0]
-        return np.column_stack([self.events, logs, constants])
+        return np.column_stack([self.events, logs - z[:, 0], constants, logs.clip(0) + MAX_RISE])
 
     def derivatives(self, y: Array, z: Array, order: int, *, often: bool = True) -> list[Array]:
         """The curvature is that at a fixed baseline."""
@@ -146,16 +156,15 @@ class PartialLikelihood(Wrapped):
 class Hazards:
     """The baseline that suits some scores, and each row's `expected` number of events under it.
 
-    `risks` are `exp(score − shift)`, and the baseline's `steps` are for a risk of 1.
+    `risks` are `exp(score − shift)`, and the baseline's `steps` are for a risk of 1. Each event
+    time has its `shift`.
     """
 
     def __init__(self, likelihood: PartialLikelihood, scores: Array) -> None:
         from minrisk.losses.risk_sets import efron_means  # imports Numba
 
         self.likelihood, self.sets, self.scores = likelihood, likelihood.sets, scores
-        highest = scores.max()
-        self.shift = highest - min((highest - scores.min()) / 2, HIGHEST_SCORE)
-        self.risks = np.exp(scores - self.shift)
+        self.risks, self.shift = self._shifted_risks()
         self.weighted = (likelihood.weights * self.risks)[:, None]
         surviving, failing = self.sets.sums(self.weighted)
         means = np.empty((6, self.sets.count))
@@ -165,6 +174,21 @@ class Hazards:
         # A failing row is at risk for only a part of its own tied events.
         self.steps, self.own_steps, *self._squares = means[1:, :, None]
         self.expected = self.risks * self.sets.spread(self.steps, self.own_steps)[:, 0]
+
+    def _shifted_risks(self) -> tuple[Array, Array | float]:
+        """If one shift cannot serve all rows, each connected set of them has its own."""
+        scores, sets = self.scores, self.sets
+        highest, lowest = scores.max(), scores.min()
+        if highest - lowest <= HIGHEST_SCORE:
+            return np.exp(scores - (highest + lowest) / 2), (highest + lowest) / 2
+        components = sets.components * (self.likelihood.weights > 0)
+        highest, lowest = (np.full(components.max() + 1, end) for end in (lowest, highest))
+        np.maximum.at(highest, components, scores)
+        np.minimum.at(lowest, components, scores)
+        shifts = highest - np.minimum((highest - lowest) / 2, HIGHEST_SCORE)
+        of_times = np.empty(sets.count)
+        of_times[sets.place] = shifts[components[sets.failing]]
+        return np.exp(np.minimum(scores - shifts[sets.components], HIGHEST_SCORE)), of_times
 
     @cached_property
     def losses(self) -> Array:

@@ -37,8 +37,8 @@ class RiskSets:
         ends = first[spans] + 1, last[spans]
         opened, closed = (np.bincount(end, minlength=count + 1) for end in ends)
         is_start = np.cumsum(opened - closed)[:count] == 0
-        components = np.cumsum(is_start) - 1
-        self.components = np.where(spans, components[np.minimum(first, count - 1)] + 1, 0)
+        # They are numbered from 1, and a row that is never at risk has 0.
+        self.components = np.where(spans, np.append(np.cumsum(is_start), 0)[first], 0)
         survivors = np.flatnonzero(first < (last := last - fails))
         if is_start[first[survivors]].all():
             nodes, earlier = last[survivors] - 1, np.flatnonzero(~is_start[1:])[::-1]

@@ -39,8 +39,9 @@ class Baseline:
         strata = y[:, STRATUM].astype(np.int64)
         starts = np.searchsorted(sets.strata, np.arange(strata.max() + 2))
         np.maximum.at(ends := np.zeros(len(starts) - 1), strata, y[:, TIME])
-        totals = np.concatenate(list(map(np.cumsum, np.split(hazards.steps[:, 0], starts[1:-1]))))
-        return cls(sets.times, np.log(totals) - hazards.shift, starts, ends)
+        logs = np.split(np.log(hazards.steps[:, 0]) - hazards.shift, starts[1:-1])
+        totals = np.concatenate(list(map(np.logaddexp.accumulate, logs)))
+        return cls(sets.times, totals, starts, ends)
 
     def at(self, times: Array, stratum: int) -> Array:
         """Its logarithm."""

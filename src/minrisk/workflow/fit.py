@@ -10,7 +10,7 @@ from typing import Any, Literal
 from minrisk.analysis.evaluation import Evaluation, evaluate
 from minrisk.analysis.evaluation.model_selection import Announcer, announcer, choose
 from minrisk.analysis.inference.wald import check_options
-from minrisk.analysis.metrics.experience import NEEDS_RATES
+from minrisk.analysis.metrics.experience import NEEDS_RATES, SURVIVAL_HAS_NO_RATES
 from minrisk.analysis.rating.table import Bands
 from minrisk.fitting.pieces import is_regularized, resolve_encoder, resolve_hypothesis
 from minrisk.hypotheses import Hypothesis
@@ -220,6 +220,8 @@ def fit_file(
     _check_paths(paths, *(([], None) if are_images else (file, test)))
     if (report or predictions) and not (holdout or folds or test):
         raise ValueError("A report and predictions need rows to score on, and holdout is 0.")
+    if rating_table and event is not None:
+        raise ValueError(f"{named('rating_table')} does not apply. {SURVIVAL_HAS_NO_RATES}")
     if rating_table and resolve_loss(loss or "squared", "regression").link_name != "log":
         raise ValueError(f"{named('rating_table')} does not apply. {NEEDS_RATES}")
     if bands and not rating_table:

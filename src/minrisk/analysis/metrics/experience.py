@@ -25,6 +25,11 @@ TIE = 1e-10
 NEEDS_RATES = (
     "Rates need one target, and a loss with a log link, such as poisson, gamma or tweedie."
 )
+SURVIVAL_HAS_NO_RATES = (
+    "A survival model has no base rate, since its baseline hazard changes with time. Its "
+    "relativities are the hazard ratios in the coefficient table. For a tariff, fit the events "
+    "with the poisson loss, and the time at risk as the exposure."
+)
 
 
 def has_rates(target: Target) -> bool:

@@ -12,7 +12,12 @@ import polars as pl
 from minrisk.analysis.inference.covariance import Covariance, NotApplicableError
 from minrisk.analysis.inference.described_fit import DescribedFit, training_rows
 from minrisk.analysis.inference.wald import Inference, check_options
-from minrisk.analysis.metrics.experience import NEEDS_RATES, Experience, has_rates
+from minrisk.analysis.metrics.experience import (
+    NEEDS_RATES,
+    SURVIVAL_HAS_NO_RATES,
+    Experience,
+    has_rates,
+)
 from minrisk.analysis.objective import row_docs
 from minrisk.analysis.rating.factors import Factor, factor_of, rated_positions
 from minrisk.analysis.rating.relativities import Cells, linear_contrasts, sampled_logs
@@ -95,6 +100,8 @@ def rating_frame(
 ) -> pl.DataFrame:
     check_options(level, robust)
     model, part = fit.given, fit.rows
+    if model.loss.ties_rows:
+        raise ValueError(SURVIVAL_HAS_NO_RATES)
     if not has_rates(model.target):
         raise ValueError(NEEDS_RATES)
     experience = Experience.of(part, model.outcomes_of(part, model.target.truth(part)))

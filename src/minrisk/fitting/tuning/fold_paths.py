@@ -10,6 +10,7 @@ from minrisk.fitting.setup import Setup
 from minrisk.fitting.tuning.batched_paths import BatchedPaths, FoldFit
 from minrisk.fitting.tuning.folds import OutOfFold, member_splits
 from minrisk.linalg.rows import Chunk, Rows
+from minrisk.losses.cox import EVENTS
 from minrisk.problem import Controls, Problem, Split
 from minrisk.runtime.arrays import Array
 from minrisk.runtime.errors import DivergenceError
@@ -87,6 +88,9 @@ class TiedSplit(InMemorySplit):
         self.scored, weights = np.append(self.training, self.held_out), rows.normalised_weights
         sides = ((rows.y[own], weights[own]) for own in (self.scored, self.training))
         self.sides = [(setup.problem.loss.for_rows(*side), *side) for side in sides]
+        # Censored rows alone teach nothing, and held out they would reward any overfitting.
+        has_event = rows.y[:, EVENTS] * weights > 0
+        self.weight *= bool(has_event[self.training].any() and has_event[self.held_out].any())
 
     def loss(self, solved: Problem, scores: Array) -> float:
         both, training = (w @ loss.values(y, scores[: len(y)])[:, 0] for loss, y, w in self.sides)

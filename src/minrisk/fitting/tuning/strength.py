@@ -176,6 +176,10 @@ class _Search:
         if not (scored := [split for split in scored if split.weight]):
             if cv is None:
                 return None
+            if problem.loss.ties_rows:
+                raise ValueError(
+                    "No split of cv has events in both its training and held-out rows."
+                )
             raise ValueError(
                 "No split of cv holds out a class that its training rows have, beside another. If "
                 "the rows are sorted by class, give cv as a number, or shuffle them."

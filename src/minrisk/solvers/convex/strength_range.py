@@ -11,12 +11,15 @@ import numpy as np
 from scipy.special import softmax
 
 from minrisk.linalg.rows import Chunk
+from minrisk.losses.cox import PartialLikelihood
 from minrisk.problem import Controls, Problem
 from minrisk.regularizers import ConvexPenalty
 from minrisk.runtime.arrays import Array
 from minrisk.solvers.convex.basis import EPSILON
 from minrisk.solvers.convex.dispatch import minimise
 from minrisk.solvers.convex.smooth.softmax_steps import has_many_classes
+
+PROBES = 8
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ def strength_range(problem: Problem, penalty: ConvexPenalty) -> StrengthRange:
     square, gradient = problem.rows.reduce(sums)
     squares = np.square(design.scales[:-1]) / design.total
     variances = squares - np.square(design.means) * problem.hypothesis.intercept
+    if isinstance(loss, PartialLikelihood) and np.ptp(loss.sets.components):
+        variances = _variances_within_sets(problem, loss)
     squares, variances = (values / np.ravel(penalty.factors) for values in (squares, variances))
     # Sparse sums are taken a row at a time, so their rounding grows with the rows.
     rounding = 1e-14 + EPSILON * problem.rows.count * design.is_sparse
@@ -72,3 +77,13 @@ def strength_range(problem: Problem, penalty: ConvexPenalty) -> StrengthRange:
     # The L1 part's range follows the target's unit and the L2 part's need not, so the two can lie
     # many decades apart.
     return StrengthRange(lasso.largest, min(lasso.smallest, ridge.smallest), ridge.largest)
+
+
+def _variances_within_sets(problem: Problem, loss: PartialLikelihood) -> Array:
+    """Differences between strata tell Cox's model nothing. Random probes give the rough size."""
+    weights, sets = loss.weights, loss.sets
+    counts = (weights > 0) & (sets.components > 0)
+    probes = np.random.default_rng(0).standard_normal((len(weights), PROBES))
+    probes = sets.centred(probes / np.sqrt(np.where(counts, weights, 1.0))[:, None], weights)
+    sums = problem.rows.sum(lambda chunk: chunk.rmatvec(probes * counts[:, None]))
+    return np.asarray(np.square(sums[:-1]).mean(axis=1) / problem.rows.design.total)

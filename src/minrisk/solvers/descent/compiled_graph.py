@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -67,10 +67,7 @@ class CompiledGraph:
 
     def backward(self, batch: Array, seed: int) -> float:
         """Set `gradient` to that of a batch's mean loss. Returns the sum of the losses."""
-        size = min(len(batch), self.data.microbatch_size)
-        if self.layout.statistics:
-            # Each microbatch is normalised by itself, so the last must not be a few rows.
-            size = math.ceil(len(batch) / math.ceil(len(batch) / size))
+        size = self.microbatch_size(batch)
 
         def calls(rows: int) -> list[Call]:
             if size == len(batch):
@@ -82,6 +79,32 @@ class CompiledGraph:
         if size < len(batch):
             self.gradient[:] = 0
         return self._replay(batch, size, seed, len(batch), calls)
+
+    def microbatch_size(self, batch: Array) -> int:
+        size = min(len(batch), self.data.microbatch_size)
+        if self.layout.statistics:
+            # Each microbatch is normalised by itself, so the last must not be a few rows.
+            size = math.ceil(len(batch) / math.ceil(len(batch) / size))
+        return size
+
+    def training_scores(self, indices: Array, size: int, seed: int) -> Array:
+        """At `theta`, as a training pass with this seed and size of batch finds them."""
+
+        def calls(rows: int) -> list[Call]:
+            x, gathers = self.reader.inputs(rows, size, training=True)
+            scores, mode = self._training_graph(x, self._variables(self.theta)[1])
+            batch = allocate(scores.shape, self.layout.dtype)
+            forward = record([(scores, batch)], self.layout.dtype, self._workspace)
+            return [*gathers, *mode.mask_calls, *forward, _collect_call(out, batch, size)]
+
+        out = self._training_scores
+        self._replay(indices, size, seed, ("training scores", size), calls)
+        return out[: len(indices)].astype(np.float64)
+
+    @cached_property
+    def _training_scores(self) -> Array:
+        """An epoch may take some rows twice."""
+        return np.zeros((2 * self.data.count, self._scores.shape[1]), self.data.dtype)
 
     def scores(self, indices: Array) -> Array:
         """The last batch is padded with row 0, which costs less than a tape of its own."""
@@ -143,10 +166,7 @@ class CompiledGraph:
         y, gather_y = self.reader.gather(data.targets, rows, stride)
         row_weights, gather_weights = self.reader.gather(data.weights, rows, stride)
         leaves, blocks = self._variables(self.theta)
-        mode = TrainingMode(self._seed, dtype, regularization.dropout)
-        scores = self.problem.hypothesis.graph(
-            mode.drop(x, regularization.input_dropout), blocks, mode
-        )
+        scores, mode = self._training_graph(x, blocks)
         scores = scores if self.problem.loss.is_built_in else break_ties(y, scores)
         losses = self.problem.loss.label_smoothed(y, scores, regularization.smoothing)
         total = ad.sum(losses * row_weights)
@@ -164,6 +184,12 @@ class CompiledGraph:
         prepare = [*gather_x, *gather_y, *gather_weights, *mode.mask_calls]
         passes = record([*outputs, *mode.new_statistics], dtype, self._workspace)
         return [*prepare, *passes, *mode.update_calls, _collect_call(self._losses, value, 1)]
+
+    def _training_graph(self, x: ad.Node, blocks: Blocks) -> tuple[ad.Node, TrainingMode]:
+        regularization = self.problem.regularization
+        mode = TrainingMode(self._seed, self.layout.dtype, regularization.dropout)
+        x = mode.drop(x, regularization.input_dropout)
+        return self.problem.hypothesis.graph(x, blocks, mode), mode
 
     def _scoring_calls(self, rows: int, stride: int) -> list[Call]:
         x, gathers = self.reader.inputs(rows, stride, training=False)

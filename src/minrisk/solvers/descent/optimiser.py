@@ -6,6 +6,7 @@ Foret and others (2021), Sharpness-aware minimization for efficiently improving 
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -122,25 +123,17 @@ class Optimiser:
         self, epoch: int, rng: np.random.Generator, within: tuple[int, int] | None = None
     ) -> float:
         """Use every row once. Returns the mean loss that the rows had when they were used."""
-        graph, size, count = self.graph, self.batch_size, -(-len(self.rows) // self.batch_size)
-        order = self.rows if count == 1 else rng.permutation(self.rows)
-        if self.layout.statistics:
-            # A few rows, or sorted ones, would be normalised unlike the others. So the last batch
-            # is filled up with the first rows, and microbatches are drawn at random too.
-            order = np.resize(rng.permutation(order), count * size)
-        elif self.config.fills_batches and count > 1:
-            order = np.resize(order, count * size)
-        self.schedule(epoch, count, within)
+        graph, size, (order, seed) = self.graph, self.batch_size, self._draw_epoch(rng)
+        self.schedule(epoch, -(-len(self.rows) // size), within)
         passes: Iterable[Callable[[], float]]
-        if size <= graph.data.microbatch_size and not (self.config.sam or self.projector):
-            seed = int(rng.integers(2**32))
+        if isinstance(seed, int):
             if self.callback is None and not self.plain:
                 # Nothing in a step needs Python, so the whole epoch runs natively.
                 return graph.run_epoch(order, size, seed, self.update + self.averaging) / len(order)
             passes = graph.steps(order, size, seed)
         else:
-            seeds = enumerate(rng.integers(2**32, size=count).tolist())
-            passes = (partial(graph.backward, order[k * size :][:size], seed) for k, seed in seeds)
+            each = enumerate(seed)
+            passes = (partial(graph.backward, order[k * size :][:size], own) for k, own in each)
         total, used = 0.0, 0
         for step, backward in enumerate(passes):
             rows = min(size, len(order) - used)
@@ -148,6 +141,29 @@ class Optimiser:
             if self.is_stopped:
                 break
         return total / used
+
+    def scores_of_epoch(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The rows that `run_epoch` will take, and their scores now, under its noise."""
+        graph, size, (order, seed) = self.graph, self.batch_size, self._draw_epoch(deepcopy(rng))
+        if isinstance(seed, int):
+            return order, graph.training_scores(order, size, seed)
+        batches = np.split(order, range(size, len(order), size))
+        each = zip(batches, map(graph.microbatch_size, batches), seed, strict=True)
+        return order, np.vstack([graph.training_scores(*own) for own in each])
+
+    def _draw_epoch(self, rng: np.random.Generator) -> tuple[Array, int | list[int]]:
+        """The order of the rows, and a seed for all batches, or for each if it is a pass apart."""
+        size, count = self.batch_size, -(-len(self.rows) // self.batch_size)
+        order = self.rows if count == 1 else rng.permutation(self.rows)
+        if self.layout.statistics:
+            # A few rows, or sorted ones, would be normalised unlike the others. So the last batch
+            # is filled up with the first rows, and microbatches are drawn at random too.
+            order = np.resize(rng.permutation(order), count * size)
+        elif self.config.fills_batches and count > 1:
+            order = np.resize(order, count * size)
+        if size <= self.graph.data.microbatch_size and not (self.config.sam or self.projector):
+            return order, int(rng.integers(2**32))
+        return order, rng.integers(2**32, size=count).tolist()
 
     def recompute_statistics(self, limit: int, share: float = 1.0) -> None:
         """From about `limit` of its rows. See `running_statistics`."""

@@ -1,8 +1,12 @@
 """Descent on the partial likelihood, whose rows are tied together by the baseline hazard.
 
-Each epoch holds the baseline where the last one left it. Every row then has a loss of its own, so a
+Each epoch holds the baseline where it is at the start. Every row then has a loss of its own, so a
 batch has the right gradient however few its events or small its strata. That is a step of
 majorization-minimization (Hunter and Lange, 2004, A tutorial on MM algorithms).
+
+The baseline must suit the very scores that the epoch starts from, with their dropout, augmentation
+and batch statistics. Noise raises the mean of `exp(score)`, so under any other baseline each epoch
+would push all scores down, without end.
 """
 
 from copy import copy
@@ -40,7 +44,12 @@ class RiskSetLoader(Loader):
         place, graph = member % len(self.losses), optimiser.graph
         loss, training = self.losses[place], self.trainings[place]
         assert isinstance(loss, PartialLikelihood)
-        graph.data.targets.arrays[0][training] = loss.separable_targets(graph.scores(training))
+        order, drawn = optimiser.scores_of_epoch(rng)
+        # A row that is taken twice has the mean of its hazards.
+        totals, counts = np.full(graph.data.count, -np.inf), np.bincount(order)[training]
+        np.logaddexp.at(totals, order, drawn[:, 0])
+        scores = (totals[training] - np.log(counts))[:, None]
+        graph.data.targets.arrays[0][training] = loss.separable_targets(scores)
         return optimiser.run_epoch(epoch, rng)
 
     def loss_at(

@@ -21,7 +21,7 @@ from minrisk.solvers.convex.smooth.proximal_newton import DENSE_UNKNOWNS, Proxim
 from minrisk.solvers.convex.smooth.quadratic_model import CachedDerivatives, QuadraticModel
 from minrisk.solvers.convex.working_set import WorkingSet
 
-# Convergence is slow if so many steps in a row are each this share of the last, or more.
+# Convergence is slow if so many steps in a row are each this share of the shortest, or more.
 SLOW_STEPS, SLOW_RATE = 3, 0.5
 
 
@@ -37,7 +37,7 @@ class FixedBaselineSteps(ProximalSteps):
 
     def set_problem(self, problem: Problem) -> None:
         super().set_problem(problem)
-        self.last_size = np.inf
+        self.least_size = np.inf
 
     def model_at(self, theta: Array, damping: float) -> QuadraticModel:
         self.latest = super().model_at(theta, damping)
@@ -46,8 +46,8 @@ class FixedBaselineSteps(ProximalSteps):
     def step(self, model: QuadraticModel, accuracy: float) -> Array:
         step = super().step(model, accuracy)
         size = float(np.linalg.norm(self.problem.rows.design.scales[:-1] * step[:-1, 0]))
-        self.slow_steps = (self.slow_steps + 1) * (size > SLOW_RATE * self.last_size)
-        self.last_size = size
+        self.slow_steps = (self.slow_steps + 1) * (size > SLOW_RATE * self.least_size)
+        self.least_size = min(size, self.least_size)
         if self.slow_steps >= SLOW_STEPS and self.can_sweep:
             self.can_sweep = len(self._working_set(model).columns) > DENSE_UNKNOWNS
             self.cached = self.cached if self.can_sweep else None
