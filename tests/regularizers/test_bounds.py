@@ -14,7 +14,7 @@ import minrisk as mr
 from bounded_cases import Bounded
 from commands import run
 from convex_cases import FORMS
-from minrisk.analysis.inference.covariance import NotApplicableError
+from minrisk.analysis.inference.assumptions import NotApplicableError
 from minrisk.solvers.convex.smooth import proximal_newton
 from problems import TRAINABLE, estimator_for, sample, weights_of
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from minrisk.analysis.evaluation.external import Estimator, ExternalModel, Scored, is_external
 from minrisk.analysis.explanation.effects import Effect, Grid, leading_outputs, partial_dependence
+from minrisk.analysis.inference.assumptions import NotApplicableError
 from minrisk.analysis.inference.bands import confidence_band
-from minrisk.analysis.inference.covariance import NotApplicableError
 from minrisk.analysis.inference.described_fit import DescribedFit, training_rows
 from minrisk.analysis.inference.wald import Inference, check_options
 from minrisk.model import Fitted, as_model

@@ -11,8 +11,8 @@ import polars as pl
 from minrisk.analysis.evaluation import Evaluation
 from minrisk.analysis.evaluation.scorecard import BY_CLASS, format_score, rounded
 from minrisk.analysis.explanation.leading_terms import Sample, TermEffects
+from minrisk.analysis.inference.assumptions import NotApplicableError
 from minrisk.analysis.inference.coefficients import coefficient_frame
-from minrisk.analysis.inference.covariance import NotApplicableError
 from minrisk.analysis.inference.described_fit import TURNED_TO_FIRTH, DescribedFit
 from minrisk.analysis.inference.joint import JointTest
 from minrisk.analysis.inference.wald import Inference

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from minrisk.analysis.explanation.effects import Band, Grid
-from minrisk.analysis.inference.covariance import NotApplicableError
+from minrisk.analysis.inference.assumptions import NotApplicableError
 from minrisk.analysis.inference.margins import Contrast, Margins
 from minrisk.analysis.inference.wald import Inference
 from minrisk.runtime.arrays import as_dense

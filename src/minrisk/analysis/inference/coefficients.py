@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from minrisk.analysis.inference.covariance import Covariance, NotApplicableError
+from minrisk.analysis.inference.assumptions import NotApplicableError
+from minrisk.analysis.inference.covariance import Covariance
 from minrisk.analysis.inference.described_fit import (
     STATE_A_PRIOR,
     DescribedFit,

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from minrisk.analysis.inference.absorption import absorbed_categories
-from minrisk.analysis.inference.covariance import (
-    Covariance,
+from minrisk.analysis.inference.assumptions import (
     NotApplicableError,
     require_few_weights,
     require_smooth_linear_fit,
 )
+from minrisk.analysis.inference.covariance import Covariance
 from minrisk.analysis.objective import labelled_rows
 from minrisk.fitting import fit
 from minrisk.fitting.pieces import for_inference, unmet_for_firth

@@ -5,7 +5,7 @@ from typing import Self
 
 import polars as pl
 
-from minrisk.analysis.inference.covariance import NotApplicableError
+from minrisk.analysis.inference.assumptions import NotApplicableError
 from minrisk.analysis.inference.described_fit import DescribedFit
 from minrisk.analysis.inference.proportional_hazards import proportional_hazards_frame
 from minrisk.runtime.errors import listing, named

@@ -18,8 +18,15 @@ from scipy import linalg, sparse
 from scipy.special import chdtrc, fdtrc
 
 from minrisk.analysis.inference.absorption import MANY_WEIGHTS
-from minrisk.analysis.inference.covariance import NotApplicableError, require_few_weights
+from minrisk.analysis.inference.assumptions import NotApplicableError, require_few_weights
 from minrisk.analysis.inference.described_fit import DescribedFit, training_rows
+from minrisk.analysis.inference.standard_errors import (
+    errors_of_terms,
+    has_levels,
+    has_too_few_units,
+    robust_bias,
+    robust_matrix,
+)
 from minrisk.analysis.inference.terms import Terms
 from minrisk.analysis.inference.wald import Inference, inference_docs
 from minrisk.model import Fitted, as_model
@@ -129,13 +136,13 @@ def covariance_of(fit: DescribedFit, robust: bool | None) -> CoefficientCovarian
         if (absorption := covariance.information.absorption) and (
             len(found.values) > MANY_WEIGHTS or not absorption.is_diagonal
         ):
-            kept = np.flatnonzero(~covariance.has_levels(terms.combinations)[: len(kept)])
+            kept = np.flatnonzero(~has_levels(covariance, terms.combinations)[: len(kept)])
         rows, errors = (kept + len(terms.names) * np.c_[:repeats]).ravel(), found.errors
         terms = replace(
             terms, names=[terms.names[k] for k in kept], contrasts=terms.contrasts[kept]
         )
         if is_robust:
-            matrix = covariance.robust_matrix(terms, errors.bias[rows], errors.unestimable[rows])
+            matrix = robust_matrix(covariance, terms, errors.bias[rows], errors.unestimable[rows])
         else:
             matrix = covariance.classical_matrix(terms)
     is_unknown = np.isnan(errors.values[rows])
@@ -261,7 +268,7 @@ def wald_test(inference: Inference, is_tested: Array, names: list[str]) -> Joint
         return JointTest(names, ratio, count, None, p_value, "profile", inference.label)
     # Terms that are not identified one by one have no method in the table.
     if "not identified" in methods:
-        own = covariance.standard_errors(terms, inference.robust).methods
+        own = errors_of_terms(covariance, terms, inference.robust).methods
         methods = np.append(methods, own)
     if is_robust := _has_robust_errors(methods):
         terms, matrix, df = _robust_parts(inference, terms, is_tested, subject)
@@ -321,13 +328,16 @@ def _robust_parts(
     moments = sandwich.jackknife.joint_moments(
         covariance.information.in_solver_units(terms.contrasts)
     )
-    if covariance.has_too_few_units(moments.each).any():
+    if has_too_few_units(covariance, moments.each).any():
         raise NotApplicableError(
             f"single groups or periods determine some weights of {subject}. {advice}"
         )
     terms = replace(terms, contrasts=sparse.csr_array(moments.rotation) @ terms.contrasts)
     is_biased = inference.of_terms.errors.bias[: len(inference.terms.names)] != 0
-    bias = covariance.bias(terms.contrasts) * is_biased[inference.terms.involve(is_tested)].any()
+    bias = (
+        robust_bias(covariance, terms.contrasts)
+        * is_biased[inference.terms.involve(is_tested)].any()
+    )
     parts = (np.tile(one, outputs) for one in (bias, moments.each.unestimable))
-    matrix = covariance.robust_matrix(terms, *parts)
+    matrix = robust_matrix(covariance, terms, *parts)
     return terms, matrix, sandwich.joint_df(moments, outputs, covariance.df)

@@ -16,7 +16,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import spsolve
 from scipy.special import chdtrc
 
-from minrisk.analysis.inference.covariance import NotApplicableError
+from minrisk.analysis.inference.assumptions import NotApplicableError
 from minrisk.analysis.inference.cox_sandwich import CoxSandwich
 from minrisk.analysis.inference.described_fit import DescribedFit, training_rows
 from minrisk.analysis.inference.wald import Inference

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from minrisk import autodiff as ad
-from minrisk.analysis.inference.covariance import NotApplicableError
+from minrisk.analysis.inference.assumptions import NotApplicableError
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array
 

@@ -16,9 +16,16 @@ import numpy as np
 import polars as pl
 from scipy.special import stdtr
 
-from minrisk.analysis.inference.covariance import Covariance, Errors, NotApplicableError, errors_of
+from minrisk.analysis.inference.assumptions import NotApplicableError
+from minrisk.analysis.inference.covariance import Covariance
 from minrisk.analysis.inference.described_fit import STATE_A_PRIOR, DescribedFit, turns_to_firth
 from minrisk.analysis.inference.sandwich import t_quantiles
+from minrisk.analysis.inference.standard_errors import (
+    Errors,
+    errors_of,
+    errors_of_functions,
+    errors_of_terms,
+)
 from minrisk.analysis.inference.terms import Terms
 from minrisk.model import Model
 from minrisk.runtime.arrays import Array, Matrix
@@ -172,7 +179,7 @@ class Inference:
         if information.absorption or self.model.loss.ties_rows:
             # Such a number would rest on how the solver compared unconnected sets of rows.
             values[~is_identified] = np.nan
-        errors = self.covariance.standard_errors(terms, self.robust)
+        errors = errors_of_terms(self.covariance, terms, self.robust)
         marks = is_identified, self.are_separated(terms.contrasts).ravel()
         return self._estimates(values, terms.combinations, errors, *marks)
 
@@ -185,7 +192,7 @@ class Inference:
         rows that it rests on, which must be identified and finite.
         """
         robust = True if self.of_terms.errors.all_robust else self.robust
-        errors = self.covariance.errors_of_functions(gradients, robust, linear=linear)
+        errors = errors_of_functions(self.covariance, gradients, robust, linear=linear)
         is_identified = self.covariance.information.is_identified(changes)
         marks = is_identified, np.asarray(self.are_separated(changes).any(axis=0))
         return self._estimates(np.where(is_identified, values, np.nan), gradients, errors, *marks)
