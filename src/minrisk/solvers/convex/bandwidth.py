@@ -27,7 +27,7 @@ class Bandwidth:
         rate = ((rows.columns + np.log(rows.count)) / rows.count) ** 0.4
         self.share = min(1.5 * rate, MAX_SHARE)
         sizes = np.abs(rows.y - theta[-1].reshape(rows.outputs, -1)[:, 0])
-        self.largest = float(np.median(sizes[sizes > 0]))
+        self.largest = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
         self.has_intercept = problem.hypothesis.intercept
         self.first = self.at(theta)[0]
 
