@@ -269,7 +269,7 @@ def test_bad_options(book, options, message):
 def test_other_models_are_refused(book):
     with pytest.raises(ValueError, match="log link"):
         mr.rating_table(mr.Regressor(regularizer=None).fit(book, "y"), book, "y")
-    with pytest.raises(ValueError, match="log link"):
+    with pytest.raises(ValueError, match="survival model has no base rate"):
         mr.rating_table(
             mr.Survival().fit(book[["age"]], book.years, event=book.y > 0), book, "years"
         )

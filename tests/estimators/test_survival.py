@@ -344,9 +344,3 @@ def test_noise_in_training_does_not_push_the_scores_down(rows, arguments, rng):
     frame, fresh = (follow_up(rng, size, ties=False, signal=6) for size in (rows, 500))
     model = mr.Survival(**arguments).fit(frame, "time", event="event")
     assert model.score(fresh, "time") > classical(frame).score(fresh, "time") - 0.03
-
-
-def test_a_rating_table_is_refused(rng):
-    frame = follow_up(rng, 60)
-    with pytest.raises(ValueError, match="survival model has no base rate"):
-        mr.rating_table(classical(frame), frame, "time")
