@@ -181,7 +181,8 @@ class Sandwich:
         critical = rounded(critical / np.sqrt(moments.bias * (1 - 1 / self.units)), 500)
         critical = np.maximum(np.where(is_needed, critical, 0), stdtrit(min(max_df, 1e9), 0.975))
         distinct, places = np.unique(critical, return_inverse=True)
-        return np.where(is_needed, np.minimum(stdtridf(0.975, distinct)[places], max_df), max_df)
+        df = stdtridf(0.975, distinct)[places]
+        return np.where(is_needed & (df < 1e8), np.minimum(df, max_df), max_df)
 
     def joint_df(self, moments: JointMoments, outputs: int, max_df: float) -> float:
         """As `satterthwaite_df`, the second of an F test of the terms for so many outputs.
