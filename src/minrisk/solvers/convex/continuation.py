@@ -61,6 +61,7 @@ class Continuation:
         self.first = problem.feasible(constant_model(problem))
         self.points: list[Point] = []
         self.sweeps: float | None = None
+        self.can_sweep = True
         self.steps: StepSolver | None = None
 
     @staticmethod
@@ -84,7 +85,8 @@ class Continuation:
         outcomes: list[Outcome] = []
         problem, costs, threshold = self.problem, Costs.of(self.problem), SCREENING_THRESHOLD
         may_screen = problem.has_kernels and problem.penalty.is_sparse
-        may_screen &= costs.product > MIN_SCREENING_COST
+        # A tangent is a proof only after a few more steps, each of which takes a pass.
+        may_screen &= costs.product * (8 if problem.loss.ties_rows else 1) > MIN_SCREENING_COST
         may_screen &= not (problem.rows.design.is_coded and takes_all_columns(problem, True))
         # The dual points of a batch must take less memory than X does.
         max_batch = int(costs.entries / costs.rows / costs.outputs / 4)
@@ -143,14 +145,14 @@ class Continuation:
         narrow.points = [point.at(places) for point in self.points]
         narrow.steps = steps = path_steps(narrow.problem, self.controls.tol)
         assert isinstance(steps, ProximalSteps)
-        steps.sweeps = self.sweeps or steps.sweeps
+        steps.sweeps, steps.can_sweep = self.sweeps or steps.sweeps, self.can_sweep
         duals = np.empty((whole.rows.count, whole.rows.outputs * len(strengths)), order="F")
         found = []
         for strength, dual in zip(strengths, np.hsplit(duals, len(strengths)), strict=True):
             outcome = narrow.solve(strength)
             dual[:] = narrow.problem.rows.concatenate(outcome.dual)
             found.append(replace(outcome, dual=by_chunk(dual)))
-        self.sweeps = steps.sweeps
+        self.sweeps, self.can_sweep = steps.sweeps, steps.can_sweep
         gradients = np.hsplit(whole.rows.design.rmatvec_by_columns(duals), len(found))
         outcomes = []
         for strength, outcome, gradient in zip(strengths, found, gradients, strict=True):

@@ -22,7 +22,7 @@ from minrisk.solvers.convex.smooth.quadratic_model import CachedDerivatives, Qua
 from minrisk.solvers.convex.working_set import WorkingSet
 
 # Convergence is slow if so many steps in a row are each this share of the shortest, or more.
-SLOW_STEPS, SLOW_RATE = 3, 0.5
+SLOW_STEPS, SLOW_RATE = 2, 0.25
 
 
 def fixed_baseline_newton(problem: Problem, controls: Controls, start: Array) -> Outcome:
