@@ -26,6 +26,8 @@ NETWORK_PRIOR, OTHER_PRIOR = 0.55, 0.15
 MIN_SHARE = 0.06
 # At the default effort: the frequencies on up to so many rows and on more, and the most rows.
 FREQUENCIES, FEW_ROWS, FEWER_FREQUENCIES, MAX_ROWS = 1024, 2000, 512, 8000
+# A generative model gains over a fit of the loss only with so few rows for each class.
+FEW_ROWS_PER_CLASS = 60
 # Kernels are tried from this effort on.
 MIN_EFFORT = 0.5
 # The most inputs, on more than those few rows and on them.
@@ -126,7 +128,8 @@ def _kernels(search: Search) -> list[Candidate]:
     # Many rows always show which columns matter.
     kinds = [Kind(frequencies, is_scaled=True)]
     # For two classes, a discriminant has the direction of least squares.
-    if is_small and search.held_out.has_classes and search.problem.loss.coupled:
+    has_small_classes = is_small and rows.count <= FEW_ROWS_PER_CLASS * rows.outputs
+    if has_small_classes and search.held_out.has_classes and search.problem.loss.coupled:
         kinds += [Kind(count, method=Discriminant) for count in (0, frequencies)]
     elif is_small:
         kinds.append(Kind(frequencies))
