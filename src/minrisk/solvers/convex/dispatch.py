@@ -203,7 +203,11 @@ def _smooth_methods(problem: Problem) -> list[Method]:
     unknowns = costs.unknowns if loss.coupled else costs.columns + 1
     exact = [_direct_method(problem)] if unknowns <= MAX_UNKNOWNS + costs.outputs else []
     if has_large_categories(problem):
-        return [newton_schur, *(exact or [conjugate_gradient])]
+        methods = [newton_schur, *(exact or [conjugate_gradient])]
+        if problem.penalty.free.any():
+            return methods
+        # A penalty on all levels conditions the problem, and then products usually cost far less.
+        return [partial(conjugate_gradient, budget=3 * PRODUCTS * costs.product), *methods]
     if SoftmaxSteps.accepts(problem) and not (is_wide(problem) and costs.is_dense):
         return [softmax_newton, *exact]
     if exact and problem.rows.is_streamed and not has_many_classes(problem):
